@@ -1,0 +1,31 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test lint bench
+
+demo: $(VENV)/.has-package
+	$(BIN)/libreyolo-data demo
+
+test: $(VENV)/.has-test
+	$(BIN)/pytest
+
+lint: $(VENV)/.has-test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(VENV)/.has-bench
+	$(BIN)/pytest benchmarks
+
+$(BIN)/pip:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.has-package: setup.cfg | $(BIN)/pip
+	$(BIN)/pip install -e .
+	touch $@
+
+$(VENV)/.has-%: setup.cfg | $(BIN)/pip
+	$(BIN)/pip install -e ".[$*]"
+	touch $@

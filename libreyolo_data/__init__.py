@@ -1,0 +1,55 @@
+"""The data layer for YOLO-family training in PyTorch.
+
+Names are imported on first use, so that checking a dataset does not pay for importing torch.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from .errors import ConfigError, DataError, DatasetNotFoundError, DataWarning, ImageError, LabelError, Problem
+
+if TYPE_CHECKING:
+    from . import transforms as transforms
+    from .augment import Augment as Augment
+    from .batch import Batch as Batch
+    from .batch import collate as collate
+    from .datasets import Dataset as Dataset
+    from .datasets import DetectDataset as DetectDataset
+    from .datasets import load as load
+    from .gpu import ImageOnly as ImageOnly
+    from .loader import Loader as Loader
+    from .transforms import ForTorchvision as ForTorchvision
+
+_SUBMODULES = ("transforms",)
+_LAZY = {
+    "augment": ("Augment",),
+    "batch": ("Batch", "collate"),
+    "datasets": ("Dataset", "DetectDataset", "load"),
+    "gpu": ("ImageOnly",),
+    "loader": ("Loader",),
+    "transforms": ("ForTorchvision",),
+}
+_HOMES = {name: module for module, names in _LAZY.items() for name in names}
+
+__all__ = [
+    "ConfigError",
+    "DataError",
+    "DataWarning",
+    "DatasetNotFoundError",
+    "ImageError",
+    "LabelError",
+    "Problem",
+]
+__all__ += [*_HOMES, *_SUBMODULES]
+
+
+def __getattr__(name: str) -> Any:
+    if name in _SUBMODULES:
+        return importlib.import_module(f".{name}", __name__)
+    if name in _HOMES:
+        return getattr(importlib.import_module(f".{_HOMES[name]}", __name__), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

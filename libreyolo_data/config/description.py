@@ -1,0 +1,153 @@
+"""What a dataset says about itself: its root, splits, class names and task keys."""
+
+import os
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from ..errors import ConfigError, DatasetNotFoundError, DataWarning
+from ..paths import Listing
+from .yaml_file import read_yaml
+
+BUNDLED = Path(__file__).parent / "bundled"
+SPLIT_ALIASES = {"valid": "val", "validation": "val", "training": "train", "testing": "test"}
+SPLITS = ("train", "val", "test", "trainval", "minival")
+MAX_CLASSES = 100_000
+
+
+@dataclass(frozen=True, eq=False)
+class Config:
+    """A dataset's description, read from a YAML or worked out from a folder."""
+
+    source: Path  # the file or folder it came from
+    root: Path
+    keys: Mapping[str, Any]  # as in a dataset YAML
+    listing: Listing = field(default_factory=Listing, repr=False)
+
+    def get(self, key: str, kind: Any, default: Any = None) -> Any:
+        """Return the value of `key` as the type `kind`, or `default` if it is absent."""
+        if key not in self.keys:
+            return default
+        try:
+            return msgspec.convert(self.keys[key], kind, strict=False, str_keys=True)
+        except msgspec.ValidationError as error:
+            raise ConfigError(f"{self.source}: `{key}` has a value that cannot be used. {error}.") from None
+
+    def texts(self, key: str) -> list[str]:
+        """Return the value of a key that takes one string or a list of them."""
+        value = self.get(key, str | list[str], [])
+        return [value] if isinstance(value, str) else value
+
+    @property
+    def splits(self) -> dict[str, list[str]]:
+        """The entries of each split as written, under its usual name."""
+        found = {SPLIT_ALIASES.get(key, key): self.texts(key) for key in SPLIT_ALIASES if self.texts(key)}
+        found |= {key: self.texts(key) for key in SPLITS if self.texts(key)}
+        return {split: found[split] for split in SPLITS if split in found}
+
+    def entries(self, split: str) -> list[Path]:
+        """Return the folders, lists, files or patterns of `split`."""
+        if split not in self.splits:
+            listed = ", ".join(self.splits) or "none"
+            raise DatasetNotFoundError(f"{self.source} has no `{split}` split. Its splits: {listed}.")
+        return [self.locate(entry) for entry in self.splits[split]]
+
+    def locate(self, entry: str) -> Path:
+        """Return the absolute path of something that the description names."""
+        path = _join(self.root, entry)
+        inside = _join(self.root, entry.replace("\\", "/").removeprefix("../"))
+        # Roboflow writes `../train/images` for folders that lie beside the YAML.
+        return inside if not path.exists() and inside.exists() else path
+
+    @property
+    def listed_names(self) -> tuple[str, ...] | None:
+        """The class names in id order, or None if there are none."""
+        names = self.get("names", list[str] | dict[int, str] | str)
+        if isinstance(names, str):
+            raise ConfigError(f"{self.source}: `names` must be a list, such as `names: [{names[:40]}]`.")
+        if isinstance(names, dict):
+            if missing := sorted(set(range(len(names))) - set(names)):
+                raise ConfigError(f"{self.source}: `names` has no class {missing[0]}. Number them from 0.")
+            names = [names[i] for i in range(len(names))]
+        return tuple(names) if names else None
+
+    @property
+    def names(self) -> tuple[str, ...] | None:
+        """The class names, checked against `nc`, or made up from it. None if there is neither."""
+        names, count = self.listed_names, self.get("nc", int)
+        if count is not None and not 0 < count <= MAX_CLASSES:
+            raise ConfigError(f"{self.source}: `nc` is {count}; it must be from 1 to {MAX_CLASSES:,}.")
+        if names and count not in (None, len(names)):
+            raise ConfigError(f"{self.source}: `nc` is {count}, but `names` has {len(names)}. Correct one.")
+        return names or (count and numbered_names(count))
+
+
+def numbered_names(count: int) -> tuple[str, ...]:
+    """Return names for classes that have none."""
+    return tuple(f"class_{i}" for i in range(count))
+
+
+def usual_split(split: str) -> str:
+    """Return `val` for `valid` or `validation`, and so on."""
+    return SPLIT_ALIASES.get(split.lower(), split.lower())
+
+
+def datasets_dir() -> Path:
+    """Return the folder that a relative `path` is looked up in."""
+    return _join(Path.cwd(), os.environ.get("LIBREYOLO_DATASETS_DIR") or "~/datasets")
+
+
+def _join(base: Path, entry: str) -> Path:
+    return Path(os.path.abspath(base / os.path.expanduser(entry.replace("\\", "/"))))
+
+
+def is_yaml(path: Path) -> bool:
+    """Whether a file is named like a YAML."""
+    return path.suffix.lower() in (".yaml", ".yml")
+
+
+def find_source(source: str | os.PathLike[str]) -> Path:
+    """Return the file or folder that `source` means: itself, itself with `.yaml`, or a bundled config."""
+    text = os.fspath(source)
+    path = _join(Path.cwd(), text)
+    with_extension = path if is_yaml(path) else Path(f"{path}.yaml")
+    bundled = BUNDLED / f"{stem_without_yaml(path)}.yaml"
+    for candidate in (path, with_extension):
+        if candidate.is_file():
+            return candidate
+    if path.is_dir():
+        return path
+    if text == path.name and bundled.is_file():  # bare names only: a mistyped path must not switch datasets
+        return bundled
+    searched = f"{path.parent} and {BUNDLED}" if text == path.name else path.parent
+    available = ", ".join(sorted(file.name for file in BUNDLED.glob("*.yaml"))) or "none"
+    raise DatasetNotFoundError(f"No dataset {text!r}. Looked in {searched}. Bundled configs: {available}.")
+
+
+def stem_without_yaml(path: Path) -> str:
+    """Return a file's name, less `.yaml` or `.yml`."""
+    return path.stem if is_yaml(path) else path.name
+
+
+def load_yaml(path: Path) -> Config:
+    """Read a dataset YAML and settle its root."""
+    keys = read_yaml(path)
+    written = Config(path, path.parent, keys).get("path", str)
+    if written is None:
+        return Config(path, path.parent, keys)
+    roots = dict.fromkeys([_join(datasets_dir(), written), _join(path.parent, written)])
+    options = [Config(path, root, keys) for root in roots]
+    holding = [config for config in options if _holds_a_split(config)]
+    if len(holding) > 1:
+        message = f"{path}: both {holding[0].root} and {holding[1].root} hold this dataset; using the first."
+        warnings.warn(message, DataWarning, stacklevel=2)
+    return (holding or options)[0]
+
+
+def _holds_a_split(config: Config) -> bool:
+    paths = (path for split in config.splits for path in config.entries(split))
+    return any(path.exists() or ("*" in path.name and path.parent.exists()) for path in paths)

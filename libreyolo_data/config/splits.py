@@ -1,0 +1,69 @@
+"""From a split's entries (folders, lists, patterns and single files) to its images."""
+
+import glob
+import os
+import re
+from pathlib import Path
+
+from ..errors import DatasetNotFoundError, Problem
+from ..paths import Listing, is_image
+from ..text import read_lines
+from .description import Config, usual_split
+
+
+def split_images(config: Config, split: str) -> tuple[list[str], list[Problem]]:
+    """Return the images of `split` in order, and the list lines that name no image."""
+    images: list[str] = []
+    problems: list[Problem] = []
+    for entry in config.entries(split):
+        before = len(images) + len(problems)
+        if entry.is_dir():
+            images += config.listing.images(str(entry))
+        elif entry.is_file() and entry.suffix.lower() == ".txt":
+            listed, unusable = read_image_list(entry, [entry.parent], config.listing)
+            images += listed
+            problems += unusable
+        elif entry.is_file() and is_image(entry.name):
+            images.append(str(entry))
+        elif "*" in str(entry):
+            pattern = "*".join(map(glob.escape, str(entry).split("*")))
+            images += sorted(filter(is_image, glob.glob(pattern, recursive=True)))
+        elif not entry.exists():
+            raise DatasetNotFoundError(f"{config.source}: `{split}` names {entry}, which does not exist.")
+        if len(images) + len(problems) == before:
+            raise DatasetNotFoundError(f"{config.source}: `{split}` names {entry}, which holds no images.")
+    return images, problems
+
+
+def read_image_list(path: Path, bases: list[Path], listing: Listing) -> tuple[list[str], list[Problem]]:
+    """Read one image path per line. Relative ones start at whichever of `bases` finds the most."""
+    lines = [(number, line.strip('"').replace("\\", "/")) for number, line in read_lines(path)]
+
+    def resolve(base: Path) -> list[str]:
+        prefix = os.path.join(base, "")
+        return [os.path.normpath(line if os.path.isabs(line) else prefix + line) for _, line in lines]
+
+    options = map(resolve, bases)
+    paths = next(options) if len(bases) == 1 else max(options, key=lambda p: sum(map(listing.exists, p)))
+    tried = f" (relative paths were tried from {', '.join(map(str, bases))})" if len(bases) > 1 else ""
+    images, problems = [], []
+    for (number, line), image in zip(lines, paths):
+        if not is_image(image):
+            cause = f"{line[:200]!r} does not have an image extension"
+            problems.append(Problem(str(path), number, cause, "files.unsupported_ext", True, image))
+        elif not listing.exists(image):
+            cause = f"{image} does not exist{tried}"
+            problems.append(Problem(str(path), number, cause, "files.missing_image", True, image))
+        else:
+            images.append(image)
+    return images, problems
+
+
+def splits_by_name(names: list[str]) -> dict[str, list[str]]:
+    """Sort folder or file names such as `train2017`, `valid` or `instances_val` into splits."""
+    splits: dict[str, list[str]] = {}
+    for name in sorted(names):
+        words = {usual_split(word) for word in re.findall("[a-z]+", name.lower())}
+        if len(found := words & {"train", "val", "test", "trainval"}) == 1:
+            splits.setdefault(found.pop(), []).append(name)
+    return splits

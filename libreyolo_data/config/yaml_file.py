@@ -1,0 +1,65 @@
+"""Reading a dataset YAML. Every scalar stays text as written, so a class called `no` or `007` survives."""
+
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from ..errors import ConfigError
+from ..text import read_text
+
+MAX_BYTES = 4 << 20
+MAX_VALUES = 1_000_000  # with aliases expanded
+MAX_DEPTH = 32
+_NULLS = ("", "~", "null", "Null", "NULL")
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    """Return the YAML's mapping, with lower-case keys and without those whose value is null."""
+    text = read_text(path, MAX_BYTES).expandtabs(4)
+    try:
+        node = yaml.compose(text, yaml.BaseLoader)
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise ConfigError(f"{path}:{line}: not valid YAML ({error.problem}).") from None
+    except yaml.YAMLError as error:
+        raise ConfigError(f"{path}: not valid YAML ({error}).") from None
+    except RecursionError:
+        raise ConfigError(f"{path}: nested more than {MAX_DEPTH} levels deep.") from None
+    if not isinstance(node, yaml.MappingNode):
+        raise ConfigError(f"{path}: a dataset YAML is a mapping with keys such as `train` and `names`.")
+    keys, _ = _build(node, path, {}, 0)
+    return {key: value for key, value in keys.items() if value not in _NULLS}
+
+
+def _build(node: yaml.Node, path: Path, built: dict[int, tuple[Any, int]], depth: int) -> tuple[Any, int]:
+    """Return the value of `node` and how many values it expands to."""
+    where = f"{path}:{node.start_mark.line + 1}"
+    if isinstance(node, yaml.ScalarNode):
+        return node.value, 1
+    if depth > MAX_DEPTH:
+        raise ConfigError(f"{where}: nested more than {MAX_DEPTH} levels deep.")
+    if id(node) not in built:
+        is_list = isinstance(node, yaml.SequenceNode)
+        children = [_build(child if is_list else child[1], path, built, depth + 1) for child in node.value]
+        size = 1 + sum(count for _, count in children)
+        if size > MAX_VALUES:
+            raise ConfigError(f"{where}: aliases expand to more than {MAX_VALUES:,} values.")
+        values = [value for value, _ in children]
+        built[id(node)] = (values if is_list else _mapping(node, values, path, lower=depth == 0)), size
+    return built[id(node)]
+
+
+def _mapping(node: yaml.Node, values: list[Any], path: Path, lower: bool) -> dict[str, Any]:
+    merged: dict[str, Any] = {}
+    mapping: dict[str, Any] = {}
+    for (key_node, _), value in zip(node.value, values):
+        where = f"{path}:{key_node.start_mark.line + 1}"
+        if not isinstance(key_node, yaml.ScalarNode):
+            raise ConfigError(f"{where}: a key must be plain text.")
+        key = key_node.value.lower() if lower else key_node.value
+        if key == "<<" and isinstance(value, dict):
+            merged = value
+        elif mapping.setdefault(key, value) != value:
+            raise ConfigError(f"{where}: `{key}` is given twice, with different values. Remove one.")
+    return merged | mapping

@@ -1,0 +1,53 @@
+"""The exceptions, and the record of one thing wrong with a dataset."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+LISTED_PROBLEMS = 20
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    """Something that was skipped, clipped or refused, and where it is."""
+
+    file: str
+    line: int | None  # from 1; None where the cause is the whole file, or the format has no lines
+    cause: str
+    kind: str = ""  # a stable id such as "labels.syntax"
+    fatal: bool = False  # the dataset opens only with on_error="skip"
+    image: str | None = None  # the sample it belongs to, as in `dataset.files`
+
+    def __str__(self) -> str:
+        return f"{self.file}{'' if self.line is None else f':{self.line}'}: {self.cause}"
+
+
+class DataError(Exception):
+    """The base of every error about a dataset's files."""
+
+
+class DatasetNotFoundError(DataError, FileNotFoundError):
+    """A dataset, one of its splits or all of its labels cannot be found."""
+
+
+class ConfigError(DataError, ValueError):
+    """A dataset's description is unreadable, contradictory or ambiguous."""
+
+
+class LabelError(DataError, ValueError):
+    """Labels are malformed, or do not fit their image."""
+
+
+class ImageError(DataError, OSError):
+    """An image cannot be read or decoded."""
+
+
+class DataWarning(UserWarning):
+    """Something was clipped, left out or assumed; `dataset.problems` has the list."""
+
+
+def list_problems(problems: Sequence[Problem], limit: int = LISTED_PROBLEMS) -> str:
+    """Return the first `limit` problems, one per line, and a count of the rest."""
+    lines = [f"  {problem}" for problem in problems[:limit]]
+    if len(problems) > limit:
+        lines.append(f"  ... and {len(problems) - limit} more")
+    return "\n".join(lines)

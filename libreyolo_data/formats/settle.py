@@ -1,0 +1,84 @@
+"""The rules that every format's labels go through between reading and use."""
+
+import warnings
+from collections import Counter
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+
+from ..errors import ConfigError, DataWarning, LabelError, Problem, list_problems
+from ..index import Index
+
+OnError = Literal["raise", "skip"]
+ROUNDING = 1e-5  # an overhang this small comes from writing six decimals, and is clipped without a word
+
+_SUMMARIES = {
+    "labels.overhang": "boxes clipped to their image",
+    "labels.degenerate_box": "objects of no area left out",
+    "files.orphan_label": "label files with no image",
+}
+
+
+def audit(index: Index) -> list[Problem]:
+    """Return what is wrong with the objects of `index`, beyond what its reader found."""
+    objects, count = index.objects.values, len(index.schema.names)
+    x1, y1, x2, y2 = objects.boxes.T
+    unknown = (objects.labels < 0) | (objects.labels >= count)
+    negative = (x2 < x1) | (y2 < y1)
+    empty = _is_empty(objects.boxes) & ~negative
+    overhang = ((np.minimum(x1, y1) < -ROUNDING) | (np.maximum(x2, y2) > 1 + ROUNDING)) & ~empty & ~negative
+    no_name = f"class {{label}} is not in the dataset's names, which run from 0 to {count - 1}"
+    checks = [
+        (unknown, "labels.class_out_of_range", no_name, True),
+        (negative, "labels.degenerate_box", "the box has a negative width or height", True),
+        (empty, "labels.degenerate_box", "the object has no area inside the image, and is left out", False),
+        (overhang, "labels.overhang", "the object reaches past the edge of the image", False),
+    ]
+    return [problem for bad, *rest in checks for problem in index.object_problems(np.flatnonzero(bad), *rest)]  # type: ignore[arg-type]
+
+
+def _is_empty(boxes: np.ndarray) -> np.ndarray:
+    x1, y1, x2, y2 = boxes.T
+    return (np.minimum(x2, 1) <= np.maximum(x1, 0)) | (np.minimum(y2, 1) <= np.maximum(y1, 0))
+
+
+def settle(index: Index, on_error: OnError, where: str) -> Index:
+    """Raise for malformed labels or leave their images out; clip boxes; warn once about it all."""
+    problems = [*index.problems, *audit(index)]
+    fatal = sorted((p for p in problems if p.fatal), key=lambda p: (p.file, p.line or 0))
+    if fatal and on_error == "raise":
+        raise LabelError(
+            f"{where} cannot be used as it is ({len(fatal)} in all):\n{list_problems(fatal)}\n"
+            'Correct these, or pass on_error="skip" to leave those images out.'
+        )
+    skipped = {problem.image for problem in fatal}
+    if skipped:
+        index = index.take(np.array([name not in skipped for name in index.images.names], bool))
+        problems = [p for p in problems if p.fatal or p.image not in skipped]
+        if not len(index):
+            raise LabelError(f"{where} has no usable image:\n{list_problems(fatal)}")
+    objects = index.objects
+    if (empty := _is_empty(objects.values.boxes)).any():
+        objects = objects.filter(~empty)
+    objects = objects.holding(objects.values.replace(boxes=np.clip(objects.values.boxes, 0, 1)))
+    if problems:
+        counts = Counter(_SUMMARIES.get(p.kind, "other notes") for p in problems if not p.fatal)
+        counts += Counter({"images left out": len(skipped)})
+        summary = ", ".join(f"{what}: {count}" for what, count in counts.items())
+        message = (
+            f"{where}: {summary}. `dataset.problems` lists them; the first:\n{list_problems(problems, 3)}"
+        )
+        warnings.warn(message, DataWarning, stacklevel=4)
+    return index.replace(objects=objects, problems=tuple(problems))
+
+
+def class_ids(classes: Sequence[int | str], names: Sequence[str]) -> list[int]:
+    """Return the ids of `classes`, given by id or by name."""
+    ids = []
+    for wanted in [classes] if isinstance(classes, str) else classes:
+        found = [i for i, name in enumerate(names) if wanted in (i, name)]
+        if not found:
+            raise ConfigError(f"There is no class {wanted!r}. The classes are: {', '.join(names[:100])}.")
+        ids += found
+    return ids

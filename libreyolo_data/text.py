@@ -1,0 +1,27 @@
+"""Small text files that describe a dataset."""
+
+import os
+from pathlib import Path
+
+from .errors import ConfigError, DatasetNotFoundError
+
+MAX_LIST_BYTES = 1 << 30
+
+
+def read_text(path: str | Path, limit: int = MAX_LIST_BYTES) -> str:
+    """Return a UTF-8 file's text, without its byte-order mark and with `\\n` line ends."""
+    try:
+        if os.path.getsize(path) > limit:
+            raise ConfigError(f"{path}: larger than {limit >> 20} MiB, the limit for a file of this kind.")
+        return Path(path).read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object[: error.start].count(b"\n") + 1
+        raise ConfigError(f"{path}:{line}: not UTF-8 text. Save the file as UTF-8.") from None
+    except OSError as error:
+        raise DatasetNotFoundError(f"{path}: {error.strerror}.") from None
+
+
+def read_lines(path: str | Path) -> list[tuple[int, str]]:
+    """Return (line number, stripped text) for each line that is neither blank nor a `#` comment."""
+    lines = enumerate(map(str.strip, read_text(path).split("\n")), 1)
+    return [(number, line) for number, line in lines if line and not line.startswith("#")]
