@@ -5,7 +5,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
+from PIL import Image
 from torch import Tensor
+
+from .draw import contact_sheet, draw_sample
 
 
 @dataclass(eq=False, repr=False)
@@ -18,6 +21,7 @@ class Batch:
     indices: Tensor  # (B,) int64 position of the main image in the dataset
     original_sizes: Tensor  # (B, 2) int64 height and width of the main image
     matrices: Tensor  # (B, 3, 3) float32, from pixels of `images` back to pixels of the main image
+    names: Sequence[str]  # of the classes
     boxes: Tensor | None = None  # (N, 4) float32 xyxy
     labels: Tensor | None = None  # (N,) int64
     batch_index: Tensor | None = None  # (N,) int64 sample of each object, ascending
@@ -44,6 +48,23 @@ class Batch:
     def pin_memory(self) -> "Batch":
         """Return the batch in page-locked memory."""
         return self._map(Tensor.pin_memory)
+
+    def draw(self) -> Image.Image:
+        """Return a picture of the samples, with their labels and class names."""
+        return contact_sheet(self.pictures())
+
+    def pictures(self) -> list[Image.Image]:
+        """Return one picture per sample. Normalised images are stretched back to the visible range."""
+        images = self.images.cpu()
+        if images.is_floating_point():
+            low, high = min(images.min().item(), 0), max(images.max().item(), 1)
+            images = ((images.float() - low) * (255 / (high - low))).round().byte()
+        arrays = {name: value.cpu().numpy() for name, value in self.tensors().items() if name != "images"}
+        pictures = []
+        for sample, image in enumerate(images):
+            target = {name: arrays[name][arrays["batch_index"] == sample] for name in ("boxes", "labels")}
+            pictures.append(draw_sample(image.permute(1, 2, 0).numpy(), target, self.names))
+        return pictures
 
     def points_to_original(self, points: Tensor, sample: int | Tensor) -> Tensor:
         """Map `points` (N, ..., 2) back to pixels of the original image.

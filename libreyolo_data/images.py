@@ -175,7 +175,7 @@ def _decode_jpeg(data: bytes, size: Size, step: int) -> np.ndarray | None:
 def open_as_stored(data: bytes) -> Image.Image:
     """Decode with Pillow, leaving the pixels as they are stored."""
     image = Image.open(io.BytesIO(data))
-    if image.format == "TIFF" and (orientation := image.getexif().get(_ORIENTATION)) in range(2, 9):
+    if image.format == "TIFF" and (orientation := image.getexif().get(_ORIENTATION, 1)) in range(2, 9):
         undo = Image.Transpose
         turns = [undo.FLIP_LEFT_RIGHT, undo.ROTATE_180, undo.FLIP_TOP_BOTTOM, undo.TRANSPOSE]
         return image.transpose([*turns, undo.ROTATE_90, undo.TRANSVERSE, undo.ROTATE_270][orientation - 2])

@@ -14,6 +14,7 @@ class Sample:
     """One decoded sample. Its pixels may be reduced: pixel k then starts at `origin + k * step`."""
 
     row: int  # in the index
+    name: str
     size: Size  # of the full image that the labels refer to
     pixels: np.ndarray  # (h, w, 3) uint8 RGB
     step: int = 1
@@ -28,7 +29,7 @@ def read_sample(index: Index, row: int, detail: Detail | None = None) -> Sample:
         header = replace(header, orientation=1)
     step = 1 if detail is None else reduction(detail(*header.upright))
     return Sample(
-        row, header.upright, decode_rgb(data, header, name, step), step, reduced_origin(header, step)
+        row, name, header.upright, decode_rgb(data, header, name, step), step, reduced_origin(header, step)
     )
 
 

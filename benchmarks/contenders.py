@@ -1,0 +1,56 @@
+"""The loaders that are compared. Each function returns one that runs an epoch and counts its images."""
+
+import os
+
+os.environ["YOLO_OFFLINE"] = "1"
+os.environ["YOLO_VERBOSE"] = "0"
+
+BATCH = 16
+CORES = len(os.sched_getaffinity(0))
+
+
+def ours(data, task="detect", split="train", dtype="uint8", imgsz=640, recipe=None, **options):
+    import dataclasses
+
+    import torch
+
+    import libreyolo_data as lyd
+
+    dataset = lyd.load(data, task, split)
+    augment = dataclasses.replace(lyd.Loader(dataset).augment, **(recipe or {}))
+    loader = lyd.Loader(dataset, BATCH, imgsz, augment=augment, dtype=getattr(torch, dtype), **options)
+
+    def epoch():
+        before = loader.stats.decodes
+        images = sum(len(batch.images) for batch in loader)
+        return {"images": images, "decodes": (loader.stats.decodes - before) / images}
+
+    return epoch
+
+
+def ultralytics(data, task="detect", split="train", imgsz=640, **overrides):
+    from ultralytics.cfg import get_cfg
+    from ultralytics.data import build_dataloader, build_yolo_dataset
+    from ultralytics.data.utils import check_det_dataset
+
+    config = check_det_dataset(data)
+    arguments = get_cfg(overrides={"task": task, "imgsz": imgsz, **overrides})
+    dataset = build_yolo_dataset(arguments, config[split], BATCH, config, mode=split)
+    loader = build_dataloader(dataset, BATCH, CORES, shuffle=split == "train", pin_memory=False)
+    return lambda: {"images": sum(len(batch["img"]) for batch in loader)}
+
+
+def libreyolo(data, imgsz=640, hsv_prob=1.0):
+    """YOLO9's loader, put together as its trainer does."""
+    from libreyolo.data import load_data_config
+    from libreyolo.data.augment.yolo9 import YOLO9MosaicMixupDataset, YOLO9TrainTransform
+    from libreyolo.data.dataset import YOLODataset, create_dataloader
+
+    config, size = load_data_config(data), (imgsz, imgsz)
+    transform = YOLO9TrainTransform(hsv_prob=hsv_prob)
+    files = {"img_files": config["train_img_files"], "label_files": config["train_label_files"]}
+    plain = YOLODataset(**files, img_size=size, preproc=transform, num_classes=len(config["names"]))
+    loader = create_dataloader(
+        YOLO9MosaicMixupDataset(plain, size, preproc=transform), BATCH, CORES, pin_memory=False
+    )
+    return lambda: {"images": sum(len(batch[0]) for batch in loader)}

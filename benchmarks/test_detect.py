@@ -1,0 +1,32 @@
+"""Detection with each side's default recipe, 640 px, batch 16, all cores, no cache, the peer's dtype."""
+
+from functools import partial
+
+import pytest
+
+from .contenders import libreyolo, ours, ultralytics
+from .race import race
+
+NO_COLOUR = {"colour": 0.0}
+
+
+@pytest.mark.parametrize(("name", "target"), [("coco128", 3.0), ("coco-tiny", 2.5)])
+def test_against_ultralytics(benchmark, data, name, target):
+    field = race(benchmark, partial(ours, data(name)), ultralytics=partial(ultralytics, data(name)))
+    assert field["ours"].rate >= target * field["ultralytics"].rate
+    assert field["ours"].peak_mb < field["ultralytics"].peak_mb
+
+
+def test_against_libreyolo(benchmark, data):
+    source = data("coco128")
+    field = race(benchmark, partial(ours, source, dtype="float32"), libreyolo=partial(libreyolo, source))
+    assert field["ours"].rate >= 6 * field["libreyolo"].rate
+    assert field["ours"].peak_mb < field["libreyolo"].peak_mb
+
+
+def test_without_colour(benchmark, data):
+    """Our colour matrix is cheaper than an HSV round trip; this shows the lead without that difference."""
+    source = data("coco128")
+    peer = partial(ultralytics, source, hsv_h=0.0, hsv_s=0.0, hsv_v=0.0)
+    field = race(benchmark, partial(ours, source, recipe=NO_COLOUR), ultralytics=peer)
+    assert field["ours"].rate >= 2 * field["ultralytics"].rate

@@ -1,0 +1,73 @@
+"""Painting the tiles of a plan with OpenCV: each once, and only where it shows."""
+
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+
+from ..geometry import scale_and_shift
+from ..images import shrink
+from .plan import Plan
+
+_SUBPIXEL_BITS = 8
+
+
+class Painter:
+    """Paints sources onto canvases. All the arithmetic is done here at once, so a tile costs one call.
+
+    Args:
+        plan: Where each tile goes.
+        grids: (T, 3, 3) matrices from a source's full-size pixels to those of the array given to `paint`.
+        smooth: Interpolate, and average blocks first where a tile shrinks by more than two.
+    """
+
+    def __init__(self, plan: Plan, grids: np.ndarray, smooth: bool = True) -> None:
+        self._plan = plan
+        self._flags = cv2.WARP_INVERSE_MAP | (cv2.INTER_LINEAR if smooth else cv2.INTER_NEAREST)
+        # A tile owns the pixels whose centres it covers. Rounding first makes neighbours agree on their edge.
+        rects = np.clip(np.ceil(plan.bounds.round(4) - 0.5), 0, plan.size * 2)
+        to_source = grids @ plan.inverses
+        blocks = _blocks(to_source, (rects[:, :2] + rects[:, 2:]) / 2) if smooth else np.ones((len(rects), 2))
+        # OpenCV puts pixel k at k, not k + 0.5; and each tile is painted from its own corner.
+        matrices = (
+            scale_and_shift(1 / blocks, -0.5)
+            @ to_source
+            @ scale_and_shift(np.ones_like(blocks), rects[:, :2] + 0.5)
+        )
+        shifts = matrices[:, :2, 2].round()
+        is_copy = np.abs(matrices - scale_and_shift(np.ones_like(blocks), shifts)).max(axis=(1, 2)) < 1e-9
+        self._is_projective = bool(plan.matrices[:, 2, :2].any())
+        self._matrices = matrices if self._is_projective else np.ascontiguousarray(matrices[:, :2])
+        columns = np.column_stack([rects, blocks, shifts, is_copy & plan.upright])
+        self._tiles = columns.astype(np.int64).tolist()
+        self._starts = np.searchsorted(plan.canvases, np.arange(len(plan.samples) + 1)).tolist()
+
+    def paint(self, canvas: int, sources: Sequence[np.ndarray], out: np.ndarray, fill: float) -> None:
+        """Fill `out` (H, W, ...) with one canvas, given the source of every tile of the plan."""
+        out.fill(fill)
+        for tile in range(self._starts[canvas], self._starts[canvas + 1]):
+            x1, y1, x2, y2, across, down, x, y, is_copy = self._tiles[tile]
+            if x2 <= x1 or y2 <= y1:
+                continue
+            source, region = shrink(sources[tile], across, down), out[y1:y2, x1:x2]
+            if is_copy and (part := source[y : y + y2 - y1, x : x + x2 - x1]).shape == region.shape:
+                np.copyto(region, part)
+            elif self._plan.upright:
+                self._warp(source, tile, region)
+            else:
+                inside = np.zeros(region.shape[:2], np.uint8)
+                outline = (self._plan.outlines[tile] - (x1 + 0.5, y1 + 0.5)) * (1 << _SUBPIXEL_BITS)
+                cv2.fillConvexPoly(inside, outline.round().astype(np.int32), 1, cv2.LINE_8, _SUBPIXEL_BITS)
+                cv2.copyTo(self._warp(source, tile, np.empty_like(region)), inside, region)
+
+    def _warp(self, source: np.ndarray, tile: int, out: np.ndarray) -> np.ndarray:
+        warp = cv2.warpPerspective if self._is_projective else cv2.warpAffine
+        # Repeating the edge keeps the padding from bleeding in as a seam.
+        return warp(source, self._matrices[tile], out.shape[1::-1], out, self._flags, cv2.BORDER_REPLICATE)
+
+
+def _blocks(to_source: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    """Return (T, 2) powers of two to average over, along each source axis, to leave a shrink of 2 at most."""
+    depth = np.abs((to_source[:, 2, :2] * centres).sum(axis=1) + to_source[:, 2, 2])
+    pixels_per_step = np.hypot(to_source[:, :2, 0], to_source[:, :2, 1]) / np.maximum(depth, 1e-3)[:, None]
+    return 2 ** np.maximum(np.ceil(np.log2(pixels_per_step) - 1e-9) - 1, 0)

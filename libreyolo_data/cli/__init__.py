@@ -1,0 +1,35 @@
+"""The `libreyolo-data` command. Each subcommand imports what it needs, so that `--help` is instant."""
+
+import sys
+import warnings
+
+import typer
+
+from ..errors import DataError
+from .bench import bench
+from .demo import demo
+from .options import printable
+from .show import show
+
+app = typer.Typer(
+    help="Open, check, preview and time datasets for YOLO-family training.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (demo, show, bench):
+    app.command()(command)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Run the command, showing what is wrong with the input as a message and not a traceback."""
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: print(
+            printable(f"warning: {message}"), file=sys.stderr
+        )
+        try:
+            app(arguments, prog_name="libreyolo-data")
+        except (DataError, OSError, ValueError) as error:
+            message = str(error).replace('on_error="skip"', "--on-error skip").replace("task=", "--task")
+            sys.exit(printable(f"error: {message}"))

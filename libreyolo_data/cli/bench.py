@@ -1,0 +1,59 @@
+"""`libreyolo-data bench`."""
+
+from time import perf_counter
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from .options import BatchSize, Data, Device, Imgsz, OnError, Split, Task, pick_device
+
+if TYPE_CHECKING:
+    from ..loader import Loader
+
+
+def bench(
+    data: Data,
+    task: Task = None,
+    split: Split = "train",
+    batch_size: BatchSize = 16,
+    imgsz: Imgsz = 640,
+    workers: Annotated[int | None, Option(min=0, help="Threads; by default one per core.")] = None,
+    device: Device = "auto",
+    uint8: Annotated[bool, Option(help="Yield uint8 and not float32.")] = False,
+    seconds: Annotated[float, Option(min=0, help="How long to measure.")] = 5.0,
+    on_error: OnError = "raise",
+) -> None:
+    """Time the loader alone: images per second, and the time in each stage."""
+    import torch
+
+    from ..datasets import load
+    from ..loader import Loader
+
+    start = perf_counter()
+    dataset = load(data, task, split, on_error=on_error)
+    print(f"{dataset}, opened in {perf_counter() - start:.2f} s")
+    dtype = torch.uint8 if uint8 else torch.float32
+    loader = Loader(dataset, batch_size, imgsz, workers=workers, device=pick_device(device), dtype=dtype)
+    rate, stats = images_per_second(loader, seconds), loader.stats
+    print(
+        f"{rate:,.0f} images/s: {imgsz} px, batch {batch_size}, {dtype}, {loader.workers} workers, {loader.device}"
+    )
+    print(f"{stats.decodes / stats.images:.2f} decodes per sample. Time per image, over all threads:")
+    for stage, spent in stats.seconds.items():
+        print(f"  {stage:8}{1000 * spent / stats.images:7.3f} ms {spent / stats.seconds.total():5.0%}")
+
+
+def images_per_second(loader: "Loader", seconds: float) -> float:
+    """Run `loader` for about `seconds` with no trainer, after one batch of warm-up."""
+    import torch
+
+    next(iter(loader))
+    loader.stats = type(loader.stats)()
+    start = perf_counter()
+    while not loader.stats.images or perf_counter() - start < seconds:
+        for _ in loader:
+            if perf_counter() - start >= seconds:
+                break
+    if loader.device.type == "cuda":
+        torch.cuda.synchronize(loader.device)
+    return loader.stats.images / (perf_counter() - start)

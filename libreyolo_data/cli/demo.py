@@ -1,0 +1,74 @@
+"""`libreyolo-data demo`."""
+
+import itertools
+import statistics
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from .bench import images_per_second
+from .options import Device, Seed, Task, pick_device, printable
+
+if TYPE_CHECKING:
+    from ..loader import Loader
+
+_IMGSZ = 128
+_STEPS_PER_REPORT = 20
+_CLEAR_FALL = 0.6  # of the first report's loss
+
+
+def demo(
+    data: Annotated[str | None, Argument(help="A dataset to use in place of a generated one.")] = None,
+    task: Task = None,
+    out: Annotated[Path, Option(help="The picture to write.")] = Path("demo.jpg"),
+    steps: Annotated[int, Option(min=2 * _STEPS_PER_REPORT, help="The most steps to train for.")] = 600,
+    device: Device = "auto",
+    seed: Seed = 0,
+) -> None:
+    """Train a tiny model through the loader until its loss clearly falls. Needs no network."""
+    from ..datasets import load
+    from ..loader import Loader
+    from ..synthetic import make_dataset
+
+    device = pick_device(device)
+    with tempfile.TemporaryDirectory() as scratch:
+        dataset = load(data or make_dataset(scratch, seed=seed), task)
+        print(f"{dataset}{'' if data else ', generated'}")
+        out.parent.mkdir(parents=True, exist_ok=True)
+        next(iter(Loader(dataset, 8, 448, seed=seed))).draw().save(out, quality=90)
+        losses = _train(Loader(dataset, 16, _IMGSZ, device=device, seed=seed), steps)
+        rate = images_per_second(Loader(dataset, 16, 640, device=device), 2.0)
+    print(f"Loss went from {losses[0]:.3f} to {losses[-1]:.3f}.")
+    print(f"Loader alone: {rate:,.0f} images/s, augmented, at 640 px on {device}.")
+    print(printable(f"Picture: {out.resolve()}"))
+    if losses[-1] > _CLEAR_FALL * losses[0]:
+        raise SystemExit(f"The loss did not clearly fall in {steps} steps. Try more with --steps.")
+
+
+def _train(loader: "Loader", steps: int) -> list[float]:
+    """Return the mean loss of each stretch of steps."""
+    import torch
+
+    from .tiny_model import TinyModel
+
+    torch.manual_seed(loader.seed)
+    model = TinyModel(next(iter(loader))).to(loader.device)
+    optimizer = torch.optim.AdamW(model.parameters(), 3e-3)
+    recent, losses = [], []
+    for step, batch in enumerate(
+        itertools.islice(itertools.chain.from_iterable(itertools.repeat(loader)), steps), 1
+    ):
+        loss = model.loss(batch)
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        recent.append(loss.item())
+        if step % _STEPS_PER_REPORT == 0:
+            losses.append(statistics.fmean(recent[-_STEPS_PER_REPORT:]))
+            print(f"  step {step:4}  loss {losses[-1]:.3f}")
+            if losses[-1] <= _CLEAR_FALL * losses[0]:
+                break
+    loader.close()
+    return losses

@@ -1,0 +1,29 @@
+"""Arguments that several commands take."""
+
+import re
+from typing import Annotated
+
+from typer import Argument, Option
+
+Data = Annotated[str, Argument(help="A dataset YAML, a bundled name, or a dataset's file or folder.")]
+Task = Annotated[str | None, Option(help="Inferred if only one fits.")]
+Split = Annotated[str, Option(help="train is augmented; val and test are not.")]
+BatchSize = Annotated[int, Option(min=1, help="Samples per batch.")]
+Imgsz = Annotated[int, Option(min=1, help="The side of the images, in pixels.")]
+Seed = Annotated[int, Option(help="Another seed gives other draws.")]
+OnError = Annotated[str, Option(help="raise, or skip images with malformed labels.")]
+Device = Annotated[str, Option(help="cpu, cuda, or auto for cuda if there is one.")]
+
+
+def pick_device(device: str) -> str:
+    """Resolve `auto`."""
+    import torch
+
+    return device if device != "auto" else "cuda" if torch.cuda.is_available() else "cpu"
+
+
+def printable(text: str) -> str:
+    """Return `text` with control characters spelled out, so that a file's name cannot steer the terminal."""
+    return re.sub(
+        r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\ud800-\udfff]", lambda found: ascii(found[0])[1:-1], text
+    )

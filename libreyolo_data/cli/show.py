@@ -1,0 +1,34 @@
+"""`libreyolo-data show`."""
+
+import itertools
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from .options import BatchSize, Data, Imgsz, OnError, Seed, Split, Task, printable
+
+
+def show(
+    data: Data,
+    task: Task = None,
+    split: Split = "train",
+    out: Annotated[Path, Option(help="The picture to write.")] = Path("preview.jpg"),
+    batch_size: BatchSize = 8,
+    batches: Annotated[int, Option(min=1, help="How many batches to draw.")] = 2,
+    imgsz: Imgsz = 448,
+    augment: Annotated[bool | None, Option(help="On by default for train.")] = None,
+    seed: Seed = 0,
+    on_error: OnError = "raise",
+) -> None:
+    """Write a picture of augmented batches, with their labels and class names."""
+    from ..datasets import load
+    from ..draw import contact_sheet
+    from ..loader import Loader
+
+    dataset = load(data, task, split, on_error=on_error)
+    with Loader(dataset, batch_size, imgsz, augment=augment, seed=seed) as loader:
+        pictures = [picture for batch in itertools.islice(loader, batches) for picture in batch.pictures()]
+    out.parent.mkdir(parents=True, exist_ok=True)
+    contact_sheet(pictures).save(out, quality=90)
+    print(printable(f"{dataset}\nPicture: {out.resolve()}"))

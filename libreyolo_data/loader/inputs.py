@@ -1,0 +1,60 @@
+"""Checking and completing what a `Loader` is given."""
+
+import operator
+import os
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch.utils.data import Subset
+
+from ..datasets import Dataset
+from ..images import Size
+
+MAX_IMGSZ = 16_384
+MAX_DEFAULT_WORKERS = 16
+
+
+def unwrap(dataset: torch.utils.data.Dataset) -> tuple[Dataset, np.ndarray | None]:
+    """Return the dataset of ours inside any `Subset`s, and the rows of it that they keep."""
+    if type(dataset) is Subset:
+        base, rows = unwrap(dataset.dataset)
+        return base, (np.arange(len(base)) if rows is None else rows)[np.asarray(dataset.indices, np.int64)]
+    alternative = "use torch's DataLoader with collate_fn=lyd.collate"
+    if not isinstance(dataset, Dataset):
+        name = type(dataset).__name__
+        raise TypeError(f"Expected a dataset from lyd.load or a Subset of one. For a {name}, {alternative}.")
+    if dataset.transforms is not None or type(dataset).__getitem__ is not Dataset.__getitem__:
+        raise ValueError(
+            "The loader reads the dataset's index, so its `transforms=` or overridden `__getitem__` would never "
+            f"run. Pass `augment=` or `gpu_transforms=` to the loader instead, or {alternative}."
+        )
+    return dataset, None
+
+
+def output_size(imgsz: int | Sequence[int]) -> Size:
+    """Return (width, height) from one side, or from (height, width)."""
+    sides = [operator.index(side) for side in (imgsz if isinstance(imgsz, Sequence) else (imgsz, imgsz))]
+    if len(sides) != 2 or not all(0 < side <= MAX_IMGSZ for side in sides):
+        raise ValueError(
+            f"imgsz must be one side or (height, width), from 1 to {MAX_IMGSZ:,}, not {imgsz!r}."
+        )
+    return sides[1], sides[0]
+
+
+def resolve_device(device: torch.device | str | int) -> torch.device:
+    """Return `device`, with its number if it is a GPU."""
+    device = torch.device(device)
+    if device.type != "cuda":
+        return device
+    if not torch.cuda.is_available():
+        raise ValueError(
+            f'device="{device}" was asked for, but torch finds no CUDA device. Pass device="cpu".'
+        )
+    return torch.device("cuda", torch.cuda.current_device() if device.index is None else device.index)
+
+
+def default_workers() -> int:
+    """Return this process's share of the cores."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return max(1, min(cores // int(os.environ.get("LOCAL_WORLD_SIZE", 1)), MAX_DEFAULT_WORKERS))

@@ -1,0 +1,201 @@
+"""The fast path: batches straight from a dataset's index."""
+
+import functools
+import weakref
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import replace
+from time import perf_counter
+from typing import Literal, Self
+
+import numpy as np
+import torch
+
+from ..augment import Augment
+from ..augment.picks import draw_picks
+from ..augment.recipe import Fit
+from ..batch import Batch
+from ..gpu.buffers import Buffers
+from ..gpu.modules import UserModules
+from ..gpu.stage import Normalize, Stage
+from ..gpu.transfer import Upload, Uploader
+from .builder import Builder, HostBatch
+from .inputs import default_workers, output_size, resolve_device, unwrap
+from .order import Order, random_stream
+from .prefetch import prefetch
+from .stats import Stats
+from .window import MIN_WINDOW, Window
+
+
+class Loader:
+    """Augmented batches of a dataset. Each pass over it is the next epoch.
+
+    A batch depends only on the data, these settings, the epoch and its position.
+
+    Args:
+        dataset: One of this package's datasets, or a `Subset` of one.
+        imgsz: The side of the images, or (height, width).
+        augment: True for the task's recipe, False for none, or an `Augment`. On by default for `train`.
+        shuffle: On by default for `train`.
+        fit: Overrides the recipe's `fit`.
+        dtype: uint8 gives 0..255, and floating-point types 0..1.
+        normalize: (mean, deviation) per channel, on the 0..1 scale.
+        workers: Threads; by default one per core. 0 works in the calling thread.
+        sampler: Gives the positions of each epoch, in place of `shuffle`.
+        epochs: The length of the run, so that mosaic can close for the recipe's last epochs.
+        gpu_transforms: kornia modules, given float32 images in 0..1 on the device. Labels follow them.
+        colour: Where the colour matrix is applied; by default on the device unless that is the CPU.
+    """
+
+    def __init__(
+        self,
+        dataset: torch.utils.data.Dataset,
+        batch_size: int = 16,
+        imgsz: int | Sequence[int] = 640,
+        *,
+        augment: Augment | bool | None = None,
+        shuffle: bool | None = None,
+        fit: Fit | None = None,
+        device: torch.device | str | int = "cpu",
+        dtype: torch.dtype = torch.float32,
+        normalize: Normalize | None = None,
+        seed: int = 0,
+        workers: int | None = None,
+        sampler: Iterable[int] | None = None,
+        drop_last: bool = False,
+        epochs: int | None = None,
+        gpu_transforms: torch.nn.Module | Sequence[torch.nn.Module] | None = None,
+        colour: Literal["auto", "host", "device"] = "auto",
+    ) -> None:
+        self._base, rows = unwrap(dataset)
+        self._index = self._base.index if rows is None else self._base.index.take(rows)
+        self.workers = default_workers() if workers is None else workers
+        if batch_size < 1 or self.workers < 0 or colour not in ("auto", "host", "device"):
+            raise ValueError(
+                'batch_size must be 1 or more, workers 0 or more, and colour "auto", "host" or "device".'
+            )
+        if shuffle and sampler is not None:
+            raise ValueError("Pass either shuffle=True or a sampler: the sampler sets the order.")
+        augment = self._base.is_training if augment is None else augment
+        if not isinstance(augment, Augment | bool):
+            raise TypeError(f"augment must be True, False or a lyd.Augment, not {augment!r}.")
+        recipe = augment if isinstance(augment, Augment) else Augment() if augment else Augment.none()
+        shuffle = self._base.is_training if shuffle is None else shuffle
+
+        self.dataset, self.batch_size, self.seed, self.epochs = dataset, batch_size, seed, epochs
+        self.augment = recipe if fit is None else replace(recipe, fit=fit)
+        self.device = resolve_device(device)
+        self.stats = Stats()
+        self._size = output_size(imgsz)
+        self._order = Order(len(self._index), batch_size, seed, shuffle, drop_last, sampler)
+        self._is_training = bool(recipe.steps or shuffle or drop_last)
+        self._stage = Stage(
+            self.device,
+            dtype,
+            normalize,
+            None if gpu_transforms is None else UserModules(gpu_transforms, self.device),
+            does_colour=colour == "device" or (colour == "auto" and self.device.type != "cpu"),
+            has_effects=bool(recipe.blur or recipe.noise or recipe.erasing),
+        )
+        self._buffers = Buffers(pinned=self.device.type == "cuda", spare=self.workers + 3)
+        self._next = self._progress = (0, 0)  # epoch and position: of the next pass, and of the next batch
+        self._passes: weakref.WeakSet[Generator[Batch, None, None]] = weakref.WeakSet()
+
+    def __len__(self) -> int:
+        return self._order.batches()
+
+    def __iter__(self) -> Iterator[Batch]:
+        batches = self._run()
+        self._passes.add(batches)
+        return batches
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def set_epoch(self, epoch: int) -> None:
+        """Make `epoch` the next pass. A restored position within that epoch is kept."""
+        if epoch != self._next[0]:
+            self._next = (epoch, 0)
+        self._progress = self._next
+
+    def state_dict(self) -> dict[str, int]:
+        """Return the place of the next batch."""
+        return {"epoch": self._progress[0], "position": self._progress[1]}
+
+    def load_state_dict(self, state: dict[str, int]) -> None:
+        """Make the next pass continue from where `state` was taken."""
+        self._next = self._progress = (state["epoch"], state["position"])
+
+    def close(self) -> None:
+        """End unfinished passes, join their threads and free spare memory. The loader stays usable."""
+        for batches in list(self._passes):
+            batches.close()
+        self._buffers.clear()
+
+    def _recipe(self, epoch: int) -> Augment:
+        tail = self.augment.close_mosaic
+        is_closed = self.epochs is not None and epoch >= self.epochs - tail
+        return self.augment.closed() if tail and is_closed else self.augment
+
+    def _run(self) -> Generator[Batch, None, None]:
+        clock = perf_counter()
+        (epoch, first), self._next = self._next, (self._next[0] + 1, 0)
+        rows = self._order.rows(epoch)
+        count = self._order.batches(len(rows))
+        skip = self._base.on_error == "skip"
+        builder = Builder(
+            self._index,
+            rows,
+            self._recipe(epoch),
+            self._size,
+            self._stage,
+            self._buffers,
+            skip,
+            self._is_training,
+        )
+        uploader, ahead = Uploader(self.device), None
+        jobs = self._jobs(builder, epoch, range(first, count))
+        with closing(prefetch(jobs, self.workers, builder.stopped.set)) as built:
+            for position, (host, following) in enumerate(built, first + 1):
+                since = perf_counter()
+                upload = ahead or uploader.start(host.tensors)
+                ahead = following and uploader.start(following.tensors)
+                batch = self._finish(host, upload, builder, uploader)
+                host.stats.waited = host.stats.lap("device", since) - clock
+                self.stats.add(host.stats)
+                self._progress = (epoch, position) if position < count else (epoch + 1, 0)
+                if batch is not None:
+                    yield batch
+                clock = perf_counter()
+
+    def _jobs(self, builder: Builder, epoch: int, positions: range) -> Iterator[Callable[[], HostBatch]]:
+        count = len(builder.rows)
+        window = Window(
+            count, max(MIN_WINDOW, 2 * self.batch_size) if builder.recipe.mixes else self.batch_size
+        )
+        for position in positions:
+            own = np.arange(position * self.batch_size, min((position + 1) * self.batch_size, count))
+            span, rng = window.span(int(own[-1]) + 1), random_stream(self.seed, epoch, 0, position)
+            picks = draw_picks(builder.recipe, own, span, rng)
+            yield functools.partial(builder.build, picks, window.slots(picks.positions, span), rng)
+
+    def _finish(self, host: HostBatch, upload: Upload, builder: Builder, uploader: Uploader) -> Batch | None:
+        for problem in host.problems:
+            self._base.record(problem)
+        if host.plan is None:
+            return None
+        tensors, plan = dict(upload.claim()), host.plan
+        tensors["images"], warps = self._stage(tensors["images"], host.effects)
+        if host.sources:
+            for warp in warps:
+                plan = plan.then(*warp)
+            tensors |= uploader.start(builder.targets(plan, host.sources)).claim()
+        return Batch(
+            files=[files[0] for files in host.files],
+            sources=host.files,
+            names=self._index.schema.names,
+            **tensors,
+        )
