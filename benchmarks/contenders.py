@@ -1,6 +1,7 @@
 """The loaders that are compared. Each function returns one that runs an epoch and counts its images."""
 
 import os
+import time
 
 os.environ["YOLO_OFFLINE"] = "1"
 os.environ["YOLO_VERBOSE"] = "0"
@@ -37,7 +38,16 @@ def ultralytics(data, task="detect", split="train", imgsz=640, **overrides):
     arguments = get_cfg(overrides={"task": task, "imgsz": imgsz, **overrides})
     dataset = build_yolo_dataset(arguments, config[split], BATCH, config, mode=split)
     loader = build_dataloader(dataset, BATCH, CORES, shuffle=split == "train", pin_memory=False)
-    return lambda: {"images": sum(len(batch["img"]) for batch in loader)}
+
+    def epoch():
+        # Its workers run on between epochs. What they made while the clock was stopped is not counted.
+        for _ in range(loader.num_workers * loader.prefetch_factor):
+            next(loader.iterator)
+        start = time.perf_counter()
+        images = sum(len(batch["img"]) for batch in loader)
+        return {"images": images, "seconds": time.perf_counter() - start}
+
+    return epoch
 
 
 def libreyolo(data, imgsz=640, hsv_prob=1.0):

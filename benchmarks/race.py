@@ -2,10 +2,12 @@
 
 import contextlib
 import multiprocessing
+import re
 import statistics
 import time
 import warnings
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import psutil
 
@@ -21,6 +23,12 @@ def _serve(pipe, make):
         start = time.perf_counter()
         result = run()
         pipe.send({"seconds": time.perf_counter() - start, **result})
+
+
+def _memory_mb(process):
+    """Its share of the pages that no file backs. Mapped libraries would depend on who else has them open."""
+    rollup = Path(f"/proc/{process.pid}/smaps_rollup").read_text()
+    return sum(map(int, re.findall(r"Pss_(?:Anon|Shmem): +(\d+)", rollup))) / 1024
 
 
 @dataclass
@@ -49,9 +57,9 @@ class Contender:
         self._pipe.send(True)
         root = psutil.Process(self._process.pid)
         while not self._pipe.poll(0.1):
-            with contextlib.suppress(psutil.Error):
-                used = sum(process.memory_full_info().pss for process in (root, *root.children(True)))
-                self.peak_mb = max(self.peak_mb, used / 2**20)
+            with contextlib.suppress(psutil.Error, OSError):
+                used = sum(map(_memory_mb, (root, *root.children(True))))
+                self.peak_mb = max(self.peak_mb, used)
         self._pipe.recv()
 
     def run(self):

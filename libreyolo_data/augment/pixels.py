@@ -34,8 +34,10 @@ def render_images(
     `check` is called before each sample, and may raise to stop the work.
     """
     painter, pixels = Painter(plan, pixel_grids(sources)), [source.pixels for source in sources]
-    canvas, other = np.empty((2, *out.shape[2:], 3), np.uint8)
-    planes = list(np.empty(out.shape[1:], np.uint8))
+    # OpenCV warps four channels faster than three, and applies a colour matrix to three faster than four.
+    canvas, other = np.empty((2, *out.shape[2:], 4), np.uint8)
+    plain, coloured = np.empty((2, *out.shape[2:], 3), np.uint8)
+    planes = list(np.empty((4, *out.shape[2:]), np.uint8))
     seconds = dict(zip(plan.samples[plan.batch_size :].tolist(), range(plan.batch_size, len(plan.samples))))
     for sample in range(plan.batch_size):
         check()
@@ -45,11 +47,11 @@ def render_images(
             painter.paint(second, pixels, other, pad)
             cv2.addWeighted(image, plan.weights[sample], other, plan.weights[second], 0, image)
         if colour is not None:
-            image = cv2.transform(image, colour[sample], other)
+            image = cv2.transform(cv2.cvtColor(image, cv2.COLOR_RGBA2RGB, plain), colour[sample], coloured)
         if out.dtype == np.uint8:
-            cv2.split(image, list(out[sample]))
+            cv2.split(image, [*out[sample], planes[3]][: image.shape[2]])
             continue
-        cv2.split(image, planes)
+        cv2.split(image, planes[: image.shape[2]])
         for plane, channel, gain, offset in zip(planes, out[sample], *levels):
             # The one scaling conversion that OpenCV's Python API offers; twice as fast as NumPy's.
             cv2.addWeighted(plane, gain, plane, 0, offset, channel, cv2.CV_32F)

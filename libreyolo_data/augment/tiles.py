@@ -5,11 +5,12 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
-from ..geometry import scale_and_shift
+from ..geometry import move_upright, scale_and_shift
 from ..images import shrink
 from .plan import Plan
 
 _SUBPIXEL_BITS = 8
+_MARGINS = np.array([-2, -2, 3, 3])  # source pixels around what shows, for interpolation
 
 
 class Painter:
@@ -28,30 +29,34 @@ class Painter:
         rects = np.clip(np.ceil(plan.bounds.round(4) - 0.5), 0, plan.size * 2)
         to_source = grids @ plan.inverses
         blocks = _blocks(to_source, (rects[:, :2] + rects[:, 2:]) / 2) if smooth else np.ones((len(rects), 2))
-        # OpenCV puts pixel k at k, not k + 0.5; and each tile is painted from its own corner.
+        to_source = scale_and_shift(1 / blocks) @ to_source
+        # A warp reads memory in an order that the processor cannot prefetch, so from a source that has left
+        # the cache it runs at a quarter of its speed. The part that shows is copied out first.
+        parts = move_upright(plan.visible, grids) / blocks[:, [0, 1, 0, 1]]
+        parts = np.maximum(np.floor(parts) + _MARGINS, 0)
+        # OpenCV puts pixel k at k, not k + 0.5; and it sees only the part and the tile's own region.
+        ones = np.ones_like(blocks)
         matrices = (
-            scale_and_shift(1 / blocks, -0.5)
-            @ to_source
-            @ scale_and_shift(np.ones_like(blocks), rects[:, :2] + 0.5)
+            scale_and_shift(ones, -0.5 - parts[:, :2]) @ to_source @ scale_and_shift(ones, rects[:, :2] + 0.5)
         )
         shifts = matrices[:, :2, 2].round()
-        is_copy = np.abs(matrices - scale_and_shift(np.ones_like(blocks), shifts)).max(axis=(1, 2)) < 1e-9
+        is_copy = np.abs(matrices - scale_and_shift(ones, shifts)).max(axis=(1, 2)) < 1e-9
         self._is_projective = bool(plan.matrices[:, 2, :2].any())
         self._matrices = matrices if self._is_projective else np.ascontiguousarray(matrices[:, :2])
-        columns = np.column_stack([rects, blocks, shifts, is_copy & plan.upright])
-        self._tiles = columns.astype(np.int64).tolist()
+        columns = [rects, parts * blocks[:, [0, 1, 0, 1]], blocks, shifts, is_copy & plan.upright]
+        self._tiles = np.column_stack(columns).astype(np.int64).tolist()
         self._starts = np.searchsorted(plan.canvases, np.arange(len(plan.samples) + 1)).tolist()
 
     def paint(self, canvas: int, sources: Sequence[np.ndarray], out: np.ndarray, fill: float) -> None:
-        """Fill `out` (H, W, ...) with one canvas, given the source of every tile of the plan."""
+        """Fill `out` (H, W, ...) with one canvas, given the source of every tile. RGB sources may fill RGBA."""
         out.fill(fill)
         for tile in range(self._starts[canvas], self._starts[canvas + 1]):
-            x1, y1, x2, y2, across, down, x, y, is_copy = self._tiles[tile]
+            x1, y1, x2, y2, left, top, right, bottom, across, down, x, y, is_copy = self._tiles[tile]
             if x2 <= x1 or y2 <= y1:
                 continue
-            source, region = shrink(sources[tile], across, down), out[y1:y2, x1:x2]
-            if is_copy and (part := source[y : y + y2 - y1, x : x + x2 - x1]).shape == region.shape:
-                np.copyto(region, part)
+            source, region = shrink(sources[tile][top:bottom, left:right], across, down), out[y1:y2, x1:x2]
+            if is_copy and (part := source[y : y + y2 - y1, x : x + x2 - x1]).shape[:2] == region.shape[:2]:
+                _copy(part, region)
             elif self._plan.upright:
                 self._warp(source, tile, region)
             else:
@@ -63,7 +68,15 @@ class Painter:
     def _warp(self, source: np.ndarray, tile: int, out: np.ndarray) -> np.ndarray:
         warp = cv2.warpPerspective if self._is_projective else cv2.warpAffine
         # Repeating the edge keeps the padding from bleeding in as a seam.
+        source = _copy(source, np.empty(source.shape[:2] + out.shape[2:], out.dtype))
         return warp(source, self._matrices[tile], out.shape[1::-1], out, self._flags, cv2.BORDER_REPLICATE)
+
+
+def _copy(source: np.ndarray, out: np.ndarray) -> np.ndarray:
+    if source.shape != out.shape:
+        return cv2.cvtColor(source, cv2.COLOR_RGB2RGBA, out)
+    np.copyto(out, source)
+    return out
 
 
 def _blocks(to_source: np.ndarray, centres: np.ndarray) -> np.ndarray:

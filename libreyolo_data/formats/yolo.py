@@ -71,7 +71,8 @@ def tasks(config: Config, split: str) -> list[str]:
 def read(config: Config, split: str, task: str) -> Index:
     """Read one split."""
     index = _read(config, split, task)
-    if not index.label_files.filled.any() and split != "test" and len(index) and not index.problems:
+    has_strays = any(problem.kind == "files.stray_label" for problem in index.problems)
+    if split != "test" and len(index) and not (index.label_files.filled.any() or has_strays):
         raise DatasetNotFoundError(
             f"{config.source}: no image of `{split}` has a label file. For {index.images.names[0]}, "
             f"looked for {YOLO.expected(index.images.names[0])}."
@@ -105,8 +106,6 @@ def _pair(images: list[str], layout: Layout, listing: Listing, problems: list[Pr
             problems.append(Problem(paths[0], None, cause, "files.case_collision", True, image))
 
     bare = [image for image, path in zip(images, label_files) if not path]
-    if len(bare) == len(images) and not any(find_targets(bare, BESIDE, listing)):
-        return label_files
     for image, strays in zip(bare, find_targets(bare, BESIDE, listing)):
         if strays:
             cause = f"lies beside its image, but this dataset's labels do not. Move it to {layout.expected(image)}"

@@ -1,12 +1,43 @@
 """Running jobs ahead on threads, and handing their results over in order."""
 
 import itertools
+import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext
 from typing import TypeVar
 
+import cv2
+
 T = TypeVar("T")
+
+
+class _OpenCVThreads:
+    """OpenCV's own pool, which costs a tenth of the speed when our threads already fill the cores."""
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()  # the garbage collector may end a pass while this thread holds it
+        self._users = self._before = 0
+
+    @contextmanager
+    def off(self) -> Iterator[None]:
+        """Turn it off until the last pass that asked for that has ended."""
+        with self._lock:
+            self._users += 1
+            if self._users == 1:
+                self._before = cv2.getNumThreads()
+                cv2.setNumThreads(1)
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._users -= 1
+                if not self._users:
+                    cv2.setNumThreads(self._before)
+
+
+_OPENCV_THREADS = _OpenCVThreads()
 
 
 def prefetch(
@@ -20,15 +51,20 @@ def prefetch(
         for job in jobs:
             yield job(), None
         return
-    pool = ThreadPoolExecutor(workers, thread_name_prefix="libreyolo-data")
-    try:
-        pending: deque[Future[T]] = deque(map(pool.submit, itertools.islice(jobs, workers + 1)))
-        while pending:
-            pending.extend(map(pool.submit, itertools.islice(jobs, 1)))
-            yield pending.popleft().result(), _peek(pending)
-    finally:
-        stop()
-        pool.shutdown(cancel_futures=True)
+    with _OPENCV_THREADS.off() if workers > 1 else nullcontext():
+        pool = ThreadPoolExecutor(workers, thread_name_prefix="libreyolo-data")
+        try:
+            # A few spare jobs keep many threads busy when one job is slow; each costs a batch of memory.
+            pending: deque[Future[T]] = deque(
+                map(pool.submit, itertools.islice(jobs, workers + workers // 4))
+            )
+            while pending:
+                result = pending.popleft().result()
+                pending.extend(map(pool.submit, itertools.islice(jobs, 1)))
+                yield result, _peek(pending)
+        finally:
+            stop()
+            pool.shutdown(cancel_futures=True)
 
 
 def _peek(pending: deque[Future[T]]) -> T | None:

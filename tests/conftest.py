@@ -1,0 +1,39 @@
+import numpy as np
+import pytest
+
+import libreyolo_data as lyd
+from libreyolo_data.synthetic import make_dataset
+
+from .helpers import box_row, flat, yolo
+
+
+@pytest.fixture(autouse=True)
+def _private_folders(tmp_path_factory, monkeypatch):
+    folder = tmp_path_factory.mktemp("home")
+    monkeypatch.setenv("LIBREYOLO_DATASETS_DIR", str(folder / "datasets"))
+    monkeypatch.setenv("LIBREYOLO_DATA_CACHE", str(folder / "cache"))
+
+
+@pytest.fixture(scope="session")
+def shapes_yaml(tmp_path_factory):
+    return make_dataset(tmp_path_factory.mktemp("shapes"), train=40, val=10, size=96)
+
+
+@pytest.fixture
+def shapes(shapes_yaml):
+    return lyd.DetectDataset(shapes_yaml)
+
+
+@pytest.fixture(scope="session")
+def bricks(tmp_path_factory):
+    """Black images of many sizes, each with one rectangle that fills the channel of its class."""
+    rng = np.random.default_rng(0)
+    images, labels = [], []
+    for number in range(24):
+        width, height = rng.integers(60, 700 if number % 4 == 0 else 200, 2).tolist()
+        x1, y1 = (rng.uniform(0.1, 0.4, 2) * (width, height)).astype(int)
+        x2, y2 = (rng.uniform(0.6, 0.9, 2) * (width, height)).astype(int)
+        images.append(flat(0, width, height))
+        images[-1][y1:y2, x1:x2, number % 3] = 255
+        labels.append(box_row(number % 3, (x1, y1, x2, y2), width, height))
+    return lyd.DetectDataset(yolo(tmp_path_factory.mktemp("bricks"), labels, images))

@@ -1,0 +1,85 @@
+"""Building small datasets for tests."""
+
+import io
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import yaml
+from PIL import Image
+
+SHARED = Path(__file__).parents[2] / "shared"
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
+
+
+def shared(*parts):
+    path = SHARED.joinpath(*parts)
+    if not path.exists():
+        pytest.skip("needs the real datasets beside the checkout")
+    return path
+
+
+def shared_files(*parts):
+    """For `parametrize`: what a shared folder holds, or nothing."""
+    return [pytest.param(path, id=path.name) for path in sorted(SHARED.joinpath(*parts).glob("*"))]
+
+
+def encode(pixels, format="PNG", orientation=None, **options):
+    if orientation:
+        options["exif"] = Image.Exif()
+        options["exif"][0x0112] = orientation
+    buffer = io.BytesIO()
+    Image.fromarray(pixels).save(buffer, format, **options)
+    return buffer.getvalue()
+
+
+def write(root, files):
+    """Write text, bytes, arrays (as the extension says) or dicts (as YAML) at paths below `root`."""
+    for name, content in files.items():
+        path = root / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if isinstance(content, np.ndarray):
+            content = encode(content, Image.registered_extensions()[path.suffix.lower()], quality=98)
+        elif isinstance(content, dict):
+            content = yaml.safe_dump(content)
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+    return root
+
+
+def flat(value=40, width=64, height=48):
+    return np.full((height, width, 3), value, np.uint8)
+
+
+def noise(width=64, height=48, seed=0):
+    return np.random.default_rng(seed).integers(0, 256, (height, width, 3), np.uint8)
+
+
+def yolo(root, labels, images=None, **keys):
+    """Write a dataset with an image per label text (None for no label file), and return its YAML."""
+    files = {"data.yaml": {"train": "images/train", "val": "images/train", "names": ["a", "b", "c"], **keys}}
+    for number, text in enumerate(labels):
+        files[f"images/train/{number:03d}.png"] = flat() if images is None else images[number]
+        if text is not None:
+            files[f"labels/train/{number:03d}.txt"] = text
+    return write(root, files) / "data.yaml"
+
+
+def box_row(label, box, width, height):
+    x1, y1, x2, y2 = box
+    return (
+        f"{label} {(x1 + x2) / 2 / width} {(y1 + y2) / 2 / height} {(x2 - x1) / width} {(y2 - y1) / height}\n"
+    )
+
+
+def extent(mask):
+    ys, xs = np.nonzero(mask)
+    return np.array([xs.min(), ys.min(), xs.max() + 1, ys.max() + 1])
+
+
+def same_batches(a, b):
+    return len(a) == len(b) and all(
+        x.sources == y.sources
+        and all(torch.equal(value, getattr(y, name)) for name, value in x.tensors().items())
+        for x, y in zip(a, b)
+    )
