@@ -1,5 +1,6 @@
 """The loaders that are compared. Each function returns one that runs an epoch and counts its images."""
 
+import itertools
 import os
 import time
 
@@ -41,8 +42,8 @@ def ultralytics(data, task="detect", split="train", imgsz=640, **overrides):
 
     def epoch():
         # Its workers run on between epochs. What they made while the clock was stopped is not counted.
-        for _ in range(loader.num_workers * loader.prefetch_factor):
-            next(loader.iterator)
+        for _ in itertools.islice(loader, loader.num_workers * loader.prefetch_factor):
+            pass
         start = time.perf_counter()
         images = sum(len(batch["img"]) for batch in loader)
         return {"images": images, "seconds": time.perf_counter() - start}

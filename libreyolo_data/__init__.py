@@ -12,10 +12,18 @@ if TYPE_CHECKING:
     from . import transforms as transforms
     from .augment import Augment as Augment
     from .batch import Batch as Batch
-    from .batch import collate as collate
+    from .datasets import ClassifyDataset as ClassifyDataset
     from .datasets import Dataset as Dataset
+    from .datasets import DenseDataset as DenseDataset
     from .datasets import DetectDataset as DetectDataset
+    from .datasets import OBBDataset as OBBDataset
+    from .datasets import PanopticDataset as PanopticDataset
+    from .datasets import PoseDataset as PoseDataset
+    from .datasets import RestoreDataset as RestoreDataset
+    from .datasets import SegmentDataset as SegmentDataset
+    from .datasets import SemanticDataset as SemanticDataset
     from .datasets import load as load
+    from .datasets.tensors import collate as collate
     from .gpu import ImageOnly as ImageOnly
     from .loader import Loader as Loader
     from .transforms import ForTorchvision as ForTorchvision
@@ -23,8 +31,12 @@ if TYPE_CHECKING:
 _SUBMODULES = ("transforms",)
 _LAZY = {
     "augment": ("Augment",),
-    "batch": ("Batch", "collate"),
-    "datasets": ("Dataset", "DetectDataset", "load"),
+    "batch": ("Batch",),
+    "datasets": (
+        *("Dataset", "DetectDataset", "SegmentDataset", "PoseDataset", "OBBDataset", "SemanticDataset"),
+        *("PanopticDataset", "ClassifyDataset", "RestoreDataset", "DenseDataset", "load"),
+    ),
+    "datasets.tensors": ("collate",),
     "gpu": ("ImageOnly",),
     "loader": ("Loader",),
     "transforms": ("ForTorchvision",),

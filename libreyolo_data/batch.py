@@ -1,6 +1,6 @@
-"""What the loader yields, and the collate function for torch's own."""
+"""What the loader yields."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,6 +9,7 @@ from PIL import Image
 from torch import Tensor
 
 from .draw import contact_sheet, draw_sample
+from .index import Schema
 
 
 @dataclass(eq=False, repr=False)
@@ -21,10 +22,26 @@ class Batch:
     indices: Tensor  # (B,) int64 position of the main image in the dataset
     original_sizes: Tensor  # (B, 2) int64 height and width of the main image
     matrices: Tensor  # (B, 3, 3) float32, from pixels of `images` back to pixels of the main image
-    names: Sequence[str]  # of the classes
-    boxes: Tensor | None = None  # (N, 4) float32 xyxy
-    labels: Tensor | None = None  # (N,) int64
+    schema: Schema
+    labels: Tensor | None = None  # (N,) int64. Classify: (B,), or (B, classes) float32 shares when mixing
     batch_index: Tensor | None = None  # (N,) int64 sample of each object, ascending
+    boxes: Tensor | None = None  # (N, 4) float32 xyxy; (N, 8) corners of oriented boxes
+    xywhr: Tensor | None = None  # (N, 5) float32: w >= h, and the angle is in [-pi/2, pi/2)
+    keypoints: Tensor | None = None  # (N, K, 2) float32; zeros where visibility is 0
+    visibility: Tensor | None = None  # (N, K) int64
+    # Segment: (N, h, w) uint8, or with overlap (B, h, w) int32. Semantic: (B, H, W) int64. Inpainting: bool.
+    masks: Tensor | None = None
+    segments: Tensor | None = None  # (B, H, W) int64 panoptic ids; 0 is void
+    segment_ids: Tensor | None = None  # (N,) int64
+    is_thing: Tensor | None = None  # (N,) bool
+    targets: Tensor | None = None  # (B, 3, scale * H, scale * W) clean images, in the dtype of `images`
+    map: Tensor | None = None  # (B, C, H, W) float32 depth, normals or edges
+    valid: Tensor | None = None  # (B, H, W) bool
+
+    @property
+    def names(self) -> list[str]:
+        """The class names, in id order."""
+        return list(self.schema.names)
 
     def __len__(self) -> int:
         return len(self.images)
@@ -55,15 +72,25 @@ class Batch:
 
     def pictures(self) -> list[Image.Image]:
         """Return one picture per sample. Normalised images are stretched back to the visible range."""
-        images = self.images.cpu()
-        if images.is_floating_point():
-            low, high = min(images.min().item(), 0), max(images.max().item(), 1)
-            images = ((images.float() - low) * (255 / (high - low))).round().byte()
-        arrays = {name: value.cpu().numpy() for name, value in self.tensors().items() if name != "images"}
+        tensors = self.to("cpu").tensors()
+        tensors |= {name: _to_bytes(tensors[name]) for name in ("images", "targets") if name in tensors}
+        arrays = {name: tensor.numpy() for name, tensor in tensors.items()}
+        per_object = {
+            "boxes",
+            "labels",
+            "keypoints",
+            "visibility",
+            "segment_ids",
+            "is_thing",
+            "xywhr",
+            "batch_index",
+        }
+        per_object |= {"masks"} if self.masks is not None and self.masks.dtype == torch.uint8 else set()
         pictures = []
-        for sample, image in enumerate(images):
-            target = {name: arrays[name][arrays["batch_index"] == sample] for name in ("boxes", "labels")}
-            pictures.append(draw_sample(image.permute(1, 2, 0).numpy(), target, self.names))
+        for sample in range(len(self)):
+            rows = arrays["batch_index"] == sample if "batch_index" in arrays else sample
+            target = {name: array[rows if name in per_object else sample] for name, array in arrays.items()}
+            pictures.append(draw_sample(target["images"].transpose(1, 2, 0), target, self.schema))
         return pictures
 
     def points_to_original(self, points: Tensor, sample: int | Tensor) -> Tensor:
@@ -71,14 +98,10 @@ class Batch:
 
         `sample` is the position in this batch that all rows belong to, or an (N,) tensor with one per row.
         """
-        if any(len(files) > 1 for files in self.sources):
-            raise ValueError(
-                "These samples mix several images, so they have no one original. Use augment=False."
-            )
-        matrices = self.matrices[sample].to(points.device).reshape(-1, *[1] * (points.ndim - 2), 3, 3)
-        # No matmul: autocast would run it in half precision.
-        moved = (matrices[..., :2] * points.float().unsqueeze(-2)).sum(-1) + matrices[..., 2]
-        return moved[..., :2] / moved[..., 2:]
+        self._require_one_original()
+        return _project(
+            points, self.matrices[sample].to(points.device).reshape(-1, *[1] * (points.ndim - 2), 3, 3)
+        )
 
     def boxes_to_original(self, boxes: Tensor, sample: int | Tensor) -> Tensor:
         """Map xyxy `boxes` (N, 4) back to the original image, and clip them to it."""
@@ -87,7 +110,40 @@ class Batch:
         corners = corners.clamp(min=0).minimum(limit)
         return torch.cat([corners.amin(1), corners.amax(1)], dim=1)
 
+    def map_to_original(self, values: Tensor, sample: int) -> Tensor:
+        """Resample one sample's (..., h, w) prediction, which spans its image at any stride, to the original.
 
-def collate(samples: Sequence[tuple[Any, Any]]) -> tuple[list[Any], list[Any]]:
-    """Return a list of images and a list of targets, as torchvision's detectors take them."""
-    return [image for image, _ in samples], [target for _, target in samples]
+        Floating-point values are interpolated, and others taken from the nearest pixel. Parts of the original
+        that the batch does not show get 0.
+        """
+        self._require_one_original()
+        height, width = self.original_sizes[sample].tolist()
+        ys, xs = (torch.arange(side, device=values.device) + 0.5 for side in (height, width))
+        centres = torch.stack(torch.meshgrid(xs, ys, indexing="xy"), dim=-1)
+        grid = _project(centres, self.matrices[sample].to(values.device).inverse())
+        grid = grid * 2 / grid.new_tensor(self.images.shape[:1:-1]) - 1
+        planes = values.reshape(1, -1, *values.shape[-2:]).float()
+        mode = "bilinear" if values.is_floating_point() else "nearest"
+        result = torch.nn.functional.grid_sample(planes, grid[None], mode, "border", align_corners=False)[0]
+        return (
+            (result * (grid.abs() <= 1).all(-1)).reshape(*values.shape[:-2], height, width).to(values.dtype)
+        )
+
+    def _require_one_original(self) -> None:
+        if any(len(files) > 1 for files in self.sources):
+            raise ValueError(
+                "These samples mix several images, so they have no one original. Use augment=False."
+            )
+
+
+def _project(points: Tensor, matrices: Tensor) -> Tensor:
+    # No matmul: autocast would run it in half precision.
+    moved = (matrices[..., :2] * points.float().unsqueeze(-2)).sum(-1) + matrices[..., 2]
+    return moved[..., :2] / moved[..., 2:]
+
+
+def _to_bytes(images: Tensor) -> Tensor:
+    if not images.is_floating_point():
+        return images
+    low, high = min(images.min().item(), 0), max(images.max().item(), 1)
+    return ((images.float() - low) * (255 / (high - low))).round().byte()

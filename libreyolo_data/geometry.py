@@ -83,6 +83,16 @@ def polygon_areas(polygons: Polygons) -> np.ndarray:
     return np.abs(np.bincount(polygons.owners, crossed, len(polygons))) / 2
 
 
+def is_flat(polygons: Polygons) -> np.ndarray:
+    """Return which polygons lie on one line. Unlike an area of zero, this is not true of a bow tie."""
+    here = polygons.values - polygons.values[polygons.offsets[polygons.owners]]
+    there = here[successors(polygons)]
+    swept = np.bincount(
+        polygons.owners, np.abs(here[:, 0] * there[:, 1] - here[:, 1] * there[:, 0]), len(polygons)
+    )
+    return swept <= 1e-5 * box_areas(extents(polygons))
+
+
 def half_planes(matrices: np.ndarray, boxes: np.ndarray) -> np.ndarray:
     """Return (N, 4, 3) rows `a, b, c`: `a x + b y + c >= 0` on all four where the moved point is in its box.
 

@@ -151,9 +151,8 @@ def decode_rgb(data: bytes, header: Header, name: str, step: int = 1) -> np.ndar
         if header.format == "JPEG":
             done = min(step, 8) if max(header.stored) >= 64 else 1
             pixels = _decode_jpeg(data, header.stored, done)
-        elif header.format == "PNG" and data[24] == 8 and data[25] in (0, 2, 6):
-            flags = cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION
-            pixels = cv2.imdecode(np.frombuffer(data, np.uint8), flags)
+        elif header.format == "PNG" and data[24] == 8 and data[25] in (2, 6):
+            pixels = _decode_png(data)
         if pixels is None:
             pixels, done = _decode_with_pillow(data), 1
         return turn_upright(shrink(pixels, step // done, step // done), header.orientation)
@@ -194,3 +193,36 @@ def _decode_with_pillow(data: bytes) -> np.ndarray:
         image.info.pop("transparency", None)
         return np.array(image.convert("RGB"))
     return cv2.cvtColor(grey.astype(np.uint8), cv2.COLOR_GRAY2RGB)
+
+
+def decode_values(data: bytes, name: str, as_stored: bool = False) -> np.ndarray:
+    """Return the numbers in a mask or map at their full depth: (H, W), or (H, W, C) in RGB order.
+
+    A palette file gives its indices. Any EXIF orientation is applied, unless `as_stored`.
+    """
+    with decoding(name):
+        if data.startswith(b"\x93NUMPY"):
+            values = np.load(io.BytesIO(data), allow_pickle=False)
+            if values.ndim not in (2, 3) or values.dtype.kind not in "buif" or not values.size:
+                raise ImageError(
+                    f"{name}: expected a 2-D or 3-D array of numbers, not {values.dtype} {values.shape}."
+                )
+            return _native(values)
+        header = read_header(data, name)
+        values = _decode_png(data) if header.format == "PNG" and data[24] >= 8 and data[25] != 3 else None
+        return turn_upright(
+            _native(np.array(open_as_stored(data))) if values is None else values,
+            1 if as_stored else header.orientation,
+        )
+
+
+def _native(values: np.ndarray) -> np.ndarray:
+    return np.ascontiguousarray(values, np.uint8 if values.dtype == bool else values.dtype.newbyteorder("="))
+
+
+def _decode_png(data: bytes) -> np.ndarray | None:
+    """Decode with OpenCV, which unlike Pillow keeps 16-bit colour. Alpha is dropped."""
+    flags = cv2.IMREAD_COLOR_RGB if data[25] & 2 else cv2.IMREAD_GRAYSCALE
+    return cv2.imdecode(
+        np.frombuffer(data, np.uint8), flags | cv2.IMREAD_ANYDEPTH | cv2.IMREAD_IGNORE_ORIENTATION
+    )

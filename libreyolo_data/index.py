@@ -3,11 +3,14 @@
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
 from .columns import Ragged, Strings, Table
 from .errors import ImageError, Problem
+from .maps import MapKind
+from .outlines import Outlines
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +29,10 @@ class Files(Table):
         """What each is called in messages and in `dataset.files`."""
         return self.paths
 
+    def name(self, row: int) -> str:
+        """Return what one is called."""
+        return self.names[row]
+
     def read(self, row: int) -> bytes:
         """Return the bytes of one."""
         try:
@@ -42,6 +49,38 @@ class Objects(Table):
     labels: np.ndarray  # (N,) int32 class ids
     boxes: np.ndarray  # (N, 4) float32 xyxy
     lines: np.ndarray | None = None  # (N,) int32 line in the label file
+    ids: np.ndarray | None = None  # (N,) int64 annotation id, segment id, or value in the mask file
+    areas: np.ndarray | None = None  # (N,) float64 in pixels, as recorded; 0 if not
+    crowds: np.ndarray | None = None  # (N,) bool: a region of many objects
+    difficult: np.ndarray | None = None  # (N,) bool
+    ignored: np.ndarray | None = None  # (N,) bool: kept for export and evaluation, but no training object
+    keypoints: np.ndarray | None = None  # (N, K, 3) float32 x, y, visibility
+    corners: np.ndarray | None = None  # (N, 4, 2) float32, of an oriented box
+    # An instance's mask is one of these three. It has no rings if it is given as pixels.
+    outlines: Outlines | None = None
+    rles: Strings | None = None  # compressed COCO run lengths
+    mask_files: Files | None = None  # the pixels that equal `ids`, or all above 0 if that is 0
+
+
+Shape = Literal["box", "outline", "corners", "segment", "whole"]
+# What an object is in each task. Shared code asks for this, and for `Schema.maps`, never for the task.
+SHAPES: dict[str, Shape | None] = {
+    **{"detect": "box", "segment": "outline", "pose": "box", "obb": "corners"},
+    **{"semantic": None, "panoptic": "segment", "classify": "whole"},
+    **dict.fromkeys(("restore", "depth", "normals", "edges")),
+}
+
+
+@dataclass(frozen=True)
+class Skeleton:
+    """What the K keypoints of an object mean."""
+
+    count: int
+    flip_idx: tuple[int, ...] | None = None  # after mirroring, point i is the old point flip_idx[i]
+    names: tuple[str, ...] | None = None
+    limbs: tuple[tuple[int, int], ...] = ()  # pairs of points, counted from 1
+    oks_sigmas: tuple[float, ...] | None = None
+    names_by_class: tuple[tuple[str, tuple[str, ...]], ...] = ()  # such a class uses only the first points
 
 
 @dataclass(frozen=True)
@@ -50,6 +89,28 @@ class Schema:
 
     task: str
     names: tuple[str, ...]
+    skeleton: Skeleton | None = None
+    maps: tuple[MapKind, ...] = ()
+    things: frozenset[str] = frozenset()  # the classes of a panoptic dataset that are countable
+
+    @property
+    def shape(self) -> Shape | None:
+        """What an object is; None if a trainer gets no objects."""
+        return SHAPES[self.task]
+
+    def is_thing(self, labels: np.ndarray) -> np.ndarray:
+        """Return which of these class ids are countable."""
+        return np.array([name in self.things for name in self.names], bool)[labels]
+
+
+def no_objects(count: int) -> Ragged[Objects]:
+    """Return the objects of `count` samples that have none."""
+    return Ragged(Objects(np.zeros(0, np.int32), np.zeros((0, 4), np.float32)), np.zeros(count + 1, np.int64))
+
+
+def trainable(objects: Ragged[Objects]) -> Ragged[Objects]:
+    """Return `objects` without the ignored ones."""
+    return objects if objects.values.ignored is None else objects.filter(~objects.values.ignored)
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,6 +123,13 @@ class Index(Table):
     schema: Schema
     problems: tuple[Problem, ...] = ()
     as_stored: np.ndarray | None = None  # (n,) bool: labels refer to the pixels as stored, whatever EXIF says
+    sizes: np.ndarray | None = (
+        None  # (n, 2) int32 width and height that the labels were made for; 0 if unknown
+    )
+    ids: np.ndarray | None = None  # (n,) int64 image ids as recorded
+    maps: Files | None = None  # the per-pixel target
+    masks: Files | None = None  # where that is valid, or what to inpaint; empty if there is none
+    codecs: np.ndarray | None = None  # (n,) references to the few `Codec`s that read `maps`
 
     def object_problems(self, rows: np.ndarray, kind: str, cause: str, fatal: bool = False) -> list[Problem]:
         """Return a problem for each object at `rows`, with its file and line. `cause` may use `{label}`."""
@@ -71,10 +139,21 @@ class Index(Table):
             Problem(
                 self.label_files[sample],
                 None if objects.lines is None else int(objects.lines[row]) or None,
-                cause.format(label=objects.labels[row]),
+                cause.format(label=objects.labels[row]) + self._whereabouts(row, sample),
                 kind,
                 fatal,
                 self.images.names[sample],
             )
             for row, sample in zip(rows.tolist(), samples.tolist())
         ]
+
+    def _whereabouts(self, row: int, sample: int) -> str:
+        objects = self.objects.values
+        if objects.lines is not None and objects.lines[row]:
+            return ""
+        which = (
+            f"object {row - self.objects.offsets[sample] + 1}"
+            if objects.ids is None
+            else f"id {objects.ids[row]}"
+        )
+        return f" ({which} of {os.path.basename(self.images.names[sample])})"

@@ -4,9 +4,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from .errors import DataError, Problem
-from .images import Detail, Size, decode_rgb, read_header, reduced_origin, reduction
-from .index import Index
+from .errors import DataError, LabelError, Problem
+from .images import Detail, Header, Size, decode_rgb, decode_values, read_header, reduced_origin, reduction
+from .index import Index, trainable
+from .map_codecs import Raw
+from .masks import has_stored_masks, traced_outlines
+from .outlines import Outlines
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -19,21 +22,81 @@ class Sample:
     pixels: np.ndarray  # (h, w, 3) uint8 RGB
     step: int = 1
     origin: tuple[float, float] = (0, 0)
+    maps: tuple[np.ndarray, ...] = ()  # as the schema lists them; never reduced
+    notes: tuple[str, ...] = ()  # what reading it showed about the dataset's conventions
+    outlines: Outlines | None = None  # of its objects, if some had to be traced from pixels
 
 
 def read_sample(index: Index, row: int, detail: Detail | None = None) -> Sample:
     """Decode sample `row`, at reduced size if `detail` says that less than half its resolution is needed."""
-    name, data = index.images.names[row], index.images.read(row)
+    name, data = index.images.name(row), index.images.read(row)
     header = read_header(data, name)
-    if index.as_stored is not None and index.as_stored[row]:
+    as_stored = index.as_stored is not None and bool(index.as_stored[row])
+    if as_stored:
         header = replace(header, orientation=1)
+    if index.sizes is not None and (recorded := tuple(index.sizes[row].tolist()))[0]:
+        header = _view_that_fits(header, recorded, 1, name, f"its size in {index.label_files[row]}")
+
+    maps, notes = (), []
+    if index.codecs is not None:
+        header, raw = _read_raw(index, row, header, as_stored)
+        maps, notes = index.codecs[row].decode(raw), raw.notes
     step = 1 if detail is None else reduction(detail(*header.upright))
-    return Sample(
-        row, name, header.upright, decode_rgb(data, header, name, step), step, reduced_origin(header, step)
+    pixels = decode_rgb(data, header, name, step)
+    return Sample(row, name, header.upright, pixels, step, reduced_origin(header, step), maps, tuple(notes))
+
+
+def _view_that_fits(header: Header, size: tuple[int, ...], scale: int, name: str, what: str) -> Header:
+    """Return the upright view, or the stored one if only that is `size` / `scale`, rounded down."""
+    for view in (header, replace(header, orientation=1)):
+        if view.upright == (size[0] // scale, size[1] // scale):
+            return view
+    width, height = header.upright
+    expected = (
+        f", not {scale} times that. Check `scale`" if scale > 1 else ". Targets are never resized to fit"
     )
+    raise LabelError(f"{name}: the image is {width}x{height}, but {what} is {size[0]}x{size[1]}{expected}.")
+
+
+def _read_raw(index: Index, row: int, header: Header, as_stored: bool) -> tuple[Header, Raw]:
+    assert index.codecs is not None
+    name, codec, scale = index.images.name(row), index.codecs[row], index.schema.maps[0].scale
+    objects = index.objects[row] if codec.needs_objects else None
+    if index.maps is None or not index.maps.paths[row]:
+        return header, Raw(np.empty((*header.upright[::-1], 0)), name, None, objects, [])
+
+    target, data = index.maps.name(row), index.maps.read(row)
+    if codec.is_rgb:
+        own = read_header(data, target)
+        values = decode_rgb(data, replace(own, orientation=1) if as_stored else own, target)
+    else:
+        values = decode_values(data, target, as_stored)
+    header = _view_that_fits(header, values.shape[1::-1], scale, name, target)
+    width, height = header.upright
+    values = values[: height * scale, : width * scale]
+
+    mask = None
+    if index.masks is not None and index.masks.paths[row]:
+        mask = decode_values(index.masks.read(row), index.masks.name(row), as_stored)
+        if mask.shape[:2] != (height, width):
+            found = f"{index.masks.name(row)} is {mask.shape[1]}x{mask.shape[0]}"
+            raise LabelError(f"{name}: the image is {width}x{height}, but {found}.")
+        mask = np.isfinite(mask) & (mask > 0)
+        mask = mask if mask.ndim == 2 else mask[..., :3].any(axis=2)
+    return header, Raw(values, f"{target} (of {name})", mask, objects, [])
+
+
+def with_outlines(sample: Sample, index: Index) -> Sample:
+    """Return `sample` with the outlines of its training objects, if any of them is given as pixels."""
+    objects = index.objects.values
+    if objects.rles is None and objects.mask_files is None:
+        return sample
+    own = trainable(index.objects.take(np.array([sample.row]))).values
+    return replace(sample, outlines=traced_outlines(own, sample.size)) if has_stored_masks(own) else sample
 
 
 def unreadable(index: Index, row: int, error: DataError) -> Problem:
     """Return the record of a sample that `read_sample` refused."""
-    name = index.images.names[row]
-    return Problem(name, None, str(error).removeprefix(f"{name}: "), "images.corrupt", True, name)
+    name = index.images.name(row)
+    kind = "targets.invalid" if isinstance(error, LabelError) else "images.corrupt"
+    return Problem(name, None, str(error).removeprefix(f"{name}: "), kind, True, name)

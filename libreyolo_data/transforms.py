@@ -1,9 +1,17 @@
-"""Transforms for `transforms=` that torchvision lacks."""
+"""What torchvision's transforms lack."""
 
 from typing import Any
 
 import torch
 from torchvision.transforms.v2 import functional as F
+
+from .datasets import Dataset
+from .datasets.guard import Transform, guard
+
+
+def keeping_targets(transform: Any, dataset: Dataset) -> Transform:
+    """Return a v2 `transform` as `transforms=` would run it, to apply to `dataset`'s samples yourself."""
+    return guard(transform, dataset.index.schema)
 
 
 class ForTorchvision(torch.nn.Module):

@@ -74,7 +74,7 @@ def test_tiles_meet_without_a_seam(tmp_path, turn):
 @pytest.mark.parametrize("seed", range(4))
 def test_the_renderer_agrees_with_step_by_step_augmentation(tmp_path, seed):
     from libreyolo_data.augment.picks import draw_picks
-    from libreyolo_data.augment.pixels import render_images
+    from libreyolo_data.augment.pixels import compose, pixel_grids
     from libreyolo_data.augment.placement import draw_plan
     from libreyolo_data.samples import Sample
 
@@ -87,9 +87,8 @@ def test_the_renderer_agrees_with_step_by_step_augmentation(tmp_path, seed):
     ]
     picks = draw_picks(recipe, np.arange(1), range(4), rng)
     plan = draw_plan(recipe, picks, sizes.astype(float), (side, side), np.random.default_rng(seed))
-    fast = np.empty((1, 3, side, side), np.uint8)
     sources = [Sample(0, "", tuple(size), image) for size, image in zip(sizes, images)]
-    render_images(plan, sources, fast, pad=114, colour=None, levels=None, check=lambda: None)
+    (fast,) = compose(plan, pixel_grids(sources), images, recipe, {})
 
     # The same draws, taken again in order, and applied one picture at a time.
     rng = np.random.default_rng(seed)
@@ -103,7 +102,7 @@ def test_the_renderer_agrees_with_step_by_step_augmentation(tmp_path, seed):
     warp = cv2.getRotationMatrix2D((side - 0.5, side - 0.5), draws[2] * recipe.degrees, zoom)
     warp[:, 2] += draws[5:] * 0.1 * side - side / 2
     slow = cv2.warpAffine(canvas[side:-side, side:-side], warp, (side, side), borderValue=(114,) * 3)
-    difference = np.abs(fast[0].transpose(1, 2, 0).astype(int) - (slow[:, ::-1] if mirrored else slow))
+    difference = np.abs(fast[..., :3].astype(int) - (slow[:, ::-1] if mirrored else slow))
     assert np.percentile(difference, 92) <= 2  # the rest is the edges of tiles, which the slow way blurs
 
 

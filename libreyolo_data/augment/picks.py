@@ -7,35 +7,35 @@ import numpy as np
 from ..columns import ranges
 from .recipe import Augment
 
+BASE, MIXED, CUT, PASTED = range(4)  # how a canvas enters its sample
+
 
 @dataclass(frozen=True, eq=False)
 class Picks:
-    """A sample is one canvas, or two that are mixed. A canvas is one tile, or a mosaic of four.
+    """A sample is a base canvas, and any laid over it. A canvas is one tile, or a mosaic of four.
 
-    Canvas i < B is the first canvas of sample i, and its first tile is that sample's main image.
+    Canvas i < B is the base of sample i, and its first tile is that sample's main image.
     """
 
+    batch_size: int
     samples: np.ndarray  # (C,) the sample that each canvas is part of
+    roles: np.ndarray  # (C,) ascending
     is_mosaic: np.ndarray  # (C,)
     canvases: np.ndarray  # (T,) the canvas of each tile, ascending
     quadrants: np.ndarray  # (T,) place in the mosaic: 0 top left, 1 top right, 2 bottom left, 3 bottom right
     positions: np.ndarray  # (T,) the tile's image, as a position in the epoch's order
 
-    @property
-    def batch_size(self) -> int:
-        """B."""
-        return int(self.samples.max()) + 1
-
 
 def draw_picks(recipe: Augment, own: np.ndarray, window: range, rng: np.random.Generator) -> Picks:
     """Choose partners from `window` for the samples at the positions `own`."""
     count = len(own)
-    samples = np.concatenate([np.arange(count), np.flatnonzero(rng.random(count) < recipe.mixup)])
-    is_mosaic = rng.random(len(samples)) < recipe.mosaic
+    mix, paste = rng.random((2, count))
+    has_role = [mix >= 0, mix < recipe.mixup, mix >= 1 - recipe.cutmix, paste < recipe.copy_paste]
+    roles, samples = np.nonzero(has_role)
+    is_mosaic = (rng.random(len(samples)) < recipe.mosaic) & (roles != PASTED)
     tiles = np.where(is_mosaic, 4, 1)
     canvases = np.repeat(np.arange(len(samples)), tiles)
     positions = rng.integers(window.start, window.stop, len(canvases))
     positions[np.searchsorted(canvases, np.arange(count))] = own
-    return Picks(
-        samples, is_mosaic, canvases, ranges(rng.integers(4, size=len(samples)), tiles) % 4, positions
-    )
+    quadrants = ranges(rng.integers(4, size=len(samples)), tiles) % 4
+    return Picks(count, samples, roles, is_mosaic, canvases, quadrants, positions)

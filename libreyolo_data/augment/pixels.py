@@ -1,16 +1,20 @@
 """The images of a batch, rendered straight into its buffer."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import cv2
 import numpy as np
 
 from ..geometry import scale_and_shift
 from ..samples import Sample
+from .picks import CUT, MIXED
 from .plan import Plan
+from .randaugment import rand_augment
+from .recipe import Augment
 from .tiles import Painter
 
 Levels = tuple[Sequence[float], Sequence[float]]  # per channel: float = level * gain + offset
+UNIT: Levels = ((1 / 255,) * 3, (0.0,) * 3)
 
 
 def pixel_grids(sources: Sequence[Sample]) -> np.ndarray:
@@ -19,34 +23,52 @@ def pixel_grids(sources: Sequence[Sample]) -> np.ndarray:
     return scale_and_shift(1 / grid[:, :2], -grid[:, 2:] / grid[:, :2])
 
 
-def render_images(
+def compose(
     plan: Plan,
-    sources: Sequence[Sample],
-    out: np.ndarray,
-    *,
-    pad: int,
-    colour: np.ndarray | None,
-    levels: Levels,
-    check: Callable[[], None],
-) -> None:
-    """Render every sample into `out` (B, 3, H, W), which is uint8, or float32 scaled by `levels`.
+    grids: np.ndarray,
+    pixels: Sequence[np.ndarray],
+    recipe: Augment,
+    covers: Mapping[int, np.ndarray],
+) -> Iterator[np.ndarray]:
+    """Yield each sample as (H, W, 4), which OpenCV warps faster than three channels. Each overwrites the last.
 
-    `check` is called before each sample, and may raise to stop the work.
+    `covers` says, for the samples that have any, which pixels are pasted.
     """
-    painter, pixels = Painter(plan, pixel_grids(sources)), [source.pixels for source in sources]
-    # OpenCV warps four channels faster than three, and applies a colour matrix to three faster than four.
-    canvas, other = np.empty((2, *out.shape[2:], 4), np.uint8)
+    painter, rng = Painter(plan, grids), recipe.randaugment and np.random.default_rng(plan.seed)
+    base, layer = np.empty((2, *plan.size[::-1], 4), np.uint8)
+    layers: dict[int, list[int]] = {}
+    for canvas, sample in enumerate(plan.samples[plan.batch_size :].tolist(), plan.batch_size):
+        layers.setdefault(sample, []).append(canvas)
+
+    def paint(canvas: int, out: np.ndarray) -> np.ndarray:
+        painter.paint(canvas, pixels, out, recipe.pad)
+        if rng and plan.roles[canvas] != CUT:  # a warp would move the cut-out away from its rectangle
+            rand_augment(out, recipe.randaugment, recipe.magnitude, recipe.pad, rng)
+        return out
+
+    for sample in range(plan.batch_size):
+        paint(sample, base)
+        for canvas in layers.get(sample, ()):
+            if plan.roles[canvas] == MIXED:
+                cv2.addWeighted(
+                    base, plan.weights[sample], paint(canvas, layer), plan.weights[canvas], 0, base
+                )
+            elif plan.roles[canvas] == CUT:
+                x1, y1, x2, y2 = plan.windows[0][1][np.searchsorted(plan.canvases, canvas)].astype(int)
+                base[y1:y2, x1:x2] = paint(canvas, layer)[y1:y2, x1:x2]
+            elif sample in covers:
+                cv2.copyTo(paint(canvas, layer), covers[sample].view(np.uint8), base)
+        yield base
+
+
+def write_planes(
+    canvases: Iterator[np.ndarray], out: np.ndarray, colour: np.ndarray | None, levels: Levels
+) -> None:
+    """Write RGBA `canvases` into `out` (B, 3, H, W), which is uint8, or float32 scaled by `levels`."""
     plain, coloured = np.empty((2, *out.shape[2:], 3), np.uint8)
     planes = list(np.empty((4, *out.shape[2:]), np.uint8))
-    seconds = dict(zip(plan.samples[plan.batch_size :].tolist(), range(plan.batch_size, len(plan.samples))))
-    for sample in range(plan.batch_size):
-        check()
-        image = canvas
-        painter.paint(sample, pixels, image, pad)
-        if (second := seconds.get(sample)) is not None:
-            painter.paint(second, pixels, other, pad)
-            cv2.addWeighted(image, plan.weights[sample], other, plan.weights[second], 0, image)
-        if colour is not None:
+    for sample, image in enumerate(canvases):
+        if colour is not None:  # only its three-channel case is vectorised
             image = cv2.transform(cv2.cvtColor(image, cv2.COLOR_RGBA2RGB, plain), colour[sample], coloured)
         if out.dtype == np.uint8:
             cv2.split(image, [*out[sample], planes[3]][: image.shape[2]])

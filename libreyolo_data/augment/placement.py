@@ -1,52 +1,64 @@
-"""Drawing a plan: fit, mosaic, warp and flips, composed into one matrix per tile."""
+"""Drawing a plan: crop, turn, fit, mosaic, warp and flips, composed into one matrix per tile."""
 
 import numpy as np
 
-from ..geometry import intersect, move_upright, scale_and_shift
+from ..geometry import box_areas, intersect, move_upright, scale_and_shift
 from ..images import Detail, Size
-from .picks import Picks
+from .crops import draw_crops, least_crop_side
+from .picks import CUT, MIXED, Picks
 from .plan import Plan
 from .recipe import Augment
 
 # Where a mosaic's centre is on the tile of each quadrant, as a share of the tile's size.
 _CENTRE_ON_TILE = np.array([[1, 1], [0, 1], [1, 0], [0, 0]])
+_SWAP_AXES = np.array([[0, 1, 0], [1, 0, 0], [0, 0, 1]])
+# One to three quarter turns are a swap of the axes or not, and then these mirrorings.
+_TURN_FLIPS = np.array([[False, False], [False, True], [True, True], [True, False]])
 
 
-def needed_detail(recipe: Augment, size: Size) -> Detail:
-    """Return how much of an image's resolution `recipe` can show at this output size."""
-    zoom = max(1.0, recipe.scale[1] / 2)  # a random zoom may enlarge the decoded image, up to twice
-    choose = max if recipe.fit == "stretch" else min
-    return lambda width, height: zoom * choose(size[0] / width, size[1] / height)
+def needed_detail(recipe: Augment, size: Size | None) -> Detail | None:
+    """Return how much of an image's resolution `recipe` can show at this output size; None for all of it."""
+    if size is None or recipe.fit == "native":
+        return None
+    # A random warp may enlarge the decoded image, up to twice. Crops and resizing may not.
+    zoom = max(1.0, recipe.scale[1] / 2) * recipe.resize[1] / least_crop_side(recipe)
+    across, down = (max(size),) * 2 if recipe.rot90 else size
+    choose = max if recipe.fit in ("stretch", "cover") or recipe.crop else min
+    return lambda width, height: zoom * choose(across / width, down / height)
 
 
-def draw_plan(recipe: Augment, picks: Picks, sizes: np.ndarray, size: Size, rng: np.random.Generator) -> Plan:
-    """Draw the geometry of one batch, given the (T, 2) width and height of each tile's image."""
-    out = np.array(size, np.float64)
+def draw_plan(
+    recipe: Augment, picks: Picks, sizes: np.ndarray, size: Size | None, rng: np.random.Generator
+) -> Plan:
+    """Draw the geometry of one batch, given the (T, 2) width and height of each tile's image.
+
+    With no `size`, the output is as large as the largest image.
+    """
     count, of_tile = len(picks.samples), picks.canvases
     in_mosaic = picks.is_mosaic[of_tile, None]
-
-    # A lone image is mirrored before it is fitted, so that its padding stays where `fit` says.
     flips = rng.random((count, 2)) < (recipe.hflip, recipe.vflip)
-    matrices = _mirror(flips[of_tile] & ~in_mosaic, sizes)
+    crops = draw_crops(recipe, sizes, rng)
+    # A lone image is mirrored before it is fitted, so that its padding stays where `fit` says.
+    matrices, shown = _orient(recipe, crops, flips[of_tile] & ~in_mosaic, rng)
 
-    fitted = _fitted_sizes(recipe, sizes, out)
-    centres = np.floor(rng.uniform(0.5, 1.5, (count, 2)) * out)
-    alone = np.zeros_like(fitted) if recipe.fit == "top-left" else (out - fitted) // 2
-    corners = np.where(in_mosaic, centres[of_tile] - fitted * _CENTRE_ON_TILE[picks.quadrants], alone)
-    matrices = scale_and_shift(fitted / sizes, corners) @ matrices
-
-    crops = np.concatenate([np.zeros_like(sizes), sizes], axis=1)
+    size = size or (int(shown[:, 0].max()), int(shown[:, 1].max()))
+    out = np.array(size, np.float64)
+    fitted = _fitted_sizes(recipe, shown, out, rng)
+    corners = _lone_corners(recipe, out - fitted, rng)
     if recipe.mosaic:
-        on_canvas = intersect(
-            crops, move_upright(np.tile([0, 0, *2 * out], (len(crops), 1)), np.linalg.inv(matrices))
-        )
-        crops = np.where(in_mosaic, on_canvas, crops)
+        centres = np.floor(rng.uniform(0.5, 1.5, (count, 2)) * out)
+        corners = np.where(in_mosaic, centres[of_tile] - fitted * _CENTRE_ON_TILE[picks.quadrants], corners)
+    matrices = scale_and_shift(fitted / shown, corners) @ matrices
+    if recipe.mosaic:
+        canvas = move_upright(np.tile([0, 0, *2 * out], (len(crops), 1)), np.linalg.inv(matrices))
+        crops = np.where(in_mosaic, intersect(crops, canvas), crops)
 
     warps = _mirror(flips & picks.is_mosaic[:, None], out) @ _draw_warps(recipe, picks.is_mosaic, out, rng)
-    frames = np.tile([0.0, 0.0, *size], (len(crops), 1))
-    window = warps[of_tile] @ matrices, frames
+    frames, weights = _draw_shares(recipe, picks, out, rng)
+    window = warps[of_tile] @ matrices, frames[of_tile]
+    seed = int(rng.integers(2**63))
     return Plan(
-        size, picks.batch_size, picks.samples, _draw_weights(picks, rng), of_tile, sizes, crops, (window,)
+        size, picks.batch_size, picks.samples, picks.roles, weights, of_tile, sizes, crops, (window,), seed
     )
 
 
@@ -54,12 +66,38 @@ def _mirror(flips: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     return scale_and_shift(1.0 - 2 * flips, flips * sizes)
 
 
-def _fitted_sizes(recipe: Augment, sizes: np.ndarray, out: np.ndarray) -> np.ndarray:
+def _orient(
+    recipe: Augment, crops: np.ndarray, flips: np.ndarray, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the matrices that put each crop, turned and mirrored, at the origin; and its size there."""
+    shown = crops[:, 2:] - crops[:, :2]
+    matrices = scale_and_shift(np.ones_like(shown), -crops[:, :2])
+    if recipe.rot90:
+        turns = rng.integers(1, 4, len(crops)) * (rng.random(len(crops)) < recipe.rot90)
+        odd = turns % 2 == 1
+        matrices[odd], shown[odd] = _SWAP_AXES @ matrices[odd], shown[odd, ::-1]
+        flips = flips ^ _TURN_FLIPS[turns]
+    return _mirror(flips, shown) @ matrices, shown
+
+
+def _fitted_sizes(
+    recipe: Augment, sizes: np.ndarray, out: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
     """Return each image's size once fitted, in whole pixels so that its edges lie between pixels."""
-    ratios = out / sizes
+    ratios = np.ones_like(sizes) if recipe.fit == "native" else out / sizes
     if recipe.fit != "stretch":
-        ratios = ratios.min(axis=1, keepdims=True)
+        ratios = (np.max if recipe.fit == "cover" else np.min)(ratios, axis=1, keepdims=True)
+    if recipe.resize != (1, 1):
+        ratios = ratios * rng.uniform(*recipe.resize, (len(sizes), 1))
     return np.maximum(np.round(sizes * ratios), 1)
+
+
+def _lone_corners(recipe: Augment, spare: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Return where an image that is no mosaic's starts, given how much smaller than the output it is."""
+    corners = np.where(spare < 0, np.round(spare / 2), spare // 2 if recipe.fit == "letterbox" else 0)
+    if recipe.random_place:
+        corners = np.where(spare < 0, -np.floor(rng.random(spare.shape) * (1 - spare)), corners)
+    return corners
 
 
 def _draw_warps(
@@ -87,8 +125,18 @@ def _draw_warps(
     return scale_and_shift(ones * zoom[:, None], pivot + draws[:, 5:] * recipe.translate * out) @ warps
 
 
-def _draw_weights(picks: Picks, rng: np.random.Generator) -> np.ndarray:
-    weights, second = np.ones(len(picks.samples)), slice(picks.batch_size, None)
-    weights[second] = rng.beta(32, 32, len(weights) - picks.batch_size)
-    weights[picks.samples[second]] -= weights[second]
-    return weights
+def _draw_shares(
+    recipe: Augment, picks: Picks, out: np.ndarray, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the part of the output that each canvas may fill, and the canvas's share of its sample."""
+    frames, weights = np.tile([0, 0, *out], (len(picks.roles), 1)), np.ones(len(picks.roles))
+    if recipe.mixup or recipe.cutmix:
+        mixed, cut = picks.roles == MIXED, picks.roles == CUT
+        weights[mixed] = rng.beta(recipe.mixup_alpha, recipe.mixup_alpha, mixed.sum())
+        centres, halves = rng.random((cut.sum(), 2)) * out, np.sqrt(rng.random((cut.sum(), 1))) * out / 2
+        frames[cut] = intersect(
+            frames[cut], np.concatenate([centres - halves, centres + halves], axis=1).round()
+        )
+        weights[cut] = box_areas(frames[cut]) / out.prod()
+        weights[picks.samples[mixed | cut]] -= weights[mixed | cut]
+    return frames, weights

@@ -23,11 +23,13 @@ class Plan:
     size: Size  # of the output
     batch_size: int
     samples: np.ndarray  # (C,) the sample of each canvas
+    roles: np.ndarray  # (C,)
     weights: np.ndarray  # (C,) the canvas's share of its sample
     canvases: np.ndarray  # (T,) the canvas of each tile, ascending
     sizes: np.ndarray  # (T, 2) width and height of each source
     crops: np.ndarray  # (T, 4) xyxy in source pixels
     windows: tuple[Window, ...]
+    seed: int = 0  # for draws that depend on the labels or the pixels
 
     @property
     def matrices(self) -> np.ndarray:
@@ -95,3 +97,19 @@ class Plan:
         frames = np.tile([0.0, 0.0, *size], (len(self.canvases), 1))
         window = matrices[self.tile_samples] @ self.matrices, frames
         return replace(self, size=size, windows=(*self.windows, window))
+
+
+def lone_plan(matrix: np.ndarray, before: Size, after: Size) -> Plan:
+    """Return the plan of warping one image of size `before` by `matrix` into a frame of size `after`."""
+    first, window = np.zeros(1, np.int64), (matrix[None], np.array([[0.0, 0.0, *after]]))
+    return Plan(
+        after,
+        1,
+        first,
+        first,
+        np.ones(1),
+        first,
+        np.array([before], float),
+        np.array([[0.0, 0.0, *before]]),
+        (window,),
+    )

@@ -4,34 +4,73 @@ import math
 from dataclasses import dataclass, fields, replace
 from typing import Any, Literal, get_args
 
-Fit = Literal["letterbox", "top-left", "stretch"]
+from ..index import SHAPES, Schema
 
+Fit = Literal["letterbox", "top-left", "stretch", "cover", "native"]
+
+_MIXING = ("mosaic", "mixup", "cutmix", "copy_paste")
 # Each random step, with the value that turns it off.
 _OFF: dict[str, Any] = {
-    **dict.fromkeys(("mosaic", "mixup", "degrees", "translate", "shear", "perspective"), 0.0),
-    **dict.fromkeys(("hflip", "vflip", "hue", "saturation", "value"), 0.0),
+    **dict.fromkeys((*_MIXING, "crop", "degrees", "translate", "shear", "perspective"), 0.0),
+    **dict.fromkeys(("hflip", "vflip", "rot90", "hue", "saturation", "value"), 0.0),
     **dict.fromkeys(("greyscale", "blur", "noise", "erasing"), 0.0),
-    "scale": (1.0, 1.0),
-    "hsv_shift": (0.0, 0.0, 0.0),
+    **{"scale": (1.0, 1.0), "hsv_shift": (0.0, 0.0, 0.0), "randaugment": 0, "random_place": False},
 }
 # The largest value of each number that is not a probability or a share.
 _HIGHEST = {
-    **dict.fromkeys(("close_mosaic", "scale", "blur_sigma", "min_side"), math.inf),
-    **{"degrees": 180, "shear": 44, "perspective": 0.002, "hue": 0.5, "hsv_shift": 255, "pad": 255},
+    **dict.fromkeys(("close_mosaic", "mixup_alpha", "min_side"), math.inf),
+    **dict.fromkeys(("scale", "resize", "crop_ratio", "blur_sigma", "randaugment"), 100),
+    **{
+        "degrees": 180,
+        "shear": 44,
+        "perspective": 0.002,
+        "hue": 0.5,
+        "hsv_shift": 255,
+        "pad": 255,
+        "magnitude": 30,
+    },
 }
-_RANGES = ("scale", "blur_sigma", "erasing_area")
+_RANGES = ("scale", "resize", "crop_area", "crop_ratio", "blur_sigma", "erasing_area")
+
+_COLOUR = {"hue": 0.015, "saturation": 0.7, "value": 0.4}
+_JITTER_AND_CROP = _OFF | _COLOUR | {"fit": "cover", "resize": (0.5, 2.0), "random_place": True, "hflip": 0.5}
+_DENSE = _OFF | {"fit": "cover", "resize": (1.0, 1.5), "random_place": True, "hflip": 0.5}
+# How each task's training and evaluation recipes differ from the defaults, and from `Augment.none()`.
+_TRAINING: dict[str, dict[str, Any]] = {
+    "semantic": _JITTER_AND_CROP,
+    "panoptic": _JITTER_AND_CROP,
+    "classify": _OFF | {"fit": "stretch", "crop": 1.0, "hflip": 0.5, "mixup_alpha": 0.2, "close_mosaic": 0},
+    "restore": _OFF
+    | {"fit": "native", "pad": 0, "random_place": True, "hflip": 0.5, "vflip": 0.5, "rot90": 0.75},
+    **dict.fromkeys(("depth", "normals", "edges"), _DENSE),
+}
+_EVALUATION: dict[str, dict[str, Any]] = {
+    "classify": {"fit": "cover", "resize": (1 / 0.875, 1 / 0.875)},
+    "restore": {"fit": "native", "pad": 0},
+}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Augment:
-    """An augmentation recipe. The defaults are the detection recipe; `Augment.none()` starts from nothing."""
+    """An augmentation recipe. The defaults are those of detection; see also `for_task` and `none`."""
 
-    fit: Fit = "letterbox"  # keep the aspect ratio and pad (centred, or at the top left), or stretch
+    crop: float = 0.0  # probability of taking a random part of the image first
+    crop_area: tuple[float, float] = (0.08, 1.0)  # its share of the image
+    crop_ratio: tuple[float, float] = (3 / 4, 4 / 3)  # its width over its height
+    rot90: float = 0.0  # probability of one to three quarter turns
+
+    # letterbox and top-left fit the whole image and pad; cover fills the output; native does not resize.
+    fit: Fit = "letterbox"
+    resize: tuple[float, float] = (1.0, 1.0)  # a factor on the fitted size
+    random_place: bool = False  # show a random part of an image that is too large, and not its centre
     pad: int = 114  # the grey of the padding
 
     mosaic: float = 1.0  # probability of a mosaic of four
     mixup: float = 0.0  # probability of blending in a second, separately augmented sample
-    close_mosaic: int = 10  # the last epochs that mix no images; needs the loader's `epochs`
+    mixup_alpha: float = 32.0  # its share is drawn from Beta(alpha, alpha)
+    cutmix: float = 0.0  # probability of a rectangle from a second sample, in place of mixup
+    copy_paste: float = 0.0  # probability of pasting about half the instances of another image
+    close_mosaic: int = 10  # the last epochs, which mix no images; needs the loader's `epochs`
 
     affine: float = 1.0  # probability that the next six apply to a sample that is no mosaic
     degrees: float = 0.0  # rotation, either way
@@ -42,6 +81,9 @@ class Augment:
     pivot: Literal["center", "corner"] = "center"  # what the warp turns and scales about
     hflip: float = 0.5  # probability
     vflip: float = 0.0
+
+    randaugment: int = 0  # operations per image
+    magnitude: float = 9.0  # their strength, of 30
 
     colour: float = 1.0  # probability that the next four apply
     hue: float = 0.015  # share of the colour circle, either way
@@ -71,31 +113,78 @@ class Augment:
                     raise ValueError(f"Augment: {name} must be one of {get_args(field.type)}, not {value!r}.")
                 continue
             count = len(field.default) if isinstance(field.default, tuple) else 0
-            if count != (len(value) if isinstance(value, tuple | list) else 0):
+            if count != (len(value) if isinstance(value, tuple | list) else 0) or (
+                field.type is int and value % 1
+            ):
                 raise ValueError(f"Augment: {name} must be like {field.default}, not {value!r}.")
             highest = _HIGHEST.get(name, 1)
             if not all(0 <= number <= highest for number in (value if count else [value])):
                 raise ValueError(f"Augment: {name} must be from 0 to {highest}, not {value!r}.")
             if name in _RANGES and not 0 < value[0] <= value[1]:
                 raise ValueError(f"Augment: {name} must be (low, high) with 0 < low <= high, not {value!r}.")
-            if count:
-                object.__setattr__(self, name, tuple(value))
+            object.__setattr__(
+                self, name, tuple(value) if count else int(value) if field.type is int else value
+            )
+        if self.mixup + self.cutmix > 1 or not self.mixup_alpha:
+            raise ValueError(
+                "Augment: mixup and cutmix may add up to 1 at most, and mixup_alpha must be above 0."
+            )
 
     @classmethod
     def none(cls, **steps: Any) -> "Augment":
         """Return a recipe with every random step off, except those given."""
         return cls(**_OFF | steps)
 
+    @classmethod
+    def for_task(cls, task: str, *, train: bool = True, **changes: Any) -> "Augment":
+        """Return the default recipe of `task`, for training or for evaluation, with `changes`."""
+        if task not in SHAPES:
+            raise ValueError(f"There is no task {task!r}. Choose from {', '.join(SHAPES)}.")
+        return cls(**(_TRAINING.get(task, {}) if train else _OFF | _EVALUATION.get(task, {})) | changes)
+
     @property
     def steps(self) -> list[str]:
         """The names of the random steps that are on."""
-        return [name for name, off in _OFF.items() if getattr(self, name) != off]
+        steps = [name for name, off in _OFF.items() if getattr(self, name) != off]
+        return steps + ["resize"] * (self.resize[0] != self.resize[1])
 
     @property
     def mixes(self) -> bool:
         """Whether a sample may need more than one image."""
-        return bool(self.mosaic or self.mixup)
+        return any(getattr(self, name) for name in _MIXING)
 
     def closed(self) -> "Augment":
         """Return the recipe of the last epochs."""
-        return replace(self, mosaic=0.0, mixup=0.0)
+        return replace(self, **{name: _OFF[name] for name in _MIXING})
+
+
+def impossible_steps(schema: Schema) -> dict[str, str]:
+    """Return the steps that these targets cannot follow, each with the reason."""
+    rules = [
+        (("cutmix", "randaugment"), schema.shape != "whole", "it suits only a label for the whole image"),
+        (("copy_paste",), schema.shape != "outline", "it needs instance masks"),
+        (("mixup",), bool(schema.maps), "a pixel would have two targets"),
+        (("mosaic",), schema.shape in ("whole", "segment"), "the labels of its tiles cannot be joined"),
+        (("perspective",), any(kind.is_vectors for kind in schema.maps), "it turns each normal differently"),
+        (
+            ("hflip", "vflip"),
+            bool(schema.skeleton and not schema.skeleton.flip_idx),
+            "the dataset has no `flip_idx`",
+        ),
+    ]
+    return {step: reason for steps, applies, reason in rules if applies for step in steps}
+
+
+def choose_recipe(augment: Augment | bool, schema: Schema) -> Augment:
+    """Return the recipe that `augment=` means for these targets, or raise for a step they cannot take."""
+    impossible = impossible_steps(schema)
+    if isinstance(augment, bool):
+        return Augment.for_task(schema.task, train=augment, **{step: _OFF[step] for step in impossible})
+    if not isinstance(augment, Augment):
+        raise TypeError(f"augment must be True, False or a lyd.Augment, not {augment!r}.")
+    for step in filter(impossible.__contains__, augment.steps):
+        raise ValueError(
+            f"The task {schema.task} cannot take {step}: {impossible[step]}. "
+            f"Set {step}=0, or start from lyd.Augment.for_task({schema.task!r})."
+        )
+    return augment

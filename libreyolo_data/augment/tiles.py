@@ -1,6 +1,6 @@
 """Painting the tiles of a plan with OpenCV: each once, and only where it shows."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import cv2
 import numpy as np
@@ -20,10 +20,17 @@ class Painter:
         plan: Where each tile goes.
         grids: (T, 3, 3) matrices from a source's full-size pixels to those of the array given to `paint`.
         smooth: Interpolate, and average blocks first where a tile shrinks by more than two.
+        finish: Changes a tile's pixels in place, given its number.
     """
 
-    def __init__(self, plan: Plan, grids: np.ndarray, smooth: bool = True) -> None:
-        self._plan = plan
+    def __init__(
+        self,
+        plan: Plan,
+        grids: np.ndarray,
+        smooth: bool = True,
+        finish: Callable[[int, np.ndarray], None] | None = None,
+    ) -> None:
+        self._plan, self._finish = plan, finish
         self._flags = cv2.WARP_INVERSE_MAP | (cv2.INTER_LINEAR if smooth else cv2.INTER_NEAREST)
         # A tile owns the pixels whose centres it covers. Rounding first makes neighbours agree on their edge.
         rects = np.clip(np.ceil(plan.bounds.round(4) - 0.5), 0, plan.size * 2)
@@ -41,6 +48,8 @@ class Painter:
         )
         shifts = matrices[:, :2, 2].round()
         is_copy = np.abs(matrices - scale_and_shift(ones, shifts)).max(axis=(1, 2)) < 1e-9
+        if not smooth:  # a point on the border of two pixels belongs to the second, whatever the rounding
+            matrices = scale_and_shift(ones, 2e-3) @ matrices
         self._is_projective = bool(plan.matrices[:, 2, :2].any())
         self._matrices = matrices if self._is_projective else np.ascontiguousarray(matrices[:, :2])
         columns = [rects, parts * blocks[:, [0, 1, 0, 1]], blocks, shifts, is_copy & plan.upright]
@@ -55,21 +64,26 @@ class Painter:
             if x2 <= x1 or y2 <= y1:
                 continue
             source, region = shrink(sources[tile][top:bottom, left:right], across, down), out[y1:y2, x1:x2]
+            painted = region if self._plan.upright else np.empty_like(region)
             if is_copy and (part := source[y : y + y2 - y1, x : x + x2 - x1]).shape[:2] == region.shape[:2]:
-                _copy(part, region)
-            elif self._plan.upright:
-                self._warp(source, tile, region)
+                _copy(part, painted)
             else:
+                self._warp(source, tile, painted)
+            if self._finish:
+                self._finish(tile, painted)
+            if painted is not region:
                 inside = np.zeros(region.shape[:2], np.uint8)
                 outline = (self._plan.outlines[tile] - (x1 + 0.5, y1 + 0.5)) * (1 << _SUBPIXEL_BITS)
                 cv2.fillConvexPoly(inside, outline.round().astype(np.int32), 1, cv2.LINE_8, _SUBPIXEL_BITS)
-                cv2.copyTo(self._warp(source, tile, np.empty_like(region)), inside, region)
+                cv2.copyTo(painted, inside, region)
 
-    def _warp(self, source: np.ndarray, tile: int, out: np.ndarray) -> np.ndarray:
+    def _warp(self, source: np.ndarray, tile: int, out: np.ndarray) -> None:
         warp = cv2.warpPerspective if self._is_projective else cv2.warpAffine
-        # Repeating the edge keeps the padding from bleeding in as a seam.
         source = _copy(source, np.empty(source.shape[:2] + out.shape[2:], out.dtype))
-        return warp(source, self._matrices[tile], out.shape[1::-1], out, self._flags, cv2.BORDER_REPLICATE)
+        if out.dtype == np.int32:  # OpenCV does not warp these, but picks their bytes just as well
+            source, out = source[..., None].view(np.uint8), out[..., None].view(np.uint8)
+        # Repeating the edge keeps the padding from bleeding in as a seam.
+        warp(source, self._matrices[tile], out.shape[1::-1], out, self._flags, cv2.BORDER_REPLICATE)
 
 
 def _copy(source: np.ndarray, out: np.ndarray) -> np.ndarray:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from .options import BatchSize, Data, Device, Imgsz, OnError, Split, Task, pick_device
+from .options import BatchSize, Data, Device, Imgsz, OnError, Split, Task, pick_device, usual_size
 
 if TYPE_CHECKING:
     from ..loader import Loader
@@ -16,7 +16,7 @@ def bench(
     task: Task = None,
     split: Split = "train",
     batch_size: BatchSize = 16,
-    imgsz: Imgsz = 640,
+    imgsz: Imgsz = None,
     workers: Annotated[int | None, Option(min=0, help="Threads; by default one per core.")] = None,
     device: Device = "auto",
     uint8: Annotated[bool, Option(help="Yield uint8 and not float32.")] = False,
@@ -32,6 +32,7 @@ def bench(
     start = perf_counter()
     dataset = load(data, task, split, on_error=on_error)
     print(f"{dataset}, opened in {perf_counter() - start:.2f} s")
+    imgsz = imgsz or usual_size(dataset, 640)
     dtype = torch.uint8 if uint8 else torch.float32
     loader = Loader(dataset, batch_size, imgsz, workers=workers, device=pick_device(device), dtype=dtype)
     rate, stats = images_per_second(loader, seconds), loader.stats

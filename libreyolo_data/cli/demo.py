@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from .bench import images_per_second
-from .options import Device, Seed, Task, pick_device, printable
+from .options import Device, Seed, Task, pick_device, printable, usual_size
 
 if TYPE_CHECKING:
     from ..loader import Loader
@@ -34,14 +34,15 @@ def demo(
 
     device = pick_device(device)
     with tempfile.TemporaryDirectory() as scratch:
-        dataset = load(data or make_dataset(scratch, seed=seed), task)
+        dataset = load(data or make_dataset(scratch, task or "detect", seed=seed), task)
         print(f"{dataset}{'' if data else ', generated'}")
         out.parent.mkdir(parents=True, exist_ok=True)
-        next(iter(Loader(dataset, 8, 448, seed=seed))).draw().save(out, quality=90)
-        losses = _train(Loader(dataset, 16, _IMGSZ, device=device, seed=seed), steps)
-        rate = images_per_second(Loader(dataset, 16, 640, device=device), 2.0)
+        next(iter(Loader(dataset, 8, usual_size(dataset, 448), seed=seed))).draw().save(out, quality=90)
+        losses = _train(Loader(dataset, 16, usual_size(dataset, _IMGSZ), device=device, seed=seed), steps)
+        size = usual_size(dataset, 640)
+        rate = images_per_second(Loader(dataset, 16, size, device=device), 2.0)
     print(f"Loss went from {losses[0]:.3f} to {losses[-1]:.3f}.")
-    print(f"Loader alone: {rate:,.0f} images/s, augmented, at 640 px on {device}.")
+    print(f"Loader alone: {rate:,.0f} images/s, augmented, at {size} px on {device}.")
     print(printable(f"Picture: {out.resolve()}"))
     if losses[-1] > _CLEAR_FALL * losses[0]:
         raise SystemExit(f"The loss did not clearly fall in {steps} steps. Try more with --steps.")

@@ -1,15 +1,20 @@
 """Arguments that several commands take."""
 
 import re
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
+
+if TYPE_CHECKING:
+    from ..datasets import Dataset
 
 Data = Annotated[str, Argument(help="A dataset YAML, a bundled name, or a dataset's file or folder.")]
 Task = Annotated[str | None, Option(help="Inferred if only one fits.")]
 Split = Annotated[str, Option(help="train is augmented; val and test are not.")]
 BatchSize = Annotated[int, Option(min=1, help="Samples per batch.")]
-Imgsz = Annotated[int, Option(min=1, help="The side of the images, in pixels.")]
+Imgsz = Annotated[
+    int | None, Option(min=1, help="The side of the images, in pixels. The default suits the task.")
+]
 Seed = Annotated[int, Option(help="Another seed gives other draws.")]
 OnError = Annotated[str, Option(help="raise, or skip images with malformed labels.")]
 Device = Annotated[str, Option(help="cpu, cuda, or auto for cuda if there is one.")]
@@ -20,6 +25,11 @@ def pick_device(device: str) -> str:
     import torch
 
     return device if device != "auto" else "cuda" if torch.cuda.is_available() else "cpu"
+
+
+def usual_size(dataset: "Dataset", largest: int) -> int:
+    """Return the side that the dataset's task is usually trained at, or `largest` if that is less."""
+    return min({"classify": 224, "restore": 96}.get(dataset.task, 640), largest)
 
 
 def printable(text: str) -> str:

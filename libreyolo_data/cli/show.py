@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Option
 
-from .options import BatchSize, Data, Imgsz, OnError, Seed, Split, Task, printable
+from .options import BatchSize, Data, Imgsz, OnError, Seed, Split, Task, printable, usual_size
 
 
 def show(
@@ -16,7 +16,7 @@ def show(
     out: Annotated[Path, Option(help="The picture to write.")] = Path("preview.jpg"),
     batch_size: BatchSize = 8,
     batches: Annotated[int, Option(min=1, help="How many batches to draw.")] = 2,
-    imgsz: Imgsz = 448,
+    imgsz: Imgsz = None,
     augment: Annotated[bool | None, Option(help="On by default for train.")] = None,
     seed: Seed = 0,
     on_error: OnError = "raise",
@@ -27,7 +27,7 @@ def show(
     from ..loader import Loader
 
     dataset = load(data, task, split, on_error=on_error)
-    with Loader(dataset, batch_size, imgsz, augment=augment, seed=seed) as loader:
+    with Loader(dataset, batch_size, imgsz or usual_size(dataset, 448), augment=augment, seed=seed) as loader:
         pictures = [picture for batch in itertools.islice(loader, batches) for picture in batch.pictures()]
     out.parent.mkdir(parents=True, exist_ok=True)
     contact_sheet(pictures).save(out, quality=90)

@@ -1,12 +1,37 @@
 """One map-style dataset per task."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
+from ..errors import ConfigError
 from ..formats import Source, describe, infer_task
 from .base import Dataset
-from .instances import DetectDataset
+from .tasks import (
+    DENSE_TASKS,
+    ClassifyDataset,
+    DenseDataset,
+    DetectDataset,
+    OBBDataset,
+    PanopticDataset,
+    PoseDataset,
+    RestoreDataset,
+    SegmentDataset,
+    SemanticDataset,
+)
 
-DATASETS: dict[str, type[Dataset]] = {"detect": DetectDataset}
+_CLASSES = (
+    DetectDataset,
+    SegmentDataset,
+    PoseDataset,
+    OBBDataset,
+    SemanticDataset,
+    PanopticDataset,
+    ClassifyDataset,
+    RestoreDataset,
+)
+DATASETS: dict[str, Callable[..., Dataset]] = {kind.task: kind for kind in _CLASSES}
+DATASETS |= {task: partial(DenseDataset, task=task) for task in DENSE_TASKS}
 
 
 def load(source: Source, task: str | None = None, split: str = "train", **options: Any) -> Dataset:
@@ -14,7 +39,8 @@ def load(source: Source, task: str | None = None, split: str = "train", **option
 
     `options` are those of `Dataset`.
     """
-    if task is not None and task not in DATASETS:
-        raise ValueError(f"There is no task {task!r}. Choose from {', '.join(DATASETS)}.")
     config = describe(source)
-    return DATASETS[task or infer_task(config, split)](config, split, **options)
+    task = task or infer_task(config, split)
+    if task not in DATASETS:
+        raise ConfigError(f"There is no task {task!r}. Choose from {', '.join(DATASETS)}.")
+    return DATASETS[task](config, split, **options)

@@ -2,20 +2,19 @@
 
 import operator
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, ClassVar, Literal
+from typing import Any, Literal
 
-import cv2
 import numpy as np
 import torch
-from torchvision import tv_tensors
 
 from ..config import usual_split
+from ..curate.classes import select
 from ..errors import DataError, DataWarning, ImageError, Problem
-from ..formats import Source, open_index
+from ..formats import Source, describe, open_index
 from ..formats.settle import OnError
-from ..index import Index, Objects
+from ..index import Index, trainable
 from ..samples import Sample, read_sample, unreadable
 
 Transform = Callable[[Any, Any], tuple[Any, Any]]
@@ -31,13 +30,14 @@ class Dataset(torch.utils.data.Dataset):
         on_error: `"skip"` leaves out images with malformed labels instead of raising.
         classes: Keep only the objects of these ids or names. Ids do not change.
         single_cls: Give every object class 0, named `object`.
+        crowds: Train on COCO's crowd regions too.
         exif: `"ignore"` if the labels were drawn on the pixels as stored, not as a viewer shows them.
 
     Attributes:
         problems: What was skipped or clipped, with file and line.
     """
 
-    task: ClassVar[str]
+    task: str
 
     def __init__(
         self,
@@ -48,18 +48,35 @@ class Dataset(torch.utils.data.Dataset):
         on_error: OnError = "raise",
         classes: Sequence[int | str] | None = None,
         single_cls: bool = False,
+        crowds: bool = False,
         exif: Literal["upright", "ignore"] = "upright",
     ) -> None:
         self.split = usual_split(split)
-        self.transforms = transforms
         self.on_error = on_error
-        self.index: Index = open_index(
-            source, self.task, split, on_error=on_error, classes=classes, single_cls=single_cls, exif=exif
-        )
+        config = describe(source)
+        index = open_index(config, self.task, split, on_error=on_error, crowds=crowds, exif=exif)
+        self.index: Index = select(index, classes, single_cls)
+        self.source = str(config.source)
+        self.transforms = transforms
         self.problems: list[Problem] = list(self.index.problems)
         self._recorded: set[Problem] = set()
         if on_error == "skip" and not self.is_training:
             self._leave_out_unreadable()
+        if self.index.codecs is not None and len(self):
+            self._read(0)  # a wrong convention then shows now, and not in the first epoch
+
+    @property
+    def transforms(self) -> Transform | None:
+        """What is applied to each image and target."""
+        return self._transforms
+
+    @transforms.setter
+    def transforms(self, transforms: Transform | None) -> None:
+        self._transforms = self._guarded = transforms
+        if transforms is not None:
+            from .guard import guard
+
+            self._guarded = guard(transforms, self.index.schema)
 
     @property
     def names(self) -> list[str]:
@@ -80,28 +97,38 @@ class Dataset(torch.utils.data.Dataset):
         return len(self.index)
 
     def __getitem__(self, position: int) -> tuple[Any, Any]:
-        sample = self._read(range(len(self))[operator.index(position)])
-        pair = to_image(sample.pixels), self._target(sample, self.index.objects[sample.row])
-        return pair if self.transforms is None else self.transforms(*pair)
+        from .tensors import to_pair
+
+        sample = self._read(position)
+        pair = to_pair(
+            sample, trainable(self.index.objects.take(np.array([sample.row]))).values, self.index.schema
+        )
+        return pair if self._guarded is None else self._guarded(*pair)
 
     def __repr__(self) -> str:
-        counts = f"{len(self)} images, {len(self.index.objects.values)} objects, {len(self.names)} classes"
+        objects = f" {len(trainable(self.index.objects).values)} objects," if self.index.schema.shape else ""
+        counts = f"{len(self)} images,{objects} {len(self.names)} classes"
         return f"{type(self).__name__}({self.split}: {counts}, {len(self.problems)} problems)"
 
     def record(self, problem: Problem) -> None:
-        """Add a sample that turned out to be unreadable to `problems`, and warn once."""
+        """Add what reading a sample showed to `problems`, and warn once."""
         if problem not in self._recorded:
             self._recorded.add(problem)
             self.problems.append(problem)
-            warnings.warn(f"Skipped {problem}", DataWarning, stacklevel=3)
+            warnings.warn(f"Skipped {problem}" if problem.fatal else str(problem), DataWarning, stacklevel=3)
 
-    def _target(self, sample: Sample, objects: Objects) -> Any:
-        raise NotImplementedError
+    def note(self, notes: Iterable[str]) -> None:
+        """Record remarks about the dataset as a whole."""
+        for note in sorted(notes):
+            self.record(Problem(self.source, None, note, "targets.convention"))
 
-    def _read(self, row: int) -> Sample:
+    def _read(self, position: int) -> Sample:
+        row = range(len(self))[operator.index(position)]
         for attempt in range(len(self)):
             try:
-                return read_sample(self.index, (row + attempt) % len(self))
+                sample = read_sample(self.index, (row + attempt) % len(self))
+                self.note(sample.notes)
+                return sample
             except DataError as error:
                 if self.on_error == "raise" or not self.is_training:
                     raise
@@ -122,10 +149,3 @@ class Dataset(torch.utils.data.Dataset):
         for problem in filter(None, found):
             self.record(problem)
         self.index = self.index.take(np.array([problem is None for problem in found]))
-
-
-def to_image(pixels: np.ndarray) -> tv_tensors.Image:
-    """Return (H, W, 3) uint8 `pixels` as a contiguous (3, H, W) image."""
-    planes = np.empty((3, *pixels.shape[:2]), np.uint8)
-    cv2.split(pixels, list(planes))
-    return tv_tensors.Image(torch.from_numpy(planes))

@@ -11,14 +11,18 @@ import numpy as np
 from ..config import Config, find_source, is_yaml, load_yaml, usual_split
 from ..errors import ConfigError
 from ..index import Index
-from . import yolo
-from .settle import OnError, class_ids, settle
+from . import class_folders, coco, map_files, yolo
+from .settle import OnError, settle
 
 Source = str | os.PathLike[str] | Config
 
 
 class Format(Protocol):
     """What a format's module provides."""
+
+    @property
+    def TASKS(self) -> tuple[str, ...]:
+        """The tasks that it can carry."""
 
     def recognise(self, path: Path) -> Config | None:
         """Describe a file or folder that is in this format."""
@@ -30,7 +34,8 @@ class Format(Protocol):
         """Read the labels as written. What cannot be read is a fatal problem of the index."""
 
 
-FORMATS: dict[str, Format] = {"yolo": yolo}
+# In the order in which they are offered a file or folder.
+FORMATS: dict[str, Format] = {"coco": coco, "yolo": yolo, "maps": map_files, "folders": class_folders}
 
 
 def describe(source: Source) -> Config:
@@ -53,15 +58,35 @@ def describe(source: Source) -> Config:
     raise ConfigError(f"{path} is not in a known layout. Pass a dataset YAML that names its splits.")
 
 
-def format_of(config: Config) -> Format:
-    """Return the module that reads this dataset."""
-    return FORMATS["yolo"]
+def _candidates(config: Config) -> list[Format]:
+    name = config.get("format", str, "coco" if "annotations" in config.keys else "yolo").lower()
+    if name not in FORMATS:
+        raise ConfigError(f"{config.source}: `format` is {name!r}. Choose from {', '.join(FORMATS)}.")
+    return [yolo, map_files, class_folders] if name == "yolo" else [FORMATS[name]]
+
+
+def read_index(config: Config, split: str, task: str) -> Index:
+    """Read one split as it is written, with nothing clipped, left out or refused yet."""
+    for module in _candidates(config):
+        if task in module.TASKS:
+            return module.read(config, split, task)
+    carried = ", ".join(task for module in _candidates(config) for task in module.TASKS)
+    hint = " Panoptic data needs `annotations` and `panoptic_dir`." if task == "panoptic" else ""
+    raise ConfigError(f"{config.source} cannot be read for the task {task!r}, only for {carried}.{hint}")
+
+
+def fitting_tasks(config: Config, split: str) -> list[str]:
+    """Return the tasks that the dataset's labels fit."""
+    if "task" in config.keys:
+        return [config.get("task", str).lower()]
+    found = [task for module in _candidates(config) for task in module.tasks(config, usual_split(split))]
+    return found or list(_candidates(config)[0].TASKS[:1])  # whose reader then says what is missing
 
 
 def infer_task(config: Config, split: str) -> str:
     """Return the one task that the dataset's labels fit."""
-    fitting = format_of(config).tasks(config, usual_split(split))
-    if len(fitting) != 1:
+    fitting = fitting_tasks(config, split)
+    if len(fitting) > 1:
         raise ConfigError(f"{config.source} fits the tasks {', '.join(fitting)}. Pass task= to choose one.")
     return fitting[0]
 
@@ -72,21 +97,15 @@ def open_index(
     split: str,
     *,
     on_error: OnError = "raise",
-    classes: Sequence[int | str] | None = None,
-    single_cls: bool = False,
+    crowds: bool = False,
     exif: Literal["upright", "ignore"] = "upright",
 ) -> Index:
     """Read one split and make it ready for use."""
     if on_error not in ("raise", "skip") or exif not in ("upright", "ignore"):
         raise ValueError('on_error must be "raise" or "skip", and exif "upright" or "ignore".')
     config, split = describe(source), usual_split(split)
-    index = settle(format_of(config).read(config, split, task), on_error, f"`{split}` of {config.source}")
-    objects = index.objects
-    if classes is not None:
-        objects = objects.filter(np.isin(objects.values.labels, class_ids(classes, index.schema.names)))
-    if single_cls:
-        objects = objects.holding(objects.values.replace(labels=np.zeros_like(objects.values.labels)))
-        index = index.replace(schema=replace(index.schema, names=("object",)))
-    if exif == "ignore":
-        index = index.replace(as_stored=np.ones(len(index), bool))
-    return index.replace(objects=objects)
+    index = settle(read_index(config, split, task), on_error, f"`{split}` of {config.source}")
+    objects = index.objects.values
+    if objects.crowds is not None and not crowds:
+        index = index.replace(objects=index.objects.holding(objects.replace(ignored=objects.crowds)))
+    return index.replace(as_stored=np.ones(len(index), bool)) if exif == "ignore" else index

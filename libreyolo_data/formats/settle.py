@@ -2,19 +2,19 @@
 
 import warnings
 from collections import Counter
-from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
 
-from ..errors import ConfigError, DataWarning, LabelError, Problem, list_problems
-from ..index import Index
+from ..errors import DataWarning, LabelError, Problem, list_problems
+from ..geometry import is_flat, quads_as_polygons
+from ..index import Index, Objects
 
 OnError = Literal["raise", "skip"]
 ROUNDING = 1e-5  # an overhang this small comes from writing six decimals, and is clipped without a word
 
 _SUMMARIES = {
-    "labels.overhang": "boxes clipped to their image",
+    "labels.overhang": "objects that overhang their image",
     "labels.degenerate_box": "objects of no area left out",
     "files.orphan_label": "label files with no image",
 }
@@ -26,7 +26,7 @@ def audit(index: Index) -> list[Problem]:
     x1, y1, x2, y2 = objects.boxes.T
     unknown = (objects.labels < 0) | (objects.labels >= count)
     negative = (x2 < x1) | (y2 < y1)
-    empty = _is_empty(objects.boxes) & ~negative
+    empty = _is_empty(objects) & ~negative
     overhang = ((np.minimum(x1, y1) < -ROUNDING) | (np.maximum(x2, y2) > 1 + ROUNDING)) & ~empty & ~negative
     no_name = f"class {{label}} is not in the dataset's names, which run from 0 to {count - 1}"
     checks = [
@@ -35,12 +35,24 @@ def audit(index: Index) -> list[Problem]:
         (empty, "labels.degenerate_box", "the object has no area inside the image, and is left out", False),
         (overhang, "labels.overhang", "the object reaches past the edge of the image", False),
     ]
-    return [problem for bad, *rest in checks for problem in index.object_problems(np.flatnonzero(bad), *rest)]  # type: ignore[arg-type]
+    if objects.keypoints is not None:
+        outside = (np.abs(objects.keypoints[..., :2] - 0.5) > 0.5 + ROUNDING).any(axis=(1, 2))
+        checks.append(
+            (outside, "keypoints.outside", "a keypoint lies outside the image; the loader hides it", False)
+        )
+    return [
+        problem
+        for bad, kind, cause, fatal in checks
+        for problem in index.object_problems(np.flatnonzero(bad), kind, cause, fatal)
+    ]
 
 
-def _is_empty(boxes: np.ndarray) -> np.ndarray:
-    x1, y1, x2, y2 = boxes.T
-    return (np.minimum(x2, 1) <= np.maximum(x1, 0)) | (np.minimum(y2, 1) <= np.maximum(y1, 0))
+def _is_empty(objects: Objects) -> np.ndarray:
+    x1, y1, x2, y2 = objects.boxes.T
+    empty = (np.minimum(x2, 1) <= np.maximum(x1, 0)) | (np.minimum(y2, 1) <= np.maximum(y1, 0))
+    if objects.corners is not None:
+        empty |= is_flat(quads_as_polygons(objects.corners))
+    return empty
 
 
 def settle(index: Index, on_error: OnError, where: str) -> Index:
@@ -59,7 +71,7 @@ def settle(index: Index, on_error: OnError, where: str) -> Index:
         if not len(index):
             raise LabelError(f"{where} has no usable image:\n{list_problems(fatal)}")
     objects = index.objects
-    if (empty := _is_empty(objects.values.boxes)).any():
+    if (empty := _is_empty(objects.values)).any():
         objects = objects.filter(~empty)
     objects = objects.holding(objects.values.replace(boxes=np.clip(objects.values.boxes, 0, 1)))
     if problems:
@@ -71,14 +83,3 @@ def settle(index: Index, on_error: OnError, where: str) -> Index:
         )
         warnings.warn(message, DataWarning, stacklevel=4)
     return index.replace(objects=objects, problems=tuple(problems))
-
-
-def class_ids(classes: Sequence[int | str], names: Sequence[str]) -> list[int]:
-    """Return the ids of `classes`, given by id or by name."""
-    ids = []
-    for wanted in [classes] if isinstance(classes, str) else classes:
-        found = [i for i, name in enumerate(names) if wanted in (i, name)]
-        if not found:
-            raise ConfigError(f"There is no class {wanted!r}. The classes are: {', '.join(names[:100])}.")
-        ids += found
-    return ids

@@ -3,19 +3,19 @@
 import os
 from collections import Counter
 from pathlib import Path
-from typing import Annotated
-
-from msgspec import Meta
 
 from ..columns import Strings
 from ..config import Config, numbered_names, split_images, splits_by_name
 from ..config.description import MAX_CLASSES
 from ..errors import ConfigError, DatasetNotFoundError, Problem
-from ..index import Files, Index, Schema
+from ..index import SHAPES, Files, Index, Schema
 from ..paths import BESIDE, YOLO, Layout, Listing, find_orphans, find_targets
 from ..text import read_text
-from .yolo_rows import read_objects
+from .skeleton import keypoint_shape, read_skeleton
+from .yolo_rows import RowKind, field_counts, read_objects
 
+TASKS = ("detect", "segment", "pose", "obb")
+_FILES_TO_INFER_FROM = 2000
 NAME_FILES = ("classes.txt", "labels.txt", "_darknet.labels")
 
 
@@ -56,16 +56,21 @@ def read_names(path: Path) -> list[str]:
     return names
 
 
-def keypoint_shape(config: Config) -> tuple[int, int] | None:
-    """Return `kpt_shape`: the points per object and the values per point."""
-    return config.get(
-        "kpt_shape", tuple[Annotated[int, Meta(ge=1, le=10_000)], Annotated[int, Meta(ge=2, le=3)]]
-    )
-
-
 def tasks(config: Config, split: str) -> list[str]:
-    """Return the tasks that the split's labels fit."""
-    return ["detect"]
+    """Return the tasks that the split's labels fit, judged from a spread of its files."""
+    images = split_images(config, split)[0]
+    found = [paths[0] for paths in find_targets(images, YOLO, config.listing) if paths]
+    if not found:
+        return []
+    if "kpt_shape" in config.keys:
+        return ["pose"]
+    counts = field_counts(found[:: len(found) // _FILES_TO_INFER_FROM + 1])
+    is_polygon = (counts > 5) & (counts % 2 == 1)
+    if not is_polygon.any():
+        return ["detect"]
+    if (counts == 9).all():
+        return ["obb", "segment"]
+    return ["detect", "segment"] if (counts == 5).any() else ["segment"]
 
 
 def read(config: Config, split: str, task: str) -> Index:
@@ -91,8 +96,10 @@ def read(config: Config, split: str, task: str) -> Index:
 def _read(config: Config, split: str, task: str) -> Index:
     images, problems = split_images(config, split)
     label_files = _pair(images, YOLO, config.listing, problems)
-    objects, unparsed = read_objects(label_files, images, keypoint_shape(config))
-    schema = Schema(task, config.names or ())
+    skeleton = read_skeleton(config) if task == "pose" else None
+    kind = RowKind(SHAPES[task] or "outline", keypoint_shape(config), skeleton is not None)
+    objects, unparsed = read_objects(label_files, images, kind)
+    schema = Schema(task, config.names or (), skeleton)
     return Index(Files.at(images), objects, Strings(label_files), schema, (*problems, *unparsed))
 
 

@@ -19,16 +19,18 @@ class Buffers:
         self._spare = spare
         self._free: dict[str, deque[np.ndarray]] = {}
 
-    def take(self, name: str, shape: tuple[int, ...], dtype: DTypeLike) -> torch.Tensor:
-        """Return a tensor for the batch field `name`. Safe to call from any thread."""
+    def take(self, name: str, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+        """Return an array for the batch field `name`. Safe to call from any thread."""
         count = math.prod(shape)
         size = count * np.dtype(dtype).itemsize
         if self._pinned:
             # torch caches pinned blocks, and records a CUDA event with each non-blocking copy from one,
-            # so a block is not handed out again while the device is still reading it.
-            return torch.empty(shape, dtype=torch.from_numpy(np.empty(0, dtype)).dtype, pin_memory=True)
+            # so a block is not handed out again while the device is still reading it. See `as_tensor`.
+            return torch.empty(
+                shape, dtype=torch.from_numpy(np.empty(0, dtype)).dtype, pin_memory=True
+            ).numpy()
         if size < _SMALL:
-            return torch.from_numpy(np.empty(shape, dtype))
+            return np.empty(shape, dtype)
         free = self._free.setdefault(name, deque(maxlen=self._spare))
         try:
             block = free.pop()
@@ -40,8 +42,13 @@ class Buffers:
         # them can refer to `block` directly. So its death means that the memory is free.
         array = np.frombuffer(block.data, dtype, count)
         weakref.finalize(array, free.append, block).atexit = False
-        return torch.from_numpy(array.reshape(shape))
+        return array.reshape(shape)
 
     def clear(self) -> None:
         """Give spare memory back to the system."""
         self._free = {}
+
+
+def as_tensor(array: np.ndarray) -> torch.Tensor:
+    """Return `array` as a tensor. A pinned one must be torch's own, or its copy would record no event."""
+    return array.base if isinstance(array.base, torch.Tensor) else torch.from_numpy(array)

@@ -8,12 +8,11 @@ import torch
 from torch import Tensor
 
 from ..augment.effects import Effects
-from ..augment.pixels import Levels
+from ..augment.pixels import UNIT, Levels
 from .modules import UserModules, Warp
 from .transfer import to_device
 
 Normalize = tuple[Sequence[float], Sequence[float]]  # mean and deviation per channel, on the 0..1 scale
-_UNIT: Levels = ((1 / 255,) * 3, (0.0,) * 3)
 _ERASED = 114 / 255  # close to the mean of photos, so close to 0 once normalised
 
 
@@ -47,7 +46,7 @@ class Stage:
             np.uint8 if does_colour or device.type != "cpu" or dtype == torch.uint8 else np.float32
         )
         is_folded = self.host_dtype == np.float32 and not self._has_work
-        self.host_levels: Levels = ((1 / 255 / std).tolist(), (-mean / std).tolist()) if is_folded else _UNIT
+        self.host_levels: Levels = ((1 / 255 / std).tolist(), (-mean / std).tolist()) if is_folded else UNIT
         self._normalize = np.array([mean, std], np.float32) if normalize and not is_folded else None
 
     @torch.no_grad()
@@ -77,6 +76,12 @@ class Stage:
             if self.dtype == torch.uint8:
                 images = images.mul(255).round_().clamp_(0, 255)
             return images.to(self.dtype).contiguous(), warps
+
+    def convert(self, images: Tensor) -> Tensor:
+        """Return target images in the batch's dtype, with no effect and no normalisation."""
+        if images.dtype == torch.uint8 and self.dtype != torch.uint8:
+            images = images.float().mul_(1 / 255)
+        return images.to(self.dtype)
 
     def _upload(self, array: np.ndarray) -> Tensor:
         return to_device(torch.from_numpy(array), self.device)

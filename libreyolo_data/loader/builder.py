@@ -6,22 +6,19 @@ from dataclasses import dataclass, field
 from time import perf_counter
 
 import numpy as np
-import torch
 from torch import Tensor
 
-from ..augment import Augment
 from ..augment.effects import Effects, draw_effects
-from ..augment.objects import move_objects
 from ..augment.picks import Picks, draw_picks
-from ..augment.pixels import render_images
+from ..augment.pixels import compose, pixel_grids, write_planes
 from ..augment.placement import draw_plan, needed_detail
 from ..augment.plan import Plan
+from ..augment.targets import Arrays, Targets
 from ..errors import DataError, ImageError, Problem
-from ..gpu.buffers import Buffers
+from ..gpu.buffers import as_tensor
 from ..gpu.stage import Stage
 from ..images import Size
-from ..index import Index
-from ..samples import Sample, read_sample, unreadable
+from ..samples import Sample, read_sample, unreadable, with_outlines
 from .stats import Stats
 from .window import Slot
 
@@ -32,6 +29,7 @@ class HostBatch:
 
     stats: Stats = field(default_factory=Stats)
     problems: list[Problem] = field(default_factory=list)
+    notes: set[str] = field(default_factory=set)
     tensors: dict[str, Tensor] = field(default_factory=dict)
     files: list[tuple[str, ...]] = field(default_factory=list)
     effects: Effects = field(default_factory=Effects)
@@ -43,81 +41,70 @@ class HostBatch:
 class Builder:
     """Builds the batches of one epoch."""
 
-    index: Index
+    targets: Targets
     rows: np.ndarray  # the epoch's order
-    recipe: Augment
-    size: Size
+    size: Size | None
     stage: Stage
-    buffers: Buffers
     skip_errors: bool
     is_training: bool
     stopped: threading.Event = field(default_factory=threading.Event)
 
     def build(self, picks: Picks, slots: list[Slot], rng: np.random.Generator) -> HostBatch:
         """Decode, plan and render one batch."""
-        batch = HostBatch()
+        batch, recipe = HostBatch(), self.targets.recipe
         sources = self._decode(picks, slots, batch)
         if len(sources) < len(slots):  # evaluation leaves unreadable images out
             if not sources:
                 return batch
-            picks = draw_picks(self.recipe, np.arange(len(sources)), range(1), rng)
+            picks = draw_picks(recipe, np.arange(len(sources)), range(1), rng)
 
         clock = perf_counter()
-        plan = draw_plan(self.recipe, picks, np.array([s.size for s in sources], np.float64), self.size, rng)
-        batch.plan, batch.effects = plan, draw_effects(self.recipe, plan.batch_size, plan.size, rng)
+        plan = draw_plan(
+            recipe, picks, np.array([source.size for source in sources], np.float64), self.size, rng
+        )
+        batch.plan, batch.effects = plan, draw_effects(recipe, plan.batch_size, plan.size, rng)
         clock = batch.stats.lap("plan", clock)
 
-        images = self.buffers.take("images", (plan.batch_size, 3, *plan.size[::-1]), self.stage.host_dtype)
-        colour = None if self.stage.does_colour else batch.effects.colour
-        levels = self.stage.host_levels
-        render_images(
-            plan,
-            sources,
-            images.numpy(),
-            pad=self.recipe.pad,
-            colour=colour,
-            levels=levels,
-            check=self._check,
-        )
-        clock = batch.stats.lap("render", clock)
-
-        batch.tensors["images"] = images
+        arrays: Arrays = {}
+        covers: dict[int, np.ndarray] = {}
         if self.stage.modules is not None and self.stage.modules.moves:
             batch.sources = sources  # the plan is not final until the user's modules have drawn
+            covers = self.targets(plan, sources)[1] if recipe.copy_paste else {}
         else:
-            batch.tensors |= self.targets(plan, sources)
-        names = [source.name for source in sources]
+            arrays, covers = self.targets(plan, sources)
         files: list[list[str]] = [[] for _ in range(plan.batch_size)]
-        for sample, name in zip(plan.tile_samples.tolist(), names):
-            files[sample].append(name)
+        for sample, source in zip(plan.tile_samples.tolist(), sources):
+            files[sample].append(source.name)
         batch.files = [tuple(group) for group in files]
-        batch.stats.lap("labels", clock)
+        batch.notes = {note for source in sources for note in source.notes}
+        clock = batch.stats.lap("labels", clock)
+
+        self._check()
+        images = self.targets.allocate(
+            "images", (plan.batch_size, 3, *plan.size[::-1]), self.stage.host_dtype
+        )
+        canvases = compose(plan, pixel_grids(sources), [source.pixels for source in sources], recipe, covers)
+        write_planes(
+            canvases, images, None if self.stage.does_colour else batch.effects.colour, self.stage.host_levels
+        )
+        batch.tensors = {name: as_tensor(array) for name, array in (arrays | {"images": images}).items()}
+        batch.stats.lap("render", clock)
         batch.stats.images = plan.batch_size
         return batch
-
-    def targets(self, plan: Plan, sources: list[Sample]) -> dict[str, Tensor]:
-        """Return every tensor of the batch but its images."""
-        rows, main = np.array([source.row for source in sources]), plan.main_tiles
-        arrays = move_objects(self.index.objects.take(rows), plan, self.recipe) | {
-            "indices": rows[main],
-            "original_sizes": plan.sizes[main][:, [1, 0]].astype(np.int64, order="C"),
-            "matrices": plan.inverses[main].astype(np.float32),
-        }
-        return {name: torch.from_numpy(array) for name, array in arrays.items()}
 
     def _check(self) -> None:
         if self.stopped.is_set():
             raise CancelledError
 
     def _decode(self, picks: Picks, slots: list[Slot], batch: HostBatch) -> list[Sample]:
-        detail = needed_detail(self.recipe, self.size)
+        index, detail = self.targets.index, needed_detail(self.targets.recipe, self.size)
 
         def read(position: int) -> Sample:
             self._check()
             clock = perf_counter()
             batch.stats.decodes += 1
             try:
-                return read_sample(self.index, int(self.rows[position]), detail)
+                return with_outlines(read_sample(index, int(self.rows[position]), detail), index)
             finally:
                 batch.stats.lap("decode", clock)
 
@@ -130,7 +117,7 @@ class Builder:
             while isinstance(result, DataError):
                 if not self.skip_errors:
                     raise result
-                batch.problems.append(unreadable(self.index, int(self.rows[position]), result))
+                batch.problems.append(unreadable(index, int(self.rows[position]), result))
                 if not self.is_training:
                     break
                 position = (position + 1) % len(self.rows)

@@ -13,9 +13,10 @@ import torch
 
 from ..augment import Augment
 from ..augment.picks import draw_picks
-from ..augment.recipe import Fit
+from ..augment.recipe import Fit, choose_recipe
+from ..augment.targets import Targets
 from ..batch import Batch
-from ..gpu.buffers import Buffers
+from ..gpu.buffers import Buffers, as_tensor
 from ..gpu.modules import UserModules
 from ..gpu.stage import Normalize, Stage
 from ..gpu.transfer import Upload, Uploader
@@ -34,7 +35,8 @@ class Loader:
 
     Args:
         dataset: One of this package's datasets, or a `Subset` of one.
-        imgsz: The side of the images, or (height, width).
+        imgsz: The side of the images, or (height, width). None keeps each image's size, and pads a batch to
+            its largest.
         augment: True for the task's recipe, False for none, or an `Augment`. On by default for `train`.
         shuffle: On by default for `train`.
         fit: Overrides the recipe's `fit`.
@@ -44,6 +46,8 @@ class Loader:
         sampler: Gives the positions of each epoch, in place of `shuffle`.
         epochs: The length of the run, so that mosaic can close for the recipe's last epochs.
         gpu_transforms: kornia modules, given float32 images in 0..1 on the device. Labels follow them.
+        mask_stride: Image pixels per pixel of an instance mask, along each axis.
+        overlap: Give one map of instances per sample, and not one mask per instance.
         colour: Where the colour matrix is applied; by default on the device unless that is the CPU.
     """
 
@@ -51,7 +55,7 @@ class Loader:
         self,
         dataset: torch.utils.data.Dataset,
         batch_size: int = 16,
-        imgsz: int | Sequence[int] = 640,
+        imgsz: int | Sequence[int] | None = 640,
         *,
         augment: Augment | bool | None = None,
         shuffle: bool | None = None,
@@ -65,6 +69,8 @@ class Loader:
         drop_last: bool = False,
         epochs: int | None = None,
         gpu_transforms: torch.nn.Module | Sequence[torch.nn.Module] | None = None,
+        mask_stride: int = 1,
+        overlap: bool = False,
         colour: Literal["auto", "host", "device"] = "auto",
     ) -> None:
         self._base, rows = unwrap(dataset)
@@ -76,17 +82,22 @@ class Loader:
             )
         if shuffle and sampler is not None:
             raise ValueError("Pass either shuffle=True or a sampler: the sampler sets the order.")
-        augment = self._base.is_training if augment is None else augment
-        if not isinstance(augment, Augment | bool):
-            raise TypeError(f"augment must be True, False or a lyd.Augment, not {augment!r}.")
-        recipe = augment if isinstance(augment, Augment) else Augment() if augment else Augment.none()
+        if mask_stride < 1 or ((mask_stride > 1 or overlap) and self._index.schema.shape != "outline"):
+            raise ValueError(
+                "mask_stride and overlap are for instance masks, and mask_stride must be 1 or more."
+            )
+        recipe = choose_recipe(self._base.is_training if augment is None else augment, self._index.schema)
+        if imgsz is None and (recipe.mosaic or fit not in (None, "native")):
+            raise ValueError("imgsz=None keeps each image's size, so it takes neither mosaic nor a fit.")
+        if imgsz is None:
+            recipe = replace(recipe, fit="native", resize=recipe.resize if recipe.steps else (1, 1))
         shuffle = self._base.is_training if shuffle is None else shuffle
 
         self.dataset, self.batch_size, self.seed, self.epochs = dataset, batch_size, seed, epochs
         self.augment = recipe if fit is None else replace(recipe, fit=fit)
         self.device = resolve_device(device)
         self.stats = Stats()
-        self._size = output_size(imgsz)
+        self._size = None if imgsz is None else output_size(imgsz)
         self._order = Order(len(self._index), batch_size, seed, shuffle, drop_last, sampler)
         self._is_training = bool(recipe.steps or shuffle or drop_last)
         self._stage = Stage(
@@ -98,6 +109,9 @@ class Loader:
             has_effects=bool(recipe.blur or recipe.noise or recipe.erasing),
         )
         self._buffers = Buffers(pinned=self.device.type == "cuda", spare=self.workers + 3)
+        self._targets = Targets(
+            self._index, self.augment, self._buffers.take, self._stage.host_dtype, mask_stride, overlap
+        )
         self._next = self._progress = (0, 0)  # epoch and position: of the next pass, and of the next batch
         self._passes: weakref.WeakSet[Generator[Batch, None, None]] = weakref.WeakSet()
 
@@ -146,16 +160,8 @@ class Loader:
         rows = self._order.rows(epoch)
         count = self._order.batches(len(rows))
         skip = self._base.on_error == "skip"
-        builder = Builder(
-            self._index,
-            rows,
-            self._recipe(epoch),
-            self._size,
-            self._stage,
-            self._buffers,
-            skip,
-            self._is_training,
-        )
+        targets = replace(self._targets, recipe=self._recipe(epoch))
+        builder = Builder(targets, rows, self._size, self._stage, skip, self._is_training)
         uploader, ahead = Uploader(self.device), None
         jobs = self._jobs(builder, epoch, range(first, count))
         with closing(prefetch(jobs, self.workers, builder.stopped.set)) as built:
@@ -172,19 +178,18 @@ class Loader:
                 clock = perf_counter()
 
     def _jobs(self, builder: Builder, epoch: int, positions: range) -> Iterator[Callable[[], HostBatch]]:
-        count = len(builder.rows)
-        window = Window(
-            count, max(MIN_WINDOW, 2 * self.batch_size) if builder.recipe.mixes else self.batch_size
-        )
+        count, recipe = len(builder.rows), builder.targets.recipe
+        window = Window(count, max(MIN_WINDOW, 2 * self.batch_size) if recipe.mixes else self.batch_size)
         for position in positions:
             own = np.arange(position * self.batch_size, min((position + 1) * self.batch_size, count))
             span, rng = window.span(int(own[-1]) + 1), random_stream(self.seed, epoch, 0, position)
-            picks = draw_picks(builder.recipe, own, span, rng)
+            picks = draw_picks(recipe, own, span, rng)
             yield functools.partial(builder.build, picks, window.slots(picks.positions, span), rng)
 
     def _finish(self, host: HostBatch, upload: Upload, builder: Builder, uploader: Uploader) -> Batch | None:
         for problem in host.problems:
             self._base.record(problem)
+        self._base.note(host.notes)
         if host.plan is None:
             return None
         tensors, plan = dict(upload.claim()), host.plan
@@ -192,10 +197,13 @@ class Loader:
         if host.sources:
             for warp in warps:
                 plan = plan.then(*warp)
-            tensors |= uploader.start(builder.targets(plan, host.sources)).claim()
+            arrays, _ = builder.targets(plan, host.sources)
+            tensors |= uploader.start({name: as_tensor(array) for name, array in arrays.items()}).claim()
+        if "targets" in tensors:
+            tensors["targets"] = self._stage.convert(tensors["targets"])
         return Batch(
             files=[files[0] for files in host.files],
             sources=host.files,
-            names=self._index.schema.names,
+            schema=self._index.schema,
             **tensors,
         )

@@ -1,0 +1,1 @@
+"""Changing a dataset without touching its files."""

@@ -1,0 +1,88 @@
+"""Classification: `<split>/<class>/<image>`."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+
+from ..columns import Ragged, Strings
+from ..config import Config, split_images, splits_by_name
+from ..errors import ConfigError, Problem
+from ..index import Files, Index, Objects, Schema
+from ..paths import Listing, is_image
+
+TASKS = ("classify",)
+_NOT_CLASSES = {"images", "labels", "masks", "annotations", "inputs", "targets"}
+
+
+def recognise(path: Path) -> Config | None:
+    """Describe a folder of split folders, or one of class folders."""
+    listing = Listing()
+    splits = splits_by_name(listing.folders(str(path)))
+    if any(_has_classes(str(path / name), listing) for names in splits.values() for name in names):
+        return Config(path, path, {"format": "folders", **splits}, listing)
+    if not _has_classes(str(path), listing):
+        return None
+    # One split on its own. Its ids still come from the train folders, if those lie beside it.
+    siblings = splits_by_name([path.name, *listing.folders(str(path.parent))])
+    own = next((split for split, names in siblings.items() if path.name in names), "train")
+    train = (
+        {"train": str(path.parent / siblings["train"][0])} if own != "train" and "train" in siblings else {}
+    )
+    names = _class_names(Config(path, path, {own: ".", **train}, listing), own)
+    return Config(path, path, {"format": "folders", own: ".", "names": list(names)}, listing)
+
+
+def _has_classes(folder: str, listing: Listing) -> bool:
+    names = listing.folders(folder)
+    if len(names) < 2 or _NOT_CLASSES & set(names) or len(splits_by_name(names)) > 1:
+        return False
+    return any(is_image(file) for name in names[:20] for file in listing.walk(os.path.join(folder, name)))
+
+
+def tasks(config: Config, split: str) -> list[str]:
+    """Return `classify` if the description says so, or if it has no classes but folders that could be."""
+    is_bare = not {"names", "nc"} & set(config.keys) and all(
+        _has_classes(str(entry), config.listing) and "images" not in entry.parts[-2:]
+        for entry in config.entries(split)
+    )
+    return ["classify"] if is_bare or config.keys.get("format") == "folders" else []
+
+
+def _class_names(config: Config, split: str) -> tuple[str, ...]:
+    if config.listed_names:
+        return config.names or ()
+    entries = config.entries("train" if "train" in config.splits else split)
+    names = sorted({name for entry in entries for name in config.listing.folders(str(entry))})
+    if not names:
+        raise ConfigError(
+            f"{config.source}: no class folders in {entries[0]}. For a list of images, give `names`."
+        )
+    return tuple(names)
+
+
+def read(config: Config, split: str, task: str) -> Index:
+    """Read one split. Each image has one object, as large as itself."""
+    names = _class_names(config, split)
+    ids = {name: number for number, name in enumerate(names)}
+    roots = [os.path.join(entry, "") for entry in config.entries(split) if entry.is_dir()]
+    found, problems = split_images(config, split)
+    images, labels = [], []
+    for image in found:
+        root = next((root for root in roots if image.startswith(root)), None)
+        parts = image[len(root) :].split(os.sep) if root else image.split(os.sep)[-2:]
+        if len(parts) > 1 and parts[0] in ids:
+            images.append(image)
+            labels.append(ids[parts[0]])
+        else:
+            cause = (
+                f"{parts[0]!r} is not a class of the train split"
+                if len(parts) > 1
+                else "is in no class folder"
+            )
+            problems.append(Problem(image, None, cause, "classes.unknown_folder", True, image))
+    objects = Objects(
+        np.array(labels, np.int32), np.tile(np.array([0, 0, 1, 1], np.float32), (len(labels), 1))
+    )
+    whole = Ragged(objects, np.arange(len(images) + 1))
+    return Index(Files.at(images), whole, Strings([""] * len(images)), Schema(task, names), tuple(problems))

@@ -1,0 +1,250 @@
+"""COCO JSON: boxes, polygons, run lengths, crowds, keypoints, oriented boxes and panoptic segments."""
+
+import os
+from dataclasses import replace
+from operator import attrgetter
+from pathlib import Path
+
+import numpy as np
+
+from ..columns import Ragged, Strings
+from ..config import Config
+from ..errors import ConfigError, DataError, DatasetNotFoundError, Problem
+from ..images import read_header
+from ..index import Files, Index, Schema, Skeleton
+from ..map_codecs import SegmentCodec
+from ..maps import MapKind
+from .coco_json import Annotation, Categories, Category, Coco, read_json
+from .coco_objects import to_objects
+from .pairing import per_split
+from .skeleton import mirror_by_name, read_skeleton
+
+TASKS = ("detect", "segment", "pose", "obb", "panoptic")
+
+
+def recognise(path: Path) -> Config | None:
+    """Describe a JSON file, or a folder that holds some."""
+    return None
+
+
+def _json_of(config: Config, split: str) -> Path:
+    if not isinstance(config.keys.get("annotations"), dict) and len(config.splits) > 1:
+        raise ConfigError(
+            f"{config.source}: `annotations` must name one JSON per split, as in `train: a.json`."
+        )
+    return config.locate(per_split(config, "annotations", split) or "")
+
+
+def tasks(config: Config, split: str) -> list[str]:
+    """Return the tasks that the split's annotations fit."""
+    annotations = read_json(_json_of(config, split), Coco).annotations
+    some = annotations[:: len(annotations) // 5000 + 1]
+    if any(annotation.segments_info is not None for annotation in some):
+        return ["panoptic"]
+    if any(annotation.obb for annotation in some):
+        return ["obb"]
+    if "kpt_shape" in config.keys or any(len(annotation.keypoints) > 4 for annotation in some):
+        return ["pose"]
+    return (
+        ["detect", "segment"] if any(len(annotation.segmentation) > 4 for annotation in some) else ["detect"]
+    )
+
+
+def read(config: Config, split: str, task: str) -> Index:
+    """Read one split. The JSON, not the folder, decides which images it has."""
+    (folder, *others), path = config.entries(split), _json_of(config, split)
+    if others or folder.is_file():
+        raise ConfigError(
+            f"{config.source}: with `annotations`, `{split}` must be one folder of images, not a list."
+        )
+    coco, problems = read_json(path, Coco), list[Problem]()
+    if not coco.images or (split != "test" and not coco.annotations):
+        raise DatasetNotFoundError(f"{path} has no {'annotations' if coco.images else 'images'}.")
+    images, sizes = _images(coco, path, folder, config, problems)
+    schema = _schema(config, split, task, coco.categories, path, problems)
+    annotations, pngs = _segments(coco, path) if task == "panoptic" else (coco.annotations, {})
+    if task != "panoptic" and any(annotation.segments_info is not None for annotation in annotations[:1]):
+        raise ConfigError(f"{path} holds panoptic segments. Read it with the task panoptic.")
+
+    row_of: dict[int | str, int] = {str(image.id): row for row, image in enumerate(coco.images)}
+    row_of |= {image.id: row for row, image in enumerate(coco.images)}
+    owners = np.array(
+        [
+            row_of[i] if i in row_of else row_of.get(str(i), -1)
+            for i in map(attrgetter("image_id"), annotations)
+        ],
+        np.int64,
+    )
+    for at in np.flatnonzero(owners < 0).tolist():
+        cause = f"annotation {annotations[at].id} is of image {annotations[at].image_id!r}, which is not in `images`"
+        problems.append(Problem(str(path), None, cause, "coco.unknown_image", True))
+    order = np.argsort(owners, kind="stable")[np.count_nonzero(owners < 0) :]
+    annotations, owners = [annotations[at] for at in order.tolist()], owners[order]
+
+    def refuse(row: int, cause: str, kind: str = "labels.syntax") -> None:
+        image = images[owners[row]]
+        where = f"annotation {annotations[row].id} (of {os.path.basename(image)})"
+        problems.append(Problem(str(path), None, f"{where}: {cause}", kind, True, image))
+
+    by_id = {category.id: category for category in coco.categories}
+    class_of = {name: number for number, name in reversed(list(enumerate(schema.names)))}
+    label_of = {number: class_of.get(str(category.name), -1) for number, category in by_id.items()}
+    labels = np.array(
+        [label_of.get(number, -1) for number in map(attrgetter("category_id"), annotations)], np.int32
+    )
+    for row in np.flatnonzero(labels < 0).tolist():
+        category = by_id.get(number := annotations[row].category_id)
+        cause = (
+            f"its category {category.name!r} is not in `names`"
+            if category
+            else f"category {number} is not in `categories`"
+        )
+        refuse(row, cause, "labels.class_out_of_range")
+
+    def keypoints_of(number: int) -> int:
+        return len(by_id[number].keypoints or ()) if number in by_id else 0
+
+    objects = to_objects(
+        annotations, np.maximum(labels, 0), np.maximum(sizes, 1)[owners], schema, refuse, keypoints_of
+    )
+    ids = [image.id for image in coco.images]
+    index = Index(
+        Files.at(images),
+        Ragged.grouped(objects, owners, len(images)),
+        Strings([str(path)] * len(images)),
+        schema,
+        sizes=sizes,
+        ids=np.array(ids, np.int64) if all(isinstance(i, int) for i in ids) else None,
+    )
+    if task == "panoptic":
+        index = _with_pngs(index, [pngs.get(str(i)) for i in ids], config, split, problems)
+    return index.replace(problems=tuple(problems))
+
+
+def _images(
+    coco: Coco, path: Path, folder: Path, config: Config, problems: list[Problem]
+) -> tuple[list[str], np.ndarray]:
+    """Return each image's path and size."""
+    prefix = os.path.join(folder, "")
+    names = [image.file_name.replace("\\", "/") for image in coco.images]
+    images = [
+        os.path.normpath(os.path.join(prefix, name)) if "/" in name else prefix + name for name in names
+    ]
+    sizes = np.array([(image.width or 0, image.height or 0) for image in coco.images]).astype(np.int32)
+    missing = [image for image in images if not config.listing.exists(image)]
+    if len(missing) == len(images):
+        raise DatasetNotFoundError(f"None of the images in {path} is in {folder}; looked for {images[0]}.")
+    problems += [
+        Problem(str(path), None, f"{image} does not exist", "files.missing_image", True, image)
+        for image in missing
+    ]
+    first: dict[int | str, str] = {}
+    for record, image in zip(coco.images, images):
+        if (other := first.setdefault(record.id, image)) is not image:
+            cause = f"{other} and {image} have the same id, {record.id!r}"
+            problems += [
+                Problem(str(path), None, cause, "coco.duplicate_id", True, each) for each in {other, image}
+            ]
+    if len(set(images)) < len(first):
+        seen: set[str] = set()
+        for image in first.values():
+            if image in seen:  # each entry would train on the other's objects as background
+                problems.append(
+                    Problem(
+                        str(path),
+                        None,
+                        f"{image} is listed under several ids",
+                        "coco.duplicate_id",
+                        True,
+                        image,
+                    )
+                )
+            seen.add(image)
+    for row in np.flatnonzero(~sizes.all(axis=1)).tolist():
+        try:
+            sizes[row] = read_header(Files.at([images[row]]).read(0), images[row]).upright
+        except DataError as error:
+            problems.append(
+                Problem(str(path), None, f"no size is given for {error}", "images.corrupt", True, images[row])
+            )
+    return images, sizes
+
+
+def _schema(
+    config: Config, split: str, task: str, own: list[Category], path: Path, problems: list[Problem]
+) -> Schema:
+    names = config.listed_names and config.names
+    if not names:  # one mapping for all splits: by name, in the order of the ids
+        listed = config.get("annotations", dict[str, str] | str)
+        paths = (
+            [config.locate(entry) for entry in listed.values() if entry]
+            if isinstance(listed, dict)
+            else [path]
+        )
+        ids: dict[str, int] = {}
+        for other in filter(Path.is_file, dict.fromkeys(paths)):
+            for category in own if other == path else read_json(other, Categories).categories:
+                ids.setdefault(str(category.name), category.id)
+        names = tuple(sorted(ids, key=ids.__getitem__))
+        if len({category.name for category in own}) < len({category.id for category in own}):
+            problems.append(
+                Problem(
+                    str(path), None, "categories that share a name are one class", "config.duplicate_names"
+                )
+            )
+        parents = {category.supercategory for category in own[1:]}
+        if own and own[0].id == 0 and parents == {own[0].name}:
+            cause = (
+                f"class 0, {own[0].name!r}, looks like Roboflow's placeholder; give `names` to leave it out"
+            )
+            problems.append(Problem(str(path), None, cause, "coco.placeholder"))
+    if len({category.id for category in own}) < len({(category.id, category.name) for category in own}):
+        raise ConfigError(f"{path}: two categories have the same id.")
+    schema = Schema(task, names)
+    if task == "panoptic":
+        things = frozenset(str(category.name) for category in own if category.isthing)
+        return replace(schema, maps=(MapKind("segments"),), things=things)
+    return replace(schema, skeleton=read_skeleton(config, _skeleton(own))) if task == "pose" else schema
+
+
+def _skeleton(categories: list[Category]) -> Skeleton | None:
+    by_class = {str(c.name): tuple(map(str, c.keypoints or ())) for c in categories}
+    layouts = set(by_class.values()) - {()}
+    if len(layouts) != 1:
+        return Skeleton(max(map(len, layouts)), names_by_class=tuple(by_class.items())) if layouts else None
+    names, limbs = layouts.pop(), next((c.skeleton for c in categories if c.keypoints and c.skeleton), ())
+    return Skeleton(len(names), mirror_by_name(names), names, limbs or ())
+
+
+def _segments(coco: Coco, path: Path) -> tuple[list[Annotation], dict[str, str]]:
+    """Return all panoptic segments, and each image's PNG."""
+    segments, pngs = [], {}
+    for annotation in coco.annotations:
+        if (
+            annotation.segments_info is None
+            or annotation.file_name is None
+            or str(annotation.image_id) in pngs
+        ):
+            raise ConfigError(
+                f"{path}: image {annotation.image_id!r} needs one annotation with `file_name` and `segments_info`."
+            )
+        pngs[str(annotation.image_id)] = annotation.file_name
+        for segment in annotation.segments_info:
+            segment.image_id, segment.bbox = annotation.image_id, None  # its pixels say where it is
+        segments += annotation.segments_info
+    return segments, pngs
+
+
+def _with_pngs(
+    index: Index, names: list[str | None], config: Config, split: str, problems: list[Problem]
+) -> Index:
+    folder = per_split(config, "panoptic_dir", split)
+    if folder is None:
+        raise ConfigError(f"{config.source}: panoptic data needs `panoptic_dir`, the folder of its PNGs.")
+    root = config.locate(folder)
+    pngs = [str(root / name) if name else "" for name in names]
+    for image, png in zip(index.images.names, pngs):
+        if not png or not config.listing.exists(png):
+            cause = f"has no target; looked for {png or f'its annotation in {index.label_files[0]}'}"
+            problems.append(Problem(image, None, cause, "targets.missing", True, image))
+    return index.replace(maps=Files.at(pngs), codecs=np.full(len(index), SegmentCodec()))

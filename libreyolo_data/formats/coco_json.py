@@ -1,0 +1,90 @@
+"""The structure of a COCO JSON file, decoded straight into small typed records."""
+
+import codecs
+import re
+from pathlib import Path
+from typing import Annotated, TypeVar
+
+import msgspec
+from msgspec import Meta, Raw, Struct
+
+from ..errors import ConfigError, DatasetNotFoundError, LabelError
+from ..images import MAX_SIDE
+
+MAX_JSON_BYTES = 8 << 30
+T = TypeVar("T")
+Id = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
+Side = Annotated[float, Meta(ge=0, le=MAX_SIDE)]
+ABSENT = Raw(b"null")
+
+
+class Category(Struct):
+    id: Id
+    name: str | int
+    supercategory: str | None = None
+    isthing: bool | None = None
+    keypoints: tuple[str | int, ...] | None = None
+    skeleton: tuple[tuple[int, int], ...] | None = None
+
+
+class ImageRecord(Struct, gc=False):
+    id: Id | str
+    file_name: str
+    width: Side | None = None
+    height: Side | None = None
+
+
+class Annotation(Struct, gc=False):
+    image_id: Id | str = ""
+    category_id: Id = -(2**63)
+    id: Id | str = 0
+    bbox: tuple[float, ...] | None = None
+    area: float | None = None
+    iscrowd: bool | None = False
+    # The bulk of a file. Left as text, and parsed in pieces by the tasks that need it.
+    segmentation: Raw = ABSENT
+    keypoints: Raw = ABSENT
+    obb: tuple[float, ...] | None = None
+    # A panoptic annotation is one image's PNG and its segments.
+    file_name: str | None = None
+    segments_info: "list[Annotation] | None" = None
+
+
+class Categories(Struct):
+    categories: list[Category] = []
+
+
+class Coco(Categories, kw_only=True):
+    images: list[ImageRecord]
+    annotations: list[Annotation] = []
+
+
+class Rle(Struct, gc=False):
+    size: tuple[int, int]
+    counts: str | list[Annotated[int, Meta(ge=0, lt=2**32)]]
+
+
+def read_json(path: Path, kind: type[T]) -> T:
+    """Decode a JSON file. Errors give the line and column, or the path within the JSON."""
+    try:
+        if path.stat().st_size > MAX_JSON_BYTES:
+            raise ConfigError(f"{path}: larger than the limit of {MAX_JSON_BYTES >> 30} GiB.")
+        data = path.read_bytes().removeprefix(codecs.BOM_UTF8)
+    except OSError as error:
+        raise DatasetNotFoundError(f"{path}: {error.strerror}.") from None
+    try:
+        return msgspec.json.decode(data, type=kind, strict=False)
+    except msgspec.ValidationError as error:
+        raise LabelError(f"{path}: not laid out as COCO JSON. {error}.") from None
+    except msgspec.DecodeError as error:
+        found = re.search(r"byte (\d+)", str(error))
+        at = int(found[1]) if found else len(data)
+        line, column = data.count(b"\n", 0, at) + 1, at - data.rfind(b"\n", 0, at)
+        raise LabelError(f"{path}:{line}:{column}: not valid UTF-8 JSON. {error}.") from None
+    except (UnicodeDecodeError, RecursionError) as error:
+        cause = (
+            "nested too deeply"
+            if isinstance(error, RecursionError)
+            else f"not UTF-8 near {error.object[:60]!r}"
+        )
+        raise LabelError(f"{path}: {cause}.") from None

@@ -1,0 +1,224 @@
+"""Per-pixel targets in files of their own: class masks, clean images, depth, normals and edges."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Annotated, Literal
+
+import numpy as np
+from msgspec import Meta
+from PIL import Image
+
+from .. import map_codecs as codecs
+from .. import maps
+from ..columns import Strings
+from ..config import Config, split_images, splits_by_name
+from ..errors import ConfigError, Problem
+from ..index import Files, Index, Schema, no_objects
+from ..paths import IMAGE_EXTENSIONS, Listing, stem_of
+from . import yolo
+from .pairing import Folder, pair, search
+
+TASKS = ("semantic", "restore", "depth", "normals", "edges")
+LOSSLESS = (".png", ".tif", ".tiff", ".bmp")
+_PixelValue = Annotated[int, Meta(ge=0, le=65535)]
+
+
+@dataclass(frozen=True)
+class _Reading:
+    """How one task's files are read."""
+
+    names: tuple[str, ...]
+    kind: maps.MapKind
+    codec: codecs.Codec
+    mask: Folder | None = None
+
+
+def recognise(path: Path) -> Config | None:
+    """Describe a folder that holds `inputs` and `targets`. Those with `images` are YOLO's to recognise."""
+    listing = Listing()
+    if not {"inputs", "targets"} <= set(listing.folders(str(path))):
+        return None
+    splits = splits_by_name(listing.folders(str(path / "inputs")))
+    keys = {split: [f"inputs/{name}" for name in names] for split, names in splits.items()}
+    return Config(path, path, keys or {"train": "inputs"}, listing)
+
+
+def _suffixes(config: Config, prefix: str, *default: str) -> tuple[str, ...]:
+    given = config.texts(f"{prefix}_stem_suffixes") + config.texts(f"{prefix}_stem_suffix")
+    return tuple(dict.fromkeys(given)) or default or ("",)
+
+
+def _folders(config: Config) -> dict[str, Folder]:
+    """Return where each task's targets lie."""
+    edge_extension = "." + config.get("edge_extension", str, ".png").lower().lstrip(".")
+    target_key = (
+        "targets_dir" if "targets_dir" in config.keys and "target_dir" not in config.keys else "target_dir"
+    )
+    return {
+        "semantic": Folder("masks_dir", "masks", LOSSLESS, _suffixes(config, "mask")),
+        "restore": Folder(
+            target_key,
+            "targets",
+            IMAGE_EXTENSIONS,
+            _suffixes(config, "target"),
+            config.get("input_dir", str, "inputs"),
+        ),
+        "depth": Folder(
+            "depths_dir",
+            "depths",
+            (".png", ".npy", ".tif", ".tiff"),
+            _suffixes(config, "depth", "", "_depth"),
+        ),
+        "normals": Folder("normals_dir", "normals", (".png",), _suffixes(config, "normal")),
+        "edges": Folder("edges_dir", "edges", (edge_extension,), _suffixes(config, "edge")),
+    }
+
+
+def tasks(config: Config, split: str) -> list[str]:
+    """Return the tasks whose folder the description names, or else those whose usual folder holds targets."""
+    folders, images = _folders(config), split_images(config, split)[0]
+    found = [task for task, folder in folders.items() if folder.key in config.keys] or [
+        task
+        for task, folder in folders.items()
+        if any(search(config, split, images[:: len(images) // 200 + 1], folder)[1])
+    ]
+    masks_are_validity = bool({"normals", "edges"} & set(found))
+    return [task for task in found if task != "semantic" or not masks_are_validity]
+
+
+def class_codec(config: Config, count: int) -> codecs.ClassCodec:
+    """Return the codec of masks with `count` classes, from `label_mapping`, `ignore_index` and the like."""
+    ignore = maps.IGNORE if count <= maps.IGNORE else maps.WIDE_IGNORE
+    void = config.get("ignore_index", _PixelValue, ignore)
+    mapping = config.get("label_mapping", dict[Annotated[int, Meta(le=65535)], str | int], {})
+    first = int(config.get("reduce_zero_label", bool, False))
+    if not mapping:
+        classes = {0: -1} | {value + first: value for value in range(count)} | {ignore: -1, void: -1}
+        return codecs.ClassCodec(tuple(classes.items()), ignore)
+    classes = {ignore: -1, void: -1}
+    for value, target in ((value, str(target)) for value, target in mapping.items() if value >= 0):
+        is_ignored = target in ("ignore_label", "ignore", "null", "~", "", str(ignore), str(void))
+        if not is_ignored and not (target.isdecimal() and int(target) < count):
+            raise ConfigError(
+                f"{config.source}: `label_mapping` sends {value} to {target}, which is no class id."
+            )
+        classes[value] = -1 if is_ignored else int(target)
+    return codecs.ClassCodec(tuple(classes.items()), ignore, ignores_others=True)
+
+
+def _semantic(config: Config) -> _Reading:
+    if not config.names:
+        raise ConfigError(f"{config.source}: class masks need `names` or `nc` in a dataset YAML.")
+    codec = class_codec(config, len(config.names))
+    return _Reading(config.names, maps.MapKind(fill=codec.ignore), codec)
+
+
+def _restore(config: Config) -> _Reading:
+    kind = maps.CleanImage(scale=config.get("scale", Annotated[int, Meta(ge=1, le=64)], 1))
+    inpainting = replace(_folders(config)["restore"], key="mask_dir", suffixes=_suffixes(config, "mask"))
+    return _Reading(("image",), kind, codecs.CleanCodec(), inpainting if "mask_dir" in config.keys else None)
+
+
+def _depth(config: Config) -> _Reading:
+    scale = config.get("depth_scale", Annotated[float, Meta(gt=0, le=1e30)])
+    return _Reading(("depth",), maps.Depth(), codecs.DepthCodec(scale))
+
+
+def _validity(config: Config) -> Folder:
+    return _folders(config)["semantic"]
+
+
+def _normals(config: Config) -> _Reading:
+    frame = config.get("normals_frame", Literal["opencv", "opengl", "OpenCV", "OpenGL"], "opencv").lower()
+    codec = codecs.NormalCodec(frame, config.get("normals_8bit", bool, False))
+    return _Reading(("normal",), maps.Normals(), codec, _validity(config))
+
+
+def _edges(config: Config) -> _Reading:
+    return _Reading(
+        ("edge",), maps.Edges(), codecs.EdgeCodec(config.get("edge_invert", bool, False)), _validity(config)
+    )
+
+
+_READINGS: dict[str, Callable[[Config], _Reading]] = dict(
+    zip(TASKS, (_semantic, _restore, _depth, _normals, _edges))
+)
+
+
+def read(config: Config, split: str, task: str) -> Index:
+    """Read one split."""
+    folder = _folders(config)[task]
+    images, problems = split_images(config, split)
+    if (
+        task == "semantic"
+        and folder.key not in config.keys
+        and not any(search(config, split, images, folder)[1])
+        and yolo.tasks(config, split)
+    ):
+        return painted(yolo.read(config, split, task))
+
+    reading = _READINGS[task](config)
+    targets, kinds = pair(config, split, images, folder, problems), [reading.kind]
+    masks = None
+    if task == "depth":
+        masks = _depth_masks(config, targets, folder)
+    elif reading.mask:
+        masks = pair(config, split, images, reading.mask, problems, required=reading.kind.is_image)
+        kinds += [maps.MapKind(dtype="bool")] if reading.kind.is_image else []
+    if reading.kind.scale > 1:
+        problems += _cropped_targets(images, targets, reading.kind.scale)
+    return Index(
+        Files.at(images),
+        no_objects(len(images)),
+        Strings(targets),
+        Schema(task, reading.names, maps=tuple(kinds)),
+        tuple(problems),
+        maps=Files.at(targets),
+        masks=masks and Files.at(masks),  # type: ignore[arg-type]
+        codecs=np.full(len(images), reading.codec),
+    )
+
+
+def painted(index: Index) -> Index:
+    """Turn objects with outlines into a semantic index, with `background` as an added last class."""
+    count = len(index.schema.names)
+    ignore = maps.IGNORE if count < maps.IGNORE else maps.WIDE_IGNORE
+    schema = Schema("semantic", (*index.schema.names, "background"), maps=(maps.MapKind(fill=ignore),))
+    unknown = np.flatnonzero(index.objects.values.labels == count)
+    problems = index.object_problems(
+        unknown, "labels.class_out_of_range", "class {label} is not in `names`", True
+    )
+    codec = codecs.PaintedCodec(count, ignore)
+    return index.replace(
+        schema=schema, codecs=np.full(len(index), codec), problems=(*index.problems, *problems)
+    )
+
+
+def _depth_masks(config: Config, targets: list[str], folder: Folder) -> list[str]:
+    suffix = config.get("depth_mask_suffix", str, "_mask")
+    masks = []
+    for target in map(Path, targets):
+        names = (stem_of(target.name) + suffix + extension for extension in folder.extensions)
+        name = (
+            next(filter(config.listing.files(str(target.parent)).__contains__, names), None)
+            if target.name
+            else None
+        )
+        masks.append(str(target.with_name(name)) if name else "")
+    return masks
+
+
+def _cropped_targets(images: list[str], targets: list[str], scale: int) -> list[Problem]:
+    """Report the targets that are under `scale` pixels too large, and so lose their last rows or columns."""
+    problems = []
+    for image, target in zip(images, targets):
+        try:
+            with Image.open(image) as small, Image.open(target) as large:
+                spare = np.sort(large.size) - scale * np.sort(small.size)
+        except (OSError, ValueError, Image.DecompressionBombError):
+            continue  # reported when the sample is read
+        if spare.any() and ((spare >= 0) & (spare < scale)).all():
+            cause = f"is up to {spare.max()} px larger than {scale} times {image}; cropped at the right and bottom"
+            problems.append(Problem(target, None, cause, "targets.cropped", False, image))
+    return problems
