@@ -1,5 +1,6 @@
 """The loaders that are compared. Each function returns one that runs an epoch and counts its images."""
 
+import importlib
 import itertools
 import os
 import time
@@ -8,6 +9,7 @@ os.environ["YOLO_OFFLINE"] = "1"
 os.environ["YOLO_VERBOSE"] = "0"
 
 BATCH = 16
+IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 CORES = len(os.sched_getaffinity(0))
 
 
@@ -65,3 +67,68 @@ def libreyolo(data, imgsz=640, hsv_prob=1.0):
         YOLO9MosaicMixupDataset(plain, size, preproc=transform), BATCH, CORES, pin_memory=False
     )
     return lambda: {"images": sum(len(batch[0]) for batch in loader)}
+
+
+def _torch_loader(dataset, collate=None):
+    from torch.utils.data import DataLoader
+
+    loader = DataLoader(
+        dataset, BATCH, shuffle=True, num_workers=CORES, collate_fn=collate, persistent_workers=True
+    )
+    return lambda: {"images": sum(len(batch[0]) for batch in loader)}
+
+
+def libreyolo_maps(data, task, imgsz=640):
+    """The dataset class and collate function that LibreYOLO has for a per-pixel task."""
+    from libreyolo.data import load_data_config
+
+    name = {"normals": "normal", "edges": "edge"}.get(task, task)
+    module = importlib.import_module(f"libreyolo.data.{name}_dataset")
+    dataset = getattr(module, f"{name.title()}Dataset")(load_data_config(data), "train", imgsz, augment=True)
+    return _torch_loader(dataset, getattr(module, f"{name}_collate_fn"))
+
+
+def torchvision(data, randaugment=False):
+    """ImageFolder with v2 transforms on uint8 tensors, as torchvision's own guide recommends."""
+    import torch
+    from torchvision.datasets import ImageFolder
+    from torchvision.transforms import v2
+
+    steps = [
+        v2.ToImage(),
+        v2.RandomResizedCrop(224),
+        v2.RandomHorizontalFlip(),
+        *[v2.RandAugment()] * randaugment,
+    ]
+    steps += [v2.ToDtype(torch.float32, scale=True), v2.Normalize(*IMAGENET)]
+    return _torch_loader(ImageFolder(f"{data}/train", v2.Compose(steps)))
+
+
+def decoding(data, task="detect", split="train"):
+    """The floor: reading and decoding every file, with the fastest decoder for it, and nothing else."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    import cv2
+    import numpy as np
+    import simplejpeg
+
+    import libreyolo_data as lyd
+
+    cv2.setNumThreads(1)
+    index = lyd.load(data, task, split).index
+
+    def decode(part):
+        for files in (index.images, index.maps or ()):
+            for row in range(part, len(files), CORES):
+                encoded = files.read(row)
+                if simplejpeg.is_jpeg(encoded):
+                    simplejpeg.decode_jpeg(encoded)
+                else:
+                    cv2.imdecode(np.frombuffer(encoded, np.uint8), cv2.IMREAD_UNCHANGED)
+
+    def epoch():
+        with ThreadPoolExecutor(CORES) as pool:
+            list(pool.map(decode, range(CORES)))
+        return {"images": len(index)}
+
+    return epoch

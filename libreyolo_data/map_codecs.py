@@ -44,7 +44,7 @@ class Codec:
 def one_channel(raw: Raw, what: str) -> np.ndarray:
     """Return the (H, W) values, which may have been saved as equal colour channels."""
     values = raw.values
-    if values.ndim == 3 and not (values[..., :3] == values[..., :1]).all() and values.shape[2] != 2:
+    if values.ndim == 3 and values.shape[2] > 2 and (values[..., :3] != values[..., :1]).any():
         raise LabelError(f"{raw.name}: {what} has one channel, but this is a colour image.")
     return values if values.ndim == 2 else np.ascontiguousarray(values[..., 0])
 

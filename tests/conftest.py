@@ -1,3 +1,5 @@
+import functools
+
 import numpy as np
 import pytest
 
@@ -17,6 +19,14 @@ def _private_folders(tmp_path_factory, monkeypatch):
 @pytest.fixture(scope="session")
 def shapes_yaml(tmp_path_factory):
     return make_dataset(tmp_path_factory.mktemp("shapes"), train=40, val=10, size=96)
+
+
+@pytest.fixture(scope="session")
+def generated(tmp_path_factory):
+    """A function from a task to the YAML of a small dataset for it."""
+    return functools.cache(
+        lambda task: make_dataset(tmp_path_factory.mktemp(task), task, train=12, val=6, size=128)
+    )
 
 
 @pytest.fixture

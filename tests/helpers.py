@@ -1,13 +1,17 @@
 """Building small datasets for tests."""
 
 import io
+import json
 from pathlib import Path
 
+import cv2
 import numpy as np
 import pytest
 import torch
 import yaml
 from PIL import Image
+
+import libreyolo_data as lyd
 
 SHARED = Path(__file__).parents[2] / "shared"
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
@@ -39,8 +43,19 @@ def write(root, files):
     for name, content in files.items():
         path = root / name
         path.parent.mkdir(parents=True, exist_ok=True)
-        if isinstance(content, np.ndarray):
-            content = encode(content, Image.registered_extensions()[path.suffix.lower()], quality=98)
+        if isinstance(content, np.ndarray) and path.suffix == ".npy":
+            np.save(path, content)
+            continue
+        if isinstance(content, np.ndarray) and content.dtype == np.uint16 and content.ndim == 3:
+            content = cv2.imencode(".png", content[..., ::-1])[1].tobytes()
+        elif isinstance(content, dict) and path.suffix == ".json":
+            content = json.dumps(content)
+        elif isinstance(content, np.ndarray):
+            content = encode(
+                content,
+                Image.registered_extensions()[path.suffix.lower()],
+                **{"quality": 98} if "j" in path.suffix else {},
+            )
         elif isinstance(content, dict):
             content = yaml.safe_dump(content)
         path.write_bytes(content.encode() if isinstance(content, str) else content)
@@ -75,6 +90,32 @@ def box_row(label, box, width, height):
 def extent(mask):
     ys, xs = np.nonzero(mask)
     return np.array([xs.min(), ys.min(), xs.max() + 1, ys.max() + 1])
+
+
+def random_geometry(rng, rotate, **steps):
+    """A recipe that only moves things, pads with black and drops nothing that shows."""
+    recipe = {
+        "fit": str(rng.choice(["letterbox", "top-left", "stretch", "cover"])),
+        "pivot": str(rng.choice(["center", "center", "corner"])),
+        "mosaic": rng.choice([0, 0.5, 1]),
+        "scale": sorted(rng.uniform(0.4, 1.8, 2)),
+        "translate": rng.uniform(0, 0.3),
+        **{
+            "hflip": 0.5,
+            "vflip": 0.5,
+            "rot90": 0.3,
+            "crop": 0.3,
+            "crop_area": (0.4, 1),
+            "random_place": True,
+        },
+    }
+    if rotate:
+        recipe |= {
+            "degrees": rng.uniform(0, 180),
+            "shear": rng.uniform(0, 15),
+            "perspective": rng.choice([0, 0.002]),
+        }
+    return lyd.Augment.none(**{"pad": 0, "min_side": 0, "min_visible": 0} | recipe | steps)
 
 
 def same_batches(a, b):

@@ -1,9 +1,11 @@
 import re
+import time
 
 import pytest
 from PIL import Image
 
 from libreyolo_data.cli import main
+from libreyolo_data.index import SHAPES
 
 from .helpers import shared, write, yolo
 
@@ -42,3 +44,11 @@ def test_bad_data_is_a_message_whose_names_stay_text(tmp_path):
     write(tmp_path, {"images/train/\x1b[2J.png": b"", "labels/train/\x1b[2J.txt": "0 1"})
     message = run("show", tmp_path)
     assert r"\x1b[2J.txt:1" in message and "\x1b" not in message and "--on-error skip" in message
+
+
+@pytest.mark.parametrize("task", [task for task in SHAPES if task != "detect"])
+def test_every_task_is_shown_timed_and_learnt(generated, tmp_path, monkeypatch, task):
+    monkeypatch.setattr("libreyolo_data.cli.bench.perf_counter", lambda: time.perf_counter() * 20)
+    assert run("show", generated(task), "--out", tmp_path / "p.png", "--imgsz", 64) == 0
+    assert run("bench", generated(task), "--imgsz", 64) == 0
+    assert run("demo", "--task", task, "--out", tmp_path / "d.png") == 0

@@ -7,26 +7,7 @@ import torch
 
 import libreyolo_data as lyd
 
-from .helpers import box_row, extent, flat, yolo
-
-
-def random_geometry(rng, rotate, **steps):
-    recipe = {
-        "fit": str(rng.choice(["letterbox", "top-left", "stretch"])),
-        "pivot": str(rng.choice(["center", "center", "corner"])),
-        "mosaic": rng.choice([0, 0.5, 1]),
-        "scale": sorted(rng.uniform(0.4, 1.8, 2)),
-        "translate": rng.uniform(0, 0.3),
-        "hflip": 0.5,
-        "vflip": 0.5,
-    }
-    if rotate:
-        recipe |= {
-            "degrees": rng.uniform(0, 180),
-            "shear": rng.uniform(0, 15),
-            "perspective": rng.choice([0, 0.002]),
-        }
-    return lyd.Augment.none(**{"pad": 0, "min_side": 0, "min_visible": 0} | recipe | steps)
+from .helpers import box_row, extent, flat, random_geometry, yolo
 
 
 @pytest.mark.parametrize("rotate", [False, True])

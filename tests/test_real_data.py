@@ -1,11 +1,15 @@
 """Published datasets open unedited, with their published counts."""
 
+import shutil
+
+import numpy as np
 import pytest
 import torch
+from PIL import Image
 
 import libreyolo_data as lyd
 
-from .helpers import shared
+from .helpers import flat, shared, write
 
 
 @pytest.mark.parametrize(
@@ -16,6 +20,12 @@ from .helpers import shared
         ("coco8", "detect", "val", 4, 17),
         ("coco8-seg", "detect", "val", 4, 17),
         ("coco8-pose", "detect", "val", 4, 14),
+        ("coco8-seg", "segment", "train", 4, 13),
+        ("coco8-seg", None, "val", 4, 17),
+        ("coco8-pose", "pose", "train", 4, 7),
+        ("coco8-pose", None, "val", 4, 14),
+        ("dota8", "obb", "train", 4, 125),
+        ("dota8", "obb", "val", 4, 8),
         ("roboflow-chess", "detect", "train", 24, 174),
         ("roboflow-chess/data.yaml", "detect", "valid", 8, 49),
         ("roboflow-chess/data.yaml", "detect", "test", 6, 62),
@@ -46,3 +56,108 @@ def test_default_recipe_has_the_known_density_and_padding():
     objects, padding = torch.tensor(counts).mean(0).tolist()
     assert objects == pytest.approx(13.4, rel=0.07)
     assert padding == pytest.approx(0.14, abs=0.02)
+
+
+def published(tmp_path, name, split="train", options=None, **keys):
+    """Open a shared dataset where it lies, through a YAML with these keys."""
+    write(tmp_path, {"d.yaml": {"path": str(shared("data", name)), **keys}})
+    return lyd.load(tmp_path / "d.yaml", split=split, **options or {})
+
+
+def test_coco128_seg(tmp_path):
+    (tmp_path / "images").symlink_to(shared("data", "coco128", "images"))
+    (tmp_path / "labels").symlink_to(shared("data", "coco128-seg", "labels"))
+    batches = list(lyd.Loader(lyd.load(tmp_path), 16, 160, augment=False))
+    assert sum(int(batch.masks.flatten(1).any(1).sum()) for batch in batches) == 929
+
+
+def test_ade20k(tmp_path):
+    dataset = published(
+        tmp_path, "ade20k", train="images", masks_dir="annotations", nc=150, reduce_zero_label=True
+    )
+    raw = np.array(Image.open(shared("data", "ade20k", "annotations", "ADE_val_00000001.png")))
+    assert len(list(dataset)) == 3 and np.array_equal(dataset[0][1], raw - np.uint8(1))
+
+
+@pytest.mark.parametrize(("split", "count"), [("train", 3), ("val", 2)])
+def test_camvid(tmp_path, split, count):
+    folders = {"train": "trainannot", "val": "valannot"}
+    dataset = published(
+        tmp_path, "camvid", split, train="train", val="val", masks_dir=folders, nc=11, ignore_index=11
+    )
+    assert len(dataset) == count and dataset[0][1].unique()[-2:].tolist() in ([9, 255], [10, 255])
+
+
+@pytest.mark.parametrize(("crowds", "count"), [(True, 50), (False, 47)])
+def test_coco_panoptic(tmp_path, crowds, count):
+    keys = {
+        "train": "input_images",
+        "annotations": {"train": "panoptic_examples.json"},
+        "panoptic_dir": "panoptic_examples",
+    }
+    dataset = published(tmp_path, "coco-panoptic", options={"crowds": crowds}, **keys)
+    targets = [target for _, target in dataset]
+    assert (len(targets), len(dataset.names), sum(len(t["labels"]) for t in targets)) == (2, 133, count)
+    assert all(set(t["segments"].unique().tolist()) - {0} == set(t["segment_ids"].tolist()) for t in targets)
+    assert (targets[0]["segments"] == 3937500).sum() == 3528 and targets[0]["is_thing"][0]
+
+
+@pytest.mark.parametrize(
+    ("source", "split"), [("imagenet10", "train"), ("imagenet10", "val"), ("imagenet10/val", "val")]
+)
+def test_imagenet10(source, split):
+    dataset = lyd.load(shared("data", source), split=split)
+    assert [label for _, label in dataset] == list(range(10)) and dataset.names[0] == "cock"
+
+
+@pytest.mark.parametrize("scale", [2, 3, 4, 8])
+def test_set5(tmp_path, scale):
+    dataset = published(
+        tmp_path,
+        "set5",
+        train=f"LR_bicubic/X{scale}",
+        target_dir="HR",
+        image_stem_suffix=f"x{scale}",
+        scale=scale,
+    )
+    assert [
+        (large.shape[1] / small.shape[1], large.shape[2] / small.shape[2]) for small, large in dataset
+    ] == [(scale, scale)] * 5
+    assert scale != 3 or len(dataset.problems) == 4
+    assert scale not in (2, 4) or not dataset.problems
+
+
+def test_7scenes(tmp_path):
+    keys = {
+        "depths_dir": ".",
+        "image_stem_suffix": ".color",
+        "depth_stem_suffix": ".depth",
+        "depth_scale": 1000,
+    }
+    targets = [target for _, target in published(tmp_path, "depth-7scenes", train="*.color.jpg", **keys)]
+    assert len(targets) == 5 and all(0.5 < t["map"][0][t["valid"]].median() < 4 for t in targets)
+
+
+def test_diligent(tmp_path):
+    root = shutil.copytree(
+        shared("data", "normals-diligent"), tmp_path / "set", copy_function=shutil.copyfile
+    )
+    for folder in root.iterdir():
+        folder.chmod(0o755)
+        write(folder, {"photo.png": flat(90, 612, 512)})
+    keys = {
+        "path": str(root),
+        "train": "*/photo.png",
+        "image_stem_suffix": "photo",
+        "normals_dir": ".",
+        "masks_dir": ".",
+    }
+    keys |= {"normal_stem_suffix": "normal_map", "mask_stem_suffix": "mask"}
+    write(tmp_path, {"wrong.yaml": keys, "right.yaml": keys | {"normals_frame": "opengl"}})
+    with pytest.raises(lyd.LabelError, match="normals_frame: opengl"):
+        lyd.load(tmp_path / "wrong.yaml")
+    targets = [target for _, target in lyd.load(tmp_path / "right.yaml")]
+    assert len(targets) == 3
+    assert np.array_equal(targets[0]["valid"], np.array(Image.open(root / "bear/mask.png").convert("L")) > 0)
+    top = targets[0]["valid"].any(1).nonzero()[0, 0] + 2
+    assert targets[0]["map"][1, top].sum() < 0  # the top of an object faces up, which is -y

@@ -6,10 +6,8 @@ import warnings
 import typer
 
 from ..errors import DataError
-from .bench import bench
-from .demo import demo
+from . import bench, demo, show
 from .options import printable
-from .show import show
 
 app = typer.Typer(
     help="Open, check, preview and time datasets for YOLO-family training.",
@@ -18,7 +16,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (demo, show, bench):
+for command in (demo.demo, show.show, bench.bench):
     app.command()(command)
 
 

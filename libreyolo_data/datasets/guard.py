@@ -90,6 +90,8 @@ def _objection(step: Any, schema: Schema) -> str | None:
         return "the dataset has no `flip_idx` to swap left and right"
     if isinstance(step, v2.RandomPerspective) and any(kind.is_vectors for kind in schema.maps):
         return "it turns each normal differently"
+    if getattr(step, "expand", False) and step.center is not None:
+        return "it misplaces targets when given both `center` and `expand`"
     if isinstance(step, v2.RandomIoUCrop) and (schema.maps or schema.shape == "corners"):
         return "it needs upright boxes"
     return None
@@ -118,11 +120,7 @@ class _Step:
         if isinstance(step, _PHOTOMETRIC):
             return step(image), target
         if isinstance(step, v2.SanitizeBoundingBoxes):
-            if self.schema.maps:
-                return image, target
-            probe = {"boxes": target["boxes"], "labels": torch.arange(len(target["boxes"]))}
-            kept = v2.SanitizeBoundingBoxes(step.min_size, step.min_area)(probe)["labels"]
-            return image, select(target, kept.numpy())
+            return image, target if self.schema.maps else _sanitise(target, step.min_size, step.min_area)
         return step(image, target)
 
     def _move(self, image: Any, target: Any) -> tuple[Any, Any]:
@@ -132,11 +130,24 @@ class _Step:
         inputs += [tv_tensors.KeyPoints(torch.from_numpy(marks.copy()), canvas_size=(height, width))]
         inputs += [target["boxes"]] if isinstance(self.step, v2.RandomIoUCrop) else []
         image, found, *_ = self.step(*inputs)
-        found = found.numpy()
+        found, (new_height, new_width) = found.numpy(), F.get_size(image)
+        if getattr(
+            self.step, "expand", False
+        ):  # it centres the image on the larger canvas, but not the points
+            found = found - found.mean(axis=0) + (new_width / 2, new_height / 2)
         if isinstance(self.step, _FLIPS):
             found = np.where(np.isclose(found, marks), marks, (width, height) - marks)
         matrix = cv2.getPerspectiveTransform(marks.astype(np.float32), found.astype(np.float32))
         # float32's noise would make a plain resize look like a slight rotation or perspective.
         matrix[np.abs(matrix * (width, height, 1)) < np.array([[2e-3], [2e-3], [1e-5]])] = 0
-        new_height, new_width = F.get_size(image)
         return image, follow(target, self.schema, matrix, (width, height), (new_width, new_height))
+
+
+def _sanitise(target: dict[str, Any], min_size: float, min_area: float) -> dict[str, Any]:
+    """Drop small objects. torchvision would also drop an oriented box with a corner outside the image."""
+    boxes = target["boxes"]
+    format = "XYWHR" if tv_tensors.is_rotated_bounding_format(boxes.format) else "XYWH"
+    sides = F.convert_bounding_box_format(boxes, new_format=tv_tensors.BoundingBoxFormat[format]).numpy()[
+        :, 2:4
+    ]
+    return select(target, np.flatnonzero((sides.min(axis=1) >= min_size) & (sides.prod(axis=1) >= min_area)))

@@ -78,9 +78,7 @@ def _boxes(
         elif at in rles:
             boxes[row] = rle_box(rles[at], *sizes[row].tolist())
         elif annotation.obb:
-            corners = read_corners(
-                [annotation], boxes[[row]], sizes[[row]], lambda _, cause, row=row: refuse(row, cause)
-            )[0]  # type: ignore[misc]
+            corners = read_corners([annotation], boxes[[row]], sizes[[row]], lambda *_: None)[0]
             boxes[row] = *corners.min(axis=0), *corners.max(axis=0)
         elif not is_needed:
             boxes[row, 2:] = sizes[row]

@@ -1,0 +1,137 @@
+"""Benchmark data: a few real images, copied until there are too many files for any loader to remember."""
+
+import json
+import os
+import shutil
+from pathlib import Path
+
+import cv2
+import numpy as np
+import pytest
+import yaml
+
+DATA = Path(os.environ.get("LIBREYOLO_BENCH_DATA", Path(__file__).parents[2] / "shared" / "data"))
+FILES = 2048
+
+
+def real(*parts):
+    path = DATA.joinpath(*parts)
+    if not path.exists():
+        pytest.skip(f"{path} is missing; docs/benchmarks.md says what goes there")
+    return path
+
+
+def repeat(root, samples, count=FILES, names=80, **keys):
+    """Write a YOLO dataset of `count` files from (image path, label text) pairs, and return its YAML."""
+    for kind in ("images", "labels"):
+        (root / kind / "train").mkdir(parents=True)
+    for number in range(count):
+        image, text = samples[number % len(samples)]
+        shutil.copyfile(image, root / "images" / "train" / f"{number:06d}{image.suffix}")
+        (root / "labels" / "train" / f"{number:06d}.txt").write_text(text)
+    keys |= {"path": str(root), "train": "images/train", "val": "images/train"}
+    (root / "data.yaml").write_text(yaml.safe_dump(keys | {"names": [f"c{i}" for i in range(names)]}))
+    return str(root / "data.yaml")
+
+
+def labelled(images, labels):
+    """Pair the images below one folder with the label files below another."""
+    texts = {path.stem: path.read_text() for path in labels.rglob("*.txt")}
+    return [(path, texts.get(path.stem, "")) for path in sorted(images.rglob("*.jpg"))]
+
+
+def _coco_tiny(root):
+    coco = json.loads(real("coco-tiny", "annotations", "instances_train2017.json").read_text())
+    ids = sorted(category["id"] for category in coco["categories"])
+    samples = []
+    for image in coco["images"]:
+        rows, width, height = [], image["width"], image["height"]
+        for found in coco["annotations"]:
+            if found["image_id"] == image["id"] and not found["iscrowd"]:
+                x, y, w, h = found["bbox"]
+                box = (x + w / 2) / width, (y + h / 2) / height, w / width, h / height
+                rows.append(f"{ids.index(found['category_id'])} {' '.join(f'{v:.6f}' for v in box)}\n")
+        samples.append((real("coco-tiny", "train2017", image["file_name"]), "".join(rows)))
+    return repeat(root, samples)
+
+
+def _text_task(images, labels, **keys):
+    return lambda root: repeat(root, labelled(real(images, "images"), real(labels, "labels")), **keys)
+
+
+def _pairs(root, pairs, folder, source="images", **keys):
+    """Write a dataset from (image, target) pairs of paths or of arrays, which become PNGs."""
+    for kind, files in ((source, [pair[0] for pair in pairs]), (folder, [pair[1] for pair in pairs])):
+        (root / kind / "train").mkdir(parents=True)
+        contents = [
+            (f.suffix, f.read_bytes()) if isinstance(f, Path) else (".png", cv2.imencode(".png", f)[1])
+            for f in files
+        ]
+        for number in range(FILES):
+            suffix, content = contents[number % len(contents)]
+            (root / kind / "train" / f"{number:06d}{suffix}").write_bytes(content)
+    keys = {"path": str(root), "train": f"{source}/train", "val": f"{source}/train", "names": ["x"], **keys}
+    (root / "data.yaml").write_text(yaml.safe_dump(keys))
+    return str(root / "data.yaml")
+
+
+def _photos():
+    return sorted(real("coco-tiny", "train2017").iterdir())
+
+
+def _semantic(root):
+    pairs = list(zip(*(sorted(real("ade20k", kind).iterdir()) for kind in ("images", "annotations"))))
+    return _pairs(root, pairs, "masks", masks_dir="masks", names=[f"c{i}" for i in range(151)])
+
+
+def _restore(root):
+    clean = [cv2.imread(str(path)) for path in sorted(real("set5", "HR").iterdir())]
+    return _pairs(
+        root, [(cv2.GaussianBlur(image, (0, 0), 1.5), image) for image in clean], "targets", "inputs"
+    )
+
+
+def _depth(root):
+    pairs = list(zip(*(sorted(real("depth-7scenes").glob(pattern)) for pattern in ("*.jpg", "*.png"))))
+    return _pairs(root, pairs, "depths", depth_scale=1000)
+
+
+def _normals(root):
+    photo = root.with_suffix(".jpg")
+    cv2.imwrite(str(photo), cv2.resize(cv2.imread(str(_photos()[0])), (612, 512)))
+    maps = [
+        cv2.imread(str(path), cv2.IMREAD_UNCHANGED)
+        for path in sorted(real("normals-diligent").glob("*/normal_map.png"))
+    ]
+    return _pairs(
+        root, [(photo, values ^ np.uint16([65535, 65535, 0])) for values in maps], "normals"
+    )  # to OpenCV's frame
+
+
+def _edges(root):
+    photos = sorted(real("bsds500", "images").rglob("*.jpg"))
+    return _pairs(
+        root,
+        [(path, cv2.Canny(cv2.blur(cv2.imread(str(path)), (5, 5)), 60, 160)) for path in photos],
+        "edges",
+    )
+
+
+def _classify(root):
+    photos = _photos()
+    for number in range(FILES):
+        (root / "train" / f"c{number % 8}").mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(photos[number % len(photos)], root / "train" / f"c{number % 8}" / f"{number}.jpg")
+    return str(root)
+
+
+_FLIP_IDX = [0, 2, 1, 4, 3, 6, 5, 8, 7, 10, 9, 12, 11, 14, 13, 16, 15]
+BUILDERS = {
+    "coco128": _text_task("coco128", "coco128"),
+    "coco-tiny": _coco_tiny,
+    "segment": _text_task("coco128", "coco128-seg"),
+    "pose": _text_task("coco8-pose", "coco8-pose", names=1, kpt_shape=[17, 3], flip_idx=_FLIP_IDX),
+    "obb": _text_task("dota8", "dota8", names=15),
+    **{"semantic": _semantic, "classify": _classify, "restore": _restore},
+    **{"depth": _depth, "normals": _normals, "edges": _edges},
+}
