@@ -105,7 +105,7 @@ def torchvision(data, randaugment=False):
 
 
 def decoding(data, task="detect", split="train"):
-    """The floor: reading and decoding every file, with the fastest decoder for it, and nothing else."""
+    """The floor: reading and decoding every file, with libjpeg-turbo or OpenCV, and nothing else."""
     from concurrent.futures import ThreadPoolExecutor
 
     import cv2
@@ -132,3 +132,15 @@ def decoding(data, task="detect", split="train"):
         return {"images": len(index)}
 
     return epoch
+
+
+def opening(data, task="detect"):
+    from libreyolo_data import load
+
+    return lambda: {"images": len(load(data, task))}
+
+
+def pycocotools(path):
+    from pycocotools.coco import COCO
+
+    return lambda: {"images": len(COCO(path).imgs)}

@@ -2,6 +2,7 @@
 
 import contextlib
 import multiprocessing
+import os
 import re
 import statistics
 import time
@@ -11,7 +12,7 @@ from pathlib import Path
 
 import psutil
 
-ROUNDS = 3
+ROUNDS = int(os.environ.get("LIBREYOLO_BENCH_ROUNDS", 3))
 _SETTLE = 0.5  # seconds for a peer's workers to finish prefetching before the next contender starts
 
 

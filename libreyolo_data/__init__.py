@@ -6,12 +6,23 @@ Names are imported on first use, so that checking a dataset does not pay for imp
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from .errors import ConfigError, DataError, DatasetNotFoundError, DataWarning, ImageError, LabelError, Problem
+from .errors import (
+    ConfigError,
+    DataError,
+    DatasetNotFoundError,
+    DataWarning,
+    DownloadError,
+    ImageError,
+    LabelError,
+    LossError,
+    Problem,
+)
 
 if TYPE_CHECKING:
     from . import transforms as transforms
     from .augment import Augment as Augment
     from .batch import Batch as Batch
+    from .conversion import convert as convert
     from .datasets import ClassifyDataset as ClassifyDataset
     from .datasets import Dataset as Dataset
     from .datasets import DenseDataset as DenseDataset
@@ -25,6 +36,7 @@ if TYPE_CHECKING:
     from .datasets import load as load
     from .datasets.tensors import collate as collate
     from .gpu import ImageOnly as ImageOnly
+    from .integrations.darknet import darknet_truth as darknet_truth
     from .loader import Loader as Loader
     from .transforms import ForTorchvision as ForTorchvision
 
@@ -37,6 +49,8 @@ _LAZY = {
         *("PanopticDataset", "ClassifyDataset", "RestoreDataset", "DenseDataset", "load"),
     ),
     "datasets.tensors": ("collate",),
+    "conversion": ("convert",),
+    "integrations.darknet": ("darknet_truth",),
     "gpu": ("ImageOnly",),
     "loader": ("Loader",),
     "transforms": ("ForTorchvision",),
@@ -48,8 +62,10 @@ __all__ = [
     "DataError",
     "DataWarning",
     "DatasetNotFoundError",
+    "DownloadError",
     "ImageError",
     "LabelError",
+    "LossError",
     "Problem",
 ]
 __all__ += [*_HOMES, *_SUBMODULES]

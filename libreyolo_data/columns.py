@@ -7,7 +7,7 @@ import dataclasses
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, Self, TypeVar, overload
+from typing import Any, ClassVar, Generic, Self, TypeVar, overload
 
 import numpy as np
 
@@ -30,16 +30,19 @@ def ranges(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
 class Table:
     """A dataclass whose fields are columns, or None where absent. Row i of each is the same thing."""
 
+    __dataclass_fields__: ClassVar[dict[str, Any]]
+
     def _columns(self) -> dict[str, Any]:
         kinds = (np.ndarray, Table, Ragged, Strings)
-        return {name: value for name, value in vars(self).items() if isinstance(value, kinds)}
+        values = ((name, getattr(self, name)) for name in self.__dataclass_fields__)
+        return {name: value for name, value in values if isinstance(value, kinds)}
 
     def __len__(self) -> int:
         return len(next(iter(vars(self).values())))
 
     def replace(self, **fields: Any) -> Self:
         """Return a copy with other values for some fields."""
-        return dataclasses.replace(self, **fields)  # type: ignore[type-var]
+        return dataclasses.replace(self, **fields)
 
     def take(self, rows: np.ndarray) -> Self:
         """Return these rows, given as positions or as a mask."""

@@ -41,6 +41,18 @@ class ImageError(DataError, OSError):
     """An image cannot be read or decoded."""
 
 
+class DownloadError(DataError, OSError):
+    """A download failed, or what it brought is refused."""
+
+
+class LossError(DataError, ValueError):
+    """A conversion would lose part of the labels. `counts` says what, and how much."""
+
+    def __init__(self, message: str, counts: dict[str, int] | None = None) -> None:
+        super().__init__(message)
+        self.counts = counts or {}
+
+
 class DataWarning(UserWarning):
     """Something was clipped, left out or assumed; `dataset.problems` has the list."""
 

@@ -1,16 +1,22 @@
 """One split of a dataset, whatever its format, as flat columns."""
 
+import contextlib
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
 
 from .columns import Ragged, Strings, Table
 from .errors import ImageError, Problem
+from .images import Header, read_header
 from .maps import MapKind
 from .outlines import Outlines
+
+MAX_FILE_BYTES = 2000 << 20  # what one read can return
+_HEADER_BYTES = 1 << 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,28 +24,46 @@ class Files(Table):
     """Where encoded images lie."""
 
     paths: Strings
+    spans: np.ndarray | None = None  # (n, 2) int64 offset and length within the file; length 0 for all of it
+    titles: Strings | None = None  # what to call those that are only part of a file
 
     @classmethod
     def at(cls, paths: Iterable[str]) -> "Files":
         """Return whole files."""
         return cls(Strings(paths))
 
-    @property
+    @cached_property
     def names(self) -> Strings:
         """What each is called in messages and in `dataset.files`."""
-        return self.paths
+        if self.titles is None or self.titles.filled.all():
+            return self.paths if self.titles is None else self.titles
+        return Strings(title or path for title, path in zip(self.titles, self.paths))
 
     def name(self, row: int) -> str:
         """Return what one is called."""
-        return self.names[row]
+        return (self.titles is not None and self.titles[row]) or self.paths[row]
 
-    def read(self, row: int) -> bytes:
-        """Return the bytes of one."""
+    def read(self, row: int, limit: int | None = None) -> bytes:
+        """Return the bytes of one, or no more than the first `limit`."""
+        offset, length = (0, 0) if self.spans is None else self.spans[row].tolist()
         try:
             with open(self.paths[row], "rb", buffering=0) as file:
-                return file.read(os.fstat(file.fileno()).st_size)
+                length = length or os.fstat(file.fileno()).st_size
+                if length > MAX_FILE_BYTES:
+                    raise OSError(0, f"larger than the limit of {MAX_FILE_BYTES >> 20} MiB")
+                if offset:
+                    file.seek(offset)
+                return file.read(min(length, limit or length))
         except OSError as error:
-            raise ImageError(f"{self.names[row]}: cannot be read ({error.strerror}).") from None
+            raise ImageError(f"{self.name(row)}: cannot be read ({error.strerror}).") from None
+
+    def header(self, row: int) -> Header:
+        """Return the header of one, reading little more than that if it is a JPEG."""
+        data = self.read(row, _HEADER_BYTES)
+        if data.startswith(b"\xff\xd8"):
+            with contextlib.suppress(ImageError):
+                return read_header(data, self.name(row))
+        return read_header(data if len(data) < _HEADER_BYTES else self.read(row), self.name(row))
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +73,7 @@ class Objects(Table):
     labels: np.ndarray  # (N,) int32 class ids
     boxes: np.ndarray  # (N, 4) float32 xyxy
     lines: np.ndarray | None = None  # (N,) int32 line in the label file
-    ids: np.ndarray | None = None  # (N,) int64 annotation id, segment id, or value in the mask file
+    ids: np.ndarray | None = None  # (N,) int64 annotation id or segment id
     areas: np.ndarray | None = None  # (N,) float64 in pixels, as recorded; 0 if not
     crowds: np.ndarray | None = None  # (N,) bool: a region of many objects
     difficult: np.ndarray | None = None  # (N,) bool
@@ -59,7 +83,8 @@ class Objects(Table):
     # An instance's mask is one of these three. It has no rings if it is given as pixels.
     outlines: Outlines | None = None
     rles: Strings | None = None  # compressed COCO run lengths
-    mask_files: Files | None = None  # the pixels that equal `ids`, or all above 0 if that is 0
+    mask_files: Files | None = None
+    mask_values: np.ndarray | None = None  # (N,) int64: its pixels in that file; 0 for all above 0
 
 
 Shape = Literal["box", "outline", "corners", "segment", "whole"]
@@ -123,6 +148,7 @@ class Index(Table):
     schema: Schema
     problems: tuple[Problem, ...] = ()
     as_stored: np.ndarray | None = None  # (n,) bool: labels refer to the pixels as stored, whatever EXIF says
+    swapped: np.ndarray | None = None  # (n,) bool: the file has red and blue exchanged
     sizes: np.ndarray | None = (
         None  # (n, 2) int32 width and height that the labels were made for; 0 if unknown
     )
@@ -142,7 +168,7 @@ class Index(Table):
                 cause.format(label=objects.labels[row]) + self._whereabouts(row, sample),
                 kind,
                 fatal,
-                self.images.names[sample],
+                self.images.name(sample),
             )
             for row, sample in zip(rows.tolist(), samples.tolist())
         ]
@@ -156,4 +182,4 @@ class Index(Table):
             if objects.ids is None
             else f"id {objects.ids[row]}"
         )
-        return f" ({which} of {os.path.basename(self.images.names[sample])})"
+        return f" ({which} of {os.path.basename(self.images.name(sample))})"

@@ -41,11 +41,10 @@ class Codec:
         return self
 
 
-def one_channel(raw: Raw, what: str) -> np.ndarray:
+def one_channel(values: np.ndarray, name: str, what: str) -> np.ndarray:
     """Return the (H, W) values, which may have been saved as equal colour channels."""
-    values = raw.values
     if values.ndim == 3 and values.shape[2] > 2 and (values[..., :3] != values[..., :1]).any():
-        raise LabelError(f"{raw.name}: {what} has one channel, but this is a colour image.")
+        raise LabelError(f"{name}: {what} has one channel, but this is a colour image.")
     return values if values.ndim == 2 else np.ascontiguousarray(values[..., 0])
 
 
@@ -66,7 +65,7 @@ class ClassCodec(Codec):
         return ids, status
 
     def decode(self, raw: Raw) -> tuple[np.ndarray, ...]:
-        values = one_channel(raw, "a class mask")
+        values = one_channel(raw.values, raw.name, "a class mask")
         if values.dtype.kind == "f" or (
             values.itemsize > 2 and not 0 <= values.min() <= values.max() < _LEVELS
         ):
@@ -165,7 +164,7 @@ class DepthCodec(Codec):
     scale: float | None
 
     def decode(self, raw: Raw) -> tuple[np.ndarray, ...]:
-        values = one_channel(raw, "a depth map")
+        values = one_channel(raw.values, raw.name, "a depth map")
         depth = values.astype(np.float32)
         if values.dtype.kind == "f":
             depth[~np.isfinite(depth)] = 0
@@ -219,7 +218,7 @@ class EdgeCodec(Codec):
     invert: bool
 
     def decode(self, raw: Raw) -> tuple[np.ndarray, ...]:
-        values = one_channel(raw, "an edge map")
+        values = one_channel(raw.values, raw.name, "an edge map")
         edges = values.astype(np.float32)
         if values.dtype.kind != "f" and values.max() == 1:
             raw.notes.append("some edge maps hold only 0 and 1; in those, 1 is a full edge")

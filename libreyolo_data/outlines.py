@@ -25,6 +25,12 @@ def single_rings(polygons: Polygons) -> Outlines:
     return Ragged(Rings(polygons, np.zeros(len(polygons), bool)), np.arange(len(polygons) + 1))
 
 
+def no_outlines(count: int) -> Outlines:
+    """Return `count` objects without rings."""
+    rings = Rings(Ragged(np.zeros((0, 2), np.float32), np.zeros(1, np.int64)), np.zeros(0, bool))
+    return Ragged(rings, np.zeros(count + 1, np.int64))
+
+
 def or_rectangles(outlines: Outlines, boxes: np.ndarray, where: np.ndarray) -> Outlines:
     """Return `outlines`, with the rectangle of its box for each object `where` is true."""
     if not where.any():
@@ -49,7 +55,7 @@ def trace(mask: np.ndarray) -> Rings:
     """Return rings along the edges of the set pixels of a 0/1 uint8 `mask`. Drawing them gives it back."""
     x, y, width, height = cv2.boundingRect(mask)
     if not width:
-        return Rings(Ragged(np.zeros((0, 2), np.float32), np.zeros(1, np.int64)), np.zeros(0, bool))
+        return no_outlines(0).values
     # OpenCV traces through the centres of border pixels. At twice the size, each rounds to a pixel's corner.
     doubled = cv2.resize(
         mask[y : y + height, x : x + width], None, fx=2, fy=2, interpolation=cv2.INTER_NEAREST

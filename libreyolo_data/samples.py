@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+import cv2
 import numpy as np
 
 from .errors import DataError, LabelError, Problem
@@ -30,20 +31,28 @@ class Sample:
 def read_sample(index: Index, row: int, detail: Detail | None = None) -> Sample:
     """Decode sample `row`, at reduced size if `detail` says that less than half its resolution is needed."""
     name, data = index.images.name(row), index.images.read(row)
-    header = read_header(data, name)
-    as_stored = index.as_stored is not None and bool(index.as_stored[row])
-    if as_stored:
-        header = replace(header, orientation=1)
-    if index.sizes is not None and (recorded := tuple(index.sizes[row].tolist()))[0]:
-        header = _view_that_fits(header, recorded, 1, name, f"its size in {index.label_files[row]}")
-
+    header = labelled_view(index, row, read_header(data, name))
     maps, notes = (), []
     if index.codecs is not None:
-        header, raw = _read_raw(index, row, header, as_stored)
+        header, raw = _read_raw(index, row, header)
         maps, notes = index.codecs[row].decode(raw), raw.notes
     step = 1 if detail is None else reduction(detail(*header.upright))
     pixels = decode_rgb(data, header, name, step)
+    if index.swapped is not None and index.swapped[row]:
+        pixels = cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB)
     return Sample(row, name, header.upright, pixels, step, reduced_origin(header, step), maps, tuple(notes))
+
+
+def labelled_view(index: Index, row: int, header: Header | None = None) -> Header:
+    """Return the sample's header, with no orientation if its labels refer to the pixels as stored."""
+    header = header or index.images.header(row)
+    if index.as_stored is not None and index.as_stored[row]:
+        header = replace(header, orientation=1)
+    if index.sizes is not None and (recorded := tuple(index.sizes[row].tolist()))[0]:
+        return _view_that_fits(
+            header, recorded, 1, index.images.name(row), f"its size in {index.label_files[row]}"
+        )
+    return header
 
 
 def _view_that_fits(header: Header, size: tuple[int, ...], scale: int, name: str, what: str) -> Header:
@@ -58,8 +67,9 @@ def _view_that_fits(header: Header, size: tuple[int, ...], scale: int, name: str
     raise LabelError(f"{name}: the image is {width}x{height}, but {what} is {size[0]}x{size[1]}{expected}.")
 
 
-def _read_raw(index: Index, row: int, header: Header, as_stored: bool) -> tuple[Header, Raw]:
+def _read_raw(index: Index, row: int, header: Header) -> tuple[Header, Raw]:
     assert index.codecs is not None
+    as_stored = index.as_stored is not None and bool(index.as_stored[row])
     name, codec, scale = index.images.name(row), index.codecs[row], index.schema.maps[0].scale
     objects = index.objects[row] if codec.needs_objects else None
     if index.maps is None or not index.maps.paths[row]:

@@ -21,7 +21,7 @@ def read_text(path: str | Path, limit: int = MAX_LIST_BYTES) -> str:
         raise DatasetNotFoundError(f"{path}: {error.strerror}.") from None
 
 
-def read_lines(path: str | Path) -> list[tuple[int, str]]:
+def read_lines(path: str | Path, limit: int = MAX_LIST_BYTES) -> list[tuple[int, str]]:
     """Return (line number, stripped text) for each line that is neither blank nor a `#` comment."""
-    lines = enumerate(map(str.strip, read_text(path).split("\n")), 1)
+    lines = enumerate(map(str.strip, read_text(path, limit).split("\n")), 1)
     return [(number, line) for number, line in lines if line and not line.startswith("#")]

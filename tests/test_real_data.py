@@ -1,11 +1,13 @@
 """Published datasets open unedited, with their published counts."""
 
+import csv
 import shutil
 
 import numpy as np
 import pytest
 import torch
 from PIL import Image
+from pycocotools.coco import COCO
 
 import libreyolo_data as lyd
 
@@ -26,6 +28,21 @@ from .helpers import flat, shared, write
         ("coco8-pose", None, "val", 4, 14),
         ("dota8", "obb", "train", 4, 125),
         ("dota8", "obb", "val", 4, 8),
+        ("coco-tiny", "detect", None, 50, 465),
+        ("coco-tiny", "pose", "train", 50, 96),
+        ("coco-tiny/annotations/instances_train2017.json", "segment", "val", 50, 465),
+        ("coco-panoptic/panoptic_coco_detection_format.json", "segment", None, 2, 47),
+        ("roboflow-chess-coco", None, "val", 2, 22),
+        ("roboflow-chess-coco/test/_annotations.coco.json", None, None, 1, 1),
+        ("cvat-yolo", None, None, 16, 37),
+        ("cvat-yolo/obj.data", None, "train", 16, 37),
+        ("voc2012", "detect", None, 2, 3),
+        ("voc2012", "segment", None, 1, 2),
+        ("tfrecord-raccoon", None, "test", 40, 44),
+        ("tfrecord-raccoon/data/test.record", None, None, 40, 44),
+        ("tfrecord-coco-masks", "segment", None, 6, 47),
+        ("tfds-coco", None, None, 6, 47),
+        ("large-photos", None, "train", 2, 8),
         ("roboflow-chess", "detect", "train", 24, 174),
         ("roboflow-chess/data.yaml", "detect", "valid", 8, 49),
         ("roboflow-chess/data.yaml", "detect", "test", 6, 62),
@@ -161,3 +178,83 @@ def test_diligent(tmp_path):
     assert np.array_equal(targets[0]["valid"], np.array(Image.open(root / "bear/mask.png").convert("L")) > 0)
     top = targets[0]["valid"].any(1).nonzero()[0, 0] + 2
     assert targets[0]["map"][1, top].sum() < 0  # the top of an object faces up, which is -y
+
+
+def test_bccd():
+    splits = [lyd.load(shared("data", "voc-bccd"), split=split) for split in ("train", "val", "test")]
+    labels = torch.cat([target["labels"] for dataset in splits for _, target in dataset])
+    assert list(map(len, splits)) == [16, 8, 8]
+    assert dict(zip(splits[2].names, labels.bincount().tolist())) == {"Platelets": 38, "RBC": 517, "WBC": 34}
+
+
+def test_class_masks_in_voc_and_in_records():
+    voc = lyd.load(shared("data", "voc2012"), "semantic")
+    assert [voc.names[value] for value in voc[0][1].unique()[:-1]] == ["background", "chair", "dog"]
+    deeplab = lyd.load(shared("data", "tfrecord-deeplab-voc"))
+    assert (deeplab.task, len(list(deeplab))) == ("semantic", 3)
+
+
+def test_sets_with_a_real_defect_name_it():
+    with pytest.raises(lyd.LabelError, match=r"train.txt:\d+: .*air7.jpg does not exist"):
+        lyd.load(shared("data", "darknet-yolo-mark"))
+    marked = lyd.load(shared("data", "darknet-yolo-mark"), on_error="skip")
+    assert (len(marked), sum(len(target["labels"]) for _, target in marked), len(marked.names)) == (10, 35, 2)
+    with pytest.raises(lyd.LabelError, match="empty `image/encoded`"):
+        lyd.load(shared("data", "tfrecord-cvat"))
+    keys = {
+        "train": shared("data", "tfrecord-cvat", "default.tfrecord"),
+        "image_dir": shared("data", "cvat-yolo", "obj_train_data"),
+    }
+    records = lyd.load(keys, on_error="skip")
+    assert (len(records), sum(len(target["labels"]) for _, target in records), len(records.names)) == (
+        16,
+        37,
+        20,
+    )
+
+
+def test_raccoon_boxes_are_those_of_its_csv():
+    rows = list(
+        csv.DictReader(shared("data", "tfrecord-raccoon", "data", "test_labels.csv").read_text().splitlines())
+    )
+    dataset = lyd.load(shared("data", "tfrecord-raccoon"))
+    for name, (_, target) in zip(dataset.files, dataset):
+        boxes = [
+            [float(row[side]) for side in ("xmin", "ymin", "xmax", "ymax")]
+            for row in rows
+            if name.endswith("/" + row["filename"])
+        ]
+        assert target["boxes"].numpy() == pytest.approx(np.array(boxes), abs=0.01)
+    assert dataset.names == ["raccoon"]
+
+
+def test_both_record_schemas_agree_with_the_json_they_came_from():
+    coco = lyd.load(shared("data", "coco-tiny"), "detect", crowds=True)
+    truth = {name[-16:]: row for row, name in enumerate(coco.files)}
+    for name in ("tfrecord-coco-masks", "tfds-coco"):
+        records = lyd.load(shared("data", name), "detect", crowds=True)
+        assert records.names == coco.names
+        for file, (_, target) in zip(records.files, records):
+            expected = coco[truth[file[-16:]]][1]
+            assert torch.equal(target["labels"], expected["labels"]) and torch.allclose(
+                target["boxes"], expected["boxes"], atol=0.01
+            )
+
+
+def test_coco128_json_agrees_with_the_text_labels_and_with_pycocotools():
+    path, images = (
+        shared("data", "coco128-json", "annotations", "instances_train2017.json"),
+        shared("data", "coco128", "images", "train2017"),
+    )
+    from_json = lyd.load({"train": images, "annotations": {"train": path}}, "segment", crowds=True)
+    text, coco = lyd.load(shared("data", "coco128")), COCO(path)
+    for name, image_id, (_, target) in zip(from_json.files, from_json.index.ids.tolist(), from_json):
+        annotations = coco.imgToAnns[image_id]
+        assert all(
+            np.array_equal(mask, coco.annToMask(each))
+            for mask, each in zip(target["masks"], annotations, strict=True)
+        )
+        plain = [not each["iscrowd"] for each in annotations]
+        expected = text[text.files.index(name)][1]
+        assert target["labels"][plain].tolist() == expected["labels"].tolist()
+        assert torch.allclose(target["boxes"][plain], expected["boxes"], atol=0.01, rtol=0)

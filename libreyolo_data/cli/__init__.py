@@ -6,8 +6,8 @@ import warnings
 import typer
 
 from ..errors import DataError
-from . import bench, demo, show
-from .options import printable
+from . import bench, convert, demo, show
+from .options import in_command_terms
 
 app = typer.Typer(
     help="Open, check, preview and time datasets for YOLO-family training.",
@@ -16,7 +16,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (demo.demo, show.show, bench.bench):
+for command in (demo.demo, show.show, bench.bench, convert.convert, convert.download):
     app.command()(command)
 
 
@@ -24,10 +24,9 @@ def main(arguments: list[str] | None = None) -> None:
     """Run the command, showing what is wrong with the input as a message and not a traceback."""
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: print(
-            printable(f"warning: {message}"), file=sys.stderr
+            f"warning: {in_command_terms(message)}", file=sys.stderr
         )
         try:
             app(arguments, prog_name="libreyolo-data")
         except (DataError, OSError, ValueError) as error:
-            message = str(error).replace('on_error="skip"', "--on-error skip").replace("task=", "--task")
-            sys.exit(printable(f"error: {message}"))
+            sys.exit(f"error: {in_command_terms(error)}")

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 def bench(
     data: Data,
     task: Task = None,
-    split: Split = "train",
+    split: Split = None,
     batch_size: BatchSize = 16,
     imgsz: Imgsz = None,
     workers: Annotated[int | None, Option(min=0, help="Threads; by default one per core.")] = None,

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
 Data = Annotated[str, Argument(help="A dataset YAML, a bundled name, or a dataset's file or folder.")]
 Task = Annotated[str | None, Option(help="Inferred if only one fits.")]
-Split = Annotated[str, Option(help="train is augmented; val and test are not.")]
+Split = Annotated[str | None, Option(help="train, the default, is augmented; val and test are not.")]
 BatchSize = Annotated[int, Option(min=1, help="Samples per batch.")]
 Imgsz = Annotated[
     int | None, Option(min=1, help="The side of the images, in pixels. The default suits the task.")
@@ -37,3 +37,11 @@ def printable(text: str) -> str:
     return re.sub(
         r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\ud800-\udfff]", lambda found: ascii(found[0])[1:-1], text
     )
+
+
+def in_command_terms(message: object) -> str:
+    """Return a message with the Python arguments that it names spelled as options."""
+    text = str(message).replace('on_error="skip"', "--on-error skip").replace("task=", "--task")
+    text = text.replace("Pass format= to choose one", "Choose one with `format` in a dataset YAML")
+    flags = r"\b(accept_loss|overwrite|allow_download_scripts)=True"
+    return printable(re.sub(flags, lambda found: f"--{found[1].replace('_', '-')}", text))

@@ -12,7 +12,7 @@ from .options import BatchSize, Data, Imgsz, OnError, Seed, Split, Task, printab
 def show(
     data: Data,
     task: Task = None,
-    split: Split = "train",
+    split: Split = None,
     out: Annotated[Path, Option(help="The picture to write.")] = Path("preview.jpg"),
     batch_size: BatchSize = 8,
     batches: Annotated[int, Option(min=1, help="How many batches to draw.")] = 2,

@@ -3,7 +3,7 @@
 import os
 import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +27,8 @@ class Config:
     root: Path
     keys: Mapping[str, Any]  # as in a dataset YAML
     listing: Listing = field(default_factory=Listing, repr=False)
+    any_split: bool = False  # the source is one file, which opens under whatever split is asked for
+    may_download: bool = False
 
     def get(self, key: str, kind: Any, default: Any = None) -> Any:
         """Return the value of `key` as the type `kind`, or `default` if it is absent."""
@@ -49,8 +51,16 @@ class Config:
         found |= {key: self.texts(key) for key in SPLITS if self.texts(key)}
         return {split: found[split] for split in SPLITS if split in found}
 
+    def own_split(self, split: str | None) -> str:
+        """Return the name of `split` in this description. None means `train`, or else the only split."""
+        splits = list(self.splits)
+        if split is None or self.any_split:
+            return splits[0] if len(splits) == 1 else "train"
+        return usual_split(split)
+
     def entries(self, split: str) -> list[Path]:
         """Return the folders, lists, files or patterns of `split`."""
+        split = self.own_split(split)
         if split not in self.splits:
             listed = ", ".join(self.splits) or "none"
             raise DatasetNotFoundError(f"{self.source} has no `{split}` split. Its splits: {listed}.")
@@ -135,7 +145,19 @@ def stem_without_yaml(path: Path) -> str:
 
 def load_yaml(path: Path) -> Config:
     """Read a dataset YAML and settle its root."""
-    keys = read_yaml(path)
+    return from_keys(read_yaml(path), path)
+
+
+def from_keys(keys: Mapping[str, Any], path: Path) -> Config:
+    """Return the description that these keys would be in a YAML at `path`."""
+    config = _rooted(keys, path)
+    fallback = dict(config.get("fallback", dict[str, Any], {}))
+    if not fallback or config.locate(str(fallback.pop("unless", "."))).exists():
+        return config
+    return replace(config, keys={**keys, **fallback})
+
+
+def _rooted(keys: Mapping[str, Any], path: Path) -> Config:
     written = Config(path, path.parent, keys).get("path", str)
     if written is None:
         return Config(path, path.parent, keys)

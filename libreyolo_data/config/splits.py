@@ -20,7 +20,7 @@ def split_images(config: Config, split: str) -> tuple[list[str], list[Problem]]:
         if entry.is_dir():
             images += config.listing.images(str(entry))
         elif entry.is_file() and entry.suffix.lower() == ".txt":
-            listed, unusable = read_image_list(entry, [entry.parent], config.listing)
+            listed, unusable = read_image_list(entry, _list_bases(config, entry), config.listing)
             images += listed
             problems += unusable
         elif entry.is_file() and is_image(entry.name):
@@ -32,19 +32,33 @@ def split_images(config: Config, split: str) -> tuple[list[str], list[Problem]]:
             raise DatasetNotFoundError(f"{config.source}: `{split}` names {entry}, which does not exist.")
         if len(images) + len(problems) == before:
             raise DatasetNotFoundError(f"{config.source}: `{split}` names {entry}, which holds no images.")
-    return images, problems
+    first, last = config.get("slice", dict[str, tuple[int, int]], {}).get(split, (None, None))
+    return images[first:last], problems
+
+
+def _list_bases(config: Config, path: Path) -> list[Path]:
+    if str(config.keys.get("format")).lower() != "darknet":
+        return [path.parent]
+    # Darknet's paths start wherever it was run.
+    return list(dict.fromkeys([path.parent, config.root, config.root.parent, Path.cwd()]))
 
 
 def read_image_list(path: Path, bases: list[Path], listing: Listing) -> tuple[list[str], list[Problem]]:
     """Read one image path per line. Relative ones start at whichever of `bases` finds the most."""
     lines = [(number, line.strip('"').replace("\\", "/")) for number, line in read_lines(path)]
 
-    def resolve(base: Path) -> list[str]:
+    def resolve(base: Path, spare: str = "") -> list[str]:
         prefix = os.path.join(base, "")
-        return [os.path.normpath(line if os.path.isabs(line) else prefix + line) for _, line in lines]
+        return [
+            os.path.normpath(line if os.path.isabs(line) else prefix + line.removeprefix(spare))
+            for _, line in lines
+        ]
 
-    options = map(resolve, bases)
-    paths = next(options) if len(bases) == 1 else max(options, key=lambda p: sum(map(listing.exists, p)))
+    paths = resolve(bases[0])
+    if not all(map(listing.exists, paths[:: len(paths) // 100 + 1])):
+        # CVAT starts every line with a `data` folder that its export lacks.
+        options = (paths, *map(resolve, bases[1:]), resolve(bases[0], "data/"))
+        paths = max(options, key=lambda found: sum(map(listing.exists, found)))
     tried = f" (relative paths were tried from {', '.join(map(str, bases))})" if len(bases) > 1 else ""
     images, problems = [], []
     for (number, line), image in zip(lines, paths):

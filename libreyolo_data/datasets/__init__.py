@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from ..errors import ConfigError
-from ..formats import Source, describe, infer_task
+from ..formats import Source, infer_task, prepare
 from .base import Dataset
 from .tasks import (
     DENSE_TASKS,
@@ -34,13 +34,15 @@ DATASETS: dict[str, Callable[..., Dataset]] = {kind.task: kind for kind in _CLAS
 DATASETS |= {task: partial(DenseDataset, task=task) for task in DENSE_TASKS}
 
 
-def load(source: Source, task: str | None = None, split: str = "train", **options: Any) -> Dataset:
+def load(source: Source, task: str | None = None, split: str | None = None, **options: Any) -> Dataset:
     """Open one split with the dataset class of `task`, which is inferred if only one fits.
 
     `options` are those of `Dataset`.
     """
-    config = describe(source)
-    task = task or infer_task(config, split)
+    config = prepare(
+        source, split or "train", options.get("allow_download_scripts", False), options.get("format")
+    )
+    task = task or infer_task(config, config.own_split(split))
     if task not in DATASETS:
         raise ConfigError(f"There is no task {task!r}. Choose from {', '.join(DATASETS)}.")
     return DATASETS[task](config, split, **options)

@@ -12,7 +12,8 @@ import torch
 from ..config import usual_split
 from ..curate.classes import select
 from ..errors import DataError, DataWarning, ImageError, Problem
-from ..formats import Source, describe, open_index
+from ..formats import Source, open_index, prepare
+from ..formats.coco_export import to_pycocotools
 from ..formats.settle import OnError
 from ..index import Index, trainable
 from ..samples import Sample, read_sample, unreadable
@@ -25,13 +26,15 @@ class Dataset(torch.utils.data.Dataset):
 
     Args:
         source: A dataset YAML, a bundled name, or a file or folder in a supported format.
-        split: `train`, `val` or `test`.
+        split: `train`, `val` or `test`. By default `train`, or else the only one.
         transforms: A torchvision v2 transform, given the image and the target.
         on_error: `"skip"` leaves out images with malformed labels instead of raising.
         classes: Keep only the objects of these ids or names. Ids do not change.
         single_cls: Give every object class 0, named `object`.
         crowds: Train on COCO's crowd regions too.
         exif: `"ignore"` if the labels were drawn on the pixels as stored, not as a viewer shows them.
+        format: Which labels to read, in a folder that holds several kinds.
+        allow_download_scripts: Run a YAML's Python `download` block if the dataset is missing.
 
     Attributes:
         problems: What was skipped or clipped, with file and line.
@@ -42,7 +45,7 @@ class Dataset(torch.utils.data.Dataset):
     def __init__(
         self,
         source: Source,
-        split: str = "train",
+        split: str | None = None,
         *,
         transforms: Transform | None = None,
         on_error: OnError = "raise",
@@ -50,11 +53,13 @@ class Dataset(torch.utils.data.Dataset):
         single_cls: bool = False,
         crowds: bool = False,
         exif: Literal["upright", "ignore"] = "upright",
+        format: str | None = None,
+        allow_download_scripts: bool = False,
     ) -> None:
-        self.split = usual_split(split)
         self.on_error = on_error
-        config = describe(source)
-        index = open_index(config, self.task, split, on_error=on_error, crowds=crowds, exif=exif)
+        config = prepare(source, split or "train", allow_download_scripts, format)
+        self.split = usual_split(split) if split else config.own_split(None)
+        index = open_index(config, self.task, self.split, on_error=on_error, crowds=crowds, exif=exif)
         self.index: Index = select(index, classes, single_cls)
         self.source = str(config.source)
         self.transforms = transforms
@@ -109,6 +114,13 @@ class Dataset(torch.utils.data.Dataset):
         objects = f" {len(trainable(self.index.objects).values)} objects," if self.index.schema.shape else ""
         counts = f"{len(self)} images,{objects} {len(self.names)} classes"
         return f"{type(self).__name__}({self.split}: {counts}, {len(self.problems)} problems)"
+
+    def to_coco(self) -> Any:
+        """Return the labels, crowds included, as a `pycocotools.coco.COCO` for `COCOeval`.
+
+        An image's id is its position in this dataset, as in `batch.indices`; a category's is its class id.
+        """
+        return to_pycocotools(self.index)
 
     def record(self, problem: Problem) -> None:
         """Add what reading a sample showed to `problems`, and warn once."""

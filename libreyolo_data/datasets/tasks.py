@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from ..errors import ConfigError
-from ..formats import Source, describe, fitting_tasks
+from ..formats import Source, fitting_tasks, prepare
 from ..index import Skeleton
 from .base import Dataset
 
@@ -90,11 +90,15 @@ class DenseDataset(Dataset):
     """
 
     def __init__(
-        self, source: Source, split: str = "train", *, task: str | None = None, **options: Any
+        self, source: Source, split: str | None = None, *, task: str | None = None, **options: Any
     ) -> None:
-        source = describe(source)
+        source = prepare(
+            source, split or "train", options.get("allow_download_scripts", False), options.get("format")
+        )
         fitting = [
-            found for found in ([task] if task else fitting_tasks(source, split)) if found in DENSE_TASKS
+            found
+            for found in ([task] if task else fitting_tasks(source, source.own_split(split)))
+            if found in DENSE_TASKS
         ]
         if len(fitting) != 1:
             raise ConfigError(f"{source.source}: pass task= with one of {', '.join(fitting or DENSE_TASKS)}.")

@@ -1,20 +1,23 @@
 """Dataset formats. Each is one module whose `read` gives an `Index`."""
 
+import json
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Literal, Protocol
+from typing import Any, Literal, Protocol
 
 import numpy as np
 
-from ..config import Config, find_source, is_yaml, load_yaml, usual_split
+from ..config import Config, find_source, from_keys, is_yaml, load_yaml, usual_split
 from ..errors import ConfigError
 from ..index import Index
-from . import class_folders, coco, map_files, yolo
+from ..paths import Listing
+from . import class_folders, coco, darknet, dota, instance_pngs, map_files, tfrecord, voc, yolo
+from .label_files import image_folders
 from .settle import OnError, settle
 
-Source = str | os.PathLike[str] | Config
+Source = str | os.PathLike[str] | Mapping[str, Any] | Config
 
 
 class Format(Protocol):
@@ -34,35 +37,93 @@ class Format(Protocol):
         """Read the labels as written. What cannot be read is a fatal problem of the index."""
 
 
-# In the order in which they are offered a file or folder.
-FORMATS: dict[str, Format] = {"coco": coco, "yolo": yolo, "maps": map_files, "folders": class_folders}
+FORMATS: dict[str, Format] = {
+    **{"yolo": yolo, "maps": map_files, "coco": coco, "voc": voc, "darknet": darknet, "dota": dota},
+    **{"tfrecord": tfrecord, "instance_masks": instance_pngs, "folders": class_folders},
+}
+_NATIVE = ("yolo", "maps", "folders")  # what a YAML without `format` may mean, depending on the task
 
 
-def describe(source: Source) -> Config:
-    """Return the description of a YAML, a bundled name, or a file or folder in any known format."""
+def describe(source: Source, format: str | None = None) -> Config:
+    """Return the description of a YAML, its keys, a bundled name, or a file or folder in any known format."""
+    if format is not None and format not in FORMATS:
+        raise ConfigError(f"There is no format {format!r}. Choose from {', '.join(FORMATS)}.")
     if isinstance(source, Config):
         return source
-    path = find_source(source)
-    if path.is_dir():
-        yamls = sorted(file for file in path.iterdir() if is_yaml(file) and not file.name.startswith("."))
-        if len(yamls) > 1:
-            raise ConfigError(
-                f"{path} holds {', '.join(file.name for file in yamls)}. Pass the one you mean."
-            )
-        path = yamls[0] if yamls else path
-    if path.is_file() and is_yaml(path):
-        return load_yaml(path)
-    for module in FORMATS.values():
-        if config := module.recognise(path):
-            return config
+    if isinstance(source, Mapping):
+        keys = json.loads(
+            json.dumps({key: value for key, value in source.items() if value is not None}, default=os.fspath)
+        )
+        config = from_keys(keys, Path.cwd() / "<keys>")
+    elif (path := _own_yaml(find_source(source), format)).is_file() and is_yaml(path):
+        config = load_yaml(path)
+    else:
+        return _recognise(path, format)
+    return config if format is None else replace(config, keys={**config.keys, "format": format})
+
+
+def _own_yaml(path: Path, format: str | None) -> Path:
+    """Return the dataset YAML in a folder, or else `path`."""
+    if not path.is_dir() or format not in (None, "yolo"):
+        return path
+    yamls = sorted(file for file in path.iterdir() if is_yaml(file) and not file.name.startswith("."))
+    if len(yamls) > 1:
+        raise ConfigError(f"{path} holds {', '.join(file.name for file in yamls)}. Pass the one you mean.")
+    return yamls[0] if yamls else path
+
+
+def _recognise(path: Path, format: str | None) -> Config:
+    found = {
+        name: FORMATS[name].recognise(path) for name in ([format] if format else FORMATS) if name != "folders"
+    }
+    configs = {
+        name: config for name, config in found.items() if config and (name != "maps" or not found.get("yolo"))
+    }
+    if len(configs) > 1:
+        raise ConfigError(
+            f"{path} holds labels in the formats {', '.join(configs)}. Pass format= to choose one."
+        )
+    if configs:
+        return configs.popitem()[1]
+    # Last come the layouts that any folder of images could be.
+    if format in (None, "folders") and (config := class_folders.recognise(path)):
+        return config
+    if format is None and (splits := image_folders(path, Listing())):
+        return Config(path, path, splits)
     raise ConfigError(f"{path} is not in a known layout. Pass a dataset YAML that names its splits.")
 
 
-def _candidates(config: Config) -> list[Format]:
-    name = config.get("format", str, "coco" if "annotations" in config.keys else "yolo").lower()
+def prepare(
+    source: Source, split: str | None, allow_scripts: bool = False, format: str | None = None
+) -> Config:
+    """Return the description of `source`, after downloading what `split` lacks; all splits, if that is None."""
+    config = describe(source, format)
+    if "download" not in config.keys:
+        return config
+    from ..config.download import ensure  # imports requests
+
+    ensure(config, split and usual_split(split), allow_scripts)
+    return replace(
+        config,
+        keys={key: value for key, value in config.keys.items() if key != "download"},
+        may_download=True,
+    )
+
+
+def format_name(config: Config) -> str:
+    """Return the format that the description names or implies."""
+    has_records = any(
+        tfrecord.is_record_file(entry.rstrip("*-")) for entries in config.splits.values() for entry in entries
+    )
+    implied = "coco" if "annotations" in config.keys else "tfrecord" if has_records else "yolo"
+    name = config.get("format", str, implied).lower().replace("tfds", "tfrecord")
     if name not in FORMATS:
         raise ConfigError(f"{config.source}: `format` is {name!r}. Choose from {', '.join(FORMATS)}.")
-    return [yolo, map_files, class_folders] if name == "yolo" else [FORMATS[name]]
+    return name
+
+
+def _candidates(config: Config) -> list[Format]:
+    return [FORMATS[name] for name in (_NATIVE if format_name(config) == "yolo" else [format_name(config)])]
 
 
 def read_index(config: Config, split: str, task: str) -> Index:
@@ -71,7 +132,8 @@ def read_index(config: Config, split: str, task: str) -> Index:
         if task in module.TASKS:
             return module.read(config, split, task)
     carried = ", ".join(task for module in _candidates(config) for task in module.TASKS)
-    hint = " Panoptic data needs `annotations` and `panoptic_dir`." if task == "panoptic" else ""
+    needs = {"panoptic": "`annotations` and `panoptic_dir`", "semantic": "`names` and `masks_dir`"}
+    hint = f" That task needs a YAML with {needs[task]}." if task in needs else ""
     raise ConfigError(f"{config.source} cannot be read for the task {task!r}, only for {carried}.{hint}")
 
 

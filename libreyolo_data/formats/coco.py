@@ -10,10 +10,10 @@ import numpy as np
 from ..columns import Ragged, Strings
 from ..config import Config
 from ..errors import ConfigError, DataError, DatasetNotFoundError, Problem
-from ..images import read_header
 from ..index import Files, Index, Schema, Skeleton
 from ..map_codecs import SegmentCodec
 from ..maps import MapKind
+from . import coco_layouts
 from .coco_json import Annotation, Categories, Category, Coco, read_json
 from .coco_objects import to_objects
 from .pairing import per_split
@@ -22,17 +22,18 @@ from .skeleton import mirror_by_name, read_skeleton
 TASKS = ("detect", "segment", "pose", "obb", "panoptic")
 
 
-def recognise(path: Path) -> Config | None:
-    """Describe a JSON file, or a folder that holds some."""
-    return None
+recognise = coco_layouts.recognise
 
 
-def _json_of(config: Config, split: str) -> Path:
-    if not isinstance(config.keys.get("annotations"), dict) and len(config.splits) > 1:
-        raise ConfigError(
-            f"{config.source}: `annotations` must name one JSON per split, as in `train: a.json`."
-        )
-    return config.locate(per_split(config, "annotations", split) or "")
+def _key(config: Config, task: str) -> str:
+    return f"{task}_annotations" if f"{task}_annotations" in config.keys else "annotations"
+
+
+def _json_of(config: Config, split: str, task: str = "") -> Path:
+    key = _key(config, task)
+    if key not in config.keys or (not isinstance(config.keys[key], dict) and len(config.splits) > 1):
+        raise ConfigError(f"{config.source}: `{key}` must name one JSON per split, as in `train: a.json`.")
+    return config.locate(per_split(config, key, split) or "")
 
 
 def tasks(config: Config, split: str) -> list[str]:
@@ -45,14 +46,28 @@ def tasks(config: Config, split: str) -> list[str]:
         return ["obb"]
     if "kpt_shape" in config.keys or any(len(annotation.keypoints) > 4 for annotation in some):
         return ["pose"]
-    return (
-        ["detect", "segment"] if any(len(annotation.segmentation) > 4 for annotation in some) else ["detect"]
+    has_masks = any(len(annotation.segmentation) > 4 for annotation in some)
+    return [
+        "detect",
+        *["segment"] * has_masks,
+        *(task for task in TASKS if _key(config, task) != "annotations"),
+    ]
+
+
+def _first_annotated(coco: Coco, count: int) -> Coco:
+    """Return the part about the first `count` images, in annotation order, that have a labelled keypoint."""
+    chosen = list(dict.fromkeys(each.image_id for each in coco.annotations if each.num_keypoints))[:count]
+    images = [image for image in coco.images if image.id in chosen]
+    return Coco(
+        coco.categories,
+        images=images,
+        annotations=[each for each in coco.annotations if each.image_id in chosen],
     )
 
 
 def read(config: Config, split: str, task: str) -> Index:
     """Read one split. The JSON, not the folder, decides which images it has."""
-    (folder, *others), path = config.entries(split), _json_of(config, split)
+    (folder, *others), path = config.entries(split), _json_of(config, split, task)
     if others or folder.is_file():
         raise ConfigError(
             f"{config.source}: with `annotations`, `{split}` must be one folder of images, not a list."
@@ -60,6 +75,12 @@ def read(config: Config, split: str, task: str) -> Index:
     coco, problems = read_json(path, Coco), list[Problem]()
     if not coco.images or (split != "test" and not coco.annotations):
         raise DatasetNotFoundError(f"{path} has no {'annotations' if coco.images else 'images'}.")
+    if count := config.get("first_annotated", int):
+        coco = _first_annotated(coco, count)
+    if config.may_download and (url := per_split(config, "image_url", split)):
+        from ..config.download import fetch_missing
+
+        fetch_missing(config, url, folder, (image.file_name for image in coco.images))
     images, sizes = _images(coco, path, folder, config, problems)
     schema = _schema(config, split, task, coco.categories, path, problems)
     annotations, pngs = _segments(coco, path) if task == "panoptic" else (coco.annotations, {})
@@ -133,7 +154,10 @@ def _images(
     sizes = np.array([(image.width or 0, image.height or 0) for image in coco.images]).astype(np.int32)
     missing = [image for image in images if not config.listing.exists(image)]
     if len(missing) == len(images):
-        raise DatasetNotFoundError(f"None of the images in {path} is in {folder}; looked for {images[0]}.")
+        raise DatasetNotFoundError(
+            f"None of the images in {path} is in {folder}; looked for {images[0]}. Name their folder in a "
+            f"dataset YAML, as in `train: images` with `annotations: {{train: a.json}}`."
+        )
     problems += [
         Problem(str(path), None, f"{image} does not exist", "files.missing_image", True, image)
         for image in missing
@@ -162,7 +186,7 @@ def _images(
             seen.add(image)
     for row in np.flatnonzero(~sizes.all(axis=1)).tolist():
         try:
-            sizes[row] = read_header(Files.at([images[row]]).read(0), images[row]).upright
+            sizes[row] = Files.at([images[row]]).header(0).upright
         except DataError as error:
             problems.append(
                 Problem(str(path), None, f"no size is given for {error}", "images.corrupt", True, images[row])
@@ -175,7 +199,7 @@ def _schema(
 ) -> Schema:
     names = config.listed_names and config.names
     if not names:  # one mapping for all splits: by name, in the order of the ids
-        listed = config.get("annotations", dict[str, str] | str)
+        listed = config.get(_key(config, task), dict[str, str] | str)
         paths = (
             [config.locate(entry) for entry in listed.values() if entry]
             if isinstance(listed, dict)

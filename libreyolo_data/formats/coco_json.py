@@ -41,6 +41,8 @@ class Annotation(Struct, gc=False):
     bbox: tuple[float, ...] | None = None
     area: float | None = None
     iscrowd: bool | None = False
+    difficult: bool | None = False
+    num_keypoints: int | None = None
     # The bulk of a file. Left as text, and parsed in pieces by the tasks that need it.
     segmentation: Raw = ABSENT
     keypoints: Raw = ABSENT

@@ -34,6 +34,7 @@ def to_objects(
         ids=np.array(ids, np.int64),
         areas=np.nan_to_num(np.array(list(map(attrgetter("area"), annotations)), np.float64)),
         crowds=np.fromiter(map(attrgetter("iscrowd"), annotations), bool, count),
+        difficult=np.fromiter(map(attrgetter("difficult"), annotations), bool, count),
     )
     if schema.shape == "outline":
         outlines, rles = read_segmentations(annotations, sizes, refuse)

@@ -12,11 +12,12 @@ from PIL import Image
 from .. import map_codecs as codecs
 from .. import maps
 from ..columns import Strings
-from ..config import Config, split_images, splits_by_name
+from ..config import Config, split_images
 from ..errors import ConfigError, Problem
 from ..index import Files, Index, Schema, no_objects
-from ..paths import IMAGE_EXTENSIONS, Listing, stem_of
+from ..paths import IMAGE_EXTENSIONS, Layout, Listing, stem_of
 from . import yolo
+from .label_files import has_target_folder, image_folders
 from .pairing import Folder, pair, search
 
 TASKS = ("semantic", "restore", "depth", "normals", "edges")
@@ -35,13 +36,13 @@ class _Reading:
 
 
 def recognise(path: Path) -> Config | None:
-    """Describe a folder that holds `inputs` and `targets`. Those with `images` are YOLO's to recognise."""
+    """Describe a folder with `inputs` and `targets`, or with `images` and `depths`, `normals` or `edges`."""
     listing = Listing()
-    if not {"inputs", "targets"} <= set(listing.folders(str(path))):
-        return None
-    splits = splits_by_name(listing.folders(str(path / "inputs")))
-    keys = {split: [f"inputs/{name}" for name in names] for split, names in splits.items()}
-    return Config(path, path, keys or {"train": "inputs"}, listing)
+    for source, targets in (("inputs", ("targets",)), ("images", ("depths", "normals", "edges"))):
+        config = Config(path, path, image_folders(path, listing, source), listing)
+        if any(has_target_folder(config, Layout((source,), target, ())) for target in targets):
+            return config
+    return None
 
 
 def _suffixes(config: Config, prefix: str, *default: str) -> tuple[str, ...]:

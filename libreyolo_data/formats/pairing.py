@@ -17,6 +17,7 @@ class Folder:
     extensions: tuple[str, ...]
     suffixes: tuple[str, ...] = ("",)
     source: str = "images"
+    image_suffix: str = ""
 
 
 def per_split(config: Config, key: str, split: str) -> str | None:
@@ -25,6 +26,7 @@ def per_split(config: Config, key: str, split: str) -> str | None:
     if not isinstance(value, dict):
         return value
     by_split = {usual_split(name): path for name, path in value.items() if path not in ("", "~", "null")}
+    split = config.own_split(split)
     if split not in by_split:
         raise ConfigError(f"{config.source}: `{key}` has no entry for `{split}`.")
     return by_split[split]
@@ -39,7 +41,7 @@ def search(
     the split's own folder. One per split is always the latter.
     """
     name = per_split(config, folder.key, split) or folder.default
-    image_suffix = config.get("image_stem_suffix", str, "")
+    image_suffix = config.get("image_stem_suffix", str, folder.image_suffix)
     named = Layout((folder.source,), name, folder.extensions, folder.suffixes, image_suffix)
     mirrored = replace(named, sources=_bases(config, split, images), target=str(config.locate(name)))
     layouts = [mirrored] if isinstance(config.keys.get(folder.key), dict) else [named, mirrored]

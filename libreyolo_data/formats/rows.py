@@ -61,11 +61,12 @@ def parse_rows(contents: Sequence[bytes]) -> Rows:
     try:
         values = np.fromiter(map(float, tokens), np.float64, len(tokens))
     except ValueError:
-        values = np.fromiter(map(_number_or_nan, tokens), np.float64, len(tokens))
+        values = np.fromiter(map(number_or_nan, tokens), np.float64, len(tokens))
     return Rows(files, lines, Ragged(values, to_offsets(counts[filled])))
 
 
-def _number_or_nan(token: bytes) -> float:
+def number_or_nan(token: bytes | str) -> float:
+    """Return the number that `token` spells, or NaN."""
     try:
         return float(token)
     except ValueError:
@@ -76,6 +77,6 @@ def explain_non_number(line: bytes) -> str:
     """Say why `line` is not a row of finite numbers."""
     if b"\0" in line:
         return "this is not UTF-8 text; save the file as UTF-8"
-    bad = next((t for t in line.split() if b"_" in t or not np.isfinite(_number_or_nan(t))), line)
+    bad = next((t for t in line.split() if b"_" in t or not np.isfinite(number_or_nan(t))), line)
     hint = "; separate fields with spaces and write decimals with a point" if {44, 59} & set(bad) else ""
     return f"{bad[:40].decode(errors='replace')!r} is not a finite number{hint}"

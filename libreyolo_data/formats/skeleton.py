@@ -1,8 +1,9 @@
 """The keypoint keys of a dataset's description."""
 
+import json
 import re
 from collections.abc import Sequence
-from typing import Annotated
+from typing import Annotated, Any
 
 from msgspec import Meta
 
@@ -71,3 +72,18 @@ def mirror_by_name(names: Sequence[str]) -> tuple[int, ...] | None:
     ]
     is_clear = swapped != lower and sorted(swapped) == sorted(set(lower))
     return tuple(map(lower.index, swapped)) if is_clear else None
+
+
+def skeleton_keys(skeleton: Skeleton) -> dict[str, Any]:
+    """Return the YAML keys that describe `skeleton`."""
+    keys: dict[str, Any] = {
+        "kpt_shape": (skeleton.count, 3),
+        "flip_idx": skeleton.flip_idx,
+        "keypoints": skeleton.names,
+    }
+    keys |= {
+        "skeleton": skeleton.limbs,
+        "oks_sigmas": skeleton.oks_sigmas,
+        "kpt_names": dict(skeleton.names_by_class),
+    }
+    return json.loads(json.dumps({key: value for key, value in keys.items() if value}))  # tuples become lists
