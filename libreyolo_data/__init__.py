@@ -34,10 +34,13 @@ if TYPE_CHECKING:
     from .datasets import SegmentDataset as SegmentDataset
     from .datasets import SemanticDataset as SemanticDataset
     from .datasets import load as load
+    from .datasets import merge as merge
     from .datasets.tensors import collate as collate
     from .gpu import ImageOnly as ImageOnly
     from .integrations.darknet import darknet_truth as darknet_truth
+    from .integrations.libreyolo import feed as feed
     from .loader import Loader as Loader
+    from .loader import RepeatFactorSampler as RepeatFactorSampler
     from .transforms import ForTorchvision as ForTorchvision
 
 _SUBMODULES = ("transforms",)
@@ -46,13 +49,14 @@ _LAZY = {
     "batch": ("Batch",),
     "datasets": (
         *("Dataset", "DetectDataset", "SegmentDataset", "PoseDataset", "OBBDataset", "SemanticDataset"),
-        *("PanopticDataset", "ClassifyDataset", "RestoreDataset", "DenseDataset", "load"),
+        *("PanopticDataset", "ClassifyDataset", "RestoreDataset", "DenseDataset", "load", "merge"),
     ),
     "datasets.tensors": ("collate",),
     "conversion": ("convert",),
     "integrations.darknet": ("darknet_truth",),
     "gpu": ("ImageOnly",),
-    "loader": ("Loader",),
+    "loader": ("Loader", "RepeatFactorSampler"),
+    "integrations.libreyolo": ("feed",),
     "transforms": ("ForTorchvision",),
 }
 _HOMES = {name: module for module, names in _LAZY.items() for name in names}

@@ -22,6 +22,7 @@ class Batch:
     indices: Tensor  # (B,) int64 position of the main image in the dataset
     original_sizes: Tensor  # (B, 2) int64 height and width of the main image
     matrices: Tensor  # (B, 3, 3) float32, from pixels of `images` back to pixels of the main image
+    counts: list[int]  # the objects in each sample; on the host, so reading it never waits for the device
     schema: Schema
     labels: Tensor | None = None  # (N,) int64. Classify: (B,), or (B, classes) float32 shares when mixing
     batch_index: Tensor | None = None  # (N,) int64 sample of each object, ascending

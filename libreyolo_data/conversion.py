@@ -3,7 +3,7 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
@@ -73,6 +73,10 @@ class Conversion:
     reencoded: int = 0  # images that the target's readers would have misread
     lost: dict[str, int] = field(default_factory=dict)
 
+    def count_reencoded(self) -> None:
+        """Add one to `reencoded`."""
+        self.reencoded += 1
+
 
 def convert(
     source: Source | Opened | Sequence[Opened],
@@ -137,7 +141,9 @@ def convert(
         for split, index in indexes.items():
             result.objects += len(index.objects.values)
             # Only VOC keeps all splits' images in one folder.
-            items = _items(index, stems if writer is voc else set(), is_records, result)
+            items = export_items(
+                index, stems if writer is voc else set(), is_records, on_reencoded=result.count_reencoded
+            )
             for key, value in writer.write(sink, split, items).items():
                 keys[key] = keys.get(key, {}) | value if isinstance(value, dict) else value
         keys |= {"nc": len(schema.names), "names": list(schema.names)}
@@ -222,7 +228,18 @@ def _reduce(index: Index, cannot_hold: Sequence[str]) -> Index:
     return index.replace(objects=objects.holding(reduced))
 
 
-def _items(index: Index, stems: set[str], for_tensorflow: bool, result: Conversion) -> Iterator[Item]:
+def export_items(
+    index: Index,
+    stems: set[str],
+    plain: bool,
+    lossless: bool = False,
+    on_reencoded: Callable[[], None] = lambda: None,
+) -> Iterator[Item]:
+    """Yield the samples under names whose stems are not yet in `stems`, with their own bytes where possible.
+
+    With `plain`, every image is an untagged JPEG or PNG, since many readers ignore EXIF or know no other
+    format. With `lossless`, what must be encoded again becomes an 8-bit PNG, as do 16-bit PNGs.
+    """
     has_ids = index.ids is not None and len(np.unique(index.ids)) == len(index)
     for row, title in enumerate(index.images.names):
         data = index.images.read(row)
@@ -231,13 +248,18 @@ def _items(index: Index, stems: set[str], for_tensorflow: bool, result: Conversi
         is_misread = view.orientation != header.orientation or (
             index.swapped is not None and index.swapped[row]
         )
-        # TensorFlow ignores EXIF, and its usual pipelines decode only JPEG and PNG.
-        if is_misread or (for_tensorflow and (header.orientation != 1 or format not in ("JPEG", "PNG"))):
-            format, result.reencoded = "JPEG" if format == "JPEG" else "PNG", result.reencoded + 1
+        is_odd = (
+            header.orientation != 1
+            or format not in ("JPEG", "PNG")
+            or (lossless and format == "PNG" and data[24] == 16)
+        )
+        if is_misread or (plain and is_odd):
+            format = "JPEG" if format == "JPEG" and not lossless else "PNG"
             options = [cv2.IMWRITE_JPEG_QUALITY, 95] if format == "JPEG" else []
             data = cv2.imencode(f".{format.lower()}", read_sample(index, row).pixels[..., ::-1], options)[
                 1
             ].tobytes()
+            on_reencoded()
         number = int(index.ids[row]) if index.ids is not None and has_ids else row + 1
         yield Item(_free_name(title, format, stems), number, data, format, view.upright, index.objects[row])
 

@@ -10,6 +10,8 @@ from pathlib import Path
 
 import platformdirs
 
+# The cache's folders. Each name ends in the version of its format.
+RECORDS, EXPORTS, PIXELS = "records-v1", "validation-v1", "pixels-v1"
 _RESERVE = 64 << 20  # left free on any disk
 
 

@@ -107,6 +107,8 @@ def random_geometry(rng, rotate, **steps):
             "crop": 0.3,
             "crop_area": (0.4, 1),
             "random_place": True,
+            "zoom_out": 0.2,
+            "zoom_out_side": 1.5,
         },
     }
     if rotate:

@@ -16,7 +16,7 @@ def test_boxes_enclose_exactly_their_pixels(bricks, seed, rotate):
     rng = np.random.default_rng(seed)
     size = rng.integers(90, 200, 2).tolist()
     checked = 0
-    for batch in lyd.Loader(bricks, 8, size, augment=random_geometry(rng, rotate), seed=seed):
+    for batch in lyd.Loader(bricks, 8, size, augment=random_geometry(rng, rotate, iou_crop=0.3), seed=seed):
         for sample, label in np.ndindex(len(batch), 3):
             lit = batch.images[sample, label].numpy() > 0.5
             boxes = batch.boxes[(batch.batch_index == sample) & (batch.labels == label)].numpy()
@@ -67,14 +67,18 @@ def test_the_renderer_agrees_with_step_by_step_augmentation(tmp_path, seed):
         for size in sizes
     ]
     picks = draw_picks(recipe, np.arange(1), range(4), rng)
-    plan = draw_plan(recipe, picks, sizes.astype(float), (side, side), np.random.default_rng(seed))
     sources = [Sample(0, "", tuple(size), image) for size, image in zip(sizes, images)]
+    plan = draw_plan(recipe, picks, sources, None, (side, side), np.random.default_rng(seed))
     (fast,) = compose(plan, pixel_grids(sources), images, recipe, {})
 
     # The same draws, taken again in order, and applied one picture at a time.
     rng = np.random.default_rng(seed)
-    mirrored, (cx, cy) = rng.random(2)[0] < 0.5, (rng.uniform(0.5, 1.5, 2) * side).astype(int)
-    _, draws, zoom = rng.random(), rng.uniform(-1, 1, 7), rng.uniform(0.6, 1.5)
+    mirrored, _, (cx, cy) = (
+        rng.random(2)[0] < 0.5,
+        rng.random(),
+        (rng.uniform(0.5, 1.5, 2) * side).astype(int),
+    )
+    draws, zoom = rng.uniform(-1, 1, 7), rng.uniform(0.6, 1.5)
     canvas = np.full((4 * side, 4 * side, 3), 114, np.uint8)
     for image, size, quadrant in zip(images, sizes, picks.quadrants):
         w, h = np.round(size * side / size.max()).astype(int)

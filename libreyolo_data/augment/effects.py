@@ -11,6 +11,7 @@ LUMA = np.array([0.299, 0.587, 0.114])
 _TO_GREY = np.tile(LUMA, (3, 1))
 _MEAN = np.full((3, 3), 1 / 3)
 _QUARTER_TURN = np.array([[0, -1, 1], [1, 0, -1], [-1, 1, 0]]) / np.sqrt(3)  # of hue, about the grey axis
+_TYPICAL_MEAN = 114  # of photos: contrast turns about this, so that no image need be measured
 _TYPICAL_SATURATION = 90  # of 255, in photos: turns an added saturation into a gain
 
 
@@ -49,17 +50,30 @@ def colour_matrices(hue: np.ndarray, saturation: np.ndarray, value: np.ndarray) 
 
 
 def _draw_colour(recipe: Augment, count: int, rng: np.random.Generator) -> np.ndarray | None:
-    gains = (recipe.hue, recipe.saturation, recipe.value)
-    if not (recipe.greyscale or (recipe.colour and any(gains + recipe.hsv_shift))):
+    gains = (recipe.hue, recipe.saturation, recipe.value, recipe.contrast, recipe.brightness)
+    shifts = recipe.hsv_shift_chance and any(recipe.hsv_shift)
+    if not (
+        recipe.greyscale or recipe.channel_swap or recipe.swap_rb or shifts or (recipe.colour and any(gains))
+    ):
         return None
-    draws = rng.uniform(-1, 1, (2, count, 3)) * (rng.random((count, 1)) < recipe.colour)
-    hue, saturation, value = (draws[0] * gains).T
-    add_hue, add_saturation, add_value = (draws[1] * recipe.hsv_shift * (rng.random((count, 3)) < 0.5)).T
+
+    def draw(limits: tuple[float, ...], chance: float, each: float) -> np.ndarray:
+        applies = (rng.random((count, 1)) < chance) & (rng.random((count, len(limits))) < each)
+        return (rng.uniform(-1, 1, applies.shape) * applies * limits).T
+
+    hue, saturation, value, contrast, brightness = draw(gains, recipe.colour, recipe.colour_each)
+    add_hue, add_saturation, add_value = draw(recipe.hsv_shift, recipe.hsv_shift_chance, 0.5)
     saturation = (1 + saturation) * np.maximum(1 + add_saturation / _TYPICAL_SATURATION, 0)
     saturation *= rng.random(count) >= recipe.greyscale
     matrices = np.empty((count, 3, 4), np.float32)
-    matrices[..., :3] = colour_matrices(hue + add_hue / 180, saturation, 1 + value)
-    matrices[..., 3] = add_value[:, None]
+    matrices[..., :3] = colour_matrices(hue + add_hue / 180, saturation, (1 + value) * (1 + contrast))
+    matrices[..., 3] = (add_value + 255 * brightness - contrast * _TYPICAL_MEAN)[:, None]
+    for chance, order in (
+        (recipe.channel_swap, lambda: rng.permutation(3)),
+        (recipe.swap_rb, lambda: [2, 1, 0]),
+    ):
+        for sample in np.flatnonzero(rng.random(count) < chance) if chance else ():
+            matrices[sample] = matrices[sample, order()]
     return matrices
 
 

@@ -30,9 +30,13 @@ def draw_picks(recipe: Augment, own: np.ndarray, window: range, rng: np.random.G
     """Choose partners from `window` for the samples at the positions `own`."""
     count = len(own)
     mix, paste = rng.random((2, count))
-    has_role = [mix >= 0, mix < recipe.mixup, mix >= 1 - recipe.cutmix, paste < recipe.copy_paste]
-    roles, samples = np.nonzero(has_role)
-    is_mosaic = (rng.random(len(samples)) < recipe.mosaic) & (roles != PASTED)
+    base_is_mosaic, is_lone = rng.random(count) < recipe.mosaic, recipe.mixup_partner == "lone"
+    may_mix = base_is_mosaic | (not (is_lone and recipe.mosaic))
+    roles, samples = np.nonzero(
+        [mix >= 0, (mix < recipe.mixup) & may_mix, mix >= 1 - recipe.cutmix, paste < recipe.copy_paste]
+    )
+    is_mosaic = (rng.random(len(samples)) < recipe.mosaic) & (roles == MIXED) & (not is_lone)
+    is_mosaic[:count] = base_is_mosaic
     tiles = np.where(is_mosaic, 4, 1)
     canvases = np.repeat(np.arange(len(samples)), tiles)
     positions = rng.integers(window.start, window.stop, len(canvases))

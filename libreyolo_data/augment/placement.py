@@ -1,10 +1,15 @@
 """Drawing a plan: crop, turn, fit, mosaic, warp and flips, composed into one matrix per tile."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
+from ..columns import Ragged
 from ..geometry import box_areas, intersect, move_upright, scale_and_shift
 from ..images import Detail, Size
-from .crops import draw_crops, least_crop_side
+from ..index import Index, Objects, trainable
+from ..samples import Sample
+from .crops import TRIES, draw_frames, least_crop_side, most_varied
 from .picks import CUT, MIXED, Picks
 from .plan import Plan
 from .recipe import Augment
@@ -22,41 +27,67 @@ def needed_detail(recipe: Augment, size: Size | None) -> Detail | None:
         return None
     # A random warp may enlarge the decoded image, up to twice. Crops and resizing may not.
     zoom = max(1.0, recipe.scale[1] / 2) * recipe.resize[1] / least_crop_side(recipe)
+    size = (max(recipe.multi_scale),) * 2 if recipe.multi_scale else size
     across, down = (max(size),) * 2 if recipe.rot90 else size
-    choose = max if recipe.fit in ("stretch", "cover") or recipe.crop else min
+    choose = max if recipe.fit in ("stretch", "cover") or recipe.crop or recipe.iou_crop else min
     return lambda width, height: zoom * choose(across / width, down / height)
 
 
 def draw_plan(
-    recipe: Augment, picks: Picks, sizes: np.ndarray, size: Size | None, rng: np.random.Generator
+    recipe: Augment,
+    picks: Picks,
+    sources: Sequence[Sample],
+    index: Index,
+    size: Size | None,
+    rng: np.random.Generator,
 ) -> Plan:
-    """Draw the geometry of one batch, given the (T, 2) width and height of each tile's image.
-
-    With no `size`, the output is as large as the largest image.
-    """
+    """Draw the geometry of one batch, given each tile's source. With no `size`, it fits the largest image."""
     count, of_tile = len(picks.samples), picks.canvases
-    in_mosaic = picks.is_mosaic[of_tile, None]
+    sizes, in_mosaic = (
+        np.array([source.size for source in sources], np.float64),
+        picks.is_mosaic[of_tile, None],
+    )
+    is_plain = (picks.roles == MIXED) & (recipe.mixup_partner == "lone")
     flips = rng.random((count, 2)) < (recipe.hflip, recipe.vflip)
-    crops = draw_crops(recipe, sizes, rng)
-    # A lone image is mirrored before it is fitted, so that its padding stays where `fit` says.
-    matrices, shown = _orient(recipe, crops, flips[of_tile] & ~in_mosaic, rng)
+    is_warped = picks.is_mosaic | ((rng.random(count) < recipe.affine) & ~is_plain)
+    # Most lone images are mirrored before they are fitted, so that their padding stays where `fit` says.
+    flips_last = (picks.is_mosaic | (is_warped & (recipe.pivot == "corner")))[:, None]
 
+    def objects() -> Ragged[Objects]:
+        return trainable(index.objects.take(np.array([source.row for source in sources])))
+
+    frames = draw_frames(recipe, sizes, objects, ~in_mosaic[:, 0], rng)
+    matrices, shown = _orient(recipe, frames, (flips & ~flips_last)[of_tile], rng)
+    if recipe.multi_scale:
+        size = (int(rng.choice(recipe.multi_scale)),) * 2
     size = size or (int(shown[:, 0].max()), int(shown[:, 1].max()))
     out = np.array(size, np.float64)
-    fitted = _fitted_sizes(recipe, shown, out, rng)
-    corners = _lone_corners(recipe, out - fitted, rng)
+    fitted = _fitted_sizes(recipe, shown, out, is_plain[of_tile], rng)
+    matrices = scale_and_shift(fitted / shown) @ matrices
+
+    corners = _lone_corners(recipe, out - fitted, is_plain[of_tile], rng)
+    if recipe.max_class_share < 1:
+        tries = np.stack(
+            [_lone_corners(recipe, out - fitted, is_plain[of_tile], rng) for _ in range(TRIES)], axis=1
+        )
+        choices = zip(
+            (source.maps[0] for source in sources), np.linalg.inv(matrices), tries, np.minimum(out, fitted)
+        )
+        corners = np.array(
+            [most_varied(*choice, recipe.max_class_share, index.schema.maps[0].fill) for choice in choices]
+        )
     if recipe.mosaic:
-        centres = np.floor(rng.uniform(0.5, 1.5, (count, 2)) * out)
+        centres = np.floor((1 + rng.uniform(-1, 1, (count, 2)) * recipe.mosaic_shift) * out)
         corners = np.where(in_mosaic, centres[of_tile] - fitted * _CENTRE_ON_TILE[picks.quadrants], corners)
-    matrices = scale_and_shift(fitted / shown, corners) @ matrices
+    matrices[:, :2, 2] += corners
+    crops = intersect(frames, np.concatenate([np.zeros_like(sizes), sizes], axis=1))
     if recipe.mosaic:
         canvas = move_upright(np.tile([0, 0, *2 * out], (len(crops), 1)), np.linalg.inv(matrices))
         crops = np.where(in_mosaic, intersect(crops, canvas), crops)
 
-    warps = _mirror(flips & picks.is_mosaic[:, None], out) @ _draw_warps(recipe, picks.is_mosaic, out, rng)
-    frames, weights = _draw_shares(recipe, picks, out, rng)
-    window = warps[of_tile] @ matrices, frames[of_tile]
-    seed = int(rng.integers(2**63))
+    warps = _mirror(flips & flips_last, out) @ _draw_warps(recipe, picks.is_mosaic, is_warped, out, rng)
+    parts, weights = _draw_shares(recipe, picks, out, rng)
+    window, seed = (warps[of_tile] @ matrices, parts[of_tile]), int(rng.integers(2**63))
     return Plan(
         size, picks.batch_size, picks.samples, picks.roles, weights, of_tile, sizes, crops, (window,), seed
     )
@@ -81,7 +112,7 @@ def _orient(
 
 
 def _fitted_sizes(
-    recipe: Augment, sizes: np.ndarray, out: np.ndarray, rng: np.random.Generator
+    recipe: Augment, sizes: np.ndarray, out: np.ndarray, is_plain: np.ndarray, rng: np.random.Generator
 ) -> np.ndarray:
     """Return each image's size once fitted, in whole pixels so that its edges lie between pixels."""
     ratios = np.ones_like(sizes) if recipe.fit == "native" else out / sizes
@@ -89,23 +120,30 @@ def _fitted_sizes(
         ratios = (np.max if recipe.fit == "cover" else np.min)(ratios, axis=1, keepdims=True)
     if recipe.resize != (1, 1):
         ratios = ratios * rng.uniform(*recipe.resize, (len(sizes), 1))
+    if is_plain.any():
+        ratios[is_plain] *= rng.uniform(*recipe.mixup_scale, (is_plain.sum(), 1))
     return np.maximum(np.round(sizes * ratios), 1)
 
 
-def _lone_corners(recipe: Augment, spare: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def _lone_corners(
+    recipe: Augment, spare: np.ndarray, is_plain: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
     """Return where an image that is no mosaic's starts, given how much smaller than the output it is."""
     corners = np.where(spare < 0, np.round(spare / 2), spare // 2 if recipe.fit == "letterbox" else 0)
-    if recipe.random_place:
-        corners = np.where(spare < 0, -np.floor(rng.random(spare.shape) * (1 - spare)), corners)
+    if recipe.random_place or is_plain.any():
+        corners = np.where(
+            (spare < 0) & (is_plain[:, None] | recipe.random_place),
+            -np.floor(rng.random(spare.shape) * (1 - spare)),
+            corners,
+        )
     return corners
 
 
 def _draw_warps(
-    recipe: Augment, is_mosaic: np.ndarray, out: np.ndarray, rng: np.random.Generator
+    recipe: Augment, is_mosaic: np.ndarray, applies: np.ndarray, out: np.ndarray, rng: np.random.Generator
 ) -> np.ndarray:
     """Return (C, 3, 3) matrices from each canvas to the output. A mosaic's canvas is twice as large."""
     count = len(is_mosaic)
-    applies = is_mosaic | (rng.random(count) < recipe.affine)
     draws = rng.uniform(-1, 1, (count, 7)) * applies[:, None]
     zoom = np.where(applies, rng.uniform(*recipe.scale, count), 1.0)
     pivot = out / 2 if recipe.pivot == "center" else np.zeros(2)

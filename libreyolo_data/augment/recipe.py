@@ -8,18 +8,29 @@ from ..index import SHAPES, Schema
 
 Fit = Literal["letterbox", "top-left", "stretch", "cover", "native"]
 
+MAX_IMGSZ = 16_384
 _MIXING = ("mosaic", "mixup", "cutmix", "copy_paste")
 # Each random step, with the value that turns it off.
 _OFF: dict[str, Any] = {
-    **dict.fromkeys((*_MIXING, "crop", "degrees", "translate", "shear", "perspective"), 0.0),
-    **dict.fromkeys(("hflip", "vflip", "rot90", "hue", "saturation", "value"), 0.0),
-    **dict.fromkeys(("greyscale", "blur", "noise", "erasing"), 0.0),
-    **{"scale": (1.0, 1.0), "hsv_shift": (0.0, 0.0, 0.0), "randaugment": 0, "random_place": False},
+    **dict.fromkeys(
+        (*_MIXING, "crop", "zoom_out", "iou_crop", "degrees", "translate", "shear", "perspective"), 0.0
+    ),
+    **dict.fromkeys(("hflip", "vflip", "rot90", "hue", "saturation", "value", "contrast", "brightness"), 0.0),
+    **dict.fromkeys(("channel_swap", "swap_rb", "greyscale", "blur", "noise", "erasing"), 0.0),
+    **{
+        "scale": (1.0, 1.0),
+        "hsv_shift": (0.0, 0.0, 0.0),
+        "multi_scale": (),
+        "randaugment": 0,
+        "random_place": False,
+    },
 }
 # The largest value of each number that is not a probability or a share.
 _HIGHEST = {
     **dict.fromkeys(("close_mosaic", "mixup_alpha", "min_side"), math.inf),
-    **dict.fromkeys(("scale", "resize", "crop_ratio", "blur_sigma", "randaugment"), 100),
+    **dict.fromkeys(
+        ("scale", "resize", "mixup_scale", "crop_ratio", "zoom_out_side", "blur_sigma", "randaugment"), 100
+    ),
     **{
         "degrees": 180,
         "shear": 44,
@@ -30,7 +41,7 @@ _HIGHEST = {
         "magnitude": 30,
     },
 }
-_RANGES = ("scale", "resize", "crop_area", "crop_ratio", "blur_sigma", "erasing_area")
+_RANGES = ("scale", "mixup_scale", "resize", "crop_area", "crop_ratio", "blur_sigma", "erasing_area")
 
 _COLOUR = {"hue": 0.015, "saturation": 0.7, "value": 0.4}
 _JITTER_AND_CROP = _OFF | _COLOUR | {"fit": "cover", "resize": (0.5, 2.0), "random_place": True, "hflip": 0.5}
@@ -57,17 +68,26 @@ class Augment:
     crop: float = 0.0  # probability of taking a random part of the image first
     crop_area: tuple[float, float] = (0.08, 1.0)  # its share of the image
     crop_ratio: tuple[float, float] = (3 / 4, 4 / 3)  # its width over its height
+    zoom_out: float = 0.0  # probability of setting the image in a padded frame
+    zoom_out_side: float = 4.0  # up to this many times as wide
+    iou_crop: float = 0.0  # probability of SSD's crop, which keeps a drawn overlap with some box
     rot90: float = 0.0  # probability of one to three quarter turns
 
     # letterbox and top-left fit the whole image and pad; cover fills the output; native does not resize.
     fit: Fit = "letterbox"
     resize: tuple[float, float] = (1.0, 1.0)  # a factor on the fitted size
     random_place: bool = False  # show a random part of an image that is too large, and not its centre
+    max_class_share: float = 1.0  # try other places while one class fills more of a class map
+    multi_scale: tuple[int, ...] = ()  # sides, of which each batch draws one in place of `imgsz`
     pad: int = 114  # the grey of the padding
 
     mosaic: float = 1.0  # probability of a mosaic of four
+    mosaic_shift: float = 0.5  # how far its centre moves, as a share of the output's size
     mixup: float = 0.0  # probability of blending in a second, separately augmented sample
     mixup_alpha: float = 32.0  # its share is drawn from Beta(alpha, alpha)
+    # "lone", as in YOLOX: one unwarped image, resized by `mixup_scale`; and with mosaic on, only into mosaics.
+    mixup_partner: Literal["same", "lone"] = "same"
+    mixup_scale: tuple[float, float] = (1.0, 1.0)
     cutmix: float = 0.0  # probability of a rectangle from a second sample, in place of mixup
     copy_paste: float = 0.0  # probability of pasting about half the instances of another image
     close_mosaic: int = 10  # the last epochs, which mix no images; needs the loader's `epochs`
@@ -85,15 +105,21 @@ class Augment:
     randaugment: int = 0  # operations per image
     magnitude: float = 9.0  # their strength, of 30
 
-    colour: float = 1.0  # probability that the next four apply
+    colour: float = 1.0  # probability that the next five apply ...
+    colour_each: float = 1.0  # ... and then of each on its own
     hue: float = 0.015  # share of the colour circle, either way
     saturation: float = 0.7  # gain of 1 +- this
     value: float = 0.4  # gain of 1 +- this
+    contrast: float = 0.0  # gain of 1 +- this, about a typical mean
+    brightness: float = 0.0  # added, either way, as a share of full scale
     hsv_shift: tuple[float, float, float] = (
         0.0,
         0.0,
         0.0,
     )  # added, each half the time; H of 180, S, V of 255
+    hsv_shift_chance: float = 1.0  # probability that it applies at all
+    channel_swap: float = 0.0  # probability of shuffling the channels
+    swap_rb: float = 0.0  # probability of exchanging red and blue
     greyscale: float = 0.0  # probability
     blur: float = 0.0  # probability
     blur_sigma: tuple[float, float] = (0.1, 2.0)  # pixels
@@ -112,6 +138,15 @@ class Augment:
                 if value not in get_args(field.type):
                     raise ValueError(f"Augment: {name} must be one of {get_args(field.type)}, not {value!r}.")
                 continue
+            if name == "multi_scale":
+                if not isinstance(value, tuple | list) or not all(
+                    isinstance(side, int) and 0 < side <= MAX_IMGSZ for side in value
+                ):
+                    raise ValueError(
+                        f"Augment: multi_scale must be sides from 1 to {MAX_IMGSZ:,}, not {value!r}."
+                    )
+                object.__setattr__(self, name, tuple(value))
+                continue
             count = len(field.default) if isinstance(field.default, tuple) else 0
             if count != (len(value) if isinstance(value, tuple | list) else 0) or (
                 field.type is int and value % 1
@@ -125,6 +160,8 @@ class Augment:
             object.__setattr__(
                 self, name, tuple(value) if count else int(value) if field.type is int else value
             )
+        if self.zoom_out_side < 1:
+            raise ValueError("Augment: zoom_out_side must be 1 or more.")
         if self.mixup + self.cutmix > 1 or not self.mixup_alpha:
             raise ValueError(
                 "Augment: mixup and cutmix may add up to 1 at most, and mixup_alpha must be above 0."
@@ -146,7 +183,11 @@ class Augment:
     def steps(self) -> list[str]:
         """The names of the random steps that are on."""
         steps = [name for name, off in _OFF.items() if getattr(self, name) != off]
-        return steps + ["resize"] * (self.resize[0] != self.resize[1])
+        return (
+            steps
+            + ["resize"] * (self.resize[0] != self.resize[1])
+            + ["max_class_share"] * (self.max_class_share < 1)
+        )
 
     @property
     def mixes(self) -> bool:
@@ -163,6 +204,8 @@ def impossible_steps(schema: Schema) -> dict[str, str]:
     rules = [
         (("cutmix", "randaugment"), schema.shape != "whole", "it suits only a label for the whole image"),
         (("copy_paste",), schema.shape != "outline", "it needs instance masks"),
+        (("iou_crop",), schema.shape not in ("box", "outline", "corners"), "it needs boxes"),
+        (("max_class_share",), not (schema.maps and schema.maps[0].field == "masks"), "it needs a class map"),
         (("mixup",), bool(schema.maps), "a pixel would have two targets"),
         (("mosaic",), schema.shape in ("whole", "segment"), "the labels of its tiles cannot be joined"),
         (("perspective",), any(kind.is_vectors for kind in schema.maps), "it turns each normal differently"),
@@ -179,12 +222,14 @@ def choose_recipe(augment: Augment | bool, schema: Schema) -> Augment:
     """Return the recipe that `augment=` means for these targets, or raise for a step they cannot take."""
     impossible = impossible_steps(schema)
     if isinstance(augment, bool):
-        return Augment.for_task(schema.task, train=augment, **{step: _OFF[step] for step in impossible})
+        return Augment.for_task(
+            schema.task, train=augment, **{step: _OFF[step] for step in impossible if step in _OFF}
+        )
     if not isinstance(augment, Augment):
         raise TypeError(f"augment must be True, False or a lyd.Augment, not {augment!r}.")
     for step in filter(impossible.__contains__, augment.steps):
         raise ValueError(
             f"The task {schema.task} cannot take {step}: {impossible[step]}. "
-            f"Set {step}=0, or start from lyd.Augment.for_task({schema.task!r})."
+            f"Turn it off, or start from lyd.Augment.for_task({schema.task!r})."
         )
     return augment

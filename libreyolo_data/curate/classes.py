@@ -1,12 +1,14 @@
 """Keeping, dropping, renaming and fusing classes."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from ..columns import concat
+from ..config import numbered_names
 from ..errors import ConfigError
-from ..index import Index, Schema
+from ..index import Index, Schema, trainable
 from ..maps import WIDE_IGNORE
 
 
@@ -70,3 +72,75 @@ def select(index: Index, classes: Sequence[int | str] | None, single_cls: bool) 
     if classes is not None:
         ids[np.setdiff1d(np.arange(len(names)), class_ids(classes, names))] = -1
     return relabel(index, ids, ("object",) if single_cls else names)
+
+
+def remap(
+    index: Index,
+    keep: Sequence[int | str] | None,
+    drop: Sequence[int | str],
+    rename: Mapping[str, str],
+    order: Sequence[str] | None,
+    drop_emptied: bool,
+) -> Index:
+    """Keep, drop and rename classes, and number what is left from 0. See `Dataset.remap`."""
+    old = index.schema.names
+    class_ids(list(rename), old)
+    dropped = set(class_ids(drop, old))
+    kept = [i for i in (range(len(old)) if keep is None else class_ids(keep, old)) if i not in dropped]
+    renamed = {i: rename.get(old[i], old[i]) for i in kept}
+    names = list(dict.fromkeys(renamed.values() if order is None else order))
+    number = {name: at for at, name in enumerate(names)}
+    if missing := [name for name in renamed.values() if name not in number]:
+        raise ConfigError(f"The class {missing[0]!r} is not in `order`. Add it, or drop it.")
+    if not names:
+        raise ConfigError("No class would be left.")
+    result = relabel(
+        index, np.array([number[renamed[i]] if i in renamed else -1 for i in range(len(old))]), names
+    )
+    if not drop_emptied or index.schema.shape == "whole":
+        return result
+    if index.schema.shape is None:
+        raise ConfigError(f'empty="drop" needs objects, and a {index.schema.task} dataset has none.')
+    return result.take((trainable(result.objects).counts > 0) | (trainable(index.objects).counts == 0))
+
+
+def merge_indexes(indexes: Sequence[Index]) -> Index:
+    """Join indexes of one task. Classes are matched by name, in the order in which they first appear."""
+    first = indexes[0].schema
+    skeleton = next(
+        (i.schema.skeleton for i in indexes if i.schema.skeleton and i.schema.skeleton.flip_idx),
+        first.skeleton,
+    )
+    for schema in (index.schema for index in indexes):
+        if schema.task != first.task or [kind.scale for kind in schema.maps] != [
+            kind.scale for kind in first.maps
+        ]:
+            raise ConfigError(
+                f"Only datasets of one task and scale can be merged, not {first.task} and {schema.task}."
+            )
+        if skeleton and (own := schema.skeleton):
+            pairs = (
+                (own.count, skeleton.count),
+                (own.flip_idx, skeleton.flip_idx),
+                (own.names, skeleton.names),
+            )
+            if any(a and b and a != b for a, b in pairs):
+                raise ConfigError(
+                    "These datasets' keypoints differ in number, names or `flip_idx`, so they cannot be merged."
+                )
+        if schema.names != first.names and any(
+            each.names == numbered_names(len(each.names)) for each in (schema, first)
+        ):
+            raise ConfigError(
+                "Classes are matched by name, and one of these datasets has only numbers. Give it `names`."
+            )
+    things = frozenset[str]().union(*(index.schema.things for index in indexes))
+    if both := things & {name for index in indexes for name in set(index.schema.names) - index.schema.things}:
+        raise ConfigError(f"{min(both)!r} is a thing in one dataset, and stuff in another.")
+    if any(index.schema.names != first.names for index in indexes):
+        names = list(dict.fromkeys(name for index in indexes for name in index.schema.names))
+        indexes = [remap(index, None, (), {}, names, False) for index in indexes]
+    problems = tuple(problem for index in indexes for problem in index.problems)
+    return concat(indexes).replace(
+        schema=replace(indexes[0].schema, things=things, skeleton=skeleton), problems=problems
+    )

@@ -6,7 +6,7 @@ from typing import Any
 
 from ..errors import ConfigError
 from ..formats import Source, infer_task, prepare
-from .base import Dataset
+from .base import Dataset, merge
 from .tasks import (
     DENSE_TASKS,
     ClassifyDataset,

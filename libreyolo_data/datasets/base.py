@@ -1,16 +1,17 @@
 """What the datasets of all tasks share."""
 
+import copy
 import operator
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 import torch
 
 from ..config import usual_split
-from ..curate.classes import select
+from ..curate.classes import merge_indexes, remap, select
 from ..errors import DataError, DataWarning, ImageError, Problem
 from ..formats import Source, open_index, prepare
 from ..formats.coco_export import to_pycocotools
@@ -115,6 +116,40 @@ class Dataset(torch.utils.data.Dataset):
         counts = f"{len(self)} images,{objects} {len(self.names)} classes"
         return f"{type(self).__name__}({self.split}: {counts}, {len(self.problems)} problems)"
 
+    def __add__(self, other: Any) -> Any:
+        if not isinstance(other, Dataset):
+            return super().__add__(other)
+        return merge(self, other)
+
+    def with_index(self, index: Index) -> Self:
+        """Return a dataset like this one, of other samples or classes."""
+        dataset = copy.copy(self)
+        dataset.index, dataset.transforms = index, self.transforms
+        dataset.problems, dataset._recorded = list(self.problems), set(self._recorded)
+        return dataset
+
+    def remap(
+        self,
+        *,
+        keep: Sequence[int | str] | None = None,
+        drop: Sequence[int | str] = (),
+        rename: Mapping[str, str] | None = None,
+        order: Sequence[str] | None = None,
+        empty: Literal["keep", "drop"] = "keep",
+    ) -> Self:
+        """Return the dataset with other classes, numbered from 0. An unknown name raises.
+
+        Args:
+            keep: Only these classes, in this order.
+            drop: All but these.
+            rename: Old names to new. Classes that get the same name are fused.
+            order: The new names in id order; it may have more than the dataset uses.
+            empty: What becomes of images that lose all their objects: background, or left out.
+        """
+        if empty not in ("keep", "drop"):
+            raise ValueError('empty must be "keep" or "drop".')
+        return self.with_index(remap(self.index, keep, drop, rename or {}, order, empty == "drop"))
+
     def to_coco(self) -> Any:
         """Return the labels, crowds included, as a `pycocotools.coco.COCO` for `COCOeval`.
 
@@ -161,3 +196,16 @@ class Dataset(torch.utils.data.Dataset):
         for problem in filter(None, found):
             self.record(problem)
         self.index = self.index.take(np.array([problem is None for problem in found]))
+
+
+def merge(*datasets: Dataset) -> Dataset:
+    """Return one dataset with the samples of all, in order. Classes are matched by name, and no image is copied."""
+    if not datasets or not all(isinstance(dataset, Dataset) for dataset in datasets):
+        raise TypeError("merge takes datasets from lyd.load.")
+    first = datasets[0]
+    if len({(id(dataset.transforms), type(dataset).__getitem__) for dataset in datasets}) > 1:
+        raise ValueError("These datasets have different transforms. Merge them first, then set `transforms`.")
+    merged = first.with_index(merge_indexes([dataset.index for dataset in datasets]))
+    merged.problems = [problem for dataset in datasets for problem in dataset.problems]
+    merged.on_error = "skip" if all(dataset.on_error == "skip" for dataset in datasets) else "raise"
+    return merged

@@ -1,5 +1,6 @@
 """COCO JSON: boxes, polygons, run lengths, crowds, keypoints, oriented boxes and panoptic segments."""
 
+import itertools
 import os
 from dataclasses import replace
 from operator import attrgetter
@@ -88,21 +89,21 @@ def read(config: Config, split: str, task: str) -> Index:
         raise ConfigError(f"{path} holds panoptic segments. Read it with the task panoptic.")
 
     row_of: dict[int | str, int] = {str(image.id): row for row, image in enumerate(coco.images)}
+    row_of |= {
+        int(key): row for key, row in row_of.items() if str(key).isdecimal()
+    }  # ids may be quoted on one side
     row_of |= {image.id: row for row, image in enumerate(coco.images)}
     owners = np.array(
-        [
-            row_of[i] if i in row_of else row_of.get(str(i), -1)
-            for i in map(attrgetter("image_id"), annotations)
-        ],
-        np.int64,
+        list(map(row_of.get, map(attrgetter("image_id"), annotations), itertools.repeat(-1))), np.int64
     )
     for at in np.flatnonzero(owners < 0).tolist():
         cause = f"annotation {annotations[at].id} is of image {annotations[at].image_id!r}, which is not in `images`"
         problems.append(Problem(str(path), None, cause, "coco.unknown_image", True))
     order = np.argsort(owners, kind="stable")[np.count_nonzero(owners < 0) :]
-    annotations, owners = [annotations[at] for at in order.tolist()], owners[order]
 
     def refuse(row: int, cause: str, kind: str = "labels.syntax") -> None:
+        if owners[row] < 0:
+            return
         image = images[owners[row]]
         where = f"annotation {annotations[row].id} (of {os.path.basename(image)})"
         problems.append(Problem(str(path), None, f"{where}: {cause}", kind, True, image))
@@ -111,7 +112,7 @@ def read(config: Config, split: str, task: str) -> Index:
     class_of = {name: number for number, name in reversed(list(enumerate(schema.names)))}
     label_of = {number: class_of.get(str(category.name), -1) for number, category in by_id.items()}
     labels = np.array(
-        [label_of.get(number, -1) for number in map(attrgetter("category_id"), annotations)], np.int32
+        list(map(label_of.get, map(attrgetter("category_id"), annotations), itertools.repeat(-1))), np.int32
     )
     for row in np.flatnonzero(labels < 0).tolist():
         category = by_id.get(number := annotations[row].category_id)
@@ -126,12 +127,12 @@ def read(config: Config, split: str, task: str) -> Index:
         return len(by_id[number].keypoints or ()) if number in by_id else 0
 
     objects = to_objects(
-        annotations, np.maximum(labels, 0), np.maximum(sizes, 1)[owners], schema, refuse, keypoints_of
+        annotations, np.maximum(labels, 0), np.maximum(sizes, 1)[owners], order, schema, refuse, keypoints_of
     )
     ids = [image.id for image in coco.images]
     index = Index(
         Files.at(images),
-        Ragged.grouped(objects, owners, len(images)),
+        Ragged.grouped(objects, owners[order], len(images)),
         Strings([str(path)] * len(images)),
         schema,
         sizes=sizes,

@@ -1,6 +1,7 @@
 """The structure of a COCO JSON file, decoded straight into small typed records."""
 
 import codecs
+import mmap
 import re
 from pathlib import Path
 from typing import Annotated, TypeVar
@@ -71,17 +72,20 @@ def read_json(path: Path, kind: type[T]) -> T:
     try:
         if path.stat().st_size > MAX_JSON_BYTES:
             raise ConfigError(f"{path}: larger than the limit of {MAX_JSON_BYTES >> 30} GiB.")
-        data = path.read_bytes().removeprefix(codecs.BOM_UTF8)
+        with path.open("rb") as file:  # mapped, so that half a gigabyte of polygons is never copied
+            data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if path.stat().st_size else b""
     except OSError as error:
         raise DatasetNotFoundError(f"{path}: {error.strerror}.") from None
     try:
-        return msgspec.json.decode(data, type=kind, strict=False)
+        return msgspec.json.decode(
+            memoryview(data)[3 * (data[:3] == codecs.BOM_UTF8) :], type=kind, strict=False
+        )
     except msgspec.ValidationError as error:
         raise LabelError(f"{path}: not laid out as COCO JSON. {error}.") from None
     except msgspec.DecodeError as error:
         found = re.search(r"byte (\d+)", str(error))
         at = int(found[1]) if found else len(data)
-        line, column = data.count(b"\n", 0, at) + 1, at - data.rfind(b"\n", 0, at)
+        line, column = data[:at].count(b"\n") + 1, at - data.rfind(b"\n", 0, at)
         raise LabelError(f"{path}:{line}:{column}: not valid UTF-8 JSON. {error}.") from None
     except (UnicodeDecodeError, RecursionError) as error:
         cause = (

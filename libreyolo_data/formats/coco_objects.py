@@ -20,46 +20,47 @@ def to_objects(
     annotations: Sequence[Annotation],
     labels: np.ndarray,
     sizes: np.ndarray,
+    order: np.ndarray,
     schema: Schema,
     refuse: Refuse,
     keypoints_of: Callable[[int], int],
 ) -> Objects:
-    """Return the objects that `schema` asks for, given each annotation's class and its image's size."""
-    count, scale = len(annotations), sizes.astype(np.float32)
-    boxes = _boxes(annotations, sizes, refuse, is_needed=schema.shape != "segment")
-    ids = [i if type(i) is int else 0 for i in map(attrgetter("id"), annotations)]
-    objects = Objects(
-        labels,
-        boxes,
-        ids=np.array(ids, np.int64),
-        areas=np.nan_to_num(np.array(list(map(attrgetter("area"), annotations)), np.float64)),
-        crowds=np.fromiter(map(attrgetter("iscrowd"), annotations), bool, count),
-        difficult=np.fromiter(map(attrgetter("difficult"), annotations), bool, count),
+    """Return the objects at the positions `order`, given each annotation's class and its image's size."""
+
+    def column(name: str, dtype: type) -> np.ndarray:
+        return np.fromiter(map(attrgetter(name), annotations), dtype, len(annotations))
+
+    scale, boxes = (
+        sizes[:, None].astype(np.float32),
+        _boxes(annotations, sizes, refuse, is_needed=schema.shape != "segment"),
     )
-    if schema.shape == "outline":
-        outlines, rles = read_segmentations(annotations, sizes, refuse)
-        is_bare = outlines.counts == 0
-        is_bare[list(rles)] = False
-        outlines = or_rectangles(outlines, boxes.astype(np.float32), is_bare)
-        points = all_points(outlines)
-        for row in (
-            points.owners[~np.isfinite(points.values).all(axis=1)]
-            if not np.isfinite(points.values).all()
-            else ()
-        ):
-            refuse(int(row), "a coordinate is not finite")
-        np.divide(points.values, np.repeat(scale, points.counts, axis=0), out=points.values)
-        stored = Strings(map(rles.get, range(count), itertools.repeat(""))) if rles else None
-        objects = objects.replace(outlines=outlines, rles=stored)
-    elif schema.shape == "corners":
+    ids = np.fromiter(
+        (i if type(i) is int else 0 for i in map(attrgetter("id"), annotations)), np.int64, len(annotations)
+    )
+    flags = {"crowds": column("iscrowd", bool), "difficult": column("difficult", bool)}
+    objects = Objects(labels, boxes, ids=ids, areas=np.nan_to_num(column("area", float))).replace(**flags)
+    if schema.shape == "corners":
         corners = read_corners(annotations, boxes, sizes, refuse)
         boxes = np.concatenate([corners.min(axis=1), corners.max(axis=1)], axis=1)
-        objects = objects.replace(corners=corners / scale[:, None])
+        objects = objects.replace(corners=corners / scale)
     if schema.skeleton:
         keypoints = read_keypoints(annotations, schema.skeleton.count, refuse, keypoints_of)
-        keypoints[..., :2] /= scale[:, None]
+        keypoints[..., :2] /= scale
         objects = objects.replace(keypoints=keypoints)
-    return objects.replace(boxes=np.clip(boxes / np.tile(sizes, 2), -1e9, 1e9).astype(np.float32))
+    objects = objects.replace(
+        boxes=np.clip(boxes.reshape(-1, 2, 2) / scale, -1e9, 1e9).astype(np.float32).reshape(-1, 4)
+    ).take(order)
+    if schema.shape != "outline":
+        return objects
+    # Polygons are the bulk, so they are parsed in their final order and never copied.
+    texts = list(map(list(map(attrgetter("segmentation"), annotations)).__getitem__, order.tolist()))
+    outlines, rles = read_segmentations(
+        texts, sizes[order], lambda row, cause: refuse(order[row], cause), sizes[order]
+    )
+    is_bare = outlines.counts == 0
+    is_bare[list(rles)] = False
+    stored = Strings(map(rles.get, range(len(order)), itertools.repeat(""))) if rles else None
+    return objects.replace(outlines=or_rectangles(outlines, objects.boxes, is_bare), rles=stored)
 
 
 def _boxes(
@@ -71,7 +72,9 @@ def _boxes(
     boxes[:, 2:] += boxes[:, :2]
     missing = np.flatnonzero(~np.isfinite(boxes).all(axis=1))
     lacking = [annotations[row] for row in missing.tolist()]
-    outlines, rles = read_segmentations(lacking, sizes[missing], lambda at, cause: refuse(missing[at], cause))
+    outlines, rles = read_segmentations(
+        [each.segmentation for each in lacking], sizes[missing], lambda at, cause: refuse(missing[at], cause)
+    )
     boxes[missing] = extents(all_points(outlines))
     for at, (row, annotation) in enumerate(zip(missing.tolist(), lacking)):
         if annotation.bbox:

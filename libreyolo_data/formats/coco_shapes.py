@@ -1,12 +1,13 @@
 """The shapes of COCO annotations, in pixels: polygons, run lengths, keypoints and oriented boxes."""
 
-import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import cv2
 import msgspec
 import numpy as np
+import simdjson
+from msgspec import Raw
 from pycocotools import mask as coco_mask
 
 from ..columns import Ragged, concat, to_offsets
@@ -17,56 +18,81 @@ from ..rectangles import rectangle_corners
 from .coco_json import Annotation, Rle
 
 Refuse = Callable[[int, str], None]  # an annotation's position, and what is wrong with it
-_CHUNK = 512  # annotations whose numbers exist as Python floats at one time
+_CHUNK = 1024  # annotations parsed at once, which then fit the processor's cache
+_OPEN, _CLOSE, _COMMA = b"[],"
 _SEGMENTATION = msgspec.json.Decoder(list[list[float] | float] | Rle | None, strict=False)
-_POLYGONS = msgspec.json.Decoder(list[list[float]])
 _NUMBERS = msgspec.json.Decoder(list[float] | None, strict=False)
 
 
 def read_segmentations(
-    annotations: Sequence[Annotation], sizes: np.ndarray, refuse: Refuse
+    texts: Sequence[Raw], sizes: np.ndarray, refuse: Refuse, units: np.ndarray | None = None
 ) -> tuple[Outlines, dict[int, str]]:
-    """Return each annotation's polygons, and the compressed run lengths of those that have them instead."""
+    """Return each annotation's polygons, divided by its `units`, and the run lengths of those that have them."""
     rles: dict[int, str] = {}
 
-    def unusual(row: int) -> list[list[float]]:
+    def as_polygons(row: int) -> bytes:
+        """Return the JSON of a list of polygons, whichever way the segmentation is written."""
         try:
-            found: Any = _SEGMENTATION.decode(annotations[row].segmentation) or []
-            if not isinstance(found, Rle):  # some tools write one polygon without the outer list
-                return msgspec.convert(
-                    [found] if found and isinstance(found[0], float) else found, list[list[float]]
-                )
-            rles[row] = _checked_counts(found, *sizes[row].tolist())
+            found: Any = _SEGMENTATION.decode(texts[row]) or []
+            if isinstance(found, Rle):
+                rles[row] = _checked_counts(found, *sizes[row].tolist())
+                return b"[]"
+            # Some tools write one polygon without the outer list.
+            rings = msgspec.convert(
+                [found] if found and isinstance(found[0], float) else found, list[list[float]]
+            )
+            return msgspec.json.encode([ring for ring in rings if ring]).replace(b"null", b"1e30")
         except (msgspec.DecodeError, ValueError) as error:
             refuse(row, f"its segmentation is unusable: {error}")
-        return []
+            return b"[]"
 
-    def chunks() -> Iterator[Outlines]:
-        for start in range(0, max(len(annotations), 1), _CHUNK):
-            objects = []
-            for row, annotation in enumerate(annotations[start : start + _CHUNK], start):
-                try:
-                    objects.append(_POLYGONS.decode(annotation.segmentation))
-                except msgspec.ValidationError:
-                    objects.append(unusual(row))
-            yield _outlines(objects, start, refuse)
+    # Room for as many points as the text could hold. Pages that stay unused cost nothing.
+    points, used = np.empty((sum(map(len, texts)) // 4 + 1, 2), np.float32), 0
+    ring_counts, point_counts, parser = [np.zeros(0, np.int64)], [np.zeros(0, np.int64)], simdjson.Parser()
+    for start in range(0, len(texts), _CHUNK):
+        chunk = enumerate(texts[start : start + _CHUNK], start)
+        found = _parse(
+            [text if memoryview(text)[0] == _OPEN else as_polygons(row) for row, text in chunk], parser
+        )
+        found = found or _parse(
+            [as_polygons(row) for row in range(start, min(start + _CHUNK, len(texts)))], parser
+        )
+        assert found is not None
+        counts = found.values.counts
+        if not (usable := (counts % 2 == 0) & (counts >= 6)).all():  # one or two points enclose nothing
+            for row in found.owners[counts % 2 == 1].tolist():
+                refuse(start + row, "a polygon has an odd number of coordinates")
+            found = found.filter(usable)
+        each = np.diff(found.values.offsets[found.offsets]) // 2
+        scale = 1 if units is None else np.repeat(units[start : start + _CHUNK], each, axis=0)
+        points[used : used + each.sum()] = found.values.values.reshape(-1, 2).clip(-1e9, 1e9) / scale
+        used += each.sum()
+        ring_counts.append(found.counts)
+        point_counts.append(found.values.counts // 2)
+    polygons = Ragged(points[:used], to_offsets(concat(point_counts)))
+    return Ragged(Rings(polygons, np.zeros(len(polygons), bool)), to_offsets(concat(ring_counts))), rles
 
-    return concat(list(chunks())), rles
 
+def _parse(texts: list[Any], parser: Any) -> Ragged[Ragged[np.ndarray]] | None:
+    """Return the numbers of each ring of each object, or None unless all texts are lists of lists of numbers.
 
-def _outlines(objects: list[list[list[float]]], start: int, refuse: Refuse) -> Outlines:
-    rings = list(itertools.chain.from_iterable(objects))
-    counts = np.fromiter(map(len, rings), np.int64, len(rings))
-    numbers = Ragged(
-        np.fromiter(itertools.chain.from_iterable(rings), np.float32, counts.sum()), to_offsets(counts)
-    )
-    per_object = Ragged(numbers, to_offsets(list(map(len, objects))))
-    if not (usable := (counts % 2 == 0) & (counts >= 6)).all():  # one or two points enclose nothing
-        for row in per_object.owners[counts % 2 == 1].tolist():
-            refuse(start + row, "a polygon has an odd number of coordinates")
-        per_object = per_object.filter(usable)
-    points = Ragged(per_object.values.values.reshape(-1, 2), per_object.values.offsets // 2)
-    return per_object.holding(Rings(points, np.zeros(len(points), bool)))
+    simdjson gives the numbers without making a Python float of each, and the brackets say how they group.
+    """
+    text = b"[%b]" % b",".join(texts)
+    try:
+        numbers = np.frombuffer(parser.parse(text).as_buffer(of_type="d"))
+    except (TypeError, ValueError, RuntimeError):
+        return None
+    codes = np.frombuffer(text, np.uint8)
+    brackets = np.flatnonzero((codes == _OPEN) | (codes == _CLOSE))
+    opens = codes[brackets] == _OPEN
+    depths = np.cumsum(np.where(opens, 1, -1))
+    rings = np.flatnonzero(opens & (depths == 3))
+    counts = np.diff(np.searchsorted(np.flatnonzero(codes == _COMMA), brackets))[rings] + 1
+    if depths.max() > 3 or counts.sum() != len(numbers):
+        return None
+    firsts = np.searchsorted(rings, np.append(np.flatnonzero(opens & (depths == 2)), len(brackets)))
+    return Ragged(Ragged(numbers, to_offsets(counts)), firsts)
 
 
 def _checked_counts(rle: Rle, width: int, height: int) -> str:
@@ -136,7 +162,7 @@ def read_corners(
 ) -> np.ndarray:
     """Return (N, 4, 2) corners from `obb`, else from around the segmentation, else from the box."""
     corners = box_corners(boxes).astype(np.float32)
-    outlines, rles = read_segmentations(annotations, sizes, refuse)
+    outlines, rles = read_segmentations([each.segmentation for each in annotations], sizes, refuse)
     points = all_points(outlines)
     for row, annotation in enumerate(annotations):
         if annotation.obb and len(annotation.obb) == 8:

@@ -11,10 +11,9 @@ from typing import IO, Any
 import google_crc32c
 
 from ..errors import LabelError
-from ..storage import cache_dir, digest, fingerprint, locked, require_space
+from ..storage import RECORDS, cache_dir, digest, fingerprint, locked, require_space
 
 MAX_RECORD_BYTES = 1 << 30
-INFLATED = "records-v1"  # the cache folder of unpacked copies, which are plain TFRecord files
 _HEADER = struct.Struct("<QI")
 _CHUNK = 1 << 24
 
@@ -92,7 +91,7 @@ def seekable(path: Path) -> Path:
         )
         if _is_header(head) or not (is_gzip or is_zlib):
             return path
-        folder = cache_dir(INFLATED, digest(str(path)))
+        folder = cache_dir(RECORDS, digest(str(path)))
         copy, part = folder / f"{digest(fingerprint(path))}.tfrecord", folder / "partial"
         with locked(folder / "lock"):
             if copy.exists():

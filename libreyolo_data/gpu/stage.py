@@ -21,6 +21,7 @@ class Stage:
 
     Attributes:
         host_dtype: What the renderer should write: uint8, or float32 scaled by `host_levels`.
+        host_bgr: Whether the renderer should write blue first.
         does_colour: Whether the colour matrix is left to this stage.
     """
 
@@ -33,6 +34,7 @@ class Stage:
         *,
         does_colour: bool,
         has_effects: bool,
+        bgr: bool,
     ) -> None:
         if dtype != torch.uint8 and not dtype.is_floating_point:
             raise ValueError(f"dtype must be torch.uint8 or a floating-point type, not {dtype}.")
@@ -41,13 +43,17 @@ class Stage:
             raise ValueError("normalize needs a floating-point dtype, and deviations above 0.")
         self.device, self.dtype, self.modules, self.does_colour = device, dtype, modules, does_colour
         self._has_work = does_colour or has_effects or modules is not None
+        self.host_bgr, self._flips = bgr and not self._has_work, bgr and self._has_work
         # On the CPU the rendering threads also convert to float, and normalise if nothing comes between.
         self.host_dtype = np.dtype(
             np.uint8 if does_colour or device.type != "cpu" or dtype == torch.uint8 else np.float32
         )
         is_folded = self.host_dtype == np.float32 and not self._has_work
         self.host_levels: Levels = ((1 / 255 / std).tolist(), (-mean / std).tolist()) if is_folded else UNIT
-        self._normalize = np.array([mean, std], np.float32) if normalize and not is_folded else None
+        order = slice(None, None, -1 if self.host_bgr else 1)
+        self._normalize = (
+            np.array([mean[order], std[order]], np.float32) if normalize and not is_folded else None
+        )
 
     @torch.no_grad()
     def __call__(self, images: Tensor, effects: Effects) -> tuple[Tensor, list[Warp]]:
@@ -75,7 +81,8 @@ class Stage:
                 images = images.contiguous().sub_(mean).div_(std)
             if self.dtype == torch.uint8:
                 images = images.mul(255).round_().clamp_(0, 255)
-            return images.to(self.dtype).contiguous(), warps
+            images = images.to(self.dtype)
+            return (images.flip(1) if self._flips else images).contiguous(), warps
 
     def convert(self, images: Tensor) -> Tensor:
         """Return target images in the batch's dtype, with no effect and no normalisation."""

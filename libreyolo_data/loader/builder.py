@@ -32,9 +32,15 @@ class HostBatch:
     notes: set[str] = field(default_factory=set)
     tensors: dict[str, Tensor] = field(default_factory=dict)
     files: list[tuple[str, ...]] = field(default_factory=list)
+    counts: list[int] = field(default_factory=list)
     effects: Effects = field(default_factory=Effects)
     plan: Plan | None = None
     sources: list[Sample] = field(default_factory=list)  # kept only while the targets are still to be made
+
+
+def count_objects(arrays: Arrays, plan: Plan) -> list[int]:
+    """Return the number of objects in each sample."""
+    return np.bincount(arrays.get("batch_index", np.zeros(0, np.int64)), minlength=plan.batch_size).tolist()
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,9 +65,7 @@ class Builder:
             picks = draw_picks(recipe, np.arange(len(sources)), range(1), rng)
 
         clock = perf_counter()
-        plan = draw_plan(
-            recipe, picks, np.array([source.size for source in sources], np.float64), self.size, rng
-        )
+        plan = draw_plan(recipe, picks, sources, self.targets.index, self.size, rng)
         batch.plan, batch.effects = plan, draw_effects(recipe, plan.batch_size, plan.size, rng)
         clock = batch.stats.lap("plan", clock)
 
@@ -85,8 +89,12 @@ class Builder:
         )
         canvases = compose(plan, pixel_grids(sources), [source.pixels for source in sources], recipe, covers)
         write_planes(
-            canvases, images, None if self.stage.does_colour else batch.effects.colour, self.stage.host_levels
+            canvases,
+            images[:, ::-1] if self.stage.host_bgr else images,
+            None if self.stage.does_colour else batch.effects.colour,
+            self.stage.host_levels,
         )
+        batch.counts = count_objects(arrays, plan)
         batch.tensors = {name: as_tensor(array) for name, array in (arrays | {"images": images}).items()}
         batch.stats.lap("render", clock)
         batch.stats.images = plan.batch_size

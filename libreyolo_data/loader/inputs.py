@@ -6,30 +6,42 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
-from torch.utils.data import Subset
+from torch.utils.data import ConcatDataset, Subset
 
-from ..datasets import Dataset
+from ..augment.recipe import MAX_IMGSZ
+from ..datasets import Dataset, merge
 from ..images import Size
 
-MAX_IMGSZ = 16_384
 MAX_DEFAULT_WORKERS = 16
 
 
-def unwrap(dataset: torch.utils.data.Dataset) -> tuple[Dataset, np.ndarray | None]:
-    """Return the dataset of ours inside any `Subset`s, and the rows of it that they keep."""
+def unwrap(dataset: torch.utils.data.Dataset, for_loader: bool = True) -> tuple[list[Dataset], Dataset]:
+    """Return the datasets of ours inside any `Subset`s and `ConcatDataset`s, and one that holds the same samples.
+
+    Members of a `ConcatDataset` have their classes matched by name.
+    """
     if type(dataset) is Subset:
-        base, rows = unwrap(dataset.dataset)
-        return base, (np.arange(len(base)) if rows is None else rows)[np.asarray(dataset.indices, np.int64)]
+        members, whole = unwrap(dataset.dataset, for_loader)
+        return members, whole.with_index(
+            whole.index.take(np.arange(len(whole))[np.asarray(dataset.indices, np.int64)])
+        )
+    if type(dataset) is ConcatDataset:
+        parts = [unwrap(part, for_loader) for part in dataset.datasets]
+        return [member for members, _ in parts for member in members], merge(*(whole for _, whole in parts))
     alternative = "use torch's DataLoader with collate_fn=lyd.collate"
     if not isinstance(dataset, Dataset):
         name = type(dataset).__name__
-        raise TypeError(f"Expected a dataset from lyd.load or a Subset of one. For a {name}, {alternative}.")
-    if dataset.transforms is not None or type(dataset).__getitem__ is not Dataset.__getitem__:
+        raise TypeError(
+            f"Expected a dataset from lyd.load, or a Subset or ConcatDataset of them. For a {name}, {alternative}."
+        )
+    if for_loader and (
+        dataset.transforms is not None or type(dataset).__getitem__ is not Dataset.__getitem__
+    ):
         raise ValueError(
             "The loader reads the dataset's index, so its `transforms=` or overridden `__getitem__` would never "
             f"run. Pass `augment=` or `gpu_transforms=` to the loader instead, or {alternative}."
         )
-    return dataset, None
+    return [dataset], dataset
 
 
 def output_size(imgsz: int | Sequence[int]) -> Size:

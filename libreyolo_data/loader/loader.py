@@ -20,7 +20,7 @@ from ..gpu.buffers import Buffers, as_tensor
 from ..gpu.modules import UserModules
 from ..gpu.stage import Normalize, Stage
 from ..gpu.transfer import Upload, Uploader
-from .builder import Builder, HostBatch
+from .builder import Builder, HostBatch, count_objects
 from .inputs import default_workers, output_size, resolve_device, unwrap
 from .order import Order, random_stream
 from .prefetch import prefetch
@@ -42,6 +42,8 @@ class Loader:
         fit: Overrides the recipe's `fit`.
         dtype: uint8 gives 0..255, and floating-point types 0..1.
         normalize: (mean, deviation) per channel, on the 0..1 scale.
+        bgr: Put blue first. `normalize` is still given for red, green and blue.
+        distributed: Share the samples out among the ranks of torch.distributed, if it is in use.
         workers: Threads; by default one per core. 0 works in the calling thread.
         sampler: Gives the positions of each epoch, in place of `shuffle`.
         epochs: The length of the run, so that mosaic can close for the recipe's last epochs.
@@ -63,8 +65,11 @@ class Loader:
         device: torch.device | str | int = "cpu",
         dtype: torch.dtype = torch.float32,
         normalize: Normalize | None = None,
+        bgr: bool = False,
         seed: int = 0,
         workers: int | None = None,
+        cache: Literal["ram", "disk"] | None = None,
+        distributed: bool = True,
         sampler: Iterable[int] | None = None,
         drop_last: bool = False,
         epochs: int | None = None,
@@ -73,8 +78,8 @@ class Loader:
         overlap: bool = False,
         colour: Literal["auto", "host", "device"] = "auto",
     ) -> None:
-        self._base, rows = unwrap(dataset)
-        self._index = self._base.index if rows is None else self._base.index.take(rows)
+        self._members, self._base = unwrap(dataset)
+        self._index, self._distributed = self._base.index, distributed
         self.workers = default_workers() if workers is None else workers
         if batch_size < 1 or self.workers < 0 or colour not in ("auto", "host", "device"):
             raise ValueError(
@@ -87,8 +92,8 @@ class Loader:
                 "mask_stride and overlap are for instance masks, and mask_stride must be 1 or more."
             )
         recipe = choose_recipe(self._base.is_training if augment is None else augment, self._index.schema)
-        if imgsz is None and (recipe.mosaic or fit not in (None, "native")):
-            raise ValueError("imgsz=None keeps each image's size, so it takes neither mosaic nor a fit.")
+        if imgsz is None and (recipe.mosaic or recipe.multi_scale or fit not in (None, "native")):
+            raise ValueError("imgsz=None keeps each image's size, so it takes no mosaic, multi_scale or fit.")
         if imgsz is None:
             recipe = replace(recipe, fit="native", resize=recipe.resize if recipe.steps else (1, 1))
         shuffle = self._base.is_training if shuffle is None else shuffle
@@ -98,8 +103,10 @@ class Loader:
         self.device = resolve_device(device)
         self.stats = Stats()
         self._size = None if imgsz is None else output_size(imgsz)
-        self._order = Order(len(self._index), batch_size, seed, shuffle, drop_last, sampler)
-        self._is_training = bool(recipe.steps or shuffle or drop_last)
+        is_training = bool(
+            recipe.steps or shuffle or drop_last or (sampler is not None and self._base.is_training)
+        )
+        self._order = Order(len(self._index), batch_size, seed, shuffle, drop_last, sampler, is_training)
         self._stage = Stage(
             self.device,
             dtype,
@@ -107,6 +114,7 @@ class Loader:
             None if gpu_transforms is None else UserModules(gpu_transforms, self.device),
             does_colour=colour == "device" or (colour == "auto" and self.device.type != "cpu"),
             has_effects=bool(recipe.blur or recipe.noise or recipe.erasing),
+            bgr=bgr,
         )
         self._buffers = Buffers(pinned=self.device.type == "cuda", spare=self.workers + 3)
         self._targets = Targets(
@@ -115,8 +123,21 @@ class Loader:
         self._next = self._progress = (0, 0)  # epoch and position: of the next pass, and of the next batch
         self._passes: weakref.WeakSet[Generator[Batch, None, None]] = weakref.WeakSet()
 
+    @property
+    def rank(self) -> int:
+        """This process's place among those that share the samples."""
+        return torch.distributed.get_rank() if self.world_size > 1 else 0
+
+    @property
+    def world_size(self) -> int:
+        """How many share them. It is looked up on use, since a loader may be built before the process group."""
+        is_shared = (
+            self._distributed and torch.distributed.is_available() and torch.distributed.is_initialized()
+        )
+        return torch.distributed.get_world_size() if is_shared else 1
+
     def __len__(self) -> int:
-        return self._order.batches()
+        return self._order.length(self.rank, self.world_size)
 
     def __iter__(self) -> Iterator[Batch]:
         batches = self._run()
@@ -157,11 +178,11 @@ class Loader:
     def _run(self) -> Generator[Batch, None, None]:
         clock = perf_counter()
         (epoch, first), self._next = self._next, (self._next[0] + 1, 0)
-        rows = self._order.rows(epoch)
+        rows = self._order.rows(epoch, self.rank, self.world_size)
         count = self._order.batches(len(rows))
         skip = self._base.on_error == "skip"
         targets = replace(self._targets, recipe=self._recipe(epoch))
-        builder = Builder(targets, rows, self._size, self._stage, skip, self._is_training)
+        builder = Builder(targets, rows, self._size, self._stage, skip, self._order.is_training)
         uploader, ahead = Uploader(self.device), None
         jobs = self._jobs(builder, epoch, range(first, count))
         with closing(prefetch(jobs, self.workers, builder.stopped.set)) as built:
@@ -182,14 +203,16 @@ class Loader:
         window = Window(count, max(MIN_WINDOW, 2 * self.batch_size) if recipe.mixes else self.batch_size)
         for position in positions:
             own = np.arange(position * self.batch_size, min((position + 1) * self.batch_size, count))
-            span, rng = window.span(int(own[-1]) + 1), random_stream(self.seed, epoch, 0, position)
+            span, rng = window.span(int(own[-1]) + 1), random_stream(self.seed, epoch, self.rank, position)
             picks = draw_picks(recipe, own, span, rng)
             yield functools.partial(builder.build, picks, window.slots(picks.positions, span), rng)
 
     def _finish(self, host: HostBatch, upload: Upload, builder: Builder, uploader: Uploader) -> Batch | None:
         for problem in host.problems:
-            self._base.record(problem)
-        self._base.note(host.notes)
+            next(
+                each for each in self._members if len(self._members) == 1 or problem.image in each.files
+            ).record(problem)
+        self._members[0].note(host.notes)
         if host.plan is None:
             return None
         tensors, plan = dict(upload.claim()), host.plan
@@ -198,12 +221,14 @@ class Loader:
             for warp in warps:
                 plan = plan.then(*warp)
             arrays, _ = builder.targets(plan, host.sources)
+            host.counts = count_objects(arrays, plan)
             tensors |= uploader.start({name: as_tensor(array) for name, array in arrays.items()}).claim()
         if "targets" in tensors:
             tensors["targets"] = self._stage.convert(tensors["targets"])
         return Batch(
             files=[files[0] for files in host.files],
             sources=host.files,
+            counts=host.counts,
             schema=self._index.schema,
             **tensors,
         )

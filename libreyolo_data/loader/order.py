@@ -13,7 +13,10 @@ def random_stream(seed: int, *key: int) -> np.random.Generator:
 
 @dataclass(frozen=True)
 class Order:
-    """The order of `count` samples, cut into batches."""
+    """The order of `count` samples, shared out among ranks and cut into batches.
+
+    In training all ranks get equally many, a few being repeated if need be. In evaluation none is repeated.
+    """
 
     count: int
     batch_size: int
@@ -21,24 +24,39 @@ class Order:
     shuffle: bool
     drop_last: bool
     sampler: Iterable[int] | None
+    is_training: bool
 
-    def batches(self, samples: int | None = None) -> int:
-        """Return the number of batches that `samples` make; by default, those of an epoch."""
-        if samples is None:
-            samples = self.count if self.sampler is None else len(self.sampler)  # type: ignore[arg-type]
+    def _shard(self, rank: int, world_size: int) -> tuple[int, int]:
+        is_sharded = getattr(self.sampler, "num_replicas", 1) > 1  # as torch's DistributedSampler is
+        return (0, 1) if is_sharded else (rank, world_size)
+
+    def _share(self, total: int, rank: int, world_size: int) -> int:
+        if not self.is_training:
+            return len(range(rank, total, world_size))
+        return total // world_size if self.drop_last else -(-total // world_size)
+
+    def batches(self, samples: int) -> int:
+        """Return the number of batches that `samples` make."""
         return samples // self.batch_size if self.drop_last else -(-samples // self.batch_size)
 
-    def rows(self, epoch: int) -> np.ndarray:
-        """Return the samples of `epoch`."""
+    def length(self, rank: int, world_size: int) -> int:
+        """Return the number of a rank's batches in an epoch."""
+        total = self.count if self.sampler is None else len(self.sampler)  # type: ignore[arg-type]
+        return self.batches(self._share(total, *self._shard(rank, world_size)))
+
+    def rows(self, epoch: int, rank: int, world_size: int) -> np.ndarray:
+        """Return a rank's samples in `epoch`."""
         if self.sampler is None:
-            return (
+            rows = (
                 random_stream(self.seed, epoch).permutation(self.count)
                 if self.shuffle
                 else np.arange(self.count)
             )
-        if hasattr(self.sampler, "set_epoch"):
-            self.sampler.set_epoch(epoch)
-        rows = np.fromiter(self.sampler, np.int64)
-        if len(outside := rows[(rows < 0) | (rows >= self.count)]):
-            raise IndexError(f"The sampler gave {outside[0]}, but the dataset has {self.count} samples.")
-        return rows
+        else:
+            if hasattr(self.sampler, "set_epoch"):
+                self.sampler.set_epoch(epoch)
+            rows = np.fromiter(self.sampler, np.int64)
+            if len(outside := rows[(rows < 0) | (rows >= self.count)]):
+                raise IndexError(f"The sampler gave {outside[0]}, but the dataset has {self.count} samples.")
+        rank, world_size = self._shard(rank, world_size)
+        return rows.take(np.arange(self._share(len(rows), rank, world_size)) * world_size + rank, mode="wrap")

@@ -1,0 +1,99 @@
+"""Our loader as LibreYOLO's trainer drives it, beside the stock one: how fast, and how well a model learns."""
+
+import itertools
+import statistics
+import time
+
+import pytest
+import yaml
+
+import libreyolo_data as lyd
+from libreyolo_data.synthetic import make_dataset
+from tests.libreyolo_models import build, train, trainer_with_data
+
+from .contenders import BATCH, CORES
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+# One model for each row of the table of families: task, class, size, imgsz.
+ROWS = [
+    *(
+        ("detect", *model, 640)
+        for model in (("YOLO9", "t"), ("RTDETR", "r18"), ("YOLOX", "n"), ("RTMDet", "t"), ("PICODET", "s"))
+    ),
+    *(
+        ("detect", *model, 640)
+        for model in (("YOLONAS", "s"), ("PPYOLOE", "s"), ("DFINE", "s"), ("EC", "s"), ("GTR", "s"))
+    ),
+    *(("detect", "RFDETR", "n", 384), ("segment", "DFINE", "s", 640), ("segment", "EC", "s", 640)),
+    *(("pose", "YOLONAS", "n", 640), ("pose", "EC", "s", 640), ("pose", "RFDETR", "x", 576)),
+    *(("obb", "YOLONAS", "s", 640), ("obb", "RFDETR", "n", 384), ("obb", "GTR", "s", 640)),
+    *(
+        ("classify", "MobileNetV4", "s", 224),
+        ("semantic", "Segformer", "b0", 512),
+        ("restore", "NAFNet", "s", 256),
+        ("depth", "GTR", "s", 640),
+    ),
+]
+WARM_UP, TIMED = 8, 24  # batches
+
+
+def rate(loader, batches):
+    stream = iter(loader)
+    for _ in itertools.islice(stream, WARM_UP):
+        pass
+    start = time.perf_counter()
+    return sum(len(batch[0]) for batch in itertools.islice(stream, batches)) / (time.perf_counter() - start)
+
+
+@pytest.mark.parametrize(("task", "name", "size", "imgsz"), ROWS)
+def test_speed(benchmark, data, tmp_path, task, name, size, imgsz):
+    source, batches = data("coco128" if task == "detect" else task), 100 if name == "YOLO9" else TIMED
+    settings = {"imgsz": imgsz, "batch": BATCH, "workers": CORES, "epochs": 100, "eval_interval": 0}
+    stock, ours = (
+        trainer_with_data(build(task, name, size), each, tmp_path, **settings).train_loader
+        for each in (source, lyd.feed(lyd.load(source, task)))
+    )
+    theirs = rate(stock, batches)
+    del stock
+    mine = benchmark.pedantic(rate, (ours, batches))
+    benchmark.extra_info.update(
+        stock={"images/s": round(theirs), "ratio": round(mine / theirs, 2)}, ours={"images/s": round(mine)}
+    )
+    assert mine >= (6 if name == "YOLO9" else 2) * theirs
+
+
+def test_it_learns_as_well(benchmark, tmp_path):
+    """YOLO9-t from scratch, with its default recipe and a tail of 3 epochs, on generated shapes."""
+    source = make_dataset(tmp_path / "set", train=256, val=96, size=192)
+    source.write_text(yaml.safe_dump(yaml.safe_load(source.read_text()) | {"path": str(source.parent)}))
+    settings = {
+        "imgsz": 96,
+        "batch": 16,
+        "epochs": 12,
+        "no_aug_epochs": 3,
+        "warmup_epochs": 1,
+        "eval_interval": 12,
+        "nbs": 16,
+        "optimizer": "adamw",
+        "lr0": 0.002,
+    }
+
+    def scores(make):
+        import torch
+
+        found = []
+        for seed in range(3):
+            torch.manual_seed(seed)
+            found.append(
+                train(build("detect", "YOLO9", "t"), make(), tmp_path, seed=seed, **settings)["best_mAP50_95"]
+            )
+        return found
+
+    stock, ours = scores(lambda: str(source)), benchmark.pedantic(scores, (lambda: lyd.feed(source),))
+    for name, found in (("stock", stock), ("ours", ours)):
+        benchmark.extra_info[name] = {
+            "mAP50-95": [round(score, 3) for score in found],
+            "mean": round(statistics.fmean(found), 3),
+        }
+    assert statistics.fmean(stock) > 0.2
+    assert statistics.fmean(ours) >= statistics.fmean(stock) - (max(stock) - min(stock))

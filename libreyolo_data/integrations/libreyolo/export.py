@@ -1,0 +1,105 @@
+"""The validation split, written out as we read it, in a layout that LibreYOLO's validators cannot misread.
+
+The copy has no training images, so a run that is resumed without its feed stops, and does not go on with
+LibreYOLO's own loader.
+"""
+
+import contextlib
+import io
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+import yaml
+
+from ...conversion import export_items
+from ...datasets import Dataset
+from ...errors import ConfigError
+from ...formats import coco_export, yolo
+from ...formats.export import Sink
+from ...formats.skeleton import skeleton_keys
+from ...index import Index, Schema
+from ...maps import IGNORE
+from ...samples import read_sample
+from ...storage import EXPORTS, cache_dir, digest, fingerprint, locked, staged
+
+# For each per-pixel task: the images' folder, the targets' folder, and the key that names it.
+_FOLDERS = {
+    "semantic": ("images", "masks", "masks_dir"),
+    "depth": ("images", "depths", "depths_dir"),
+    "restore": ("inputs", "targets", "target_dir"),
+}
+
+
+def class_keys(schema: Schema) -> dict[str, Any]:
+    """Return the YAML keys that LibreYOLO sizes a model's head from."""
+    keys = {"nc": len(schema.names), "names": dict(enumerate(schema.names))}
+    return keys | (skeleton_keys(schema.skeleton) if schema.skeleton else {})
+
+
+def export_validation(val: Dataset | None, schema: Schema) -> Path:
+    """Return the YAML, or for classification the folder, of the export. One that is up to date is reused."""
+    if schema.maps and (schema.maps[0].scale > 1 or schema.maps[0].fill > IGNORE or len(schema.maps) > 1):
+        raise ConfigError(
+            "LibreYOLO cannot train on a `scale` above 1, on `mask_dir`, or on more than 255 classes per pixel."
+        )
+    root = cache_dir(EXPORTS, digest(schema.task, class_keys(schema), val and _contents(val.index)))
+    with locked(cache_dir("locks", f"export-{root.name}")):
+        if not (root / "data.yaml").exists():
+            with staged(root, overwrite=True) as stage:
+                sink = Sink(stage, schema)
+                for name in schema.names if schema.shape == "whole" else ():
+                    sink.path(f"train/{name}/image")
+                keys = {} if val is None else _write(sink, val.index)
+                sink.save("data.yaml", yaml.safe_dump({"path": str(root), **keys, **class_keys(schema)}))
+    return root if schema.shape == "whole" else root / "data.yaml"
+
+
+def _contents(index: Index) -> tuple[Any, ...]:
+    """Return what differs whenever the export would."""
+    columns = (index.images, index.maps, index.masks, index.objects.values.mask_files)
+    paths = sorted({path for files in columns if files is not None for path in files.paths if path})
+    stamps = []
+    for path in paths:
+        with contextlib.suppress(OSError):  # reading it will say so
+            stamps.append(fingerprint(path))
+    codecs = None if index.codecs is None else np.array(list(map(repr, index.codecs)))
+    labels = pickle.dumps(index.take(np.arange(len(index))).replace(problems=(), schema=None, codecs=codecs))
+    return stamps, digest(labels)
+
+
+def _write(sink: Sink, index: Index) -> dict[str, Any]:
+    # Every sample is decoded now: LibreYOLO would only log a failed validation, and train on.
+    with ThreadPoolExecutor() as pool:
+        for _ in pool.map(lambda row: read_sample(index, row, lambda *_: 1 / 8).row, range(len(index))):
+            pass
+    schema, objects = index.schema, index.objects.values
+    items = export_items(index, set(), plain=True, lossless=True)
+    if schema.shape == "whole":
+        if missing := sorted(set(range(len(schema.names))) - set(objects.labels.tolist())):
+            raise ConfigError(
+                f"LibreYOLO cannot validate without an image of every class, and {schema.names[missing[0]]!r} has none."
+            )
+        for item in items:
+            sink.save(f"val/{schema.names[item.objects.labels[0]]}/{item.name}", item.data)
+        return {}
+    if schema.shape is not None:
+        # Text labels are what LibreYOLO scores most datasets from; JSON keeps crowds, areas and exact masks.
+        is_rich = objects.crowds is not None or objects.mask_files is not None or objects.rles is not None
+        return (coco_export if is_rich and schema.shape != "corners" else yolo).write(sink, "val", items)
+    images, targets, key = _FOLDERS[schema.task]
+    for row, item in enumerate(items):
+        values, name = read_sample(index, row, lambda *_: 1 / 8).maps[0], f"{targets}/val/{row:07d}"
+        sink.save(f"{images}/val/{row:07d}{item.name.removeprefix(item.stem)}", item.data)
+        if values.dtype == np.float32:
+            np.save(buffer := io.BytesIO(), values)
+            sink.save(f"{name}.npy", buffer.getvalue())
+        else:
+            sink.save(
+                f"{name}.png",
+                cv2.imencode(".png", values[..., ::-1] if values.ndim == 3 else values)[1].tobytes(),
+            )
+    return {"val": f"{images}/val", key: targets}

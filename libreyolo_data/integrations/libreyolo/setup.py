@@ -1,0 +1,119 @@
+"""What takes the place of a trainer's `_setup_data`."""
+
+import logging
+import warnings
+from typing import Any
+
+import numpy as np
+import torch
+
+from ...augment import Augment
+from ...augment.recipe import impossible_steps
+from ...curate.classes import select
+from ...datasets import Dataset
+from ...errors import ConfigError, DataWarning
+from ...index import trainable
+from ...loader import Loader, RepeatFactorSampler
+from ...loader.inputs import default_workers
+from .batches import TrainerLoader
+from .families import SCALES, Family
+from .recipes import Run
+
+logger = logging.getLogger("libreyolo.training.trainer")  # so that it shows in the training log
+
+
+def set_up_data(trainer: Any, family: Family, train: Dataset, val: Dataset | None) -> Any:
+    """Give `trainer` our loaders, and size its model for the data."""
+    config = trainer.config
+    if val is None and config.eval_interval > 0:
+        raise ConfigError(
+            "There is no validation data. Pass lyd.feed(train, val=...), or train with eval_interval=0."
+        )
+    train = train.with_index(select(train.index, config.classes, config.single_cls))
+    _fit_model(trainer, train)
+    batch_size = max(1, config.batch // max(trainer.world_size, 1))
+    if train.index.schema.shape == "whole" and min(batch_size, len(train)) < 2:
+        raise ConfigError("LibreYOLO's classifiers need a batch of 2 or more per rank.")
+    settings: dict[str, Any] = {
+        **{
+            "batch_size": batch_size,
+            "imgsz": config.imgsz,
+            "device": trainer.device,
+            "seed": config.seed or 0,
+        },
+        **{"normalize": SCALES[family.scale], "bgr": family.order == "BGR"},
+        **{
+            "workers": min(config.workers, default_workers()),
+            "cache": "ram" if config.cache is True else config.cache or None,
+        },
+    }
+    impossible = impossible_steps(train.index.schema)
+
+    def recipe_at(run: Run) -> Augment:
+        steps = {"fit": family.fit, "pad": family.pad, "close_mosaic": 0} | family.recipe(run)
+        if any(steps.pop(flip, 0) for flip in ("hflip", "vflip") if flip in impossible):
+            warnings.warn("The dataset has no `flip_idx`, so nothing is mirrored.", DataWarning, stacklevel=2)
+        return Augment.none(**steps)
+
+    def schedule(is_closed: bool) -> tuple[int, Augment]:
+        epoch = (
+            trainer.current_epoch
+        )  # also after resuming into the last epochs, where nothing is closed again
+        return epoch, recipe_at(
+            Run(trainer, epoch, is_closed or epoch >= config.epochs - config.no_aug_epochs)
+        )
+
+    first = Run(trainer, 0, False)
+    recipe = recipe_at(first)
+    first.refuse_unread()
+    count, sampler = max(len(train), config.min_samples), None
+    if config.class_balanced or count > len(train):
+        sampler = RepeatFactorSampler(
+            train, power=0.5 * config.class_balanced, length=count, seed=settings["seed"]
+        )
+    drop_last = count // max(trainer.world_size, 1) >= batch_size
+    loader = Loader(
+        train, augment=recipe, shuffle=sampler is None, sampler=sampler, drop_last=drop_last, **settings
+    )
+    box_only = getattr(trainer, "_box_only_classes", [])
+    trainer.train_loader = TrainerLoader(loader, family.layout, schedule, box_only)
+    if train.index.schema.skeleton:
+        _warn_of_bare_objects(train, box_only)
+        trainer.val_loader = None
+        if val is not None:
+            plain = Augment.none(fit=recipe.fit, pad=recipe.pad, resize=recipe.resize)
+            whole = Loader(val, augment=plain, shuffle=False, distributed=False, **settings)
+            trainer.val_loader = TrainerLoader(whole, family.layout, lambda _: (0, plain), box_only)
+    logger.info("libreyolo-data feeds %s in %d batches per epoch", train, len(loader))
+    return trainer.train_loader.dataset
+
+
+def _fit_model(trainer: Any, train: Dataset) -> None:
+    config, wrapper, schema = trainer.config, trainer.wrapper_model, train.index.schema
+    count = trainer.num_classes = config.num_classes = len(schema.names)
+    divisor = getattr(wrapper, f"{schema.task}_imgsz_divisor", None)
+    if divisor and np.any(np.mod(config.imgsz, divisor)):
+        raise ConfigError(f"This model needs an imgsz that is a multiple of {divisor}, not {config.imgsz}.")
+    if schema.skeleton:
+        config.num_keypoints, config.keypoint_dim = schema.skeleton.count, 3
+    if schema.shape in (None, "whole"):  # the other heads were sized from the ticket
+        if wrapper.nb_classes != count and schema.task in ("classify", "semantic"):
+            wrapper._rebuild_for_new_classes(count)
+            trainer.model = wrapper.model.to(trainer.device)
+        wrapper.nb_classes, wrapper.names = count, dict(enumerate(schema.names))
+    if config.class_weights or config.cls_pw > 0:
+        counts = torch.from_numpy(np.bincount(train.index.objects.values.labels, minlength=count)).float()
+        if not counts.all():
+            raise ConfigError("Class weights need a training image of every class.")
+        weights = counts.sum() / (count * counts) if config.class_weights else counts.pow(-config.cls_pw)
+        trainer.class_weights = (weights if config.class_weights else weights / weights.mean()).to(
+            trainer.device
+        )
+
+
+def _warn_of_bare_objects(train: Dataset, box_only: list[int]) -> None:
+    objects = trainable(train.index.objects).values
+    assert objects.keypoints is not None
+    if bare := np.count_nonzero(~objects.keypoints[..., 2].any(axis=1) & ~np.isin(objects.labels, box_only)):
+        message = f"{bare} objects have no labelled keypoint. LibreYOLO's pose models do not train on those."
+        warnings.warn(message, DataWarning, stacklevel=2)

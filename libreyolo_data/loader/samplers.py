@@ -1,0 +1,64 @@
+"""Showing images of rare classes more often."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+
+from ..index import Index, trainable
+from .inputs import unwrap
+from .order import random_stream
+
+
+def repeat_factors(index: Index, threshold: float | None, power: float) -> np.ndarray:
+    """Return each image's weight, as in LVIS (Gupta et al., 2019): that of its rarest class.
+
+    A class found in a share f of the images weighs `(threshold / f) ** power`, and 1 at least.
+    """
+    objects, count = trainable(index.objects), len(index.schema.names)
+    images, classes = np.divmod(np.unique(objects.owners * count + objects.values.labels), count)
+    shares, weights = np.bincount(classes) / len(index), np.ones(len(index))
+    if len(classes):
+        threshold = float(np.median(shares[shares > 0])) if threshold is None else threshold
+        np.maximum.at(weights, images, (threshold / shares[classes]) ** power)
+    return weights
+
+
+class RepeatFactorSampler(torch.utils.data.Sampler[int]):
+    """Class-balanced sampling, for `Loader` and for torch's `DataLoader`.
+
+    Every epoch has the same length, and each image appears its expected number of times, rounded up or down.
+
+    Args:
+        threshold: Classes in a smaller share of the images are repeated. By default, the median class's share.
+        length: Samples per epoch. By default the sum of the weights, so that no image is ever left out.
+    """
+
+    def __init__(
+        self,
+        dataset: torch.utils.data.Dataset,
+        threshold: float | None = None,
+        power: float = 0.5,
+        length: int | None = None,
+        seed: int = 0,
+    ) -> None:
+        index = unwrap(dataset, for_loader=False)[1].index
+        if power and index.schema.shape is None:
+            raise ValueError(f"A {index.schema.task} dataset has no objects whose classes could be balanced.")
+        self.weights = repeat_factors(index, threshold, power)
+        self._length = int(np.ceil(self.weights.sum())) if length is None else length
+        self._seed, self._epoch = seed, 0
+
+    def __len__(self) -> int:
+        return self._length
+
+    def set_epoch(self, epoch: int) -> None:
+        """Make `epoch` the next pass."""
+        self._epoch = epoch
+
+    def __iter__(self) -> Iterator[int]:
+        rng, self._epoch = random_stream(self._seed, self._epoch), self._epoch + 1
+        order = rng.permutation(len(self.weights))
+        ends = np.cumsum(self.weights[order])
+        marks = (np.arange(self._length) + rng.random()) * ends[-1] / self._length
+        return iter(rng.permutation(order[np.minimum(np.searchsorted(ends, marks), len(order) - 1)]).tolist())
