@@ -144,3 +144,12 @@ def pycocotools(path):
     from pycocotools.coco import COCO
 
     return lambda: {"images": len(COCO(path).imgs)}
+
+
+def doctor(package, data, fast):
+    diagnose = importlib.import_module(f"{package}.doctor").diagnose
+    return lambda: {
+        "images": sum(
+            split["images"] for split in diagnose(data, fast=fast, progress=False).stats["splits"].values()
+        )
+    }

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+from functools import partial
 from pathlib import Path
 
 import cv2
@@ -125,10 +126,34 @@ def _classify(root):
     return str(root)
 
 
+def _for_doctor(count, root):
+    """coco128, rolled by random offsets, so that neither the bytes nor the looks repeat. A tenth are for validation."""
+    samples, rng = labelled(real("coco128", "images"), real("coco128", "labels")), np.random.default_rng(0)
+    photos = [cv2.imread(str(path)) for path, _ in samples]
+    for number in range(count):
+        split, pixels = "train" if number % 10 else "val", photos[number % len(photos)]
+        pixels = np.roll(pixels, rng.integers(pixels.shape[:2]), (0, 1))
+        for kind, suffix, content in (
+            ("images", ".jpg", cv2.imencode(".jpg", pixels, [1, 75])[1]),
+            ("labels", ".txt", samples[number % len(photos)][1].encode()),
+        ):
+            (root / kind / split).mkdir(parents=True, exist_ok=True)
+            (root / kind / split / f"{number:06d}{suffix}").write_bytes(content)
+    keys = {
+        "path": str(root),
+        "train": "images/train",
+        "val": "images/val",
+        "names": [f"c{i}" for i in range(80)],
+    }
+    (root / "data.yaml").write_text(yaml.safe_dump(keys))
+    return str(root / "data.yaml")
+
+
 _FLIP_IDX = [0, 2, 1, 4, 3, 6, 5, 8, 7, 10, 9, 12, 11, 14, 13, 16, 15]
 BUILDERS = {
     "coco128": _text_task("coco128", "coco128"),
     "coco-tiny": _coco_tiny,
+    **{f"doctor-{count}": partial(_for_doctor, count) for count in (2000, 20_000)},
     "segment": _text_task("coco128", "coco128-seg"),
     "pose": _text_task("coco8-pose", "coco8-pose", names=1, kpt_shape=[17, 3], flip_idx=_FLIP_IDX),
     "obb": _text_task("dota8", "dota8", names=15),

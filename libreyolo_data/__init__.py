@@ -19,6 +19,7 @@ from .errors import (
 )
 
 if TYPE_CHECKING:
+    from . import doctor as doctor
     from . import transforms as transforms
     from .augment import Augment as Augment
     from .batch import Batch as Batch
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
     from .datasets import SemanticDataset as SemanticDataset
     from .datasets import load as load
     from .datasets import merge as merge
+    from .datasets.splits import split as split
     from .datasets.tensors import collate as collate
     from .gpu import ImageOnly as ImageOnly
     from .integrations.darknet import darknet_truth as darknet_truth
@@ -43,7 +45,7 @@ if TYPE_CHECKING:
     from .loader import RepeatFactorSampler as RepeatFactorSampler
     from .transforms import ForTorchvision as ForTorchvision
 
-_SUBMODULES = ("transforms",)
+_SUBMODULES = ("doctor", "transforms")
 _LAZY = {
     "augment": ("Augment",),
     "batch": ("Batch",),
@@ -54,6 +56,7 @@ _LAZY = {
     "datasets.tensors": ("collate",),
     "conversion": ("convert",),
     "integrations.darknet": ("darknet_truth",),
+    "datasets.splits": ("split",),
     "gpu": ("ImageOnly",),
     "loader": ("Loader", "RepeatFactorSampler"),
     "integrations.libreyolo": ("feed",),

@@ -19,7 +19,6 @@ from .formats import (
     Source,
     coco_export,
     darknet,
-    fitting_tasks,
     open_index,
     prepare,
     tfrecord_export,
@@ -157,7 +156,7 @@ def convert(
 def open_splits(
     source: Source | Opened | Sequence[Opened], task: str | None, on_error: OnError
 ) -> dict[str, Index]:
-    """Return the index of each split. A `test` split that was never exported is passed over."""
+    """Return the index of each split."""
     if not isinstance(source, str | os.PathLike | Config | Mapping):
         datasets: Sequence[Any] = source if isinstance(source, Sequence) else [source]
         indexes = {dataset.split: dataset.index for dataset in datasets}
@@ -165,20 +164,11 @@ def open_splits(
             raise ConfigError("Pass one dataset per split, all with the same task and classes.")
         return indexes
     config = prepare(source, None)
-    splits = [
-        split
-        for split in config.splits
-        if split != "test" or any(p.exists() or "*" in str(p) for p in config.entries(split))
-    ]
-    if task is None:
-        fitting = fitting_tasks(config, splits[0] if splits else "train")
-        richest = [found for found in fitting if found != "detect"] or fitting
-        if len(richest) > 1:
-            raise ConfigError(
-                f"{config.source} fits the tasks {', '.join(fitting)}. Pass task= to choose one."
-            )
-        task = richest[0]
-    return {split: open_index(config, task, split, on_error=on_error) for split in splits}
+    task = task or richest_task(config)
+    return {
+        split: open_index(config, task, split, on_error=on_error)
+        for split in config.present_splits or ["train"]
+    }
 
 
 def _losses(index: Index, cannot_hold: Sequence[str]) -> Counter[str]:

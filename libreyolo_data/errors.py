@@ -29,12 +29,20 @@ class DatasetNotFoundError(DataError, FileNotFoundError):
     """A dataset, one of its splits or all of its labels cannot be found."""
 
 
+class EmptySplitError(DatasetNotFoundError):
+    """A split names something that holds no images."""
+
+
 class ConfigError(DataError, ValueError):
     """A dataset's description is unreadable, contradictory or ambiguous."""
 
 
 class LabelError(DataError, ValueError):
-    """Labels are malformed, or do not fit their image."""
+    """Labels are malformed, or do not fit their image. `kind` is the id of a `Problem` about one sample."""
+
+    def __init__(self, message: str, kind: str = "targets.invalid") -> None:
+        super().__init__(message)
+        self.kind = kind
 
 
 class ImageError(DataError, OSError):

@@ -15,6 +15,7 @@ from .errors import DataError, ImageError
 MAX_SIDE = 32_000  # OpenCV's warps address pixels with 16 bits
 MAX_PIXELS = 178_000_000  # just under Pillow's own limit
 _ORIENTATION = 0x0112
+_JPEG_MODES, _PNG_MODES = {1: "L", 3: "RGB"}, {2: "RGB", 3: "P", 4: "LA", 6: "RGBA"}
 # libjpeg's warnings for lost pixel data. It fills the gap with grey, and Pillow lets some of these pass.
 _LOST_PIXELS = ("premature end", "bad huffman", "bad arithmetic", "instead of rst")
 
@@ -29,6 +30,7 @@ class Header:
     format: str  # Pillow's name for it
     stored: Size
     orientation: int  # the EXIF value; 1 is upright
+    mode: str  # Pillow's name for its channels
 
     @property
     def upright(self) -> Size:
@@ -59,7 +61,9 @@ def read_header(data: bytes, name: str) -> Header:
             orientation = int(orientation) if orientation in range(1, 9) else 1
             # Pillow turns a TIFF as it opens it, and reports the turned size.
             size = image.size[::-1] if image.format == "TIFF" and orientation >= 5 else image.size
-            header = Header("JPEG" if image.format == "MPO" else str(image.format), size, orientation)
+            header = Header(
+                "JPEG" if image.format == "MPO" else str(image.format), size, orientation, image.mode
+            )
     _check_size(header.stored, name)
     return header
 
@@ -82,7 +86,12 @@ def _plain_jpeg_header(data: bytes) -> Header | None:
         if marker in (0xC0, 0xC1, 0xC2):
             if data[end : end + 2] == b"\xff\xe1":
                 return None
-            return Header("JPEG", (data[at + 7] << 8 | data[at + 8], data[at + 5] << 8 | data[at + 6]), 1)
+            return Header(
+                "JPEG",
+                (data[at + 7] << 8 | data[at + 8], data[at + 5] << 8 | data[at + 6]),
+                1,
+                _JPEG_MODES.get(data[at + 9], "CMYK"),
+            )
         at = end
     return None
 
@@ -94,8 +103,13 @@ def _plain_png_header(data: bytes) -> Header | None:
         kind = data[at + 4 : at + 8]
         if kind == b"eXIf" or data.startswith((b"Raw profile type exif", b"XML:com.adobe.xmp"), at + 8):
             return None
-        if kind == b"IEND":
-            return Header("PNG", (int.from_bytes(data[16:20]), int.from_bytes(data[20:24])), 1)
+        if kind == b"IEND" and at > 32:
+            return Header(
+                "PNG",
+                (int.from_bytes(data[16:20]), int.from_bytes(data[20:24])),
+                1,
+                _PNG_MODES.get(data[25], "L"),
+            )
         at += 12 + int.from_bytes(data[at : at + 4])
     return None
 

@@ -77,6 +77,7 @@ class Objects(Table):
     areas: np.ndarray | None = None  # (N,) float64 in pixels, as recorded; 0 if not
     crowds: np.ndarray | None = None  # (N,) bool: a region of many objects
     difficult: np.ndarray | None = None  # (N,) bool
+    from_polygon: np.ndarray | None = None  # (N,) bool: the box is the extent of a polygon row
     ignored: np.ndarray | None = None  # (N,) bool: kept for export and evaluation, but no training object
     keypoints: np.ndarray | None = None  # (N, K, 3) float32 x, y, visibility
     corners: np.ndarray | None = None  # (N, 4, 2) float32, of an oriented box
@@ -165,7 +166,7 @@ class Index(Table):
             Problem(
                 self.label_files[sample],
                 None if objects.lines is None else int(objects.lines[row]) or None,
-                cause.format(label=objects.labels[row]) + self._whereabouts(row, sample),
+                (cause.format(label=objects.labels[row]) + self._whereabouts(row, sample)).lstrip(),
                 kind,
                 fatal,
                 self.images.name(sample),

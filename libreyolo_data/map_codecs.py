@@ -16,6 +16,13 @@ _LEVELS = 1 << 16
 _UNKNOWN, _UNMAPPED = 2, 1
 
 
+class Note(NamedTuple):
+    """A remark about a dataset's conventions, from reading one of its targets."""
+
+    kind: str
+    cause: str
+
+
 class Raw(NamedTuple):
     """What a codec is given."""
 
@@ -23,7 +30,7 @@ class Raw(NamedTuple):
     name: str
     mask: np.ndarray | None  # (H, W) bool, from the sample's second file
     objects: Objects | None  # the sample's, if the codec asks for them
-    notes: list[str]  # for remarks about the whole dataset
+    notes: list[Note]  # for remarks about the whole dataset
 
 
 class Codec:
@@ -79,10 +86,14 @@ class ClassCodec(Codec):
             if worst == _UNKNOWN:
                 raise LabelError(
                     f"{raw.name}: the values {odd[:10]} are neither a class nor the ignore value. "
-                    "Add them to `names`, or set `ignore_index` or `label_mapping`."
+                    "Add them to `names`, or set `ignore_index` or `label_mapping`.",
+                    "masks.unknown_values",
                 )
             raw.notes.extend(
-                f"mask value {value} is not in `label_mapping`, so it is ignored" for value in odd
+                Note(
+                    "masks.unknown_values", f"mask value {value} is not in `label_mapping`, so it is ignored"
+                )
+                for value in odd
             )
         return (ids,)
 
@@ -172,7 +183,10 @@ class DepthCodec(Codec):
             depth /= self.scale or 256
             if self.scale is None:
                 raw.notes.append(
-                    "`depth_scale` is not set, so depth is divided by 256; millimetres need 1000"
+                    Note(
+                        "depth.scale",
+                        "`depth_scale` is not set, so depth is divided by 256; millimetres need 1000",
+                    )
                 )
         if values.dtype.kind != "u":
             np.maximum(depth, 0, out=depth)
@@ -199,10 +213,13 @@ class NormalCodec(Codec):
         vectors = cv2.transform(values[..., :3].astype(np.float32), to_vector)
         squared = squared_lengths(vectors)
         valid = (squared >= 0.5**2) & (squared <= 1.5**2)  # black, white and mid-grey mean "no normal"
-        if raw.mask is not None:
-            if (raw.mask & ~valid).any():
-                raw.notes.append("some pixels inside a validity mask hold no unit vector, and are invalid")
-            valid &= raw.mask
+        meant = valid if raw.mask is None else raw.mask
+        if np.count_nonzero(meant & ((squared < 0.9**2) | (squared > 1.1**2))) > 0.01 * np.count_nonzero(
+            meant
+        ):
+            cause = "some normals are not of unit length; they are scaled, or invalid if off by half"
+            raw.notes.append(Note("normals.not_unit", cause))
+        valid &= meant
         if 2 * np.count_nonzero(valid & (vectors[..., 2] > 0.01)) > np.count_nonzero(valid):
             other = "opengl" if self.frame == "opencv" else "opencv"
             raise LabelError(
@@ -221,7 +238,9 @@ class EdgeCodec(Codec):
         values = one_channel(raw.values, raw.name, "an edge map")
         edges = values.astype(np.float32)
         if values.dtype.kind != "f" and values.max() == 1:
-            raw.notes.append("some edge maps hold only 0 and 1; in those, 1 is a full edge")
+            raw.notes.append(
+                Note("edges.binary", "some edge maps hold only 0 and 1; in those, 1 is a full edge")
+            )
         elif values.dtype.kind != "f":
             edges /= np.iinfo(values.dtype).max
         if not 0 <= edges.min() <= edges.max() <= 1:

@@ -8,7 +8,7 @@ import numpy as np
 from .errors import DataError, LabelError, Problem
 from .images import Detail, Header, Size, decode_rgb, decode_values, read_header, reduced_origin, reduction
 from .index import Index, trainable
-from .map_codecs import Raw
+from .map_codecs import Note, Raw
 from .masks import has_stored_masks, traced_outlines
 from .outlines import Outlines
 
@@ -24,14 +24,17 @@ class Sample:
     step: int = 1
     origin: tuple[float, float] = (0, 0)
     maps: tuple[np.ndarray, ...] = ()  # as the schema lists them; never reduced
-    notes: tuple[str, ...] = ()  # what reading it showed about the dataset's conventions
+    notes: tuple[Note, ...] = ()  # what reading it showed about the dataset's conventions
     outlines: Outlines | None = None  # of its objects, if some had to be traced from pixels
 
 
-def read_sample(index: Index, row: int, detail: Detail | None = None) -> Sample:
+def read_sample(
+    index: Index, row: int, detail: Detail | None = None, file: tuple[bytes, Header] | None = None
+) -> Sample:
     """Decode sample `row`, at reduced size if `detail` says that less than half its resolution is needed."""
-    name, data = index.images.name(row), index.images.read(row)
-    header = labelled_view(index, row, read_header(data, name))
+    name = index.images.name(row)
+    data, header = file or (data := index.images.read(row), read_header(data, name))
+    header = labelled_view(index, row, header)
     maps, notes = (), []
     if index.codecs is not None:
         header, raw = _read_raw(index, row, header)
@@ -64,7 +67,9 @@ def _view_that_fits(header: Header, size: tuple[int, ...], scale: int, name: str
     expected = (
         f", not {scale} times that. Check `scale`" if scale > 1 else ". Targets are never resized to fit"
     )
-    raise LabelError(f"{name}: the image is {width}x{height}, but {what} is {size[0]}x{size[1]}{expected}.")
+    raise LabelError(
+        f"{name}: the image is {width}x{height}, but {what} is {size[0]}x{size[1]}{expected}.", "targets.size"
+    )
 
 
 def _read_raw(index: Index, row: int, header: Header) -> tuple[Header, Raw]:
@@ -72,9 +77,10 @@ def _read_raw(index: Index, row: int, header: Header) -> tuple[Header, Raw]:
     as_stored = index.as_stored is not None and bool(index.as_stored[row])
     name, codec, scale = index.images.name(row), index.codecs[row], index.schema.maps[0].scale
     objects = index.objects[row] if codec.needs_objects else None
-    if index.maps is None or not index.maps.paths[row]:
+    if codec.needs_objects and not codec.is_rgb:  # it is painted, and has no file
         return header, Raw(np.empty((*header.upright[::-1], 0)), name, None, objects, [])
 
+    assert index.maps is not None
     target, data = index.maps.name(row), index.maps.read(row)
     if codec.is_rgb:
         own = read_header(data, target)
@@ -90,7 +96,7 @@ def _read_raw(index: Index, row: int, header: Header) -> tuple[Header, Raw]:
         mask = decode_values(index.masks.read(row), index.masks.name(row), as_stored)
         if mask.shape[:2] != (height, width):
             found = f"{index.masks.name(row)} is {mask.shape[1]}x{mask.shape[0]}"
-            raise LabelError(f"{name}: the image is {width}x{height}, but {found}.")
+            raise LabelError(f"{name}: the image is {width}x{height}, but {found}.", "targets.size")
         mask = np.isfinite(mask) & (mask > 0)
         mask = mask if mask.ndim == 2 else mask[..., :3].any(axis=2)
     return header, Raw(values, f"{target} (of {name})", mask, objects, [])
@@ -108,5 +114,5 @@ def with_outlines(sample: Sample, index: Index) -> Sample:
 def unreadable(index: Index, row: int, error: DataError) -> Problem:
     """Return the record of a sample that `read_sample` refused."""
     name = index.images.name(row)
-    kind = "targets.invalid" if isinstance(error, LabelError) else "images.corrupt"
+    kind = error.kind if isinstance(error, LabelError) else "images.corrupt"
     return Problem(name, None, str(error).removeprefix(f"{name}: "), kind, True, name)

@@ -1,6 +1,7 @@
-"""Small text files that describe a dataset."""
+"""Small text files that describe a dataset, and text that is safe to print."""
 
 import os
+import re
 from pathlib import Path
 
 from .errors import ConfigError, DatasetNotFoundError
@@ -25,3 +26,10 @@ def read_lines(path: str | Path, limit: int = MAX_LIST_BYTES) -> list[tuple[int,
     """Return (line number, stripped text) for each line that is neither blank nor a `#` comment."""
     lines = enumerate(map(str.strip, read_text(path, limit).split("\n")), 1)
     return [(number, line) for number, line in lines if line and not line.startswith("#")]
+
+
+def printable(text: str) -> str:
+    """Return `text` with control characters spelled out, so that a file's name cannot steer the terminal."""
+    return re.sub(
+        r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\ud800-\udfff]", lambda found: ascii(found[0])[1:-1], text
+    )

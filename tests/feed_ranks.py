@@ -22,10 +22,19 @@ def logged(self, batch):
 
 TrainerLoader._convert = logged
 
+
+class Logged(lyd.DetectDataset):
+    """Unpickling one imports this module, so that spawned ranks log too."""
+
+
 if __name__ == "__main__":
+    from tests import feed_ranks
+
+    data = lyd.feed(feed_ranks.Logged(sys.argv[2]), val=sys.argv[2])
     model = libreyolo.LibrePICODET._from_scratch(size="s", nb_classes=3, device="cpu", task="detect")
     settings = {
-        "data": lyd.feed(sys.argv[2]),
+        "data": data,
+        "workers": 0,
         "epochs": 1,
         "batch": 20,
         "imgsz": 96,

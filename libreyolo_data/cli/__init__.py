@@ -6,7 +6,7 @@ import warnings
 import typer
 
 from ..errors import DataError
-from . import bench, convert, demo, show
+from . import bench, convert, demo, doctor, show, split
 from .options import in_command_terms
 
 app = typer.Typer(
@@ -16,8 +16,11 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (demo.demo, show.show, bench.bench, convert.convert, convert.download):
+for command in (demo.demo, show.show, bench.bench, convert.convert, split.split, convert.download):
     app.command()(command)
+app.command(help=doctor.HELP, context_settings={"allow_extra_args": True, "ignore_unknown_options": True})(
+    doctor.doctor
+)
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -6,7 +6,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from .options import Data, OnError, printable
+from ..text import printable
+from .options import Data, OnError
 
 
 def convert(

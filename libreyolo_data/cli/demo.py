@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
+from ..text import printable
 from .bench import images_per_second
-from .options import Device, Seed, Task, pick_device, printable, usual_size
+from .options import Device, Seed, Task, pick_device, usual_size
 
 if TYPE_CHECKING:
     from ..loader import Loader

@@ -1,9 +1,11 @@
 """Arguments that several commands take."""
 
 import re
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Option
+
+from ..text import printable
 
 if TYPE_CHECKING:
     from ..datasets import Dataset
@@ -16,7 +18,7 @@ Imgsz = Annotated[
     int | None, Option(min=1, help="The side of the images, in pixels. The default suits the task.")
 ]
 Seed = Annotated[int, Option(help="Another seed gives other draws.")]
-OnError = Annotated[str, Option(help="raise, or skip images with malformed labels.")]
+OnError = Annotated[Literal["raise", "skip"], Option(help="skip leaves out images with malformed labels.")]
 Device = Annotated[str, Option(help="cpu, cuda, or auto for cuda if there is one.")]
 
 
@@ -30,13 +32,6 @@ def pick_device(device: str) -> str:
 def usual_size(dataset: "Dataset", largest: int) -> int:
     """Return the side that the dataset's task is usually trained at, or `largest` if that is less."""
     return min({"classify": 224, "restore": 96}.get(dataset.task, 640), largest)
-
-
-def printable(text: str) -> str:
-    """Return `text` with control characters spelled out, so that a file's name cannot steer the terminal."""
-    return re.sub(
-        r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\ud800-\udfff]", lambda found: ascii(found[0])[1:-1], text
-    )
 
 
 def in_command_terms(message: object) -> str:

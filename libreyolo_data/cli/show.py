@@ -6,7 +6,8 @@ from typing import Annotated
 
 from typer import Option
 
-from .options import BatchSize, Data, Imgsz, OnError, Seed, Split, Task, printable, usual_size
+from ..text import printable
+from .options import BatchSize, Data, Imgsz, OnError, Seed, Split, Task, usual_size
 
 
 def show(

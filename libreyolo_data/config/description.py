@@ -51,6 +51,15 @@ class Config:
         found |= {key: self.texts(key) for key in SPLITS if self.texts(key)}
         return {split: found[split] for split in SPLITS if split in found}
 
+    @property
+    def present_splits(self) -> list[str]:
+        """The splits, less a `test` that is declared but was never exported or downloaded."""
+        return [
+            name
+            for name in self.splits
+            if name != "test" or any(path.exists() or "*" in str(path) for path in self.entries(name))
+        ]
+
     def own_split(self, split: str | None) -> str:
         """Return the name of `split` in this description. None means `train`, or else the only split."""
         splits = list(self.splits)

@@ -5,7 +5,7 @@ import os
 import re
 from pathlib import Path
 
-from ..errors import DatasetNotFoundError, Problem
+from ..errors import DatasetNotFoundError, EmptySplitError, Problem
 from ..paths import Listing, is_image
 from ..text import read_lines
 from .description import Config, usual_split
@@ -31,7 +31,7 @@ def split_images(config: Config, split: str) -> tuple[list[str], list[Problem]]:
         elif not entry.exists():
             raise DatasetNotFoundError(f"{config.source}: `{split}` names {entry}, which does not exist.")
         if len(images) + len(problems) == before:
-            raise DatasetNotFoundError(f"{config.source}: `{split}` names {entry}, which holds no images.")
+            raise EmptySplitError(f"{config.source}: `{split}` names {entry}, which holds no images.")
     first, last = config.get("slice", dict[str, tuple[int, int]], {}).get(split, (None, None))
     return images[first:last], problems
 

@@ -17,6 +17,7 @@ from ..formats import Source, open_index, prepare
 from ..formats.coco_export import to_pycocotools
 from ..formats.settle import OnError
 from ..index import Index, trainable
+from ..map_codecs import Note
 from ..samples import Sample, read_sample, unreadable
 
 Transform = Callable[[Any, Any], tuple[Any, Any]]
@@ -164,10 +165,10 @@ class Dataset(torch.utils.data.Dataset):
             self.problems.append(problem)
             warnings.warn(f"Skipped {problem}" if problem.fatal else str(problem), DataWarning, stacklevel=3)
 
-    def note(self, notes: Iterable[str]) -> None:
+    def note(self, notes: Iterable[Note]) -> None:
         """Record remarks about the dataset as a whole."""
         for note in sorted(notes):
-            self.record(Problem(self.source, None, note, "targets.convention"))
+            self.record(Problem(self.source, None, note.cause, note.kind))
 
     def _read(self, position: int) -> Sample:
         row = range(len(self))[operator.index(position)]

@@ -13,7 +13,7 @@ from ..config import Config, find_source, from_keys, is_yaml, load_yaml, usual_s
 from ..errors import ConfigError
 from ..index import Index
 from ..paths import Listing
-from . import class_folders, coco, darknet, dota, instance_pngs, map_files, tfrecord, voc, yolo
+from . import class_folders, coco, darknet, dota, instance_pngs, map_files, selection, tfrecord, voc, yolo
 from .label_files import image_folders
 from .settle import OnError, settle
 
@@ -128,6 +128,8 @@ def _candidates(config: Config) -> list[Format]:
 
 def read_index(config: Config, split: str, task: str) -> Index:
     """Read one split as it is written, with nothing clipped, left out or refused yet."""
+    if "sources" in config.keys:
+        return selection.read(config, split, describe, lambda source, name: read_index(source, name, task))
     for module in _candidates(config):
         if task in module.TASKS:
             return module.read(config, split, task)
@@ -151,6 +153,15 @@ def infer_task(config: Config, split: str) -> str:
     if len(fitting) > 1:
         raise ConfigError(f"{config.source} fits the tasks {', '.join(fitting)}. Pass task= to choose one.")
     return fitting[0]
+
+
+def richest_task(config: Config) -> str:
+    """Return the one task that carries the most of the dataset's labels."""
+    fitting = fitting_tasks(config, next(iter(config.present_splits), "train"))
+    richest = [task for task in fitting if task != "detect"] or fitting
+    if len(richest) > 1:
+        raise ConfigError(f"{config.source} fits the tasks {', '.join(fitting)}. Pass task= to choose one.")
+    return richest[0]
 
 
 def open_index(

@@ -80,7 +80,12 @@ def _parse(contents: list[bytes], first: int, kind: RowKind, report: Report) -> 
     np.clip(values, -(2.0**31), 2.0**31, out=values)  # so that float32 holds them
     refuse(rows, ~finite, "labels.syntax", lambda _, text: explain_non_number(text))
     fits, expected = _field_rule(counts, kind)
-    refuse(rows, finite & ~fits, "labels.syntax", lambda row, _: f"{len(row)} fields, but {expected}")
+    refuse(
+        rows,
+        finite & ~fits,
+        "keypoints.count" if kind.kpt_shape else "labels.syntax",
+        lambda row, _: f"{len(row)} fields, but {expected}",
+    )
     whole = (values[starts] == np.floor(values[starts])) & (np.abs(values[starts]) < 2**31)
     refuse(rows, finite & fits & ~whole, "labels.syntax", lambda row, _: f"{row[0]:g} is not a class id")
     if not (usable := finite & fits & whole).all():
@@ -125,6 +130,8 @@ def _objects(rows: Rows, kind: RowKind) -> tuple[Objects, np.ndarray]:
         objects = objects.replace(corners=polygons.values.reshape(-1, 4, 2))
     elif kind.shape == "outline":
         objects = objects.replace(outlines=or_rectangles(single_rings(polygons), objects.boxes, ~is_polygon))
+    elif is_polygon.any():
+        objects = objects.replace(from_polygon=is_polygon)
     return objects, ((head < LOWEST) | (head > HIGHEST)).any(axis=1)
 
 

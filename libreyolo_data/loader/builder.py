@@ -18,6 +18,7 @@ from ..errors import DataError, ImageError, Problem
 from ..gpu.buffers import as_tensor
 from ..gpu.stage import Stage
 from ..images import Size
+from ..map_codecs import Note
 from ..samples import Sample, read_sample, unreadable, with_outlines
 from .stats import Stats
 from .window import Slot
@@ -29,7 +30,7 @@ class HostBatch:
 
     stats: Stats = field(default_factory=Stats)
     problems: list[Problem] = field(default_factory=list)
-    notes: set[str] = field(default_factory=set)
+    notes: set[Note] = field(default_factory=set)
     tensors: dict[str, Tensor] = field(default_factory=dict)
     files: list[tuple[str, ...]] = field(default_factory=list)
     counts: list[int] = field(default_factory=list)

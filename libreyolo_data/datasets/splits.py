@@ -1,0 +1,29 @@
+"""Splitting a dataset in memory."""
+
+from ..curate.split import assign
+from .base import Dataset
+
+
+def split(
+    dataset: Dataset,
+    val: float = 0.2,
+    test: float = 0.0,
+    *,
+    seed: int = 0,
+    group: str = "variants",
+    stratify: bool = False,
+) -> dict[str, Dataset]:
+    """Return `train`, `val` and any `test` datasets that share out the samples of `dataset`.
+
+    Args:
+        group: What stays in one split: Roboflow's `variants` of a photo, a `folder`, `near` duplicates, `none`,
+            or the file names in which a regular expression finds the same text.
+        stratify: Share each class out in these proportions. Otherwise adding images never moves others.
+    """
+    parts = {}
+    for name, rows in assign(
+        dataset.index, {"train": 1 - val - test, "val": val, "test": test}, seed, group, stratify
+    ).items():
+        parts[name] = dataset.with_index(dataset.index.take(rows))
+        parts[name].split = name
+    return parts
