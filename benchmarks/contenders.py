@@ -4,6 +4,7 @@ import importlib
 import itertools
 import os
 import time
+from pathlib import Path
 
 os.environ["YOLO_OFFLINE"] = "1"
 os.environ["YOLO_VERBOSE"] = "0"
@@ -153,3 +154,31 @@ def doctor(package, data, fast):
             split["images"] for split in diagnose(data, fast=fast, progress=False).stats["splits"].values()
         )
     }
+
+
+def first_open(peer, data, cached=False):
+    """A peer's way to a dataset that is ready to index. Ultralytics' label cache is kept on request."""
+    if peer == "ultralytics":
+        from ultralytics.cfg import get_cfg
+        from ultralytics.data import build_yolo_dataset
+        from ultralytics.data.utils import check_det_dataset
+
+        def run():
+            if not cached:
+                (Path(data).parent / "labels" / "train.cache").unlink(missing_ok=True)
+            config = check_det_dataset(data)
+            return {"images": len(build_yolo_dataset(get_cfg(), config["train"], BATCH, config))}
+
+        return run
+    from libreyolo.data import load_data_config
+    from libreyolo.data.dataset import YOLODataset
+
+    def run():
+        config = load_data_config(data)
+        return {
+            "images": len(
+                YOLODataset(img_files=config["train_img_files"], label_files=config["train_label_files"])
+            )
+        }
+
+    return run

@@ -149,10 +149,42 @@ def _for_doctor(count, root):
     return str(root / "data.yaml")
 
 
+def _large(root):
+    """Photos of 3 to 10 megapixels, each with one box."""
+    paths = [*real("darknet-yolo-mark").rglob("*.jpg"), *real("large-photos").rglob("*.jp*g")]
+    large = [path for path in sorted(paths) if 2.8e6 <= np.prod(cv2.imread(str(path)).shape[:2]) <= 10.5e6]
+    return repeat(root, [(path, "0 0.5 0.5 0.4 0.4\n") for path in large])
+
+
+def _many(count, root):
+    """coco128's labels, and hard links to one of its images."""
+    texts = [text for _, text in labelled(real("coco128", "images"), real("coco128", "labels"))]
+    for kind in ("images", "labels"):
+        (root / kind / "train").mkdir(parents=True)
+    for number in range(count):
+        image = f"{root}/images/train/{number:07d}.jpg"
+        if number % 50_000:
+            os.link(f"{root}/images/train/{number // 50_000 * 50_000:07d}.jpg", image)
+        else:
+            shutil.copyfile(real("coco128", "images", "train2017", "000000000009.jpg"), image)
+        with open(f"{root}/labels/train/{number:07d}.txt", "w") as file:
+            file.write(texts[number % len(texts)])
+    keys = {
+        "path": str(root),
+        "train": "images/train",
+        "val": "images/train",
+        "names": [f"c{i}" for i in range(80)],
+    }
+    (root / "data.yaml").write_text(yaml.safe_dump(keys))
+    return str(root / "data.yaml")
+
+
 _FLIP_IDX = [0, 2, 1, 4, 3, 6, 5, 8, 7, 10, 9, 12, 11, 14, 13, 16, 15]
 BUILDERS = {
     "coco128": _text_task("coco128", "coco128"),
     "coco-tiny": _coco_tiny,
+    "large": _large,
+    **{f"many-{count}": partial(_many, count) for count in (118_000, 1_000_000)},
     **{f"doctor-{count}": partial(_for_doctor, count) for count in (2000, 20_000)},
     "segment": _text_task("coco128", "coco128-seg"),
     "pose": _text_task("coco8-pose", "coco8-pose", names=1, kpt_shape=[17, 3], flip_idx=_FLIP_IDX),

@@ -26,7 +26,7 @@ def _serve(pipe, make):
         pipe.send({"seconds": time.perf_counter() - start, **result})
 
 
-def _memory_mb(process):
+def memory_mb(process):
     """Its share of the pages that no file backs. Mapped libraries would depend on who else has them open."""
     rollup = Path(f"/proc/{process.pid}/smaps_rollup").read_text()
     return sum(map(int, re.findall(r"Pss_(?:Anon|Shmem): +(\d+)", rollup))) / 1024
@@ -59,7 +59,7 @@ class Contender:
         root = psutil.Process(self._process.pid)
         while not self._pipe.poll(0.1):
             with contextlib.suppress(psutil.Error, OSError):
-                used = sum(map(_memory_mb, (root, *root.children(True))))
+                used = sum(map(memory_mb, (root, *root.children(True))))
                 self.peak_mb = max(self.peak_mb, used)
         self._pipe.recv()
 

@@ -4,23 +4,23 @@ from functools import partial
 
 import pytest
 
-from .contenders import libreyolo, ours, ultralytics
+from .contenders import decoding, libreyolo, ours, ultralytics
 from .race import race
 
 NO_COLOUR = {"colour": 0.0}
 
 
-@pytest.mark.parametrize(("name", "target"), [("coco128", 3.0), ("coco-tiny", 2.5)])
+@pytest.mark.parametrize(("name", "target"), [("coco128", 4), ("coco-tiny", 3), ("large", 2.3)])
 def test_against_ultralytics(benchmark, data, name, target):
     field = race(benchmark, partial(ours, data(name)), ultralytics=partial(ultralytics, data(name)))
-    assert field["ours"].rate >= target * field["ultralytics"].rate
     assert field["ours"].peak_mb < field["ultralytics"].peak_mb
+    assert field["ours"].rate >= target * field["ultralytics"].rate
 
 
 def test_against_libreyolo(benchmark, data):
     source = data("coco128")
     field = race(benchmark, partial(ours, source, dtype="float32"), libreyolo=partial(libreyolo, source))
-    assert field["ours"].rate >= 6 * field["libreyolo"].rate
+    assert field["ours"].rate >= 8 * field["libreyolo"].rate
     assert field["ours"].peak_mb < field["libreyolo"].peak_mb
 
 
@@ -30,3 +30,17 @@ def test_without_colour(benchmark, data):
     peer = partial(ultralytics, source, hsv_h=0.0, hsv_s=0.0, hsv_v=0.0)
     field = race(benchmark, partial(ours, source, recipe=NO_COLOUR), ultralytics=peer)
     assert field["ours"].rate >= 2 * field["ultralytics"].rate
+
+
+def test_cached(benchmark, data):
+    source = data("coco-tiny")
+    field = race(
+        benchmark, partial(ours, source, cache="ram"), ultralytics=partial(ultralytics, source, cache="ram")
+    )
+    assert field["ours"].rate >= 5 * field["ultralytics"].rate
+
+
+def test_evaluation(benchmark, data):
+    source = data("coco-tiny")
+    field = race(benchmark, partial(ours, source, split="val"), decoding=partial(decoding, source))
+    assert field["ours"].rate >= field["decoding"].rate / 1.2

@@ -21,6 +21,7 @@ from .formats import (
     darknet,
     open_index,
     prepare,
+    richest_task,
     tfrecord_export,
     voc,
     yolo,

@@ -79,3 +79,17 @@ def staged(destination: Path, overwrite: bool = False) -> Iterator[Path]:
             shutil.rmtree(old, ignore_errors=True)
         finally:
             shutil.rmtree(stage, ignore_errors=True)
+
+
+def cached() -> Iterator[tuple[Path, int, str]]:
+    """Yield each cached folder, of any format version, with its size in bytes and what it was made from."""
+    kinds = [name.rpartition("-")[0] for name in (RECORDS, EXPORTS, PIXELS)]
+    for folder in sorted(
+        folder for kind in kinds for folder in cache_dir().glob(f"{kind}-v*/*") if folder.is_dir()
+    ):
+        size = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+        yield (
+            folder,
+            size,
+            os.fsdecode((folder / "source").read_bytes()) if (folder / "source").is_file() else "",
+        )

@@ -207,8 +207,16 @@ FAULTS = {
         W,
     ),
     "records.invalid": ("records", {"val.record": api(class_text=[b"a", b"b"]) + api(class_text=[b"a"])}, E),
-    "records.label_offset": ("records", {"val.record": tfds("image/height")}, N),
-    "records.channel_order": ("records", {"val.record": tfds("image/height")}, W),
+    "records.label_offset": (
+        "records",
+        dict.fromkeys(("train.record", "val.record"), tfds("image/height")),
+        N,
+    ),
+    "records.channel_order": (
+        "records",
+        dict.fromkeys(("train.record", "val.record"), tfds("image/height")),
+        W,
+    ),
 }
 
 

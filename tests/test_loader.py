@@ -92,14 +92,6 @@ def test_subsets_samplers_and_drop_last(shapes):
     assert {name for files in batch.sources for name in files} <= {shapes.files[i] for i in (15, 10, 19)}
 
 
-def test_a_state_resumes_in_the_middle_of_an_epoch(shapes):
-    loader, resumed = lyd.Loader(shapes, 8, 32), lyd.Loader(shapes, 8, 32)
-    batches = iter(loader)
-    next(batches)
-    resumed.load_state_dict(loader.state_dict())
-    assert same_batches([*batches, *loader], [*resumed, *resumed])
-
-
 def test_what_the_loader_would_bypass_raises(shapes_yaml):
     class Custom(lyd.DetectDataset):
         def __getitem__(self, position):

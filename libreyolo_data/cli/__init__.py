@@ -6,7 +6,7 @@ import warnings
 import typer
 
 from ..errors import DataError
-from . import bench, convert, demo, doctor, show, split
+from . import bench, cache, convert, demo, doctor, show, split
 from .options import in_command_terms
 
 app = typer.Typer(
@@ -16,7 +16,15 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (demo.demo, show.show, bench.bench, convert.convert, split.split, convert.download):
+for command in (
+    demo.demo,
+    show.show,
+    bench.bench,
+    convert.convert,
+    split.split,
+    convert.download,
+    cache.cache,
+):
     app.command()(command)
 app.command(help=doctor.HELP, context_settings={"allow_extra_args": True, "ignore_unknown_options": True})(
     doctor.doctor

@@ -1,7 +1,8 @@
 """`libreyolo-data bench`."""
 
+import collections
 from time import perf_counter
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Option
 
@@ -20,10 +21,11 @@ def bench(
     workers: Annotated[int | None, Option(min=0, help="Threads; by default one per core.")] = None,
     device: Device = "auto",
     uint8: Annotated[bool, Option(help="Yield uint8 and not float32.")] = False,
+    cache: Annotated[Literal["ram", "disk"] | None, Option(help="Time the epochs after the first.")] = None,
     seconds: Annotated[float, Option(min=0, help="How long to measure.")] = 5.0,
     on_error: OnError = "raise",
 ) -> None:
-    """Time the loader alone: images per second, and the time in each stage."""
+    """Time the loader alone: images per second, the time in each stage, and what to change."""
     import torch
 
     from ..datasets import load
@@ -34,14 +36,16 @@ def bench(
     print(f"{dataset}, opened in {perf_counter() - start:.2f} s")
     imgsz = imgsz or usual_size(dataset, 640)
     dtype = torch.uint8 if uint8 else torch.float32
-    loader = Loader(dataset, batch_size, imgsz, workers=workers, device=pick_device(device), dtype=dtype)
-    rate, stats = images_per_second(loader, seconds), loader.stats
+    loader = Loader(
+        dataset, batch_size, imgsz, workers=workers, device=pick_device(device), dtype=dtype, cache=cache
+    )
+    if cache:  # the first epoch fills it
+        collections.deque(loader, maxlen=0)
+    rate = images_per_second(loader, seconds)
     print(
         f"{rate:,.0f} images/s: {imgsz} px, batch {batch_size}, {dtype}, {loader.workers} workers, {loader.device}"
     )
-    print(f"{stats.decodes / stats.images:.2f} decodes per sample. Time per image, over all threads:")
-    for stage, spent in stats.seconds.items():
-        print(f"  {stage:8}{1000 * spent / stats.images:7.3f} ms {spent / stats.seconds.total():5.0%}")
+    print(loader.stats, *loader.advice(), sep="\n")
 
 
 def images_per_second(loader: "Loader", seconds: float) -> float:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..config import Config
-from ..errors import DataError, Problem
+from ..errors import ConfigError, DataError, Problem
 from ..formats import fitting_tasks, format_name, read_index
 from ..formats.settle import audit
 from ..index import Index
@@ -152,7 +152,12 @@ def examine(config: Config, task: str | None, settings: DoctorConfig) -> Exam:
         if name in ("trainval", "minival") and len(config.splits) > 1:
             continue  # these overlap the others by design
         try:
-            exam.splits[name] = Split(name, read_index(readable, name, exam.task))
+            index = read_index(readable, name, exam.task)
+            if exam.splits and index.schema.names != exam.names:
+                raise ConfigError(
+                    f"{config.source}: `{name}` has other classes than the split before it. Give `names`."
+                )
+            exam.splits[name] = Split(name, index)
         except DataError as error:
             exam.failures[name] = error
     return exam

@@ -98,6 +98,7 @@ def seekable(path: Path) -> Path:
                 return copy
             for stale in folder.glob("*.tfrecord"):
                 stale.unlink()
+            (folder / "source").write_bytes(bytes(path))
             file.seek(0)
             stream: Any = gzip.open(file) if is_gzip else io.BufferedReader(_Inflating(file))  # noqa: SIM115
             try:

@@ -20,6 +20,7 @@ from ..gpu.stage import Stage
 from ..images import Size
 from ..map_codecs import Note
 from ..samples import Sample, read_sample, unreadable, with_outlines
+from .cache import Cache
 from .stats import Stats
 from .window import Slot
 
@@ -52,6 +53,7 @@ class Builder:
     rows: np.ndarray  # the epoch's order
     size: Size | None
     stage: Stage
+    cache: Cache | None
     skip_errors: bool
     is_training: bool
     stopped: threading.Event = field(default_factory=threading.Event)
@@ -110,10 +112,13 @@ class Builder:
 
         def read(position: int) -> Sample:
             self._check()
-            clock = perf_counter()
-            batch.stats.decodes += 1
+            clock, row = perf_counter(), int(self.rows[position])
             try:
-                return with_outlines(read_sample(index, int(self.rows[position]), detail), index)
+                sample, was_decoded = (
+                    self.cache.read(row, detail) if self.cache else (read_sample(index, row, detail), True)
+                )
+                batch.stats.decodes += was_decoded
+                return with_outlines(sample, index)
             finally:
                 batch.stats.lap("decode", clock)
 

@@ -1,12 +1,13 @@
 """The fast path: batches straight from a dataset's index."""
 
 import functools
+import warnings
 import weakref
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from time import perf_counter
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import torch
@@ -16,16 +17,20 @@ from ..augment.picks import draw_picks
 from ..augment.recipe import Fit, choose_recipe
 from ..augment.targets import Targets
 from ..batch import Batch
+from ..errors import DataWarning, ImageError
 from ..gpu.buffers import Buffers, as_tensor
 from ..gpu.modules import UserModules
 from ..gpu.stage import Normalize, Stage
 from ..gpu.transfer import Upload, Uploader
 from .builder import Builder, HostBatch, count_objects
+from .cache import Cache
 from .inputs import default_workers, output_size, resolve_device, unwrap
 from .order import Order, random_stream
 from .prefetch import prefetch
 from .stats import Stats
 from .window import MIN_WINDOW, Window
+
+_STATE_VERSION = 1
 
 
 class Loader:
@@ -45,6 +50,7 @@ class Loader:
         bgr: Put blue first. `normalize` is still given for red, green and blue.
         distributed: Share the samples out among the ranks of torch.distributed, if it is in use.
         workers: Threads; by default one per core. 0 works in the calling thread.
+        cache: Keep decoded images for later epochs, in "ram" or on "disk".
         sampler: Gives the positions of each epoch, in place of `shuffle`.
         epochs: The length of the run, so that mosaic can close for the recipe's last epochs.
         gpu_transforms: kornia modules, given float32 images in 0..1 on the device. Labels follow them.
@@ -68,7 +74,7 @@ class Loader:
         bgr: bool = False,
         seed: int = 0,
         workers: int | None = None,
-        cache: Literal["ram", "disk"] | None = None,
+        cache: Literal["ram", "disk"] | bool | None = None,
         distributed: bool = True,
         sampler: Iterable[int] | None = None,
         drop_last: bool = False,
@@ -101,7 +107,7 @@ class Loader:
         self.dataset, self.batch_size, self.seed, self.epochs = dataset, batch_size, seed, epochs
         self.augment = recipe if fit is None else replace(recipe, fit=fit)
         self.device = resolve_device(device)
-        self.stats = Stats()
+        self.stats, self._has_warned = Stats(), False
         self._size = None if imgsz is None else output_size(imgsz)
         is_training = bool(
             recipe.steps or shuffle or drop_last or (sampler is not None and self._base.is_training)
@@ -121,6 +127,12 @@ class Loader:
             self._index, self.augment, self._buffers.take, self._stage.host_dtype, mask_stride, overlap
         )
         self._next = self._progress = (0, 0)  # epoch and position: of the next pass, and of the next batch
+        self._drawn: tuple[int, np.ndarray] | None = (
+            None  # the latest epoch of a sampler that cannot repeat one
+        )
+        self._cache = (
+            Cache(self._index, self._base.source, "ram" if cache is True else cache) if cache else None
+        )
         self._passes: weakref.WeakSet[Generator[Batch, None, None]] = weakref.WeakSet()
 
     @property
@@ -156,13 +168,55 @@ class Loader:
             self._next = (epoch, 0)
         self._progress = self._next
 
-    def state_dict(self) -> dict[str, int]:
-        """Return the place of the next batch."""
-        return {"epoch": self._progress[0], "position": self._progress[1]}
+    def state_dict(self) -> dict[str, Any]:
+        """Return the place of the next batch. It is the same on every rank, and holds only plain values."""
+        epoch, position = self._progress
+        state = {
+            "version": _STATE_VERSION,
+            "epoch": epoch,
+            "position": position,
+            "settings": self._settings(),
+        }
+        return state | ({"order": self._drawn[1].tolist()} if position and self._drawn else {})
 
-    def load_state_dict(self, state: dict[str, int]) -> None:
-        """Make the next pass continue from where `state` was taken."""
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Make the next pass go on from where `state` was taken, decoding only what its batches show."""
+        if state["version"] != _STATE_VERSION:
+            raise ValueError(
+                f"This loader state has version {state['version']}. Upgrade libreyolo-data to load it."
+            )
+        changed = [
+            f"{key} was {value}" for key, value in state["settings"].items() if self._settings()[key] != value
+        ]
+        if changed and state["position"]:
+            raise ValueError(
+                f"The loader cannot go on mid-epoch, since {', '.join(changed)}. Call set_epoch instead."
+            )
         self._next = self._progress = (state["epoch"], state["position"])
+        self._drawn = (state["epoch"], np.array(state["order"], np.int64)) if "order" in state else None
+
+    def batch_at(self, epoch: int, position: int) -> Batch:
+        """Return this rank's batch at `position` of `epoch` again. The loader's own place does not move."""
+        if not self._order.is_repeatable and (self._drawn is None or self._drawn[0] != epoch):
+            raise ValueError("The sampler has no `set_epoch`, so only the latest epoch's order is known.")
+        builder, uploader = self._builder(epoch, is_new=False), Uploader(self.device)
+        if not 0 <= position < self._order.batches(len(builder.rows)):
+            raise IndexError(
+                f"An epoch has {self._order.batches(len(builder.rows))} batches, and none at {position}."
+            )
+        host = next(self._jobs(builder, epoch, range(position, position + 1)))()
+        batch = self._finish(host, uploader.start(host.tensors), builder, uploader)
+        if batch is None:
+            raise ImageError(f"No image of this batch can be read: {host.problems[0]}")
+        return batch
+
+    def advice(self) -> list[str]:
+        """Return what to change so that the caller waits less, judging from `stats`."""
+        has_masks = self._index.schema.shape == "outline" and not self._targets.overlap
+        is_float = self._stage.host_dtype == np.float32
+        return self.stats.advice(
+            default_workers() - self.workers, self._cache is not None, has_masks, is_float
+        )
 
     def close(self) -> None:
         """End unfinished passes, join their threads and free spare memory. The loader stays usable."""
@@ -175,28 +229,58 @@ class Loader:
         is_closed = self.epochs is not None and epoch >= self.epochs - tail
         return self.augment.closed() if tail and is_closed else self.augment
 
+    def _settings(self) -> dict[str, int]:
+        order = self._order
+        return {
+            "samples": order.count,
+            "batch_size": order.batch_size,
+            "seed": order.seed,
+            "shuffle": order.shuffle,
+            "world_size": self.world_size,
+        }
+
+    def _builder(self, epoch: int, is_new: bool) -> Builder:
+        if self._order.is_repeatable:
+            rows = self._order.draw(epoch)
+        else:
+            if is_new or self._drawn is None:
+                self._drawn = epoch, self._order.draw(epoch)
+            rows = self._drawn[1]
+        if self._cache:
+            self._cache.refresh()
+        targets, rows = (
+            replace(self._targets, recipe=self._recipe(epoch)),
+            self._order.of_rank(rows, self.rank, self.world_size),
+        )
+        return Builder(
+            targets,
+            rows,
+            self._size,
+            self._stage,
+            self._cache,
+            self._base.on_error == "skip",
+            self._order.is_training,
+        )
+
     def _run(self) -> Generator[Batch, None, None]:
-        clock = perf_counter()
+        asked = perf_counter()
         (epoch, first), self._next = self._next, (self._next[0] + 1, 0)
-        rows = self._order.rows(epoch, self.rank, self.world_size)
-        count = self._order.batches(len(rows))
-        skip = self._base.on_error == "skip"
-        targets = replace(self._targets, recipe=self._recipe(epoch))
-        builder = Builder(targets, rows, self._size, self._stage, skip, self._order.is_training)
-        uploader, ahead = Uploader(self.device), None
-        jobs = self._jobs(builder, epoch, range(first, count))
-        with closing(prefetch(jobs, self.workers, builder.stopped.set)) as built:
+        builder, uploader, ahead = self._builder(epoch, is_new=not first), Uploader(self.device), None
+        count = self._order.batches(len(builder.rows))
+        with closing(
+            prefetch(self._jobs(builder, epoch, range(first, count)), self.workers, builder.stopped.set)
+        ) as built:
             for position, (host, following) in enumerate(built, first + 1):
-                since = perf_counter()
+                arrived = perf_counter()
                 upload = ahead or uploader.start(host.tensors)
                 ahead = following and uploader.start(following.tensors)
-                batch = self._finish(host, upload, builder, uploader)
-                host.stats.waited = host.stats.lap("device", since) - clock
-                self.stats.add(host.stats)
+                batch, finished = self._finish(host, upload, builder, uploader), perf_counter()
+                self.stats.add(host.stats, arrived - asked, finished - arrived)
                 self._progress = (epoch, position) if position < count else (epoch + 1, 0)
                 if batch is not None:
                     yield batch
-                clock = perf_counter()
+                asked = perf_counter()
+                self.stats.elsewhere += asked - finished
 
     def _jobs(self, builder: Builder, epoch: int, positions: range) -> Iterator[Callable[[], HostBatch]]:
         count, recipe = len(builder.rows), builder.targets.recipe
@@ -213,6 +297,11 @@ class Loader:
                 each for each in self._members if len(self._members) == 1 or problem.image in each.files
             ).record(problem)
         self._members[0].note(host.notes)
+        if self._cache and self._cache.trouble and not self._has_warned:
+            self._has_warned = True
+            warnings.warn(
+                f"No more images are cached, since {self._cache.trouble}.", DataWarning, stacklevel=3
+            )
         if host.plan is None:
             return None
         tensors, plan = dict(upload.claim()), host.plan

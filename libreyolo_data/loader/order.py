@@ -44,19 +44,27 @@ class Order:
         total = self.count if self.sampler is None else len(self.sampler)  # type: ignore[arg-type]
         return self.batches(self._share(total, *self._shard(rank, world_size)))
 
-    def rows(self, epoch: int, rank: int, world_size: int) -> np.ndarray:
-        """Return a rank's samples in `epoch`."""
+    @property
+    def is_repeatable(self) -> bool:
+        """Whether an epoch's order follows from its number. That of torch's random samplers does not."""
+        return self.sampler is None or hasattr(self.sampler, "set_epoch")
+
+    def draw(self, epoch: int) -> np.ndarray:
+        """Return the samples of `epoch`, for all ranks."""
         if self.sampler is None:
-            rows = (
+            return (
                 random_stream(self.seed, epoch).permutation(self.count)
                 if self.shuffle
                 else np.arange(self.count)
             )
-        else:
-            if hasattr(self.sampler, "set_epoch"):
-                self.sampler.set_epoch(epoch)
-            rows = np.fromiter(self.sampler, np.int64)
-            if len(outside := rows[(rows < 0) | (rows >= self.count)]):
-                raise IndexError(f"The sampler gave {outside[0]}, but the dataset has {self.count} samples.")
+        if hasattr(self.sampler, "set_epoch"):
+            self.sampler.set_epoch(epoch)
+        rows = np.fromiter(self.sampler, np.int64)
+        if len(outside := rows[(rows < 0) | (rows >= self.count)]):
+            raise IndexError(f"The sampler gave {outside[0]}, but the dataset has {self.count} samples.")
+        return rows
+
+    def of_rank(self, rows: np.ndarray, rank: int, world_size: int) -> np.ndarray:
+        """Return a rank's share of an epoch's `rows`."""
         rank, world_size = self._shard(rank, world_size)
         return rows.take(np.arange(self._share(len(rows), rank, world_size)) * world_size + rank, mode="wrap")

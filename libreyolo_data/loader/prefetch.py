@@ -1,6 +1,7 @@
 """Running jobs ahead on threads, and handing their results over in order."""
 
 import itertools
+import os
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
@@ -52,6 +53,7 @@ def prefetch(
             yield job(), None
         return
     with _OPENCV_THREADS.off() if workers > 1 else nullcontext():
+        process = os.getpid()
         pool = ThreadPoolExecutor(workers, thread_name_prefix="libreyolo-data")
         try:
             # A few spare jobs keep many threads busy when one job is slow; each costs a batch of memory.
@@ -62,9 +64,14 @@ def prefetch(
                 result = pending.popleft().result()
                 pending.extend(map(pool.submit, itertools.islice(jobs, 1)))
                 yield result, _peek(pending)
+                if os.getpid() != process:
+                    raise RuntimeError(
+                        "This pass began before a fork, and its threads stayed behind. Iterate anew."
+                    )
         finally:
-            stop()
-            pool.shutdown(cancel_futures=True)
+            if os.getpid() == process:  # in a forked child, their locks may be held for good
+                stop()
+                pool.shutdown(cancel_futures=True)
 
 
 def _peek(pending: deque[Future[T]]) -> T | None:

@@ -6,6 +6,7 @@ LibreYOLO's own loader.
 
 import contextlib
 import io
+import os
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -54,6 +55,7 @@ def export_validation(val: Dataset | None, schema: Schema) -> Path:
                 for name in schema.names if schema.shape == "whole" else ():
                     sink.path(f"train/{name}/image")
                 keys = {} if val is None else _write(sink, val.index)
+                sink.save("source", os.fsencode(val.source if val else ""))
                 sink.save("data.yaml", yaml.safe_dump({"path": str(root), **keys, **class_keys(schema)}))
     return root if schema.shape == "whole" else root / "data.yaml"
 

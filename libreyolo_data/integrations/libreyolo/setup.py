@@ -44,7 +44,7 @@ def set_up_data(trainer: Any, family: Family, train: Dataset, val: Dataset | Non
         **{"normalize": SCALES[family.scale], "bgr": family.order == "BGR"},
         **{
             "workers": min(config.workers, default_workers()),
-            "cache": "ram" if config.cache is True else config.cache or None,
+            "cache": config.cache,
         },
     }
     impossible = impossible_steps(train.index.schema)

@@ -1,0 +1,136 @@
+"""Opening large datasets, memory over epochs, and what the loader's threads cost a trainer."""
+
+import json
+import subprocess
+import sys
+import time
+from functools import partial
+from pathlib import Path
+
+import psutil
+import pytest
+import torch
+
+import libreyolo_data as lyd
+
+from .contenders import first_open, opening
+from .race import memory_mb, race
+
+
+def python(code):
+    return subprocess.run(
+        [sys.executable, "-W", "ignore", "-c", code], check=True, capture_output=True, text=True
+    ).stdout
+
+
+def test_opening_118000_images(benchmark, data):
+    source, cold = data("many-118000"), {}
+    for peer in ("libreyolo", "ultralytics"):  # once each, as they take a minute
+        code = (
+            f"import time, benchmarks.contenders as c\nrun = c.first_open({peer!r}, {source!r})\nt = "
+            "time.time(); run(); print(time.time() - t)"
+        )
+        cold[peer] = float(python(code).split()[-1])
+    field = race(benchmark, partial(opening, source), cached=partial(first_open, "ultralytics", source, True))
+    seconds = 118_000 / field["ours"].rate
+    benchmark.extra_info.update(
+        {peer: {"seconds": round(took, 1), "ratio": round(took / seconds, 1)} for peer, took in cold.items()}
+    )
+    assert field["ours"].rate >= field["cached"].rate and min(cold.values()) >= 15 * seconds
+
+
+def test_opening_a_million_images(benchmark, data):
+    def measure(count):
+        code = f"""
+import resource, time, libreyolo_data as lyd
+load, peak = lyd.load, lambda: resource.getrusage(0).ru_maxrss / 1024
+before, start = peak(), time.time()
+load({data(f"many-{count}")!r}, "detect")
+print([1e6 * (time.time() - start) / {count}, peak() - before])"""
+        return json.loads(python(code))
+
+    (small, _), (large, megabytes) = measure(118_000), benchmark.pedantic(measure, (1_000_000,))
+    benchmark.extra_info["ours"] = {
+        "us/image at 118,000": round(small, 1),
+        "at 1,000,000": round(large, 1),
+        "MB above imports": round(megabytes),
+    }
+    assert large < 1.3 * small and megabytes < 1000
+
+
+@pytest.mark.parametrize("kind", ["Loader", "DataLoader"])
+def test_memory_is_flat_over_epochs(benchmark, data, kind):
+    dataset = lyd.load(data("many-118000"), "detect")
+    sampler = torch.utils.data.RandomSampler(dataset, num_samples=1024)
+    loader = lyd.Loader(dataset, sampler=sampler)
+    if kind == "DataLoader":
+        loader = torch.utils.data.DataLoader(
+            dataset, 16, sampler=sampler, num_workers=2, collate_fn=lyd.collate, persistent_workers=True
+        )
+
+    def epoch():
+        start, images = time.perf_counter(), sum(16 for _ in loader)
+        return sum(map(memory_mb, (psutil.Process(), *psutil.Process().children(True)))), images / (
+            time.perf_counter() - start
+        )
+
+    used, rates = zip(*benchmark.pedantic(lambda: [epoch() for _ in range(6)]))
+    benchmark.extra_info["ours"] = {
+        "MB after each epoch": list(map(round, used)),
+        "images/s": round(max(rates)),
+    }
+    assert max(used[3:]) < max(used[:3]) + 50
+
+
+def test_time_under_the_gil(benchmark, data, tmp_path):
+    """py-spy samples the thread that holds the GIL; those inside the loader are counted."""
+    rate, out = 500, tmp_path / "samples"
+    code = (
+        f"import libreyolo_data as lyd, torch\nloader = lyd.Loader(lyd.load({data('coco128')!r}), "
+        "dtype=torch.uint8)\nfor _ in range(3): sum(1 for _ in loader)"
+    )
+    spy = [
+        Path(sys.executable).with_name("py-spy"),
+        "record",
+        "--gil",
+        "--nonblocking",
+        "-f",
+        "raw",
+        "-r",
+        str(rate),
+        "-o",
+        out,
+        "--",
+    ]
+    benchmark.pedantic(subprocess.run, ([*spy, sys.executable, "-c", code],))
+    stacks = [line.rpartition(" ") for line in out.read_text().splitlines()]
+    held = (
+        sum(int(count) for stack, _, count in stacks if "_worker (" in stack or "_run (" in stack)
+        / rate
+        / (3 * 2048)
+        * 1000
+    )
+    benchmark.extra_info["ours"] = {"ms/image": round(held, 3)}
+    assert 0 < held < 0.1
+
+
+def test_a_loop_of_small_ops_beside_the_loader(benchmark, data):
+    """Each step takes a batch, then runs 20,000 small torch ops on one thread, as when launching kernels."""
+    loader, x = lyd.Loader(lyd.load(data("coco128")), dtype=torch.uint8, workers=1), torch.ones(64)
+
+    def seconds(batches):
+        next(batches)
+        start = time.perf_counter()
+        for _ in range(20):
+            next(batches)
+            for _ in range(10_000):
+                x.add(1).relu()
+        return time.perf_counter() - start
+
+    rounds = benchmark.pedantic(lambda: [(seconds(iter(range(99))), seconds(iter(loader))) for _ in range(5)])
+    alone, beside = map(min, zip(*rounds))
+    benchmark.extra_info["ours"] = {
+        "ms/step alone": round(50 * alone, 1),
+        "slowdown %": round(100 * (beside / alone - 1), 1),
+    }
+    assert beside < 1.05 * alone

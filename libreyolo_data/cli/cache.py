@@ -1,0 +1,29 @@
+"""`libreyolo-data cache`."""
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+from ..text import printable
+
+
+def cache(
+    match: Annotated[str, Argument(help="Only the entries whose line has this text.")] = "",
+    clear: Annotated[
+        bool, Option("--clear", help="Delete them. Wait for runs that use records or validation sets to end.")
+    ] = False,
+) -> None:
+    """List or clear what is cached: decoded images, unpacked records and validation sets."""
+    import shutil
+
+    from ..storage import cache_dir, cached
+
+    total = 0
+    for folder, size, source in cached():
+        line = f"{folder.parent.name}/{folder.name}  {source}"
+        if match in line:
+            total += size
+            print(printable(f"{size / 2**20:12,.1f} MiB  {line}"))
+            if clear:
+                shutil.rmtree(folder, ignore_errors=True)
+    print(printable(f"{total / 2**20:12,.1f} MiB  {'cleared from' if clear else 'in'} {cache_dir()}"))
