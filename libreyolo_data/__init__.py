@@ -43,6 +43,7 @@ if TYPE_CHECKING:
     from .integrations.libreyolo import feed as feed
     from .loader import Loader as Loader
     from .loader import RepeatFactorSampler as RepeatFactorSampler
+    from .synthetic import make_dataset as make_dataset
     from .transforms import ForTorchvision as ForTorchvision
 
 _SUBMODULES = ("doctor", "transforms")
@@ -57,6 +58,7 @@ _LAZY = {
     "conversion": ("convert",),
     "integrations.darknet": ("darknet_truth",),
     "datasets.splits": ("split",),
+    "synthetic": ("make_dataset",),
     "gpu": ("ImageOnly",),
     "loader": ("Loader", "RepeatFactorSampler"),
     "integrations.libreyolo": ("feed",),

@@ -8,8 +8,10 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from .draw import contact_sheet, draw_sample
+from .draw import contact_sheet, draw_sample, to_jpeg
 from .index import Schema
+
+_MOST_SHOWN = 16  # in a notebook
 
 
 @dataclass(eq=False, repr=False)
@@ -50,6 +52,9 @@ class Batch:
     def __repr__(self) -> str:
         shapes = (f"{name}={tuple(value.shape)}" for name, value in self.tensors().items())
         return f"Batch({', '.join(shapes)})"
+
+    def _repr_jpeg_(self) -> bytes:
+        return to_jpeg(contact_sheet(self.pictures()[:_MOST_SHOWN]))
 
     def tensors(self) -> dict[str, Tensor]:
         """Return every tensor by name."""

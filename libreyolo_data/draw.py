@@ -1,6 +1,8 @@
 """Labels drawn on pictures."""
 
+import base64
 import colorsys
+import io
 import math
 from collections.abc import Mapping, Sequence
 
@@ -145,3 +147,14 @@ def contact_sheet(pictures: Sequence[Image.Image]) -> Image.Image:
     for at, picture in enumerate(pictures):
         sheet.paste(picture, (at % columns * width + _GAP, at // columns * height + _GAP))
     return sheet
+
+
+def to_jpeg(picture: Image.Image) -> bytes:
+    """Return `picture` as a JPEG file."""
+    picture.save(buffer := io.BytesIO(), "JPEG", quality=85)
+    return buffer.getvalue()
+
+
+def data_url(picture: Image.Image) -> str:
+    """Return `picture` for the `src` of an image in a page."""
+    return f"data:image/jpeg;base64,{base64.b64encode(to_jpeg(picture)).decode()}"

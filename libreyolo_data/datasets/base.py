@@ -1,6 +1,7 @@
 """What the datasets of all tasks share."""
 
 import copy
+import html
 import operator
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -12,13 +13,15 @@ import torch
 
 from ..config import usual_split
 from ..curate.classes import merge_indexes, remap, select
-from ..errors import DataError, DataWarning, ImageError, Problem
+from ..errors import DataError, DataWarning, ImageError, Problem, list_problems
 from ..formats import Source, open_index, prepare
 from ..formats.coco_export import to_pycocotools
 from ..formats.settle import OnError
 from ..index import Index, trainable
 from ..map_codecs import Note
 from ..samples import Sample, read_sample, unreadable
+from ..text import printable
+from ..thumbnails import thumbnail_url
 
 Transform = Callable[[Any, Any], tuple[Any, Any]]
 
@@ -116,6 +119,17 @@ class Dataset(torch.utils.data.Dataset):
         objects = f" {len(trainable(self.index.objects).values)} objects," if self.index.schema.shape else ""
         counts = f"{len(self)} images,{objects} {len(self.names)} classes"
         return f"{type(self).__name__}({self.split}: {counts}, {len(self.problems)} problems)"
+
+    def _repr_html_(self) -> str:
+        urls = (
+            thumbnail_url(self.index, row)
+            for row in np.unique(np.linspace(0, len(self) - 1, min(len(self), 4), dtype=int)).tolist()
+        )
+        pictures = "".join(
+            f'<img src="{url}" style="height:180px;margin:2px;display:inline">' for url in urls if url
+        )
+        lines = [repr(self), ", ".join(self.names[:100]), *list_problems(self.problems, 5).splitlines()]
+        return f"<p>{'<br>'.join(html.escape(printable(line)) for line in lines)}</p>{pictures}"
 
     def __add__(self, other: Any) -> Any:
         if not isinstance(other, Dataset):

@@ -1,0 +1,64 @@
+"""The manual's code and the notebooks run, and the manual covers the API."""
+
+import dataclasses
+import inspect
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import nbclient
+import nbformat
+import pytest
+import torch
+
+import libreyolo_data as lyd
+from libreyolo_data.doctor.registry import CHECKS
+
+from .test_cli import run
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+class Model:
+    """Stands in for the README's model."""
+
+    def __call__(self, images, boxes, labels, batch_index):
+        assert len(boxes) == len(labels) == len(batch_index) and images.ndim == 4
+
+    def train(self, data, epochs):
+        assert Path(data).exists()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_a_pages_code_runs_and_its_links_lead_somewhere(page, shapes_yaml, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(shapes_yaml.parent, tmp_path / "set"))
+    text, names = page.read_text(), {"model": Model()}
+    for language, code in re.findall(r"```(python|sh)\n(.*?)```", text, re.S):
+        if language == "python":
+            exec(
+                code if torch.cuda.is_available() else code.replace('device="cuda")', 'device="cpu")'), names
+            )
+        for line in re.findall(r"^libreyolo-data (.*)", code, re.M):
+            assert run(*shlex.split(line, comments=True)) == 0
+    assert [link for link in re.findall(r"\]\(([^)#:]+)\)", text) if not (page.parent / link).exists()] == []
+
+
+def test_every_name_field_argument_and_check_is_documented():
+    def missing(names, *pages):
+        text = "".join((ROOT / "docs" / page).read_text() for page in pages)
+        return [name for name in names if not re.search(rf"[`.]{name}\b", text)]
+
+    assert missing(lyd.__all__, "api.md") == []
+    assert missing([field.name for field in dataclasses.fields(lyd.Augment)], "loader.md") == []
+    assert missing(list(inspect.signature(lyd.Loader).parameters)[1:], "loader.md") == []
+    assert missing([check.partition(".")[2] for check in CHECKS], "doctor.md") == []
+
+
+@pytest.mark.parametrize("path", sorted((ROOT / "notebooks").glob("*.ipynb")), ids=lambda path: path.stem)
+def test_a_notebook_runs_and_shows_pictures(path, tmp_path, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    notebook = nbclient.execute(nbformat.read(path, 4), cwd=tmp_path, timeout=200)
+    shown = [output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", [])]
+    assert any("image/jpeg" in data or "data:image/jpeg" in data.get("text/html", "") for data in shown)
