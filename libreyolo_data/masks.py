@@ -13,14 +13,14 @@ from .errors import LabelError
 from .geometry import extents
 from .images import Size, decode_values
 from .index import Objects
-from .outlines import Outlines, Rings, trace
+from .outlines import MAX_REACH, Outlines, Rings, trace
 
 
 def pixel_polygons(rings: Rings, size: Size) -> list[list[float]]:
     """Return flat `x, y, ...` lists in pixels. Rounding undoes float32's error, so COCO's numbers come back."""
-    return [
-        (rings.points[ring].astype(np.float64) * size).round(3).ravel().tolist() for ring in range(len(rings))
-    ]
+    # The doctor also shows objects that no dataset accepts, and pycocotools trusts its input.
+    points = rings.points.holding(np.nan_to_num(rings.points.values).clip(-MAX_REACH, MAX_REACH))
+    return [(points[ring].astype(np.float64) * size).round(3).ravel().tolist() for ring in range(len(rings))]
 
 
 def decode_rle(rle: Any) -> np.ndarray:

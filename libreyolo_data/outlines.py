@@ -8,6 +8,8 @@ import numpy as np
 from .columns import Ragged, Table, concat, ranges, to_offsets
 from .geometry import Polygons, box_corners, extents, quads_as_polygons, successors
 
+MAX_REACH = 10  # in image sizes; drawing a polygon takes memory in proportion to its length
+
 
 @dataclass(frozen=True, eq=False)
 class Rings(Table):

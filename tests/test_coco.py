@@ -59,6 +59,8 @@ def test_one_mapping_serves_all_splits_and_names_overrule_it(tmp_path):
         ({"segmentation": {"size": [48, 64], "counts": [5, 10**9]}}, "segment", "runs cover"),
         ({"segmentation": {"size": [10**5, 10**5], "counts": "0"}}, "segment", "its size"),
         ({"segmentation": {"size": [48, 64], "counts": "~~~"}}, "segment", "run-length string"),
+        ({"segmentation": [[1, 2, 30, 4, 1e20, 6]]}, "segment", "10 times"),
+        ({"obb": [1, 2, 30, 2, 30, 9, -1e20, 9]}, "obb", "10 times"),
         ({"obb": [1, 2, 3]}, "obb", "3 values"),
     ],
 )
@@ -87,7 +89,8 @@ def test_json_as_tools_write_it(tmp_path):
     content = document(
         {
             "image_id": "1",
-            "iscrowd": False,
+            "iscrowd": 0.0,
+            "category_id": 7.0,
             "bbox": ["8", 6, 16.0, 12],
             "segmentation": [8, 6, 24, 6, 24, 18],
         },
@@ -147,3 +150,17 @@ def test_any_instance_dataset_gives_a_coco_object(generated, task):
     assert task != "pose" or coco.imgToAnns[5][0]["keypoints"][:2] == pytest.approx(
         target["keypoints"][0, 0].tolist(), abs=0.01
     )
+
+
+def test_spaces_around_a_category_name_do_not_count(tmp_path):
+    assert list(opened(tmp_path, document(categories=[(7, " b "), (3, "a\t")])).names) == ["a", "b"]
+
+
+def test_an_empty_json_beside_others_is_named(tmp_path):
+    files = {
+        "train/_annotations.coco.json": "",
+        "valid/_annotations.coco.json": document(),
+        "valid/x.png": flat(),
+    }
+    with pytest.raises(lyd.LabelError, match=r"train/_annotations\.coco\.json:1"):
+        lyd.load(write(tmp_path, files), split="train")

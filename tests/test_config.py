@@ -129,3 +129,17 @@ def test_a_folder_without_names_agrees_across_splits(tmp_path):
     )
     write(tmp_path, {"classes.txt": "x\ny\nz\n\n"})
     assert lyd.load(tmp_path).names == ["x", "y", "z"]
+
+
+def test_a_yaml_pasted_from_a_web_page(tmp_path):
+    from libreyolo_data.config.yaml_file import read_yaml
+
+    write(
+        tmp_path,
+        {
+            "a.yaml": "train:_x_\nnames:\n__-_a_b\n _- c\nflip_idx: [1,_0]".replace("_", "\xa0").replace(
+                "p\xa0i", "p_i"
+            )
+        },
+    )
+    assert read_yaml(tmp_path / "a.yaml") == {"train": "x", "names": ["a\xa0b", "c"], "flip_idx": ["1", "0"]}

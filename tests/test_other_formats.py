@@ -164,3 +164,10 @@ def test_darknets_truth_array_reports_what_it_drops(tmp_path):
     ]
     assert (batch.batch_index[over_cap].tolist(), too_small.tolist()) == ([0, 0], [5])
     assert len({tuple(lyd.darknet_truth(batch, 3, seed).over_cap.tolist()) for seed in range(5)}) > 1
+
+
+def test_an_empty_voc_list_raises(shapes_yaml, tmp_path):
+    source = lyd.convert(shapes_yaml, tmp_path / "out", "voc").yaml
+    write(source.parent, {"ImageSets/Main/train.txt": "\r\n"})
+    with pytest.raises(lyd.DatasetNotFoundError, match=r"train\.txt"):
+        lyd.load(source)

@@ -1,5 +1,6 @@
 """Reading a dataset YAML. Every scalar stays text as written, so a class called `no` or `007` survives."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +12,13 @@ from ..text import read_text
 MAX_BYTES = 4 << 20
 MAX_VALUES = 1_000_000  # with aliases expanded
 MAX_DEPTH = 32
+_PADDING = re.compile(r"(?<![^\s:,\-])[ \xa0]+|\xa0(?=[ \xa0]{0,80}$)", re.M)  # pasted from a web page
 _NULLS = ("", "~", "null", "Null", "NULL")
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
     """Return the YAML's mapping, with lower-case keys and without those whose value is null."""
-    text = read_text(path, MAX_BYTES).expandtabs(4)
+    text = _PADDING.sub(lambda found: " " * len(found[0]), read_text(path, MAX_BYTES).expandtabs(4))
     try:
         node = yaml.compose(text, yaml.BaseLoader)
     except yaml.MarkedYAMLError as error:

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
+from ..errors import DataError
 from ..formats import describe, prepare
 from ..index import SHAPES, Index
 from . import (
@@ -68,6 +69,8 @@ def diagnose(
     for check_id, check in checks.items():
         try:
             findings += [replace(finding, check_id=check_id) for finding in check.run(exam)]
+        except DataError as error:
+            findings.append(Finding(check_id, Severity.ERROR, str(error)))
         except Exception as error:  # one check's fault must neither hide the others' findings nor pass
             findings.append(Finding(check_id, Severity.ERROR, f"The check failed to run: {error!r}"))
     findings.sort(

@@ -16,6 +16,7 @@ MAX_JSON_BYTES = 8 << 30
 T = TypeVar("T")
 Id = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
 Side = Annotated[float, Meta(ge=0, le=MAX_SIDE)]
+Flag = bool | Annotated[int, Meta(ge=0, le=1)] | None  # as a number, it may be written 1.0
 ABSENT = Raw(b"null")
 
 
@@ -23,9 +24,12 @@ class Category(Struct):
     id: Id
     name: str | int
     supercategory: str | None = None
-    isthing: bool | None = None
+    isthing: Flag = None
     keypoints: tuple[str | int, ...] | None = None
     skeleton: tuple[tuple[int, int], ...] | None = None
+
+    def __post_init__(self) -> None:
+        self.name = str(self.name).strip()
 
 
 class ImageRecord(Struct, gc=False):
@@ -41,8 +45,8 @@ class Annotation(Struct, gc=False):
     id: Id | str = 0
     bbox: tuple[float, ...] | None = None
     area: float | None = None
-    iscrowd: bool | None = False
-    difficult: bool | None = False
+    iscrowd: Flag = False
+    difficult: Flag = False
     num_keypoints: int | None = None
     # The bulk of a file. Left as text, and parsed in pieces by the tasks that need it.
     segmentation: Raw = ABSENT

@@ -12,6 +12,7 @@ from ..errors import ConfigError
 from ..paths import Listing, is_image
 
 _FILE_NAME = re.compile(rb'"file_name"\s*:\s*("(?:[^"\\]|\\.){0,4096}")')
+_ANNOTATIONS = re.compile(r"^instances_|_annotations\.coco\.json$|^(train|val|valid)\.json$")
 _KINDS = {"person_keypoints": "pose_annotations", "panoptic": "panoptic_annotations"}  # by how a name starts
 _NOT_OBJECTS = ("captions", "image_info", "images_info", "stuff")
 
@@ -63,7 +64,10 @@ def recognise(path: Path) -> Config | None:
             for name in sorted(listing.files(str(path / folder)))
             if name.lower().endswith(".json")
         ]
-        files = [file for file in files if not file.name.startswith(_NOT_OBJECTS) and _first_names(file)]
+        files = [file for file in files if not file.name.startswith(_NOT_OBJECTS)]
+        named = list(filter(_first_names, files))
+        # Beside others, a file called as a split's annotations are must not vanish for being empty.
+        files = [file for file in files if file in named or (named and _ANNOTATIONS.search(file.name))]
     if not files:
         return None
     keys: dict[str, Any] = {}
@@ -80,6 +84,8 @@ def recognise(path: Path) -> Config | None:
             )
         if folder := _image_folder(file, root, listing):
             keys.setdefault(split, str(folder))
+        elif path.is_dir() and not _first_names(file):
+            keys.setdefault(split, ".")  # so that reading the split names the file's own fault
         if file.with_suffix("").is_dir():
             keys.setdefault("panoptic_dir", {})[split] = str(file.with_suffix(""))
     if path.is_file():  # so that its own faults are found first

@@ -9,9 +9,11 @@ import numpy as np
 from ..errors import DataWarning, LabelError, Problem, list_problems
 from ..geometry import is_flat, quads_as_polygons
 from ..index import Index, Objects
+from ..outlines import MAX_REACH, all_points
 
 OnError = Literal["raise", "skip"]
 ROUNDING = 1e-5  # an overhang this small comes from writing six decimals, and is clipped without a word
+
 
 _SUMMARIES = {
     "labels.overhang": "objects that overhang their image",
@@ -35,6 +37,8 @@ def audit(index: Index) -> list[Problem]:
         (empty, "labels.degenerate_box", "the object has no area inside the image, and is left out", False),
         (overhang, "labels.overhang", "the object reaches past the edge of the image", False),
     ]
+    far_out = f"a point of the object lies over {MAX_REACH} times the image's size away from it"
+    checks.append((_is_far_out(objects), "labels.syntax", far_out, True))
     if objects.keypoints is not None:
         outside = (np.abs(objects.keypoints[..., :2] - 0.5) > 0.5 + ROUNDING).any(axis=(1, 2))
         checks.append(
@@ -45,6 +49,17 @@ def audit(index: Index) -> list[Problem]:
         for bad, kind, cause, fatal in checks
         for problem in index.object_problems(np.flatnonzero(bad), kind, cause, fatal)
     ]
+
+
+def _is_far_out(objects: Objects) -> np.ndarray:
+    far = np.zeros(len(objects), bool)
+    if objects.corners is not None:
+        far = ~(np.abs(objects.corners) <= MAX_REACH).all(axis=(1, 2))
+    if objects.outlines is not None:
+        points = all_points(objects.outlines)
+        if not -MAX_REACH <= points.values.min(initial=0) <= points.values.max(initial=0) <= MAX_REACH:
+            far[points.owners[~(np.abs(points.values) <= MAX_REACH).all(axis=1)]] = True
+    return far
 
 
 def _is_empty(objects: Objects) -> np.ndarray:

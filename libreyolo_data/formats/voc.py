@@ -12,7 +12,7 @@ from msgspec import Meta
 from ..columns import Strings
 from ..config import Config, split_images, splits_by_name
 from ..config.description import SPLIT_ALIASES, SPLITS
-from ..errors import ConfigError, DataError, DatasetNotFoundError, Problem
+from ..errors import ConfigError, DataError, DatasetNotFoundError, EmptySplitError, Problem
 from ..images import decode_values
 from ..index import Files, Index, Schema, no_objects
 from ..maps import IGNORE, MapKind
@@ -103,7 +103,9 @@ def _images(config: Config, split: str, task: str) -> tuple[list[str], list[Prob
         is_chosen &= entry == segmented
         folder = os.path.join(root, "JPEGImages", "")
         by_id = {path[len(folder) :].rpartition(".")[0]: path for path in config.listing.images(folder[:-1])}
-        for number, line in read_lines(entry):
+        if not (lines := read_lines(entry)):
+            raise EmptySplitError(f"{config.source}: `{split}` names {entry}, which holds no images.")
+        for number, line in lines:
             name = line.replace("\\", "/")
             if image := by_id.get(name) or (is_image(name) and by_id.get(name.rpartition(".")[0])):
                 images.append(image)
