@@ -198,7 +198,9 @@ def test_without_augmentation_a_batch_equals_the_stock_loaders(task, name, size,
         assert torch.allclose(found[..., 5][is_long], expected[..., 5][is_long], atol=0.03)
         found, expected = found[..., :5], expected[..., :5]
     assert torch.allclose(found, expected, atol=pixel, rtol=0)
-    if task == "segment":  # OpenCV's fill, which LibreYOLO uses, adds a rim of a pixel, and two at a sharp tip
+    if (
+        task == "segment"
+    ):  # OpenCV's fill, which LibreYOLO uses, adds a rim of a pixel, and two at a sharp tip
         masks, theirs = ours[4][order].float(), stock[4][:, :slots].float()
         assert ours[4].dtype == stock[4].dtype and not (masks > torch.max_pool2d(theirs, 3, 1, 1)).any()
         rim = max(imgsz // 160 + 1, 2)

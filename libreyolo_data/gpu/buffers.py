@@ -18,6 +18,9 @@ class Buffers:
         self._pinned = pinned
         self._spare = spare
         self._free: dict[str, deque[np.ndarray]] = {}
+        # Decoders allocate their own output. glibc keeps freed heap only up to twice the largest mapped block
+        # it has freed (mallopt(3)), so without this it would hand back and fault in every batch's images anew.
+        np.empty(31 << 20, np.uint8)
 
     def take(self, name: str, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
         """Return an array for the batch field `name`. Safe to call from any thread."""

@@ -267,9 +267,10 @@ class Loader:
         (epoch, first), self._next = self._next, (self._next[0] + 1, 0)
         builder, uploader, ahead = self._builder(epoch, is_new=not first), Uploader(self.device), None
         count = self._order.batches(len(builder.rows))
-        with closing(
-            prefetch(self._jobs(builder, epoch, range(first, count)), self.workers, builder.stopped.set)
-        ) as built:
+        # Each spare job costs a batch of memory, and floats take four times as much.
+        spare = self.workers // 4 + (self._stage.host_dtype == np.uint8)
+        jobs = self._jobs(builder, epoch, range(first, count))
+        with closing(prefetch(jobs, self.workers, spare, builder.stopped.set)) as built:
             for position, (host, following) in enumerate(built, first + 1):
                 arrived = perf_counter()
                 upload = ahead or uploader.start(host.tensors)

@@ -42,10 +42,11 @@ _OPENCV_THREADS = _OpenCVThreads()
 
 
 def prefetch(
-    jobs: Iterator[Callable[[], T]], workers: int, stop: Callable[[], None]
+    jobs: Iterator[Callable[[], T]], workers: int, spare: int, stop: Callable[[], None]
 ) -> Generator[tuple[T, T | None], None, None]:
     """Yield each job's result, with the next one's if that is ready. A job's exception is raised in its turn.
 
+    `spare` jobs beyond one per thread keep the threads busy while the job that is next in turn is slow.
     Closing the generator calls `stop`, which should make running jobs end soon, and joins the threads.
     """
     if workers == 0:
@@ -56,10 +57,7 @@ def prefetch(
         process = os.getpid()
         pool = ThreadPoolExecutor(workers, thread_name_prefix="libreyolo-data")
         try:
-            # A few spare jobs keep many threads busy when one job is slow; each costs a batch of memory.
-            pending: deque[Future[T]] = deque(
-                map(pool.submit, itertools.islice(jobs, workers + workers // 4))
-            )
+            pending: deque[Future[T]] = deque(map(pool.submit, itertools.islice(jobs, workers + spare)))
             while pending:
                 result = pending.popleft().result()
                 pending.extend(map(pool.submit, itertools.islice(jobs, 1)))
