@@ -13,9 +13,9 @@ pytestmark = [pytest.mark.slow, pytest.mark.timeout(3600)]
 
 
 def call(*command, cwd):
-    return subprocess.run(
-        list(map(str, command)), cwd=cwd, check=True, stdout=subprocess.PIPE, text=True
-    ).stdout
+    done = subprocess.run(list(map(str, command)), cwd=cwd, stdout=subprocess.PIPE, text=True)
+    assert done.returncode == 0, done.stdout
+    return done.stdout
 
 
 def installed(folder, *requirements):
