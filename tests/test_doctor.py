@@ -18,7 +18,7 @@ from libreyolo_data.curate.hashes import near_pairs
 from libreyolo_data.doctor.registry import CHECKS
 from libreyolo_data.index import SHAPES
 
-from .helpers import encode, flat, noise, shared, write
+from .helpers import encode, flat, noise, shared, write, yolo
 from .test_cli import run
 from .test_coco import document
 from .test_other_formats import xml
@@ -418,3 +418,8 @@ def test_names_stay_text_in_the_terminal_and_in_a_real_browser(tmp_path, capsys)
     assert (np.array(Image.open(tmp_path / "page.png").convert("RGB")) == 40).all(
         axis=2
     ).sum() > 10_000  # the flat thumbnail
+
+
+def test_equal_classes_after_an_unused_one_are_balanced(tmp_path):
+    source = yolo(tmp_path, ["1 0.5 0.5 0.5 0.5"], names=["a", "b"])
+    assert not lyd.doctor.diagnose(source, only=["balance.imbalance"]).findings

@@ -21,7 +21,8 @@ BACKGROUND = 115 / 255  # the generated shapes are brighter than this in their c
 def assert_on_the_shapes(task, image, target):
     """Compare a target with the bright shapes in its float image."""
     is_shape = image.amax(0) > BACKGROUND + 0.1
-    deep = -torch.max_pool2d(-is_shape[None].float(), 5, 1, 2)[0] > 0
+    # Beyond the frame counts as no shape, since a shape's own edge may lie in the outermost pixels.
+    deep = torch.nn.functional.avg_pool2d(is_shape[None].float(), 5, 1, 2)[0] > 0.99
     clear = torch.max_pool2d(is_shape[None].float(), 7, 1, 3)[0] == 0
     padding = torch.max_pool2d((image.amax(0) > 0)[None].float(), 3, 1, 1)[0] == 0
     if "boxes" in target:

@@ -62,7 +62,7 @@ def class_few_instances(exam: Exam) -> Iterator[Finding]:
 @check("balance.imbalance")
 def imbalance(exam: Exam) -> Iterator[Finding]:
     if (train := _counts(exam, "train")) is not None and train.any():
-        most, least = train.argmax(), np.where(train > 0, train, train.max()).argmin()
+        most, least = train.argmax(), np.where(train > 0, train, np.inf).argmin()
         if (ratio := float(train[most] / train[least])) >= _WORTH_TELLING:
             severity = Severity.WARNING if ratio > exam.settings.imbalance_warn_ratio else Severity.INFO
             message = (
