@@ -22,6 +22,17 @@ def real(*parts):
     return path
 
 
+def _class_names(count):
+    return [f"c{i}" for i in range(count)]
+
+
+def _write_yaml(root, train="images/train", classes=80, **keys):
+    """Describe the dataset in `root`, and return the YAML. Unless `val` is given, it is the train split."""
+    keys = {"path": str(root), "train": train, "val": train, "names": _class_names(classes), **keys}
+    (root / "data.yaml").write_text(yaml.safe_dump(keys))
+    return str(root / "data.yaml")
+
+
 def repeat(root, samples, count=FILES, names=80, **keys):
     """Write a YOLO dataset of `count` files from (image path, label text) pairs, and return its YAML."""
     for kind in ("images", "labels"):
@@ -30,9 +41,7 @@ def repeat(root, samples, count=FILES, names=80, **keys):
         image, text = samples[number % len(samples)]
         shutil.copyfile(image, root / "images" / "train" / f"{number:06d}{image.suffix}")
         (root / "labels" / "train" / f"{number:06d}.txt").write_text(text)
-    keys |= {"path": str(root), "train": "images/train", "val": "images/train"}
-    (root / "data.yaml").write_text(yaml.safe_dump(keys | {"names": [f"c{i}" for i in range(names)]}))
-    return str(root / "data.yaml")
+    return _write_yaml(root, classes=names, **keys)
 
 
 def labelled(images, labels):
@@ -71,9 +80,7 @@ def _pairs(root, pairs, folder, source="images", **keys):
         for number in range(FILES):
             suffix, content = contents[number % len(contents)]
             (root / kind / "train" / f"{number:06d}{suffix}").write_bytes(content)
-    keys = {"path": str(root), "train": f"{source}/train", "val": f"{source}/train", "names": ["x"], **keys}
-    (root / "data.yaml").write_text(yaml.safe_dump(keys))
-    return str(root / "data.yaml")
+    return _write_yaml(root, f"{source}/train", **{"names": ["x"], **keys})
 
 
 def _photos():
@@ -82,7 +89,7 @@ def _photos():
 
 def _semantic(root):
     pairs = list(zip(*(sorted(real("ade20k", kind).iterdir()) for kind in ("images", "annotations"))))
-    return _pairs(root, pairs, "masks", masks_dir="masks", names=[f"c{i}" for i in range(151)])
+    return _pairs(root, pairs, "masks", masks_dir="masks", names=_class_names(151))
 
 
 def _restore(root):
@@ -139,14 +146,7 @@ def _for_doctor(count, root):
         ):
             (root / kind / split).mkdir(parents=True, exist_ok=True)
             (root / kind / split / f"{number:06d}{suffix}").write_bytes(content)
-    keys = {
-        "path": str(root),
-        "train": "images/train",
-        "val": "images/val",
-        "names": [f"c{i}" for i in range(80)],
-    }
-    (root / "data.yaml").write_text(yaml.safe_dump(keys))
-    return str(root / "data.yaml")
+    return _write_yaml(root, val="images/val")
 
 
 def _large(root):
@@ -169,14 +169,7 @@ def _many(count, root):
             shutil.copyfile(real("coco128", "images", "train2017", "000000000009.jpg"), image)
         with open(f"{root}/labels/train/{number:07d}.txt", "w") as file:
             file.write(texts[number % len(texts)])
-    keys = {
-        "path": str(root),
-        "train": "images/train",
-        "val": "images/train",
-        "names": [f"c{i}" for i in range(80)],
-    }
-    (root / "data.yaml").write_text(yaml.safe_dump(keys))
-    return str(root / "data.yaml")
+    return _write_yaml(root)
 
 
 _FLIP_IDX = [0, 2, 1, 4, 3, 6, 5, 8, 7, 10, 9, 12, 11, 14, 13, 16, 15]
