@@ -9,8 +9,8 @@ import pytest
 import torch
 
 import libreyolo_data as lyd
+from libreyolo_data.host import budget
 from libreyolo_data.index import SHAPES
-from libreyolo_data.loader import budget
 from libreyolo_data.storage import cache_dir, cached
 
 from .helpers import flat, noise, same_batches, write, yolo
@@ -111,9 +111,9 @@ def full(*_):
 @pytest.mark.parametrize(
     ("target", "value", "message"),
     [
-        ("loader.cache.available_memory", lambda: 400_000, "memory is short"),
-        ("loader.budget._DISK_RESERVE", 2**60, "nearly full"),
-        ("loader.store.Store.put", full, "No space"),
+        ("host.cache.available_memory", lambda: 400_000, "memory is short"),
+        ("host.budget._DISK_RESERVE", 2**60, "nearly full"),
+        ("host.store.Store.put", full, "No space"),
     ],
 )
 def test_a_shortage_is_told_once_and_the_run_goes_on(shapes, monkeypatch, target, value, message):

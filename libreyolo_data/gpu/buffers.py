@@ -15,18 +15,15 @@ class Buffers:
     """Hands out uninitialised arrays. Fresh pages would cost more than rendering into them does."""
 
     def __init__(self, pinned: bool, spare: int) -> None:
-        self._pinned = pinned
+        self.pinned = pinned
         self._spare = spare
         self._free: dict[str, deque[np.ndarray]] = {}
-        # Decoders allocate their own output. glibc keeps freed heap only up to twice the largest mapped block
-        # it has freed (mallopt(3)), so without this it would hand back and fault in every batch's images anew.
-        np.empty(31 << 20, np.uint8)
 
     def take(self, name: str, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
         """Return an array for the batch field `name`. Safe to call from any thread."""
         count = math.prod(shape)
         size = count * np.dtype(dtype).itemsize
-        if self._pinned:
+        if self.pinned:
             # torch caches pinned blocks, and records a CUDA event with each non-blocking copy from one,
             # so a block is not handed out again while the device is still reading it. See `as_tensor`.
             return torch.empty(

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from ..augment.effects import Effects
 from ..augment.pixels import UNIT, Levels
+from ..host.builder import Output
 from .modules import UserModules, Warp
 from .transfer import to_device
 
@@ -20,9 +21,7 @@ class Stage:
     """Finishes rendered images. It never reads a value back from the device.
 
     Attributes:
-        host_dtype: What the renderer should write: uint8, or float32 scaled by `host_levels`.
-        host_bgr: Whether the renderer should write blue first.
-        does_colour: Whether the colour matrix is left to this stage.
+        output: What the renderer should write.
     """
 
     def __init__(
@@ -43,14 +42,17 @@ class Stage:
             raise ValueError("normalize needs a floating-point dtype, and deviations above 0.")
         self.device, self.dtype, self.modules, self.does_colour = device, dtype, modules, does_colour
         self._has_work = does_colour or has_effects or modules is not None
-        self.host_bgr, self._flips = bgr and not self._has_work, bgr and self._has_work
+        host_bgr, self._flips = bgr and not self._has_work, bgr and self._has_work
         # On the CPU the rendering threads also convert to float, and normalise if nothing comes between.
-        self.host_dtype = np.dtype(
+        host_dtype = np.dtype(
             np.uint8 if does_colour or device.type != "cpu" or dtype == torch.uint8 else np.float32
         )
-        is_folded = self.host_dtype == np.float32 and not self._has_work
-        self.host_levels: Levels = ((1 / 255 / std).tolist(), (-mean / std).tolist()) if is_folded else UNIT
-        order = slice(None, None, -1 if self.host_bgr else 1)
+        is_folded = host_dtype == np.float32 and not self._has_work
+        levels: Levels = ((1 / 255 / std).tolist(), (-mean / std).tolist()) if is_folded else UNIT
+        self.output = Output(
+            host_dtype, levels, host_bgr, not does_colour, modules is not None and modules.moves
+        )
+        order = slice(None, None, -1 if host_bgr else 1)
         self._normalize = (
             np.array([mean[order], std[order]], np.float32) if normalize and not is_folded else None
         )

@@ -2,8 +2,11 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
+
+from .buffers import as_tensor
 
 
 def to_device(tensor: Tensor, device: torch.device) -> Tensor:
@@ -38,8 +41,9 @@ class Uploader:
         self._device = device
         self._stream = torch.cuda.Stream(device) if device.type == "cuda" else None
 
-    def start(self, tensors: dict[str, Tensor]) -> Upload:
-        """Begin copying `tensors`."""
+    def start(self, arrays: dict[str, np.ndarray]) -> Upload:
+        """Begin copying `arrays`."""
+        tensors = {name: as_tensor(array) for name, array in arrays.items()}
         if self._stream is None:
             return Upload({name: to_device(tensor, self._device) for name, tensor in tensors.items()}, None)
         with torch.cuda.stream(self._stream):

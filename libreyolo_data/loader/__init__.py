@@ -1,4 +1,4 @@
-"""Epoch order, the decode window, and the `Loader` that ties the fast path together."""
+"""The `Loader`, which ties the fast path together, and the workers that it runs."""
 
 from .loader import Loader
 from .samplers import RepeatFactorSampler

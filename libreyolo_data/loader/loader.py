@@ -1,9 +1,8 @@
 """The fast path: batches straight from a dataset's index."""
 
-import functools
 import warnings
 import weakref
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from time import perf_counter
@@ -13,22 +12,20 @@ import numpy as np
 import torch
 
 from ..augment import Augment
-from ..augment.picks import draw_picks
 from ..augment.recipe import Fit, choose_recipe
-from ..augment.targets import Targets
 from ..batch import Batch
 from ..errors import DataWarning, ImageError
-from ..gpu.buffers import Buffers, as_tensor
+from ..gpu.buffers import Buffers
 from ..gpu.modules import UserModules
 from ..gpu.stage import Normalize, Stage
 from ..gpu.transfer import Upload, Uploader
-from .builder import Builder, HostBatch, count_objects
-from .cache import Cache
+from ..host.builder import Builder, Epoch, HostBatch, count_objects
+from ..host.cache import Cache
+from ..host.order import Order
+from ..host.stats import Stats
 from .inputs import default_workers, output_size, resolve_device, unwrap
-from .order import Order, random_stream
-from .prefetch import prefetch
-from .stats import Stats
-from .window import MIN_WINDOW, Window
+from .lease import Lease
+from .workers import Workers
 
 _STATE_VERSION = 1
 
@@ -49,7 +46,8 @@ class Loader:
         normalize: (mean, deviation) per channel, on the 0..1 scale.
         bgr: Put blue first. `normalize` is still given for red, green and blue.
         distributed: Share the samples out among the ranks of torch.distributed, if it is in use.
-        workers: Threads; by default one per core. 0 works in the calling thread.
+        workers: By default one per core. 0 works in the calling thread.
+        processes: Whether workers are processes or threads. By default processes, where that is faster.
         cache: Keep decoded images for later epochs, in "ram" or on "disk".
         sampler: Gives the positions of each epoch, in place of `shuffle`.
         epochs: The length of the run, so that mosaic can close for the recipe's last epochs.
@@ -74,6 +72,7 @@ class Loader:
         bgr: bool = False,
         seed: int = 0,
         workers: int | None = None,
+        processes: bool | None = None,
         cache: Literal["ram", "disk"] | bool | None = None,
         distributed: bool = True,
         sampler: Iterable[int] | None = None,
@@ -108,7 +107,7 @@ class Loader:
         self.augment = recipe if fit is None else replace(recipe, fit=fit)
         self.device = resolve_device(device)
         self.stats, self._has_warned = Stats(), False
-        self._size = None if imgsz is None else output_size(imgsz)
+        size = None if imgsz is None else output_size(imgsz)
         is_training = bool(
             recipe.steps or shuffle or drop_last or (sampler is not None and self._base.is_training)
         )
@@ -123,16 +122,15 @@ class Loader:
             bgr=bgr,
         )
         self._buffers = Buffers(pinned=self.device.type == "cuda", spare=self.workers + 3)
-        self._targets = Targets(
-            self._index, self.augment, self._buffers.take, self._stage.host_dtype, mask_stride, overlap
+        store = Cache.of(self._index, self._base.source, "ram" if cache is True else cache) if cache else None
+        self._lease = Lease(store.folder, self._base.source) if store else None
+        self._builder = Builder(
+            self._index, batch_size, size, self._stage.output, mask_stride, overlap, is_training, store
         )
+        self._workers = Workers(self._builder, self._buffers, processes)
         self._next = self._progress = (0, 0)  # epoch and position: of the next pass, and of the next batch
-        self._drawn: tuple[int, np.ndarray] | None = (
-            None  # the latest epoch of a sampler that cannot repeat one
-        )
-        self._cache = (
-            Cache(self._index, self._base.source, "ram" if cache is True else cache) if cache else None
-        )
+        # The latest epoch of a sampler that cannot repeat one.
+        self._drawn: tuple[int, np.ndarray] | None = None
         self._passes: weakref.WeakSet[Generator[Batch, None, None]] = weakref.WeakSet()
 
     @property
@@ -199,30 +197,28 @@ class Loader:
         """Return this rank's batch at `position` of `epoch` again. The loader's own place does not move."""
         if not self._order.is_repeatable and (self._drawn is None or self._drawn[0] != epoch):
             raise ValueError("The sampler has no `set_epoch`, so only the latest epoch's order is known.")
-        builder, uploader = self._builder(epoch, is_new=False), Uploader(self.device)
-        if not 0 <= position < self._order.batches(len(builder.rows)):
-            raise IndexError(
-                f"An epoch has {self._order.batches(len(builder.rows))} batches, and none at {position}."
-            )
-        host = next(self._jobs(builder, epoch, range(position, position + 1)))()
-        batch = self._finish(host, uploader.start(host.tensors), builder, uploader)
+        run, uploader = self._epoch(epoch, is_new=False), Uploader(self.device)
+        if not 0 <= position < (count := self._order.batches(len(run.rows))):
+            raise IndexError(f"An epoch has {count} batches, and none at {position}.")
+        ((host, _),) = self._workers.in_threads(run, range(position, position + 1))
+        batch = self._finish(host, uploader.start(host.arrays), run, uploader)
         if batch is None:
             raise ImageError(f"No image of this batch can be read: {host.problems[0]}")
         return batch
 
     def advice(self) -> list[str]:
         """Return what to change so that the caller waits less, judging from `stats`."""
-        has_masks = self._index.schema.shape == "outline" and not self._targets.overlap
-        is_float = self._stage.host_dtype == np.float32
+        has_masks = self._index.schema.shape == "outline" and not self._builder.overlap
+        is_float = self._stage.output.dtype == np.float32
         return self.stats.advice(
-            default_workers() - self.workers, self._cache is not None, has_masks, is_float
+            default_workers() - self.workers, self._lease is not None, has_masks, is_float
         )
 
     def close(self) -> None:
-        """End unfinished passes, join their threads and free spare memory. The loader stays usable."""
+        """End unfinished passes and the workers, and free spare memory. The loader stays usable."""
         for batches in list(self._passes):
             batches.close()
-        self._buffers.clear()
+        self._workers.close()
 
     def _recipe(self, epoch: int) -> Augment:
         tail = self.augment.close_mosaic
@@ -239,43 +235,34 @@ class Loader:
             "world_size": self.world_size,
         }
 
-    def _builder(self, epoch: int, is_new: bool) -> Builder:
+    def _epoch(self, epoch: int, is_new: bool) -> Epoch:
         if self._order.is_repeatable:
             rows = self._order.draw(epoch)
         else:
             if is_new or self._drawn is None:
                 self._drawn = epoch, self._order.draw(epoch)
             rows = self._drawn[1]
-        if self._cache:
-            self._cache.refresh()
-        targets, rows = (
-            replace(self._targets, recipe=self._recipe(epoch)),
-            self._order.of_rank(rows, self.rank, self.world_size),
-        )
-        return Builder(
-            targets,
-            rows,
-            self._size,
-            self._stage,
-            self._cache,
-            self._base.on_error == "skip",
-            self._order.is_training,
-        )
+        if self._lease:
+            self._warn_of_cache(self._lease.renew())
+        rows = self._order.of_rank(rows, self.rank, self.world_size)
+        return Epoch(rows, self._recipe(epoch), (self.seed, epoch, self.rank), self._base.on_error == "skip")
+
+    def _warn_of_cache(self, trouble: str | None) -> None:
+        if trouble and not self._has_warned:
+            self._has_warned = True
+            warnings.warn(f"No more images are cached, since {trouble}.", DataWarning, stacklevel=4)
 
     def _run(self) -> Generator[Batch, None, None]:
         asked = perf_counter()
         (epoch, first), self._next = self._next, (self._next[0] + 1, 0)
-        builder, uploader, ahead = self._builder(epoch, is_new=not first), Uploader(self.device), None
-        count = self._order.batches(len(builder.rows))
-        # Each spare job costs a batch of memory, and floats take four times as much.
-        spare = self.workers // 4 + (self._stage.host_dtype == np.uint8)
-        jobs = self._jobs(builder, epoch, range(first, count))
-        with closing(prefetch(jobs, self.workers, spare, builder.stopped.set)) as built:
+        run, uploader, ahead = self._epoch(epoch, is_new=not first), Uploader(self.device), None
+        count = self._order.batches(len(run.rows))
+        with closing(self._workers.run(run, range(first, count), self.workers)) as built:
             for position, (host, following) in enumerate(built, first + 1):
                 arrived = perf_counter()
-                upload = ahead or uploader.start(host.tensors)
-                ahead = following and uploader.start(following.tensors)
-                batch, finished = self._finish(host, upload, builder, uploader), perf_counter()
+                upload = ahead or uploader.start(host.arrays)
+                ahead = following and uploader.start(following.arrays)
+                batch, finished = self._finish(host, upload, run, uploader), perf_counter()
                 self.stats.add(host.stats, arrived - asked, finished - arrived)
                 self._progress = (epoch, position) if position < count else (epoch + 1, 0)
                 if batch is not None:
@@ -283,36 +270,24 @@ class Loader:
                 asked = perf_counter()
                 self.stats.elsewhere += asked - finished
 
-    def _jobs(self, builder: Builder, epoch: int, positions: range) -> Iterator[Callable[[], HostBatch]]:
-        count, recipe = len(builder.rows), builder.targets.recipe
-        window = Window(count, max(MIN_WINDOW, 2 * self.batch_size) if recipe.mixes else self.batch_size)
-        for position in positions:
-            own = np.arange(position * self.batch_size, min((position + 1) * self.batch_size, count))
-            span, rng = window.span(int(own[-1]) + 1), random_stream(self.seed, epoch, self.rank, position)
-            picks = draw_picks(recipe, own, span, rng)
-            yield functools.partial(builder.build, picks, window.slots(picks.positions, span), rng)
-
-    def _finish(self, host: HostBatch, upload: Upload, builder: Builder, uploader: Uploader) -> Batch | None:
+    def _finish(self, host: HostBatch, upload: Upload, run: Epoch, uploader: Uploader) -> Batch | None:
         for problem in host.problems:
             next(
                 each for each in self._members if len(self._members) == 1 or problem.image in each.files
             ).record(problem)
         self._members[0].note(host.notes)
-        if self._cache and self._cache.trouble and not self._has_warned:
-            self._has_warned = True
-            warnings.warn(
-                f"No more images are cached, since {self._cache.trouble}.", DataWarning, stacklevel=3
-            )
-        if host.plan is None:
+        self._warn_of_cache(host.cache_trouble)
+        if not host.arrays:
             return None
-        tensors, plan = dict(upload.claim()), host.plan
+        tensors = dict(upload.claim())
         tensors["images"], warps = self._stage(tensors["images"], host.effects)
-        if host.sources:
+        if host.deferred:
+            plan, sources = host.deferred
             for warp in warps:
                 plan = plan.then(*warp)
-            arrays, _ = builder.targets(plan, host.sources)
+            arrays, _ = self._builder.targets(run, self._buffers.take)(plan, sources)
             host.counts = count_objects(arrays, plan)
-            tensors |= uploader.start({name: as_tensor(array) for name, array in arrays.items()}).claim()
+            tensors |= uploader.start(arrays).claim()
         if "targets" in tensors:
             tensors["targets"] = self._stage.convert(tensors["targets"])
         return Batch(

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
+from ..host.order import random_stream
 from ..index import Index, trainable
 from .inputs import unwrap
-from .order import random_stream
 
 
 def repeat_factors(index: Index, threshold: float | None, power: float) -> np.ndarray:

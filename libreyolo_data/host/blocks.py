@@ -1,0 +1,134 @@
+"""Memory that processes share, and values passed through it without copying their large arrays.
+
+A block is an anonymous file. Unlike one in /dev/shm it has no quota and no name, and a kill leaves nothing.
+Only a loader and its own workers can write to one, so what is in it may be pickled.
+"""
+
+import contextlib
+import fcntl
+import mmap
+import os
+import pickle
+import struct
+import weakref
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+Packed = tuple[bytes, list[tuple[int, int]]]  # a pickle, and the start and end of each array left out of it
+
+_HEADER = struct.Struct("<qqqq")  # tag, start and end of what was published, bytes touched
+_ALIGN = 64
+_SMALL = 1 << 16  # such an array is copied, so that keeping it does not keep the block
+_LEAST = 1 << 24
+
+
+class Block:
+    """Memory that grows as needed. One process at a time fills it, from the start."""
+
+    def __init__(self, descriptor: int | None = None) -> None:
+        self.descriptor = os.memfd_create("libreyolo-data") if descriptor is None else descriptor
+        weakref.finalize(self, os.close, self.descriptor).atexit = False
+        self._map: mmap.mmap | None = None
+        self._end = _ALIGN
+        self._reserved: list[tuple[int, int, int]] = []  # address, start and size, since the last `pack`
+
+    def mapped(self, size: int) -> mmap.mmap:
+        """Return a mapping of at least `size` bytes. Pages that are never touched cost nothing."""
+        if self._map is None or len(self._map) < size:
+            if os.fstat(self.descriptor).st_size < size:
+                os.ftruncate(self.descriptor, max(2 * size, _LEAST))
+            self._map = mmap.mmap(self.descriptor, 0)
+        return self._map
+
+    def rewind(self) -> None:
+        """Begin to fill the block anew."""
+        self._end, self._reserved = _ALIGN, []
+
+    def reserve(self, size: int) -> np.ndarray:
+        """Return the next `size` bytes."""
+        start, self._end = self._end, self._end + size + -size % _ALIGN
+        array = np.frombuffer(self.mapped(self._end), np.uint8, size, start)
+        self._reserved.append((array.ctypes.data, start, size))
+        return array
+
+    def pack(self, value: Any) -> Packed:
+        """Pickle `value`, with its large arrays left in the block. Those that lie elsewhere are copied in."""
+        places: list[tuple[int, int]] = []
+
+        def is_inline(buffer: pickle.PickleBuffer) -> bool:
+            data = np.frombuffer(buffer.raw(), np.uint8)
+            if len(data) >= _SMALL:
+                start = self._place(data)
+                places.append((start, start + len(data)))
+            return len(data) < _SMALL
+
+        data = pickle.dumps(value, 5, buffer_callback=is_inline)
+        self._reserved = []
+        return data, places
+
+    def _place(self, data: np.ndarray) -> int:
+        wanted = data.ctypes.data
+        for address, start, size in self._reserved:
+            if address <= wanted < address + size:
+                return start + wanted - address
+        start = self._end
+        np.copyto(self.reserve(len(data)), data)
+        return start
+
+    def publish(self, tag: int, packed: list[Packed]) -> None:
+        """Finish filling the block, and let other processes find `packed` under `tag`."""
+        data, start = pickle.dumps(packed), self._end
+        end = start + len(data)
+        memory = self.mapped(end)
+        memory[start:end] = data
+        touched = max(_HEADER.unpack_from(memory)[3], end)
+        if touched > max(2 * end, _LEAST):  # or each block would stay as large as the largest thing it held
+            spare = end + -end % mmap.PAGESIZE
+            self.mapped(touched).madvise(mmap.MADV_REMOVE, spare, touched - spare)
+            touched = end
+        _HEADER.pack_into(memory, 0, tag, start, end, touched)
+
+    @property
+    def tag(self) -> int:
+        """That of what was last published; 0 at first."""
+        return _HEADER.unpack_from(self.mapped(_ALIGN))[0]
+
+    def published(self) -> tuple[list[Packed], np.ndarray]:
+        """Return what was last published, and the memory to `unpack` it from, which all its arrays keep alive."""
+        _, start, end, _ = _HEADER.unpack_from(self.mapped(_ALIGN))
+        memory = np.frombuffer(self.mapped(end), np.uint8)
+        return pickle.loads(memory[start:end].data), memory
+
+    def put(self, value: Any) -> None:
+        """Publish one value."""
+        self.publish(1, [self.pack(value)])
+
+    def get(self) -> tuple[Any, np.ndarray]:
+        """Return the value that was `put`, and the memory that its large arrays lie in."""
+        (packed,), memory = self.published()
+        return unpack(packed, memory), memory
+
+
+def unpack(packed: Packed, memory: np.ndarray) -> Any:
+    """Return the value that was packed. Its large arrays are views of `memory`."""
+    data, places = packed
+    return pickle.loads(data, buffers=[memory[start:end] for start, end in places])
+
+
+class Locks:
+    """Numbered locks between the processes that are forked from here on. Those of a killed one are released."""
+
+    def __init__(self) -> None:
+        # Not a block's own file: closing any copy of a descriptor, as a mapping does, would drop its locks.
+        self._descriptor = os.memfd_create("libreyolo-data")
+
+    @contextlib.contextmanager
+    def held(self, number: int, wait: bool = True) -> Iterator[None]:
+        """Hold one lock. Raises `BlockingIOError` if another process does, unless it is to `wait`."""
+        fcntl.lockf(self._descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB), 1, number)
+        try:
+            yield
+        finally:
+            fcntl.lockf(self._descriptor, fcntl.LOCK_UN, 1, number)

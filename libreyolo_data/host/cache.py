@@ -1,0 +1,117 @@
+"""Decoded samples, kept from one epoch to the next.
+
+`"ram"` and `"disk"` are one mechanism: files that every rank reads, so the system keeps one copy in memory.
+A RAM cache is held to what fits in memory.
+"""
+
+import hashlib
+import mmap
+import pickle
+from pathlib import Path
+from typing import Any, Literal
+
+import cv2
+import numpy as np
+import PIL
+import simplejpeg
+
+from ..images import Detail, reduction
+from ..index import Index
+from ..map_codecs import Note
+from ..samples import Sample, read_sample
+from ..storage import PIXELS, cache_dir, digest, fingerprint
+from .budget import available_memory, shortage
+from .store import Store
+from .window import Reserve
+
+_DECODERS = (simplejpeg.__version__, cv2.__version__, PIL.__version__)  # another may round otherwise
+
+
+class Cache:
+    """Reads samples through a store, which fills as they are first read.
+
+    Attributes:
+        trouble: Why nothing more is added, once that is so.
+    """
+
+    def __init__(self, index: Index, folder: Path, memory: int | None) -> None:
+        self._index, self.folder, self._memory, self._store = index, folder, memory, Store(folder)
+        # For each row, the entry last found whole and the one last added. Forked workers share these, so
+        # that not each of them checks an entry, or adds one that a sampler repeats.
+        marks = np.frombuffer(mmap.mmap(-1, 16 * len(index) + 16), np.int64)
+        self._checked, self._added = marks.reshape(2, -1)
+        self._pass = 0
+        self.trouble: str | None = None
+
+    @classmethod
+    def of(cls, index: Index, source: str, mode: Literal["ram", "disk"]) -> "Cache":
+        """Return the cache that all readers of `source` share."""
+        if mode not in ("ram", "disk"):
+            raise ValueError(f'cache must be "ram", "disk" or None, not {mode!r}.')
+        folder = cache_dir(PIXELS, f"{mode}-{digest(source, _DECODERS)}")
+        return cls(index, folder, available_memory() if mode == "ram" else None)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Cache, (self._index, self.folder, self._memory)
+
+    def refresh(self, number: int) -> None:
+        """Get ready for the pass of this `number`, taking in what other processes have added."""
+        self._store.refresh()
+        self._pass = number
+
+    def read(self, row: int, detail: Detail | None, reserve: Reserve) -> tuple[Sample, bool]:
+        """Return what `read_sample` would, and whether it had to be decoded."""
+
+        def fits(description: Any) -> bool:
+            size, step, _, _ = description
+            return step == (1 if detail is None else reduction(detail(*size)))
+
+        key = self._key(row)
+        if found := self._store.get(key, fits, reserve, int(self._checked[row])):
+            (size, step, origin, notes), (pixels, *maps), self._checked[row] = found
+            name, notes = self._index.images.name(row), tuple(Note(*note) for note in notes)
+            return Sample(row, name, tuple(size), pixels, step, tuple(origin), tuple(maps), notes), False
+        sample = read_sample(self._index, row, detail)
+        mark = hash((key, sample.step, self._pass))
+        # A file that changed while it was read may have given either version.
+        if key and self.trouble is None and self._added[row] != mark and key == self._key(row):
+            self._added[row] = mark
+            self._add(key, sample)
+        return sample, True
+
+    def _add(self, key: bytes, sample: Sample) -> None:
+        arrays, description = (
+            (sample.pixels, *sample.maps),
+            (sample.size, sample.step, sample.origin, sample.notes),
+        )
+        try:
+            size = self._store.size() + sum(array.nbytes for array in arrays)
+            if trouble := shortage(self.folder, size, self._memory):
+                self.trouble = trouble
+            else:
+                self._checked[sample.row] = self._store.put(key, description, arrays)
+        except OSError as error:
+            self.trouble = f"{self.folder} cannot be written ({error.strerror})"
+
+    def _key(self, row: int) -> bytes:
+        """Return what differs whenever the decoded sample would; empty if a file is gone."""
+        index = self._index
+        parts: list[Any] = [
+            None if column is None else column[row].tolist()
+            for column in (index.as_stored, index.swapped, index.sizes)
+        ]
+        for files in (index.images, index.maps, index.masks):
+            if files is not None and (path := files.paths[row]):
+                try:
+                    parts += [
+                        path,
+                        fingerprint(path),
+                        None if files.spans is None else files.spans[row].tolist(),
+                    ]
+                except OSError:
+                    return b""
+        if index.codecs is not None:
+            parts += [index.codecs[row], index.schema.maps]
+            if index.codecs[row].needs_objects:
+                parts.append(pickle.dumps(index.objects.take(np.array([row]))))
+        return hashlib.blake2b(repr(parts).encode(), digest_size=16).digest()
