@@ -1,15 +1,20 @@
 import errno
 import gc
 import os
+import struct
 import subprocess
 import sys
 import time
+import zlib
 
+import msgspec
 import pytest
 import torch
 
 import libreyolo_data as lyd
 from libreyolo_data.host import budget
+from libreyolo_data.host.store import Store
+from libreyolo_data.host.window import on_heap
 from libreyolo_data.index import SHAPES
 from libreyolo_data.storage import cache_dir, cached
 
@@ -149,3 +154,15 @@ def test_the_command_lists_and_clears(shapes, capsys):
     assert run("cache") == 0 and shapes.source in capsys.readouterr().out
     assert run("cache", "another", "--clear") == 0 and list(cached())
     assert run("cache", "--clear") == 0 and not list(cached())
+
+
+def test_an_entry_of_version_1_is_read(tmp_path):
+    key, pixels = bytes(range(16)), noise(5, 3)
+    head = msgspec.msgpack.encode((["about"], [("|u1", (3, 5, 3))]))
+    data = head.ljust(64, b"\0") + pixels.tobytes().ljust(64, b"\0")
+    record = struct.pack("<16sQQII", key, 64, len(data), len(head), zlib.crc32(key + data))
+    store = Store(write(tmp_path, {"a.data": bytes(64) + data, "a.log": record}))
+    store.refresh()
+    description, (found,), _ = store.get(key, bool, on_heap, 0)
+    assert description == ["about"] and found.tolist() == pixels.tolist()
+    assert store.get(key[:-1] + b"x", bool, on_heap, 0) is None

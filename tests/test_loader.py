@@ -149,13 +149,16 @@ def test_leaving_the_loop_leaves_no_thread_and_no_setting(shapes):
     assert not our_threads() and cv2.getNumThreads() == threads and torch.equal(torch.get_rng_state(), state)
 
 
-def test_ctrl_c_ends_the_process(shapes_yaml):
+@pytest.mark.parametrize("processes", [False, None])
+def test_ctrl_c_ends_the_process(shapes_yaml, processes):
     code = f"""
-import threading, libreyolo_data as lyd
-loader = lyd.Loader(lyd.load({str(shapes_yaml)!r}), 4, 640, workers=4)
+import signal, threading, libreyolo_data as lyd
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits it as ignored
+loader = lyd.Loader(lyd.load({str(shapes_yaml)!r}), 4, 640, workers=4, processes={processes})
+for _ in range(14): next(iter(loader))
 try:
     print(flush=True)
-    while True:
+    for _ in range(500):
         for _ in loader: pass
 except KeyboardInterrupt:
     print(threading.active_count())

@@ -91,6 +91,10 @@ def main() -> None:
     board = Board([Block(int(argument)) for argument in sys.argv[2:]])
     builder, count, ahead, (Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES) = board.builder.get()[0]
     worker, children = Worker(board, builder, ahead), set()
+    with contextlib.suppress(
+        OSError
+    ):  # a worker that is sent a job should not preempt the trainer that sent it
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     cv2.setNumThreads(1)
     keep_heap()
     gc.freeze()  # a collection would copy every page that holds an imported object

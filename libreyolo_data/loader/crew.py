@@ -80,7 +80,8 @@ class Crew:
         board.ticket = self._passes = self._passes + 1
         self._answered = 0
         try:
-            yield from prefetch(jobs(), 1, self._ahead - 1, cancel)
+            # Only copying is worth a thread: each time one wakes, the trainer hands over the GIL.
+            yield from prefetch(jobs(), int(copies), self._ahead, cancel)
         except GeneratorExit:
             if self._owner == os.getpid():
                 self._drain(next(sent))

@@ -30,6 +30,11 @@ from .workers import Workers
 _STATE_VERSION = 1
 
 
+class _Passes(weakref.WeakSet[Generator[Batch, None, None]]):
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Passes, ()  # a copy of a loader, as spawned ranks get, has none under way
+
+
 class Loader:
     """Augmented batches of a dataset. Each pass over it is the next epoch.
 
@@ -131,7 +136,7 @@ class Loader:
         self._next = self._progress = (0, 0)  # epoch and position: of the next pass, and of the next batch
         # The latest epoch of a sampler that cannot repeat one.
         self._drawn: tuple[int, np.ndarray] | None = None
-        self._passes: weakref.WeakSet[Generator[Batch, None, None]] = weakref.WeakSet()
+        self._passes = _Passes()
 
     @property
     def rank(self) -> int:

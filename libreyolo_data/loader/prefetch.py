@@ -42,29 +42,25 @@ _OPENCV_THREADS = _OpenCVThreads()
 
 
 def prefetch(
-    jobs: Iterator[Callable[[], T]], workers: int, spare: int, stop: Callable[[], None]
+    jobs: Iterator[Callable[[], T]], threads: int, ahead: int, stop: Callable[[], None]
 ) -> Generator[tuple[T, T | None], None, None]:
     """Yield each job's result, with the next one's if that is ready. A job's exception is raised in its turn.
 
-    `spare` jobs beyond one per thread keep the threads busy while the job that is next in turn is slow.
+    `ahead` jobs are drawn beyond the result that was last yielded. With no threads, each runs in its turn.
     Closing the generator calls `stop`, which should make running jobs end soon, and joins the threads.
     """
-    if workers == 0:
-        for job in jobs:
-            yield job(), None
-        return
-    with _OPENCV_THREADS.off() if workers > 1 else nullcontext():
-        process = os.getpid()
-        pool = ThreadPoolExecutor(workers, thread_name_prefix="libreyolo-data")
+    process, pool = os.getpid(), ThreadPoolExecutor(max(threads, 1), thread_name_prefix="libreyolo-data")
+    started: Iterator[Future[T] | Callable[[], T]] = map(pool.submit, jobs) if threads else jobs
+    with _OPENCV_THREADS.off() if threads > 1 else nullcontext():
         try:
-            pending: deque[Future[T]] = deque(map(pool.submit, itertools.islice(jobs, workers + spare)))
+            pending = deque(itertools.islice(started, ahead))
             while pending:
-                result = pending.popleft().result()
-                pending.extend(map(pool.submit, itertools.islice(jobs, 1)))
-                yield result, _peek(pending)
+                result = first.result() if isinstance(first := pending.popleft(), Future) else first()
+                pending.extend(itertools.islice(started, 1))
+                yield result, _peek(pending[0]) if pending else None
                 if os.getpid() != process:
                     raise RuntimeError(
-                        "This pass began before a fork, and its threads stayed behind. Iterate anew."
+                        "This pass began before a fork, and its workers stayed behind. Iterate anew."
                     )
         finally:
             if os.getpid() == process:  # in a forked child, their locks may be held for good
@@ -72,5 +68,5 @@ def prefetch(
                 pool.shutdown(cancel_futures=True)
 
 
-def _peek(pending: deque[Future[T]]) -> T | None:
-    return pending[0].result() if pending and pending[0].done() and not pending[0].exception() else None
+def _peek(job: Future[T] | Callable[[], T]) -> T | None:
+    return job.result() if isinstance(job, Future) and job.done() and not job.exception() else None

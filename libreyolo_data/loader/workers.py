@@ -55,12 +55,13 @@ class Workers:
         if self._processes and obstacle:
             raise ValueError(f"processes=True cannot be used, since {obstacle}.")
         is_wanted = self._asked >= WORTH_PROCESSES if self._processes is None else self._processes
-        # Each spare job costs a batch of memory, and floats take four times as much.
-        spare = count // 4 + (self._builder.output.dtype == np.uint8)
+        # Spare jobs keep the workers busy while the one that is next in turn is slow. Each costs a batch of
+        # memory, and floats take four times as much.
+        ahead = max(1, count + count // 4 + (self._builder.output.dtype == np.uint8))
         run = self._in_processes if count and is_wanted and not obstacle else self.in_threads
-        return run(epoch, positions, count, spare)
+        return run(epoch, positions, count, ahead)
 
-    def in_threads(self, epoch: Epoch, positions: range, count: int = 0, spare: int = 0) -> Built:
+    def in_threads(self, epoch: Epoch, positions: range, count: int = 0, ahead: int = 1) -> Built:
         """Build in this process."""
         builder, window, stopped = self._builder, Window(), threading.Event()
         keep_heap()
@@ -77,14 +78,14 @@ class Workers:
             )
             for at in positions
         )
-        return prefetch(jobs, count, spare, stopped.set)
+        return prefetch(jobs, count, ahead, stopped.set)
 
-    def _in_processes(self, epoch: Epoch, positions: range, count: int, spare: int) -> Built:
+    def _in_processes(self, epoch: Epoch, positions: range, count: int, ahead: int) -> Built:
         from .crew import Crew  # what it imports exists only on Unix
 
         crew, self._idle = self._idle, None
         if crew is None or not crew.is_usable or crew.workers != count:
-            crew = Crew(self._builder, count, count + spare)
+            crew = Crew(self._builder, count, ahead)
         try:
             yield from crew.run(epoch, positions, self._buffers.take, self._buffers.pinned)
         finally:
