@@ -11,6 +11,9 @@ import numpy as np
 import pytest
 import yaml
 
+from libreyolo_data.index import SHAPES
+from libreyolo_data.synthetic import make_dataset
+
 DATA = Path(os.environ.get("LIBREYOLO_BENCH_DATA", Path(__file__).parents[2] / "shared" / "data"))
 FILES = 2048
 
@@ -172,6 +175,35 @@ def _many(count, root):
     return _write_yaml(root)
 
 
+def _crowded(task, root):
+    """Each image is 12 x 12 generated ones, and so has about 360 objects."""
+    source = make_dataset(root / "parts", task, train=400, val=1, size=128)
+    parts, rng = labelled(root / "parts/images/train", root / "parts/labels/train"), np.random.default_rng(0)
+    samples = []
+    for number in range(16):
+        pixels, rows = np.empty((12, 96, 12, 128, 3), np.uint8), []
+        for y, x in np.ndindex(12, 12):
+            path, text = parts[rng.integers(len(parts))]
+            pixels[y, :, x] = cv2.resize(cv2.imread(str(path)), (128, 96))
+            for label, *fields in map(str.split, text.splitlines()):
+                shifts = {"detect": [x, y, 0, 0], "pose": [x, y, 0, 0, *[x, y, 22] * 3]}
+                values = (np.array(fields, float) + np.resize(shifts.get(task, [x, y]), len(fields))) / 12
+                rows.append(f"{label} {' '.join(f'{value:.6g}' for value in values)}\n")
+        cv2.imwrite(str(root / f"{number}.jpg"), pixels.reshape(12 * 96, 12 * 128, 3))
+        samples.append((root / f"{number}.jpg", "".join(rows)))
+    keys = {
+        k: v for k, v in yaml.safe_load(source.read_text()).items() if k in ("task", "kpt_shape", "flip_idx")
+    }
+    return repeat(root, samples, 512, 3, **keys)
+
+
+def _generated(task, count, size, root):
+    source = make_dataset(root, task, train=count, val=1, size=size)
+    source.write_text(yaml.safe_dump(yaml.safe_load(source.read_text()) | {"path": str(root)}))
+    return str(source)
+
+
+OBJECT_TASKS = ("detect", "segment", "pose", "obb")
 _FLIP_IDX = [0, 2, 1, 4, 3, 6, 5, 8, 7, 10, 9, 12, 11, 14, 13, 16, 15]
 BUILDERS = {
     "coco128": _text_task("coco128", "coco128"),
@@ -184,4 +216,7 @@ BUILDERS = {
     "obb": _text_task("dota8", "dota8", names=15),
     **{"semantic": _semantic, "classify": _classify, "restore": _restore},
     **{"depth": _depth, "normals": _normals, "edges": _edges},
+    **{f"small-{task}": partial(_generated, task, FILES, 96) for task in SHAPES},
+    **{f"large-{task}": partial(_generated, task, 24, 3000) for task in SHAPES},
+    **{f"crowded-{task}": partial(_crowded, task) for task in OBJECT_TASKS},
 }

@@ -4,6 +4,7 @@ Forked workers share these pages for good, since reading a row touches no refere
 """
 
 import dataclasses
+import io
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -97,9 +98,9 @@ class Strings(Sequence[str]):
     """A read-only list of strings, packed into one buffer."""
 
     def __init__(self, items: Iterable[str] = ()) -> None:
-        encoded = [item.encode("utf-8", "surrogateescape") for item in items]
-        self._data = b"".join(encoded)
-        self._offsets = to_offsets(np.fromiter(map(len, encoded), np.int64, len(encoded)))
+        data = io.BytesIO()
+        sizes = np.fromiter((data.write(item.encode("utf-8", "surrogateescape")) for item in items), np.int64)
+        self._data, self._offsets = data.getvalue(), to_offsets(sizes)
 
     def __len__(self) -> int:
         return len(self._offsets) - 1

@@ -9,6 +9,7 @@ from typing import Literal
 
 import numpy as np
 
+from . import readahead
 from .columns import Ragged, Strings, Table
 from .errors import ImageError, Problem
 from .images import Header, read_header
@@ -43,9 +44,16 @@ class Files(Table):
         """Return what one is called."""
         return (self.titles is not None and self.titles[row]) or self.paths[row]
 
+    def _span(self, row: int) -> list[int]:
+        return [0, 0] if self.spans is None else self.spans[row].tolist()
+
+    def request(self, row: int) -> None:
+        """Have the system begin to read one."""
+        readahead.request(self.paths[row], *self._span(row))
+
     def read(self, row: int, limit: int | None = None) -> bytes:
         """Return the bytes of one, or no more than the first `limit`."""
-        offset, length = (0, 0) if self.spans is None else self.spans[row].tolist()
+        offset, length = self._span(row)
         try:
             with open(self.paths[row], "rb", buffering=0) as file:
                 length = length or os.fstat(file.fileno()).st_size

@@ -7,6 +7,7 @@ reading the labels does.
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 # HEIF and DNG are listed so that such a file is decoded by a Pillow plug-in or refused, never passed over.
 IMAGE_EXTENSIONS = (
@@ -26,7 +27,7 @@ def stem_of(path: str) -> str:
     return name.rpartition(".")[0] or name
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Layout:
     """Where the targets of an image lie."""
 
@@ -47,15 +48,18 @@ class Layout:
         rest = padded[at + len(source.strip(os.sep)) + 2 :]
         return os.path.normpath(os.path.join(padded[: at + 1], self.target, rest))
 
-    def names(self, image: str) -> list[str]:
-        """Return the file names that a target of `image` may have, in order of preference."""
-        stem = stem_of(image).removesuffix(self.image_suffix)
-        return [stem + suffix + extension for suffix in self.suffixes for extension in self.extensions]
+    @cached_property
+    def _endings(self) -> list[str]:
+        return [suffix + extension for suffix in self.suffixes for extension in self.extensions]
+
+    def names(self, image: str) -> Iterator[str]:
+        """Yield the file names that a target of `image` may have, in order of preference."""
+        return map(stem_of(image).removesuffix(self.image_suffix).__add__, self._endings)
 
     def expected(self, image: str) -> str | None:
         """Return the first path where a target of `image` is looked for."""
         folder = self.folder(os.path.dirname(image))
-        return None if folder is None else os.path.join(folder, self.names(image)[0])
+        return None if folder is None else os.path.join(folder, next(self.names(image)))
 
 
 YOLO = Layout(("images",), "labels", (".txt",), beside=True)
@@ -127,13 +131,18 @@ def find_targets(images: Sequence[str], layout: Layout, listing: Listing) -> lis
             folder = layout.folder(image_folder)
             places[image_folder] = ("", set()) if folder is None else (folder + os.sep, listing.files(folder))
         prefix, files = places[image_folder]
-        wanted = layout.names(image)
-        names = [name for name in wanted if name in files and prefix + name != image]
-        if not names and files:
+        paths: tuple[str, ...] = ()
+        for name in layout.names(image):
+            if name in files and (path := prefix + name) != image:
+                paths += (path,)
+        if not paths and files:
             if image_folder not in strays:
                 strays[image_folder] = _unowned(files, listing.files(image_folder), layout)
-            names = [name for key in wanted for name in strays[image_folder].get(key.lower(), ())]
-        found.append(tuple([prefix + name for name in names if prefix + name != image]))
+            names = (
+                name for key in layout.names(image) for name in strays[image_folder].get(key.lower(), ())
+            )
+            paths = tuple(path for name in names if (path := prefix + name) != image)
+        found.append(paths)
     return found
 
 
@@ -148,24 +157,20 @@ def _unowned(files: set[str], neighbours: set[str], layout: Layout) -> dict[str,
     return groups
 
 
-def find_orphans(
-    images: Sequence[str], found: Sequence[tuple[str, ...]], layout: Layout, listing: Listing
-) -> list[str]:
-    """Return the target files, in the folders that `images` use, that belong to no image on disk."""
-    leftover: dict[str, set[str]] = {}
+def find_orphans(images: Sequence[str], used: set[str], layout: Layout, listing: Listing) -> list[str]:
+    """Return the target files, in the folders of those `used` by `images`, that belong to no image on disk."""
     neighbours: dict[str, list[str]] = {}
     for image_folder in {image.rpartition(os.sep)[0] for image in images}:
         if folder := layout.folder(image_folder):
-            leftover[folder] = {n for n in listing.files(folder) if n.lower().endswith(layout.extensions)}
             neighbours.setdefault(folder, []).append(image_folder)
-    for paths in found:
-        for path in paths:
-            folder, _, name = path.rpartition(os.sep)
-            leftover[folder].discard(name)
+    if len(used) == sum(len(listing.files(folder)) for folder in neighbours):
+        return []
     orphans = []
-    for folder, names in leftover.items():
-        if names:  # these may still belong to images that another split lists
-            others = (name for f in neighbours[folder] for name in listing.files(f) if is_image(name))
+    for folder, image_folders in neighbours.items():
+        paths = map((folder + os.sep).__add__, listing.files(folder))
+        if spare := [path for path in paths if path not in used and path.lower().endswith(layout.extensions)]:
+            # These may still belong to images that another split lists.
+            others = (name for f in image_folders for name in listing.files(f) if is_image(name))
             owned = {name.lower() for image in others for name in layout.names(image)}
-            orphans += [os.path.join(folder, name) for name in names if name.lower() not in owned]
+            orphans += [path for path in spare if path.rpartition(os.sep)[2].lower() not in owned]
     return sorted(orphans)

@@ -8,6 +8,7 @@ from ..config import Config, split_images
 from ..errors import DataError, Problem
 from ..index import Index, Schema
 from ..paths import Layout, Listing, find_targets
+from ..readahead import ahead
 from ..text import read_lines
 from .label_files import has_target_folder, image_folders, other_splits, pair_labels
 from .named import EMPTY, Document, Named, class_names, to_index
@@ -47,7 +48,7 @@ def read(config: Config, split: str, task: str) -> Index:
             *(found[0] for found in find_targets(others, _LAYOUT, config.listing) if found),
         ]
         names = class_names(map(parse, paths), _VERSIONS)
-    return to_index(images, label_files, list(map(parse, label_files)), Schema(task, names), problems)
+    return to_index(images, label_files, list(map(parse, ahead(label_files))), Schema(task, names), problems)
 
 
 def _parse(path: str) -> Document:

@@ -1,5 +1,6 @@
 """Formats with one label file per image: finding those files, and what they are not paired with."""
 
+import itertools
 import os
 from collections import Counter
 from collections.abc import Sequence
@@ -120,10 +121,11 @@ def pair_labels(
         )
 
     lists = {str(entry) for name in config.splits for entry in config.entries(name)}
-    for path in find_orphans(images, found, layout, listing):
+    used = set(itertools.chain.from_iterable(found))
+    for path in find_orphans(images, used, layout, listing):
         if os.path.basename(path) not in NAME_FILES and path not in lists:
             problems.append(Problem(path, None, "no image has this name", "files.orphan_label"))
-    if len(set(label_files) - {""}) < len(images) - len(bare):
+    if len(used) < sum(map(len, found)):
         users = Counter(path for path, _ in set(zip(label_files, images)) if path)
         cause = "is the label file of several images, which differ only in their extension"
         problems += [

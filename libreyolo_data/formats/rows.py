@@ -11,6 +11,7 @@ from ..columns import Ragged, Table, to_offsets
 
 MAX_LABEL_BYTES = 64 << 20
 _FIRST_READ = 1 << 14
+_FLAGS = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 _IS_SPACE = np.isin(np.arange(256), list(b" \t\n\r\v\f"))
 
 
@@ -25,7 +26,7 @@ class Rows(Table):
 
 def read_bytes(path: str) -> bytes:
     """Return a label file's bytes, less any byte-order mark. `open()` would take twice as long."""
-    descriptor = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
+    descriptor = os.open(path, _FLAGS)
     try:
         data = os.read(descriptor, _FIRST_READ)
         while more := os.read(descriptor, max(_FIRST_READ, len(data))):

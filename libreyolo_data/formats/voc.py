@@ -18,6 +18,7 @@ from ..index import Files, Index, Schema, no_objects
 from ..maps import IGNORE, MapKind
 from ..outlines import no_outlines
 from ..paths import Layout, Listing, find_targets, is_image, stem_of
+from ..readahead import ahead
 from ..text import read_lines
 from .export import Item, Sink
 from .label_files import folders_with_labels_beside, image_folders, other_splits, pair_labels, with_names_file
@@ -150,7 +151,9 @@ def read(config: Config, split: str, task: str) -> Index:
             codecs=codecs,
         )
     label_files = pair_labels(config, split, images, _XML, problems)
-    index = to_index(images, label_files, list(map(read_xml, label_files)), Schema(task, names), problems)
+    index = to_index(
+        images, label_files, list(map(read_xml, ahead(label_files))), Schema(task, names), problems
+    )
     return _with_instances(index, masks) if task == "segment" else index
 
 

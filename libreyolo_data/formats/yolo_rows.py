@@ -11,6 +11,7 @@ from ..errors import Problem
 from ..geometry import extents
 from ..index import Objects, Shape
 from ..outlines import or_rectangles, single_rings
+from ..readahead import ahead
 from .rows import Rows, explain_non_number, parse_rows, read_bytes
 
 LOWEST, HIGHEST = -0.5, 1.5  # a coordinate outside these is no overhang, but another unit
@@ -52,7 +53,7 @@ def field_counts(label_files: Sequence[str]) -> np.ndarray:
 def _chunks(label_files: Sequence[str], report: Report) -> Iterator[tuple[int, list[bytes]]]:
     first, size = 0, 0
     contents: list[bytes] = []
-    for sample, path in enumerate(label_files):
+    for sample, path in enumerate(ahead(label_files)):
         try:
             data = read_bytes(path) if path else b""
         except OSError as error:

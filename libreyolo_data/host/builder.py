@@ -108,6 +108,11 @@ class Builder:
         batch, recipe, output = HostBatch(), epoch.recipe, self.output
         own, rng = self.own(epoch, position), random_stream(*epoch.key, position)
         picks = draw_picks(recipe, np.arange(own.start, own.stop), self.span(epoch, position), rng)
+        if self.cache is None:  # the disk then works while the first images are decoded
+            for row in epoch.rows[own].tolist():
+                self.index.images.request(row)
+                if self.index.maps is not None:
+                    self.index.maps.request(row)
         positions, read = picks.positions.tolist(), self._reader(epoch, batch.stats, is_cancelled)
         sources = self._readable(epoch, positions, fetch(own, positions, read), read, batch.problems)
         batch.cache_trouble = self.cache.trouble if self.cache else None
