@@ -216,7 +216,7 @@ BUILDERS = {
     "obb": _text_task("dota8", "dota8", names=15),
     **{"semantic": _semantic, "classify": _classify, "restore": _restore},
     **{"depth": _depth, "normals": _normals, "edges": _edges},
-    **{f"small-{task}": partial(_generated, task, FILES, 96) for task in SHAPES},
+    **{f"small-{task}": partial(_generated, task, FILES, 160) for task in SHAPES},
     **{f"large-{task}": partial(_generated, task, 24, 3000) for task in SHAPES},
     **{f"crowded-{task}": partial(_crowded, task) for task in OBJECT_TASKS},
 }

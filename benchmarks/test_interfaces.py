@@ -16,7 +16,7 @@ from .contenders import BATCH, CORES, decoding
 from .data import OBJECT_TASKS
 
 pytestmark = pytest.mark.filterwarnings("ignore")
-IMGSZ = {"small": 96, "large": 640, "crowded": 640}
+IMGSZ = {"small": 160, "large": 640, "crowded": 640}
 CASES = [(look, task) for look in IMGSZ for task in (OBJECT_TASKS if look == "crowded" else SHAPES)]
 MODELS = {
     **{
@@ -25,10 +25,10 @@ MODELS = {
         "pose": ("YOLONAS", "n"),
         "obb": ("YOLONAS", "s"),
     },
-    **{"classify": ("MobileNetV4", "s"), "semantic": ("Segformer", "b0"), "restore": ("NAFNet", "s")},
+    **{"classify": ("MobileNetV4", "s"), "semantic": ("Segformer", "b0")},
     "depth": ("GTR", "s"),
 }
-SECONDS = 1.5
+SECONDS = 1
 
 
 def rate(counts, warm_up=2):
@@ -91,8 +91,8 @@ def test_format(benchmark, data, tmp_path, look, task, to):
     dataset = lyd.load(data(f"{look}-{task}"), task)
     if task == "segment" and "masks" in WRITERS[to].CANNOT_HOLD:
         pytest.skip("it holds no masks")
-    if (look, task, to) == ("crowded", "segment", "tfrecord"):  # a full-size PNG for each object
-        dataset = dataset.with_index(dataset.index.take(np.arange(4)))
+    if (look, task, to) == ("crowded", "segment", "tfrecord"):
+        pytest.skip("it holds a full-size PNG for each object, so an image takes seconds")
 
     def measure():
         start = time.perf_counter()

@@ -1,10 +1,10 @@
 """Instance masks at an image's own size, from polygons, run lengths or image files."""
 
-import warnings
+import itertools
 from collections.abc import Iterator
 from functools import lru_cache
-from typing import Any
 
+import cv2
 import numpy as np
 from pycocotools import mask as coco_mask
 
@@ -13,20 +13,50 @@ from .errors import LabelError
 from .geometry import extents
 from .images import Size, decode_values
 from .index import Objects
-from .outlines import MAX_REACH, Outlines, Rings, trace
+from .outlines import MAX_REACH, Outlines, Patch, Rings
 
 
 def pixel_polygons(rings: Rings, size: Size) -> list[list[float]]:
     """Return flat `x, y, ...` lists in pixels. Rounding undoes float32's error, so COCO's numbers come back."""
     # The doctor also shows objects that no dataset accepts, and pycocotools trusts its input.
-    points = rings.points.holding(np.nan_to_num(rings.points.values).clip(-MAX_REACH, MAX_REACH))
-    return [(points[ring].astype(np.float64) * size).round(3).ravel().tolist() for ring in range(len(rings))]
+    points = np.nan_to_num(rings.points.values).clip(-MAX_REACH, MAX_REACH).astype(np.float64)
+    numbers = (points * size).round(3).ravel().tolist()
+    return [numbers[start:end] for start, end in itertools.pairwise((2 * rings.points.offsets).tolist())]
 
 
-def decode_rle(rle: Any) -> np.ndarray:
-    """Return the (H, W) uint8 mask of a compressed COCO run-length code."""
-    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # from its use of NumPy 2
-        return coco_mask.decode(rle)
+def expand_runs(counts: str) -> np.ndarray:
+    """Return the run lengths in COCO's string form: signed groups of 5 bits, as steps from two runs back."""
+    codes = np.frombuffer(counts.encode(), np.uint8).astype(np.int64) - 48
+    ends = np.flatnonzero(codes & 32 == 0)
+    lengths = np.diff(ends, prepend=-1)
+    if (
+        not len(ends)
+        or ends[-1] != len(codes) - 1
+        or lengths.max() > 7
+        or codes.min() < 0
+        or codes.max() > 63
+    ):
+        raise ValueError("`counts` is not a COCO run-length string")
+    starts = ends + 1 - lengths
+    runs = np.add.reduceat((codes & 31) << 5 * (np.arange(len(codes)) - np.repeat(starts, lengths)), starts)
+    runs -= (codes[ends] >> 4 & 1) << 5 * lengths
+    runs[1::2], runs[2::2] = runs[1::2].cumsum(), runs[2::2].cumsum()
+    return runs
+
+
+def decode_rle(counts: str, height: int) -> Patch:
+    """Return the mask of compressed COCO run lengths. pycocotools would fill and transpose the whole image."""
+    runs = expand_runs(counts)
+    if not len(filled := np.flatnonzero(runs[1::2])):
+        return Patch((slice(0, 0), slice(0, 0)), np.zeros((0, 0), bool))
+    first, last = 2 * filled[0] + 1, 2 * filled[-1] + 2
+    # Runs go down one column after another. Only the columns from the first set pixel to the last are made.
+    (left, above), runs = divmod(int(runs[:first].sum()), height), runs[first:last]
+    runs = np.concatenate([[above], runs, [-(above + runs.sum()) % height]])
+    columns = np.repeat(np.arange(len(runs)) % 2 == 1, runs).view(np.uint8).reshape(-1, height)
+    top, _, rows, _ = cv2.boundingRect(columns)
+    place = slice(top, top + rows), slice(left, left + len(columns))
+    return Patch(place, cv2.transpose(columns[:, place[0]]).view(bool))
 
 
 def encode_rle(mask: np.ndarray) -> str:
@@ -34,16 +64,25 @@ def encode_rle(mask: np.ndarray) -> str:
     return coco_mask.encode(np.asfortranarray(mask, np.uint8))["counts"].decode()
 
 
-def instance_masks(objects: Objects, size: Size) -> Iterator[np.ndarray]:
-    """Yield each object's (H, W) 0/1 uint8 mask. Polygons are drawn as pycocotools draws them."""
+def instance_patches(objects: Objects, size: Size) -> Iterator[Patch]:
+    """Yield each object's mask, within its box. Polygons are drawn as pycocotools draws them."""
     assert objects.outlines is not None
-    for row, stored in enumerate(_stored_masks(objects, size)):
-        if stored is None:
-            polygons = pixel_polygons(objects.outlines[row], size)
-            yield decode_rle(coco_mask.merge(coco_mask.frPyObjects(polygons, size[1], size[0])))
-        else:
-            part, (x, y) = stored
-            yield np.pad(part, ((y, size[1] - y - part.shape[0]), (x, size[0] - x - part.shape[1])))
+    rings, starts = pixel_polygons(objects.outlines.values, size), objects.outlines.offsets.tolist()
+    for row, patch in enumerate(_stored_masks(objects, size)):
+        if patch is None:
+            drawn = coco_mask.frPyObjects(rings[starts[row] : starts[row + 1]], size[1], size[0])
+            patch = decode_rle(
+                (coco_mask.merge(drawn) if len(drawn) > 1 else drawn[0])["counts"].decode(), size[1]
+            )
+        yield patch
+
+
+def instance_masks(objects: Objects, size: Size) -> Iterator[np.ndarray]:
+    """Yield each object's (H, W) 0/1 uint8 mask."""
+    for patch in instance_patches(objects, size):
+        mask = np.zeros(size[::-1], np.uint8)
+        mask[patch.place] = patch.pixels
+        yield mask
 
 
 def value_boxes(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -72,14 +111,14 @@ def traced_outlines(objects: Objects, size: Size) -> Outlines:
         if stored is None:
             parts.append(objects.outlines[row])
             continue
-        rings = trace(np.ascontiguousarray(stored[0]))
-        points = ((rings.points.values + stored[1]) / size).astype(np.float32)
+        rings = stored.traced()
+        points = (rings.points.values / size).astype(np.float32)
         parts.append(rings.replace(points=rings.points.holding(points)))
     return Ragged(concat(parts), to_offsets([len(part) for part in parts]))
 
 
-def _stored_masks(objects: Objects, size: Size) -> Iterator[tuple[np.ndarray, tuple[int, int]] | None]:
-    """Yield the part of each object's mask that may be set, with its corner; None for one of polygons."""
+def _stored_masks(objects: Objects, size: Size) -> Iterator[Patch | None]:
+    """Yield the part of each object's mask that may be set; None for one of polygons."""
     files = objects.mask_files
 
     @lru_cache(maxsize=1)  # the instances of one file follow each other
@@ -96,11 +135,12 @@ def _stored_masks(objects: Objects, size: Size) -> Iterator[tuple[np.ndarray, tu
 
     for row in range(len(objects)):
         if objects.rles is not None and (counts := objects.rles[row]):
-            yield decode_rle({"size": size[::-1], "counts": counts.encode()}), (0, 0)
+            yield decode_rle(counts, size[1])
         elif files is not None and files.paths[row]:
             values, boxes = read((files.paths[row], 0 if files.spans is None else files.spans[row, 0]))
             value = 0 if objects.mask_values is None else int(objects.mask_values[row])
             x1, y1, x2, y2 = boxes.get(value, (0, 0, *size))
-            yield (values[y1:y2, x1:x2] == value if value else values > 0).view(np.uint8), (x1, y1)
+            place = slice(y1, y2), slice(x1, x2)
+            yield Patch(place, values[place] == value if value else values > 0)
         else:
             yield None

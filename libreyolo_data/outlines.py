@@ -75,6 +75,11 @@ class Patch:
     place: tuple[slice, slice]  # rows and columns of the whole mask
     pixels: np.ndarray  # bool
 
+    def traced(self) -> Rings:
+        """Return rings along its edges, in pixels of the whole mask."""
+        rings, corner = trace(self.pixels.view(np.uint8)), (self.place[1].start, self.place[0].start)
+        return rings.replace(points=rings.points.holding(rings.points.values + np.array(corner, np.float32)))
+
 
 def rasterise(outlines: Outlines, size: tuple[int, int]) -> list[Patch]:
     """Draw all objects at once. A pixel is set if its centre is inside; OpenCV's fill would add a rim."""

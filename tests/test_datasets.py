@@ -2,6 +2,7 @@ import pickle
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 import torch
 from torch.utils.data import ConcatDataset, DataLoader, Subset
@@ -9,6 +10,7 @@ from torchvision import tv_tensors
 from torchvision.transforms import v2
 
 import libreyolo_data as lyd
+from libreyolo_data.index import SHAPES
 
 from .helpers import extent, flat, yolo
 
@@ -89,3 +91,17 @@ def test_an_unreadable_image_raises_or_is_replaced_or_left_out(tmp_path):
 def test_importing_the_package_does_not_import_torch():
     code = "import sys, libreyolo_data.cli, libreyolo_data.formats; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+@pytest.mark.parametrize("task", SHAPES)
+def test_a_workers_batch_equals_the_samples_and_travels_in_few_storages(generated, task):
+    dataset, storages = lyd.load(generated(task)), set()
+    ((images, targets),) = DataLoader(dataset, 12, num_workers=1, collate_fn=lyd.collate)
+    for image, target, (own_image, own) in zip(images, targets, dataset, strict=True):
+        pairs = [(target[key], own[key]) for key in own] if isinstance(own, dict) else [(target, own)]
+        for found, expected in [(image, own_image), *pairs]:
+            assert type(found) is type(expected) and np.array_equal(found, expected)
+            if isinstance(found, torch.Tensor):
+                assert vars(found) == vars(expected) and found.dtype == expected.dtype
+                storages.add(found.untyped_storage().data_ptr())
+    assert len(storages) <= 3

@@ -4,10 +4,11 @@ import cv2
 import numpy as np
 import pytest
 import torch
+from pycocotools import mask as coco_mask
 
 import libreyolo_data as lyd
 from libreyolo_data.columns import Ragged
-from libreyolo_data.masks import encode_rle
+from libreyolo_data.masks import decode_rle, encode_rle
 from libreyolo_data.outlines import rasterise, trace
 from libreyolo_data.rectangles import fit_rectangles, rectangle_corners
 
@@ -266,3 +267,17 @@ def test_an_oriented_box_that_overhangs_keeps_its_corners(tmp_path):
 def test_an_ambiguous_task_must_be_named(planks):
     with pytest.raises(lyd.ConfigError, match="obb, segment. Pass task="):
         lyd.load(planks.source)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_run_lengths_decode_as_in_pycocotools():
+    rng = np.random.default_rng(0)
+    for _ in range(300):
+        height, width = rng.integers(1, 40, 2).tolist()
+        cuts = np.sort(rng.integers(0, height * width + 1, rng.integers(0, 9)))  # with runs of no length
+        runs = np.diff(cuts, prepend=0, append=height * width).tolist()
+        rle = coco_mask.frPyObjects({"size": [height, width], "counts": runs}, height, width)
+        patch, mask = decode_rle(rle["counts"].decode(), height), np.zeros((height, width), np.uint8)
+        mask[patch.place] = patch.pixels
+        assert mask.tolist() == coco_mask.decode(rle).tolist()
+        assert bool(len(patch.traced())) == mask.any()

@@ -12,8 +12,8 @@ from pycocotools import mask as coco_mask
 
 from ..columns import Ragged, concat, to_offsets
 from ..geometry import box_corners
-from ..masks import decode_rle
-from ..outlines import Outlines, Rings, all_points, trace
+from ..masks import decode_rle, expand_runs
+from ..outlines import Outlines, Rings, all_points
 from ..rectangles import rectangle_corners
 from .coco_json import Annotation, Rle
 
@@ -99,7 +99,7 @@ def _checked_counts(rle: Rle, width: int, height: int) -> str:
     """Return compressed counts that cover the image exactly. pycocotools itself trusts what it is given."""
     if rle.size != (height, width):
         raise ValueError(f"its size is {list(rle.size)}, but the image's is {[height, width]}")
-    runs = _expand(rle.counts) if isinstance(rle.counts, str) else np.array(rle.counts, np.int64)
+    runs = expand_runs(rle.counts) if isinstance(rle.counts, str) else np.array(rle.counts, np.int64)
     if runs.sum() != width * height or (runs < 0).any():
         raise ValueError(f"its runs cover {runs.sum()} pixels, not {width * height}")
     if isinstance(rle.counts, str):
@@ -107,26 +107,6 @@ def _checked_counts(rle: Rle, width: int, height: int) -> str:
     return coco_mask.frPyObjects({"size": [height, width], "counts": rle.counts}, height, width)[
         "counts"
     ].decode()
-
-
-def _expand(counts: str) -> np.ndarray:
-    """Return the run lengths in COCO's string form: signed groups of 5 bits, as steps from two runs back."""
-    codes = np.frombuffer(counts.encode(), np.uint8).astype(np.int64) - 48
-    ends = np.flatnonzero(codes & 32 == 0)
-    lengths = np.diff(ends, prepend=-1)
-    if (
-        not len(ends)
-        or ends[-1] != len(codes) - 1
-        or lengths.max() > 7
-        or codes.min() < 0
-        or codes.max() > 63
-    ):
-        raise ValueError("`counts` is not a COCO run-length string")
-    starts = ends + 1 - lengths
-    runs = np.add.reduceat((codes & 31) << 5 * (np.arange(len(codes)) - np.repeat(starts, lengths)), starts)
-    runs -= (codes[ends] >> 4 & 1) << 5 * lengths
-    runs[1::2], runs[2::2] = runs[1::2].cumsum(), runs[2::2].cumsum()
-    return runs
 
 
 def rle_box(counts: str, width: int, height: int) -> np.ndarray:
@@ -174,8 +154,7 @@ def read_corners(
         else:
             around = points[row]
             if row in rles:
-                mask = decode_rle({"size": sizes[row, ::-1].tolist(), "counts": rles[row].encode()})
-                around = trace(np.ascontiguousarray(mask)).points.values
+                around = decode_rle(rles[row], int(sizes[row, 1])).traced().points.values
             if len(around):
                 corners[row] = cv2.boxPoints(cv2.minAreaRect(around))
     return corners
