@@ -44,3 +44,10 @@ def test_evaluation(benchmark, data):
     source = data("coco-tiny")
     field = race(benchmark, partial(ours, source, split="val"), decoding=partial(decoding, source))
     assert field["ours"].rate >= field["decoding"].rate / 1.2
+
+
+@pytest.mark.parametrize(("name", "imgsz"), [("small-detect", 160), ("crowded-detect", 640)])
+def test_other_images(benchmark, data, name, imgsz):
+    peer = partial(ultralytics, data(name), imgsz=imgsz)
+    field = race(benchmark, partial(ours, data(name), imgsz=imgsz), ultralytics=peer)
+    assert field["ours"].rate >= 2 * field["ultralytics"].rate

@@ -1,17 +1,19 @@
 """Opening large datasets, memory over epochs, and what the loader's threads cost a trainer."""
 
+import itertools
 import json
+import statistics
 import subprocess
 import sys
 import time
 from functools import partial
-from pathlib import Path
 
 import psutil
 import pytest
 import torch
 
 import libreyolo_data as lyd
+from libreyolo_data.loader.crew import Crew
 
 from .contenders import first_open, opening
 from .race import memory_mb, race
@@ -40,6 +42,8 @@ def test_opening_118000_images(benchmark, data):
 
 
 def test_opening_a_million_images(benchmark, data):
+    """The label files take 4 GB of the system's cache. If it lets them go, set --basetemp to a tmpfs."""
+
     def measure(count):
         code = f"""
 import resource, time, libreyolo_data as lyd
@@ -82,55 +86,49 @@ def test_memory_is_flat_over_epochs(benchmark, data, kind):
     assert max(used[3:]) < max(used[:3]) + 50
 
 
-def test_time_under_the_gil(benchmark, data, tmp_path):
-    """py-spy samples the thread that holds the GIL; those inside the loader are counted."""
-    rate, out = 500, tmp_path / "samples"
-    code = (
-        f"import libreyolo_data as lyd, torch\nloader = lyd.Loader(lyd.load({data('coco128')!r}), "
-        "dtype=torch.uint8)\nfor _ in range(3): sum(1 for _ in loader)"
-    )
-    spy = [
-        Path(sys.executable).with_name("py-spy"),
-        "record",
-        "--gil",
-        "--nonblocking",
-        "-f",
-        "raw",
-        "-r",
-        str(rate),
-        "-o",
-        out,
-        "--",
-    ]
-    benchmark.pedantic(subprocess.run, ([*spy, sys.executable, "-c", code],))
-    stacks = [line.rpartition(" ") for line in out.read_text().splitlines()]
-    held = (
-        sum(int(count) for stack, _, count in stacks if "_worker (" in stack or "_run (" in stack)
-        / rate
-        / (3 * 2048)
-        * 1000
-    )
+@pytest.fixture(params=["processes", "as for a GPU", "threads"])
+def loader(request, data, monkeypatch):
+    """One worker's batches of coco128. For a GPU, a thread also copies each out of shared memory."""
+    if request.param == "as for a GPU":
+        run = Crew.run
+        monkeypatch.setattr(Crew, "run", lambda *arguments: run(*arguments[:-1], True))
+    options = {"processes": False} if request.param == "threads" else {}
+    with lyd.Loader(lyd.load(data("coco128")), dtype=torch.uint8, workers=1, **options) as loader:
+        sum(1 for _ in loader)
+        yield loader
+
+
+@pytest.mark.parametrize("loader", ["processes"], indirect=True)
+def test_time_under_the_gil(benchmark, loader):
+    """All processor time of the trainer's process is counted, which is more than what holds its GIL."""
+    start = time.process_time()
+    images = benchmark.pedantic(lambda: sum(len(batch) for _ in range(3) for batch in loader))
+    held = (time.process_time() - start) / images * 1000
     benchmark.extra_info["ours"] = {"ms/image": round(held, 3)}
-    assert 0 < held < 0.1
+    assert held < 0.1
 
 
-def test_a_loop_of_small_ops_beside_the_loader(benchmark, data):
-    """Each step takes a batch, then runs 20,000 small torch ops on one thread, as when launching kernels."""
-    loader, x = lyd.Loader(lyd.load(data("coco128")), dtype=torch.uint8, workers=1), torch.ones(64)
+def test_a_loop_of_small_ops_beside_the_loader(benchmark, loader):
+    """Each step takes a batch, then runs 20,000 small torch ops on one thread, as when launching kernels.
+
+    Short runs with and without the loader take turns, since the machine's own speed drifts.
+    """
+    x, batches = torch.ones(64), itertools.chain.from_iterable(itertools.repeat(loader))
 
     def seconds(batches):
+        time.sleep(0.1)  # for the worker to finish prefetching
         next(batches)
         start = time.perf_counter()
-        for _ in range(20):
+        for _ in range(5):
             next(batches)
             for _ in range(10_000):
                 x.add(1).relu()
-        return time.perf_counter() - start
+        return (time.perf_counter() - start) / 5
 
-    rounds = benchmark.pedantic(lambda: [(seconds(iter(range(99))), seconds(iter(loader))) for _ in range(5)])
-    alone, beside = map(min, zip(*rounds))
+    rounds = benchmark.pedantic(lambda: [(seconds(itertools.count()), seconds(batches)) for _ in range(60)])
+    slowdown = statistics.median(beside / alone for alone, beside in rounds) - 1
     benchmark.extra_info["ours"] = {
-        "ms/step alone": round(50 * alone, 1),
-        "slowdown %": round(100 * (beside / alone - 1), 1),
+        "ms/step alone": round(1000 * statistics.median(alone for alone, _ in rounds), 1),
+        "slowdown %": round(100 * slowdown, 1),
     }
-    assert beside < 1.05 * alone
+    assert slowdown < 0.05 or "threads" in benchmark.name  # those are not the default, and are for comparison

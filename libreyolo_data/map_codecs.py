@@ -13,6 +13,7 @@ from .maps import squared_lengths, to_unit
 from .outlines import rasterise, with_points
 
 _LEVELS = 1 << 16
+_STRIP = 1 << 15  # pixels worked on at once, so that the steps between stay in the processor's cache
 _UNKNOWN, _UNMAPPED = 2, 1
 
 
@@ -210,22 +211,29 @@ class NormalCodec(Codec):
             )
         signs = np.array([1, 1, 1] if self.frame == "opencv" else [1, -1, -1])
         to_vector = np.column_stack([np.diag(signs * 2 / np.iinfo(values.dtype).max), -signs])
-        vectors = cv2.transform(values[..., :3].astype(np.float32), to_vector)
-        squared = squared_lengths(vectors)
-        valid = (squared >= 0.5**2) & (squared <= 1.5**2)  # black, white and mid-grey mean "no normal"
-        meant = valid if raw.mask is None else raw.mask
-        if np.count_nonzero(meant & ((squared < 0.9**2) | (squared > 1.1**2))) > 0.01 * np.count_nonzero(
-            meant
-        ):
+        normals = np.empty((*values.shape[:2], 3), np.float32)
+        meant = off_unit = usable = away = 0
+        step = max(1, _STRIP // values.shape[1])
+        for rows in (slice(top, top + step) for top in range(0, len(values), step)):
+            vectors = cv2.transform(values[rows, :, :3].astype(np.float32), to_vector)
+            squared = squared_lengths(vectors)
+            valid = (squared >= 0.5**2) & (squared <= 1.5**2)  # black, white and mid-grey mean "no normal"
+            mask = valid if raw.mask is None else raw.mask[rows]
+            meant += int(np.count_nonzero(mask))
+            off_unit += int(np.count_nonzero(mask & ((squared < 0.9**2) | (squared > 1.1**2))))
+            valid = valid & mask
+            usable += int(np.count_nonzero(valid))
+            away += int(np.count_nonzero(valid & (vectors[..., 2] > 0.01)))
+            normals[rows] = to_unit(vectors, squared, valid)
+        if off_unit > 0.01 * meant:
             cause = "some normals are not of unit length; they are scaled, or invalid if off by half"
             raw.notes.append(Note("normals.not_unit", cause))
-        valid &= meant
-        if 2 * np.count_nonzero(valid & (vectors[..., 2] > 0.01)) > np.count_nonzero(valid):
+        if 2 * away > usable:
             other = "opengl" if self.frame == "opencv" else "opencv"
             raise LabelError(
                 f"{raw.name}: most normals face away from the camera. Set `normals_frame: {other}`."
             )
-        return (to_unit(vectors, squared, valid),)
+        return (normals,)
 
 
 @dataclass(frozen=True)

@@ -78,6 +78,11 @@ def _document(items: Iterable[Item], schema: Schema, first_category: int) -> Any
 def _annotations(item: Item, first_category: int) -> Iterator[dict[str, Any]]:
     objects = item.objects
     masks = instance_masks(objects, item.size) if has_stored_masks(objects) else None
+    rings, starts, areas = [], [0] * (len(objects) + 1), []
+    if (outlines := objects.outlines) is not None:
+        rings, starts = pixel_polygons(outlines.values, item.size), outlines.offsets.tolist()
+        shares = np.bincount(outlines.owners, polygon_areas(outlines.values.points), len(objects))
+        areas = (shares * item.size[0] * item.size[1]).tolist()
     for row, (x1, y1, x2, y2) in enumerate(item.pixel_boxes().tolist()):
         annotation: dict[str, Any] = {
             "image_id": item.id,
@@ -86,9 +91,8 @@ def _annotations(item: Item, first_category: int) -> Iterator[dict[str, Any]]:
             "iscrowd": int(objects.crowds is not None and objects.crowds[row]),
         }
         area, mask = (x2 - x1) * (y2 - y1), None if masks is None else next(masks)
-        if objects.outlines is not None and len(rings := objects.outlines[row]):
-            annotation["segmentation"] = pixel_polygons(rings, item.size)
-            area = polygon_areas(rings.points).sum() * item.size[0] * item.size[1]
+        if own := rings[starts[row] : starts[row + 1]]:
+            annotation["segmentation"], area = own, areas[row]
         elif mask is not None:
             annotation["segmentation"] = {"size": list(item.size[::-1]), "counts": encode_rle(mask)}
             area = np.count_nonzero(mask)

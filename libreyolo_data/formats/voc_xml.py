@@ -53,8 +53,9 @@ def parse(path: str, origin: int) -> Document:
     lines = np.cumsum([data.count(b"\n", a, b) for a, b in zip([0, *starts], starts)]) + 1
     for element, line in zip(objects, lines.tolist() if len(lines) == len(objects) else [0] * len(objects)):
         name = element.findtext("name", "").strip()
-        x1, y1, x2, y2 = box = [number_or_nan(element.findtext(f"bndbox/{side}", "")) for side in _SIDES]
-        if not name or not all(map(math.isfinite, box)) or len(element.findall("bndbox")) > 1:
+        bndbox, *others = element.findall("bndbox") or [Element("bndbox")]
+        x1, y1, x2, y2 = box = [number_or_nan(bndbox.findtext(side, "")) for side in _SIDES]
+        if not name or not all(map(math.isfinite, box)) or others:
             report(
                 "an object needs a name, and one bndbox with the numbers xmin, ymin, xmax and ymax",
                 line or None,
@@ -109,4 +110,4 @@ def format_xml(item: Item, schema: Schema) -> bytes:
             **{side: f"{value:.3f}".rstrip("0").rstrip(".") for side, value in zip(_SIDES, box)},
         )
     indent(root)
-    return tostring(root, encoding="utf-8") + b"\n"
+    return tostring(root, encoding="unicode").encode() + b"\n"
