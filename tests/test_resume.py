@@ -12,6 +12,7 @@ import torch
 from torch.utils.data import RandomSampler
 
 import libreyolo_data as lyd
+from libreyolo_data.host.stats import Stats
 
 from .helpers import same_batches, yolo
 
@@ -102,6 +103,21 @@ def test_a_wait_is_put_down_to_its_stage_and_a_slow_trainer_waits_for_nothing(sh
     for _ in loader:
         time.sleep(0.5)
     assert loader.stats.elsewhere >= 1 and "keeps up" in loader.advice()[0]
+
+
+def test_starting_the_workers_is_not_put_down_to_a_batch(shapes):
+    with lyd.Loader(shapes, 20, 32, processes=True) as loader:
+        list(loader)
+    assert any("Starting a pass" in tip for tip in loader.advice())
+    assert loader.stats.waited_in["decode"] < loader.stats.waited_in["start"] <= loader.stats.waited
+
+
+@pytest.mark.parametrize(
+    ("has_masks", "remedy"), [(True, "pass mask_stride=4"), (False, "use a smaller imgsz")]
+)
+def test_advice_on_slow_targets_fits_the_task(has_masks, remedy):
+    (tip,) = Stats(waited_in={"labels": 1.0}).advice(0, False, has_masks, False)
+    assert tip.startswith(f"Targets take longest: {remedy}")
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")

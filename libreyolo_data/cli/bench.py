@@ -18,7 +18,7 @@ def bench(
     split: Split = None,
     batch_size: BatchSize = 16,
     imgsz: Imgsz = None,
-    workers: Annotated[int | None, Option(min=0, help="Threads; by default one per core.")] = None,
+    workers: Annotated[int | None, Option(min=0, help="By default one per core.")] = None,
     device: Device = "auto",
     uint8: Annotated[bool, Option(help="Yield uint8 and not float32.")] = False,
     cache: Annotated[Literal["ram", "disk"] | None, Option(help="Time the epochs after the first.")] = None,

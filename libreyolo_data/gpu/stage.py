@@ -43,7 +43,7 @@ class Stage:
         self.device, self.dtype, self.modules, self.does_colour = device, dtype, modules, does_colour
         self._has_work = does_colour or has_effects or modules is not None
         host_bgr, self._flips = bgr and not self._has_work, bgr and self._has_work
-        # On the CPU the rendering threads also convert to float, and normalise if nothing comes between.
+        # On the CPU the workers also convert to float, and normalise if nothing comes between.
         host_dtype = np.dtype(
             np.uint8 if does_colour or device.type != "cpu" or dtype == torch.uint8 else np.float32
         )

@@ -6,9 +6,8 @@ from collections.abc import Sequence
 from .blocks import Block
 
 FREE, CLAIMED, LENT = range(3)  # an output block is unused, a worker's, or in the loader's hands
-MESSAGE = struct.Struct(
-    "<qq"
-)  # a job is a ticket and a position; its reply, the position and an output block
+# A job is a ticket and a position; its reply, the position and an output block.
+MESSAGE = struct.Struct("<qq")
 _TICKET = struct.Struct("<q")
 
 

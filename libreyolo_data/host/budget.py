@@ -25,13 +25,10 @@ def available_memory() -> int:
             else (_CGROUPS, "memory.max", "anon")
         )
         for group in (Path(path.lstrip("/")), *Path(path.lstrip("/")).parents):
-            with contextlib.suppress(
-                OSError, ValueError, KeyError
-            ):  # no such level here, or the limit is "max"
-                used = dict(map(str.split, (root / group / "memory.stat").read_text().splitlines()))[
-                    anonymous
-                ]
-                available = min(available, int((root / group / limit).read_text()) - int(used))
+            # There may be no such level here, or the limit may be "max".
+            with contextlib.suppress(OSError, ValueError, KeyError):
+                usage = dict(map(str.split, (root / group / "memory.stat").read_text().splitlines()))
+                available = min(available, int((root / group / limit).read_text()) - int(usage[anonymous]))
     return max(available, 0)
 
 

@@ -12,9 +12,10 @@ class Stats:
     """Totals over the batches yielded so far.
 
     Attributes:
-        seconds: Time in each stage, added up over all threads: `decode` (reading included), `plan`, `labels`,
-            `render`, and `device` (the host's share of the copy and the kornia stage).
-        waited_in: Seconds that the caller spent waiting, by stage. A wait for a thread is shared out as that
+        seconds: Time in each stage, added up over all workers: `start` (of a pass, and of its workers), `decode`
+            (reading included), `plan`, `labels`, `render`, and `device` (the host's share of the copy and the
+            kornia stage).
+        waited_in: Seconds that the caller spent waiting, by stage. A wait for a worker is shared out as that
             batch's own time was.
         elsewhere: Seconds that the caller spent on its own work, between batches.
     """
@@ -30,16 +31,18 @@ class Stats:
         """Seconds that the caller spent waiting for batches."""
         return sum(self.waited_in.values())
 
-    def add(self, batch: "Stats", for_threads: float, on_device: float) -> None:
+    def add(self, batch: "Stats", for_workers: float, on_device: float, is_first: bool) -> None:
         """Add one batch, which the caller waited for, and then finished itself."""
         self.images += batch.images
         self.decodes += batch.decodes
-        total = sum(batch.seconds.values()) or 1
+        total = sum(batch.seconds.values())
+        starting = max(for_workers - total, 0) if is_first else 0
         for stage, spent in batch.seconds.items():
             self.seconds[stage] += spent
-            self.waited_in[stage] += for_threads * spent / total
-        self.seconds["device"] += on_device
-        self.waited_in["device"] += on_device
+            self.waited_in[stage] += (for_workers - starting) * spent / (total or 1)
+        for stage, spent in (("device", on_device), ("start", starting)):
+            self.seconds[stage] += spent
+            self.waited_in[stage] += spent
 
     def lap(self, stage: str, since: float) -> float:
         """Count the time from `since` towards `stage`, and return the time now."""
@@ -77,11 +80,12 @@ class Stats:
                 "Decoding takes longest. It stops after the first epoch, unless the cache is full or its "
                 "disk slow."
             )
+        targets = "pass mask_stride=4 and overlap=True" if has_masks else "use a smaller imgsz"
         tips = {
+            "start": "Starting a pass takes longest: use one loader for all epochs, or make them longer.",
             "decode": decode,
             "plan": "Planning takes longest, and is done once per batch: use a larger batch_size.",
-            "labels": "Targets take longest: "
-            "{'pass mask_stride=4 and overlap=True' if has_masks else 'use a smaller imgsz'}.",
+            "labels": f"Targets take longest: {targets}.",
             "render": "Rendering takes longest: use a smaller imgsz, or less mixup, rotation and perspective.",
             "device": "The device stage takes longest: use less blur and noise and fewer gpu_transforms, or a GPU.",
         }

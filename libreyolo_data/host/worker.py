@@ -75,6 +75,7 @@ class Worker:
         return self._board.outputs[self._output]
 
     def _claim_and_put(self, result: object) -> None:
+        """Publish `result`. It is built before this call, so a block is still claimed as late as can be."""
         self._claim().put(result)
 
     def _allocate(self, _: str, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
@@ -91,9 +92,8 @@ def main() -> None:
     board = Board([Block(int(argument)) for argument in sys.argv[2:]])
     builder, count, ahead, (Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES) = board.builder.get()[0]
     worker, children = Worker(board, builder, ahead), set()
-    with contextlib.suppress(
-        OSError
-    ):  # a worker that is sent a job should not preempt the trainer that sent it
+    # A worker that is sent a job should not preempt the trainer that sent it.
+    with contextlib.suppress(OSError):
         os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     cv2.setNumThreads(1)
     keep_heap()

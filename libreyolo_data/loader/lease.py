@@ -52,9 +52,8 @@ def _leave(lease: FileLock, process: int) -> None:
         root = Path(lease.lock_file).parents[1]
         if root.exists():
             try:
-                with FileLock(
-                    root.parent / "locks" / "ram", timeout=0
-                ):  # this may run inside `_join`, by the collector
+                # It must not wait: the garbage collector may run this inside `_join`.
+                with FileLock(root.parent / "locks" / "ram", timeout=0):
                     _sweep(root)
             except Timeout:
                 pass  # whoever holds it sweeps

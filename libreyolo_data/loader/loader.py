@@ -183,7 +183,7 @@ class Loader:
         return state | ({"order": self._drawn[1].tolist()} if position and self._drawn else {})
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Make the next pass go on from where `state` was taken, decoding only what its batches show."""
+        """Make the next pass go on from where `state` was taken, without replaying the epoch."""
         if state["version"] != _STATE_VERSION:
             raise ValueError(
                 f"This loader state has version {state['version']}. Upgrade libreyolo-data to load it."
@@ -268,7 +268,7 @@ class Loader:
                 upload = ahead or uploader.start(host.arrays)
                 ahead = following and uploader.start(following.arrays)
                 batch, finished = self._finish(host, upload, run, uploader), perf_counter()
-                self.stats.add(host.stats, arrived - asked, finished - arrived)
+                self.stats.add(host.stats, arrived - asked, finished - arrived, position == first + 1)
                 self._progress = (epoch, position) if position < count else (epoch + 1, 0)
                 if batch is not None:
                     yield batch
