@@ -1,5 +1,6 @@
 """Training LibreYOLO models through `feed`."""
 
+import dataclasses
 import json
 import os
 import pickle
@@ -174,7 +175,8 @@ def test_without_augmentation_a_batch_equals_the_stock_loaders(task, name, size,
     batch = next(iter(inner))
     ours, order = loader._convert(batch), batch.indices.argsort()
     if task == "restore":
-        inner.augment, inner._size = lyd.Augment.none(fit="native"), None
+        inner.augment = lyd.Augment.none(fit="native")
+        inner._workers._builder = dataclasses.replace(inner._builder, size=None)
         pairs = [trainer_for(str(source)).train_loader.dataset]
         pairs[0].augment = False
         batch = next(iter(inner))

@@ -30,12 +30,13 @@ def compose(
     recipe: Augment,
     covers: Mapping[int, np.ndarray],
 ) -> Iterator[np.ndarray]:
-    """Yield each sample as (H, W, 4), which OpenCV warps faster than three channels. Each overwrites the last.
+    """Yield each sample as (H, W, 4), which OpenCV warps faster, or as RGB if it is only copied.
 
-    `covers` says, for the samples that have any, which pixels are pasted.
+    Each overwrites the last. `covers` says, for the samples that have any, which pixels are pasted.
     """
     painter, rng = Painter(plan, grids), recipe.randaugment and np.random.default_rng(plan.seed)
     base, layer = np.empty((2, *plan.size[::-1], 4), np.uint8)
+    plain = np.empty((*plan.size[::-1], 3), np.uint8)
     layers: dict[int, list[int]] = {}
     for canvas, sample in enumerate(plan.samples[plan.batch_size :].tolist(), plan.batch_size):
         layers.setdefault(sample, []).append(canvas)
@@ -47,6 +48,9 @@ def compose(
         return out
 
     for sample in range(plan.batch_size):
+        if not rng and sample not in layers and painter.only_copies(sample):
+            yield paint(sample, plain)
+            continue
         paint(sample, base)
         for canvas in layers.get(sample, ()):
             if plan.roles[canvas] == MIXED:
@@ -64,7 +68,7 @@ def compose(
 def write_planes(
     canvases: Iterator[np.ndarray], out: np.ndarray, colour: np.ndarray | None, levels: Levels
 ) -> None:
-    """Write RGBA `canvases` into `out` (B, 3, H, W), which is uint8, or float32 scaled by `levels`."""
+    """Write RGB or RGBA `canvases` into `out` (B, 3, H, W), which is uint8, or float32 scaled by `levels`."""
     plain, coloured = np.empty((2, *out.shape[2:], 3), np.uint8)
     planes = list(np.empty((4, *out.shape[2:]), np.uint8))
     for sample, image in enumerate(canvases):

@@ -56,6 +56,10 @@ class Painter:
         self._tiles = np.column_stack(columns).astype(np.int64).tolist()
         self._starts = np.searchsorted(plan.canvases, np.arange(len(plan.samples) + 1)).tolist()
 
+    def only_copies(self, canvas: int) -> bool:
+        """Return whether no tile of a canvas has to be warped."""
+        return all(tile[-1] for tile in self._tiles[self._starts[canvas] : self._starts[canvas + 1]])
+
     def paint(self, canvas: int, sources: Sequence[np.ndarray], out: np.ndarray, fill: float) -> None:
         """Fill `out` (H, W, ...) with one canvas, given the source of every tile. RGB sources may fill RGBA."""
         out.fill(fill)
