@@ -35,6 +35,13 @@ def test_cached_batches_equal_uncached_ones_and_are_decoded_once(generated, task
     assert same_batches(batches, epochs(dataset, 3, 40)[0]) and decodes == len(dataset)
 
 
+@pytest.mark.parametrize(("files", "task"), [*zip(SHAPES, SHAPES), ("segment", "semantic")])
+def test_processes_read_what_threads_have_cached(generated, files, task):
+    dataset = lyd.load(generated(files), task)
+    (first, filled), (second, again) = (epochs(dataset, 1, cache="disk", processes=p) for p in (False, True))
+    assert (filled, again) == (len(dataset), 0) and same_batches(first, second)
+
+
 def test_a_disk_cache_serves_later_runs_but_never_another_size_or_reading(tmp_path):
     source = yolo(tmp_path, ["0 0.5 0.5 0.5 0.5"] * 4, [noise(300, 200, seed) for seed in range(4)])
     assert [epochs(lyd.load(source), 1, size, cache="disk")[1] for size in (64, 64, 256, 64)] == [4, 0, 4, 0]

@@ -5,6 +5,7 @@ A RAM cache is held to what fits in memory.
 """
 
 import hashlib
+import io
 import mmap
 import pickle
 from pathlib import Path
@@ -25,6 +26,16 @@ from .store import Store
 from .window import Reserve
 
 _DECODERS = (simplejpeg.__version__, cv2.__version__, PIL.__version__)  # another may round otherwise
+
+
+class _StablePickler(pickle.Pickler):
+    """Gives equal bytes in every process. A pickle shows which dtypes are one object, and a worker's are copies."""
+
+    def __init__(self, file: io.BytesIO) -> None:
+        super().__init__(file, 4)
+
+    def reducer_override(self, value: Any) -> Any:
+        return value.view(value.dtype.str).__reduce__() if isinstance(value, np.ndarray) else NotImplemented
 
 
 class Cache:
@@ -113,5 +124,6 @@ class Cache:
         if index.codecs is not None:
             parts += [index.codecs[row], index.schema.maps]
             if index.codecs[row].needs_objects:
-                parts.append(pickle.dumps(index.objects.take(np.array([row]))))
+                _StablePickler(objects := io.BytesIO()).dump(index.objects.take(np.array([row])))
+                parts.append(objects.getvalue())
         return hashlib.blake2b(repr(parts).encode(), digest_size=16).digest()
