@@ -1,7 +1,8 @@
-"""Opening large datasets, memory over epochs, and what the loader's threads cost a trainer."""
+"""Opening large datasets, memory over epochs, and what the loader costs a trainer."""
 
 import itertools
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -86,16 +87,23 @@ def test_memory_is_flat_over_epochs(benchmark, data, kind):
     assert max(used[3:]) < max(used[:3]) + 50
 
 
-@pytest.fixture(params=["processes", "as for a GPU", "threads"])
+@pytest.fixture(params=["processes", "as for a GPU", "as for a GPU, with a core for the trainer", "threads"])
 def loader(request, data, monkeypatch):
     """One worker's batches of coco128. For a GPU, a thread also copies each out of shared memory."""
-    if request.param == "as for a GPU":
-        run = Crew.run
+    cores, run, receive = os.sched_getaffinity(0), Crew.run, Crew._receive
+    if "GPU" in request.param:
         monkeypatch.setattr(Crew, "run", lambda *arguments: run(*arguments[:-1], True))
     options = {"processes": False} if request.param == "threads" else {}
     with lyd.Loader(lyd.load(data("coco128")), dtype=torch.uint8, workers=1, **options) as loader:
         sum(1 for _ in loader)
+        if "core" in request.param:
+            own, *others = cores
+            os.sched_setaffinity(0, [own])
+            monkeypatch.setattr(Crew, "_receive", lambda *a: os.sched_setaffinity(0, others) or receive(*a))
+            for worker in psutil.Process().children(True):
+                worker.cpu_affinity(others)
         yield loader
+    os.sched_setaffinity(0, cores)
 
 
 @pytest.mark.parametrize("loader", ["processes"], indirect=True)
