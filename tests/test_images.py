@@ -6,7 +6,7 @@ import torch
 from PIL import Image, ImageOps
 
 import libreyolo_data as lyd
-from libreyolo_data.images import decode_rgb, read_header
+from libreyolo_data.images import decode_rgb, read_header, shrink
 from libreyolo_data.paths import is_image
 
 from .helpers import box_row, encode, extent, flat, noise, shared_files, yolo
@@ -91,3 +91,12 @@ def test_an_absurd_size_is_refused_before_decoding():
     data[at : at + 4] = (30_000).to_bytes(2) * 2
     with pytest.raises(lyd.ImageError, match="30000x30000 pixels is outside the limits"):
         decode(bytes(data))
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32])
+@pytest.mark.parametrize(("across", "down"), [(2, 1), (1, 2), (2, 2), (8, 2), (1, 4)])
+def test_shrinking_gives_the_mean_of_each_block(across, down, dtype):
+    pixels = noise(64, 48).astype(dtype)
+    means = pixels.reshape(48 // down, down, 64 // across, across, 3).mean(axis=(1, 3))
+    halvings = np.log2(max(across, down))
+    assert np.abs(shrink(pixels, across, down) - means).max() <= (halvings / 2 if dtype == np.uint8 else 1e-4)
