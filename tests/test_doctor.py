@@ -151,6 +151,7 @@ FAULTS = {
     ),
     "labels.identical_files": ("detect", {f"labels/train/{n}.txt": ROW for n in range(5)}, W),
     "labels.zero_based": ("voc", {"annotations/train/0.xml": xml("a", (0, 2, 9, 9))}, W),
+    "labels.empty_xml": ("voc", {"annotations/train/0.xml": "\r\n"}, W),
     "labels.size_mismatch": ("voc", {"annotations/train/0.xml": xml("a", size=(99, 99))}, W),
     "labels.inclusive_box": (
         "records",

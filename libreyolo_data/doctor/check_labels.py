@@ -16,6 +16,7 @@ _BOXED = ("box", "outline", "corners")
 check_problems("labels.syntax", "Rows or files that cannot be read")
 check_problems("labels.class_out_of_range", "Objects of a class that has no name")
 check_problems("labels.zero_based", "VOC boxes with a coordinate of 0")
+check_problems("labels.empty_xml", "VOC files with nothing in them")
 check_problems("labels.size_mismatch", "Label files that record another size than their image has")
 check_problems("labels.inclusive_box", "Boxes that were one pixel short of their mask", Severity.INFO)
 

@@ -29,7 +29,9 @@ def parse(path: str, origin: int) -> Document:
 
     try:
         data = read_bytes(path)
-        root = fromstring(data.lstrip() or b"<annotation/>")
+        if not data.strip():  # it may stand for a background image, or be what a failed export left
+            return report("is empty, so its image is taken to have no objects", kind="labels.empty_xml")
+        root = fromstring(data.lstrip())
     except ParseError as error:
         return report(
             f"not valid XML ({error})", error.position[0] + data[: -len(data.lstrip())].count(b"\n")
