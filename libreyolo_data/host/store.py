@@ -24,6 +24,8 @@ _RECORD = np.dtype(
     [("high", "<u8"), ("low", "<u8"), ("offset", "<u8"), ("length", "<u8"), ("head", "<u4"), ("crc", "<u4")]
 )
 _ALIGN = 64
+# A description is used before its checksum is known, so it may hold anything.
+_GONE_OR_TORN = (OSError, msgspec.DecodeError, ValueError, TypeError, ArithmeticError)
 
 
 def _padded(size: int) -> int:
@@ -72,10 +74,7 @@ class Store:
             (_, low, offset, length, head, crc), name = records[at].tolist(), self._writers[writers[at]]
             if low != int.from_bytes(key[8:], "little"):
                 continue
-            with (
-                contextlib.suppress(OSError, ValueError, TypeError),  # it is cleared, or torn
-                open(f"{self.folder}/{name}.data", "rb", buffering=0) as file,
-            ):
+            with contextlib.suppress(*_GONE_OR_TORN), open(f"{self.folder}/{name}.data", "rb", 0) as file:
                 if not head <= length <= os.fstat(file.fileno()).st_size - offset:
                     continue
                 file.seek(offset)
