@@ -73,7 +73,8 @@ def write_planes(
     planes = list(np.empty((4, *out.shape[2:]), np.uint8))
     for sample, image in enumerate(canvases):
         if colour is not None:  # only its three-channel case is vectorised
-            image = cv2.transform(cv2.cvtColor(image, cv2.COLOR_RGBA2RGB, plain), colour[sample], coloured)
+            rgb = image if image.shape[2] == 3 else cv2.cvtColor(image, cv2.COLOR_RGBA2RGB, plain)
+            image = cv2.transform(rgb, colour[sample], coloured)
         if out.dtype == np.uint8:
             cv2.split(image, [*out[sample], planes[3]][: image.shape[2]])
             continue

@@ -29,13 +29,12 @@ def parse(path: str, origin: int) -> Document:
 
     try:
         data = read_bytes(path)
-        if not data.strip():  # it may stand for a background image, or be what a failed export left
+        body = data.lstrip()
+        if not body:  # it may stand for a background image, or be what a failed export left
             return report("is empty, so its image is taken to have no objects", kind="labels.empty_xml")
-        root = fromstring(data.lstrip())
+        root = fromstring(body)
     except ParseError as error:
-        return report(
-            f"not valid XML ({error})", error.position[0] + data[: -len(data.lstrip())].count(b"\n")
-        )
+        return report(f"not valid XML ({error})", error.position[0] + data[: -len(body)].count(b"\n"))
     except DefusedXmlException:
         return report(
             "declares XML entities, which are refused",
