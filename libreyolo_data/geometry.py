@@ -20,7 +20,7 @@ def scale_and_shift(scale: np.ndarray, shift: np.ndarray | float = 0.0) -> np.nd
 
 def move_points(points: np.ndarray, matrices: np.ndarray) -> np.ndarray:
     """Return `points` (N, K, 2), with row i moved by `matrices[i]` (N, 3, 3)."""
-    # Twice as fast as a stack of tiny matrix products, as NumPy's inner loops run along N.
+    # For many points, about twice as fast as a stack of tiny matrix products.
     x, y = np.ascontiguousarray(points.T)
     across, down, depth = (a * x + b * y + c for a, b, c in matrices.transpose(1, 2, 0))
     depth = np.where(depth > 1e-9, depth, 1e-9)  # beyond the horizon is far away

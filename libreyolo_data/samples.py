@@ -13,7 +13,7 @@ from .masks import has_stored_masks, traced_outlines
 from .outlines import Outlines
 
 
-@dataclass(frozen=True, eq=False)  # with slots, it would take twice as long to unpickle
+@dataclass(frozen=True, eq=False)  # with slots, it would be slower to unpickle
 class Sample:
     """One decoded sample. Its pixels may be reduced: pixel k then starts at `origin + k * step`."""
 
