@@ -18,13 +18,13 @@ from .errors import ConfigError, LossError
 from .formats import (
     Source,
     coco_export,
-    darknet,
+    darknet_export,
     open_index,
     prepare,
     richest_task,
     tfrecord_export,
-    voc,
-    yolo,
+    voc_export,
+    yolo_export,
 )
 from .formats.export import Item, Sink
 from .formats.settle import OnError
@@ -37,7 +37,7 @@ from .samples import labelled_view, read_sample
 from .storage import staged
 
 WRITERS: dict[str, Any] = {
-    **{"yolo": yolo, "coco": coco_export, "voc": voc, "darknet": darknet},
+    **{"yolo": yolo_export, "coco": coco_export, "voc": voc_export, "darknet": darknet_export},
     **{"tfrecord": tfrecord_export.OBJECT_DETECTION_API, "tfds": tfrecord_export.TFDS},
 }
 _LOSSES = {
@@ -142,7 +142,10 @@ def convert(
             result.objects += len(index.objects.values)
             # Only VOC keeps all splits' images in one folder.
             items = export_items(
-                index, stems if writer is voc else set(), is_records, on_reencoded=result.count_reencoded
+                index,
+                stems if writer is voc_export else set(),
+                is_records,
+                on_reencoded=result.count_reencoded,
             )
             for key, value in writer.write(sink, split, items).items():
                 keys[key] = keys.get(key, {}) | value if isinstance(value, dict) else value

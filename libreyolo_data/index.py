@@ -87,6 +87,7 @@ class Objects(Table):
     difficult: np.ndarray | None = None  # (N,) bool
     from_polygon: np.ndarray | None = None  # (N,) bool: the box is the extent of a polygon row
     ignored: np.ndarray | None = None  # (N,) bool: kept for export and evaluation, but no training object
+    attributes: Strings | None = None  # COCO's `attributes` as JSON text, kept for export; empty if none
     keypoints: np.ndarray | None = None  # (N, K, 3) float32 x, y, visibility
     corners: np.ndarray | None = None  # (N, 4, 2) float32, of an oriented box
     # An instance's mask is one of these three. It has no rings if it is given as pixels.

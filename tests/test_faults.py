@@ -47,7 +47,7 @@ def test_a_full_disk_leaves_no_half_conversion(shapes_yaml, tmp_path, monkeypatc
 
 def test_a_killed_conversion_leaves_nothing_that_the_next_minds(shapes_yaml, tmp_path):
     code = (
-        "import os, sys, libreyolo_data as lyd, libreyolo_data.formats.voc as v\nv.format_xml = lambda *_: "
+        "import os, sys, libreyolo_data as lyd, libreyolo_data.formats.voc_export as v\nv.format_xml = lambda *_: "
         "os.kill(os.getpid(), 9)\nlyd.convert(*sys.argv[1:])"
     )
     assert subprocess.run([sys.executable, "-c", code, shapes_yaml, tmp_path / "out", "voc"]).returncode == -9

@@ -1,7 +1,6 @@
 """Darknet: a `.data` file, a `.names` file, image lists, and YOLO rows. CVAT's YOLO export is this too."""
 
 import os
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +11,9 @@ from ..index import Index
 from ..paths import BESIDE, Layout, Listing
 from ..text import read_lines
 from . import yolo
-from .export import Item, Sink
 from .label_files import folders_with_labels_beside, has_target_folder, read_names, with_names_file
 
 TASKS = yolo.TASKS
-CANNOT_HOLD = ("crowds", "masks", "keypoints", "corners", "difficult")
 _LAYOUTS = (Layout(("images", "JPEGImages", "raw"), "labels", (".txt",), beside=True), BESIDE)
 
 
@@ -73,20 +70,3 @@ def tasks(config: Config, split: str) -> list[str]:
 def read(config: Config, split: str, task: str) -> Index:
     """Read one split."""
     return yolo.read(config, split, task, _LAYOUTS)
-
-
-def write(sink: Sink, split: str, items: Iterable[Item]) -> dict[str, Any]:
-    """Write one split, with labels beside the images, where every fork of Darknet looks."""
-    listed = []
-    for item in items:
-        listed.append(f"obj/{split}/{item.name}\n")
-        sink.save(f"obj/{split}/{item.name}", item.data)
-        sink.save(f"obj/{split}/{item.stem}.txt", yolo.format_rows(item.objects))
-    sink.save(f"{split}.txt", "".join(listed))
-    sink.save_names("obj.names")
-    lists = [f"{'valid' if name == 'val' else name} = {name}.txt\n" for name in sink.splits]
-    sink.save(
-        "obj.data",
-        f"classes = {len(sink.schema.names)}\n{''.join(lists)}names = obj.names\nbackup = backup/\n",
-    )
-    return {"format": "darknet", split: f"{split}.txt"}

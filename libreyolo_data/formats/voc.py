@@ -1,10 +1,9 @@
 """Pascal VOC: XML boxes, `ImageSets` lists, and class and object masks."""
 
 import os
-from collections.abc import Iterable
 from functools import cache, partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import numpy as np
 from msgspec import Meta
@@ -20,14 +19,12 @@ from ..outlines import no_outlines
 from ..paths import Layout, Listing, find_targets, is_image, stem_of
 from ..readahead import ahead
 from ..text import read_lines
-from .export import Item, Sink
 from .label_files import folders_with_labels_beside, image_folders, other_splits, pair_labels, with_names_file
 from .map_files import class_codec
 from .named import class_names, to_index
-from .voc_xml import format_xml, parse
+from .voc_xml import parse
 
 TASKS = ("detect", "segment", "semantic")
-CANNOT_HOLD = ("crowds", "masks", "keypoints", "corners")
 CLASSES = (
     *("aeroplane", "bicycle", "bird", "boat", "bottle", "bus", "car", "cat", "chair", "cow", "diningtable"),
     *("dog", "horse", "motorbike", "person", "pottedplant", "sheep", "sofa", "train", "tvmonitor"),
@@ -209,15 +206,3 @@ def _with_instances(index: Index, masks: list[str]) -> Index:
         mask_values=np.arange(len(owners)) - objects.offsets[owners] + 1,
     )
     return index.replace(objects=objects.holding(changed), problems=tuple(problems))
-
-
-def write(sink: Sink, split: str, items: Iterable[Item]) -> dict[str, Any]:
-    """Write one split."""
-    ids = []
-    for item in items:
-        ids.append(f"{item.stem}\n")
-        sink.save(f"JPEGImages/{item.name}", item.data)
-        sink.save(f"Annotations/{item.stem}.xml", format_xml(item, sink.schema))
-    sink.save(f"ImageSets/Main/{split}.txt", "".join(ids))
-    sink.save_names("classes.txt")
-    return {"format": "voc", split: f"ImageSets/Main/{split}.txt"}

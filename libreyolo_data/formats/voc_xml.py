@@ -2,19 +2,17 @@
 
 import math
 import re
-from xml.etree.ElementTree import Element, ParseError, SubElement, indent, tostring
+from xml.etree.ElementTree import Element, ParseError
 
 import numpy as np
 from defusedxml import DefusedXmlException
 from defusedxml.ElementTree import fromstring
 
-from ..errors import ConfigError, Problem
-from ..index import Schema
-from .export import Item
+from ..errors import Problem
 from .named import EMPTY, Document, Named
 from .rows import number_or_nan, read_bytes
 
-_SIDES = ("xmin", "ymin", "xmax", "ymax")
+SIDES = ("xmin", "ymin", "xmax", "ymax")
 
 
 def parse(path: str, origin: int) -> Document:
@@ -55,7 +53,7 @@ def parse(path: str, origin: int) -> Document:
     for element, line in zip(objects, lines.tolist() if len(lines) == len(objects) else [0] * len(objects)):
         name = element.findtext("name", "").strip()
         bndbox, *others = element.findall("bndbox") or [Element("bndbox")]
-        x1, y1, x2, y2 = box = [number_or_nan(bndbox.findtext(side, "")) for side in _SIDES]
+        x1, y1, x2, y2 = box = [number_or_nan(bndbox.findtext(side, "")) for side in SIDES]
         if not name or not all(map(math.isfinite, box)) or others:
             report(
                 "an object needs a name, and one bndbox with the numbers xmin, ymin, xmax and ymax",
@@ -80,35 +78,3 @@ def parse(path: str, origin: int) -> Document:
             document.objects.append(Named(name, (x1, y1, x2, y1, x2, y2, x1, y2), difficult, line))
     width, height = (number_or_nan(root.findtext(f"size/{side}", "")) for side in ("width", "height"))
     return document._replace(size=(int(width), int(height)) if 0 < width < 1e9 and 0 < height < 1e9 else None)
-
-
-def format_xml(item: Item, schema: Schema) -> bytes:
-    """Return the annotation file of `item`."""
-
-    def add(parent: Element, tag: str, **children: object) -> Element:
-        element = SubElement(parent, tag) if tag else parent
-        for name, value in children.items():
-            if re.search(r"[\x00-\x1f\ud800-\udfff]", str(value)):
-                raise ConfigError(f"XML cannot hold the control characters in {value!r}.")
-            SubElement(element, name).text = str(value)
-        return element
-
-    root, objects = add(Element("annotation"), "", folder="JPEGImages", filename=item.name), item.objects
-    add(root, "size", width=item.size[0], height=item.size[1], depth=3)
-    for row, box in enumerate(item.pixel_boxes() + np.array([1, 1, 0, 0])):
-        difficult = int(objects.difficult is not None and objects.difficult[row])
-        element = add(
-            root,
-            "object",
-            name=schema.names[objects.labels[row]],
-            pose="Unspecified",
-            truncated=0,
-            difficult=difficult,
-        )
-        add(
-            element,
-            "bndbox",
-            **{side: f"{value:.3f}".rstrip("0").rstrip(".") for side, value in zip(_SIDES, box)},
-        )
-    indent(root)
-    return tostring(root, encoding="unicode").encode() + b"\n"
