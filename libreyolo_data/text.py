@@ -4,17 +4,20 @@ import os
 import re
 from pathlib import Path
 
+import webencodings
+
 from .errors import ConfigError, DatasetNotFoundError
 
 MAX_LIST_BYTES = 1 << 30
 
 
 def read_text(path: str | Path, limit: int = MAX_LIST_BYTES) -> str:
-    """Return a UTF-8 file's text, without its byte-order mark and with `\\n` line ends."""
+    """Return a file's text, with `\\n` line ends. It is UTF-8, unless a byte-order mark says UTF-16."""
     try:
         if os.path.getsize(path) > limit:
             raise ConfigError(f"{path}: larger than {limit >> 20} MiB, the limit for a file of this kind.")
-        return Path(path).read_text(encoding="utf-8-sig")
+        text, _ = webencodings.decode(Path(path).read_bytes(), "utf-8", errors="strict")
+        return text.replace("\r\n", "\n").replace("\r", "\n")
     except UnicodeDecodeError as error:
         line = error.object[: error.start].count(b"\n") + 1
         raise ConfigError(f"{path}:{line}: not UTF-8 text. Save the file as UTF-8.") from None

@@ -1,5 +1,6 @@
 """What a dataset says about itself: its root, splits, class names and task keys."""
 
+import json
 import os
 import warnings
 from collections.abc import Mapping
@@ -81,6 +82,14 @@ class Config:
         inside = _join(self.root, entry.replace("\\", "/").removeprefix("../"))
         # Roboflow writes `../train/images` for folders that lie beside the YAML.
         return inside if not path.exists() and inside.exists() else path
+
+    def how_to_add(self, key: str, value: Any) -> str:
+        """Return the advice that gives this dataset a key: a line for its YAML, or a whole YAML if it has none."""
+        if is_yaml(self.source) or not self.source.exists():
+            return f"Add `{key}: {json.dumps(value)}` to its keys."
+        keys = {**self.keys, key: value}
+        lines = "".join(f"\n  {name}: {json.dumps(keys[name], ensure_ascii=False)}" for name in keys)
+        return f"Save these lines as {self.root / 'data.yaml'}, and open that:{lines}"
 
     @property
     def listed_names(self) -> tuple[str, ...] | None:

@@ -112,14 +112,19 @@ def prepare(
 
 def format_name(config: Config) -> str:
     """Return the format that the description names or implies."""
-    has_records = any(
-        tfrecord.is_record_file(entry.rstrip("*-")) for entries in config.splits.values() for entry in entries
-    )
-    implied = "coco" if "annotations" in config.keys else "tfrecord" if has_records else "yolo"
-    name = config.get("format", str, implied).lower().replace("tfds", "tfrecord")
+    name = (config.get("format", str) or _implied_format(config)).lower().replace("tfds", "tfrecord")
     if name not in FORMATS:
         raise ConfigError(f"{config.source}: `format` is {name!r}. Choose from {', '.join(FORMATS)}.")
     return name
+
+
+def _implied_format(config: Config) -> str:
+    if "annotations" in config.keys:
+        return "coco"
+    entries = [entry for entries in config.splits.values() for entry in entries]
+    if any(tfrecord.is_record_file(entry.rstrip("*-")) for entry in entries):
+        return "tfrecord"
+    return "dota" if dota.is_implied(config) else "yolo"
 
 
 def _candidates(config: Config) -> list[Format]:

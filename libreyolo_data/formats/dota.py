@@ -7,7 +7,7 @@ from pathlib import Path
 from ..config import Config, split_images
 from ..errors import DataError, Problem
 from ..index import Index, Schema
-from ..paths import Layout, Listing, find_targets
+from ..paths import YOLO, Layout, Listing, find_targets
 from ..readahead import ahead
 from ..text import read_lines
 from .label_files import has_target_folder, image_folders, other_splits, pair_labels
@@ -29,6 +29,11 @@ def recognise(path: Path) -> Config | None:
     listing = Listing()
     config = Config(path, path, {"format": "dota", **image_folders(path, listing)}, listing)
     return config if has_target_folder(config, _LAYOUT) else None
+
+
+def is_implied(config: Config) -> bool:
+    """Whether a YAML that names no format has `labelTxt` in place of `labels`, as Roboflow exports it."""
+    return has_target_folder(config, _LAYOUT) and not has_target_folder(config, YOLO)
 
 
 def tasks(config: Config, split: str) -> list[str]:

@@ -1,11 +1,11 @@
 """Rows of numbers from many small text files, parsed in bulk."""
 
-import codecs
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import webencodings
 
 from ..columns import Ragged, Table, to_offsets
 
@@ -25,7 +25,7 @@ class Rows(Table):
 
 
 def read_bytes(path: str) -> bytes:
-    """Return a label file's bytes, less any byte-order mark. `open()` would take twice as long."""
+    """Return a label file's text as UTF-8 with no byte-order mark. `open()` would take twice as long."""
     descriptor = os.open(path, _FLAGS)
     try:
         data = os.read(descriptor, _FIRST_READ)
@@ -35,7 +35,7 @@ def read_bytes(path: str) -> bytes:
                 raise OSError(0, f"larger than the limit of {MAX_LABEL_BYTES >> 20} MiB")
     finally:
         os.close(descriptor)
-    return data.removeprefix(codecs.BOM_UTF8)
+    return data if data.isascii() else webencodings.decode(data, "utf-8")[0].encode()
 
 
 def parse_rows(contents: Sequence[bytes]) -> Rows:

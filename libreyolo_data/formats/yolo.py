@@ -1,20 +1,23 @@
 """YOLO text labels: one file per image, one object per line."""
 
+import itertools
 from collections.abc import Sequence
 from pathlib import Path
 
 from ..columns import Strings
 from ..config import Config, numbered_names, split_images
 from ..config.description import MAX_CLASSES
-from ..errors import DatasetNotFoundError
+from ..errors import ConfigError, DatasetNotFoundError
 from ..index import SHAPES, Files, Index, Schema
 from ..paths import YOLO, Layout, Listing, find_targets
 from .label_files import has_target_folder, image_folders, other_splits, pair_labels, with_names_file
+from .pose_rows import guess_keypoint_shape
 from .skeleton import keypoint_shape, read_skeleton
-from .yolo_rows import RowKind, field_counts, read_objects
+from .yolo_rows import RowKind, read_objects, sample_rows
 
 TASKS = ("detect", "segment", "pose", "obb")
 _FILES_TO_INFER_FROM = 2000
+_FILES_TO_CHECK = 200
 
 
 def recognise(path: Path) -> Config | None:
@@ -34,7 +37,10 @@ def tasks(config: Config, split: str, layouts: Sequence[Layout] = (YOLO,)) -> li
         return []
     if "kpt_shape" in config.keys:
         return ["pose"]
-    counts = field_counts(found[:: len(found) // _FILES_TO_INFER_FROM + 1])
+    rows = sample_rows(found, _FILES_TO_INFER_FROM)
+    if guess_keypoint_shape(rows):
+        return ["pose"]
+    counts = rows.fields.counts
     if not ((counts > 5) & (counts % 2 == 1)).any():
         return ["detect"]
     if (counts == 9).all():
@@ -61,8 +67,21 @@ def read(config: Config, split: str, task: str, layouts: Sequence[Layout] = (YOL
 def _read(config: Config, split: str, task: str, layouts: Sequence[Layout]) -> Index:
     images, problems = split_images(config, split)
     label_files = pair_labels(config, split, images, layouts, problems)
-    skeleton = read_skeleton(config) if task == "pose" else None
-    kind = RowKind(SHAPES[task] or "outline", keypoint_shape(config), skeleton is not None)
+    kpt_shape = keypoint_shape(config)
+    kind = RowKind(SHAPES[task] or "outline", kpt_shape, task == "pose")
     objects, unparsed = read_objects(label_files, images, kind)
+    if kpt_shape is None and config.get("task", str, "").lower() not in ("segment", "obb"):
+        with_rows = list(itertools.compress(label_files, objects.counts.tolist()))
+        _refuse_keypoints(config, with_rows + [problem.file for problem in unparsed])
+    skeleton = read_skeleton(config) if task == "pose" else None
     schema = Schema(task, config.names or (), skeleton)
     return Index(Files.at(images), objects, Strings(label_files), schema, (*problems, *unparsed))
+
+
+def _refuse_keypoints(config: Config, label_files: list[str]) -> None:
+    """Raise if the rows hold keypoints. Read as polygons, they would move every box."""
+    if shape := guess_keypoint_shape(sample_rows(label_files, _FILES_TO_CHECK)):
+        raise ConfigError(
+            f"{config.source}: the rows of files such as {label_files[0]} are a box and {shape[0]} keypoints, "
+            f"but there is no `kpt_shape`. {config.how_to_add('kpt_shape', list(shape))}"
+        )

@@ -43,11 +43,10 @@ def read_objects(
     ), problems
 
 
-def field_counts(label_files: Sequence[str]) -> np.ndarray:
-    """Return the number of fields in each row of the files that can be read."""
-    return concat(
-        [parse_rows(contents).fields.counts for _, contents in _chunks(label_files, lambda *_: None)]
-    )
+def sample_rows(label_files: Sequence[str], limit: int) -> Rows:
+    """Return the rows of at most `limit` files, evenly spread. Those that cannot be read give none."""
+    spread = label_files[:: len(label_files) // limit + 1]
+    return concat([parse_rows(contents) for _, contents in _chunks(spread, lambda *_: None)])
 
 
 def _chunks(label_files: Sequence[str], report: Report) -> Iterator[tuple[int, list[bytes]]]:
@@ -139,7 +138,10 @@ def _objects(rows: Rows, kind: RowKind) -> tuple[Objects, np.ndarray]:
 def _keypoints(rows: Rows, count: int, depth: int) -> np.ndarray:
     points = np.full((len(rows), count, 3), 2, np.float32)
     points[..., :depth] = rows.fields.values.reshape(-1, 5 + count * depth)[:, 5:].reshape(-1, count, depth)
-    points[(points[..., :2] < 0).any(axis=2) if depth == 2 else points[..., 2] == 0] = 0
+    is_unlabelled = points[..., 2] == 0
+    if depth == 2:  # with no visibility to say so, tools write -1 or `0 0` for a missing point
+        is_unlabelled = (points[..., :2] < 0).any(axis=2) | (points[..., :2] == 0).all(axis=2)
+    points[is_unlabelled] = 0
     return points
 
 
