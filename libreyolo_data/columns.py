@@ -130,6 +130,19 @@ class Strings(Sequence[str]):
         """Where the string is not empty."""
         return self._offsets[1:] > self._offsets[:-1]
 
+    def rows_without_ending(self, endings: tuple[str, ...]) -> np.ndarray:
+        """Return the positions of the strings that have none of these lower-case ASCII `endings`, in any case."""
+        text = np.frombuffer(self._data, np.uint8)
+        rows = np.arange(len(self))
+        for ending in endings:
+            is_long_enough = self._offsets[rows + 1] - self._offsets[rows] >= len(ending)
+            places = self._offsets[rows[is_long_enough] + 1, None] + np.arange(-len(ending), 0)
+            tails = np.frombuffer(text[places].tobytes().lower(), f"S{len(ending)}")
+            has_it = np.zeros(len(rows), bool)
+            has_it[is_long_enough] = tails == ending.encode()
+            rows = rows[~has_it]
+        return rows
+
     def take(self, rows: np.ndarray) -> "Strings":
         """Return the strings at these positions."""
         return Strings(map(self.__getitem__, rows.tolist()))

@@ -166,6 +166,7 @@ class Index(Table):
     maps: Files | None = None  # the per-pixel target
     masks: Files | None = None  # where that is valid, or what to inpaint; empty if there is none
     codecs: np.ndarray | None = None  # (n,) references to the few `Codec`s that read `maps`
+    pixel_ranges: np.ndarray | None = None  # (n, 3) float64 rows of `PixelRange`; zeros for none
 
     def object_problems(self, rows: np.ndarray, kind: str, cause: str, fatal: bool = False) -> list[Problem]:
         """Return a problem for each object at `rows`, with its file and line. `cause` may use `{label}`."""

@@ -7,6 +7,7 @@ import numpy as np
 
 from .errors import DataError, LabelError, Problem
 from .images import Detail, Header, Size, decode_rgb, decode_values, read_header, reduced_origin, reduction
+from .images.ranges import PixelRange
 from .index import Index, trainable
 from .map_codecs import Note, Raw
 from .masks import has_stored_masks, traced_outlines
@@ -40,10 +41,18 @@ def read_sample(
         header, raw = _read_raw(index, row, header)
         maps, notes = index.codecs[row].decode(raw), raw.notes
     step = 1 if detail is None else reduction(detail(*header.upright))
-    pixels = decode_rgb(data, header, name, step)
+    pixels: np.ndarray = decode_rgb(data, header, name, step, pixel_range_of(index, row))
     if index.swapped is not None and index.swapped[row]:
         pixels = cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB)
     return Sample(row, name, header.upright, pixels, step, reduced_origin(header, step), maps, tuple(notes))
+
+
+def pixel_range_of(index: Index, row: int) -> PixelRange:
+    """Return how the sample's values are mapped to 0..255."""
+    if index.pixel_ranges is None:
+        return PixelRange()
+    low, high, is_inferred = index.pixel_ranges[row].tolist()
+    return PixelRange(low, high, bool(is_inferred))
 
 
 def labelled_view(index: Index, row: int, header: Header | None = None) -> Header:
@@ -84,7 +93,9 @@ def _read_raw(index: Index, row: int, header: Header) -> tuple[Header, Raw]:
     target, data = index.maps.name(row), index.maps.read(row)
     if codec.is_rgb:
         own = read_header(data, target)
-        values = decode_rgb(data, replace(own, orientation=1) if as_stored else own, target)
+        own = replace(own, orientation=1) if as_stored else own
+        pixel_range = pixel_range_of(index, row) if index.schema.maps[0].is_image else None
+        values = decode_rgb(data, own, target, pixel_range=pixel_range)
     else:
         values = decode_values(data, target, as_stored)
     header = _view_that_fits(header, values.shape[1::-1], scale, name, target)

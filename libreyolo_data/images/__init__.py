@@ -1,0 +1,19 @@
+"""Encoded bytes to upright RGB pixels."""
+
+from .decode import Detail, decode_rgb, decode_values, reduced_origin, reduction, shrink, turn_upright
+from .headers import MAX_PIXELS, MAX_SIDE, Header, Size, read_header
+
+__all__ = [
+    "MAX_PIXELS",
+    "MAX_SIDE",
+    "Detail",
+    "Header",
+    "Size",
+    "decode_rgb",
+    "decode_values",
+    "read_header",
+    "reduced_origin",
+    "reduction",
+    "shrink",
+    "turn_upright",
+]
