@@ -8,6 +8,7 @@ import cv2
 import numpy as np
 
 from .errors import LabelError
+from .images.colours import Palette, distinct, has_colours, look_up_colours, packed_colours
 from .index import Objects
 from .maps import squared_lengths, to_unit
 from .outlines import rasterise, with_points
@@ -63,6 +64,8 @@ class ClassCodec(Codec):
     classes: tuple[tuple[int, int], ...]  # pixel value, and its class or -1 for ignore
     ignore: int = 255
     ignores_others: bool = False  # a value not in `classes` is ignored, and not an error
+    palette: Palette = ()  # for masks saved in colour
+    advice: str = "Add them to `names`, or set `ignore_index` or `label_mapping`."  # for other values
 
     @cached_property
     def _tables(self) -> tuple[np.ndarray, np.ndarray]:
@@ -72,8 +75,25 @@ class ClassCodec(Codec):
         ids[values], status[values] = np.where(classes < 0, self.ignore, classes), 0
         return ids, status
 
+    def mask_values(self, stored: np.ndarray, name: str) -> np.ndarray:
+        """Return the (H, W) values that a mask file's pixels stand for."""
+        if self.palette and has_colours(stored):
+            values = look_up_colours(stored, self.palette)
+            if values.min() >= 0:
+                return values
+            if (stored[..., :3] != stored[..., :1]).any():  # else it holds values, saved as equal channels
+                unknown = [
+                    tuple(int(-1 - each).to_bytes(3, "little")) for each in np.unique(values[values < 0])[:10]
+                ]
+                raise LabelError(
+                    f"{name}: the colours {unknown} belong to no class. List each class as `name:R,G,B` in "
+                    "`labelmap.txt`, in the dataset's folder.",
+                    "masks.unknown_values",
+                )
+        return one_channel(stored, name, "a class mask")
+
     def decode(self, raw: Raw) -> tuple[np.ndarray, ...]:
-        values = one_channel(raw.values, raw.name, "a class mask")
+        values = self.mask_values(raw.values, raw.name)
         if values.dtype.kind == "f" or (
             values.itemsize > 2 and not 0 <= values.min() <= values.max() < _LEVELS
         ):
@@ -87,7 +107,7 @@ class ClassCodec(Codec):
             if worst == _UNKNOWN:
                 raise LabelError(
                     f"{raw.name}: the values {odd[:10]} are neither a class nor the ignore value. "
-                    "Add them to `names`, or set `ignore_index` or `label_mapping`.",
+                    + self.advice,
                     "masks.unknown_values",
                 )
             raw.notes.extend(
@@ -140,7 +160,7 @@ class SegmentCodec(Codec):
 
     def decode(self, raw: Raw) -> tuple[np.ndarray, ...]:
         assert raw.objects is not None and raw.objects.ids is not None
-        ids = cv2.cvtColor(raw.values, cv2.COLOR_RGB2RGBA).view("<i4")[..., 0] & 0xFFFFFF
+        ids = packed_colours(raw.values)
         present, listed = set(distinct(ids).tolist()) - {0}, set(raw.objects.ids.tolist())
         if present != listed:
             where = "the PNG but not the JSON" if present - listed else "the JSON but not the PNG"
@@ -151,12 +171,6 @@ class SegmentCodec(Codec):
             for segment in raw.objects.ids[raw.objects.ignored]:
                 ids[ids == segment] = 0
         return (ids,)
-
-
-def distinct(values: np.ndarray) -> np.ndarray:
-    """Return the sorted values of a map that consists of long runs."""
-    flat = values.ravel()
-    return np.unique(np.append(flat[1:][flat[1:] != flat[:-1]], flat[0]))
 
 
 @dataclass(frozen=True)

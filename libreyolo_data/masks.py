@@ -12,6 +12,7 @@ from .columns import Ragged, concat, to_offsets
 from .errors import LabelError
 from .geometry import extents
 from .images import Size, decode_values
+from .images.colours import instance_values
 from .index import Objects
 from .outlines import MAX_REACH, Outlines, Patch, Rings
 
@@ -124,7 +125,8 @@ def _stored_masks(objects: Objects, size: Size) -> Iterator[Patch | None]:
     @lru_cache(maxsize=1)  # the instances of one file follow each other
     def read(place: tuple[str, int]) -> tuple[np.ndarray, dict[int, list[int]]]:
         assert files is not None
-        values = np.atleast_3d(decode_values(files.read(row), files.name(row)))[..., 0]
+        stored = decode_values(files.read(row), files.name(row))
+        values = np.atleast_3d(stored)[..., 0] if objects.mask_values is None else instance_values(stored)
         if values.shape != size[::-1]:
             raise LabelError(
                 f"{files.name(row)}: {values.shape[1]}x{values.shape[0]}, but its image is {size[0]}x{size[1]}."

@@ -35,11 +35,16 @@ def no_outlines(count: int) -> Outlines:
 
 def or_rectangles(outlines: Outlines, boxes: np.ndarray, where: np.ndarray) -> Outlines:
     """Return `outlines`, with the rectangle of its box for each object `where` is true."""
+    return with_quads(outlines, box_corners(boxes[where]), where)
+
+
+def with_quads(outlines: Outlines, corners: np.ndarray, where: np.ndarray) -> Outlines:
+    """Return `outlines`, with the (M, 4, 2) `corners` for the M objects `where` is true."""
     if not where.any():
         return outlines
     rows = np.arange(len(outlines))
-    rows[where] = len(outlines) + np.arange(np.count_nonzero(where))
-    return concat([outlines, single_rings(quads_as_polygons(box_corners(boxes[where])))]).take(rows)
+    rows[where] = len(outlines) + np.arange(len(corners))
+    return concat([outlines, single_rings(quads_as_polygons(corners))]).take(rows)
 
 
 def all_points(outlines: Outlines) -> Polygons:

@@ -41,6 +41,12 @@ def rectangle_corners(xywhr: np.ndarray) -> np.ndarray:
     return upright @ _axes(xywhr[:, 4]) + xywhr[:, None, :2]
 
 
+def turn_boxes(boxes: np.ndarray, degrees: np.ndarray) -> np.ndarray:
+    """Return the (N, 4, 2) corners of (N, 4) xyxy `boxes`, each turned clockwise about its centre."""
+    centres = (boxes[:, :2] + boxes[:, 2:]) / 2
+    return rectangle_corners(np.column_stack([centres, boxes[:, 2:] - boxes[:, :2], np.radians(degrees)]))
+
+
 def enclose(polygons: Polygons, angles: np.ndarray) -> np.ndarray:
     """Return the (N, 4, 2) corners of the rectangle at each angle that just encloses each polygon."""
     axes = _axes(angles)

@@ -43,6 +43,11 @@ def class_zero_instances(exam: Exam) -> Iterator[Finding]:
         yield from _of_classes(
             exam, train == 0, Severity.WARNING, "Classes with no object to learn from", "train"
         )
+    for split, scan in exam.scanned():
+        if scan.has_pixels is not None and scan.ok.any():
+            yield from _of_classes(
+                exam, ~scan.has_pixels, Severity.WARNING, "Classes with no pixel", split.name
+            )
 
 
 @check("balance.class_few_instances")

@@ -15,6 +15,9 @@ from .report import Finding, Severity
 _RINGS_AT_ONCE = 20_000
 _CLEAR = 1e-7  # of the image: a crossing nearer than this to an end point is a touch
 
+check_problems("labels.unread", "Shapes under keys that are not read")
+check_problems("labels.box_off_mask", "Boxes that do not fit their own segmentation")
+check_problems("labels.box_as_mask", "Label files whose boxes stand in for masks")
 check_problems("keypoints.count", "Rows whose number of keypoints is not that of `kpt_shape`")
 check_problems("keypoints.visibility", "Objects with a visibility other than 0, 1 or 2")
 check_problems("keypoints.outside", "Objects with a labelled keypoint outside the image")

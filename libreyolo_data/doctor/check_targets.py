@@ -14,6 +14,7 @@ check_problems("targets.cropped", "Targets that are cropped to fit their input",
 check_problems("targets.size", "Images whose target or recorded size does not fit them", decodes=True)
 check_problems("targets.invalid", "Targets that cannot be used", decodes=True)
 check_problems("masks.unknown_values", "Masks with values that are no class", decodes=True)
+check_problems("masks.unnamed_classes", "Masks whose class names are assumed")
 check_problems("normals.not_unit", "Normal maps with vectors far from unit length", decodes=True)
 check_problems("edges.binary", "Edge maps that hold only 0 and 1", Severity.INFO, decodes=True)
 

@@ -14,6 +14,7 @@ import numpy as np
 from ..curate.hashes import THUMBNAIL_DETAIL, thumbnail
 from ..errors import DataError, Problem
 from ..images import read_header
+from ..images.colours import distinct
 from ..index import Index
 from ..maps import Depth
 from ..samples import read_sample, unreadable, with_outlines
@@ -32,6 +33,7 @@ class Scan:
     orientations: np.ndarray
     thumbnails: np.ndarray  # (n, 8, 9)
     depths: np.ndarray  # the median valid depth, or NaN
+    has_pixels: np.ndarray | None = None  # (classes,) bool, for class masks: some mask has the class
     problems: list[Problem] = field(default_factory=list)
 
 
@@ -60,6 +62,8 @@ def scan_images(index: Index, title: str, workers: int | None, progress: bool) -
         thumbnails=np.zeros((count, 8, 9), np.uint8),
         depths=np.full(count, np.nan),
     )
+    if index.schema.shape is None and index.schema.maps[0].field == "masks":
+        scan.has_pixels = np.zeros(len(index.schema.names), bool)
     # The reader has reported the targets that are missing; their images are still worth a look.
     untargeted, bare = (
         {p.image for p in index.problems if p.kind == "targets.missing"},
@@ -85,6 +89,9 @@ def scan_images(index: Index, title: str, workers: int | None, progress: bool) -
             return [unreadable(index, row, error)]
         scan.ok[row], scan.sizes[row], scan.thumbnails[row] = True, sample.size, thumbnail(sample)
         scan.modes[row], scan.orientations[row] = header.mode, header.orientation
+        if scan.has_pixels is not None and sample.maps:
+            classes = distinct(sample.maps[0])
+            scan.has_pixels[classes[classes < len(scan.has_pixels)]] = True
         if has_depth and sample.maps and len(valid := (some := sample.maps[0][::4, ::4])[some > 0]):
             scan.depths[row] = np.median(valid)
         return [

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 from dataclasses import replace
 from operator import attrgetter
 from pathlib import Path
@@ -14,13 +15,16 @@ from ..errors import ConfigError, DataError, DatasetNotFoundError, Problem
 from ..index import Files, Index, Schema, Skeleton
 from ..map_codecs import SegmentCodec
 from ..maps import MapKind
-from . import coco_layouts
-from .coco_json import Annotation, Categories, Category, Coco, read_json
+from . import coco_layouts, unread
+from .coco_extras import account_for_keys, read_attributes
+from .coco_json import Annotation, Categories, Category, Coco, read_coco, read_json
 from .coco_objects import to_objects
+from .coco_shapes import has_segmentation
 from .pairing import per_split
 from .skeleton import mirror_by_name, read_skeleton
 
 TASKS = ("detect", "segment", "pose", "obb", "panoptic")
+_ELSEWHERE = re.compile(r"/|\.\./|\w+:/")  # an absolute path, one that leads up, a drive or a URL
 
 
 recognise = coco_layouts.recognise
@@ -47,10 +51,12 @@ def tasks(config: Config, split: str) -> list[str]:
         return ["obb"]
     if "kpt_shape" in config.keys or any(len(annotation.keypoints) > 4 for annotation in some):
         return ["pose"]
-    has_masks = any(len(annotation.segmentation) > 4 for annotation in some)
+    has_masks = any(map(has_segmentation, some))
+    is_turned = bool(read_attributes(annotations).rotations.any())
     return [
         "detect",
         *["segment"] * has_masks,
+        *["obb"] * is_turned,
         *(task for task in TASKS if _key(config, task) != "annotations"),
     ]
 
@@ -73,11 +79,18 @@ def read(config: Config, split: str, task: str) -> Index:
         raise ConfigError(
             f"{config.source}: with `annotations`, `{split}` must be one folder of images, not a list."
         )
-    coco, problems = read_json(path, Coco), list[Problem]()
+    problems: list[Problem] = []
+    ignored = unread.ignored_keys(config)
+
+    def is_geometry(key: str) -> bool:
+        return key.lower() not in ignored and (unread.names_a_turn(key) or unread.names_a_shape(key))
+
+    coco, other_keys = read_coco(path, is_geometry)
     if not coco.images or (split != "test" and not coco.annotations):
         raise DatasetNotFoundError(f"{path} has no {'annotations' if coco.images else 'images'}.")
     if count := config.get("first_annotated", int):
         coco = _first_annotated(coco, count)
+        other_keys = {}  # their rows are those of the whole file
     if config.may_download and (url := per_split(config, "image_url", split)):
         from ..config.download import fetch_missing
 
@@ -126,18 +139,23 @@ def read(config: Config, split: str, task: str) -> Index:
     def keypoints_of(number: int) -> int:
         return len(by_id[number].keypoints or ()) if number in by_id else 0
 
-    objects = to_objects(
+    if task != "panoptic":
+        problems += account_for_keys(other_keys, annotations, str(path), refuse)
+    reading = to_objects(
         annotations, np.maximum(labels, 0), np.maximum(sizes, 1)[owners], order, schema, refuse, keypoints_of
     )
     ids = [image.id for image in coco.images]
     index = Index(
         Files.at(images),
-        Ragged.grouped(objects, owners[order], len(images)),
+        Ragged.grouped(reading.objects, owners[order], len(images)),
         Strings([str(path)] * len(images)),
         schema,
         sizes=sizes,
         ids=np.array(ids, np.int64) if all(isinstance(i, int) for i in ids) else None,
     )
+    problems += unread.boxes_as_masks(str(path), reading.boxes_as_masks, len(order))
+    cause = "its `bbox` does not fit its segmentation; a bbox is x, y, width, height in pixels"
+    problems += index.object_problems(reading.off_their_masks, "labels.box_off_mask", cause)
     if task == "panoptic":
         index = _with_pngs(index, [pngs.get(str(i)) for i in ids], config, split, problems)
     return index.replace(problems=tuple(problems))
@@ -153,11 +171,16 @@ def _images(
         os.path.normpath(os.path.join(prefix, name)) if "/" in name else prefix + name for name in names
     ]
     sizes = np.array([(image.width or 0, image.height or 0) for image in coco.images]).astype(np.int32)
-    missing = [image for image in images if not config.listing.exists(image)]
+    absent = [row for row, image in enumerate(images) if not config.listing.exists(image)]
+    for row in absent:
+        # Among paths that work, one that does not is a missing image, unless it leads out of the dataset.
+        if len(absent) == len(images) or _ELSEWHERE.match(names[row]):
+            images[row] = coco_layouts.find_moved(names[row], folder, config.listing) or images[row]
+    missing = [images[row] for row in absent if not config.listing.exists(images[row])]
     if len(missing) == len(images):
         raise DatasetNotFoundError(
-            f"None of the images in {path} is in {folder}; looked for {images[0]}. Name their folder in a "
-            f"dataset YAML, as in `train: images` with `annotations: {{train: a.json}}`."
+            f"None of the images in {path} is in {folder}; looked for {images[0]}. Put them there, or name "
+            f"their folder in a dataset YAML, as in `train: images` with `annotations: {{train: a.json}}`."
         )
     problems += [
         Problem(str(path), None, f"{image} does not exist", "files.missing_image", True, image)
@@ -218,9 +241,11 @@ def _schema(
                 )
             )
         parents = {category.supercategory for category in own[1:]}
-        if own and own[0].id == 0 and parents == {own[0].name}:
+        is_a_class_too = any(category.name == own[0].name for category in own[1:])
+        if own and own[0].id == 0 and parents == {own[0].name} and not is_a_class_too:
             cause = (
-                f"class 0, {own[0].name!r}, looks like Roboflow's placeholder; give `names` to leave it out"
+                f"class 0, {own[0].name!r}, looks like Roboflow's placeholder; "
+                f"`dataset.remap(drop=[{own[0].name!r}])` leaves it out"
             )
             problems.append(Problem(str(path), None, cause, "coco.placeholder"))
     if len({category.id for category in own}) < len({(category.id, category.name) for category in own}):

@@ -1,6 +1,8 @@
 """Finding COCO JSON files in a folder, and the images that each describes."""
 
+import itertools
 import mmap
+import os
 import re
 from pathlib import Path
 from typing import Any
@@ -10,8 +12,11 @@ import msgspec
 from ..config import Config, splits_by_name
 from ..errors import ConfigError
 from ..paths import Listing, is_image
+from .coco_json import name_in_url
 
-_FILE_NAME = re.compile(rb'"file_name"\s*:\s*("(?:[^"\\]|\\.){0,4096}")')
+_VALUE = rb'\s*:\s*("(?:[^"\\]|\\.){0,4096}")'
+_FILE_NAME = re.compile(b'"file_name"' + _VALUE)
+_URL = re.compile(b'"coco_url"' + _VALUE)
 _ANNOTATIONS = re.compile(r"^instances_|_annotations\.coco\.json$|^(train|val|valid)\.json$")
 _KINDS = {"person_keypoints": "pose_annotations", "panoptic": "panoptic_annotations"}  # by how a name starts
 _NOT_OBJECTS = ("captions", "image_info", "images_info", "stuff")
@@ -22,14 +27,26 @@ def _first_names(path: Path) -> list[str]:
     if not path.stat().st_size:
         return []
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-        texts, at = list[bytes](), 0
-        while len(texts) < 20 and (found := _FILE_NAME.search(data, at)):
-            texts, at = [*texts, found[1]], found.end()
-        del found
+        names = _first_values(_FILE_NAME, data) or list(map(name_in_url, _first_values(_URL, data)))
+    return [name.replace("\\", "/") for name in names if is_image(name)]
+
+
+def _first_values(pattern: re.Pattern[bytes], data: mmap.mmap) -> list[str]:
+    texts = [found[1] for found in itertools.islice(pattern.finditer(data), 20)]
     try:
-        return [name.replace("\\", "/") for name in map(msgspec.json.decode, texts) if is_image(name)]
+        return list(map(msgspec.json.decode, texts))
     except (msgspec.DecodeError, UnicodeDecodeError):
         return []
+
+
+def find_moved(name: str, folder: Path, listing: Listing) -> str | None:
+    """Return the image in `folder` that a `file_name` ends in. Tools write the folders of their own machine."""
+    parts = name.split("/")
+    tails = (parts[start:] for start in range(1, len(parts)))
+    paths = [os.path.join(folder, *tail) for tail in tails if ".." not in tail]
+    if len(parts) == 2:  # LVIS draws one split from both of COCO's folders, which lie side by side
+        paths.append(os.path.normpath(os.path.join(folder.parent, name)))
+    return next(filter(listing.exists, paths), None)
 
 
 def _image_folder(path: Path, root: Path, listing: Listing) -> Path | None:
@@ -41,9 +58,10 @@ def _image_folder(path: Path, root: Path, listing: Listing) -> Path | None:
         *(root / "images" / name for name in listing.folders(str(root / "images"))),
     ]
     near.sort(key=lambda folder: not path.stem.endswith(folder.name))
-    return next(
-        (folder for folder in (path.parent, *near) if any((folder / name).is_file() for name in names)), None
-    )
+    folders = [path.parent, *near]
+    as_written = (folder for folder in folders if any((folder / name).is_file() for name in names))
+    moved = (folder for folder in folders if any(find_moved(name, folder, listing) for name in names))
+    return next(itertools.chain(as_written, moved), None)
 
 
 def recognise(path: Path) -> Config | None:
@@ -71,6 +89,7 @@ def recognise(path: Path) -> Config | None:
     if not files:
         return None
     keys: dict[str, Any] = {}
+    without_images = []
     for file in files:
         name = str(file.relative_to(root))
         split = next(iter(splits_by_name([name]) or splits_by_name([file.parent.name])), "train")
@@ -84,11 +103,11 @@ def recognise(path: Path) -> Config | None:
             )
         if folder := _image_folder(file, root, listing):
             keys.setdefault(split, str(folder))
-        elif path.is_dir() and not _first_names(file):
-            keys.setdefault(split, ".")  # so that reading the split names the file's own fault
+        else:
+            without_images.append(split)
         if file.with_suffix("").is_dir():
             keys.setdefault("panoptic_dir", {})[split] = str(file.with_suffix(""))
-    if path.is_file():  # so that its own faults are found first
-        keys.setdefault(split, ".")
+    for split in without_images:
+        keys.setdefault(split, ".")  # so that reading the split names the file's own fault
     keys.setdefault("annotations", keys[key])
     return Config(path, root, keys, listing, any_split=path.is_file())

@@ -3,17 +3,32 @@
 import itertools
 from collections.abc import Callable, Sequence
 from operator import attrgetter
+from typing import NamedTuple
 
 import numpy as np
+from msgspec import Raw
+from numpy.typing import NDArray
 
 from ..columns import Strings
-from ..geometry import extents
+from ..geometry import box_areas, box_corners, extents, intersect
 from ..index import Objects, Schema
-from ..outlines import all_points, or_rectangles
+from ..outlines import Outlines, all_points, with_quads
+from ..rectangles import turn_boxes
+from .coco_extras import read_attributes
 from .coco_json import Annotation
 from .coco_shapes import Refuse, read_corners, read_keypoints, read_segmentations, rle_box
 
 _NO_BOX = (np.nan,) * 4
+_SAMPLE = 2000  # annotations whose box is compared with their segmentation
+_LEAST_OVERLAP = 0.4  # of a box and its segmentation's extent, as intersection over union
+
+
+class Reading(NamedTuple):
+    """The objects of a file, and what is to be reported about them."""
+
+    objects: Objects
+    off_their_masks: NDArray[np.int64]  # the objects whose box does not fit their segmentation
+    boxes_as_masks: int = 0  # how many got a rectangle for want of a segmentation
 
 
 def to_objects(
@@ -24,43 +39,102 @@ def to_objects(
     schema: Schema,
     refuse: Refuse,
     keypoints_of: Callable[[int], int],
-) -> Objects:
+) -> Reading:
     """Return the objects at the positions `order`, given each annotation's class and its image's size."""
 
     def column(name: str, dtype: type) -> np.ndarray:
         return np.fromiter(map(attrgetter(name), annotations), dtype, len(annotations))
 
-    scale, boxes = (
-        sizes[:, None].astype(np.float32),
-        _boxes(annotations, sizes, refuse, is_needed=schema.shape != "segment"),
-    )
+    scale = sizes[:, None].astype(np.float32)
+    attributes = read_attributes(annotations)
+    written = _boxes(annotations, sizes, refuse, is_needed=schema.shape != "segment")
+    # A box of negative size stays as it is, to be refused.
+    rotations = np.where((written[:, 2:] >= written[:, :2]).all(axis=1), attributes.rotations, 0)
+
+    def corners_of(rows: np.ndarray) -> np.ndarray:
+        corners = box_corners(written[rows])
+        is_turned = rotations[rows] != 0
+        corners[is_turned] = turn_boxes(written[rows][is_turned], rotations[rows][is_turned])
+        return corners
+
+    boxes = written.copy()
+    turned = np.flatnonzero(rotations)
+    boxes[turned] = _around(corners_of(turned))
     ids = np.fromiter(
         (i if type(i) is int else 0 for i in map(attrgetter("id"), annotations)), np.int64, len(annotations)
     )
-    flags = {"crowds": column("iscrowd", bool), "difficult": column("difficult", bool)}
-    objects = Objects(labels, boxes, ids=ids, areas=np.nan_to_num(column("area", float))).replace(**flags)
+    objects = Objects(
+        labels,
+        boxes,
+        ids=ids,
+        areas=np.nan_to_num(column("area", float)),
+        crowds=column("iscrowd", bool) & ~attributes.is_brushed,
+        difficult=column("difficult", bool),
+        attributes=attributes.texts,
+    )
     if schema.shape == "corners":
-        corners = read_corners(annotations, boxes, sizes, refuse)
-        boxes = np.concatenate([corners.min(axis=1), corners.max(axis=1)], axis=1)
+        corners = read_corners(annotations, corners_of(np.arange(len(boxes))), sizes, refuse)
+        boxes = _around(corners)
         objects = objects.replace(corners=corners / scale)
     if schema.skeleton:
         keypoints = read_keypoints(annotations, schema.skeleton.count, refuse, keypoints_of)
         keypoints[..., :2] /= scale
         objects = objects.replace(keypoints=keypoints)
-    objects = objects.replace(
-        boxes=np.clip(boxes.reshape(-1, 2, 2) / scale, -1e9, 1e9).astype(np.float32).reshape(-1, 4)
-    ).take(order)
-    if schema.shape != "outline":
-        return objects
+    objects = objects.replace(boxes=_as_fractions(boxes.reshape(-1, 2, 2), scale).reshape(-1, 4)).take(order)
+    if schema.shape not in ("box", "outline"):
+        return Reading(objects, np.zeros(0, np.int64))
+    sizes = sizes[order]
     # Polygons are the bulk, so they are parsed in their final order and never copied.
     texts = list(map(list(map(attrgetter("segmentation"), annotations)).__getitem__, order.tolist()))
-    outlines, rles = read_segmentations(
-        texts, sizes[order], lambda row, cause: refuse(order[row], cause), sizes[order]
-    )
+    if schema.shape == "box":
+        return Reading(objects, _sampled_misfits(objects, texts, sizes))
+    outlines, rles = read_segmentations(texts, sizes, lambda row, cause: refuse(order[row], cause), sizes)
+    misfits = _misfits(objects, outlines, rles, sizes)
     is_bare = outlines.counts == 0
     is_bare[list(rles)] = False
+    bare = order[is_bare]
+    outlines = with_quads(outlines, _as_fractions(corners_of(bare), scale[bare]), is_bare)
     stored = Strings(map(rles.get, range(len(order)), itertools.repeat(""))) if rles else None
-    return objects.replace(outlines=or_rectangles(outlines, objects.boxes, is_bare), rles=stored)
+    return Reading(objects.replace(outlines=outlines, rles=stored), misfits, len(bare))
+
+
+def _around(corners: np.ndarray) -> np.ndarray:
+    return np.concatenate([corners.min(axis=1), corners.max(axis=1)], axis=1)
+
+
+def _as_fractions(points: np.ndarray, scale: np.ndarray) -> NDArray[np.float32]:
+    return np.clip(points / scale, -1e9, 1e9).astype(np.float32)
+
+
+def _misfits(
+    objects: Objects, outlines: Outlines, rles: dict[int, str], sizes: np.ndarray
+) -> NDArray[np.int64]:
+    """Return the objects whose box lies elsewhere than their segmentation. Crowds' boxes are often loose."""
+    scale = np.tile(sizes, 2).astype(np.float32)
+    masks = extents(all_points(outlines)) * scale
+    for row, counts in rles.items():
+        masks[row] = rle_box(counts, *sizes[row].tolist())
+    has_mask = (masks[:, 2:] > masks[:, :2]).all(axis=1)
+    margin = np.array([-1, -1, 1, 1], np.float32)  # writers differ by a pixel, which is much of a tiny object
+    masks = masks.clip(0, scale) + margin
+    boxes = objects.boxes.clip(0, 1) * scale + margin
+    shared = box_areas(intersect(boxes, masks))
+    fits = shared >= _LEAST_OVERLAP * (box_areas(boxes) + box_areas(masks) - shared)
+    assert objects.crowds is not None
+    return np.flatnonzero(has_mask & ~fits & ~objects.crowds)
+
+
+def _sampled_misfits(objects: Objects, texts: list[Raw], sizes: np.ndarray) -> NDArray[np.int64]:
+    """Return the misfits of a task that needs no polygons. All are parsed only if a sample has one."""
+
+    def among(step: int) -> NDArray[np.int64]:
+        rows = np.arange(0, len(texts), step)
+        outlines, rles = read_segmentations(texts[::step], sizes[rows], lambda *_: None, sizes[rows])
+        return rows[_misfits(objects.take(rows), outlines, rles, sizes[rows])]
+
+    step = len(texts) // _SAMPLE + 1
+    found = among(step)
+    return among(1) if len(found) and step > 1 else found
 
 
 def _boxes(
@@ -82,7 +156,7 @@ def _boxes(
         elif at in rles:
             boxes[row] = rle_box(rles[at], *sizes[row].tolist())
         elif annotation.obb:
-            corners = read_corners([annotation], boxes[[row]], sizes[[row]], lambda *_: None)[0]
+            corners = read_corners([annotation], box_corners(boxes[[row]]), sizes[[row]], lambda *_: None)[0]
             boxes[row] = *corners.min(axis=0), *corners.max(axis=0)
         elif not is_needed:
             boxes[row, 2:] = sizes[row]

@@ -1,5 +1,6 @@
 """The shapes of COCO annotations, in pixels: polygons, run lengths, keypoints and oriented boxes."""
 
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,17 +12,27 @@ from msgspec import Raw
 from pycocotools import mask as coco_mask
 
 from ..columns import Ragged, concat, to_offsets
-from ..geometry import box_corners
 from ..masks import decode_rle, expand_runs
 from ..outlines import Outlines, Rings, all_points
 from ..rectangles import rectangle_corners
 from .coco_json import Annotation, Rle
 
 Refuse = Callable[[int, str], None]  # an annotation's position, and what is wrong with it
+_DIGIT = re.compile(rb"\d")
 _CHUNK = 1024  # annotations parsed at once, which then fit the processor's cache
 _OPEN, _CLOSE, _COMMA = b"[],"
 _SEGMENTATION = msgspec.json.Decoder(list[list[float] | float] | Rle | None, strict=False)
 _NUMBERS = msgspec.json.Decoder(list[float] | None, strict=False)
+
+
+def has_segmentation(annotation: Annotation) -> bool:
+    """Whether its `segmentation` holds a number, and so is not `null`, `[]` or `[[]]` with any spacing."""
+    return _DIGIT.search(memoryview(annotation.segmentation)) is not None
+
+
+def is_run_lengths(annotation: Annotation) -> bool:
+    """Whether its `segmentation` is a run-length mask."""
+    return memoryview(annotation.segmentation)[0] == ord("{")
 
 
 def read_segmentations(
@@ -134,14 +145,16 @@ def read_keypoints(
     for row in np.flatnonzero(~np.isin(points[..., 2], (0, 1, 2)).all(axis=1)).tolist():
         refuse(row, "a keypoint's visibility is not 0, 1 or 2")
     points[points[..., 2] == 0] = 0
+    for row in np.flatnonzero(~np.isfinite(points).all(axis=(1, 2))).tolist():
+        refuse(row, "a labelled keypoint is not at a finite position")
     return points
 
 
 def read_corners(
-    annotations: Sequence[Annotation], boxes: np.ndarray, sizes: np.ndarray, refuse: Refuse
+    annotations: Sequence[Annotation], of_boxes: np.ndarray, sizes: np.ndarray, refuse: Refuse
 ) -> np.ndarray:
-    """Return (N, 4, 2) corners from `obb`, else from around the segmentation, else from the box."""
-    corners = box_corners(boxes).astype(np.float32)
+    """Return (N, 4, 2) corners from `obb`, else from around the segmentation, else those `of_boxes`."""
+    corners = of_boxes.astype(np.float32)
     outlines, rles = read_segmentations([each.segmentation for each in annotations], sizes, refuse)
     points = all_points(outlines)
     for row, annotation in enumerate(annotations):

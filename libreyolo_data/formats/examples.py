@@ -1,18 +1,22 @@
 """What one `Example` says, in the Object Detection API's schema or in that of TFDS's COCO."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from ..images import Header, read_header
 from ..masks import encode_rle
+from . import unread
 from .protos import Example, parse_example
 
 Span = tuple[int, int]  # offset and length in the file
 OBJECT = "image/object/"
 SEMANTIC_MASK = "image/segmentation/class/encoded"
+_API_SHAPES = re.compile(OBJECT + r"(bbox/([xy]min|[xy]max)|mask|keypoint/.*)|image/segmentation/class/.*")
 
 
 @dataclass(slots=True)
@@ -35,6 +39,7 @@ class Record:
     rles: Sequence[str] = ()
     keypoints: Sequence[np.ndarray] = ()
     semantic: Span = (0, 0)
+    unread_keys: Sequence[str] = ()  # those that seem to hold shapes or angles
 
 
 def read_example(payload: bytes, offset: int, where: str) -> Record:
@@ -82,7 +87,19 @@ def read_example(payload: bytes, offset: int, where: str) -> Record:
         raise ValueError("its objects have no classes")
     if not (np.abs(record.boxes - 0.5) <= 1).all():
         raise ValueError("a box is outside -0.5..1.5; coordinates are fractions of the image, not pixels")
+    record.unread_keys = [key for key in _geometry_keys(frozenset(example), is_tfds) if any(example[key])]
     return record
+
+
+@lru_cache(maxsize=64)  # the records of a file have the same keys
+def _geometry_keys(keys: frozenset[str], is_tfds: bool) -> list[str]:
+    """Return the keys that are named like shapes or angles, and are not read."""
+    return [
+        key
+        for key in sorted(keys)
+        if (unread.names_a_shape(key) or unread.names_a_turn(key))
+        and not (key in ("objects/bbox", SEMANTIC_MASK) if is_tfds else _API_SHAPES.fullmatch(key))
+    ]
 
 
 def _settle_size(record: Record, header: Header) -> None:
@@ -98,7 +115,13 @@ def _tfds_lists(record: Record, example: Example, values: Any) -> dict[str, Sequ
     record.first_label = 0 if "objects/id" in example else 1 if "image/height" in example else None
     record.labels, record.crowds = values("objects/label", int), values("objects/is_crowd", int)
     record.areas = values("objects/area", (int, float))
-    return {"objects/label": record.labels, "objects/is_crowd": record.crowds, "objects/area": record.areas}
+    record.difficult = values("objects/is_difficult", int)
+    return {
+        "objects/label": record.labels,
+        "objects/is_crowd": record.crowds,
+        "objects/area": record.areas,
+        "objects/is_difficult": record.difficult,
+    }
 
 
 def _api_lists(record: Record, example: Example, values: Any, span: Any) -> dict[str, Sequence[Any]]:
@@ -110,7 +133,9 @@ def _api_lists(record: Record, example: Example, values: Any, span: Any) -> dict
     record.boxes = np.array(sides, np.float32).T
     record.labels = values(f"{OBJECT}class/label", int)
     record.texts = [text.decode(errors="replace") for text in values(f"{OBJECT}class/text", bytes)]
-    record.crowds, record.difficult = values(f"{OBJECT}is_crowd", int), values(f"{OBJECT}difficult", int)
+    # Open Images' records call a crowd a group.
+    record.crowds = values(f"{OBJECT}is_crowd", int) or values(f"{OBJECT}group_of", int)
+    record.difficult = values(f"{OBJECT}difficult", int)
     record.areas = values(f"{OBJECT}area", (int, float))
     masks = example.get(f"{OBJECT}mask", ())
     if len(masks) and isinstance(masks[0], bytes):

@@ -1,6 +1,6 @@
 """Per-pixel targets in files of their own: class masks, clean images, depth, normals and edges."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Literal
@@ -17,12 +17,12 @@ from ..errors import ConfigError, Problem
 from ..index import Files, Index, Schema, no_objects
 from ..paths import IMAGE_EXTENSIONS, Layout, Listing, stem_of
 from . import yolo
-from .label_files import has_target_folder, image_folders
+from .class_masks import class_codec, read_legend
+from .label_files import has_target_folder, image_folders, other_splits
 from .pairing import Folder, pair, search
 
 TASKS = ("semantic", "restore", "depth", "normals", "edges")
 LOSSLESS = (".png", ".tif", ".tiff", ".bmp")
-_PixelValue = Annotated[int, Meta(ge=0, le=65535)]
 
 
 @dataclass(frozen=True)
@@ -88,31 +88,18 @@ def tasks(config: Config, split: str) -> list[str]:
     return [task for task in found if task != "semantic" or not masks_are_validity]
 
 
-def class_codec(config: Config, count: int) -> codecs.ClassCodec:
-    """Return the codec of masks with `count` classes, from `label_mapping`, `ignore_index` and the like."""
-    ignore = maps.IGNORE if count <= maps.IGNORE else maps.WIDE_IGNORE
-    void = config.get("ignore_index", _PixelValue, ignore)
-    mapping = config.get("label_mapping", dict[Annotated[int, Meta(le=65535)], str | int], {})
-    first = int(config.get("reduce_zero_label", bool, False))
-    if not mapping:
-        classes = {0: -1} | {value + first: value for value in range(count)} | {ignore: -1, void: -1}
-        return codecs.ClassCodec(tuple(classes.items()), ignore)
-    classes = {ignore: -1, void: -1}
-    for value, target in ((value, str(target)) for value, target in mapping.items() if value >= 0):
-        is_ignored = target in ("ignore_label", "ignore", "null", "~", "", str(ignore), str(void))
-        if not is_ignored and not (target.isdecimal() and int(target) < count):
-            raise ConfigError(
-                f"{config.source}: `label_mapping` sends {value} to {target}, which is no class id."
-            )
-        classes[value] = -1 if is_ignored else int(target)
-    return codecs.ClassCodec(tuple(classes.items()), ignore, ignores_others=True)
-
-
-def _semantic(config: Config) -> _Reading:
-    if not config.names:
+def _semantic(config: Config, split: str, masks: list[str]) -> _Reading:
+    names = config.names or read_legend(config).names
+    if not names:
         raise ConfigError(f"{config.source}: class masks need `names` or `nc` in a dataset YAML.")
-    codec = class_codec(config, len(config.names))
-    return _Reading(config.names, maps.MapKind(fill=codec.ignore), codec)
+
+    def other_masks() -> Iterator[Files]:
+        for other in other_splits(config, split):
+            found = search(config, other, split_images(config, other)[0], _folders(config)["semantic"])[1]
+            yield Files.at(paths[0] for paths in found if paths)
+
+    codec = class_codec(config, names, Files.at(filter(None, masks)), other_masks)
+    return _Reading(names, maps.MapKind(fill=codec.ignore), codec)
 
 
 def _restore(config: Config) -> _Reading:
@@ -142,9 +129,12 @@ def _edges(config: Config) -> _Reading:
     )
 
 
-_READINGS: dict[str, Callable[[Config], _Reading]] = dict(
-    zip(TASKS, (_semantic, _restore, _depth, _normals, _edges))
-)
+_READINGS: dict[str, Callable[[Config], _Reading]] = {
+    "restore": _restore,
+    "depth": _depth,
+    "normals": _normals,
+    "edges": _edges,
+}
 
 
 def read(config: Config, split: str, task: str) -> Index:
@@ -159,8 +149,9 @@ def read(config: Config, split: str, task: str) -> Index:
     ):
         return painted(yolo.read(config, split, task))
 
-    reading = _READINGS[task](config)
-    targets, kinds = pair(config, split, images, folder, problems), [reading.kind]
+    targets = pair(config, split, images, folder, problems)
+    reading = _semantic(config, split, targets) if task == "semantic" else _READINGS[task](config)
+    kinds = [reading.kind]
     masks = None
     if task == "depth":
         masks = _depth_masks(config, targets, folder)

@@ -3,14 +3,14 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 
 from ..columns import Ragged, Strings, to_offsets
 from ..errors import DataError, Problem
-from ..geometry import quads_as_polygons
 from ..images import Size
 from ..index import Files, Index, Objects, Schema
-from ..outlines import single_rings
+from ..outlines import Outlines, Rings, with_quads
 
 
 class Named(NamedTuple):
@@ -20,6 +20,8 @@ class Named(NamedTuple):
     points: Sequence[float]  # x, y of four corners
     difficult: bool
     line: int = 0
+    polygons: Sequence[Sequence[float]] = ()  # x, y, ... of each part of its outline, if that is drawn
+    is_turned: bool = False  # its corners are not those of an upright box
 
 
 class Document(NamedTuple):
@@ -81,15 +83,33 @@ def to_index(
     rows = [each for document in documents for each in document.objects]
     counts = [len(document.objects) for document in documents]
     corners = np.array([each.points for each in rows], np.float64).reshape(-1, 4, 2).clip(-1e9, 1e9)
-    corners = (corners / np.repeat(sizes, counts, axis=0)[:, None]).astype(np.float32)
+    object_sizes = np.repeat(sizes, counts, axis=0)
+    if schema.shape == "corners":
+        for row, each in enumerate(rows):
+            if each.polygons:
+                points = np.concatenate(each.polygons).reshape(-1, 2).clip(-1e9, 1e9).astype(np.float32)
+                corners[row] = cv2.boxPoints(cv2.minAreaRect(points))
+    corners = (corners / object_sizes[:, None]).astype(np.float32)
     objects = Objects(
         np.array([ids.get(each.name, 0) for each in rows], np.int32),
         np.concatenate([corners.min(axis=1), corners.max(axis=1)], axis=1),
         np.array([each.line for each in rows], np.int32),
         difficult=np.array([each.difficult for each in rows], bool),
         corners=corners if schema.shape == "corners" else None,
-        outlines=single_rings(quads_as_polygons(corners)) if schema.shape == "outline" else None,
+        outlines=_outlines(rows, corners, object_sizes) if schema.shape == "outline" else None,
     )
     return Index(
         files, Ragged(objects, to_offsets(counts)), Strings(label_files), schema, tuple(problems), as_stored
     )
+
+
+def _outlines(objects: list[Named], corners: np.ndarray, sizes: np.ndarray) -> Outlines:
+    """Return each object's polygons as fractions of its image's size, or else its (4, 2) `corners`."""
+    rings = [np.reshape(ring, (-1, 2)) / size for each, size in zip(objects, sizes) for ring in each.polygons]
+    points = np.concatenate([np.zeros((0, 2)), *rings]).clip(-1e9, 1e9).astype(np.float32)
+    polygons = Ragged(points, to_offsets([len(ring) for ring in rings]))
+    outlines = Ragged(
+        Rings(polygons, np.zeros(len(rings), bool)), to_offsets([len(each.polygons) for each in objects])
+    )
+    is_bare = outlines.counts == 0
+    return with_quads(outlines, corners[is_bare], is_bare)

@@ -19,15 +19,16 @@ from ..index import Files, Index, Objects, Schema, Skeleton, no_objects
 from ..maps import IGNORE, MapKind
 from ..outlines import no_outlines, or_rectangles
 from ..paths import Listing
+from . import unread
+from .class_masks import class_codec
 from .examples import Record, Span, read_example
 from .label_files import other_splits
-from .map_files import class_codec
 from .records import read_records, seekable
 from .skeleton import mirror_by_name, read_skeleton
 from .tfrecord_classes import read_classes
 
 TASKS = ("detect", "segment", "pose", "semantic")
-_NAME = re.compile(r"\.(tfrecords?|record)(-\d+-of-\d+)?(\.(gz|gzip|zlib|z))?$", re.IGNORECASE)
+_NAME = re.compile(r"\.(tfrecords?|tfrec|record)(-\d+-of-\d+)?(\.(gz|gzip|zlib|z))?$", re.IGNORECASE)
 _SHARD = re.compile(r"-(\d+)-of-(\d+)")
 _SEARCH_DEPTH = 4  # TFDS keeps its shards in <name>/<config>/<version>
 _RECORDS_TO_INFER_FROM = 200
@@ -122,6 +123,8 @@ def tasks(config: Config, split: str) -> list[str]:
 def read(config: Config, split: str, task: str) -> Index:
     """Read one split, checking every checksum."""
     records, places, problems = list[Record](), list[tuple[str, str, str, str]](), list[Problem]()
+    ignored = unread.ignored_keys(config)
+    unread_in: dict[str, str] = {}  # each key that is not read, and the first file that has it
     for path, readable, number, record in _scan(config, split):
         name = "" if isinstance(record, str) else os.path.basename(record.name.replace("\\", "/"))
         title, image = f"{path}#{number}/{name}".removesuffix("/"), str(readable)
@@ -131,11 +134,21 @@ def read(config: Config, split: str, task: str) -> Index:
                 record = f"record {number} has an empty `image/encoded`, and {image} does not exist; see `image_dir`"
         if isinstance(record, Record) and task == "semantic" and not record.semantic[1]:
             record = f"record {number} has no class mask"
+        if isinstance(record, Record) and task != "semantic":
+            keys = [key for key in record.unread_keys if key.lower() not in ignored]
+            if cause := _refusal(record, keys):
+                record = f"record {number}: {cause}"
+            else:
+                unread_in |= dict.fromkeys(set(keys) - set(unread_in), str(path))
         if isinstance(record, str):
             problems.append(Problem(str(path), None, record, "records.invalid", True, title))
             continue
         records.append(record)
         places.append((str(path), str(readable), title, image))
+    problems += [
+        Problem(file, None, unread.shape_cause(key), "labels.unread")
+        for key, file in sorted(unread_in.items())
+    ]
     paths, readables, titles, images = ([place[at] for place in places] for at in range(4))
     if not records and not problems:
         raise DatasetNotFoundError(f"{config.source}: `{split}` has no records.")
@@ -183,6 +196,20 @@ def read(config: Config, split: str, task: str) -> Index:
     return index.replace(problems=tuple(problems))
 
 
+def _refusal(record: Record, unread_keys: list[str]) -> str | None:
+    """Return why a record with these keys would train on wrong labels, if it would."""
+    if turn := next(filter(unread.names_a_turn, unread_keys), None):
+        return unread.turn_cause(turn)
+    if unread_keys and not len(record.boxes):
+        listed = ", ".join(unread_keys)
+        return (
+            f"its objects are under {listed}, but only `image/object/bbox/...` and `objects/bbox` are read. "
+            f"Write the records with those keys. If it has no objects, add `ignore_keys: [{listed}]` to the "
+            "dataset's YAML"
+        )
+    return None
+
+
 def _with_class_masks(index: Index, masks: Files, config: Config, split: str) -> Index:
     names = config.names
     if not names:
@@ -194,7 +221,17 @@ def _with_class_masks(index: Index, masks: Files, config: Config, split: str) ->
         names = numbered_names(
             1 + max((int(values.max(initial=0, where=values < IGNORE)) for values in decoded), default=0)
         )
-    codec = class_codec(config, len(names))
+
+    def other_masks() -> Iterator[Files]:
+        for other in other_splits(config, split):
+            found = [
+                (str(readable), record.semantic)
+                for _, readable, _, record in _scan(config, other)
+                if isinstance(record, Record) and record.semantic[1]
+            ]
+            yield Files(Strings(path for path, _ in found), np.array([span for _, span in found], np.int64))
+
+    codec = class_codec(config, names, masks, other_masks)
     return index.replace(
         schema=Schema("semantic", names, maps=(MapKind(fill=codec.ignore),)),
         maps=masks,
@@ -249,6 +286,7 @@ def _with_objects(
     if task == "segment":
         rles = Strings(rle for record in records for rle in record.rles or [""] * len(record.boxes))
         is_bare = ~rles.filled & (True if masks is None else ~masks.paths.filled)
+        problems += unread.boxes_as_masks(str(config.source), int(is_bare.sum()), len(objects))
         objects = objects.replace(
             outlines=or_rectangles(no_outlines(len(objects)), objects.boxes, is_bare),
             rles=rles,

@@ -1,30 +1,31 @@
 """Pascal VOC: XML boxes, `ImageSets` lists, and class and object masks."""
 
 import os
+from collections.abc import Callable, Iterator
 from functools import cache, partial
 from pathlib import Path
-from typing import Annotated
 
 import numpy as np
-from msgspec import Meta
 
 from ..columns import Strings
 from ..config import Config, split_images, splits_by_name
 from ..config.description import SPLIT_ALIASES, SPLITS
 from ..errors import ConfigError, DataError, DatasetNotFoundError, EmptySplitError, Problem
-from ..images import decode_values
+from ..images.colours import VOC_PALETTE
 from ..index import Files, Index, Schema, no_objects
-from ..maps import IGNORE, MapKind
-from ..outlines import no_outlines
+from ..map_codecs import ClassCodec
+from ..maps import MapKind
 from ..paths import Layout, Listing, find_targets, is_image, stem_of
 from ..readahead import ahead
 from ..text import read_lines
+from . import unread
+from .class_masks import class_codec, read_legend
 from .label_files import folders_with_labels_beside, image_folders, other_splits, pair_labels, with_names_file
-from .map_files import class_codec
-from .named import class_names, to_index
-from .voc_xml import parse
+from .named import Document, class_names, to_index
+from .voc_masks import from_masks, with_instances
+from .voc_xml import Origin, parse
 
-TASKS = ("detect", "segment", "semantic")
+TASKS = ("detect", "segment", "obb", "semantic")
 CLASSES = (
     *("aeroplane", "bicycle", "bird", "boat", "bottle", "bus", "car", "cat", "chair", "cow", "diningtable"),
     *("dog", "horse", "motorbike", "person", "pottedplant", "sheep", "sofa", "train", "tvmonitor"),
@@ -34,6 +35,8 @@ _XML = [
 ]
 _XML += [Layout((), "", (".xml",), beside=True)]
 _MASKS = {"segment": "SegmentationObject", "semantic": "SegmentationClass"}
+_FILES_TO_INFER_FROM = 200
+ReadXml = Callable[[str], Document]
 
 
 def recognise(path: Path) -> Config | None:
@@ -83,9 +86,23 @@ def recognise(path: Path) -> Config | None:
 
 
 def tasks(config: Config, split: str) -> list[str]:
-    """Return detect, and the tasks whose masks are there."""
+    """Return detect, and the tasks whose masks, polygons or turned boxes are there."""
     masked = [task for task, folder in _MASKS.items() if (config.root / folder).is_dir()]
-    return masked if masked and not (config.root / "Annotations").is_dir() else ["detect", *masked]
+    if masked and not (config.root / "Annotations").is_dir():
+        return masked
+    try:
+        images = _images(config, split, "detect")[0]
+    except DataError:
+        images = []  # reported when the split is read
+    some = _xml_files(config, images[:: len(images) // _FILES_TO_INFER_FROM + 1])
+    objects = [each for path in some for each in parse(path).objects]
+    fits = {
+        "detect": True,
+        "segment": "segment" in masked or any(each.polygons for each in objects),
+        "obb": any(each.is_turned for each in objects),
+        "semantic": "semantic" in masked,
+    }
+    return [task for task in fits if fits[task]]
 
 
 def _images(config: Config, split: str, task: str) -> tuple[list[str], list[Problem], bool]:
@@ -118,47 +135,109 @@ def _images(config: Config, split: str, task: str) -> tuple[list[str], list[Prob
 def read(config: Config, split: str, task: str) -> Index:
     """Read one split."""
     images, problems, is_chosen = _images(config, split, task)
-    read_xml = cache(partial(parse, origin=config.get("voc_origin", Annotated[int, Meta(ge=0, le=1)], 1)))
-    masks: list[str] = []
-    if task in _MASKS:
-        images, masks = _with_masks(
-            config, images, Layout(("JPEGImages",), _MASKS[task], (".png",)), is_chosen, problems
-        )
-    names = (config.listed_names and config.names) or _label_map(config, task)
-    if not names:
-        everything = [
-            image
-            for name in (split, *other_splits(config, split))
-            for image in _images(config, name, "detect")[0]
-        ]
-        paths = (
-            found[0] for layout in _XML for found in find_targets(everything, layout, config.listing) if found
-        )
-        names = ("background",) * (task == "semantic") + class_names(map(read_xml, paths), [CLASSES])
+    read_xml = cache(partial(parse, origin=_origin(config), ignored=unread.ignored_keys(config)))
     if task == "semantic":
-        codec = class_codec(config, len(names))
-        schema, codecs = Schema(task, names, maps=(MapKind(fill=codec.ignore),)), np.full(len(images), codec)
+        images, masks = _with_masks(config, images, _mask_layout(task), is_chosen, problems)
+        names = _names(config, split, task, read_xml, problems)
+        codec = _codec(config, split, names, masks)
         return Index(
             Files.at(images),
             no_objects(len(images)),
             Strings(masks),
-            schema,
+            Schema(task, names, maps=(MapKind(fill=codec.ignore),)),
             tuple(problems),
             maps=Files.at(masks),
-            codecs=codecs,
+            codecs=np.full(len(images), codec),
         )
+    schema = Schema(task, _names(config, split, task, read_xml, problems))
+    has_masks = task != "obb" and bool(_masks_of(config, images, "segment"))
+    is_masks_only = has_masks and not any(_has_content(read_xml(path)) for path in _xml_files(config, images))
+    is_masked = task == "segment" and (has_masks or (config.root / _MASKS[task]).is_dir())
+    masks: list[str] = []
+    if is_masks_only or is_masked:
+        images, masks = _with_masks(config, images, _mask_layout("segment"), is_chosen, problems)
+    if is_masks_only:
+        index = _read_masks_only(config, split, images, masks, schema, problems)
+        return index.replace(problems=(*problems, *index.problems))
     label_files = pair_labels(config, split, images, _XML, problems)
-    index = to_index(
-        images, label_files, list(map(read_xml, ahead(label_files))), Schema(task, names), problems
-    )
-    return _with_instances(index, masks) if task == "segment" else index
+    documents = list(map(read_xml, ahead(label_files)))
+    if task == "segment" and not is_masked:
+        objects = [each for document in documents for each in document.objects]
+        problems += unread.boxes_as_masks(
+            str(config.source), sum(not each.polygons for each in objects), len(objects)
+        )
+    index = to_index(images, label_files, documents, schema, problems)
+    return with_instances(index, masks) if masks else index
 
 
-def _label_map(config: Config, task: str) -> tuple[str, ...]:
-    """Return the names in CVAT's `labelmap.txt`, whose first is the background."""
-    path = config.root / "labelmap.txt"
-    names = [line.partition(":")[0] for _, line in read_lines(path)] if path.is_file() else []
-    return tuple(name for name in names if task == "semantic" or name != "background")
+def _origin(config: Config) -> Origin | None:
+    origins: dict[str, Origin] = {"0": 0, "1": 1, "edges": "edges"}
+    if "voc_origin" not in config.keys:
+        return None
+    written = str(config.keys["voc_origin"])
+    if written not in origins:
+        raise ConfigError(
+            f"{config.source}: `voc_origin` is {written[:40]!r}. Choose from {', '.join(origins)}."
+        )
+    return origins[written]
+
+
+def _has_content(document: Document) -> bool:
+    return bool(document.objects) or any(problem.fatal for problem in document.problems)
+
+
+def _xml_files(config: Config, images: list[str]) -> Iterator[str]:
+    return (found[0] for layout in _XML for found in find_targets(images, layout, config.listing) if found)
+
+
+def _mask_layout(task: str) -> Layout:
+    return Layout(("JPEGImages", "images"), _MASKS[task], (".png",))
+
+
+def _masks_of(config: Config, images: list[str], task: str) -> list[str]:
+    return [found[0] for found in find_targets(images, _mask_layout(task), config.listing) if found]
+
+
+def _is_background(name: str) -> bool:
+    return name.strip("_").lower() == "background"
+
+
+def _names(
+    config: Config, split: str, task: str, read_xml: ReadXml, problems: list[Problem]
+) -> tuple[str, ...]:
+    """Return the classes: those given, those that a labelling tool lists, or those in the XML of all splits."""
+    if config.listed_names and config.names:
+        return config.names
+    if listed := read_legend(config).names:
+        return tuple(name for name in listed if task == "semantic" or not _is_background(name))
+    splits = (split, *other_splits(config, split))
+    images = [image for name in splits for image in _images(config, name, "detect")[0]]
+    documents = list(map(read_xml, _xml_files(config, images)))
+    if not any(document.objects for document in documents) and _masks_of(config, images, "semantic"):
+        cause = "nothing names the classes of its masks, so they are taken to be VOC's; list them in class_names.txt"
+        problems.append(Problem(str(config.source), None, cause, "masks.unnamed_classes"))
+    return ("background",) * (task == "semantic") + class_names(documents, [CLASSES])
+
+
+def _codec(config: Config, split: str, names: tuple[str, ...], masks: list[str]) -> ClassCodec:
+    def other_masks() -> Iterator[Files]:
+        for other in other_splits(config, split):
+            yield Files.at(_masks_of(config, _images(config, other, "semantic")[0], "semantic"))
+
+    return class_codec(config, names, Files.at(masks), other_masks, VOC_PALETTE)
+
+
+def _read_masks_only(
+    config: Config, split: str, images: list[str], masks: list[str], schema: Schema, problems: list[Problem]
+) -> Index:
+    """Read objects that no XML lists, as labelme and CVAT's mask export write them."""
+    mask_of = dict(zip(images, masks))
+    images, class_masks = _with_masks(config, images, _mask_layout("semantic"), True, problems)
+    own = schema.names if _is_background(schema.names[0]) else ("background", *schema.names)
+    mask_names = read_legend(config).names or own
+    codec = _codec(config, split, mask_names, class_masks)
+    object_masks = Files.at(mask_of[image] for image in images)
+    return from_masks(images, object_masks, Files.at(class_masks), codec, mask_names, schema)
 
 
 def _with_masks(
@@ -167,8 +246,9 @@ def _with_masks(
     """Return the images that have a mask, and their masks. VOC segments only some of its images."""
     found = find_targets(images, layout, config.listing)
     if images and not any(found):
+        expected = layout.expected(images[0]) or f"a {layout.target} folder beside a JPEGImages folder"
         raise DatasetNotFoundError(
-            f"{config.source}: no image has a mask. For {images[0]}, looked for {layout.expected(images[0])}."
+            f"{config.source}: no image has a mask. For {images[0]}, looked for {expected}."
         )
     for image in (image for image, paths in zip(images, found) if not paths):
         problems.append(
@@ -182,27 +262,3 @@ def _with_masks(
             )
         )
     return [image for image, paths in zip(images, found) if paths], [paths[0] for paths in found if paths]
-
-
-def _with_instances(index: Index, masks: list[str]) -> Index:
-    """Give the k-th object of each file the pixels of value k."""
-    objects, files, problems = index.objects, Files.at(masks), list(index.problems)
-    for row, count in enumerate(objects.counts.tolist()):
-        try:
-            values = sorted(set(np.unique(decode_values(files.read(row), masks[row])).tolist()) - {0, IGNORE})
-            cause = (
-                f"has the values {values[:20]}, but {index.label_files[row]} has {count} objects"
-                if values != list(range(1, count + 1))
-                else ""
-            )
-        except DataError as error:
-            cause = str(error).removeprefix(f"{masks[row]}: ")
-        if cause:
-            problems.append(Problem(masks[row], None, cause, "targets.invalid", True, index.images.name(row)))
-    owners = objects.owners
-    changed = objects.values.replace(
-        outlines=no_outlines(len(owners)),
-        mask_files=files.take(owners),
-        mask_values=np.arange(len(owners)) - objects.offsets[owners] + 1,
-    )
-    return index.replace(objects=objects.holding(changed), problems=tuple(problems))

@@ -1,0 +1,186 @@
+"""What the values and colours of class masks mean, checked against the masks themselves."""
+
+import contextlib
+import itertools
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import Annotated, NamedTuple
+
+from msgspec import Meta
+
+from .. import maps
+from ..config import Config
+from ..errors import ConfigError, DataError
+from ..images import decode_values
+from ..images.colours import Palette, distinct
+from ..index import Files
+from ..map_codecs import ClassCodec
+from ..text import read_lines
+
+_PixelValue = Annotated[int, Meta(ge=0, le=65535)]
+_VALUE_KEYS = ("ignore_index", "label_mapping", "reduce_zero_label")
+_WHITES = (255, 65535)
+_SAMPLE = 100  # masks of each split
+_NO_CLASS = re.compile(
+    r"background|\bbg\b|void|ignore|unlabel|unknown|undefined|other|none|clutter", re.IGNORECASE
+)
+_COLOUR = re.compile(r"(\d{1,3})\s*,\s*(\d{1,3})\s*,\s*(\d{1,3})")
+
+
+class Legend(NamedTuple):
+    """The classes that a labelling tool lists beside its masks. Class i has the value i."""
+
+    names: tuple[str, ...] = ()
+    palette: Palette = ()
+
+
+def read_legend(config: Config) -> Legend:
+    """Read CVAT's `labelmap.txt`, whose lines are `name:R,G,B:parts:actions`, or labelme's `class_names.txt`."""
+    on_disk = {name.lower(): name for name in sorted(config.listing.files(str(config.root)))}
+    if "labelmap.txt" not in on_disk:
+        lines = read_lines(config.root / on_disk["class_names.txt"]) if "class_names.txt" in on_disk else []
+        return Legend(tuple(line for _, line in lines))
+    path = config.root / on_disk["labelmap.txt"]
+    names: list[str] = []
+    palette: list[tuple[int, int]] = []
+    for number, line in read_lines(path):
+        name, _, rest = line.partition(":")
+        if written := rest.partition(":")[0].strip():
+            found = _COLOUR.fullmatch(written)
+            if not found or max(map(int, found.groups())) > 255:
+                raise ConfigError(f"{path}:{number}: expected a name and its colour, as in `cone:250,50,83`.")
+            palette.append((int.from_bytes(bytes(map(int, found.groups())), "little"), len(names)))
+        names.append(name.strip())
+    return Legend(tuple(names), tuple(palette))
+
+
+def _palette(config: Config, names: Sequence[str], fallback: Palette) -> Palette:
+    """Return the value of each colour. One that two classes share has none, so that a mask with it raises."""
+    legend = read_legend(config)
+    if not legend.palette:
+        return fallback
+    colours = [colour for colour, _ in legend.palette]
+    own = [(colour, value) for colour, value in legend.palette if colours.count(colour) == 1]
+    if set(legend.names) <= set(names) and not any(key in config.keys for key in _VALUE_KEYS):
+        own = [(colour, names.index(legend.names[value])) for colour, value in own]
+    void = [(colour, value) for colour, value in fallback if value == maps.IGNORE and colour not in colours]
+    return (*own, *void)
+
+
+def _declared_codec(config: Config, count: int) -> ClassCodec:
+    """Return the codec of masks with `count` classes, from `label_mapping`, `ignore_index` and the like."""
+    ignore = maps.IGNORE if count <= maps.IGNORE else maps.WIDE_IGNORE
+    void = config.get("ignore_index", _PixelValue, ignore)
+    mapping = config.get("label_mapping", dict[Annotated[int, Meta(le=65535)], str | int], {})
+    first = int(config.get("reduce_zero_label", bool, False))
+    if not mapping:
+        classes = {0: -1} | {value + first: value for value in range(count)} | {ignore: -1, void: -1}
+        return ClassCodec(tuple(classes.items()), ignore)
+    classes = {ignore: -1, void: -1}
+    for value, target in ((value, str(target)) for value, target in mapping.items() if value >= 0):
+        is_ignored = target in ("ignore_label", "ignore", "null", "~", "", str(ignore), str(void))
+        if not is_ignored and not (target.isdecimal() and int(target) < count):
+            raise ConfigError(
+                f"{config.source}: `label_mapping` sends {value} to {target}, which is no class id."
+            )
+        classes[value] = -1 if is_ignored else int(target)
+    return ClassCodec(tuple(classes.items()), ignore, ignores_others=True)
+
+
+def class_codec(
+    config: Config,
+    names: Sequence[str],
+    masks: Files,
+    other_masks: Callable[[], Iterable[Files]],
+    palette: Palette = (),
+) -> ClassCodec:
+    """Return the codec of a split's `masks`, refusing one under which a class could never appear.
+
+    Args:
+        other_masks: Gives those of the other splits, since a value means the same in all.
+        palette: The colours of masks saved in colour, unless the dataset lists its own.
+    """
+    codec = replace(_declared_codec(config, len(names)), palette=_palette(config, names, palette))
+    class_of = dict(codec.classes)
+    if config.listed_names:
+        _check_reachable(config, names, set(class_of.values()))
+    is_declared = any(key in config.keys for key in _VALUE_KEYS)
+    if len(names) == 1 and is_declared:
+        return codec
+    seen: set[int] = set()
+    for values in _sampled_values(codec, masks, other_masks):
+        seen |= values
+        if any(class_of.get(value, -1) > 0 for value in seen):
+            return codec  # as with the very first mask of most datasets
+    whites = seen.intersection(_WHITES)
+    if len(names) == 2 and not is_declared and whites and seen <= {0, *whites}:
+        advice = (
+            "The masks that were sampled on opening hold only black and white, so white was taken for class 1. "
+            "Set `ignore_index: 255` if white is to be ignored, or `label_mapping: {0: 0, 1: 1, 255: 1}` if not."
+        )
+        return replace(codec, classes=((0, 0), *((white, 1) for white in sorted(whites))), advice=advice)
+    # A value that is neither a class nor ignored raises by itself, with its file's name.
+    if any(class_of.get(value, -1 if codec.ignores_others else 0) < 0 for value in seen):
+        raise ConfigError(_all_ignored(config, names, seen))
+    return codec
+
+
+def _check_reachable(config: Config, names: Sequence[str], reachable: set[int]) -> None:
+    """Refuse a named class that no value stands for, unless its name says that it is there to be ignored."""
+    for number, name in enumerate(names):
+        if number not in reachable and not _NO_CLASS.search(name):
+            raise ConfigError(
+                f"{config.source}: the class {name!r} can never appear, since `ignore_index` and "
+                f"`label_mapping` leave no mask value for it. Give it one in `label_mapping`, as in "
+                f"`{{{number}: {number}}}`, and list the other classes' values there too."
+            )
+
+
+def _all_ignored(config: Config, names: Sequence[str], seen: set[int]) -> str:
+    found = f"{config.source}: the masks hold only the values {sorted(seen)[:10]}"
+    if len(names) == 1:
+        return (
+            f"{found}, and with one class black would be {names[0]!r} and white ignored. If white is the object, "
+            f"write `names: [background, {names[0]}]`. Otherwise set `ignore_index: {max(seen)}`."
+        )
+    return (
+        f"{found}, so that {', '.join(map(repr, names[1:6]))} can never appear. Name only the classes that the "
+        f"masks have. In place of any `ignore_index`, say which value is which class, as in "
+        f"`label_mapping: {{{min(seen)}: 0, {max(seen)}: 1}}`."
+    )
+
+
+def _sampled_values(
+    codec: ClassCodec, masks: Files, other_masks: Callable[[], Iterable[Files]]
+) -> Iterator[set[int]]:
+    """Yield the values of evenly spaced masks of every split; then of the rest, if those were all blank."""
+    is_blank = True
+    splits = []
+    # The other splits are looked for only if this one does not settle the matter.
+    for files in itertools.chain([masks], _readable(other_masks)):
+        splits.append(files)
+        for values in _values(codec, files, range(0, len(files), len(files) // _SAMPLE + 1)):
+            is_blank = is_blank and values == {0}
+            yield values
+    for files in splits:
+        if is_blank and len(files) >= _SAMPLE:
+            for values in _values(codec, files, range(len(files))):
+                yield values
+                if values != {0}:
+                    return
+
+
+def _readable(other_masks: Callable[[], Iterable[Files]]) -> Iterator[Files]:
+    with contextlib.suppress(DataError):  # reported when that split is opened
+        yield from other_masks()
+
+
+def _values(codec: ClassCodec, files: Files, rows: range) -> Iterator[set[int]]:
+    for row in rows:
+        try:
+            stored = decode_values(files.read(row), files.name(row))
+            values = codec.mask_values(stored, files.name(row))
+        except DataError:
+            continue  # reported when the sample is read
+        yield set(distinct(values).tolist())

@@ -1,0 +1,66 @@
+"""Telling, by its name, whether something that a reader does not know says where an object is."""
+
+import re
+
+from ..config import Config
+from ..errors import Problem
+
+_TURN_WORDS = {"rotation", "rotate", "rot", "angle", "theta"}
+_TURN_QUALIFIERS = {
+    "box",
+    "bbox",
+    "bndbox",
+    "deg",
+    "degree",
+    "degrees",
+    "rad",
+    "radians",
+    "object",
+    "objects",
+    "image",
+}
+_SHAPE_WORD = re.compile(
+    r"\w*box(es)?|obb|rect(angle)?s?|poly(gon|line)?s?|quad|corners|contours?|vertices|ellipse|circle|cuboid|"
+    r"(key)?points|keypoint|kpts|landmarks|masks?|rle|seg(m|mentations?)?|[xy](min|max)"
+)
+
+
+def _words(key: str) -> set[str]:
+    return set(re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", "_", key).lower()))
+
+
+def names_a_turn(key: str) -> bool:
+    """Whether `key` is named like the angle of a box, as `rotation` is and `view_angle` is not."""
+    words = _words(key)
+    return bool(words & _TURN_WORDS) and words <= _TURN_WORDS | _TURN_QUALIFIERS
+
+
+def names_a_shape(key: str) -> bool:
+    """Whether `key` is named like a box, an outline, a mask or points."""
+    return any(map(_SHAPE_WORD.fullmatch, _words(key)))
+
+
+def ignored_keys(config: Config) -> frozenset[str]:
+    """Return the keys that the dataset declares to be of no concern."""
+    return frozenset(key.lower() for key in config.texts("ignore_keys"))
+
+
+def turn_cause(key: str) -> str:
+    """Return why an object with this key is refused."""
+    return (
+        f"`{key}` seems to turn the box, but its unit and direction are unknown. If the box is right as it "
+        f"stands, add `ignore_keys: [{key}]` to the dataset's YAML"
+    )
+
+
+def shape_cause(key: str) -> str:
+    """Return what is reported of a shape under this key."""
+    return f"the shapes under `{key}` are not read; `ignore_keys: [{key}]` in the dataset's YAML accepts that"
+
+
+def boxes_as_masks(file: str, count: int, total: int) -> list[Problem]:
+    """Return the report, if one is due, that `count` of a segment dataset's objects are only boxes."""
+    if not count:
+        return []
+    cause = f"{count:,} of {total:,} objects have only a box, so their masks are rectangles"
+    return [Problem(file, None, cause, "labels.box_as_mask")]
