@@ -153,7 +153,7 @@ def read(config: Config, split: str, task: str) -> Index:
     has_masks = task != "obb" and bool(_masks_of(config, images, "segment"))
     is_masks_only = has_masks and not any(_has_content(read_xml(path)) for path in _xml_files(config, images))
     is_masked = task == "segment" and (has_masks or (config.root / _MASKS[task]).is_dir())
-    masks: list[str] = []
+    masks = []
     if is_masks_only or is_masked:
         images, masks = _with_masks(config, images, _mask_layout("segment"), is_chosen, problems)
     if is_masks_only:
