@@ -1,8 +1,8 @@
 """What the values and colours of class masks mean, checked against the masks themselves."""
 
 import contextlib
-import itertools
 import re
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Annotated, NamedTuple
@@ -24,6 +24,10 @@ _WHITES = (255, 65535)
 _SAMPLE = 100  # masks of each split
 _NO_CLASS = re.compile(
     r"background|\bbg\b|void|ignore|unlabel|unknown|undefined|other|none|clutter", re.IGNORECASE
+)
+_IF_NOT_BINARY = (
+    "The masks that were sampled on opening hold only black and white, so white was taken for class 1. "
+    "Set `ignore_index: 255` if white is to be ignored, or `label_mapping: {0: 0, 1: 1, 255: 1}` if not."
 )
 _COLOUR = re.compile(r"(\d{1,3})\s*,\s*(\d{1,3})\s*,\s*(\d{1,3})")
 
@@ -109,17 +113,33 @@ def class_codec(
     if len(names) == 1 and is_declared:
         return codec
     seen: set[int] = set()
-    for values in _sampled_values(codec, masks, other_masks):
-        seen |= values
-        if any(class_of.get(value, -1) > 0 for value in seen):
-            return codec  # as with the very first mask of most datasets
-    whites = seen.intersection(_WHITES)
-    if len(names) == 2 and not is_declared and whites and seen <= {0, *whites}:
-        advice = (
-            "The masks that were sampled on opening hold only black and white, so white was taken for class 1. "
-            "Set `ignore_index: 255` if white is to be ignored, or `label_mapping: {0: 0, 1: 1, 255: 1}` if not."
-        )
-        return replace(codec, classes=((0, 0), *((white, 1) for white in sorted(whites))), advice=advice)
+
+    def finds_a_class(splits: Iterable[Files], most: int) -> bool:
+        """Add the values of up to `most` masks of each split to `seen`, stopping at a class other than 0."""
+        for files in splits:
+            for values in _values(codec, files, range(0, len(files), len(files) // most + 1)):
+                seen.update(values)
+                if any(class_of.get(value, -1) > 0 for value in values):
+                    return True
+        return False
+
+    def white_is_foreground() -> bool:
+        return len(names) == 2 and not is_declared and seen != {0} and bool(seen) and seen <= {0, *_WHITES}
+
+    if finds_a_class([masks], _SAMPLE):
+        return codec  # as with the very first mask of most datasets
+    others: list[Files] = []
+    with contextlib.suppress(DataError):  # reported when that split is opened
+        others.extend(other_masks())
+    if finds_a_class(others, _SAMPLE):
+        return codec
+    # A blank sample settles nothing, and only all the masks can show that a class never appears.
+    large = [files for files in (masks, *others) if len(files) >= _SAMPLE]
+    if not white_is_foreground() and len(names) > 1 and finds_a_class(large, sys.maxsize):
+        return codec
+    if white_is_foreground():
+        whites = [(white, 1) for white in _WHITES if white in seen]
+        return replace(codec, classes=((0, 0), *whites), advice=_IF_NOT_BINARY)
     # A value that is neither a class nor ignored raises by itself, with its file's name.
     if any(class_of.get(value, -1 if codec.ignores_others else 0) < 0 for value in seen):
         raise ConfigError(_all_ignored(config, names, seen))
@@ -132,48 +152,24 @@ def _check_reachable(config: Config, names: Sequence[str], reachable: set[int]) 
         if number not in reachable and not _NO_CLASS.search(name):
             raise ConfigError(
                 f"{config.source}: the class {name!r} can never appear, since `ignore_index` and "
-                f"`label_mapping` leave no mask value for it. Give it one in `label_mapping`, as in "
-                f"`{{{number}: {number}}}`, and list the other classes' values there too."
+                "`label_mapping` leave no mask value for it. Remove an `ignore_index` that is its id, and give "
+                "every class a value in any `label_mapping`."
             )
 
 
 def _all_ignored(config: Config, names: Sequence[str], seen: set[int]) -> str:
-    found = f"{config.source}: the masks hold only the values {sorted(seen)[:10]}"
+    found = f"{config.source}: the masks hold the values {sorted(seen)[:10]}"
     if len(names) == 1:
         return (
             f"{found}, and with one class black would be {names[0]!r} and white ignored. If white is the object, "
             f"write `names: [background, {names[0]}]`. Otherwise set `ignore_index: {max(seen)}`."
         )
+    values = sorted(seen) if 1 < len(seen) <= len(names) else [0, max(seen)]
+    mapping = {value: number for number, value in enumerate(values)}
     return (
-        f"{found}, so that {', '.join(map(repr, names[1:6]))} can never appear. Name only the classes that the "
-        f"masks have. In place of any `ignore_index`, say which value is which class, as in "
-        f"`label_mapping: {{{min(seen)}: 0, {max(seen)}: 1}}`."
+        f"{found}, so that {', '.join(map(repr, names[1:6]))} can never appear. Say which value is which class, "
+        f"as in `label_mapping: {mapping}`, and keep only those classes in `names`."
     )
-
-
-def _sampled_values(
-    codec: ClassCodec, masks: Files, other_masks: Callable[[], Iterable[Files]]
-) -> Iterator[set[int]]:
-    """Yield the values of evenly spaced masks of every split; then of the rest, if those were all blank."""
-    is_blank = True
-    splits = []
-    # The other splits are looked for only if this one does not settle the matter.
-    for files in itertools.chain([masks], _readable(other_masks)):
-        splits.append(files)
-        for values in _values(codec, files, range(0, len(files), len(files) // _SAMPLE + 1)):
-            is_blank = is_blank and values == {0}
-            yield values
-    for files in splits:
-        if is_blank and len(files) >= _SAMPLE:
-            for values in _values(codec, files, range(len(files))):
-                yield values
-                if values != {0}:
-                    return
-
-
-def _readable(other_masks: Callable[[], Iterable[Files]]) -> Iterator[Files]:
-    with contextlib.suppress(DataError):  # reported when that split is opened
-        yield from other_masks()
 
 
 def _values(codec: ClassCodec, files: Files, rows: range) -> Iterator[set[int]]:

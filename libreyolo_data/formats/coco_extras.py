@@ -56,8 +56,23 @@ def _is_only_a_box(annotation: Annotation) -> bool:
     return not annotation.obb and not has_segmentation(annotation)
 
 
+def _repeats_its_box(annotation: Annotation) -> bool:
+    """Whether its segmentation is just the corners of its unturned bbox, as converters add to a box."""
+    try:
+        x, y, width, height = annotation.bbox or ()
+        points = np.array(json.loads(bytes(annotation.segmentation)), np.float64).reshape(-1, 2)
+    except (TypeError, ValueError):
+        return False
+    offsets = np.abs(points - (x + width / 2, y + height / 2))
+    return len(points) in (4, 5) and np.allclose(offsets, (width / 2, height / 2), atol=0.02)
+
+
 def read_attributes(annotations: Sequence[Annotation]) -> Attributes:
-    """Read every annotation's `attributes`. A segmentation is drawn as it lies, so a rotation beside it is not used."""
+    """Read every annotation's `attributes`.
+
+    A segmentation is drawn as it lies, so a rotation beside it is not used. One that only repeats the
+    unturned bbox is removed from its annotation.
+    """
     rotations = np.zeros(len(annotations))
     is_brushed = np.zeros(len(annotations), bool)
     texts: dict[int, str] = {}
@@ -66,6 +81,8 @@ def read_attributes(annotations: Sequence[Annotation]) -> Attributes:
         annotation = annotations[row]
         parsed = parse(bytes(annotation.attributes))
         texts[row] = parsed.text
+        if parsed.rotation % 90 and _repeats_its_box(annotation):
+            annotation.segmentation = ABSENT
         if parsed.rotation and _is_only_a_box(annotation):
             rotations[row] = parsed.rotation
             texts[row] = parsed.text_without_rotation

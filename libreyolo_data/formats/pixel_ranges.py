@@ -8,7 +8,7 @@ import numpy as np
 from ..config import Config, split_images
 from ..errors import ConfigError, DataError
 from ..images.decode import decode_deep
-from ..images.headers import Header, check_bands
+from ..images.headers import PNG_START_BYTES, Header, check_bands, is_8_bit_png
 from ..images.ranges import PixelRange, Spread
 from ..index import Files, Index
 
@@ -85,7 +85,8 @@ def _sampled_headers(files: Files) -> dict[int, Header]:
     headers = {}
     for row in rows[:: len(rows) // _SAMPLE + 1].tolist():
         with contextlib.suppress(DataError):  # reported when the sample is read
-            headers[row] = files.header(row)
+            if not is_8_bit_png(files.read(row, PNG_START_BYTES)):  # its full header takes the whole file
+                headers[row] = files.header(row)
     return headers
 
 
@@ -104,6 +105,8 @@ def _spreads_of_other_images(index: Index, config: Config) -> list[Spread]:
     spreads = []
     for split in config.present_splits:
         with contextlib.suppress(DataError):  # such as a split of ids or records, which names no image files
-            files = Files.at(image for image in split_images(config, split)[0] if image not in own)
-            spreads += _spreads(files, _sampled_headers(files))
+            images = split_images(config, split)[0]
+            if own.isdisjoint(images):
+                files = Files.at(images)
+                spreads += _spreads(files, _sampled_headers(files))
     return spreads

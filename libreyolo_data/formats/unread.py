@@ -1,6 +1,7 @@
 """Telling, by its name, whether something that a reader does not know says where an object is."""
 
 import re
+from functools import lru_cache
 
 from ..config import Config
 from ..errors import Problem
@@ -21,23 +22,28 @@ _TURN_QUALIFIERS = {
 }
 _SHAPE_WORD = re.compile(
     r"\w*box(es)?|obb|rect(angle)?s?|poly(gon|line)?s?|quad|corners|contours?|vertices|ellipse|circle|cuboid|"
-    r"(key)?points|keypoint|kpts|landmarks|masks?|rle|seg(m|mentations?)?|[xy](min|max)"
+    r"(key)?points|keypoint|kpts|landmarks|masks?|rle|seg(m|mentations?)?|[xy](min|max)|"
+    r"coords?|coordinates|xyxy|yxyx|xywh\w?|rois?"
 )
+_ABOUT_A_SHAPE = re.compile(r"num|count|scores?|conf(idence)?|mode|format|ids?|areas?|type|labels?|names?")
 
 
 def _words(key: str) -> set[str]:
     return set(re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", "_", key).lower()))
 
 
+@lru_cache(maxsize=1024)
 def names_a_turn(key: str) -> bool:
     """Whether `key` is named like the angle of a box, as `rotation` is and `view_angle` is not."""
     words = _words(key)
     return bool(words & _TURN_WORDS) and words <= _TURN_WORDS | _TURN_QUALIFIERS
 
 
+@lru_cache(maxsize=1024)
 def names_a_shape(key: str) -> bool:
-    """Whether `key` is named like a box, an outline, a mask or points."""
-    return any(map(_SHAPE_WORD.fullmatch, _words(key)))
+    """Whether `key` is named like a box, an outline, a mask or points, as `rbox` is and `num_boxes` is not."""
+    words = _words(key)
+    return any(map(_SHAPE_WORD.fullmatch, words)) and not any(map(_ABOUT_A_SHAPE.fullmatch, words))
 
 
 def ignored_keys(config: Config) -> frozenset[str]:

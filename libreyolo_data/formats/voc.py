@@ -11,7 +11,7 @@ from ..columns import Strings
 from ..config import Config, split_images, splits_by_name
 from ..config.description import SPLIT_ALIASES, SPLITS
 from ..errors import ConfigError, DataError, DatasetNotFoundError, EmptySplitError, Problem
-from ..images.colours import VOC_PALETTE
+from ..images.colours import VOC_PALETTE, distinct
 from ..index import Files, Index, Schema, no_objects
 from ..map_codecs import ClassCodec
 from ..maps import MapKind
@@ -22,7 +22,7 @@ from . import unread
 from .class_masks import class_codec, read_legend
 from .label_files import folders_with_labels_beside, image_folders, other_splits, pair_labels, with_names_file
 from .named import Document, class_names, to_index
-from .voc_masks import from_masks, with_instances
+from .voc_masks import from_masks, read_classes, with_instances
 from .voc_xml import Origin, parse
 
 TASKS = ("detect", "segment", "obb", "semantic")
@@ -36,6 +36,7 @@ _XML = [
 _XML += [Layout((), "", (".xml",), beside=True)]
 _MASKS = {"segment": "SegmentationObject", "semantic": "SegmentationClass"}
 _FILES_TO_INFER_FROM = 200
+_MASKS_TO_CHECK = 20
 ReadXml = Callable[[str], Document]
 
 
@@ -140,6 +141,8 @@ def read(config: Config, split: str, task: str) -> Index:
         images, masks = _with_masks(config, images, _mask_layout(task), is_chosen, problems)
         names = _names(config, split, task, read_xml, problems)
         codec = _codec(config, split, names, masks)
+        if not config.listed_names and not read_legend(config).names and names[1:] != CLASSES:
+            _check_order(config, names, codec, dict(zip(images, masks)), read_xml)
         return Index(
             Files.at(images),
             no_objects(len(images)),
@@ -225,6 +228,25 @@ def _codec(config: Config, split: str, names: tuple[str, ...], masks: list[str])
             yield Files.at(_masks_of(config, _images(config, other, "semantic")[0], "semantic"))
 
     return class_codec(config, names, Files.at(masks), other_masks, VOC_PALETTE)
+
+
+def _check_order(
+    config: Config, names: tuple[str, ...], codec: ClassCodec, mask_of: dict[str, str], read_xml: ReadXml
+) -> None:
+    """Refuse masks that do not number the XML's classes in sorted order, as is assumed where none are listed."""
+    for image in list(mask_of)[:: len(mask_of) // _MASKS_TO_CHECK + 1]:
+        listed = {each.name for path in _xml_files(config, [image]) for each in read_xml(path).objects}
+        try:
+            classes = read_classes(Files.at([mask_of[image]]), 0, codec)
+        except DataError:
+            continue  # reported when the sample is read
+        painted = {names[value] for value in distinct(classes).tolist() if 0 < value < len(names)}
+        if listed and painted - listed and listed - painted:
+            raise ConfigError(
+                f"{mask_of[image]}: with the classes in sorted order it shows {', '.join(sorted(painted))}, but "
+                f"its XML has {', '.join(sorted(listed))}. List the classes in the order of the masks' values, "
+                f"background first, in {config.root / 'class_names.txt'}."
+            )
 
 
 def _read_masks_only(

@@ -45,6 +45,12 @@ def _read_instances(files: Files, row: int) -> np.ndarray:
     return instance_values(decode_values(files.read(row), files.name(row)))
 
 
+def read_classes(files: Files, row: int, codec: ClassCodec) -> NDArray[np.integer]:
+    """Return the (H, W) class ids of one class mask."""
+    name = files.name(row)
+    return codec.decode(Raw(decode_values(files.read(row), name), name, None, None, []))[0]
+
+
 def _invalid(mask: str, error: DataError, image: str) -> Problem:
     return Problem(mask, None, str(error).removeprefix(f"{mask}: "), "targets.invalid", True, image)
 
@@ -69,10 +75,9 @@ def from_masks(
     for row, image in enumerate(images):
         try:
             instances = _read_instances(object_masks, row)
-            name = class_masks.name(row)
-            (classes,) = codec.decode(Raw(decode_values(class_masks.read(row), name), name, None, None, []))
+            classes = read_classes(class_masks, row, codec)
             if classes.shape != instances.shape:
-                raise LabelError(f"has another size than {name}")
+                raise LabelError(f"has another size than {class_masks.name(row)}")
             objects = _objects_of(instances, classes, mask_names, schema.names)
         except DataError as error:
             problems.append(_invalid(object_masks.name(row), error, image))

@@ -122,7 +122,8 @@ def _unknown_children(element: Element, ignored: frozenset[str]) -> list[Element
 
 def _holds_coordinates(element: Element) -> bool:
     """Whether it holds several numbers, and so is more than a flag."""
-    return len(re.findall(r"[\d.]*\d", " ".join(element.itertext()))) > 1
+    words = re.split(r"[\s,;()\[\]]+", " ".join(element.itertext()))
+    return sum(math.isfinite(number_or_nan(word)) for word in words) > 1
 
 
 def _read_object(element: Element, origin: Origin, line: int) -> Named:

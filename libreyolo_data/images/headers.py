@@ -13,6 +13,7 @@ from ..errors import DataError, ImageError
 
 MAX_SIDE = 32_000  # OpenCV's warps address pixels with 16 bits
 MAX_PIXELS = 178_000_000  # just under Pillow's own limit
+PNG_START_BYTES = 25  # up to its bit depth
 _JPEG_MODES = {1: "L", 3: "RGB"}
 _PNG_MODES = {2: "RGB", 3: "P", 4: "LA", 6: "RGBA"}
 _COLOUR_PFM = re.compile(rb"PF\s+(\d{1,9})\s+(\d{1,9})\s")
@@ -168,6 +169,11 @@ def _plain_jpeg_header(data: bytes) -> Header | None:
             )
         at = end
     return None
+
+
+def is_8_bit_png(start: bytes) -> bool:
+    """Whether a file that starts with these `PNG_START_BYTES` is a PNG of 8 bits a value or fewer."""
+    return start.startswith(b"\x89PNG") and start[-1] <= 8
 
 
 def _plain_png_header(data: bytes) -> Header | None:

@@ -17,6 +17,7 @@ _FRAMES = (0xC0, 0xC1, 0xC2, 0xC9, 0xCA)
 _SCAN = 0xDA
 _END = b"\xff\xd9"
 _MOST_CUT_OFF = 0.1  # of a file without its end; in a tiny image, one row of blocks is much of the picture
+_UNWRITTEN = bytes(64)  # a download that broke off may have left the rest of its file as zeros
 _FILLERS = (b"\xa7\x5c" * 64, b"\x35\xe9" * 64, b"\xfa\x12" * 64)  # any bytes that are no marker
 
 
@@ -49,8 +50,9 @@ def with_its_end(data: bytes) -> bytes | None:
         return None
     last_marker, last_start, _ = segments[-1]
     has_end = last_marker == _END[1]
-    # A download that broke off may have left the rest of its file as zeros.
-    body = data[:last_start] if has_end else data.rstrip(b"\0")
+    body = data[:last_start] if has_end else data
+    if body.endswith(_UNWRITTEN):
+        body = body.rstrip(b"\0")
     body = body.rstrip(b"\xff")
     try:
         simplejpeg.decode_jpeg(body + _END, "GRAY")
