@@ -6,7 +6,6 @@ from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
-from msgspec import Raw
 from numpy.typing import NDArray
 
 from ..columns import Strings
@@ -84,10 +83,10 @@ def to_objects(
     if schema.shape not in ("box", "outline"):
         return Reading(objects, np.zeros(0, np.int64))
     sizes = sizes[order]
+    if schema.shape == "box":
+        return Reading(objects, _sampled_misfits(objects, annotations, order, sizes))
     # Polygons are the bulk, so they are parsed in their final order and never copied.
     texts = list(map(list(map(attrgetter("segmentation"), annotations)).__getitem__, order.tolist()))
-    if schema.shape == "box":
-        return Reading(objects, _sampled_misfits(objects, texts, sizes))
     outlines, rles = read_segmentations(texts, sizes, lambda row, cause: refuse(order[row], cause), sizes)
     misfits = _misfits(objects, outlines, rles, sizes)
     is_bare = outlines.counts == 0
@@ -124,15 +123,18 @@ def _misfits(
     return np.flatnonzero(has_mask & ~fits & ~objects.crowds)
 
 
-def _sampled_misfits(objects: Objects, texts: list[Raw], sizes: np.ndarray) -> NDArray[np.int64]:
+def _sampled_misfits(
+    objects: Objects, annotations: Sequence[Annotation], order: np.ndarray, sizes: np.ndarray
+) -> NDArray[np.int64]:
     """Return the misfits of a task that needs no polygons. All are parsed only if a sample has one."""
 
     def among(step: int) -> NDArray[np.int64]:
-        rows = np.arange(0, len(texts), step)
-        outlines, rles = read_segmentations(texts[::step], sizes[rows], lambda *_: None, sizes[rows])
+        rows = np.arange(0, len(order), step)
+        texts = [annotations[at].segmentation for at in order[rows].tolist()]
+        outlines, rles = read_segmentations(texts, sizes[rows], lambda *_: None, sizes[rows])
         return rows[_misfits(objects.take(rows), outlines, rles, sizes[rows])]
 
-    step = len(texts) // _SAMPLE + 1
+    step = len(order) // _SAMPLE + 1
     found = among(step)
     return among(1) if len(found) and step > 1 else found
 
