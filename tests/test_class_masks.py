@@ -95,6 +95,16 @@ def test_a_class_that_is_there_to_be_ignored_may_be(tmp_path):
     assert classes(dataset) == [255, 1]
 
 
+def test_another_tools_labelmap_raises_no_alarm(tmp_path):
+    dataset = semantic(write(tmp_path, {"labelmap.txt": "0: background\n1: lesion"}), [mask(0, 1)])
+    assert classes(dataset) == [0, 1] and not dataset.problems
+
+
+def test_a_stray_line_among_colours_is_no_class(tmp_path):
+    with pytest.raises(lyd.ConfigError, match="labelmap.txt:1"):
+        semantic(write(tmp_path, {"labelmap.txt": "My labels\nbackground:0,0,0::"}), [mask(0, 1)])
+
+
 def test_the_doctor_names_classes_with_no_pixel(tmp_path):
     dataset = semantic(tmp_path, [np.tile(mask(0, 1), (8, 16))], names=[*TWO, "scar"])
     (finding,) = lyd.doctor.diagnose(dataset, only=["balance", "masks"]).findings

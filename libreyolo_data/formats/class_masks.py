@@ -5,6 +5,7 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Annotated, NamedTuple
 
 from msgspec import Meta
@@ -17,6 +18,7 @@ from ..images.colours import Palette, distinct
 from ..index import Files
 from ..map_codecs import ClassCodec
 from ..text import read_lines
+from .label_files import read_names
 
 _PixelValue = Annotated[int, Meta(ge=0, le=65535)]
 _VALUE_KEYS = ("ignore_index", "label_mapping", "reduce_zero_label")
@@ -40,28 +42,40 @@ class Legend(NamedTuple):
 
 
 def read_legend(config: Config) -> Legend:
-    """Read CVAT's `labelmap.txt`, whose lines are `name:R,G,B:parts:actions`, or labelme's `class_names.txt`."""
-    on_disk = {name.lower(): name for name in sorted(config.listing.files(str(config.root)))}
-    if "labelmap.txt" not in on_disk:
-        lines = read_lines(config.root / on_disk["class_names.txt"]) if "class_names.txt" in on_disk else []
-        return Legend(tuple(line for _, line in lines))
-    path = config.root / on_disk["labelmap.txt"]
+    """Read CVAT's `labelmap.txt`, or else labelme's `class_names.txt`."""
+    legend = _read_labelmap(config)
+    if not legend.names and (path := _find(config, "class_names.txt")):
+        return Legend(tuple(read_names(path)))
+    return legend
+
+
+def _find(config: Config, wanted: str) -> Path | None:
+    names = sorted(name for name in config.listing.files(str(config.root)) if name.lower() == wanted)
+    return config.root / names[-1] if names else None
+
+
+def _read_labelmap(config: Config) -> Legend:
+    """Read lines of `name:R,G,B:parts:actions`. Other tools' files of this name have no colours."""
+    path = _find(config, "labelmap.txt")
     names: list[str] = []
     palette: list[tuple[int, int]] = []
-    for number, line in read_lines(path):
-        name, _, rest = line.partition(":")
-        if written := rest.partition(":")[0].strip():
-            found = _COLOUR.fullmatch(written)
-            if not found or max(map(int, found.groups())) > 255:
-                raise ConfigError(f"{path}:{number}: expected a name and its colour, as in `cone:250,50,83`.")
-            palette.append((int.from_bytes(bytes(map(int, found.groups())), "little"), len(names)))
+    odd_lines = []
+    for number, line in read_lines(path) if path else []:
+        name, *fields = line.split(":")
+        colour = _COLOUR.fullmatch(fields[0].strip()) if fields else None
+        if colour and max(map(int, colour.groups())) <= 255:
+            palette.append((int.from_bytes(bytes(map(int, colour.groups())), "little"), len(names)))
+        elif not fields or fields[0].strip():  # Datumaro leaves the colour empty where there are no masks
+            odd_lines.append(number)
         names.append(name.strip())
+    if palette and odd_lines:  # taken for a class, such a line would shift the ids
+        raise ConfigError(f"{path}:{odd_lines[0]}: expected a name and its colour, as in `cone:250,50,83`.")
     return Legend(tuple(names), tuple(palette))
 
 
 def _palette(config: Config, names: Sequence[str], fallback: Palette) -> Palette:
     """Return the value of each colour. One that two classes share has none, so that a mask with it raises."""
-    legend = read_legend(config)
+    legend = _read_labelmap(config)
     if not legend.palette:
         return fallback
     colours = [colour for colour, _ in legend.palette]
