@@ -4,9 +4,10 @@ Paths are plain strings, absolute and with symlinks unresolved: `Path` objects w
 reading the labels does.
 """
 
+import copy
 import os
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 
 # HEIF and DNG are listed so that such a file is decoded by a Pillow plug-in or refused, never passed over.
@@ -40,13 +41,34 @@ class Layout:
 
     def folder(self, image_folder: str) -> str | None:
         """Return the folder with the targets of `image_folder`, or None if the layout does not apply."""
-        padded = image_folder + os.sep
-        found = [(padded.rfind(os.sep + source.strip(os.sep) + os.sep), source) for source in self.sources]
-        at, source = max(found, default=(-1, ""))
-        if at < 0:
-            return image_folder if self.beside else None
-        rest = padded[at + len(source.strip(os.sep)) + 2 :]
-        return os.path.normpath(os.path.join(padded[: at + 1], self.target, rest))
+        return self._replace_source(image_folder, str) or (image_folder if self.beside else None)
+
+    def _replace_source(self, image_folder: str, fold: Callable[[str], str]) -> str | None:
+        parts = image_folder.split(os.sep)
+        folded = list(map(fold, parts))
+        sources = [fold(source).strip(os.sep).split(os.sep) for source in self.sources]
+        for start in reversed(range(1, len(parts))):
+            for source in sorted(sources, reverse=True):
+                if folded[start : start + len(source)] == source:
+                    above = os.sep.join(parts[:start]) + os.sep
+                    return os.path.normpath(os.path.join(above, self.target, *parts[start + len(source) :]))
+        return None
+
+    def find_folder(self, image_folder: str, listing: "Listing") -> str | None:
+        """Return `folder` as it is spelled on disk. Another letter case matches only if none matches exactly."""
+        exact = self.folder(image_folder)
+        if exact == image_folder:
+            names = listing.files(image_folder)
+            if not self.sources or any(name.lower().endswith(self.extensions) for name in names):
+                return exact
+        elif exact and os.path.isdir(exact):
+            return exact
+        loose = self._replace_source(image_folder, str.lower)
+        if loose is None:
+            return exact
+        found = listing.find_folder(loose)
+        is_owned = any(self.folder(twin) == found for twin in listing.case_twins(image_folder))
+        return found if os.path.isdir(found) and not is_owned else exact
 
     @cached_property
     def _endings(self) -> list[str]:
@@ -66,50 +88,96 @@ YOLO = Layout(("images",), "labels", (".txt",), beside=True)
 BESIDE = Layout((), "", (".txt",), beside=True)
 
 
+@dataclass
+class _Contents:
+    files: set[str] = field(default_factory=set)
+    folders: list[str] = field(default_factory=list)
+    linked_files: set[str] = field(default_factory=set)  # those of `files` that are links
+
+
 class Listing:
     """Folder contents, each read from disk once. Hidden files and folders are not part of a dataset."""
 
     def __init__(self) -> None:
-        self._folders: dict[str, tuple[set[str], list[str]]] = {}
+        self._folders: dict[str, _Contents] = {}
+        self._is_forgiving = False
 
-    def _scan(self, folder: str) -> tuple[set[str], list[str]]:
-        if folder not in self._folders:
-            files, folders = set(), []
-            if os.path.isdir(folder):
-                with os.scandir(folder) as entries:
-                    for entry in entries:
-                        if entry.name.startswith(".") or entry.name == "__MACOSX":
-                            continue
-                        # A link that loops or dangles counts as a file, which then fails when it is read.
-                        if os.path.isdir(entry) if entry.is_symlink() else entry.is_dir():
-                            folders.append(entry.name)
-                        else:
-                            files.add(entry.name)
-            self._folders[folder] = files, sorted(folders)
-        return self._folders[folder]
+    def forgiving(self) -> "Listing":
+        """Return a view for looking around the splits, to which a folder that may not be read is empty."""
+        view = copy.copy(self)
+        view._is_forgiving = True
+        return view
+
+    def _scan(self, folder: str) -> _Contents:
+        if folder in self._folders:
+            return self._folders[folder]
+        contents = _Contents()
+        if self._is_forgiving and not os.access(folder, os.R_OK | os.X_OK):
+            return contents
+        if os.path.isdir(folder):
+            with os.scandir(folder) as entries:
+                for entry in entries:
+                    if entry.name.startswith(".") or entry.name == "__MACOSX":
+                        continue
+                    is_link = entry.is_symlink()
+                    # A link that loops or dangles counts as a file, which then fails when it is read.
+                    if os.path.isdir(entry) if is_link else entry.is_dir():
+                        contents.folders.append(entry.name)
+                        continue
+                    contents.files.add(entry.name)
+                    if is_link:
+                        contents.linked_files.add(entry.name)
+        contents.folders.sort()
+        self._folders[folder] = contents
+        return contents
 
     def files(self, folder: str) -> set[str]:
         """Return the names of the files in `folder`; none if it does not exist."""
-        return self._scan(folder)[0]
+        return self._scan(folder).files
+
+    def linked_files(self, folder: str) -> set[str]:
+        """Return the names of the files in `folder` that are symbolic links."""
+        return self._scan(folder).linked_files
 
     def folders(self, folder: str) -> list[str]:
         """Return the sorted names of the folders in `folder`."""
-        return self._scan(folder)[1]
+        return self._scan(folder).folders
+
+    def find_folder(self, folder: str) -> str:
+        """Return the one folder on disk whose path is `folder` in some letter case, or else `folder`."""
+        parent, name = os.path.split(folder)
+        if not name or os.path.isdir(folder):
+            return folder
+        parent = self.find_folder(parent)
+        matches = [each for each in self.forgiving().folders(parent) if each.lower() == name.lower()]
+        if name in matches:
+            return os.path.join(parent, name)
+        return os.path.join(parent, matches[0]) if len(matches) == 1 else folder
+
+    def case_twins(self, folder: str) -> list[str]:
+        """Return the folders beside `folder` whose names differ from its own only in letter case."""
+        parent, name = os.path.split(folder)
+        twins = [each for each in self.forgiving().folders(parent) if each.lower() == name.lower()]
+        return [os.path.join(parent, each) for each in twins if each != name]
 
     def exists(self, path: str) -> bool:
         """Whether `path` is a file."""
         folder, _, name = path.rpartition(os.sep)
         return name in self.files(folder) or os.path.isfile(path)
 
-    def walk(self, folder: str, above: frozenset[str] = frozenset()) -> Iterator[str]:
-        """Yield every file below `folder`. Links are followed, except those that lead back up."""
+    def tree(self, folder: str, above: frozenset[str] = frozenset()) -> Iterator[str]:
+        """Yield `folder` and every folder below it. Links are followed, except those that lead back up."""
         real = os.path.realpath(folder)
         if any((ancestor + os.sep).startswith(real + os.sep) for ancestor in above):
             return
-        prefix = os.path.join(folder, "")
-        yield from (prefix + name for name in self.files(folder))
+        yield folder
         for name in self.folders(folder):
-            yield from self.walk(prefix + name, above | {real})
+            yield from self.tree(os.path.join(folder, name), above | {real})
+
+    def walk(self, folder: str) -> Iterator[str]:
+        """Yield every file in the `tree` of `folder`."""
+        for each in self.tree(folder):
+            yield from map(os.path.join(each, "").__add__, self.files(each))
 
     def images(self, folder: str) -> list[str]:
         """Return every image below `folder`, sorted."""
@@ -128,7 +196,7 @@ def find_targets(images: Sequence[str], layout: Layout, listing: Listing) -> lis
     for image in images:
         image_folder = image.rpartition(os.sep)[0]
         if image_folder not in places:
-            folder = layout.folder(image_folder)
+            folder = layout.find_folder(image_folder, listing)
             places[image_folder] = ("", set()) if folder is None else (folder + os.sep, listing.files(folder))
         prefix, files = places[image_folder]
         paths: tuple[str, ...] = ()
@@ -161,7 +229,7 @@ def find_orphans(images: Sequence[str], used: set[str], layout: Layout, listing:
     """Return the target files, in the folders of those `used` by `images`, that belong to no image on disk."""
     neighbours: dict[str, list[str]] = {}
     for image_folder in {image.rpartition(os.sep)[0] for image in images}:
-        if folder := layout.folder(image_folder):
+        if folder := layout.find_folder(image_folder, listing):
             neighbours.setdefault(folder, []).append(image_folder)
     if len(used) == sum(len(listing.files(folder)) for folder in neighbours):
         return []

@@ -71,7 +71,12 @@ def noise(width=64, height=48, seed=0):
 
 
 def yolo(root, labels, images=None, **keys):
-    """Write a dataset with an image per label text (None for no label file), and return its YAML."""
+    """Write a dataset with an image per label text (None for no label file), and return its YAML.
+
+    A train split needs an object to open, so if every text is empty, the first gets a small box.
+    """
+    if set(labels) == {""}:
+        labels = ["0 0.5 0.5 0.25 0.25\n", *labels[1:]]
     files = {"data.yaml": {"train": "images/train", "val": "images/train", "names": ["a", "b", "c"], **keys}}
     for number, text in enumerate(labels):
         files[f"images/train/{number:03d}.png"] = flat() if images is None else images[number]

@@ -134,6 +134,13 @@ FAULTS = {
     "files.case_collision": ("detect", {"images/train/0.JPG": noise(seed=99)}, W),
     "files.stray_label": ("detect", {LABEL: None, "images/train/0.txt": ROW}, E),
     "files.second_layout": ("detect", keys(format="darknet") | {"images/train/0.txt": ROW}, W),
+    "files.unused_images": (
+        "detect",
+        {"d.yaml": None, "images/more/x.png": flat(), "labels/more/x.txt": ROW},
+        W,
+    ),
+    "labels.no_objects": ("detect", {f"labels/train/{n}.txt": "" for n in range(24)}, E),
+    "labels.boxes_as_masks": ("detect", keys(task="segment"), W),
     "labels.syntax": ("detect", {LABEL: "0 x"}, E),
     "labels.polygon_line": ("detect", {LABEL: "0 0.1 0.1 0.5 0.1 0.5 0.5"}, N),
     "labels.class_out_of_range": ("detect", {LABEL: "2" + ROW[1:]}, E),

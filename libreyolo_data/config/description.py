@@ -2,9 +2,11 @@
 
 import json
 import os
+import re
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +20,7 @@ BUNDLED = Path(__file__).parent / "bundled"
 SPLIT_ALIASES = {"valid": "val", "validation": "val", "training": "train", "testing": "test"}
 SPLITS = ("train", "val", "test", "trainval", "minival")
 MAX_CLASSES = 100_000
+_ROBOFLOW_ENTRY = re.compile(r"\.\.[/\\](train|valid|val|test)([/\\]|$)")
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,7 +84,16 @@ class Config:
         path = _join(self.root, entry)
         inside = _join(self.root, entry.replace("\\", "/").removeprefix("../"))
         # Roboflow writes `../train/images` for folders that lie beside the YAML.
+        if _ROBOFLOW_ENTRY.match(entry) and self._is_roboflow_export:
+            return inside
         return inside if not path.exists() and inside.exists() else path
+
+    @cached_property
+    def _is_roboflow_export(self) -> bool:
+        """Whether every split is written as Roboflow does, and one is found inside the root."""
+        entries = [entry.replace("\\", "/") for entries in self.splits.values() for entry in entries]
+        is_inside = (_join(self.root, entry.removeprefix("../")).exists() for entry in entries)
+        return all(map(_ROBOFLOW_ENTRY.match, entries)) and any(is_inside)
 
     def how_to_add(self, key: str, value: Any) -> str:
         """Return the advice that gives this dataset a key: a line for its YAML, or a whole YAML if it has none."""
@@ -185,7 +197,19 @@ def _rooted(keys: Mapping[str, Any], path: Path) -> Config:
     if len(holding) > 1:
         message = f"{path}: both {holding[0].root} and {holding[1].root} hold this dataset; using the first."
         warnings.warn(message, DataWarning, stacklevel=2)
+    if not any(root.exists() for root in roots) and _lies_with_its_splits(keys, path):
+        message = f"{path}: `path` is {written}, which does not exist; using the splits beside the YAML."
+        warnings.warn(message, DataWarning, stacklevel=2)
+        return Config(path, path.parent, keys)
     return (holding or options)[0]
+
+
+def _lies_with_its_splits(keys: Mapping[str, Any], path: Path) -> bool:
+    """Whether a YAML's own folder holds its training images, as after the dataset was exported or moved."""
+    config = Config(path, path.parent, keys)
+    if "download" in keys or "train" not in config.splits or not path.is_file():
+        return False
+    return all(entry.exists() and path.parent in entry.parents for entry in config.entries("train"))
 
 
 def _holds_a_split(config: Config) -> bool:

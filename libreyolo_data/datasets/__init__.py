@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from ..errors import ConfigError
-from ..formats import Source, infer_task, prepare
+from ..formats import Source, confirm_task, infer_task, prepare
 from .base import Dataset, merge
 from .tasks import (
     DENSE_TASKS,
@@ -42,7 +42,10 @@ def load(source: Source, task: str | None = None, split: str | None = None, **op
     config = prepare(
         source, split or "train", options.get("allow_download_scripts", False), options.get("format")
     )
-    task = task or infer_task(config, config.own_split(split))
-    if task not in DATASETS:
-        raise ConfigError(f"There is no task {task!r}. Choose from {', '.join(DATASETS)}.")
-    return DATASETS[task](config, split, **options)
+    chosen = task or infer_task(config, config.own_split(split))
+    if chosen not in DATASETS:
+        raise ConfigError(f"There is no task {chosen!r}. Choose from {', '.join(DATASETS)}.")
+    dataset = DATASETS[chosen](config, split, **options)
+    if not task:
+        confirm_task(config, dataset.index)
+    return dataset

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..errors import Problem
 from ..formats import format_name
-from ..formats.label_files import NAME_FILES
+from ..formats.names_files import NAME_FILES
 from ..paths import is_image
 from .exam import Exam, images_at
 from .registry import check, check_problems, of_problems
@@ -17,7 +17,9 @@ from .report import Finding, Severity
 _COMPANIONS = (".txt", ".cache", ".json", ".xml", ".yaml", ".yml", ".csv", ".npy", ".names", ".labels")
 
 check_problems("files.missing_image", "Listed images that are not on disk")
-check_problems("files.stray_label", "Label files in the wrong folder")
+check_problems(
+    "files.stray_label", "Images whose labels are misplaced, misnamed or in a form that is not read"
+)
 check_problems("files.second_layout", "Splits with a second set of label files")
 check_problems("classes.unknown_folder", "Images that are in no class of the train split")
 check_problems("coco.unknown_image", "Annotations of images that are not listed")
@@ -36,6 +38,21 @@ def missing_label(exam: Exam) -> Iterator[Finding]:
             Severity.INFO,
             "Images with no label file, which are background",
         )
+
+
+@check("files.unused_images")
+def unused_images(exam: Exam) -> Iterator[Finding]:
+    yield from of_problems(exam, "files.unused_images", "Folders of labelled images that are in no split")
+    config = exam.config
+    if config is None or exam.failures or config.any_split or format_name(config) != "coco":
+        return
+    listed = {path for split in exam.splits.values() for path in split.index.images.paths}
+    folders = {os.path.dirname(path) for path in listed}
+    files = (os.path.join(folder, name) for folder in folders for name in config.listing.files(folder))
+    if unlisted := sorted(set(filter(is_image, files)) - listed):
+        message = f"Images that no JSON lists, and that are not used: {len(unlisted):,}."
+        places = (Problem(path, None, "") for path in unlisted)
+        yield exam.finding(Severity.INFO, message, None, places, len(unlisted))
 
 
 @check("files.orphan_label")

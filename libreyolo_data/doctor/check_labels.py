@@ -6,6 +6,7 @@ import numpy as np
 
 from ..curate.hashes import sweep
 from ..errors import Problem
+from ..formats.accounting import lack_of_objects
 from ..geometry import box_areas, intersect
 from .exam import Exam, Split
 from .registry import check, check_problems
@@ -19,6 +20,14 @@ check_problems("labels.zero_based", "VOC boxes with a coordinate of 0")
 check_problems("labels.empty_xml", "VOC files with nothing in them")
 check_problems("labels.size_mismatch", "Label files that record another size than their image has")
 check_problems("labels.inclusive_box", "Boxes that were one pixel short of their mask", Severity.INFO)
+check_problems("labels.boxes_as_masks", "Splits whose masks are only boxes")
+
+
+@check("labels.no_objects")
+def no_objects(exam: Exam) -> Iterator[Finding]:
+    for split in exam.splits.values():
+        if exam.config and (lack := lack_of_objects(split.index, split.name)):
+            yield exam.finding(Severity.ERROR, f"The split does not open: {lack}.", split.name)
 
 
 def _in_range(exam: Exam, split: Split) -> np.ndarray:

@@ -10,12 +10,16 @@ from typing import Any, Literal, Protocol
 import numpy as np
 
 from ..config import Config, find_source, from_keys, is_yaml, load_yaml, usual_split
-from ..errors import ConfigError
+from ..errors import ConfigError, DataError, LabelError, Problem
 from ..index import Index
 from ..paths import Listing
 from . import class_folders, coco, darknet, dota, instance_pngs, map_files, selection, tfrecord, voc, yolo
+from .accounting import account, is_rectangle, lack_of_objects
+from .copies import without_copies
 from .label_files import image_folders
 from .settle import OnError, settle
+from .survey import survey
+from .yolo_rows import sample_rows
 
 Source = str | os.PathLike[str] | Mapping[str, Any] | Config
 
@@ -57,8 +61,10 @@ def describe(source: Source, format: str | None = None) -> Config:
         config = from_keys(keys, Path.cwd() / "<keys>")
     elif (path := _own_yaml(find_source(source), format)).is_file() and is_yaml(path):
         config = load_yaml(path)
+    elif recognised := _recognise(path, format):
+        return recognised
     else:
-        return _recognise(path, format)
+        raise ConfigError(_explain_unknown_layout(path, format))
     return config if format is None else replace(config, keys={**config.keys, "format": format})
 
 
@@ -72,7 +78,7 @@ def _own_yaml(path: Path, format: str | None) -> Path:
     return yamls[0] if yamls else path
 
 
-def _recognise(path: Path, format: str | None) -> Config:
+def _recognise(path: Path, format: str | None) -> Config | None:
     found = {
         name: FORMATS[name].recognise(path) for name in ([format] if format else FORMATS) if name != "folders"
     }
@@ -86,11 +92,40 @@ def _recognise(path: Path, format: str | None) -> Config:
     if configs:
         return configs.popitem()[1]
     # Last come the layouts that any folder of images could be.
-    if format in (None, "folders") and (config := class_folders.recognise(path)):
+    if format in (None, "folders") and (config := class_folders.recognise(path, format == "folders")):
         return config
     if format is None and (splits := image_folders(path, Listing())):
         return Config(path, path, splits)
-    raise ConfigError(f"{path} is not in a known layout. Pass a dataset YAML that names its splits.")
+    return None
+
+
+def _explain_unknown_layout(path: Path, format: str | None) -> str:
+    layout = f"a layout of the format {format!r}" if format else "a known layout"
+    if not path.is_dir():
+        return (
+            f"{path} is not in {layout}. A file must be a YAML, a COCO JSON, a Darknet `.data` or a TFRecord."
+        )
+    listing = Listing()
+    sentences = [f"{path} is not in {layout}.", survey(path, listing)]
+    inner = [path / name for name in listing.folders(str(path))[:20]]
+    if datasets := [str(folder) for folder in inner if _is_dataset(folder, format)]:
+        sentences.append(f"These folders in it are datasets; pass the one you mean: {', '.join(datasets)}.")
+    if format is None and (doubt := class_folders.doubt(path, listing)):
+        sentences.append(
+            f'Its folders are not taken for classes, since {doubt}. If they are, pass format="folders".'
+        )
+    sentences.append(f"The formats that can be read are {', '.join(FORMATS)}.")
+    return " ".join(sentences)
+
+
+def _is_dataset(folder: Path, format: str | None) -> bool:
+    """Whether a folder has a description or a known layout, and the files of its first split."""
+    try:
+        path = _own_yaml(folder, format)
+        config = load_yaml(path) if path.is_file() else _recognise(path, format)
+        return config is not None and bool(_tasks_of_labels(config, next(iter(config.splits), "train")))
+    except DataError:
+        return False
 
 
 def prepare(
@@ -132,9 +167,39 @@ def _candidates(config: Config) -> list[Format]:
 
 
 def read_index(config: Config, split: str, task: str) -> Index:
-    """Read one split as it is written, with nothing clipped, left out or refused yet."""
-    if "sources" in config.keys:
-        return selection.read(config, split, describe, lambda source, name: read_index(source, name, task))
+    """Read one split as it is written, and account for what is not read. Nothing is clipped or refused yet."""
+    if "sources" in config.keys:  # these were accounted for when they were split
+        return selection.read(config, split, describe, lambda source, name: _read(source, name, task))
+    index = _read(config, split, task)
+    if format_name(config) not in ("coco", "tfrecord"):  # which list their images themselves
+        index = without_copies(index, config.listing)
+    return account(config, split, _check_task(config, split, index))
+
+
+def _check_task(config: Config, split: str, index: Index) -> Index:
+    """Raise if the labels are those of another task. Report boxes that stand in for masks."""
+    task = index.schema.task
+    refused = sum(problem.kind == "labels.syntax" for problem in index.problems)
+    if task == "obb" and refused > len(index.objects.values):
+        fitting = _tasks_of_labels(config, split)
+        if fitting and task not in fitting:
+            choices = " or ".join(f'task="{each}"' for each in fitting)
+            raise ConfigError(
+                f"{config.source}: the labels of `{split}` are not oriented boxes. Pass {choices}."
+            )
+    outlines = index.objects.values.outlines
+    if task != "segment" or outlines is None or not len(outlines):
+        return index
+    if is_rectangle(outlines).all() and _tasks_of_labels(config, split) == ["detect"]:
+        cause = (
+            f'`{split}` has boxes and no masks, so every mask is a rectangle. The labels fit task="detect"'
+        )
+        problem = Problem(str(config.source), None, cause, "labels.boxes_as_masks")
+        return index.replace(problems=(*index.problems, problem))
+    return index
+
+
+def _read(config: Config, split: str, task: str) -> Index:
     for module in _candidates(config):
         if task in module.TASKS:
             return module.read(config, split, task)
@@ -148,8 +213,12 @@ def fitting_tasks(config: Config, split: str) -> list[str]:
     """Return the tasks that the dataset's labels fit."""
     if "task" in config.keys:
         return [config.get("task", str).lower()]
-    found = [task for module in _candidates(config) for task in module.tasks(config, usual_split(split))]
+    found = _tasks_of_labels(config, split)
     return found or list(_candidates(config)[0].TASKS[:1])  # whose reader then says what is missing
+
+
+def _tasks_of_labels(config: Config, split: str) -> list[str]:
+    return [task for module in _candidates(config) for task in module.tasks(config, usual_split(split))]
 
 
 def infer_task(config: Config, split: str) -> str:
@@ -158,6 +227,27 @@ def infer_task(config: Config, split: str) -> str:
     if len(fitting) > 1:
         raise ConfigError(f"{config.source} fits the tasks {', '.join(fitting)}. Pass task= to choose one.")
     return fitting[0]
+
+
+def confirm_task(config: Config, index: Index) -> None:
+    """Raise if some text labels contradict the task that `infer_task` judged from a spread of them."""
+    objects = index.objects.values
+    if "task" in config.keys or format_name(config) not in ("yolo", "darknet"):
+        return
+    odd = objects.from_polygon
+    if index.schema.task == "segment" and objects.outlines is not None:
+        odd = is_rectangle(objects.outlines)
+    if odd is None or not odd.any():
+        return
+    label_files = list(index.label_files.take(np.unique(index.objects.owners[odd])))
+    if (
+        index.schema.task == "detect"
+        or (sample_rows(label_files, len(label_files) + 1).fields.counts == 5).any()
+    ):
+        raise ConfigError(
+            f"{config.source} has both boxes and polygons, so it fits the tasks detect, segment. "
+            "Pass task= to choose one."
+        )
 
 
 def richest_task(config: Config) -> str:
@@ -182,7 +272,10 @@ def open_index(
     if on_error not in ("raise", "skip") or exif not in ("upright", "ignore"):
         raise ValueError('on_error must be "raise" or "skip", and exif "upright" or "ignore".')
     config, split = describe(source), usual_split(split)
-    index = settle(read_index(config, split, task), on_error, f"`{split}` of {config.source}")
+    where = f"`{split}` of {config.source}"
+    index = settle(read_index(config, split, task), on_error, where)
+    if lack := lack_of_objects(index, config.own_split(split), crowds):
+        raise LabelError(f"{where} cannot be used: {lack}.", "labels.no_objects")
     objects = index.objects.values
     if objects.crowds is not None and not crowds:
         index = index.replace(objects=index.objects.holding(objects.replace(ignored=objects.crowds)))

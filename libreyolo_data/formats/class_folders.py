@@ -10,18 +10,21 @@ from ..config import Config, split_images, splits_by_name
 from ..errors import ConfigError, Problem
 from ..index import Files, Index, Objects, Schema
 from ..paths import Listing, is_image
+from .class_signs import why_not_classes
+from .label_signs import RUN_FOLDERS
 
 TASKS = ("classify",)
-_NOT_CLASSES = {"images", "labels", "masks", "annotations", "inputs", "targets"}
 
 
-def recognise(path: Path) -> Config | None:
-    """Describe a folder of split folders, or one of class folders."""
+def recognise(path: Path, is_certain: bool = False) -> Config | None:
+    """Describe a folder of split folders, or one of class folders. `is_certain` if the user named the format."""
     listing = Listing()
-    splits = splits_by_name(listing.folders(str(path)))
-    if any(_has_classes(str(path / name), listing) for names in splits.values() for name in names):
+    splits = _splits(path, listing)
+    if any(
+        _has_classes(str(path / name), listing, is_certain) for names in splits.values() for name in names
+    ):
         return Config(path, path, {"format": "folders", **splits}, listing)
-    if not _has_classes(str(path), listing):
+    if not _has_classes(str(path), listing, is_certain):
         return None
     # One split on its own. Its ids still come from the train folders, if those lie beside it.
     siblings = splits_by_name([path.name, *listing.folders(str(path.parent))])
@@ -33,11 +36,33 @@ def recognise(path: Path) -> Config | None:
     return Config(path, path, {"format": "folders", own: ".", "names": list(names)}, listing)
 
 
-def _has_classes(folder: str, listing: Listing) -> bool:
+def _splits(path: Path, listing: Listing) -> dict[str, list[str]]:
+    """Return the split folders. A `train` among several other folders of folders, and no other split, is a class."""
+    names = listing.folders(str(path))
+    splits = splits_by_name(names)
+    others = [name for name in names if not splits_by_name([name]) and name not in RUN_FOLDERS]
+    if len(splits) == 1 and sum(_could_be_classes(str(path / name), listing) for name in others[:20]) > 1:
+        return {}
+    return splits
+
+
+def _could_be_classes(folder: str, listing: Listing) -> bool:
     names = listing.folders(folder)
-    if len(names) < 2 or _NOT_CLASSES & set(names) or len(splits_by_name(names)) > 1:
+    if len(names) < 2 or len(splits_by_name(names)) > 1:
         return False
     return any(is_image(file) for name in names[:20] for file in listing.walk(os.path.join(folder, name)))
+
+
+def _has_classes(folder: str, listing: Listing, is_certain: bool = False) -> bool:
+    return _could_be_classes(folder, listing) and (is_certain or why_not_classes(folder, listing) is None)
+
+
+def doubt(path: Path, listing: Listing) -> str | None:
+    """Say why the folders in `path` or in its splits were not taken for classes, if they could have been."""
+    folders = [str(path / name) for names in _splits(path, listing).values() for name in names] + [str(path)]
+    return next(
+        (why_not_classes(each, listing) for each in folders if _could_be_classes(each, listing)), None
+    )
 
 
 def tasks(config: Config, split: str) -> list[str]:

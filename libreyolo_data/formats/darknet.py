@@ -11,7 +11,8 @@ from ..index import Index
 from ..paths import BESIDE, Layout, Listing
 from ..text import read_lines
 from . import yolo
-from .label_files import folders_with_labels_beside, has_target_folder, read_names, with_names_file
+from .label_files import folders_with_labels_beside, has_target_folder, with_names_file
+from .names_files import read_names
 
 TASKS = yolo.TASKS
 _LAYOUTS = (Layout(("images", "JPEGImages", "raw"), "labels", (".txt",), beside=True), BESIDE)

@@ -1,11 +1,13 @@
 """Pairing images with target files that lie in a folder which the description names."""
 
 import os
+import re
 from dataclasses import dataclass, replace
 
 from ..config import Config, usual_split
 from ..errors import ConfigError, DatasetNotFoundError, Problem
-from ..paths import Layout, find_targets
+from ..paths import Layout, Listing, find_orphans, find_targets, stem_of
+from .survey import survey
 
 
 @dataclass(frozen=True)
@@ -76,7 +78,8 @@ def pair(
     if required and images and not any(found):
         raise DatasetNotFoundError(
             f"{config.source}: no image of `{split}` has a target. For {images[0]}, looked for "
-            f"{layout.expected(images[0])}. Check `{folder.key}` and the stem suffixes."
+            f"{layout.expected(images[0])}. Check `{folder.key}` and the stem suffixes. "
+            + survey(config.root, config.listing)
         )
     for image, paths in zip(images, found):
         if len(paths) > 1:
@@ -85,4 +88,25 @@ def pair(
         elif required and not paths:
             cause = f"has no target; looked for {layout.expected(image)}"
             problems.append(Problem(image, None, cause, "targets.missing", True, image))
+    if required and not os.path.isabs(layout.target):  # a folder given by its path may serve other splits too
+        problems += _orphans(images, found, layout, config.listing)
     return [paths[0] if paths else "" for paths in found]
+
+
+def _orphans(
+    images: list[str], found: list[tuple[str, ...]], layout: Layout, listing: Listing
+) -> list[Problem]:
+    """Report the targets that no image has. Further files of an image, such as `a_color.png`, are none."""
+    spare = find_orphans(images, {path for paths in found for path in paths}, layout, listing)
+    if not spare:
+        return []
+    folders = {os.path.dirname(image) for image in images}
+    names = (name for folder in folders for name in listing.files(folder))
+    stems = {stem_of(name).removesuffix(layout.image_suffix) for name in names}
+
+    def has_image(path: str) -> bool:
+        name = os.path.basename(path)
+        return any(name[: cut.start()] in stems for cut in re.finditer("[_.-]", name))
+
+    orphans = (path for path in spare if not has_image(path))
+    return [Problem(path, None, "no image has this name", "files.orphan_label") for path in orphans]

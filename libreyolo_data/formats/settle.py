@@ -19,6 +19,8 @@ _SUMMARIES = {
     "labels.overhang": "objects that overhang their image",
     "labels.degenerate_box": "objects of no area left out",
     "files.orphan_label": "label files with no image",
+    "files.unused_images": "folders of labelled images that are in no split",
+    "labels.boxes_as_masks": "splits whose masks are only boxes",
 }
 
 
@@ -74,14 +76,17 @@ def settle(index: Index, on_error: OnError, where: str) -> Index:
     """Raise for malformed labels or leave their images out; clip boxes; warn once about it all."""
     problems = [*index.problems, *audit(index)]
     fatal = sorted((p for p in problems if p.fatal), key=lambda p: (p.file, p.line or 0))
+    skipped = {problem.image for problem in fatal}
+    is_kept = np.array([name not in skipped for name in index.images.names] if skipped else [], bool)
     if fatal and on_error == "raise":
+        has_rest = (index.objects.counts[is_kept] > 0).any() if index.schema.shape else is_kept.any()
+        advice = 'Correct these, or pass on_error="skip" to leave those images out.'
         raise LabelError(
             f"{where} cannot be used as it is ({len(fatal)} in all):\n{list_problems(fatal)}\n"
-            'Correct these, or pass on_error="skip" to leave those images out.'
+            + (advice if has_rest else "Correct these; no labelled image is left without them.")
         )
-    skipped = {problem.image for problem in fatal}
     if skipped:
-        index = index.take(np.array([name not in skipped for name in index.images.names], bool))
+        index = index.take(is_kept)
         problems = [p for p in problems if p.fatal or p.image not in skipped]
         if not len(index):
             raise LabelError(f"{where} has no usable image:\n{list_problems(fatal)}")

@@ -1,8 +1,10 @@
 """YOLO text labels: one file per image, one object per line."""
 
-import itertools
+import os
 from collections.abc import Sequence
 from pathlib import Path
+
+import numpy as np
 
 from ..columns import Strings
 from ..config import Config, numbered_names, split_images
@@ -11,6 +13,7 @@ from ..errors import ConfigError, DatasetNotFoundError
 from ..index import SHAPES, Files, Index, Schema
 from ..paths import YOLO, Layout, Listing, find_targets
 from .label_files import has_target_folder, image_folders, other_splits, pair_labels, with_names_file
+from .names_files import match_classes_by_name
 from .pose_rows import guess_keypoint_shape
 from .skeleton import keypoint_shape, read_skeleton
 from .yolo_rows import RowKind, read_objects, sample_rows
@@ -70,18 +73,27 @@ def _read(config: Config, split: str, task: str, layouts: Sequence[Layout]) -> I
     kpt_shape = keypoint_shape(config)
     kind = RowKind(SHAPES[task] or "outline", kpt_shape, task == "pose")
     objects, unparsed = read_objects(label_files, images, kind)
-    if kpt_shape is None and config.get("task", str, "").lower() not in ("segment", "obb"):
-        with_rows = list(itertools.compress(label_files, objects.counts.tolist()))
-        _refuse_keypoints(config, with_rows + [problem.file for problem in unparsed])
+    is_polygons = kpt_shape is None and config.get("task", str, "").lower() in ("segment", "obb")
+    if not is_polygons and (kpt_shape is None or len(unparsed) > len(objects.values)):
+        is_long = np.full(len(objects.values), kind.shape != "box")
+        if objects.values.from_polygon is not None:
+            is_long = objects.values.from_polygon
+        with_long_rows = [label_files[row] for row in np.unique(objects.owners[is_long]).tolist()]
+        _check_keypoint_shape(config, with_long_rows + [problem.file for problem in unparsed])
     skeleton = read_skeleton(config) if task == "pose" else None
     schema = Schema(task, config.names or (), skeleton)
-    return Index(Files.at(images), objects, Strings(label_files), schema, (*problems, *unparsed))
+    index = Index(Files.at(images), objects, Strings(label_files), schema, (*problems, *unparsed))
+    folders = {path.rpartition(os.sep)[0] for path in label_files} - {""}
+    return match_classes_by_name(config, index, layouts, folders)
 
 
-def _refuse_keypoints(config: Config, label_files: list[str]) -> None:
-    """Raise if the rows hold keypoints. Read as polygons, they would move every box."""
-    if shape := guess_keypoint_shape(sample_rows(label_files, _FILES_TO_CHECK)):
-        raise ConfigError(
-            f"{config.source}: the rows of files such as {label_files[0]} are a box and {shape[0]} keypoints, "
-            f"but there is no `kpt_shape`. {config.how_to_add('kpt_shape', list(shape))}"
-        )
+def _check_keypoint_shape(config: Config, label_files: list[str]) -> None:
+    """Raise if the rows hold other keypoints than `kpt_shape` says. Read as polygons, they would move every box."""
+    shape = guess_keypoint_shape(sample_rows(label_files, _FILES_TO_CHECK))
+    given = keypoint_shape(config)
+    if shape is None or shape == given:
+        return
+    found = f"{config.source}: the rows of files such as {label_files[0]} are a box and {shape[0]} keypoints"
+    if given:
+        raise ConfigError(f"{found}, but `kpt_shape` is {list(given)}. Make it `kpt_shape: {list(shape)}`.")
+    raise ConfigError(f"{found}, but there is no `kpt_shape`. {config.how_to_add('kpt_shape', list(shape))}")
