@@ -210,7 +210,7 @@ def test_a_folder_beside_the_splits_need_not_be_readable(tmp_path, monkeypatch):
 
     monkeypatch.setattr(os, "scandir", guarded)
     monkeypatch.setattr(os, "access", lambda path, mode: path != locked)
-    assert counts(open_quietly(tmp_path)) == (5, 4)
+    assert counts(open_quietly(tmp_path, format="yolo")) == (5, 4)
 
 
 def test_a_roboflow_export_inside_another_opens_only_its_own_images(tmp_path):
@@ -373,7 +373,7 @@ def test_a_keypoint_at_zero_zero_is_not_labelled(tmp_path):
 @pytest.mark.parametrize(("row", "task"), [(ROW, "detect"), (POLYGON, "segment")])
 def test_obb_on_other_rows_names_the_task_that_fits(tmp_path, row, task):
     source = yolo(tmp_path, [row])
-    with pytest.raises(lyd.ConfigError, match=f'Pass task="{task}".$'):
+    with pytest.raises(lyd.LabelError, match=f'Pass task="{task}".$'):
         lyd.load(source, "obb")
     assert counts(open_quietly(source, task=task)) == (1, 1)
 
@@ -381,7 +381,7 @@ def test_obb_on_other_rows_names_the_task_that_fits(tmp_path, row, task):
 def test_segment_on_boxes_alone_is_reported(tmp_path):
     write(tmp_path / "coco", pictures("train", 1) | {"train/labels.json": document(file_name="0.png")})
     for source in (yolo(tmp_path / "text", [ROW]), tmp_path / "coco"):
-        with pytest.warns(lyd.DataWarning, match="every mask is a rectangle"):
+        with pytest.warns(lyd.DataWarning, match="their masks are rectangles"):
             lyd.load(source, "segment")
     open_quietly(yolo(tmp_path / "drawn", ["0 0.1 0.1 0.5 0.1 0.5 0.5 0.1 0.5"]), task="segment")
 

@@ -87,6 +87,13 @@ def base(kind):
         "voc": lambda: each(
             "annotations", ".xml", lambda n: xml("a", (n + 1, 2, 40, 40)), format="voc", names=["a"]
         ),
+        "voc_masks": lambda: (
+            {f"JPEGImages/{n}.png": encode(noise(seed=n)) for n in range(28)}
+            | {f"SegmentationClass/{n}.png": noise()[..., 0] % 2 for n in range(28)}
+            | {"ImageSets/Segmentation/train.txt": "\n".join(map(str, range(24)))}
+            | {"ImageSets/Segmentation/val.txt": "\n".join(map(str, range(24, 28)))}
+            | {"labelmap.txt": "background:0,0,0::\na:128,0,0::\n"}
+        ),
         "coco": lambda: (
             files
             | {f"{s}.json": annotations(s) for s in ("train", "val")}
@@ -140,7 +147,18 @@ FAULTS = {
         W,
     ),
     "labels.no_objects": ("detect", {f"labels/train/{n}.txt": "" for n in range(24)}, E),
-    "labels.boxes_as_masks": ("detect", keys(task="segment"), W),
+    "labels.box_as_mask": ("detect", keys(task="segment"), W),
+    "labels.unread": (
+        "coco",
+        edited(lambda content: content["annotations"][1].update(rbox=[1, 2, 3, 4, 5])),
+        W,
+    ),
+    "labels.box_off_mask": (
+        "coco",
+        edited(lambda content: content["annotations"][1].update(segmentation=[[40, 30, 60, 30, 50, 45]])),
+        W,
+    ),
+    "masks.unnamed_classes": ("voc_masks", {"labelmap.txt": None}, W),
     "labels.syntax": ("detect", {LABEL: "0 x"}, E),
     "labels.polygon_line": ("detect", {LABEL: "0 0.1 0.1 0.5 0.1 0.5 0.5"}, N),
     "labels.class_out_of_range": ("detect", {LABEL: "2" + ROW[1:]}, E),

@@ -20,7 +20,6 @@ check_problems("labels.zero_based", "VOC boxes with a coordinate of 0")
 check_problems("labels.empty_xml", "VOC files with nothing in them")
 check_problems("labels.size_mismatch", "Label files that record another size than their image has")
 check_problems("labels.inclusive_box", "Boxes that were one pixel short of their mask", Severity.INFO)
-check_problems("labels.boxes_as_masks", "Splits whose masks are only boxes")
 
 
 @check("labels.no_objects")

@@ -10,7 +10,7 @@ from typing import Any, Literal, Protocol
 import numpy as np
 
 from ..config import Config, find_source, from_keys, is_yaml, load_yaml, usual_split
-from ..errors import ConfigError, DataError, LabelError, Problem
+from ..errors import ConfigError, DataError, LabelError
 from ..index import Index
 from ..paths import Listing
 from . import class_folders, coco, darknet, dota, instance_pngs, map_files, selection, tfrecord, voc, yolo
@@ -19,6 +19,7 @@ from .copies import without_copies
 from .label_files import image_folders
 from .settle import OnError, settle
 from .survey import survey
+from .unread import boxes_as_masks
 from .yolo_rows import sample_rows
 
 Source = str | os.PathLike[str] | Mapping[str, Any] | Config
@@ -45,6 +46,7 @@ FORMATS: dict[str, Format] = {
     **{"yolo": yolo, "maps": map_files, "coco": coco, "voc": voc, "darknet": darknet, "dota": dota},
     **{"tfrecord": tfrecord, "instance_masks": instance_pngs, "folders": class_folders},
 }
+_TEXT_ROWS = ("yolo", "darknet")  # the formats in which only its length says what a row is
 _NATIVE = ("yolo", "maps", "folders")  # what a YAML without `format` may mean, depending on the task
 
 
@@ -179,23 +181,18 @@ def read_index(config: Config, split: str, task: str) -> Index:
 def _check_task(config: Config, split: str, index: Index) -> Index:
     """Raise if the labels are those of another task. Report boxes that stand in for masks."""
     task = index.schema.task
-    refused = sum(problem.kind == "labels.syntax" for problem in index.problems)
-    if task == "obb" and refused > len(index.objects.values):
+    refused = [problem for problem in index.problems if problem.kind == "labels.syntax"]
+    if task == "obb" and len(refused) > len(index.objects.values):
         fitting = _tasks_of_labels(config, split)
         if fitting and task not in fitting:
             choices = " or ".join(f'task="{each}"' for each in fitting)
-            raise ConfigError(
-                f"{config.source}: the labels of `{split}` are not oriented boxes. Pass {choices}."
-            )
+            raise LabelError(f"The labels of `{split}` are not oriented boxes. {refused[0]}. Pass {choices}.")
     outlines = index.objects.values.outlines
-    if task != "segment" or outlines is None or not len(outlines):
-        return index
+    if task != "segment" or outlines is None or format_name(config) not in _TEXT_ROWS:
+        return index  # the other formats' readers know which of their objects have no mask
     if is_rectangle(outlines).all() and _tasks_of_labels(config, split) == ["detect"]:
-        cause = (
-            f'`{split}` has boxes and no masks, so every mask is a rectangle. The labels fit task="detect"'
-        )
-        problem = Problem(str(config.source), None, cause, "labels.boxes_as_masks")
-        return index.replace(problems=(*index.problems, problem))
+        found = boxes_as_masks(str(config.source), len(outlines), len(outlines))
+        return index.replace(problems=(*index.problems, *found))
     return index
 
 
@@ -232,7 +229,7 @@ def infer_task(config: Config, split: str) -> str:
 def confirm_task(config: Config, index: Index) -> None:
     """Raise if some text labels contradict the task that `infer_task` judged from a spread of them."""
     objects = index.objects.values
-    if "task" in config.keys or format_name(config) not in ("yolo", "darknet"):
+    if "task" in config.keys or format_name(config) not in _TEXT_ROWS:
         return
     odd = objects.from_polygon
     if index.schema.task == "segment" and objects.outlines is not None:

@@ -20,7 +20,7 @@ _SUMMARIES = {
     "labels.degenerate_box": "objects of no area left out",
     "files.orphan_label": "label files with no image",
     "files.unused_images": "folders of labelled images that are in no split",
-    "labels.boxes_as_masks": "splits whose masks are only boxes",
+    "labels.box_as_mask": "notes of boxes that stand in for masks",
 }
 
 

@@ -136,10 +136,14 @@ class StraySearch:
 
     def _labels_most(self, place: str, extension: str, images: list[str]) -> bool:
         """Whether `place` has unread files for most `images`, as a backup or the source of a conversion does."""
-        paths = (os.path.join(place, stem_of(image) + extension) for image in images)
-        names = self._listing.files(place)
-        count = sum(os.path.basename(path) in names and path not in self._used for path in paths)
-        return 2 * count > len(images) > 0
+        some = images[:: len(images) // 50 + 1]
+        count = 0
+        for image in some:
+            name = stem_of(image) + extension
+            path = os.path.join(place, name)
+            if name in self._listing.files(place) and path not in self._used:
+                count += not self._has_own_image(path, image)
+        return 2 * count > len(some)
 
     def _has_own_image(self, path: str, image: str) -> bool:
         """Whether a label file that is named much like `image` belongs to another image."""
