@@ -44,15 +44,16 @@ class Layout:
         return self._replace_source(image_folder, str) or (image_folder if self.beside else None)
 
     def _replace_source(self, image_folder: str, fold: Callable[[str], str]) -> str | None:
+        padded = fold(image_folder) + os.sep
+        sources = [fold(source).strip(os.sep) for source in self.sources]
+        at, source = max(((padded.rfind(os.sep + each + os.sep), each) for each in sources), default=(-1, ""))
+        if at < 0:
+            return None
         parts = image_folder.split(os.sep)
-        folded = list(map(fold, parts))
-        sources = [fold(source).strip(os.sep).split(os.sep) for source in self.sources]
-        for start in reversed(range(1, len(parts))):
-            for source in sorted(sources, reverse=True):
-                if folded[start : start + len(source)] == source:
-                    above = os.sep.join(parts[:start]) + os.sep
-                    return os.path.normpath(os.path.join(above, self.target, *parts[start + len(source) :]))
-        return None
+        start = padded.count(os.sep, 0, at + 1)
+        above = os.sep.join(parts[:start]) + os.sep
+        below = os.sep.join(parts[start + source.count(os.sep) + 1 :])
+        return os.path.normpath(os.path.join(above, self.target, below))
 
     def find_folder(self, image_folder: str, listing: "Listing") -> str | None:
         """Return `folder` as it is spelled on disk. Another letter case matches only if none matches exactly."""
@@ -93,6 +94,7 @@ class _Contents:
     files: set[str] = field(default_factory=set)
     folders: list[str] = field(default_factory=list)
     linked_files: set[str] = field(default_factory=set)  # those of `files` that are links
+    linked_folders: set[str] = field(default_factory=set)
 
 
 class Listing:
@@ -123,10 +125,12 @@ class Listing:
                     # A link that loops or dangles counts as a file, which then fails when it is read.
                     if os.path.isdir(entry) if is_link else entry.is_dir():
                         contents.folders.append(entry.name)
-                        continue
-                    contents.files.add(entry.name)
-                    if is_link:
-                        contents.linked_files.add(entry.name)
+                        if is_link:
+                            contents.linked_folders.add(entry.name)
+                    else:
+                        contents.files.add(entry.name)
+                        if is_link:
+                            contents.linked_files.add(entry.name)
         contents.folders.sort()
         self._folders[folder] = contents
         return contents
@@ -165,14 +169,21 @@ class Listing:
         folder, _, name = path.rpartition(os.sep)
         return name in self.files(folder) or os.path.isfile(path)
 
-    def tree(self, folder: str, above: frozenset[str] = frozenset()) -> Iterator[str]:
+    def tree(self, folder: str) -> Iterator[str]:
         """Yield `folder` and every folder below it. Links are followed, except those that lead back up."""
-        real = os.path.realpath(folder)
+        return self._tree(folder, os.path.realpath(folder), ())
+
+    def _tree(self, folder: str, real: str, above: tuple[str, ...]) -> Iterator[str]:
         if any((ancestor + os.sep).startswith(real + os.sep) for ancestor in above):
             return
         yield folder
-        for name in self.folders(folder):
-            yield from self.tree(os.path.join(folder, name), above | {real})
+        contents = self._scan(folder)
+        for name in contents.folders:
+            below = os.path.join(folder, name)
+            real_below = (
+                os.path.realpath(below) if name in contents.linked_folders else os.path.join(real, name)
+            )
+            yield from self._tree(below, real_below, (*above, real))
 
     def walk(self, folder: str) -> Iterator[str]:
         """Yield every file in the `tree` of `folder`."""
@@ -192,6 +203,7 @@ def find_targets(images: Sequence[str], layout: Layout, listing: Listing) -> lis
     """
     places: dict[str, tuple[str, set[str]]] = {}
     strays: dict[str, dict[str, list[str]]] = {}
+    lower_case: dict[str, set[str]] = {}
     found = []
     for image in images:
         image_folder = image.rpartition(os.sep)[0]
@@ -204,11 +216,12 @@ def find_targets(images: Sequence[str], layout: Layout, listing: Listing) -> lis
             if name in files and (path := prefix + name) != image:
                 paths += (path,)
         if not paths and files:
-            if image_folder not in strays:
+            if prefix not in lower_case:
+                lower_case[prefix] = set(map(str.lower, files))
+            keys = [name.lower() for name in layout.names(image) if name.lower() in lower_case[prefix]]
+            if keys and image_folder not in strays:
                 strays[image_folder] = _unowned(files, listing.files(image_folder), layout)
-            names = (
-                name for key in layout.names(image) for name in strays[image_folder].get(key.lower(), ())
-            )
+            names = (name for key in keys for name in strays[image_folder].get(key, ()))
             paths = tuple(path for name in names if (path := prefix + name) != image)
         found.append(paths)
     return found

@@ -130,6 +130,13 @@ def test_an_image_whose_labels_were_not_read_never_trains_as_background(tmp_path
     assert culprit in lyd.doctor.diagnose(tmp_path, fast=True).render_human()
 
 
+def test_a_dataset_beside_one_called_labelled_claims_none_of_its_files(tmp_path):
+    write(tmp_path / "raw", BACKGROUND)
+    write(tmp_path / "labelled", TRAIN | BACKGROUND | {"images/train/sky.xml": xml("a")} | YAML)
+    with pytest.raises(lyd.LabelError, match="sky.xml"):
+        lyd.load(tmp_path / "labelled")
+
+
 def test_a_misplaced_voc_file_is_refused_too(tmp_path):
     files = pictures("JPEGImages", 5) | texts("Annotations", text=xml("a"), extension=".xml")
     write(tmp_path, files | {"Annotations/done/4.xml": xml("a")})

@@ -165,9 +165,11 @@ def _orphans(config: Config, split: str, images: list[str], used: set[str], layo
         if top is None or top == entry or not listing.folders(top):
             continue
         with_images = (folder for folder in listing.tree(entry) if any(map(is_image, listing.files(folder))))
-        paired = {os.path.realpath(layout.find_folder(folder, listing) or folder) for folder in with_images}
-        for folder in listing.tree(top):
-            if os.path.realpath(folder) not in paired:
+        paired = {layout.find_folder(folder, listing) or folder for folder in with_images}
+        unpaired = [folder for folder in listing.tree(top) if folder not in paired and listing.files(folder)]
+        linked = set(map(os.path.realpath, paired)) if unpaired else set()
+        for folder in unpaired:
+            if os.path.realpath(folder) not in linked:
                 paths = (os.path.join(folder, name) for name in sorted(listing.files(folder)))
                 orphans += [path for path in paths if path.lower().endswith(layout.extensions)]
     lists = {str(entry) for name in config.splits for entry in config.entries(name)}

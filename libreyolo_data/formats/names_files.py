@@ -9,7 +9,7 @@ import numpy as np
 from ..config import Config
 from ..errors import ConfigError, DataError, Problem
 from ..index import Index
-from ..paths import Layout
+from ..paths import Layout, Listing
 from ..text import read_text
 from .label_signs import holds_labels
 
@@ -26,20 +26,21 @@ def read_names(path: Path) -> list[str]:
     return names
 
 
-def _names_file_in(folder: str) -> Path | None:
+def _names_file_in(folder: str, listing: Listing) -> Path | None:
     for name in NAME_FILES:
-        path = os.path.join(folder, name)
         # `labels.txt` may also be the label file of `labels.jpg`.
-        if os.path.isfile(path) and os.path.getsize(path) and not holds_labels(path):
-            return Path(path)
+        if name in listing.files(folder) and not holds_labels(os.path.join(folder, name)):
+            return Path(folder, name)
     return None
 
 
-def _nearest_names_file(config: Config, label_folder: str) -> Path | None:
+def _nearest_names_file(config: Config, folder: str) -> Path | None:
     """Return the names file in a label folder, or in the nearest one above it that is below the root."""
-    folder = Path(label_folder)
-    above = [parent for parent in folder.parents if config.root in parent.parents]
-    return next(filter(None, (_names_file_in(str(each)) for each in (folder, *above))), None)
+    found = _names_file_in(folder, config.listing)
+    parent = os.path.dirname(folder)
+    if found is None and parent.startswith(f"{config.root}{os.sep}"):
+        return _nearest_names_file(config, parent)
+    return found
 
 
 def names_files(config: Config, layout: Layout) -> list[Path]:
@@ -52,7 +53,9 @@ def names_files(config: Config, layout: Layout) -> list[Path]:
 
 def gather_names(config: Config, layout: Layout) -> list[str]:
     """Return the names in the first names file, and then those that only later ones have."""
-    general = (_names_file_in(str(folder)) for folder in (config.root, config.root / "labels"))
+    general = (
+        _names_file_in(str(folder), config.listing) for folder in (config.root, config.root / "labels")
+    )
     names: list[str] = []
     for path in [*filter(None, general), *names_files(config, layout)]:
         known = set(names)

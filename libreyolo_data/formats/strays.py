@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 
 from ..config import Config, splits_by_name
 from ..errors import Problem
@@ -50,6 +51,7 @@ class StraySearch:
         self._used = set(label_files)
         self._extensions = TEXT_EXTENSIONS + (() if any(label_files) else _BINARY_EXTENSIONS)
         self._image_stems: dict[str, set[str]] = {}
+        self._known_mirrors: dict[str, list[str]] = {}
         self._coverage: dict[tuple[str, str], bool] = {}
         self._folders: dict[str, ImageFolder] = defaultdict(ImageFolder)
         for image, label_file in zip(images, label_files):
@@ -105,21 +107,46 @@ class StraySearch:
 
     @cached_property
     def _unused(self) -> dict[str, list[str]]:
-        """The files in those places that could be labels and were not read, by their loose stem."""
+        """The files in those places that could be labels, and that no reader or other image claims, by loose stem."""
         unused = defaultdict(list)
         for place in self._places:
             prefix = os.path.join(place, "")
             is_label_tree = any(map(is_label_folder, os.path.relpath(place, self._config.root).split(os.sep)))
             extensions = self._extensions if is_label_tree and place not in self._folders else TEXT_EXTENSIONS
-            names = (name for name in self._listing.files(place) if name.lower().endswith(extensions))
-            for path in set(map(prefix.__add__, names)) - self._used:
-                unused[_loose_stem(path)].append(path)
+            paths = set(map(prefix.__add__, self._listing.files(place))) - self._used
+            paths = {path for path in paths if path.lower().endswith(extensions)}
+            if paths:
+                claimed = self._claimed_stems(place)
+                for path in sorted(paths):
+                    if stem_of(path).lower() not in claimed:
+                        unused[_loose_stem(path)].append(path)
         return unused
+
+    def _mirrors(self, place: str) -> list[str]:
+        """Return the folders whose images would have their labels in `place`: itself, and those parallel to it."""
+        if place not in self._known_mirrors:
+            parts = place.split(os.sep)
+            # The dataset's own folder may be called `labelled`, with other datasets beside it.
+            first = len(Path(os.path.commonpath([place, self._config.root])).parts)
+            positions = [at for at in range(first, len(parts)) if is_label_folder(parts[at])]
+            parallels = parallel_folders(place, positions[-1], self._listing) if positions else iter(())
+            found = [self._listing.find_folder(each) for name, each in parallels if not is_label_folder(name)]
+            # The PNGs in a label tree are masks, and no images that own themselves.
+            self._known_mirrors[place] = found if found and place not in self._folders else [place, *found]
+        return self._known_mirrors[place]
+
+    def _claimed_stems(self, place: str) -> set[str]:
+        """Return the stems of the images that `place` mirrors, except the bare ones of this split."""
+        claimed: set[str] = set()
+        for mirror in self._mirrors(place):
+            bare = self._folders[mirror].bare if mirror in self._folders else []
+            claimed |= self._stems_in(mirror) - {stem_of(image).lower() for image in bare}
+        return claimed
 
     def _named_alike(self, folder: ImageFolder) -> Iterator[Problem]:
         is_second_set: dict[tuple[str, str], bool] = {}
         for image in folder.bare:
-            for path in sorted(self._unused.get(_loose_stem(image), ())):
+            for path in self._unused.get(_loose_stem(image), ()):
                 if self._has_own_image(path, image):
                     continue
                 if not holds_labels(path) and not path.lower().endswith(_BINARY_EXTENSIONS):
@@ -149,19 +176,10 @@ class StraySearch:
         """Whether a label file that is named much like `image` belongs to another image."""
         image_folder = os.path.dirname(image)
         place = os.path.dirname(path)
-        parts = place.split(os.sep)
-        positions = [position for position, part in enumerate(parts) if is_label_folder(part)]
-        owners = [] if path.lower().endswith(_BINARY_EXTENSIONS) else [place]
-        for position in positions[-1:]:
-            parallels = parallel_folders(place, position, self._listing)
-            owners += [
-                self._listing.find_folder(each) for name, each in parallels if not is_label_folder(name)
-            ]
         stem = stem_of(path).lower()
-        if image_folder in owners:
-            # It mirrors the bare image's folder, so only a neighbour of exactly its name could own it.
-            return stem in self._stems_in(image_folder) and stem != stem_of(image).lower()
-        if any(stem in self._stems_in(owner) for owner in owners):
+        if image_folder in self._mirrors(place):
+            return False
+        if any(stem in self._stems_in(mirror) for mirror in self._mirrors(place)):
             return True
         # One flat folder may hold a second set of labels for the images of some other folder.
         others = (folder for folder in self._image_folders if folder != image_folder)
