@@ -352,6 +352,8 @@ def test_keypoint_rows_without_kpt_shape_give_the_yaml_that_opens_them(tmp_path,
     write(tmp_path, pictures("images") | {f"labels/{n}.txt": pose_rows(rng, *shape) for n in range(4)})
     with pytest.raises(lyd.ConfigError, match=re.escape(f"kpt_shape: {list(shape)}")) as caught:
         lyd.load(tmp_path, task)
+    report = lyd.doctor.diagnose(tmp_path, task=task, fast=True)
+    assert report.exit_code() == 1 and "kpt_shape" in report.render_human()
     write(tmp_path, {"data.yaml": str(caught.value).partition("open that:")[2]})
     assert open_quietly(tmp_path)[0][1]["keypoints"].shape == (3, shape[0], 2)
 

@@ -43,8 +43,15 @@ class Format(Protocol):
 
 
 FORMATS: dict[str, Format] = {
-    **{"yolo": yolo, "maps": map_files, "coco": coco, "voc": voc, "darknet": darknet, "dota": dota},
-    **{"tfrecord": tfrecord, "instance_masks": instance_pngs, "folders": class_folders},
+    "yolo": yolo,
+    "maps": map_files,
+    "coco": coco,
+    "voc": voc,
+    "darknet": darknet,
+    "dota": dota,
+    "tfrecord": tfrecord,
+    "instance_masks": instance_pngs,
+    "folders": class_folders,
 }
 _TEXT_ROWS = ("yolo", "darknet")  # the formats in which only its length says what a row is
 _NATIVE = ("yolo", "maps", "folders")  # what a YAML without `format` may mean, depending on the task

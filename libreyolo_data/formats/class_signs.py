@@ -44,7 +44,7 @@ def why_not_classes(folder: str, listing: Listing) -> str | None:
 
 def _by_stem(images: list[str]) -> dict[str, str]:
     """Return the sorted `images` by their stem, less an ending such as `_mask` or `x4` that their folder shares."""
-    found = {}
+    found: dict[str, str] = {}
     for _, group in itertools.groupby(images, os.path.dirname):
         stems = {stem_of(image).lower(): image for image in group}
         first = next(iter(stems))
@@ -90,7 +90,8 @@ def _show_one_scene(one: str, other: str) -> bool:
 
 
 def _count_values(image: Image.Image) -> int:
-    return len(np.unique(image.resize((64, 64), Image.Resampling.NEAREST).convert("F")))
+    small = image.resize((64, 64), Image.Resampling.NEAREST).convert("F")
+    return len(np.unique(np.asarray(small)))
 
 
 def _thumbnail(image: Image.Image) -> NDArray[np.float32]:

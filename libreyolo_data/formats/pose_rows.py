@@ -36,7 +36,7 @@ def _are_keypoints(boxes: NDArray[np.float64], points: NDArray[np.float64]) -> b
     centres = boxes[:, None, :2]
     sizes = boxes[:, None, 2:]
     positions = points[..., :2]
-    is_labelled = (positions > 0).any(axis=2)
+    is_labelled = positions.max(axis=2) > 0
     is_inside = (np.abs(positions - centres) <= sizes * (0.5 + _MARGIN)).all(axis=2)
     is_in_image = (np.abs(centres - 0.5) + sizes / 2 <= 0.52).all(axis=(1, 2))
     fits = is_in_image & ((is_inside & is_labelled).sum(axis=1) >= _MOST * is_labelled.sum(axis=1))

@@ -60,7 +60,7 @@ class StraySearch:
 
     def problems(self) -> list[Problem]:
         """Return a problem for each image that has no label file, and labels that were not read."""
-        found = []
+        found: list[Problem] = []
         for folder in self._folders.values():
             found += self._named_alike(folder)
         explained = {problem.image for problem in found}
