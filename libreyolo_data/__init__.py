@@ -23,7 +23,6 @@ if TYPE_CHECKING:
     from . import transforms as transforms
     from .augment import Augment as Augment
     from .batch import Batch as Batch
-    from .conversion import convert as convert
     from .datasets import ClassifyDataset as ClassifyDataset
     from .datasets import Dataset as Dataset
     from .datasets import DenseDataset as DenseDataset
@@ -44,6 +43,7 @@ if TYPE_CHECKING:
     from .loader import Loader as Loader
     from .loader import RepeatFactorSampler as RepeatFactorSampler
     from .synthetic import make_dataset as make_dataset
+    from .tools.conversion import convert as convert
     from .transforms import ForTorchvision as ForTorchvision
 
 _SUBMODULES = ("doctor", "transforms")
@@ -55,7 +55,7 @@ _LAZY = {
         *("PanopticDataset", "ClassifyDataset", "RestoreDataset", "DenseDataset", "load", "merge"),
     ),
     "datasets.tensors": ("collate",),
-    "conversion": ("convert",),
+    "tools.conversion": ("convert",),
     "integrations.darknet": ("darknet_truth",),
     "datasets.splits": ("split",),
     "synthetic": ("make_dataset",),

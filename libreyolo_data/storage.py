@@ -4,8 +4,8 @@ import errno
 import hashlib
 import os
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import platformdirs
@@ -13,6 +13,8 @@ import platformdirs
 # The cache's folders. Each name ends in the version of its format.
 RECORDS, EXPORTS, PIXELS = "records-v1", "validation-v1", "pixels-v1"
 _RESERVE = 64 << 20  # left free on any disk
+_STAGE = ".partial"
+_REPLACED = ".replaced"
 
 
 def cache_dir(*parts: str) -> Path:
@@ -50,35 +52,76 @@ def locked(path: Path) -> Iterator[None]:
         yield
 
 
+def _contents(folder: Path) -> list[Path]:
+    """Return what `folder` holds, less our own scratch folders and what a file system puts at its root."""
+    return [path for path in folder.iterdir() if path.name not in (_STAGE, _REPLACED, "lost+found")]
+
+
+def is_empty_folder(folder: Path) -> bool:
+    """Whether output can go into `folder` without replacing anything."""
+    return folder.is_dir() and not _contents(folder)
+
+
 @contextmanager
-def staged(destination: Path, overwrite: bool = False) -> Iterator[Path]:
-    """Yield an empty folder that becomes `destination` if the block succeeds, and vanishes if not."""
-    stage, old = (
-        destination.with_name(f".{destination.name}.{suffix}") for suffix in ("partial", "replaced")
-    )
+def staged(
+    destination: Path, overwrite: bool = False, check_placed: Callable[[], None] = lambda: None
+) -> Iterator[Path]:
+    """Yield an empty folder whose contents become those of `destination` if the block succeeds.
+
+    A destination that exists is filled, not swapped: it may be a mount point, the working directory or private.
+
+    Args:
+        check_placed: Called once the contents are in place. If it raises, all is put back as it was.
+    """
 
     def check() -> None:
-        if destination.exists() and (
-            not destination.is_dir() or (any(destination.iterdir()) and not overwrite)
-        ):
-            raise FileExistsError(f"{destination} exists. Choose another folder, or pass overwrite=True.")
+        if destination.exists() and not is_empty_folder(destination):
+            if not destination.is_dir():
+                raise FileExistsError(f"{destination} exists, and is a file. Choose a new or empty folder.")
+            if not overwrite:
+                raise FileExistsError(
+                    f"{destination} exists, and is not empty. Choose a new or empty folder."
+                )
 
     with locked(cache_dir("locks", digest(str(destination)))):
-        if old.exists() and not destination.exists():  # killed between the two renames below
-            old.rename(destination)
         check()
-        shutil.rmtree(stage, ignore_errors=True)  # left by a process that was killed
+        beside = destination.parent / f".{destination.name}{_STAGE}"
+        stage = destination / _STAGE if destination.exists() else beside
+        for leftover in (beside, stage):  # of a process that was killed
+            shutil.rmtree(leftover, ignore_errors=True)
         stage.mkdir(parents=True)
         try:
             yield stage
             check()
-            shutil.rmtree(old, ignore_errors=True)
-            if destination.exists():
-                destination.rename(old)
-            stage.rename(destination)
-            shutil.rmtree(old, ignore_errors=True)
+            _place(stage, destination, check_placed)
         finally:
             shutil.rmtree(stage, ignore_errors=True)
+
+
+def _place(stage: Path, destination: Path, check_placed: Callable[[], None]) -> None:
+    replaced = destination / _REPLACED
+    moves = [(stage, destination)]
+    if destination.exists():
+        shutil.rmtree(replaced, ignore_errors=True)
+        replaced.mkdir()
+        # The old YAML goes first and the new one comes last, so that a mix of the two never has one.
+        old = sorted(_contents(destination), key=lambda path: path.name != "data.yaml")
+        new = sorted(stage.iterdir(), key=lambda path: path.name == "data.yaml")
+        moves = [(path, replaced / path.name) for path in old]
+        moves += [(path, destination / path.name) for path in new]
+    with ExitStack() as undo:
+        undo.callback(_remove_if_empty, replaced)
+        for source, target in moves:
+            source.rename(target)
+            undo.callback(target.rename, source)
+        check_placed()
+        undo.pop_all()
+    shutil.rmtree(replaced, ignore_errors=True)
+
+
+def _remove_if_empty(folder: Path) -> None:
+    with suppress(OSError):
+        folder.rmdir()
 
 
 def cached() -> Iterator[tuple[Path, int, str]]:

@@ -68,10 +68,10 @@ def test_instance_masks_go_to_records_whole_and_to_yolo_with_their_holes_counted
     assert batch.masks.flatten(1).sum(1).tolist() == [65, 225]
 
 
-def test_only_what_tensorflow_would_misread_is_encoded_again(tmp_path):
+def test_only_what_a_reader_would_misread_is_encoded_again(tmp_path):
     images = [encode(noise(), "PNG", 6), encode(noise(), "WEBP", lossless=True), encode(noise(), "JPEG")]
     source = lyd.load(yolo(tmp_path / "in", ["0 0.25 0.5 0.5 0.25"] * 3, images))
-    for to, count in (("tfds", 2), ("coco", 0)):
+    for to, count in (("tfds", 2), ("coco", 1)):
         result = lyd.convert(source, tmp_path / to, to)
         assert result.reencoded == count
         assert_same(source, lyd.load(result.yaml))

@@ -12,7 +12,7 @@ from .options import Data, OnError
 
 def convert(
     data: Data,
-    destination: Annotated[Path, Argument(help="A new folder.")],
+    destination: Annotated[Path, Argument(help="A new or empty folder.")],
     to: Annotated[str, Option(help="yolo, coco, voc, darknet, tfrecord or tfds.")],
     task: Annotated[
         str | None, Option(help="By default the one that carries the most of the labels.")
@@ -21,29 +21,29 @@ def convert(
     accept_loss: Annotated[
         bool, Option("--accept-loss", help="Go on if the format cannot hold everything.")
     ] = False,
-    overwrite: Annotated[
-        bool, Option("--overwrite", help="Replace the folder and all that it holds.")
-    ] = False,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace all that the folder holds.")] = False,
     on_error: OnError = "raise",
 ) -> None:
     """Write a dataset in another format."""
-    from ..conversion import convert
+    from ..tools.conversion import convert
 
-    options = {
-        "task": task,
-        "shards": shards,
-        "accept_loss": accept_loss,
-        "overwrite": overwrite,
-        "on_error": on_error,
-    }
-    result = convert(data, destination, to, **options)  # type: ignore[arg-type]
+    result = convert(
+        data,
+        destination,
+        to,
+        task=task,
+        shards=shards,
+        accept_loss=accept_loss,
+        overwrite=overwrite,
+        on_error=on_error,
+    )
     print(
         f"Wrote {result.objects:,} objects on "
         + ", ".join(f"{n:,} {split}" for split, n in result.images.items())
         + " images."
     )
     if result.reencoded:
-        print(f"Re-encoded upright: {result.reencoded:,} images.")
+        print(f"Encoded again, so that other readers see them right: {result.reencoded:,} images.")
     if result.lost:
         print("Lost: " + ", ".join(f"{what} {count:,}" for what, count in result.lost.items()) + ".")
     print(printable(f"Open it with {result.yaml}"))

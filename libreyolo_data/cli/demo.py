@@ -11,6 +11,7 @@ from typer import Argument, Option
 from ..text import printable
 from .bench import images_per_second
 from .options import Device, Seed, Task, pick_device, usual_size
+from .outputs import picture_path, save_picture
 
 if TYPE_CHECKING:
     from ..loader import Loader
@@ -23,7 +24,7 @@ _CLEAR_FALL = 0.6  # of the first report's loss
 def demo(
     data: Annotated[str | None, Argument(help="A dataset to use in place of a generated one.")] = None,
     task: Task = None,
-    out: Annotated[Path, Option(help="The picture to write.")] = Path("demo.jpg"),
+    out: Annotated[Path | None, Option(help="The picture to write; by default demo.jpg.")] = None,
     steps: Annotated[int, Option(min=2 * _STEPS_PER_REPORT, help="The most steps to train for.")] = 600,
     device: Device = "auto",
     seed: Seed = 0,
@@ -37,8 +38,8 @@ def demo(
     with tempfile.TemporaryDirectory() as scratch:
         dataset = load(data or make_dataset(scratch, task or "detect", seed=seed), task)
         print(f"{dataset}{'' if data else ', generated'}")
-        out.parent.mkdir(parents=True, exist_ok=True)
-        next(iter(Loader(dataset, 8, usual_size(dataset, 448), seed=seed))).draw().save(out, quality=90)
+        out = picture_path(out, "demo.jpg", data)
+        save_picture(next(iter(Loader(dataset, 8, usual_size(dataset, 448), seed=seed))).draw(), out)
         losses = _train(Loader(dataset, 16, usual_size(dataset, _IMGSZ), device=device, seed=seed), steps)
         size = usual_size(dataset, 640)
         rate = images_per_second(Loader(dataset, 16, size, device=device), 2.0)

@@ -9,6 +9,7 @@ import typer
 
 from ..errors import DataError, DatasetNotFoundError
 from ..text import printable
+from .outputs import objection_to_page
 
 # Each option's type and help. LibreYOLO's `key=value` spelling is beyond typer, so they are parsed here.
 _OPTIONS: dict[str, tuple[type, str]] = {
@@ -55,6 +56,8 @@ def doctor(context: typer.Context) -> None:
         return print(json.dumps({"schema_version": 1, "command": "doctor", "parameters": listed}))
     if not options.get("data"):
         fail("config_required_key", "Name a dataset, as in `libreyolo-data doctor data.yaml`.")
+    if "html" in options and (objection := objection_to_page(Path(options["html"]))):
+        fail("config_conflict", objection)
 
     from ..doctor import UnknownCheckError, diagnose
 

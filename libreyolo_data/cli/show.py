@@ -8,13 +8,14 @@ from typer import Option
 
 from ..text import printable
 from .options import BatchSize, Data, Imgsz, OnError, Seed, Split, Task, usual_size
+from .outputs import picture_path, save_picture
 
 
 def show(
     data: Data,
     task: Task = None,
     split: Split = None,
-    out: Annotated[Path, Option(help="The picture to write.")] = Path("preview.jpg"),
+    out: Annotated[Path | None, Option(help="The picture to write; by default preview.jpg.")] = None,
     batch_size: BatchSize = 8,
     batches: Annotated[int, Option(min=1, help="How many batches to draw.")] = 2,
     imgsz: Imgsz = None,
@@ -28,8 +29,8 @@ def show(
     from ..loader import Loader
 
     dataset = load(data, task, split, on_error=on_error)
+    out = picture_path(out, "preview.jpg", data)
     with Loader(dataset, batch_size, imgsz or usual_size(dataset, 448), augment=augment, seed=seed) as loader:
         pictures = [picture for batch in itertools.islice(loader, batches) for picture in batch.pictures()]
-    out.parent.mkdir(parents=True, exist_ok=True)
-    contact_sheet(pictures).save(out, quality=90)
+    save_picture(contact_sheet(pictures), out)
     print(printable(f"{dataset}\nPicture: {out.resolve()}"))

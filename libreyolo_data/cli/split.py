@@ -8,10 +8,12 @@ from typer import Argument, Option
 from ..text import printable
 from .options import OnError, Seed, Task
 
+_WIDE_MISS = 0.05
+
 
 def split(
     data: Annotated[list[str], Argument(help="One dataset, or several to merge by class name.")],
-    out: Annotated[Path, Option(help="A new folder for the lists and the YAML.")],
+    out: Annotated[Path, Option(help="A new or empty folder for the lists and the YAML.")],
     val: Annotated[float, Option(help="The share of the images.")] = 0.2,
     test: Annotated[float, Option(help="With 0, an existing test split stays as it is.")] = 0.0,
     group: Annotated[
@@ -25,10 +27,19 @@ def split(
     on_error: OnError = "raise",
 ) -> None:
     """Split a dataset anew, as lists and a YAML. No image is copied."""
-    from ..splitting import write_splits
+    from ..tools.splitting import write_splits
 
-    sizes = write_splits(
+    result = write_splits(
         data, out, val=val, test=test, seed=seed, group=group, stratify=stratify, task=task, on_error=on_error
     )
-    print(", ".join(f"{name}: {size:,} images" for name, size in sizes.items()))
+    pool = sum(result.sizes[name] for name in result.asked)
+    for name, size in result.sizes.items():
+        if name in result.asked:
+            print(f"{name}: {size:,} images, {size / pool:.0%} (asked for {result.asked[name]:.0%})")
+        else:
+            print(f"{name}: {size:,} images, kept from the source")
+    if result.twins:
+        print(f"{result.twins:,} of the test images came from other splits, since their twins are in test.")
+    if any(abs(result.sizes[name] / pool - share) > _WIDE_MISS for name, share in result.asked.items()):
+        print("The shares are far from those asked for: groups are placed whole, and there are few of them.")
     print(printable(f"Open it with {out.resolve() / 'data.yaml'}"))

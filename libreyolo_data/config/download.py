@@ -15,7 +15,7 @@ from msgspec import Struct
 from ..errors import ConfigError, DataWarning, DownloadError
 from ..storage import digest, locked
 from ..text import read_text
-from .archives import is_archive, merge, unpack
+from .archives import check_whole, is_archive, merge, unpack
 from .description import Config
 from .fetch import fetch, file_name
 
@@ -105,18 +105,32 @@ def _stage(step: Step, provides: list[str], work: Path) -> Path:
         if is_archive(archive):
             unpack(archive, content)
         else:
+            check_whole(archive)
             merge(archive, content / archive.name)
-        if provides and not _is_present(tree, [entry.removeprefix("../") for entry in provides]):
-            tops = [path for path in content.iterdir() if not path.name.startswith((".", "__MACOSX"))]
-            if len(tops) == 1 and tops[0].is_dir():  # a wrapper, if the paths resolve without it
-                shutil.rmtree(work / "wrapper", ignore_errors=True)
-                merge(tops[0].rename(work / "wrapper"), content)
-            if not _is_present(tree, [entry.removeprefix("../") for entry in provides]):
+        wanted = [entry.removeprefix("../") for entry in provides]
+        if wanted and not _is_present(tree, wanted):
+            _unwrap(content, [os.path.relpath(tree / entry, content) for entry in wanted], work)
+            if not _is_present(tree, wanted):
                 raise DownloadError(f"{step.url} does not hold {' or '.join(provides)}.")
     except DownloadError:
         shutil.rmtree(work)
         raise
     return tree
+
+
+def _unwrap(content: Path, entries: list[str], work: Path) -> None:
+    """Move up what the one folder of `content` that has `entries` holds. A README may lie beside that folder."""
+    folders = [
+        path for path in content.iterdir() if path.is_dir() and not path.name.startswith((".", "__MACOSX"))
+    ]
+    if len(folders) > 1:
+        folders = [folder for folder in folders if _is_present(folder, entries)]
+    if len(folders) == 1:
+        shutil.rmtree(work / "wrapper", ignore_errors=True)
+        wrapper = folders[0].rename(work / "wrapper")
+        merge(content, wrapper)  # in this direction, so that the dataset's own files win
+        shutil.rmtree(content)
+        wrapper.rename(content)
 
 
 def _run_script(config: Config, script: str, entries: list[str], is_allowed: bool) -> None:
@@ -160,10 +174,11 @@ def _run_script(config: Config, script: str, entries: list[str], is_allowed: boo
         if _is_present(config.root, entries) and not unfinished.exists():
             return
         unfinished.touch()
-        names = {
+        names: dict[str, Any] = {
             "yaml": yaml.safe_load(read_text(config.source).expandtabs(4)) | {"path": str(config.root)},
             "path": config.root,
         }
+        names |= helpers
         names |= {
             "yaml_file": config.source,
             "Path": Path,

@@ -55,6 +55,15 @@ def fetch(url: str, target: Path, scratch: Path) -> None:
     part.with_suffix(".version").unlink(missing_ok=True)
 
 
+def _version(response: requests.Response) -> str:
+    """Return what `If-Range` can name this file by, or "" if it cannot be resumed."""
+    if response.headers.get("Content-Encoding", "identity") != "identity":
+        return ""  # a range counts encoded bytes, and we keep decoded ones
+    tag = response.headers.get("ETag", "")
+    is_strong = tag and not tag.startswith("W/")  # a weak tag never matches
+    return tag if is_strong else response.headers.get("Last-Modified", "")
+
+
 def _attempt(url: str, part: Path) -> None:
     have, version = part.stat().st_size, part.with_suffix(".version")
     headers = {"Accept-Encoding": "identity"}
@@ -82,7 +91,7 @@ def _attempt(url: str, part: Path) -> None:
             Progress(*columns, console=Console(file=sys.stderr)) as bar,
         ):
             if not is_rest:
-                version.write_text(response.headers.get("ETag") or response.headers.get("Last-Modified", ""))
+                version.write_text(_version(response))
             task = bar.add_task(
                 ascii(file_name(url))[1:-1], total=have + size if size else None, completed=have
             )

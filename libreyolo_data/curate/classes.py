@@ -1,5 +1,7 @@
 """Keeping, dropping, renaming and fusing classes."""
 
+import itertools
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -104,6 +106,16 @@ def remap(
     return result.take((trainable(result.objects).counts > 0) | (trainable(index.objects).counts == 0))
 
 
+def _numbered(names: Sequence[str]) -> list[tuple[str, int]]:
+    """Return each name with its count so far, which keeps two classes of one name apart."""
+    seen = Counter[str]()
+    keys = []
+    for name in names:
+        seen[name] += 1
+        keys.append((name, seen[name]))
+    return keys
+
+
 def merge_indexes(indexes: Sequence[Index]) -> Index:
     """Join indexes of one task. Classes are matched by name, in the order in which they first appear."""
     first = indexes[0].schema
@@ -138,8 +150,12 @@ def merge_indexes(indexes: Sequence[Index]) -> Index:
     if both := things & {name for index in indexes for name in set(index.schema.names) - index.schema.things}:
         raise ConfigError(f"{min(both)!r} is a thing in one dataset, and stuff in another.")
     if any(index.schema.names != first.names for index in indexes):
-        names = list(dict.fromkeys(name for index in indexes for name in index.schema.names))
-        indexes = [remap(index, None, (), {}, names, False) for index in indexes]
+        classes = [_numbered(index.schema.names) for index in indexes]
+        ids = {key: number for number, key in enumerate(dict.fromkeys(itertools.chain(*classes)))}
+        names = [name for name, _ in ids]
+        indexes = [
+            relabel(index, np.array([ids[key] for key in own]), names) for index, own in zip(indexes, classes)
+        ]
     problems = tuple(problem for index in indexes for problem in index.problems)
     return concat(indexes).replace(
         schema=replace(indexes[0].schema, things=things, skeleton=skeleton), problems=problems

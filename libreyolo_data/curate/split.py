@@ -1,11 +1,13 @@
 """Sharing samples out among splits, in groups that stay together."""
 
+import itertools
 import os
 import re
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..columns import Ragged
 from ..errors import ConfigError
@@ -28,7 +30,11 @@ def _key(name: str, group: str) -> str:
         return found[1] if (found := _ROBOFLOW.fullmatch(stem)) else stem
     if group == "none":
         return f"{folder}/{os.path.basename(name)}"
-    if found := re.search(group, os.path.basename(name)):
+    try:
+        found = re.search(group, os.path.basename(name))
+    except re.error as error:
+        raise ConfigError(f"The group {group!r} is no regular expression: {error}.") from None
+    if found:
         return found[found.re.groups and 1] or ""
     raise ConfigError(
         f"The pattern {group!r} does not match {name}. A group is variants, folder, near, none, or a pattern."
@@ -37,23 +43,21 @@ def _key(name: str, group: str) -> str:
 
 def group_keys(index: Index, group: str) -> list[str]:
     """Return each sample's group."""
-    try:
-        keys = [_key(name, group) for name in index.images.names]
-    except re.error as error:
-        raise ConfigError(f"The group {group!r} is no regular expression: {error}.") from None
-    if group != "near":
-        return keys
+    keys = [_key(name, group) for name in index.images.names]
+    return _joined_by_looks(index, keys) if group == "near" else keys
+
+
+def _hashes(index: Index, rows: Sequence[int]) -> NDArray[np.uint64]:
     with ThreadPoolExecutor() as pool:
-        hashes = dhash(
-            np.array(
-                list(
-                    pool.map(
-                        lambda row: thumbnail(read_sample(index, row, THUMBNAIL_DETAIL)), range(len(index))
-                    )
-                )
-            )
-        )
-    distinct, first, same = np.unique(hashes, return_index=True, return_inverse=True)
+        thumbnails = pool.map(lambda row: thumbnail(read_sample(index, row, THUMBNAIL_DETAIL)), rows)
+        return dhash(np.array(list(thumbnails)))
+
+
+def _joined_by_looks(index: Index, keys: list[str]) -> list[str]:
+    """Return `keys`, with one key for all groups that have images which look alike."""
+    distinct, first, same = np.unique(
+        _hashes(index, range(len(index))), return_index=True, return_inverse=True
+    )
     parents = {key: key for key in keys}
 
     def root(key: str) -> str:
@@ -66,6 +70,41 @@ def group_keys(index: Index, group: str) -> list[str]:
         low, high = sorted((root(keys[a]), root(keys[b])))
         parents[high] = low
     return [root(key) for key in keys]
+
+
+def twins(index: Index, is_kept: NDArray[np.bool_], group: str) -> NDArray[np.bool_]:
+    """Return which of the (n,) samples are not kept, but share a group with one that is."""
+    if group == "none" or not is_kept.any():
+        return np.zeros(len(index), bool)
+    names = list(index.images.names)
+    keys = [_key(name, group) for name in names]
+    if group in ("variants", "near"):
+        # Many datasets count from 0 in each split, so a plain stem makes twins only of images that look alike.
+        keys = [key if key != stem_of(name) else name for key, name in zip(keys, names)]
+    if group == "near":
+        keys = _joined_by_looks(index, keys)
+    kept = set(itertools.compress(keys, is_kept))
+    is_twin = np.array([key in kept for key in keys], bool)
+    if group == "variants":
+        is_twin[_namesakes_that_look_alike(index, is_kept)] = True
+    return is_twin & ~is_kept
+
+
+def _namesakes_that_look_alike(index: Index, is_kept: NDArray[np.bool_]) -> list[int]:
+    """Return the samples that have the stem and the looks of one that is kept."""
+    stems = [stem_of(name) for name in index.images.names]
+    kept: dict[str, list[int]] = {}
+    for row in np.flatnonzero(is_kept).tolist():
+        kept.setdefault(stems[row], []).append(row)
+    rows = [row for row in np.flatnonzero(~is_kept).tolist() if stems[row] in kept]
+    if not rows:
+        return []
+    compared = rows + [row for stem in {stems[row] for row in rows} for row in kept[stem]]
+    hashes = np.zeros(len(index), np.uint64)
+    hashes[compared] = _hashes(index, compared)
+    return [
+        row for row in rows if np.bitwise_count(hashes[kept[stems[row]]] ^ hashes[row]).min() <= NEAR_DISTANCE
+    ]
 
 
 def assign(

@@ -2,6 +2,7 @@
 
 from functools import cache
 from importlib.resources import files
+from pathlib import Path
 from typing import Any
 
 import jinja2
@@ -15,6 +16,17 @@ from .report import Report
 _THUMBNAILS = 6  # per finding
 _MOST_CLASSES = 100
 _CELLS = 32
+
+
+def _template() -> str:
+    return files(__package__).joinpath("page.html").read_text(encoding="utf-8")
+
+
+def is_page(path: Path) -> bool:
+    """Whether the file starts as every page of the doctor does."""
+    start = _template().partition("{{")[0]
+    with path.open(encoding="utf-8", errors="replace") as file:
+        return file.read(len(start)) == start
 
 
 def render_page(report: Report) -> str:
@@ -34,7 +46,7 @@ def render_page(report: Report) -> str:
     environment = jinja2.Environment(
         autoescape=True, finalize=lambda value: printable(str(value)), trim_blocks=True
     )
-    template = environment.from_string(files(__package__).joinpath("page.html").read_text(encoding="utf-8"))
+    template = environment.from_string(_template())
     return template.render(
         report=report, findings=findings, classes=_class_bars(exam), plots=_box_plots(exam), cells=_CELLS
     )

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import json
 import os
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -14,9 +15,10 @@ from ..geometry import polygon_areas, quads_as_polygons
 from ..index import Index, Schema
 from ..masks import encode_rle, has_stored_masks, instance_masks, pixel_polygons
 from ..samples import labelled_view
-from .export import Item, Sink, to_pixels
+from .export import COMMON_IMAGES, ImageRules, Item, Sink, to_pixels
 
-CANNOT_HOLD = ()
+CANNOT_HOLD = ("names",)
+IMAGES = ImageRules(COMMON_IMAGES)
 
 
 def write(sink: Sink, split: str, items: Iterable[Item]) -> dict[str, Any]:
@@ -38,6 +40,7 @@ def to_pycocotools(index: Index) -> Any:
 
     if index.schema.shape not in ("box", "outline", "corners"):
         raise ConfigError(f"COCO objects hold instances, and a {index.schema.task} dataset has none.")
+    index = index.replace(objects=index.objects.holding(index.objects.values.replace(ids=None)))
     items = (
         Item(os.path.basename(name), row, b"", "", labelled_view(index, row).upright, index.objects[row])
         for row, name in enumerate(index.images.names)
@@ -54,9 +57,7 @@ def _document(items: Iterable[Item], schema: Schema, first_category: int) -> Any
     for item in items:
         images.append({"id": item.id, "file_name": item.name, "width": item.size[0], "height": item.size[1]})
         for annotation in _annotations(item, first_category):
-            annotations.append(
-                {"id": len(annotations) + 1, **annotation}
-            )  # COCOeval takes id 0 for "no match"
+            annotations.append({"id": len(annotations) + 1, **annotation})  # COCOeval takes 0 for "no match"
     categories: list[dict[str, Any]] = [
         {"id": i, "name": name} for i, name in enumerate(schema.names, first_category)
     ]
@@ -98,8 +99,10 @@ def _annotations(item: Item, first_category: int) -> Iterator[dict[str, Any]]:
             area = np.count_nonzero(mask)
         if objects.corners is not None:
             corners = to_pixels(objects.corners[[row]], item.size)
-            annotation |= {"obb": corners.ravel().tolist(), "segmentation": [corners.ravel().tolist()]}
-            area = polygon_areas(quads_as_polygons(corners))[0]
+            annotation["obb"] = corners.ravel().tolist()
+            if "segmentation" not in annotation:
+                annotation["segmentation"] = [annotation["obb"]]
+                area = polygon_areas(quads_as_polygons(corners))[0]
         if objects.keypoints is not None:
             seen = objects.keypoints[row, :, 2].astype(int).tolist()
             points = zip(to_pixels(objects.keypoints[row, :, :2], item.size).tolist(), seen)
@@ -109,5 +112,16 @@ def _annotations(item: Item, first_category: int) -> Iterator[dict[str, Any]]:
             annotation["num_keypoints"] = sum(map(bool, seen))
         if objects.difficult is not None and objects.difficult[row]:
             annotation["difficult"] = 1
+        if objects.ids is not None:
+            annotation["id"] = int(objects.ids[row])
+        if objects.attributes is not None and objects.attributes[row]:
+            annotation["attributes"] = _attributes(objects.attributes[row])
         recorded = 0 if objects.areas is None else objects.areas[row]
         yield annotation | {"area": float(recorded or round(area, 3))}
+
+
+def _attributes(text: str) -> Any:
+    attributes = json.loads(text)
+    if isinstance(attributes, dict) and attributes.get("rotation"):
+        attributes["rotation"] = 0  # the shapes that are written have been turned already
+    return attributes

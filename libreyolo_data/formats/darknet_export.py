@@ -1,12 +1,22 @@
 """Writing a Darknet dataset."""
 
+import re
 from collections.abc import Iterable
 from typing import Any
 
-from .export import Item, Sink
+from .export import ImageRules, Item, Sink
 from .yolo_export import format_rows
 
-CANNOT_HOLD = ("crowds", "masks", "keypoints", "corners", "difficult")
+CANNOT_HOLD = ("crowds", "masks", "second_shape", "keypoints", "corners", "difficult", "attributes")
+
+
+def _safe_stem(stem: str) -> str:
+    """Respell what Darknet replaces, anywhere in an image's path, to find its label file."""
+    stem = re.sub("images|JPEGImages|raw", lambda found: found[0].upper(), stem)
+    return re.sub(r"\.(?=jpe?g|png|bmp|ppm|tif)", "_", stem, flags=re.IGNORECASE)
+
+
+IMAGES = ImageRules({"JPEG": (".jpg",), "PNG": (".png",)}, _safe_stem)
 
 
 def write(sink: Sink, split: str, items: Iterable[Item]) -> dict[str, Any]:

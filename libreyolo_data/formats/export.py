@@ -1,15 +1,31 @@
 """What the writers share: a sample on its way out, and the folder that it goes to."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import yaml
 
 from ..errors import ConfigError
 from ..images import Size
 from ..index import Objects, Schema
 from ..masks import has_stored_masks, traced_outlines
 from ..paths import stem_of
+
+JPEG_AND_PNG = {"JPEG": (".jpg", ".jpeg", ".JPG", ".JPEG"), "PNG": (".png", ".PNG")}
+# What torchvision, OpenCV, Ultralytics and LibreYOLO all find and decode alike.
+COMMON_IMAGES = JPEG_AND_PNG | {"BMP": (".bmp", ".BMP"), "WEBP": (".webp", ".WEBP")}
+
+
+@dataclass(frozen=True)
+class ImageRules:
+    """What a format's usual readers need of an image file."""
+
+    extensions: Mapping[str, tuple[str, ...]]  # by Pillow's name for an encoding; the first is the default
+    safe_stem: Callable[[str], str] = str  # changes a stem that would mislead them
+    is_lossless: bool = False  # a JPEG that must be encoded again becomes a PNG too
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,15 +68,25 @@ class Sink:
     schema: Schema
     splits: dict[str, int] = field(default_factory=dict)  # the number of images in each
     shards: int = 1
+    _folders: dict[str, Path] = field(default_factory=dict)  # those that are made
 
     def path(self, name: str) -> Path:
         """Return the path of a file, whose folder is made."""
-        (self.root / name).parent.mkdir(parents=True, exist_ok=True)
-        return self.root / name
+        folder, _, file = name.rpartition("/")
+        if folder not in self._folders:
+            self._folders[folder] = self.root / folder
+            self._folders[folder].mkdir(parents=True, exist_ok=True)
+        return self._folders[folder] / file
 
     def save(self, name: str, content: bytes | str) -> None:
         """Write one file."""
         self.path(name).write_bytes(content.encode() if isinstance(content, str) else content)
+
+    def save_yaml(self, keys: Mapping[str, Any]) -> None:
+        """Write the dataset's YAML."""
+        self.save(
+            "data.yaml", yaml.safe_dump(keys, sort_keys=False, allow_unicode=True, default_flow_style=None)
+        )
 
     def save_names(self, name: str) -> None:
         """Write the class names, one per line."""

@@ -1,17 +1,27 @@
-"""Splits that are lists of samples from other datasets. `split` writes these where image lists would not do."""
+"""Splits that are lists of samples from other datasets. `split` writes these where image lists would not do.
 
+In version 1, which has no `version` key, a line is a sample's full name. In version 2 it is a JSON string, and
+may be relative to the list. The quotes keep other tools from taking it for an image with text labels of its own.
+"""
+
+import json
+import os
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from pathlib import Path
 
 import numpy as np
 from msgspec import Struct
 
 from ..config import Config
-from ..curate.classes import merge_indexes
+from ..curate.classes import merge_indexes, remap
+from ..curate.repeats import join_repeats
 from ..errors import ConfigError, DataWarning, Problem
 from ..index import Index
 from ..text import read_lines
 from .settle import settle
+
+VERSION = 2
 
 
 class Part(Struct):
@@ -21,10 +31,30 @@ class Part(Struct):
     splits: list[str]
 
 
+def format_line(name: str) -> str:
+    """Return the line of a list that names one sample."""
+    return json.dumps(name, ensure_ascii=not name.isprintable())
+
+
+def _listed(path: Path, version: int) -> Iterator[tuple[int, str]]:
+    """Yield the number of each line of a list, and the full name of its sample."""
+    for number, line in read_lines(path):
+        if version == 1:
+            yield number, line
+            continue
+        try:
+            yield number, os.path.normpath(os.path.join(path.parent, json.loads(line)))
+        except (ValueError, TypeError):
+            raise ConfigError(f'{path}:{number}: expected a path in double quotes, as in "a.jpg".') from None
+
+
 def read(
     config: Config, split: str, describe: Callable[[str], Config], read_split: Callable[[Config, str], Index]
 ) -> Index:
     """Merge the `sources`, and return the samples that the split's lists name."""
+    version = config.get("version", int, 1)
+    if not 1 <= version <= VERSION:
+        raise ConfigError(f"{config.source}: `version` is {version}, and this release reads 1 to {VERSION}.")
     parts = []
     for part in config.get("sources", list[Part]):
         source = describe(str(config.locate(part.source)))
@@ -36,13 +66,17 @@ def read(
             action="ignore", category=DataWarning
         ):  # raised below, for what is listed
             parts += [settle(read_split(source, name), "skip", part.source) for name in part.splits]
-    whole = merge_indexes(parts)
-    if config.names not in (None, whole.schema.names):
-        raise ConfigError(
-            f"{config.source}: the classes of its sources are no longer its `names`. Split them again."
-        )
+    whole = join_repeats(merge_indexes(parts))
+    if config.names and config.names != whole.schema.names:
+        if set(config.names) != set(whole.schema.names):
+            raise ConfigError(
+                f"{config.source}: the classes of its sources are no longer its `names`. Split them again."
+            )
+        whole = remap(whole, None, (), {}, config.names, False)
     row_of = {name: row for row, name in enumerate(whole.images.names)}
-    listed = [(path, number, name) for path in config.entries(split) for number, name in read_lines(path)]
+    listed = [
+        (path, number, name) for path in config.entries(split) for number, name in _listed(path, version)
+    ]
     names = {name for *_, name in listed}
     problems = [problem for problem in whole.problems if problem.image in names]
     known = row_of.keys() | {problem.image for problem in problems}

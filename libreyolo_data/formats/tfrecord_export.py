@@ -13,9 +13,11 @@ from ..geometry import box_areas
 from ..index import Schema
 from ..masks import instance_masks
 from .examples import OBJECT
-from .export import Item, Sink
+from .export import JPEG_AND_PNG, ImageRules, Item, Sink
 from .protos import format_label_map, serialise_example
 from .records import frame
+
+_IMAGES = ImageRules(JPEG_AND_PNG)
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,7 @@ class RecordWriter:
     CANNOT_HOLD: tuple[str, ...]
     example: Callable[[Item, Schema], bytes]
     keys: dict[str, Any]
+    IMAGES: ImageRules = _IMAGES
 
     def write(self, sink: Sink, split: str, items: Iterable[Item]) -> dict[str, Any]:
         """Write one split, in shards of consecutive images."""
@@ -102,7 +105,9 @@ def _tfds_example(item: Item, _schema: Schema) -> bytes:
     )
 
 
-OBJECT_DETECTION_API = RecordWriter(("corners",), _api_example, {})
+OBJECT_DETECTION_API = RecordWriter(("corners", "attributes", "names"), _api_example, {})
 TFDS = RecordWriter(
-    ("masks", "keypoints", "corners", "difficult"), _tfds_example, {"label_offset": 1, "swap_rb": False}
+    ("masks", "second_shape", "keypoints", "corners", "difficult", "attributes", "names"),
+    _tfds_example,
+    {"label_offset": 1, "swap_rb": False},
 )

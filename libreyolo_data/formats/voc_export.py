@@ -3,16 +3,43 @@
 import re
 from collections.abc import Iterable
 from typing import Any
-from xml.etree.ElementTree import Element, SubElement, indent, tostring
+from xml.sax.saxutils import escape
 
 import numpy as np
 
 from ..errors import ConfigError
 from ..index import Schema
-from .export import Item, Sink
-from .voc_xml import SIDES
+from .export import ImageRules, Item, Sink
 
-CANNOT_HOLD = ("crowds", "masks", "keypoints", "corners")
+CANNOT_HOLD = ("crowds", "masks", "second_shape", "keypoints", "corners", "attributes", "names")
+# Readers open `<id>.jpg` and decode it by its content, so a PNG keeps its exact pixels under that name.
+IMAGES = ImageRules({"JPEG": (".jpg",), "PNG": (".jpg",)})
+_CONTROL_CHARACTERS = re.compile(r"[\x00-\x1f\ud800-\udfff]")
+_ANNOTATION = """\
+<annotation>
+  <folder>JPEGImages</folder>
+  <filename>{name}</filename>
+  <size>
+    <width>{width}</width>
+    <height>{height}</height>
+    <depth>3</depth>
+  </size>
+{objects}</annotation>
+"""
+_OBJECT = """\
+  <object>
+    <name>{name}</name>
+    <pose>Unspecified</pose>
+    <truncated>0</truncated>
+    <difficult>{difficult}</difficult>
+    <bndbox>
+      <xmin>{}</xmin>
+      <ymin>{}</ymin>
+      <xmax>{}</xmax>
+      <ymax>{}</ymax>
+    </bndbox>
+  </object>
+"""
 
 
 def write(sink: Sink, split: str, items: Iterable[Item]) -> dict[str, Any]:
@@ -27,33 +54,21 @@ def write(sink: Sink, split: str, items: Iterable[Item]) -> dict[str, Any]:
     return {"format": "voc", split: f"ImageSets/Main/{split}.txt"}
 
 
-def format_xml(item: Item, schema: Schema) -> bytes:
+def format_xml(item: Item, schema: Schema) -> str:
     """Return the annotation file of `item`."""
-
-    def add(parent: Element, tag: str, **children: object) -> Element:
-        element = SubElement(parent, tag) if tag else parent
-        for name, value in children.items():
-            if re.search(r"[\x00-\x1f\ud800-\udfff]", str(value)):
-                raise ConfigError(f"XML cannot hold the control characters in {value!r}.")
-            SubElement(element, name).text = str(value)
-        return element
-
-    root, objects = add(Element("annotation"), "", folder="JPEGImages", filename=item.name), item.objects
-    add(root, "size", width=item.size[0], height=item.size[1], depth=3)
-    for row, box in enumerate(item.pixel_boxes() + np.array([1, 1, 0, 0])):
+    objects = item.objects
+    boxes = item.pixel_boxes() + np.array([1, 1, 0, 0])
+    elements = []
+    for row, box in enumerate(boxes.tolist()):
+        sides = [f"{value:.3f}".rstrip("0").rstrip(".") for value in box]
+        name = _as_text(schema.names[objects.labels[row]])
         difficult = int(objects.difficult is not None and objects.difficult[row])
-        element = add(
-            root,
-            "object",
-            name=schema.names[objects.labels[row]],
-            pose="Unspecified",
-            truncated=0,
-            difficult=difficult,
-        )
-        add(
-            element,
-            "bndbox",
-            **{side: f"{value:.3f}".rstrip("0").rstrip(".") for side, value in zip(SIDES, box)},
-        )
-    indent(root)
-    return tostring(root, encoding="unicode").encode() + b"\n"
+        elements.append(_OBJECT.format(*sides, name=name, difficult=difficult))
+    width, height = item.size
+    return _ANNOTATION.format(name=_as_text(item.name), width=width, height=height, objects="".join(elements))
+
+
+def _as_text(value: str) -> str:
+    if _CONTROL_CHARACTERS.search(value):
+        raise ConfigError(f"XML cannot hold the control characters in {value!r}.")
+    return escape(value)

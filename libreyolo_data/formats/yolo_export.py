@@ -1,15 +1,30 @@
 """Writing YOLO text labels."""
 
+import itertools
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from ..columns import Ragged, to_offsets
+from ..geometry import box_corners, clip_polygons, extents
 from ..index import Objects
 from ..outlines import Rings
-from .export import Item, Sink
+from .export import COMMON_IMAGES, ImageRules, Item, Sink
 
-CANNOT_HOLD = ("crowds", "holes", "parts", "difficult")
+CANNOT_HOLD = (
+    "crowds",
+    "second_shape",
+    "holes",
+    "parts",
+    "empty_masks",
+    "outside",
+    "difficult",
+    "attributes",
+)
+IMAGES = ImageRules(COMMON_IMAGES)
+_IMAGE_SIDES = np.array([[[1, 0, 0], [-1, 0, 1], [0, 1, 0], [0, -1, 1]]])  # a x + b y + c >= 0 inside
 
 
 def write(sink: Sink, split: str, items: Iterable[Item]) -> dict[str, Any]:
@@ -20,21 +35,49 @@ def write(sink: Sink, split: str, items: Iterable[Item]) -> dict[str, Any]:
     return {split: f"images/{split}"}
 
 
+def is_too_far_out(boxes: NDArray[np.float32]) -> NDArray[np.bool_]:
+    """Return which shapes, given their (N, 4) xyxy extents, would make Ultralytics leave their image out."""
+    centres = (boxes[:, :2] + boxes[:, 2:]) / 2
+    sides = boxes[:, 2:] - boxes[:, :2]
+    return ((centres < 0) | (centres > 1) | (sides > 1.009)).any(axis=1)
+
+
 def format_rows(objects: Objects) -> str:
     """Return the text of a label file."""
-    low, high = objects.boxes[:, :2].astype(np.float64), objects.boxes[:, 2:]
-    rows: Any = np.concatenate([(low + high) / 2, high - low], axis=1)
-    if objects.keypoints is not None:
-        rows = [np.append(box, points) for box, points in zip(rows, objects.keypoints)]
-    elif objects.corners is not None:
-        rows = objects.corners
+    rows: Any
+    if objects.corners is not None:
+        rows = objects.corners.reshape(-1, 8)
     elif objects.outlines is not None:
-        rows = [_one_ring(objects.outlines[row]) for row in range(len(objects))]
-    return "".join(
-        " ".join([str(label), *(f"{value:.7f}".rstrip("0").rstrip(".") for value in row.ravel().tolist())])
-        + "\n"
-        for label, row in zip(objects.labels.tolist(), rows)
-    )
+        rows = _polygons(objects)
+    else:
+        low = objects.boxes[:, :2].astype(np.float64)
+        high = objects.boxes[:, 2:]
+        columns = [(low + high) / 2, high - low]
+        if objects.keypoints is not None:
+            columns.append(objects.keypoints.reshape(len(objects), 3 * objects.keypoints.shape[1]))
+        rows = np.concatenate(columns, axis=1)
+    lines = []
+    for label, row in zip(objects.labels.tolist(), rows):
+        numbers = [f"{value:.7f}".rstrip("0").rstrip(".") for value in row.tolist()]
+        lines.append(f"{label} {' '.join(numbers)}\n")
+    return "".join(lines)
+
+
+def _polygons(objects: Objects) -> list[NDArray[np.floating]]:
+    """Return one flat `x, y, ...` polygon per object."""
+    outlines = objects.outlines
+    assert outlines is not None
+    polygons = outlines.values.points
+    if (outlines.counts != 1).any():
+        rings = [
+            _one_ring(outlines[row]) if count else box_corners(objects.boxes[[row]])[0]
+            for row, count in enumerate(outlines.counts.tolist())
+        ]
+        polygons = Ragged(np.concatenate(rings), to_offsets([len(ring) for ring in rings]))
+    if is_too_far_out(extents(polygons)).any():
+        polygons = clip_polygons(polygons, _IMAGE_SIDES.repeat(len(polygons), axis=0))
+    numbers = polygons.values.ravel()
+    return [numbers[start:end] for start, end in itertools.pairwise((2 * polygons.offsets).tolist())]
 
 
 def _one_ring(rings: Rings) -> np.ndarray:

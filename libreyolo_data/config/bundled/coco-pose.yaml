@@ -17,6 +17,9 @@ oks_sigmas: [0.026, 0.025, 0.025, 0.035, 0.035, 0.079, 0.079, 0.072, 0.072, 0.06
 # Used unless LibreYOLO has already built the folders above.
 fallback:
   unless: labels/val2017
+  # LibreYOLO would take images in its own folders for a finished download, and train without labels.
+  train: train2017
+  val: val2017
   annotations:
     train: annotations/person_keypoints_train2017.json
     val: annotations/person_keypoints_val2017.json
@@ -24,10 +27,8 @@ fallback:
     - url: http://images.cocodataset.org/annotations/annotations_trainval2017.zip
       provides: annotations/person_keypoints_val2017.json
     - url: http://images.cocodataset.org/zips/val2017.zip
-      into: images
-      provides: images/val2017
+      provides: val2017
       splits: [val]
     - url: http://images.cocodataset.org/zips/train2017.zip
-      into: images
-      provides: images/train2017
+      provides: train2017
       splits: [train]

@@ -17,6 +17,9 @@ oks_sigmas: [0.026, 0.025, 0.025, 0.035, 0.035, 0.079, 0.079, 0.072, 0.072, 0.06
 # Used unless LibreYOLO has already built the folders above.
 fallback:
   unless: labels/train
+  # LibreYOLO would take images in its own folders for a finished download, and train without labels.
+  train: images/train2017
+  val: images/val2017
   annotations:
     train: annotations/person_keypoints_train2017.json
     val: annotations/person_keypoints_val2017.json

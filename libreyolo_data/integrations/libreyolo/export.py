@@ -8,25 +8,29 @@ import contextlib
 import io
 import os
 import pickle
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import cv2
 import numpy as np
-import yaml
 
-from ...conversion import export_items
 from ...datasets import Dataset
 from ...errors import ConfigError
-from ...formats import coco_export, yolo
-from ...formats.export import Sink
+from ...formats import coco_export, yolo_export
+from ...formats.export import JPEG_AND_PNG, ImageRules, Item, Sink
 from ...formats.skeleton import skeleton_keys
 from ...index import Index, Schema
 from ...maps import IGNORE
 from ...samples import read_sample
 from ...storage import EXPORTS, cache_dir, digest, fingerprint, locked, staged
+from ...tools.conversion import with_annotation_ids
+from ...tools.items import WrittenImage, export_items
+from ...tools.read_back import check_copy, config_in, reopen
 
+_IMAGES = ImageRules(JPEG_AND_PNG, is_lossless=True)
 # For each per-pixel task: the images' folder, the targets' folder, and the key that names it.
 _FOLDERS = {
     "semantic": ("images", "masks", "masks_dir"),
@@ -51,12 +55,7 @@ def export_validation(val: Dataset | None, schema: Schema) -> Path:
     with locked(cache_dir("locks", f"export-{root.name}")):
         if not (root / "data.yaml").exists():
             with staged(root, overwrite=True) as stage:
-                sink = Sink(stage, schema)
-                for name in schema.names if schema.shape == "whole" else ():
-                    sink.path(f"train/{name}/image")
-                keys = {} if val is None else _write(sink, val.index)
-                sink.save("source", os.fsencode(val.source if val else ""))
-                sink.save("data.yaml", yaml.safe_dump({"path": str(root), **keys, **class_keys(schema)}))
+                _write_copy(Sink(stage, schema), root, val)
     return root if schema.shape == "whole" else root / "data.yaml"
 
 
@@ -73,13 +72,49 @@ def _contents(index: Index) -> tuple[Any, ...]:
     return stamps, digest(labels)
 
 
-def _write(sink: Sink, index: Index) -> dict[str, Any]:
+def _write_copy(sink: Sink, root: Path, val: Dataset | None) -> None:
+    """Write the copy that will lie at `root`, and read it back."""
+    schema = sink.schema
+    for name in schema.names if schema.shape == "whole" else ():
+        sink.path(f"train/{name}/image")
+    keys = {"path": str(root), **class_keys(schema)}
+    sink.save("source", os.fsencode(val.source if val else ""))
+    if val is None:
+        sink.save_yaml(keys)
+        return
     # Every sample is decoded now: LibreYOLO would only log a failed validation, and train on.
+    index = with_annotation_ids(val.index)
     with ThreadPoolExecutor() as pool:
         for _ in pool.map(lambda row: read_sample(index, row, lambda *_: 1 / 8).row, range(len(index))):
             pass
-    schema, objects = index.schema, index.objects.values
-    items = export_items(index, set(), plain=True, lossless=True)
+    if schema.shape in ("box", "outline", "corners") and not _needs_json(index):
+        objects = index.objects.values.replace(crowds=None, difficult=None)  # text labels have no flags
+        index = index.replace(objects=index.objects.holding(objects))
+    images: list[WrittenImage] = []
+    keys |= _write(sink, index, export_items(index, _IMAGES, set(), images))
+    sink.save_yaml(keys)
+    if schema.maps:
+        images = [replace(image, name=_numbered(row, image.name)) for row, image in enumerate(images)]
+    config = config_in(sink.root)
+    config = replace(config, keys={"val": "val", **config.keys})  # class folders are found without a key
+    check_copy(index, images, reopen(config, "val", index), has_boxes="annotations" in keys)
+
+
+def _needs_json(index: Index) -> bool:
+    """Whether there are crowds, areas or exact masks. LibreYOLO scores other datasets from text labels."""
+    objects = index.objects.values
+    is_rich = objects.crowds is not None or objects.mask_files is not None or objects.rles is not None
+    return is_rich and index.schema.shape != "corners"
+
+
+def _numbered(row: int, name: str) -> str:
+    """Return a name for the image of a per-pixel task that no rule for pairing files can misread."""
+    return f"{row:07d}{os.path.splitext(name)[1]}"
+
+
+def _write(sink: Sink, index: Index, items: Iterable[Item]) -> dict[str, Any]:
+    schema = index.schema
+    objects = index.objects.values
     if schema.shape == "whole":
         if missing := sorted(set(range(len(schema.names))) - set(objects.labels.tolist())):
             raise ConfigError(
@@ -89,13 +124,11 @@ def _write(sink: Sink, index: Index) -> dict[str, Any]:
             sink.save(f"val/{schema.names[item.objects.labels[0]]}/{item.name}", item.data)
         return {}
     if schema.shape is not None:
-        # Text labels are what LibreYOLO scores most datasets from; JSON keeps crowds, areas and exact masks.
-        is_rich = objects.crowds is not None or objects.mask_files is not None or objects.rles is not None
-        return (coco_export if is_rich and schema.shape != "corners" else yolo).write(sink, "val", items)
+        return (coco_export if _needs_json(index) else yolo_export).write(sink, "val", items)
     images, targets, key = _FOLDERS[schema.task]
     for row, item in enumerate(items):
         values, name = read_sample(index, row, lambda *_: 1 / 8).maps[0], f"{targets}/val/{row:07d}"
-        sink.save(f"{images}/val/{row:07d}{item.name.removeprefix(item.stem)}", item.data)
+        sink.save(f"{images}/val/{_numbered(row, item.name)}", item.data)
         if values.dtype == np.float32:
             np.save(buffer := io.BytesIO(), values)
             sink.save(f"{name}.npy", buffer.getvalue())

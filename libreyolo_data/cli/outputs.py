@@ -1,0 +1,79 @@
+"""The files that commands write. None joins a dataset, or replaces a file that this package did not write."""
+
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ..errors import ConfigError
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+_SOFTWARE_TAG = 0x0131  # of EXIF
+_SOFTWARE = "libreyolo-data"
+_DATASET_SUFFIXES = (".txt", ".xml", ".json", ".yaml", ".yml", ".data", ".names", ".pbtxt")
+
+
+def picture_path(asked: Path | None, default_name: str, data: str | None) -> Path:
+    """Return where a picture goes. By default that is the working directory, or a temporary one if need be."""
+    path = asked or Path(default_name)
+    objection = _objection_to_picture(path, data)
+    if objection is None:
+        return path
+    if asked:
+        raise ConfigError(f"{asked} {objection}. Choose another --out.")
+    return Path(tempfile.mkdtemp(prefix="libreyolo-data-")) / default_name
+
+
+def _objection_to_picture(path: Path, data: str | None) -> str | None:
+    from ..formats import describe
+    from ..tools.destinations import has_labelled_images, image_folder_around, is_in_guessed_root
+
+    if _has_content(path) and not _is_own_picture(path):
+        return "exists, and was not written by this command"
+    config = None if data is None else describe(data)
+    if (
+        image_folder_around(path, config)
+        or has_labelled_images(path.parent)
+        or (config and is_in_guessed_root(path, config))
+    ):
+        return "lies in a dataset, which the picture would join"
+    return None
+
+
+def _has_content(path: Path) -> bool:
+    return path.is_file() and path.stat().st_size > 0
+
+
+def _is_own_picture(path: Path) -> bool:
+    from PIL import Image
+
+    try:
+        with Image.open(path) as image:
+            return image.getexif().get(_SOFTWARE_TAG) == _SOFTWARE
+    except (OSError, Image.DecompressionBombError):
+        return False
+
+
+def save_picture(picture: "Image", path: Path) -> None:
+    """Write `picture`, marked so that a later run may replace it."""
+    from PIL.Image import Exif
+
+    exif = Exif()
+    exif[_SOFTWARE_TAG] = _SOFTWARE
+    path.parent.mkdir(parents=True, exist_ok=True)
+    picture.save(path, quality=90, exif=exif)
+
+
+def objection_to_page(path: Path) -> str | None:
+    """Return why the doctor's page cannot be written to `path`, or None if it can."""
+    from ..doctor.page import is_page
+    from ..paths import is_image
+
+    if path.is_dir() or (_has_content(path) and not is_page(path)):
+        return (
+            f"{path} exists, and is not a report of the doctor. Give --html a new name, such as report.html."
+        )
+    if is_image(path.name) or path.suffix.lower() in _DATASET_SUFFIXES:
+        return f"{path} is named like a file of a dataset. Give --html a name that ends in .html."
+    return None

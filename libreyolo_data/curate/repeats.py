@@ -1,0 +1,62 @@
+"""Images that several splits or sources name."""
+
+import numpy as np
+
+from ..columns import Ragged
+from ..errors import ConfigError
+from ..index import Index
+from ..samples import labelled_view
+
+
+def join_repeats(index: Index) -> Index:
+    """Return `index` with each image once, holding every object that any of its entries has."""
+    rows_of: dict[str, list[int]] = {}
+    for row, name in enumerate(index.images.names):
+        rows_of.setdefault(name, []).append(row)
+    if len(rows_of) == len(index):
+        return index
+
+    owners = np.zeros(len(index), np.int64)  # the position of each entry's image in the result
+    is_kept = np.ones(len(index.objects.values), bool)
+    for position, rows in enumerate(rows_of.values()):
+        owners[rows] = position
+        if len(rows) > 1:
+            is_kept[_repeated_objects(index, rows)] = False
+    kept = np.flatnonzero(is_kept)
+    kept_owners = owners[index.objects.owners[kept]]
+    order = np.argsort(kept_owners, kind="stable")
+    objects = Ragged.grouped(index.objects.values.take(kept[order]), kept_owners[order], len(rows_of))
+    return index.take(np.array([rows[0] for rows in rows_of.values()])).replace(objects=objects)
+
+
+def _repeated_objects(index: Index, rows: list[int]) -> list[int]:
+    """Return the objects that an earlier one of these entries of one image has too."""
+    objects = index.objects.values
+    offsets = index.objects.offsets
+    shapes = [column for column in (objects.boxes, objects.corners, objects.keypoints) if column is not None]
+    seen = set[tuple[int, bytes]]()
+    repeated = []
+    for row in rows:
+        own = {
+            at: (int(objects.labels[at]), b"".join(column[at].tobytes() for column in shapes))
+            for at in range(offsets[row], offsets[row + 1])
+        }
+        repeated += [at for at, key in own.items() if key in seen]
+        if row != rows[0]:
+            _check_joinable(index, rows[0], row, adds_objects=not seen.issuperset(own.values()))
+        seen.update(own.values())
+    return repeated
+
+
+def _check_joinable(index: Index, first: int, row: int, adds_objects: bool) -> None:
+    if index.maps is not None:
+        is_at_odds = adds_objects or index.maps.name(first) != index.maps.name(row)
+    elif index.schema.shape == "whole":
+        is_at_odds = adds_objects
+    else:  # objects can be joined, unless they were drawn on differently turned views
+        is_at_odds = adds_objects and labelled_view(index, first) != labelled_view(index, row)
+    if is_at_odds:
+        raise ConfigError(
+            f"{index.images.name(row)} is in several sources, with labels that cannot be joined. "
+            "Split each source by itself."
+        )

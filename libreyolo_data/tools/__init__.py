@@ -1,0 +1,1 @@
+"""Writing datasets: converting, splitting, and reading back what was written."""

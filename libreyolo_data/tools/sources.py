@@ -1,0 +1,141 @@
+"""Opening a dataset for writing: every split, under the task that leaves no kind of label behind."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..config import Config
+from ..errors import ConfigError, DataError
+from ..formats import Source, fitting_tasks, format_name, open_index, read_index, richest_task
+from ..formats.settle import OnError
+from ..geometry import box_areas, polygon_areas, quads_as_polygons
+from ..index import Index, Objects
+from .read_back import quietly
+
+OBJECT_TASKS = ("detect", "segment", "pose", "obb")
+
+
+class Opened(Protocol):
+    """A dataset of this package."""
+
+    index: Index
+    split: str
+
+
+def is_described(source: Source | Opened | Sequence[Opened]) -> bool:
+    """Whether `source` is something to open, and not datasets that are open already."""
+    return isinstance(source, str | os.PathLike | Config | Mapping)
+
+
+def indexes_of(source: Any) -> dict[str, Index]:
+    """Return the index of each split, from one dataset or several."""
+    datasets = source if isinstance(source, Sequence) else [source]
+    indexes = {dataset.split: dataset.index for dataset in datasets}
+    if len(indexes) < len(datasets) or len({index.schema for index in indexes.values()}) != 1:
+        raise ConfigError("Pass one dataset per split, all with the same task and classes.")
+    return indexes
+
+
+def open_splits(config: Config, task: str | None, on_error: OnError) -> dict[str, Index]:
+    """Return the index of each split. Unless a task is given or declared, all labels decide it."""
+    splits = config.present_splits or ["train"]
+
+    def open_as(task: str) -> dict[str, Index]:
+        return {split: open_index(config, task, split, on_error=on_error) for split in splits}
+
+    if task is not None or "task" in config.keys:
+        return open_as(task or richest_task(config))
+    task = _task_of_all_splits(config, splits)
+    indexes = open_as(task)
+    # A format's guess comes from a sample of the labels, so every label is now checked against it.
+    if task in ("detect", "segment") and _has_keypoints(config, splits):
+        task = "pose"
+        indexes = open_as(task)
+    if task == "detect" and _has_masks(config, indexes):
+        return open_as("segment")
+    if task in ("pose", "obb") and _has_masks(config, indexes):
+        with quietly():
+            masked = open_as("segment")
+        return {split: _with_masks(indexes[split], masked[split], config) for split in splits}
+    return indexes
+
+
+def _task_of_all_splits(config: Config, splits: list[str]) -> str:
+    first = fitting_tasks(config, splits[0])
+    if not set(first) <= set(OBJECT_TASKS):
+        return richest_task(config)
+    fitting = [first, *(fitting_tasks(config, split) for split in splits[1:])]
+    richer = [found for tasks in fitting if (found := set(tasks) & set(OBJECT_TASKS) - {"detect"})]
+    if not richer:
+        return "detect"
+    common = set.intersection(*richer)
+    if len(common) != 1:
+        listed = ", ".join(sorted(set.union(*richer)))
+        raise ConfigError(f"{config.source} fits the tasks {listed}. Pass task= to choose one.")
+    return common.pop()
+
+
+def _objects_as(config: Config, split: str, task: str) -> Objects | None:
+    """Return a split's objects under another task, in the formats whose objects can have several shapes."""
+    if format_name(config) not in ("coco", "tfrecord"):
+        return None
+    try:
+        with quietly():
+            return read_index(config, split, task).objects.values
+    except DataError:  # it has no labels for that task
+        return None
+
+
+def _has_keypoints(config: Config, splits: list[str]) -> bool:
+    for split in splits:
+        objects = _objects_as(config, split, "pose")
+        if objects is not None and objects.keypoints is not None and objects.keypoints[..., 2].any():
+            return True
+    return False
+
+
+def _has_masks(config: Config, indexes: dict[str, Index]) -> bool:
+    for split, index in indexes.items():
+        own = index.objects.values
+        if own.from_polygon is not None and own.from_polygon.any():
+            return True
+        objects = _objects_as(config, split, "segment")
+        if objects is None:
+            continue
+        if own.corners is not None and len(own) == len(objects):
+            objects = objects.replace(corners=own.corners)
+        if has_own_mask(objects).any():
+            return True
+    return False
+
+
+def has_own_mask(objects: Objects) -> NDArray[np.bool_]:
+    """Return which objects have a mask that says more than their upright or oriented box does."""
+    if objects.outlines is None:
+        return np.zeros(len(objects), bool)
+    rings = objects.outlines.values.points
+    owners = objects.outlines.owners
+    points = np.bincount(owners, rings.counts, len(objects))
+    areas = np.bincount(owners, polygon_areas(rings), len(objects))
+    is_frame = np.isclose(areas, box_areas(objects.boxes), rtol=1e-3, atol=0)
+    if objects.corners is not None:
+        is_frame |= np.isclose(areas, polygon_areas(quads_as_polygons(objects.corners)), rtol=1e-3, atol=0)
+    return (points != 4) | ~is_frame
+
+
+def _with_masks(index: Index, masked: Index, config: Config) -> Index:
+    """Return `index` with the masks that the same objects have in `masked`."""
+    if index.images.names != masked.images.names or not np.array_equal(
+        index.objects.offsets, masked.objects.offsets
+    ):
+        raise ConfigError(
+            f"{config.source} fits the tasks {index.schema.task}, segment. Pass task= to choose one."
+        )
+    masks = masked.objects.values
+    objects = index.objects.values.replace(
+        outlines=masks.outlines, rles=masks.rles, mask_files=masks.mask_files, mask_values=masks.mask_values
+    )
+    return index.replace(objects=index.objects.holding(objects))
