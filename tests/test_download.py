@@ -1,5 +1,8 @@
+import bz2
+import gzip
 import io
 import json
+import lzma
 import re
 import shutil
 import subprocess
@@ -197,3 +200,79 @@ def test_coco8_pose_fetches_its_four_images_singly(server, tmp_path):
     )
     dataset = lyd.load(served_locally("coco8-pose", server, tmp_path))
     assert (dataset.task, dataset.index.ids.tolist(), len(server.requests)) == ("pose", [5, 7, 9, 11], 5)
+
+
+@pytest.mark.parametrize("name", ["coco8-pose", "coco-pose"])
+def test_a_pose_download_does_not_pass_for_libreyolos_own(server, tmp_path, monkeypatch, name):
+    utils = pytest.importorskip("libreyolo.data.utils")
+    person = {
+        "image_id": 1,
+        "category_id": 1,
+        "bbox": [1, 1, 9, 9],
+        "num_keypoints": 17,
+        "keypoints": [5, 5, 2] * 17,
+    }
+    images = [{"id": 1, "file_name": "1.jpg", "width": 64, "height": 48}]
+    text = json.dumps(
+        {"images": images, "annotations": [person], "categories": [{"id": 1, "name": "person"}]}
+    )
+    server.files["/annotations_trainval2017.zip"] = zipped(
+        {f"annotations/person_keypoints_{split}2017.json": text for split in ("train", "val")}
+    )
+    server.files["/train2017/1.jpg"] = encode(flat(), "JPEG")
+    server.files["/train2017.zip"] = zipped({"train2017/1.jpg": encode(flat(), "JPEG")})
+    assert len(lyd.load(served_locally(name, server, tmp_path))) == 1
+
+    scripts = []
+    monkeypatch.setattr(utils, "DATASETS_DIR", datasets_dir())
+    monkeypatch.setattr(utils, "_execute_download_script", lambda script, *_: scripts.append(script))
+    config = utils.load_data_config(f"{name}.yaml", allow_scripts=True)
+    assert config["path"] == str(datasets_dir() / name) and len(scripts) == 1
+
+
+@pytest.mark.parametrize("compress", [bytes, gzip.compress, bz2.compress, lzma.compress])
+def test_a_tar_cut_short_anywhere_is_refused_and_fetched_again(server, source, compress):
+    files = {"images/train/a.png": encode(flat()), "labels/train/a.txt": ROW, "labels/train/b.txt": ROW}
+    plain = gzip.decompress(tarred(files))
+    with tarfile.open(fileobj=io.BytesIO(plain)) as archive:
+        last = archive.getmembers()[-1].offset
+    whole = compress(plain)
+    cuts = [compress(plain[:end]) for end in (last, last + 100, last + 515)]
+    for cut in cuts if compress is bytes else [*cuts, whole[: len(whole) // 2], whole[:-3]]:
+        server.files["/d"] = cut
+        with pytest.raises(lyd.DownloadError, match="cut short|not a readable archive"):
+            lyd.load(source)
+        assert not (datasets_dir() / "set").exists()
+    server.files["/d"] = whole
+    assert len(lyd.load(source)) == 1
+
+
+def test_a_weak_etag_resumes_by_date(server, source):
+    server.is_weak = True
+    server.faults = ["drop"]
+    assert len(lyd.load(source)) == 1
+    assert server.statuses == [200, 206]
+
+
+def test_a_wrapper_is_removed_although_other_files_lie_beside_it(server, source):
+    wrapped = {f"any/{name}": content for name, content in SET.items()}
+    server.files["/d"] = zipped(wrapped | {"README": "outer", "any/README": "inner", "docs/a.md": ""})
+    assert len(lyd.load(source)) == 1
+    assert (datasets_dir() / "set/README").read_text() == "inner"
+
+
+def test_a_compressed_file_that_is_no_archive_is_kept_as_it_is(server, shapes_yaml, tmp_path):
+    lyd.convert(shapes_yaml, tmp_path / "records", "tfrecord")
+    packed = gzip.compress((tmp_path / "records/train.tfrecord").read_bytes())
+    keys = {"path": "set", "train": "train.tfrecord.gz", "download": f"{server.url}/train.tfrecord.gz"}
+    server.files["/train.tfrecord.gz"] = packed[:-20]
+    with pytest.raises(lyd.DownloadError, match="not a readable"):
+        lyd.load(keys, "detect")
+    server.files["/train.tfrecord.gz"] = packed
+    assert len(lyd.load(keys, "detect")) == 40
+
+
+def test_a_script_is_given_download_without_an_import(server, source):
+    script = f"download('{server.url}/d', dir=path)\nassert ASSETS_URL"
+    write(source.parent, {"d.yaml": {"path": "set", "train": "images/train", "nc": 1, "download": script}})
+    assert len(lyd.load(source, allow_download_scripts=True)) == 1

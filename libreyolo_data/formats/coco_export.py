@@ -115,13 +115,13 @@ def _annotations(item: Item, first_category: int) -> Iterator[dict[str, Any]]:
         if objects.ids is not None:
             annotation["id"] = int(objects.ids[row])
         if objects.attributes is not None and objects.attributes[row]:
-            annotation["attributes"] = _attributes(objects.attributes[row])
+            annotation["attributes"] = _attributes(objects.attributes[row], "segmentation" in annotation)
         recorded = 0 if objects.areas is None else objects.areas[row]
         yield annotation | {"area": float(recorded or round(area, 3))}
 
 
-def _attributes(text: str) -> Any:
+def _attributes(text: str, has_segmentation: bool) -> Any:
     attributes = json.loads(text)
-    if isinstance(attributes, dict) and attributes.get("rotation"):
-        attributes["rotation"] = 0  # the shapes that are written have been turned already
+    if not has_segmentation and isinstance(attributes, dict) and attributes.get("rotation"):
+        attributes["rotation"] = 0  # it described a polygon that is left out, and would now turn the box
     return attributes

@@ -33,7 +33,7 @@ class Item:
     """One sample."""
 
     name: str  # a file name whose stem no other image of the dataset has
-    id: int
+    id: int | str
     data: bytes
     format: str  # Pillow's name for it
     size: Size

@@ -19,6 +19,7 @@ from ..curate.repeats import join_repeats
 from ..errors import ConfigError, DataWarning, Problem
 from ..index import Index
 from ..text import read_lines
+from .pixel_ranges import with_pixel_ranges
 from .settle import settle
 
 VERSION = 2
@@ -62,10 +63,11 @@ def read(
             raise ConfigError(
                 f"{config.source}: {part.source} has `sources` too. Name the datasets themselves."
             )
-        with warnings.catch_warnings(
-            action="ignore", category=DataWarning
-        ):  # raised below, for what is listed
-            parts += [settle(read_split(source, name), "skip", part.source) for name in part.splits]
+        for name in part.splits:
+            # Problems are raised below, for the samples that are listed.
+            with warnings.catch_warnings(action="ignore", category=DataWarning):
+                index = settle(read_split(source, name), "skip", part.source)
+            parts.append(with_pixel_ranges(index, config if "pixel_range" in config.keys else source))
     whole = join_repeats(merge_indexes(parts))
     if config.names and config.names != whole.schema.names:
         if set(config.names) != set(whole.schema.names):

@@ -2,6 +2,7 @@
 
 import hashlib
 import itertools
+import zlib
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -51,7 +52,8 @@ def _flags(column: np.ndarray | None, count: int) -> list[int]:
 
 
 def _areas(item: Item) -> np.ndarray:
-    recorded, of_boxes = item.objects.areas, box_areas(item.pixel_boxes())
+    recorded = item.objects.areas
+    of_boxes = box_areas(item.objects.boxes) * (item.size[0] * item.size[1])
     return of_boxes if recorded is None else np.where(recorded > 0, recorded, of_boxes)
 
 
@@ -95,7 +97,7 @@ def _tfds_example(item: Item, _schema: Schema) -> bytes:
         bytes_list={"image": [item.data], "image/filename": [item.name.encode()]},
         float_list={"objects/bbox": objects.boxes[:, [1, 0, 3, 2]].ravel().tolist()},
         int64_list={
-            "image/id": [item.id],
+            "image/id": [item.id if isinstance(item.id, int) else zlib.crc32(item.id.encode())],
             "image/width": [item.size[0]],
             "image/height": [item.size[1]],
             "objects/label": (objects.labels + 1).tolist(),

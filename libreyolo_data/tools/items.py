@@ -1,24 +1,25 @@
 """A split's samples on their way out: each image under a name and in an encoding that its readers find."""
 
+import itertools
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import cv2
 import google_crc32c
 import numpy as np
 from numpy.typing import NDArray
 
+from ..formats.coco_json import Coco, read_json
 from ..formats.export import ImageRules, Item
 from ..images import Header, Size, read_header
-from ..index import Index
+from ..index import Index, Objects
 from ..paths import is_image, stem_of
-from ..samples import labelled_view, read_sample
+from ..samples import labelled_view, pixel_range_of, read_sample
 
 _UNSAFE = re.compile(r'[\x00-\x1f\x85\u2028\u2029\ud800-\udfff\\:*?"<>|#]')
-_EIGHT_BIT_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "CMYK")
-_PNG_BIT_DEPTH = 24  # the position of that byte in the file
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,12 +40,12 @@ def export_items(
     Args:
         stems: The stems that are taken, in lower case. Those of this split are added.
     """
-    ids = image_ids(index).tolist()
-    for row, title in enumerate(index.images.names):
+    ids = _image_ids(index)
+    for row, (title, objects) in enumerate(zip(index.images.names, _each_images_objects(index))):
         data = index.images.read(row)
         header = read_header(data, title)
         format = header.format
-        is_reencoded = not _reads_alike(index, row, data, header, rules)
+        is_reencoded = not _reads_alike(index, row, header, rules)
         if is_reencoded:
             format = "JPEG" if format == "JPEG" and not rules.is_lossless else "PNG"
             pixels = read_sample(index, row, file=(data, header)).pixels
@@ -54,18 +55,44 @@ def export_items(
             size = labelled_view(index, row, header).upright
         name = _free_name(title, format, rules, stems)
         written.append(WrittenImage(name, size, google_crc32c.value(data), is_reencoded))
-        yield Item(name, ids[row], data, format, size, index.objects[row])
+        yield Item(name, ids[row], data, format, size, objects)
 
 
-def image_ids(index: Index) -> NDArray[np.int64]:
+def _each_images_objects(index: Index) -> Iterator[Objects]:
+    """Yield `index.objects[row]` for each row. Slicing the arrays is several times as fast as that."""
+    columns = {name: column for name, column in vars(index.objects.values).items() if column is not None}
+    for start, end in itertools.pairwise(index.objects.offsets.tolist()):
+        own = {
+            name: column[start:end] if isinstance(column, np.ndarray) else column.take(np.arange(start, end))
+            for name, column in columns.items()
+        }
+        yield Objects(**own)
+
+
+def _image_ids(index: Index) -> Sequence[int | str]:
     """Return the images' own ids if those tell them apart, and else count from 1."""
-    if index.ids is not None and len(np.unique(index.ids)) == len(index):
-        return index.ids
-    return np.arange(1, len(index) + 1)
+    ids = _text_ids(index) if index.ids is None else index.ids.tolist()
+    return ids if len(set(ids)) == len(index) else range(1, len(index) + 1)
 
 
-def _reads_alike(index: Index, row: int, data: bytes, header: Header, rules: ImageRules) -> bool:
-    """Whether the format's readers would all get from these bytes the picture that the labels refer to."""
+def _text_ids(index: Index) -> list[int | str]:
+    """Return the ids in the images' COCO JSON, which an index leaves out unless all are numbers."""
+    path = index.label_files[0]
+    if not path.lower().endswith(".json") or len(set(index.label_files)) > 1:
+        return []
+    records: dict[str, list[tuple[str, int | str]]] = {}
+    for record in read_json(Path(path), Coco).images:
+        name = os.path.normpath(record.file_name.replace("\\", "/"))
+        records.setdefault(os.path.basename(name), []).append((name, record.id))
+    ids = []
+    for image in index.images.names:
+        namesakes = records.get(os.path.basename(image), [])
+        ids += [id for name, id in namesakes if len(namesakes) == 1 or image.endswith(os.sep + name)][:1]
+    return ids
+
+
+def _reads_alike(index: Index, row: int, header: Header, rules: ImageRules) -> bool:
+    """Whether the format's readers would all get from this file the picture that the labels refer to."""
     if header.format not in rules.extensions:
         return False
     # OpenCV turns an image as EXIF says, and Pillow, TensorFlow and stb_image do not.
@@ -73,10 +100,8 @@ def _reads_alike(index: Index, row: int, data: bytes, header: Header, rules: Ima
         return False
     if index.swapped is not None and index.swapped[row]:
         return False
-    # Each reader maps deeper values to 8 bits in a way of its own.
-    if header.format == "PNG":
-        return data[_PNG_BIT_DEPTH] <= 8
-    return header.mode in _EIGHT_BIT_MODES
+    # Each reader maps deeper values to 8 bits in a way of its own, and none knows `pixel_range`.
+    return not header.is_deep and not pixel_range_of(index, row).maps_8_bit
 
 
 def _encode(pixels: NDArray[np.uint8], format: str) -> bytes:

@@ -94,6 +94,13 @@ def check_selection(source: Index, found: Index) -> None:
     if source.objects.values.outlines is not None:
         changed = ~_has_same_points(source.objects.values, found.objects.values, np.float64(_FLOAT32_ERROR))
         _check_objects_of(source, changed, "another outline")
+    if source.pixel_ranges is not None and found.pixel_ranges is not None:
+        is_given = source.pixel_ranges[:, 2] == 0
+        _check_rows(
+            source,
+            is_given & (source.pixel_ranges != found.pixel_ranges).any(axis=1),
+            "another `pixel_range`",
+        )
     if source.maps is not None and (found.maps is None or source.maps.names != found.maps.names):
         _refuse("its images have other targets.")
 
