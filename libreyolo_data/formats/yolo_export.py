@@ -24,6 +24,7 @@ CANNOT_HOLD = (
     "attributes",
 )
 IMAGES = ImageRules(COMMON_IMAGES)
+_LONGEST_SIDE = 1.009  # just inside Ultralytics' tolerance of 1%
 _IMAGE_SIDES = np.array([[[1, 0, 0], [-1, 0, 1], [0, 1, 0], [0, -1, 1]]])  # a x + b y + c >= 0 inside
 
 
@@ -39,7 +40,8 @@ def is_too_far_out(boxes: NDArray[np.float32]) -> NDArray[np.bool_]:
     """Return which shapes, given their (N, 4) xyxy extents, would make Ultralytics leave their image out."""
     centres = (boxes[:, :2] + boxes[:, 2:]) / 2
     sides = boxes[:, 2:] - boxes[:, :2]
-    return ((centres < 0) | (centres > 1) | (sides > 1.009)).any(axis=1)
+    is_refused = (centres < 0) | (centres > 1) | (sides > _LONGEST_SIDE)
+    return is_refused[:, 0] | is_refused[:, 1]
 
 
 def format_rows(objects: Objects) -> str:

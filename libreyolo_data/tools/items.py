@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import cv2
 import google_crc32c
@@ -62,7 +63,7 @@ def _each_images_objects(index: Index) -> Iterator[Objects]:
     """Yield `index.objects[row]` for each row. Slicing the arrays is several times as fast as that."""
     columns = {name: column for name, column in vars(index.objects.values).items() if column is not None}
     for start, end in itertools.pairwise(index.objects.offsets.tolist()):
-        own = {
+        own: dict[str, Any] = {
             name: column[start:end] if isinstance(column, np.ndarray) else column.take(np.arange(start, end))
             for name, column in columns.items()
         }
