@@ -101,7 +101,7 @@ def test_one_image_and_an_odd_size(generated, task):
 @pytest.mark.parametrize("task", ["detect", "segment", "pose", "obb"])
 def test_a_batch_of_only_background(tmp_path, task, degrees):
     keys = {"kpt_shape": [2, 3], "flip_idx": [1, 0]} if task == "pose" else {}
-    dataset = lyd.load(yolo(tmp_path, ["", None], **keys), task)
+    dataset = lyd.load(yolo(tmp_path, ["", None], **keys), task, "val")
     (batch,) = lyd.Loader(
         dataset,
         2,

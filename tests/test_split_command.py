@@ -149,3 +149,15 @@ def test_plain_lists_of_version_1_open_whole(tmp_path):
     }
     found = pooled(write(tmp_path / "chess/resplit", files))
     assert Counter(name for _, names in found for name in names) == {"rook": 1, "pawn": 2}
+
+
+def test_with_one_labelled_image_train_gets_it_or_the_advice_leads_there(tmp_path):
+    source = yolo(tmp_path / "in", [row(0)] + [None] * 19)
+    refused = 0
+    for seed in range(6):
+        arguments = ("split", source, "--out", tmp_path / str(seed), "--val", 0.4, "--seed", seed)
+        if message := run(*arguments):
+            refused += 1
+            assert "--stratify" in message and run(*arguments, "--stratify") == 0
+        assert ["a"] in named(lyd.load(tmp_path / str(seed))) and len(pooled(tmp_path / str(seed))) == 20
+    assert refused

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..columns import Ragged, to_offsets
-from ..geometry import box_corners, clip_polygons, extents
+from ..geometry import Polygons, box_corners, clip_polygons, extents
 from ..index import Objects
 from ..outlines import Rings
 from .export import COMMON_IMAGES, ImageRules, Item, Sink
@@ -44,6 +44,11 @@ def is_too_far_out(boxes: NDArray[np.float32]) -> NDArray[np.bool_]:
     return is_refused[:, 0] | is_refused[:, 1]
 
 
+def inside_image(polygons: Polygons) -> Polygons:
+    """Return the part of each polygon that lies in the image."""
+    return clip_polygons(polygons, _IMAGE_SIDES.repeat(len(polygons), axis=0))
+
+
 def format_rows(objects: Objects) -> str:
     """Return the text of a label file."""
     rows: Any
@@ -77,7 +82,7 @@ def _polygons(objects: Objects) -> list[NDArray[np.floating]]:
         ]
         polygons = Ragged(np.concatenate(rings), to_offsets([len(ring) for ring in rings]))
     if is_too_far_out(extents(polygons)).any():
-        polygons = clip_polygons(polygons, _IMAGE_SIDES.repeat(len(polygons), axis=0))
+        polygons = inside_image(polygons)
     numbers = polygons.values.ravel()
     return [numbers[start:end] for start, end in itertools.pairwise((2 * polygons.offsets).tolist())]
 

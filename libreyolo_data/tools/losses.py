@@ -9,10 +9,11 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
-from ..formats.yolo_export import is_too_far_out
-from ..geometry import extents, quads_as_polygons
+from ..formats.yolo_export import inside_image, is_too_far_out
+from ..geometry import box_areas, extents, quads_as_polygons
 from ..index import Index, Objects
 from ..masks import has_stored_masks, traced_outlines
+from ..outlines import or_rectangles
 from ..samples import labelled_view
 from .sources import has_own_mask
 
@@ -63,7 +64,11 @@ def _marks(index: Index, cannot_hold: Sequence[str]) -> dict[str, NDArray[np.boo
         marks["masks"] = np.ones(len(objects), bool)
         if "holes" in cannot_hold:
             holes, parts = _holes_and_parts(index)
-            marks |= {"holes": holes > 0, "parts": parts > 1, "empty_masks": parts == 0}
+            marks |= {
+                "holes": holes > 0,
+                "parts": parts > 1,
+                "empty_masks": (parts == 0) | _has_blank_polygons(objects),
+            }
     if objects.crowds is not None and "crowds" in cannot_hold:
         marks = {kind: marked & ~objects.crowds for kind, marked in marks.items()}
         marks["crowds"] = objects.crowds
@@ -91,6 +96,17 @@ def _keypoints_outside(objects: Objects) -> NDArray[np.bool_]:
         return np.zeros((len(objects), 0), bool)
     reach = np.abs(objects.keypoints[..., :2] - 0.5).max(axis=2)
     return reach > 0.5 + _KEYPOINT_SLACK - 1e-6
+
+
+def _has_blank_polygons(objects: Objects) -> NDArray[np.bool_]:
+    """Return which objects have polygons, but none with any area inside the image."""
+    assert objects.outlines is not None
+    rings = objects.outlines.values.points
+    boxes = extents(rings)
+    crossing = np.flatnonzero(((boxes < 0) | (boxes > 1)).any(axis=1))
+    boxes[crossing] = extents(inside_image(rings.take(crossing)))
+    shown = np.bincount(objects.outlines.owners, box_areas(boxes) > 0, len(objects))
+    return (objects.outlines.counts > 0) & (shown == 0)
 
 
 def _holes_and_parts(index: Index) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
@@ -132,6 +148,9 @@ def without(index: Index, cannot_hold: Sequence[str]) -> Index:
     for kind in ("keypoints", "corners", "difficult", "attributes"):
         if kind in cannot_hold:
             objects = objects.replace(**{kind: None})
+    if "empty_masks" in cannot_hold and objects.outlines is not None:
+        is_blank = _has_blank_polygons(objects)
+        objects = objects.replace(outlines=or_rectangles(objects.outlines, objects.boxes, is_blank))
     if "outside" in cannot_hold:
         objects = _inside(objects)
 

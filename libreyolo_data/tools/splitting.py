@@ -18,6 +18,7 @@ from ..curate.repeats import join_repeats
 from ..curate.split import assign, twins
 from ..errors import ConfigError, DataWarning
 from ..formats import format_name, prepare, selection
+from ..formats.accounting import lack_of_objects
 from ..formats.export import Sink
 from ..formats.label_files import NAME_FILES, read_names
 from ..formats.settle import OnError, settle
@@ -70,6 +71,10 @@ def write_splits(
     pool = np.flatnonzero(~is_kept & ~is_twin)
     assigned = assign(whole.take(pool), shares, seed, group, stratify)
     rows = {split: pool[chosen] for split, chosen in assigned.items()}
+    if lack := lack_of_objects(whole.take(rows["train"]), "train"):
+        raise ConfigError(
+            f"`train` could not be trained on: {lack}. Pass --stratify to share the objects out."
+        )
     if kept:
         rows["test"] = np.flatnonzero(is_kept | is_twin)
     _write(Path(os.path.abspath(Path(destination).expanduser())), configs, whole, rows)
@@ -108,7 +113,11 @@ def _write(root: Path, configs: list[Config], whole: Index, rows: dict[str, NDAr
     keys: dict[str, Any] = {"task": schema.task}
     keys |= {split: f"{split}.txt" for split in rows}
     keys |= {"nc": len(schema.names), "names": list(schema.names)}
-    is_plain = len(configs) == 1 and _can_be_listed(configs[0], whole)
+    # A plain list in which no image has a label file would look like a mistake, and not open.
+    has_label_files = all(
+        whole.label_files.filled[own].any() for split, own in rows.items() if split != "test"
+    )
+    is_plain = len(configs) == 1 and has_label_files and _can_be_listed(configs[0], whole)
     if is_plain:
         keys |= _reading_keys(configs[0], whole)
     else:
