@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 
 import libreyolo_data as lyd
 from libreyolo_data.formats.export import Item
@@ -180,3 +181,12 @@ def test_a_pixel_range_is_applied_by_a_copy_and_carried_by_a_split(tmp_path):
     assert sums(export_validation(val, val.index.schema), ["val"]) == expected
     assert sums(tmp_path / "one", ["train", "val"]) == expected
     assert sums(tmp_path / "two", ["train", "val"]) == [flat(9).sum(), *expected]
+
+
+@pytest.mark.parametrize("classes", [None, [0]])
+@pytest.mark.parametrize("painted", [False, True])
+def test_the_validation_copy_of_class_masks_reads_back(generated, painted, classes):
+    val = lyd.load(generated("segment" if painted else "semantic"), "semantic", "val", classes=classes)
+    masks = sorted(export_validation(val, val.index.schema).parent.glob("masks/val/*"))
+    assert all(np.array_equal(Image.open(path), val[row][1]) for row, path in enumerate(masks))
+    assert len(masks) == len(val)

@@ -161,3 +161,15 @@ def test_with_one_labelled_image_train_gets_it_or_the_advice_leads_there(tmp_pat
             assert "--stratify" in message and run(*arguments, "--stratify") == 0
         assert ["a"] in named(lyd.load(tmp_path / str(seed))) and len(pooled(tmp_path / str(seed))) == 20
     assert refused
+
+
+def test_folders_with_their_own_class_order_get_no_plain_lists(tmp_path):
+    files = {"labels/a/classes.txt": "cat\ndog", "labels/b/classes.txt": "dog\ncat"}
+    for stem in ("a/1", "a/2", "b/3", "b/4"):
+        files |= {f"images/{stem}.png": flat(), f"labels/{stem}.txt": row(0)}
+    assert (
+        run("split", write(tmp_path / "in", files), "--out", tmp_path / "out", "--val", 0.5, "--stratify")
+        == 0
+    )
+    assert [names for _, names in pooled(tmp_path / "out")] == [["cat"], ["cat"], ["dog"], ["dog"]]
+    assert (tmp_path / "out/train.txt").read_text().startswith('"')

@@ -141,6 +141,8 @@ def _check_objects(source: Index, found: Index, sizes: NDArray[np.int64] | None,
     if source.schema.names != found.schema.names:
         odd = sorted(set(source.schema.names) ^ set(found.schema.names))
         _refuse(f"its classes differ, as in {odd[0]!r}." if odd else "its classes have another order.")
+    if source.schema.shape is None:  # any objects only stand for the pixels of a target
+        return
     _check_rows(source, source.objects.counts != found.objects.counts, "another number of objects")
     before = source.objects.values
     after = found.objects.values

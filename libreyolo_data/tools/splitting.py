@@ -20,7 +20,7 @@ from ..errors import ConfigError, DataWarning
 from ..formats import format_name, prepare, selection
 from ..formats.accounting import lack_of_objects
 from ..formats.export import Sink
-from ..formats.label_files import NAME_FILES, read_names
+from ..formats.names_files import names_files, read_names
 from ..formats.settle import OnError, settle
 from ..formats.skeleton import skeleton_keys
 from ..index import Index
@@ -156,9 +156,10 @@ def _can_be_listed(config: Config, whole: Index) -> bool:
     for image, labels in zip(whole.images.names, whole.label_files):
         if not image.isprintable() or "\\" in image or labels not in ("", YOLO.expected(image)):
             return False
-    folders = {os.path.dirname(path) for path in whole.label_files if path}
-    name_files = (Path(folder, name) for folder in folders for name in NAME_FILES)
-    return len({tuple(read_names(path)) for path in name_files if path.is_file()}) <= 1
+    # We match the classes in a folder's own names file by name, and other tools go by number.
+    names = whole.schema.names
+    orders = (tuple(read_names(path)) for path in names_files(config, YOLO))
+    return not any(set(own) <= set(names) and own != names[: len(own)] for own in orders)
 
 
 def _reading_keys(config: Config, whole: Index) -> dict[str, Any]:

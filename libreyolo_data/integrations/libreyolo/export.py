@@ -17,6 +17,7 @@ from typing import Any
 import cv2
 import numpy as np
 
+from ...config import numbered_names
 from ...datasets import Dataset
 from ...errors import ConfigError
 from ...formats import coco_export, yolo_export
@@ -95,9 +96,18 @@ def _write_copy(sink: Sink, root: Path, val: Dataset | None) -> None:
     sink.save_yaml(keys)
     if schema.maps:
         images = [replace(image, name=_numbered(row, image.name)) for row, image in enumerate(images)]
-    config = config_in(sink.root)
-    config = replace(config, keys={"val": "val", **config.keys})  # class folders are found without a key
-    check_copy(index, images, reopen(config, "val", index), has_boxes="annotations" in keys)
+    check_copy(index, images, _reopen(sink.root, index), has_boxes="annotations" in keys)
+
+
+def _reopen(folder: Path, index: Index) -> Index:
+    """Read the copy in `folder` as LibreYOLO will."""
+    config = config_in(folder)
+    keys = {"val": "val", **config.keys}  # it finds class folders without a key
+    if index.schema.task != "semantic":
+        return reopen(replace(config, keys=keys), "val", index)
+    # It takes a mask's values as they are. With a class for each value, our reader does not judge them either.
+    keys |= class_keys(Schema("semantic", numbered_names(IGNORE + 1)))
+    return reopen(replace(config, keys=keys), "val", index).replace(schema=index.schema)
 
 
 def _needs_json(index: Index) -> bool:
