@@ -1,5 +1,6 @@
 """`libreyolo-data split` keeps every image and label, and what earlier releases wrote still opens."""
 
+import json
 import os
 from collections import Counter
 
@@ -173,3 +174,14 @@ def test_folders_with_their_own_class_order_get_no_plain_lists(tmp_path):
     )
     assert [names for _, names in pooled(tmp_path / "out")] == [["cat"], ["cat"], ["dog"], ["dog"]]
     assert (tmp_path / "out/train.txt").read_text().startswith('"')
+
+
+def test_two_masks_in_one_box_are_both_kept(tmp_path):
+    sources = [coco(tmp_path / "in", "car"), tmp_path / "in/other.json"]
+    document = json.loads(sources[0].read_text())
+    for source, apex in zip(sources, (10, 30)):
+        for annotation in document["annotations"]:
+            annotation["segmentation"] = [[5, 5, 35, 5, apex, 35]]
+        source.write_text(json.dumps(document))
+    assert run("split", *sources, "--out", tmp_path / "out", "--stratify") == 0
+    assert pooled(tmp_path / "out") == [(f"{n}.png", ["car", "car"]) for n in range(10)]

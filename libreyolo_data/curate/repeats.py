@@ -4,7 +4,7 @@ import numpy as np
 
 from ..columns import Ragged
 from ..errors import ConfigError
-from ..index import Index
+from ..index import Index, Objects
 from ..samples import labelled_view
 
 
@@ -31,21 +31,29 @@ def join_repeats(index: Index) -> Index:
 
 def _repeated_objects(index: Index, rows: list[int]) -> list[int]:
     """Return the objects that an earlier one of these entries of one image has too."""
-    objects = index.objects.values
     offsets = index.objects.offsets
-    shapes = [column for column in (objects.boxes, objects.corners, objects.keypoints) if column is not None]
-    seen = set[tuple[int, bytes]]()
+    seen = set[tuple[object, ...]]()
     repeated = []
     for row in rows:
-        own = {
-            at: (int(objects.labels[at]), b"".join(column[at].tobytes() for column in shapes))
-            for at in range(offsets[row], offsets[row + 1])
-        }
+        own = {at: _identity(index.objects.values, at) for at in range(offsets[row], offsets[row + 1])}
         repeated += [at for at, key in own.items() if key in seen]
         if row != rows[0]:
             _check_joinable(index, rows[0], row, adds_objects=not seen.issuperset(own.values()))
         seen.update(own.values())
     return repeated
+
+
+def _identity(objects: Objects, at: int) -> tuple[object, ...]:
+    """Return what two objects share only if they are the same label."""
+    arrays = (objects.labels, objects.boxes, objects.corners, objects.keypoints)
+    parts: list[object] = [column[at].tobytes() for column in arrays if column is not None]
+    if objects.outlines is not None:
+        points = objects.outlines.values.points
+        start, end = points.offsets[objects.outlines.offsets[at : at + 2]]
+        parts.append(points.values[start:end].tobytes())
+    if objects.rles is not None:
+        parts.append(objects.rles[at])
+    return tuple(parts)
 
 
 def _check_joinable(index: Index, first: int, row: int, adds_objects: bool) -> None:
