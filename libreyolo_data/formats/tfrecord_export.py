@@ -18,6 +18,7 @@ from .export import JPEG_AND_PNG, ImageRules, Item, Sink
 from .protos import format_label_map, serialise_example
 from .records import frame
 
+_BUFFER_BYTES = 1 << 20
 _IMAGES = ImageRules(JPEG_AND_PNG)
 
 
@@ -36,7 +37,7 @@ class RecordWriter:
         shards = min(sink.shards, count)
         for shard in range(shards):
             name = f"{split}-{shard:05d}-of-{shards:05d}.tfrecord" if sink.shards > 1 else f"{split}.tfrecord"
-            with sink.path(name).open("wb") as file:
+            with sink.path(name).open("wb", buffering=_BUFFER_BYTES) as file:
                 for item in itertools.islice(
                     remaining, (shard + 1) * count // shards - shard * count // shards
                 ):

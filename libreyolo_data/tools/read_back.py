@@ -1,5 +1,6 @@
 """Reopening what was written and comparing it with its source, before it takes its place."""
 
+import itertools
 import os
 import warnings
 from collections.abc import Iterator, Sequence
@@ -17,7 +18,7 @@ from ..config.yaml_file import read_yaml
 from ..errors import DataError, DataWarning, LossError, list_problems
 from ..formats import read_index
 from ..images import Size
-from ..index import Index, Objects
+from ..index import Files, Index, Objects
 from ..masks import has_stored_masks, instance_masks, traced_outlines
 from ..outlines import all_points
 from ..samples import read_sample
@@ -75,9 +76,8 @@ def check_copy(source: Index, images: Sequence[WrittenImage], found: Index, has_
     """
     names = [os.path.basename(name) for name in found.images.names]
     found = _in_order([image.name for image in images], names, source, found)
-    for row, image in enumerate(images):
-        if google_crc32c.value(found.images.read(row)) != image.checksum:
-            _refuse(f"{source.images.name(row)}: the image has other bytes.")
+    checksums = np.array([google_crc32c.value(data) for data in _contents(found.images)])
+    _check_rows(source, checksums != [image.checksum for image in images], "other bytes")
     sizes = np.array([image.size for image in images], np.int64).reshape(-1, 2)
     if found.sizes is not None:
         _check_rows(source, found.sizes.all(axis=1) & (found.sizes != sizes).any(axis=1), "another size")
@@ -85,6 +85,16 @@ def check_copy(source: Index, images: Sequence[WrittenImage], found: Index, has_
     _check_masks(source, found, sizes)
     if source.schema.maps:
         _check_maps(source, found)
+
+
+def _contents(files: Files) -> Iterator[bytes]:
+    """Yield the bytes of each image. A file that holds many is opened once."""
+    spans = [(0, 0)] * len(files) if files.spans is None else files.spans.tolist()
+    for path, places in itertools.groupby(zip(files.paths, spans), key=lambda place: place[0]):
+        with open(path, "rb", buffering=0) as file:
+            for _, (offset, length) in places:
+                file.seek(offset)
+                yield file.read(length or -1)
 
 
 def check_selection(source: Index, found: Index) -> None:
