@@ -8,8 +8,8 @@ import pytest
 from torch.utils.data import DataLoader, Subset
 
 import libreyolo_data as lyd
-from libreyolo_data.conversion import WRITERS
 from libreyolo_data.index import SHAPES
+from libreyolo_data.tools.conversion import WRITERS
 from tests.libreyolo_models import build, trainer_with_data
 
 from .contenders import BATCH, CORES, decoding

@@ -16,7 +16,6 @@ from ..curate.classes import merge_indexes, remap, select
 from ..errors import DataError, DataWarning, ImageError, Problem, list_problems
 from ..formats import Source, open_index, prepare
 from ..formats.coco_export import to_pycocotools
-from ..formats.pixel_ranges import with_pixel_ranges
 from ..formats.settle import OnError
 from ..index import Index, trainable
 from ..map_codecs import Note
@@ -66,7 +65,6 @@ class Dataset(torch.utils.data.Dataset):
         config = prepare(source, split or "train", allow_download_scripts, format)
         self.split = usual_split(split) if split else config.own_split(None)
         index = open_index(config, self.task, self.split, on_error=on_error, crowds=crowds, exif=exif)
-        index = with_pixel_ranges(index, config)
         self.index: Index = select(index, classes, single_cls)
         self.source = str(config.source)
         self.transforms = transforms

@@ -17,6 +17,7 @@ from . import class_folders, coco, darknet, dota, instance_pngs, map_files, sele
 from .accounting import account, is_rectangle, lack_of_objects
 from .copies import without_copies
 from .label_files import image_folders
+from .pixel_ranges import with_pixel_ranges
 from .settle import OnError, settle
 from .survey import survey
 from .unread import boxes_as_masks
@@ -182,7 +183,8 @@ def read_index(config: Config, split: str, task: str) -> Index:
     index = _read(config, split, task)
     if format_name(config) not in ("coco", "tfrecord"):  # which list their images themselves
         index = without_copies(index, config.listing)
-    return account(config, split, _check_task(config, split, index))
+    index = account(config, split, _check_task(config, split, index))
+    return with_pixel_ranges(index, config)
 
 
 def _check_task(config: Config, split: str, index: Index) -> Index:

@@ -18,7 +18,7 @@ from ..images.colours import Palette, distinct
 from ..index import Files
 from ..map_codecs import ClassCodec
 from ..text import read_lines
-from .label_files import read_names
+from .names_files import read_names
 
 _PixelValue = Annotated[int, Meta(ge=0, le=65535)]
 _VALUE_KEYS = ("ignore_index", "label_mapping", "reduce_zero_label")

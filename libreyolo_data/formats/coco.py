@@ -86,7 +86,7 @@ def read(config: Config, split: str, task: str) -> Index:
         return key.lower() not in ignored and (unread.names_a_turn(key) or unread.names_a_shape(key))
 
     coco, other_keys = read_coco(path, is_geometry)
-    if not coco.images or (split != "test" and not coco.annotations):
+    if not coco.images or (split.startswith("train") and not coco.annotations):
         raise DatasetNotFoundError(f"{path} has no {'annotations' if coco.images else 'images'}.")
     if count := config.get("first_annotated", int):
         coco = _first_annotated(coco, count)

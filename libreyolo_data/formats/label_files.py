@@ -12,7 +12,6 @@ from ..errors import DatasetNotFoundError, Problem
 from ..paths import Layout, Listing, find_orphans, find_targets, is_image, stem_of
 from .label_signs import has_labels, holds_labels, is_prediction
 from .names_files import NAME_FILES, gather_names
-from .names_files import read_names as read_names
 from .survey import survey
 
 _FOLDERS_SEARCHED = 20

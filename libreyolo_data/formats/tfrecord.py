@@ -49,7 +49,9 @@ def _find(folder: str, listing: Listing, depth: int = _SEARCH_DEPTH) -> list[str
 
 def recognise(path: Path) -> Config | None:
     """Describe a TFRecord file, which stands for all shards of its set, or a folder that holds some."""
-    files = [str(path)] * is_record_file(path.name) if path.is_file() else _find(str(path), Listing())
+    files = (
+        [str(path)] * is_record_file(path.name) if path.is_file() else _find(str(path), Listing().forgiving())
+    )
     if not files:
         return None
     root = path.parent if path.is_file() else path

@@ -11,7 +11,7 @@ from ..config import Config, numbered_names
 from ..config.description import MAX_CLASSES
 from ..errors import ConfigError, Problem
 from .examples import Record
-from .label_files import read_names
+from .names_files import read_names
 from .protos import read_label_map
 
 _TFDS_NAMES = "objects-label.labels.txt"

@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from ..config import Config
 from ..errors import ConfigError, DataError
 from ..formats import Source, fitting_tasks, format_name, open_index, read_index, richest_task
-from ..formats.pixel_ranges import with_pixel_ranges
 from ..formats.settle import OnError
 from ..geometry import box_areas, polygon_areas, quads_as_polygons
 from ..index import Index, Objects
@@ -45,8 +44,7 @@ def open_splits(config: Config, task: str | None, on_error: OnError) -> dict[str
     splits = config.present_splits or ["train"]
 
     def open_as(task: str) -> dict[str, Index]:
-        indexes = {split: open_index(config, task, split, on_error=on_error) for split in splits}
-        return {split: with_pixel_ranges(index, config) for split, index in indexes.items()}
+        return {split: open_index(config, task, split, on_error=on_error) for split in splits}
 
     if task is not None or "task" in config.keys:
         return open_as(task or richest_task(config))
