@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench gpu
 
 demo: $(VENV)/.has-package
 	$(BIN)/libreyolo-data demo
@@ -18,6 +18,9 @@ lint: $(VENV)/.has-test
 
 bench: $(VENV)/.has-bench
 	$(BIN)/pytest benchmarks
+
+gpu: $(VENV)/.has-test $(VENV)/.has-bench
+	$(BIN)/pytest -m cuda --benchmark-quiet tests benchmarks
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)

@@ -1,5 +1,6 @@
 import functools
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -12,7 +13,9 @@ _rows = []
 def data(tmp_path_factory):
     """Return a function from a dataset's name to its YAML. Each is built once."""
     root = tmp_path_factory.mktemp("data")
-    yield functools.cache(lambda name: BUILDERS[name](root / name))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("LIBREYOLO_DATA_CACHE", str(root / "cache"))
+        yield functools.cache(lambda name: BUILDERS[name](root / name))
     shutil.rmtree(root)
 
 
@@ -24,14 +27,14 @@ def _report(request, benchmark):
 
 def pytest_collection_modifyitems(items):
     for item in items:
-        item.add_marker(pytest.mark.timeout(3600))
+        if item.path.parent == Path(__file__).parent:
+            item.add_marker(pytest.mark.timeout(3600))
 
 
 def pytest_terminal_summary(terminalreporter):
     terminalreporter.section("side by side")
+    width = max((len(name) for name, _ in _rows), default=0)
     for name, contenders in _rows:
-        terminalreporter.write_line(name)
         for contender, figures in contenders.items():
-            terminalreporter.write_line(
-                f"  {contender:14}" + ", ".join(f"{k} {v}" for k, v in figures.items())
-            )
+            listed = ", ".join(f"{key} {value}" for key, value in figures.items())
+            terminalreporter.write_line(f"{name:{width}}  {contender:16}{listed}")

@@ -33,20 +33,28 @@ def ours(data, task="detect", split="train", dtype="uint8", imgsz=640, recipe=No
     return epoch
 
 
-def ultralytics(data, task="detect", split="train", imgsz=640, **overrides):
+def ultralytics_loader(data, task, split, imgsz, batch_size, pin_memory, **overrides):
     from ultralytics.cfg import get_cfg
     from ultralytics.data import build_dataloader, build_yolo_dataset
     from ultralytics.data.utils import check_det_dataset
 
     config = check_det_dataset(data)
     arguments = get_cfg(overrides={"task": task, "imgsz": imgsz, **overrides})
-    dataset = build_yolo_dataset(arguments, config[split], BATCH, config, mode=split)
-    loader = build_dataloader(dataset, BATCH, CORES, shuffle=split == "train", pin_memory=False)
+    dataset = build_yolo_dataset(arguments, config[split], batch_size, config, mode=split)
+    return build_dataloader(dataset, batch_size, CORES, shuffle=split == "train", pin_memory=pin_memory)
+
+
+def skip_prefetched(loader):
+    """Ultralytics' workers run on between epochs. What they made while the clock was stopped is not counted."""
+    for _ in itertools.islice(loader, loader.num_workers * loader.prefetch_factor):
+        pass
+
+
+def ultralytics(data, task="detect", split="train", imgsz=640, **overrides):
+    loader = ultralytics_loader(data, task, split, imgsz, BATCH, pin_memory=False, **overrides)
 
     def epoch():
-        # Its workers run on between epochs. What they made while the clock was stopped is not counted.
-        for _ in itertools.islice(loader, loader.num_workers * loader.prefetch_factor):
-            pass
+        skip_prefetched(loader)
         start = time.perf_counter()
         images = sum(len(batch["img"]) for batch in loader)
         return {"images": images, "seconds": time.perf_counter() - start}

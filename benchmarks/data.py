@@ -53,7 +53,7 @@ def labelled(images, labels):
     return [(path, texts.get(path.stem, "")) for path in sorted(images.rglob("*.jpg"))]
 
 
-def _coco_tiny(root):
+def _coco_tiny(root, count=FILES):
     coco = json.loads(real("coco-tiny", "annotations", "instances_train2017.json").read_text())
     ids = sorted(category["id"] for category in coco["categories"])
     samples = []
@@ -65,7 +65,7 @@ def _coco_tiny(root):
                 box = (x + w / 2) / width, (y + h / 2) / height, w / width, h / height
                 rows.append(f"{ids.index(found['category_id'])} {' '.join(f'{v:.6f}' for v in box)}\n")
         samples.append((real("coco-tiny", "train2017", image["file_name"]), "".join(rows)))
-    return repeat(root, samples)
+    return repeat(root, samples, count)
 
 
 def _text_task(images, labels, **keys):
@@ -208,6 +208,7 @@ _FLIP_IDX = [0, 2, 1, 4, 3, 6, 5, 8, 7, 10, 9, 12, 11, 14, 13, 16, 15]
 BUILDERS = {
     "coco128": _text_task("coco128", "coco128"),
     "coco-tiny": _coco_tiny,
+    "coco-tiny-16384": partial(_coco_tiny, count=16_384),
     "large": _large,
     **{f"many-{count}": partial(_many, count) for count in (118_000, 1_000_000)},
     **{f"doctor-{count}": partial(_for_doctor, count) for count in (2000, 20_000)},

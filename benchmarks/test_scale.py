@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import os
 import statistics
 import subprocess
 import sys
@@ -14,7 +13,6 @@ import pytest
 import torch
 
 import libreyolo_data as lyd
-from libreyolo_data.loader.crew import Crew
 
 from .contenders import first_open, opening
 from .race import memory_mb, race
@@ -87,23 +85,13 @@ def test_memory_is_flat_over_epochs(benchmark, data, kind):
     assert max(used[3:]) < max(used[:3]) + 50
 
 
-@pytest.fixture(params=["processes", "as for a GPU", "as for a GPU, with a core for the trainer", "threads"])
-def loader(request, data, monkeypatch):
-    """One worker's batches of coco128. For a GPU, a thread also copies each out of shared memory."""
-    cores, run, receive = os.sched_getaffinity(0), Crew.run, Crew._receive
-    if "GPU" in request.param:
-        monkeypatch.setattr(Crew, "run", lambda *arguments: run(*arguments[:-1], True))
+@pytest.fixture(params=["processes", "threads"])
+def loader(request, data):
+    """One worker's batches of coco128."""
     options = {"processes": False} if request.param == "threads" else {}
     with lyd.Loader(lyd.load(data("coco128")), dtype=torch.uint8, workers=1, **options) as loader:
         sum(1 for _ in loader)
-        if "core" in request.param:
-            own, *others = cores
-            os.sched_setaffinity(0, [own])
-            monkeypatch.setattr(Crew, "_receive", lambda *a: os.sched_setaffinity(0, others) or receive(*a))
-            for worker in psutil.Process().children(True):
-                worker.cpu_affinity(others)
         yield loader
-    os.sched_setaffinity(0, cores)
 
 
 @pytest.mark.parametrize("loader", ["processes"], indirect=True)

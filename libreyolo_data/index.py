@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
@@ -18,6 +18,7 @@ from .outlines import Outlines
 
 MAX_FILE_BYTES = 2000 << 20  # what one read can return
 _HEADER_BYTES = 1 << 16
+_PROBED_FILES = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,9 +48,12 @@ class Files(Table):
     def _span(self, row: int) -> list[int]:
         return [0, 0] if self.spans is None else self.spans[row].tolist()
 
-    def request(self, row: int) -> None:
-        """Have the system begin to read one."""
-        readahead.request(self.paths[row], *self._span(row))
+    def request(self, rows: Sequence[int]) -> None:
+        """Have the system begin to read some, unless the first few show that it holds them in memory."""
+        if all(readahead.is_in_memory(self.paths[row], self._span(row)[0]) for row in rows[:_PROBED_FILES]):
+            return
+        for row in rows:
+            readahead.request(self.paths[row], *self._span(row))
 
     def read(self, row: int, limit: int | None = None) -> bytes:
         """Return the bytes of one, or no more than the first `limit`."""
@@ -64,6 +68,16 @@ class Files(Table):
                 return file.read(min(length, limit or length))
         except OSError as error:
             raise ImageError(f"{self.name(row)}: cannot be read ({error.strerror}).") from None
+
+    def read_into(self, row: int, out: np.ndarray) -> bool:
+        """Read the start of one straight into the bytes `out`, and return whether that filled them."""
+        try:
+            with open(self.paths[row], "rb", buffering=0) as file:
+                if offset := self._span(row)[0]:
+                    file.seek(offset)
+                return file.readinto(out.data) == len(out)
+        except OSError:
+            return False
 
     def header(self, row: int) -> Header:
         """Return the header of one, reading little more than that if it is a JPEG."""

@@ -20,6 +20,20 @@ def request(path: str, offset: int = 0, length: int = 0) -> None:
                 os.close(descriptor)
 
 
+def is_in_memory(path: str, offset: int = 0) -> bool:
+    """Whether the system can tell that reading a file at `offset` would not wait for a disk."""
+    if not hasattr(os, "RWF_NOWAIT"):
+        return False
+    try:
+        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+        try:
+            return os.preadv(descriptor, [bytearray(1)], offset, os.RWF_NOWAIT) == 1
+        finally:
+            os.close(descriptor)
+    except OSError:
+        return False
+
+
 def ahead(paths: Sequence[str]) -> Iterator[str]:
     """Yield the paths of small files to one who reads them.
 

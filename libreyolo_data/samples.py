@@ -1,6 +1,7 @@
 """Reading one sample of an index from disk."""
 
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 import cv2
 import numpy as np
@@ -15,36 +16,61 @@ from .outlines import Outlines
 
 
 @dataclass(frozen=True, eq=False)  # with slots, it would be slower to unpickle
-class Sample:
-    """One decoded sample. Its pixels may be reduced: pixel k then starts at `origin + k * step`."""
+class SampleInfo:
+    """All of a sample but its pixels. Those may be reduced: pixel k then starts at `origin + k * step`."""
 
     row: int  # in the index
     name: str
     size: Size  # of the full image that the labels refer to
-    pixels: np.ndarray  # (h, w, 3) uint8 RGB
     step: int = 1
     origin: tuple[float, float] = (0, 0)
     maps: tuple[np.ndarray, ...] = ()  # as the schema lists them; never reduced
     notes: tuple[Note, ...] = ()  # what reading it showed about the dataset's conventions
     outlines: Outlines | None = None  # of its objects, if some had to be traced from pixels
 
+    def without_image(self) -> "SampleInfo":
+        """Return a copy that holds nothing more than this class does."""
+        return SampleInfo(**{name: getattr(self, name) for name in SampleInfo.__dataclass_fields__})
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Sample(SampleInfo):
+    """One decoded sample."""
+
+    pixels: np.ndarray  # (h, w, 3) uint8 RGB
+
+
+AnySample = TypeVar("AnySample", bound=SampleInfo)
+
+
+def read_info(index: Index, row: int, header: Header, detail: Detail | None) -> tuple[SampleInfo, Header]:
+    """Read the targets of sample `row`, given its file's header. Also return the view that they refer to."""
+    view = labelled_view(index, row, header)
+    maps: tuple[np.ndarray, ...] = ()
+    notes: tuple[Note, ...] = ()
+    if index.codecs is not None:
+        view, raw = _read_raw(index, row, view)
+        maps = index.codecs[row].decode(raw)
+        notes = tuple(raw.notes)
+    step = 1 if detail is None else reduction(detail(*view.upright))
+    origin = reduced_origin(view, step)
+    return SampleInfo(row, index.images.name(row), view.upright, step, origin, maps, notes), view
+
 
 def read_sample(
     index: Index, row: int, detail: Detail | None = None, file: tuple[bytes, Header] | None = None
 ) -> Sample:
     """Decode sample `row`, at reduced size if `detail` says that less than half its resolution is needed."""
-    name = index.images.name(row)
-    data, header = file or (data := index.images.read(row), read_header(data, name))
-    header = labelled_view(index, row, header)
-    maps, notes = (), []
-    if index.codecs is not None:
-        header, raw = _read_raw(index, row, header)
-        maps, notes = index.codecs[row].decode(raw), raw.notes
-    step = 1 if detail is None else reduction(detail(*header.upright))
-    pixels: np.ndarray = decode_rgb(data, header, name, step, pixel_range_of(index, row))
+    if file is None:
+        data = index.images.read(row)
+        header = read_header(data, index.images.name(row))
+    else:
+        data, header = file
+    info, view = read_info(index, row, header, detail)
+    pixels: np.ndarray = decode_rgb(data, view, info.name, info.step, pixel_range_of(index, row))
     if index.swapped is not None and index.swapped[row]:
         pixels = cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB)
-    return Sample(row, name, header.upright, pixels, step, reduced_origin(header, step), maps, tuple(notes))
+    return Sample(**vars(info), pixels=pixels)
 
 
 def pixel_range_of(index: Index, row: int) -> PixelRange:
@@ -113,7 +139,7 @@ def _read_raw(index: Index, row: int, header: Header) -> tuple[Header, Raw]:
     return header, Raw(values, f"{target} (of {name})", mask, objects, [])
 
 
-def with_outlines(sample: Sample, index: Index) -> Sample:
+def with_outlines(sample: AnySample, index: Index) -> AnySample:
     """Return `sample` with the outlines of its training objects, if any of them is given as pixels."""
     objects = index.objects.values
     if objects.rles is None and objects.mask_files is None:

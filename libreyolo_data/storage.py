@@ -11,7 +11,10 @@ from pathlib import Path
 import platformdirs
 
 # The cache's folders. Each name ends in the version of its format.
-RECORDS, EXPORTS, PIXELS = "records-v1", "validation-v1", "pixels-v1"
+RECORDS = "records-v1"
+EXPORTS = "validation-v1"
+PIXELS = "pixels-v1"
+VERDICTS = "verdicts-v1"
 _RESERVE = 64 << 20  # left free on any disk
 _STAGE = ".partial"
 _REPLACED = ".replaced"
@@ -126,7 +129,7 @@ def _remove_if_empty(folder: Path) -> None:
 
 def cached() -> Iterator[tuple[Path, int, str]]:
     """Yield each cached folder, of any format version, with its size in bytes and what it was made from."""
-    kinds = [name.rpartition("-")[0] for name in (RECORDS, EXPORTS, PIXELS)]
+    kinds = [name.rpartition("-")[0] for name in (RECORDS, EXPORTS, PIXELS, VERDICTS)]
     for folder in sorted(
         folder for kind in kinds for folder in cache_dir().glob(f"{kind}-v*/*") if folder.is_dir()
     ):

@@ -1,12 +1,24 @@
 import functools
+import os
 
 import numpy as np
 import pytest
+import torch
 
 import libreyolo_data as lyd
 from libreyolo_data.synthetic import make_dataset
 
-from .helpers import box_row, flat, yolo
+from .helpers import box_row, flat, needs_cuda, yolo
+
+if not torch.cuda.is_available():  # the device's kernels then run on CPU tensors
+    os.environ["TRITON_INTERPRET"] = "1"
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if needs_cuda.mark in item.iter_markers():
+            item.add_marker(pytest.mark.cuda)
 
 
 @pytest.fixture(autouse=True)

@@ -8,6 +8,7 @@ import time
 import zlib
 
 import msgspec
+import numpy as np
 import pytest
 import torch
 
@@ -18,7 +19,7 @@ from libreyolo_data.host.window import on_heap
 from libreyolo_data.index import SHAPES
 from libreyolo_data.storage import cache_dir, cached
 
-from .helpers import flat, noise, same_batches, write, yolo
+from .helpers import encode, flat, noise, same_batches, write, yolo
 from .test_cli import run
 
 
@@ -60,7 +61,7 @@ def test_changed_labels_change_cached_maps(generated):
 
 
 def test_a_file_that_changes_is_read_again_even_with_its_old_size_and_time(tmp_path):
-    image = write(tmp_path, {"images/a.bmp": flat(1), "labels/a.txt": ""}) / "images/a.bmp"
+    image = write(tmp_path, {"images/a.bmp": flat(1), "labels/a.txt": "0 0.5 0.5 0.5 0.5"}) / "images/a.bmp"
     loader, before = (
         lyd.Loader(lyd.load(tmp_path), 1, None, augment=False, dtype=torch.uint8, cache="disk"),
         image.stat(),
@@ -173,3 +174,25 @@ def test_an_entry_of_version_1_is_read(tmp_path):
     description, (found,), _ = store.get(key, bool, on_heap, 0)
     assert description == ["about"] and found.tolist() == pixels.tolist()
     assert store.get(key[:-1] + b"x", bool, on_heap, 0) is None
+
+
+@pytest.mark.parametrize(("orientation", "decodes"), [(1, 0), (3, 1)])
+def test_a_released_entry_is_used_unless_xmp_had_turned_it(tmp_path, monkeypatch, orientation, decodes):
+    xmp = f'<x tiff:Orientation="{orientation}"/>'.encode()
+    files = {"images/a.jpg": encode(noise(), "JPEG", xmp=xmp), "labels/a.txt": "0 0.5 0.5 0.5 0.5"}
+    dataset = lyd.load(write(tmp_path, files))
+    put = Store.put
+    with monkeypatch.context() as patch:  # the first release described an entry by four values
+        patch.setattr(Store, "put", lambda store, key, about, arrays: put(store, key, about[:4], arrays))
+        epochs(dataset, 1, cache="disk")
+    assert [epochs(dataset, 1, cache="disk")[1] for _ in range(2)] == [decodes, 0]
+
+
+def test_another_pixel_range_is_decoded_anew(tmp_path):
+    write(
+        tmp_path,
+        {"images/a.png": np.arange(4096, dtype=np.uint16).reshape(64, 64), "labels/a.txt": "0 0.5 0.5 1 1"},
+    )
+    for high in (4095, 8000):
+        dataset = lyd.load({"path": str(tmp_path), "train": "images", "nc": 1, "pixel_range": [0, high]})
+        assert same_batches(epochs(dataset, 1, cache="disk")[0], epochs(dataset, 1)[0])

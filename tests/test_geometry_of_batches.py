@@ -67,7 +67,7 @@ def test_the_renderer_agrees_with_step_by_step_augmentation(tmp_path, seed):
         for size in sizes
     ]
     picks = draw_picks(recipe, np.arange(1), range(4), rng)
-    sources = [Sample(0, "", tuple(size), image) for size, image in zip(sizes, images)]
+    sources = [Sample(0, "", tuple(size), pixels=image) for size, image in zip(sizes, images)]
     plan = draw_plan(recipe, picks, sources, None, (side, side), np.random.default_rng(seed))
     (fast,) = compose(plan, pixel_grids(sources), images, recipe, {})
 

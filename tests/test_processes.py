@@ -17,7 +17,6 @@ from PIL import Image
 import libreyolo_data as lyd
 from libreyolo_data.host.blocks import Block
 from libreyolo_data.index import SHAPES
-from libreyolo_data.loader.crew import Crew
 
 from .helpers import flat, noise, same_batches, yolo
 from .test_loader import EVERYTHING, ROW
@@ -101,13 +100,6 @@ def test_batches_that_are_all_kept_stay_whole_and_use_few_descriptors(many):
     assert psutil.Process().num_fds() < before + 50
     list(ours), ours.close()
     assert all(np.array_equal(a, b.images[0, :, 3:]) for a, b in zip(kept, plain, strict=True))
-
-
-def test_batches_copied_out_by_a_thread_as_for_a_gpu_are_the_same(generated, monkeypatch):
-    run = Crew.run
-    monkeypatch.setattr(Crew, "run", lambda *arguments: run(*arguments[:-1], True))
-    ours, plain = both(lyd.load(generated("segment")), 2, LARGE)
-    assert same_batches([next(iter(ours)), *ours], [next(iter(plain)), *plain])
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
@@ -208,6 +200,6 @@ def test_a_block_gives_back_the_memory_of_a_rare_large_value():
     for size in (40 << 20, 1 << 20):
         block.rewind()
         block.put([np.full(size, 7, np.uint8), "text"])
-        (array, text), _ = Block(os.dup(block.descriptor)).get()
+        array, text = Block(os.dup(block.descriptor)).get()
         assert (len(array), array.min(), text) == (size, 7, "text")
     assert os.fstat(block.descriptor).st_blocks * 512 < 4 << 20

@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from ..geometry import scale_and_shift
-from ..samples import Sample
+from ..samples import SampleInfo
 from .picks import CUT, MIXED
 from .plan import Plan
 from .randaugment import rand_augment
@@ -17,7 +17,7 @@ Levels = tuple[Sequence[float], Sequence[float]]  # per channel: float = level *
 UNIT: Levels = ((1 / 255,) * 3, (0.0,) * 3)
 
 
-def pixel_grids(sources: Sequence[Sample]) -> np.ndarray:
+def pixel_grids(sources: Sequence[SampleInfo]) -> np.ndarray:
     """Return (T, 3, 3) matrices from each source's full-size pixels to the pixels that were decoded."""
     grid = np.array([(source.step, source.step, *source.origin) for source in sources], np.float64)
     return scale_and_shift(1 / grid[:, :2], -grid[:, 2:] / grid[:, :2])
@@ -58,7 +58,7 @@ def compose(
                     base, plan.weights[sample], paint(canvas, layer), plan.weights[canvas], 0, base
                 )
             elif plan.roles[canvas] == CUT:
-                x1, y1, x2, y2 = plan.windows[0][1][np.searchsorted(plan.canvases, canvas)].astype(int)
+                x1, y1, x2, y2 = plan.frames[canvas]
                 base[y1:y2, x1:x2] = paint(canvas, layer)[y1:y2, x1:x2]
             elif sample in covers:
                 cv2.copyTo(paint(canvas, layer), covers[sample].view(np.uint8), base)

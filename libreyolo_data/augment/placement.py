@@ -8,7 +8,7 @@ from ..columns import Ragged
 from ..geometry import box_areas, intersect, move_upright, scale_and_shift
 from ..images import Detail, Size
 from ..index import Index, Objects, trainable
-from ..samples import Sample
+from ..samples import SampleInfo
 from .crops import TRIES, draw_frames, least_crop_side, most_varied
 from .picks import CUT, MIXED, Picks
 from .plan import Plan
@@ -36,7 +36,7 @@ def needed_detail(recipe: Augment, size: Size | None) -> Detail | None:
 def draw_plan(
     recipe: Augment,
     picks: Picks,
-    sources: Sequence[Sample],
+    sources: Sequence[SampleInfo],
     index: Index,
     size: Size | None,
     rng: np.random.Generator,

@@ -42,9 +42,19 @@ class Plan:
         return self.samples[self.canvases]
 
     @cached_property
+    def first_tiles(self) -> np.ndarray:
+        """(C + 1,) where each canvas's tiles start, and then T."""
+        return np.searchsorted(self.canvases, np.arange(len(self.samples) + 1))
+
+    @property
     def main_tiles(self) -> np.ndarray:
         """(B,) the tile that shows each sample's main image."""
-        return np.searchsorted(self.canvases, np.arange(self.batch_size))
+        return self.first_tiles[: self.batch_size]
+
+    @property
+    def frames(self) -> np.ndarray:
+        """(C, 4) xyxy whole pixels: the part of its sample that each canvas may fill."""
+        return self.windows[0][1][self.first_tiles[:-1]].astype(np.int64)
 
     @cached_property
     def inverses(self) -> np.ndarray:
@@ -81,16 +91,11 @@ class Plan:
         return geometry.clip_polygons(crops, self.planes[:, 4:])
 
     @cached_property
-    def outlines(self) -> Polygons:
-        """The convex outline of each tile in the output."""
-        return geometry.move_polygons(self._shown, self.matrices)
-
-    @cached_property
     def bounds(self) -> np.ndarray:
         """(T, 4) the box around each tile in the output."""
         if self.upright:
             return geometry.move_upright(self.visible, self.matrices)
-        return geometry.extents(self.outlines)
+        return geometry.extents(geometry.move_polygons(self._shown, self.matrices))
 
     def then(self, matrices: np.ndarray, size: Size) -> "Plan":
         """Return the plan of warping each finished sample by `matrices` (B, 3, 3) into a frame of `size`."""

@@ -10,7 +10,7 @@ from ..columns import Ragged, concat
 from ..index import Index, Objects, trainable
 from ..map_codecs import distinct
 from ..rectangles import fit_rectangles
-from ..samples import Sample
+from ..samples import SampleInfo
 from .instances import fill_masks, mask_size, occlude
 from .maps import magnified, move_maps
 from .objects import move_objects
@@ -35,7 +35,7 @@ class Targets:
     mask_stride: int = 1
     overlap: bool = False
 
-    def __call__(self, plan: Plan, sources: Sequence[Sample]) -> tuple[Arrays, dict[int, np.ndarray]]:
+    def __call__(self, plan: Plan, sources: Sequence[SampleInfo]) -> tuple[Arrays, dict[int, np.ndarray]]:
         """Return the batch's arrays by name, and the pasted pixels of each sample that has any."""
         rows, main = np.array([source.row for source in sources]), plan.main_tiles
         arrays = self._maps(plan, sources) | {
@@ -57,7 +57,7 @@ class Targets:
         placed, covers = self._objects(objects, plan)
         return arrays | placed, covers
 
-    def _maps(self, plan: Plan, sources: Sequence[Sample]) -> Arrays:
+    def _maps(self, plan: Plan, sources: Sequence[SampleInfo]) -> Arrays:
         arrays = {}
         for number, kind in enumerate(self.index.schema.maps):
             maps, size = (

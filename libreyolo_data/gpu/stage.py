@@ -2,65 +2,97 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
+from ..augment import Augment
 from ..augment.effects import Effects
 from ..augment.pixels import UNIT, Levels
 from ..host.builder import Output
+from ..host.stats import Place
 from .modules import UserModules, Warp
 from .transfer import to_device
 
 Normalize = tuple[Sequence[float], Sequence[float]]  # mean and deviation per channel, on the 0..1 scale
+_KERNEL_DTYPES = (torch.uint8, torch.float16, torch.bfloat16, torch.float32)
 _ERASED = 114 / 255  # close to the mean of photos, so close to 0 once normalised
 
 
+@dataclass(frozen=True)
+class Finish:
+    """What the user asked of a loader's images, whatever the recipe."""
+
+    device: torch.device
+    dtype: torch.dtype
+    normalize: Normalize | None
+    bgr: bool
+    modules: UserModules | None
+    colour_on_device: bool  # where the colour matrix is applied to images that the host renders
+
+    def __post_init__(self) -> None:
+        if self.dtype != torch.uint8 and not self.dtype.is_floating_point:
+            raise ValueError(f"dtype must be torch.uint8 or a floating-point type, not {self.dtype}.")
+        if self.normalize and (self.dtype == torch.uint8 or not (self.mean_and_std[1] > 0).all()):
+            raise ValueError("normalize needs a floating-point dtype, and deviations above 0.")
+
+    @property
+    def mean_and_std(self) -> NDArray[np.float64]:
+        """(2, 3) for red, green and blue."""
+        return np.array([np.broadcast_to(np.array(part, np.float64), 3) for part in self.normalize or (0, 1)])
+
+
 class Stage:
-    """Finishes rendered images. It never reads a value back from the device.
+    """Finishes the rendered images of one pass. It never reads a value back from the device.
+
+    Where no step of its own comes between, it has the renderer scale, normalise and order the channels.
 
     Attributes:
         output: What the renderer should write.
+        kernel_dtype: The dtype that the device's renderer should write.
     """
 
-    def __init__(
-        self,
-        device: torch.device,
-        dtype: torch.dtype,
-        normalize: Normalize | None,
-        modules: UserModules | None,
-        *,
-        does_colour: bool,
-        has_effects: bool,
-        bgr: bool,
-    ) -> None:
-        if dtype != torch.uint8 and not dtype.is_floating_point:
-            raise ValueError(f"dtype must be torch.uint8 or a floating-point type, not {dtype}.")
-        mean, std = (np.broadcast_to(np.array(part, np.float64), 3) for part in normalize or (0, 1))
-        if normalize and (dtype == torch.uint8 or not (std > 0).all()):
-            raise ValueError("normalize needs a floating-point dtype, and deviations above 0.")
-        self.device, self.dtype, self.modules, self.does_colour = device, dtype, modules, does_colour
-        self._has_work = does_colour or has_effects or modules is not None
-        host_bgr, self._flips = bgr and not self._has_work, bgr and self._has_work
-        # On the CPU the workers also convert to float, and normalise if nothing comes between.
-        host_dtype = np.dtype(
-            np.uint8 if does_colour or device.type != "cpu" or dtype == torch.uint8 else np.float32
+    def __init__(self, finish: Finish, recipe: Augment, render: Place) -> None:
+        self.device = finish.device
+        self.dtype = finish.dtype
+        self.modules = finish.modules
+        self.does_colour = finish.colour_on_device and render == "host"
+        self._bgr = finish.bgr
+        has_effects = bool(recipe.blur or recipe.noise or recipe.erasing)
+        self._has_work = self.does_colour or has_effects or finish.modules is not None
+        self._flips = finish.bgr and self._has_work
+        is_direct = not self._has_work and finish.dtype in _KERNEL_DTYPES
+        self.kernel_dtype = finish.dtype if is_direct else torch.float32
+
+        # On the CPU the workers also convert to float. For a GPU, bytes are a quarter as much to copy.
+        host_writes_floats = (
+            render == "host"
+            and self.device.type == "cpu"
+            and not self.does_colour
+            and self.dtype != torch.uint8
         )
-        is_folded = host_dtype == np.float32 and not self._has_work
+        is_folded = not self._has_work and (host_writes_floats or render == "device")
+        mean, std = finish.mean_and_std
         levels: Levels = ((1 / 255 / std).tolist(), (-mean / std).tolist()) if is_folded else UNIT
         self.output = Output(
-            host_dtype, levels, host_bgr, not does_colour, modules is not None and modules.moves
+            dtype=np.dtype(np.float32 if host_writes_floats else np.uint8),
+            levels=levels,
+            bgr=finish.bgr and not self._has_work,
+            coloured=not self.does_colour,
+            defers_targets=finish.modules is not None and finish.modules.moves,
         )
-        order = slice(None, None, -1 if host_bgr else 1)
-        self._normalize = (
-            np.array([mean[order], std[order]], np.float32) if normalize and not is_folded else None
-        )
+        self._normalize = None
+        if finish.normalize and not is_folded:
+            order = [2, 1, 0] if self.output.bgr else [0, 1, 2]
+            self._normalize = np.array([mean[order], std[order]], np.float32)
 
     @torch.no_grad()
     def __call__(self, images: Tensor, effects: Effects) -> tuple[Tensor, list[Warp]]:
         """Return the finished images, and the warps of the user's modules. `images` may be overwritten."""
-        if self.dtype == torch.uint8 and not self._has_work:
+        if images.dtype == self.dtype and not self._has_work and self._normalize is None:
             return images, []
         warps: list[Warp] = []
         with torch.autocast(self.device.type, enabled=False):
@@ -87,7 +119,9 @@ class Stage:
             return (images.flip(1) if self._flips else images).contiguous(), warps
 
     def convert(self, images: Tensor) -> Tensor:
-        """Return target images in the batch's dtype, with no effect and no normalisation."""
+        """Return target images in the batch's dtype and channel order, with no effect and no normalisation."""
+        if self._bgr:
+            images = images.flip(1)
         if images.dtype == torch.uint8 and self.dtype != torch.uint8:
             images = images.float().mul_(1 / 255)
         return images.to(self.dtype)

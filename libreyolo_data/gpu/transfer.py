@@ -1,12 +1,25 @@
-"""Copying tensors to the device, on a side stream where there is one."""
+"""Getting a loader's batches onto its device, on one side stream where there is one."""
 
+from collections.abc import Generator, Mapping
+from contextlib import closing, nullcontext
 from dataclasses import dataclass
+from time import perf_counter
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from ..host.builder import HostBatch
+from ..host.stats import Stats
 from .buffers import as_tensor
+from .cache import DeviceCache
+from .decoding import wait_for
+from .renderer import Renderer
+
+_URGENT = (
+    -1
+)  # the stream's priority, so that the trainer's long queue of kernels does not hold up the next batch
 
 
 def to_device(tensor: Tensor, device: torch.device) -> Tensor:
@@ -16,36 +29,95 @@ def to_device(tensor: Tensor, device: torch.device) -> Tensor:
     return tensor.to(device)
 
 
+def arrays_to_device(arrays: Mapping[str, np.ndarray], device: torch.device) -> dict[str, Tensor]:
+    """Copy arrays as `to_device` does."""
+    return {name: to_device(as_tensor(array), device) for name, array in arrays.items()}
+
+
 @dataclass(frozen=True, eq=False)
 class Upload:
-    """Tensors on their way to the device."""
+    """A batch whose arrays are becoming tensors on the device."""
 
+    host: HostBatch
     tensors: dict[str, Tensor]
     done: torch.cuda.Event | None
 
     def claim(self) -> dict[str, Tensor]:
-        """Return the tensors, ready for use on the current stream. The host does not wait."""
+        """Take the tensors, ready for use on the current stream. The host does not wait."""
+        tensors = dict(self.tensors)
+        self.tensors.clear()
         if self.done is not None:
-            for tensor in self.tensors.values():
-                stream = torch.cuda.current_stream(tensor.device)
-                stream.wait_event(self.done)
+            stream = torch.cuda.current_stream(tensors["images"].device)
+            stream.wait_event(self.done)
+            for tensor in tensors.values():
                 # Otherwise the side stream could reuse the memory while the trainer's kernels still read it.
                 tensor.record_stream(stream)
-        return self.tensors
+        return tensors
 
 
 class Uploader:
-    """Starts copies that overlap with the trainer's work."""
+    """Does a loader's device work, in whichever one thread draws from `run`.
+
+    It keeps one stream for all passes: torch sets memory aside for each stream, and never shares it.
+    """
 
     def __init__(self, device: torch.device) -> None:
         self._device = device
-        self._stream = torch.cuda.Stream(device) if device.type == "cuda" else None
+        self._stream: torch.cuda.Stream | None = None
 
-    def start(self, arrays: dict[str, np.ndarray]) -> Upload:
-        """Begin copying `arrays`."""
-        tensors = {name: as_tensor(array) for name, array in arrays.items()}
-        if self._stream is None:
-            return Upload({name: to_device(tensor, self._device) for name, tensor in tensors.items()}, None)
-        with torch.cuda.stream(self._stream):
-            copies = {name: to_device(tensor, self._device) for name, tensor in tensors.items()}
-        return Upload(copies, self._stream.record_event())
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Uploader, (self._device,)
+
+    @property
+    def stream(self) -> torch.cuda.Stream | None:
+        """The side stream; None unless the device is a GPU."""
+        if self._stream is None and self._device.type == "cuda":
+            self._stream = torch.cuda.Stream(self._device, priority=_URGENT)
+        return self._stream
+
+    def run(
+        self,
+        built: Generator[HostBatch, None, None],
+        count: int,
+        dtype: torch.dtype,
+        cache: DeviceCache | None,
+    ) -> Generator[Upload, None, None]:
+        """Yield the `count` batches of one pass, with images of `dtype` where the device renders them."""
+        renderer = Renderer(self._device, dtype, cache)
+        being_read: list[object] = []  # the workers' memory, which they may reuse once nothing refers to it
+        with closing(built):
+            try:
+                for number, host in enumerate(built, 1):
+                    # The last batch ran while this one arrived, so there is seldom anything to wait for.
+                    self._wait(host.stats)
+                    being_read[:] = host.arrays, host.device_work
+                    upload = self._start(host, renderer)
+                    if number == count:  # asking for more frees the workers for another pass
+                        self._wait(host.stats)
+                    yield upload
+            finally:
+                self._wait(Stats())
+
+    def _wait(self, stats: Stats) -> None:
+        if self.stream is not None:
+            clock = perf_counter()
+            wait_for(self.stream)
+            stats.lap("device", clock)
+
+    def _start(self, host: HostBatch, renderer: Renderer) -> Upload:
+        arrays = host.arrays
+        work = host.device_work
+        host.arrays = {}
+        host.device_work = None
+        if not host.files:
+            return Upload(host, {}, None)
+        with nullcontext() if self.stream is None else torch.cuda.stream(self.stream):
+            images = {"images": renderer.render(work, host.stats)} if work else {}
+            clock = perf_counter()
+            is_async = self.stream is not None
+            tensors = {
+                name: as_tensor(array).to(self._device, non_blocking=is_async)
+                for name, array in arrays.items()
+            }
+        host.stats.lap("device", clock)
+        return Upload(host, tensors | images, None if self.stream is None else self.stream.record_event())

@@ -11,12 +11,14 @@ import os
 import pickle
 import struct
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
-Packed = tuple[bytes, list[tuple[int, int]]]  # a pickle, and the start and end of each array left out of it
+OWN = -1
+Place = tuple[int, int, int]  # the number of another block, or `OWN`; and a start and an end in it
+Packed = tuple[bytes, list[Place]]  # a pickle, and the place of each array that was left out of it
 
 _HEADER = struct.Struct("<qqqq")  # tag, start and end of what was published, bytes touched
 _ALIGN = 64
@@ -25,9 +27,14 @@ _LEAST = 1 << 24
 
 
 class Block:
-    """Memory that grows as needed. One process at a time fills it, from the start."""
+    """Memory that grows as needed. One process at a time fills it, from the start.
+
+    Attributes:
+        shrinks: Whether it gives unused pages back. A GPU that has them registered would go on reading the old ones.
+    """
 
     def __init__(self, descriptor: int | None = None) -> None:
+        self.shrinks = True
         self.descriptor = os.memfd_create("libreyolo-data") if descriptor is None else descriptor
         weakref.finalize(self, os.close, self.descriptor).atexit = False
         self._map: mmap.mmap | None = None
@@ -53,16 +60,24 @@ class Block:
         self._reserved.append((array.ctypes.data, start, size))
         return array
 
-    def pack(self, value: Any) -> Packed:
-        """Pickle `value`, with its large arrays left in the block. Those that lie elsewhere are copied in."""
-        places: list[tuple[int, int]] = []
+    def pack(self, value: Any, borrowed: Mapping[int, Place] | None = None) -> Packed:
+        """Pickle `value`, with its large arrays left in the block. Those that lie elsewhere are copied in.
+
+        `borrowed` gives the places of arrays that may stay in another block, by their addresses.
+        """
+        places: list[Place] = []
 
         def is_inline(buffer: pickle.PickleBuffer) -> bool:
-            data = np.frombuffer(buffer.raw(), np.uint8)
-            if len(data) >= _SMALL:
+            raw = buffer.raw()
+            if len(raw) < _SMALL:
+                return True
+            data = np.frombuffer(raw, np.uint8)
+            place = borrowed.get(data.ctypes.data) if borrowed else None
+            if place is None:
                 start = self._place(data)
-                places.append((start, start + len(data)))
-            return len(data) < _SMALL
+                place = (OWN, start, start + len(data))
+            places.append(place)
+            return False
 
         data = pickle.dumps(value, 5, buffer_callback=is_inline)
         self._reserved = []
@@ -84,7 +99,8 @@ class Block:
         memory = self.mapped(end)
         memory[start:end] = data
         touched = max(_HEADER.unpack_from(memory)[3], end)
-        if touched > max(2 * end, _LEAST):  # or each block would stay as large as the largest thing it held
+        # Without this, each block would stay as large as the largest thing that it held.
+        if self.shrinks and touched > max(2 * end, _LEAST):
             spare = end + -end % mmap.PAGESIZE
             self.mapped(touched).madvise(mmap.MADV_REMOVE, spare, touched - spare)
             touched = end
@@ -95,26 +111,47 @@ class Block:
         """That of what was last published; 0 at first."""
         return _HEADER.unpack_from(self.mapped(_ALIGN))[0]
 
-    def published(self) -> tuple[list[Packed], np.ndarray]:
-        """Return what was last published, and the memory to `unpack` it from, which all its arrays keep alive."""
-        _, start, end, _ = _HEADER.unpack_from(self.mapped(_ALIGN))
-        memory = np.frombuffer(self.mapped(end), np.uint8)
-        return pickle.loads(memory[start:end].data), memory
+    def memory(self) -> np.ndarray:
+        """Return what was last published as bytes, which every array that is unpacked from them keeps alive."""
+        _, _, end, _ = _HEADER.unpack_from(self.mapped(_ALIGN))
+        return np.frombuffer(self.mapped(end), np.uint8, end)
 
-    def put(self, value: Any) -> None:
+    def put(self, value: Any, borrowed: Mapping[int, Place] | None = None) -> None:
         """Publish one value."""
-        self.publish(1, [self.pack(value)])
+        self.publish(1, [self.pack(value, borrowed)])
 
-    def get(self) -> tuple[Any, np.ndarray]:
-        """Return the value that was `put`, and the memory that its large arrays lie in."""
-        (packed,), memory = self.published()
-        return unpack(packed, memory), memory
+    def get(self) -> Any:
+        """Return the value that was `put`."""
+        memory = self.memory()
+        return unpack(published(memory)[0], memory)
+
+    def hold(self) -> int:
+        """Return a new descriptor. The block `is_held` until this process and those it forks have closed that."""
+        descriptor = os.open(f"/proc/self/fd/{self.descriptor}", os.O_RDONLY)
+        fcntl.flock(descriptor, fcntl.LOCK_SH)
+        return descriptor
+
+    def is_held(self) -> bool:
+        """Return whether any process has a descriptor from `hold` open."""
+        try:
+            fcntl.flock(self.descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+        fcntl.flock(self.descriptor, fcntl.LOCK_UN)
+        return False
 
 
-def unpack(packed: Packed, memory: np.ndarray) -> Any:
-    """Return the value that was packed. Its large arrays are views of `memory`."""
+def published(memory: np.ndarray) -> list[Packed]:
+    """Return what was published in a block's `memory`."""
+    _, start, end, _ = _HEADER.unpack_from(memory.data)
+    return pickle.loads(memory[start:end].data)
+
+
+def unpack(packed: Packed, memory: np.ndarray, others: Mapping[int, np.ndarray] | None = None) -> Any:
+    """Return the value that was packed. Its large arrays are views of `memory`, or of the `others` it borrowed."""
     data, places = packed
-    return pickle.loads(data, buffers=[memory[start:end] for start, end in places])
+    memories = {OWN: memory, **others} if others else {OWN: memory}
+    return pickle.loads(data, buffers=[memories[block][start:end] for block, start, end in places])
 
 
 class Locks:

@@ -1,13 +1,20 @@
-"""Building one batch on the host. This is the work of a loader's threads or processes."""
+"""Building one batch on the host. This is the work of a loader's threads or processes.
 
-from collections.abc import Callable
+The steps are: pick the images, fetch them, draw the plan, move the targets, and then either render the images
+or lay out that work for the device.
+"""
+
+from collections.abc import Callable, Mapping
 from concurrent.futures import CancelledError
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from time import perf_counter
+from typing import cast
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..augment.effects import Effects, draw_effects
+from ..augment.kernel_input import output_colours
 from ..augment.picks import draw_picks
 from ..augment.pixels import Levels, compose, pixel_grids, write_planes
 from ..augment.placement import draw_plan, needed_detail
@@ -18,16 +25,21 @@ from ..errors import DataError, ImageError, Problem
 from ..images import Size
 from ..index import Index
 from ..map_codecs import Note
-from ..samples import Sample, read_sample, unreadable, with_outlines
+from ..samples import Sample, SampleInfo, read_sample, unreadable, with_outlines
 from .cache import Cache
+from .device_samples import DeviceReader, DeviceSample, with_pixels
+from .device_work import DeviceWork, lay_out
 from .order import random_stream
-from .stats import Stats
+from .stats import Route, Stats
+from .verdicts import Verdicts
 from .window import Decoded, Fetch, Read, Reserve, mixing_window, on_heap
+
+Covers = Mapping[int, NDArray[np.bool_]]  # the pasted pixels of each sample that has any
 
 
 @dataclass(eq=False)
 class HostBatch:
-    """A rendered batch, before the device stage. It has no arrays if none of its images could be read."""
+    """A batch before the device stage. It has no files if none of its images could be read."""
 
     stats: Stats = field(default_factory=Stats)
     problems: list[Problem] = field(default_factory=list)
@@ -37,15 +49,16 @@ class HostBatch:
     files: list[tuple[str, ...]] = field(default_factory=list)
     counts: list[int] = field(default_factory=list)
     effects: Effects = field(default_factory=Effects)
-    deferred: tuple[Plan, list[Sample]] | None = None  # what the targets are still to be made from
+    deferred: tuple[Plan, list[SampleInfo]] | None = None  # what the targets are still to be made from
+    device_work: DeviceWork | None = None  # what the images are still to be made from
 
 
 @dataclass(frozen=True)
 class Output:
-    """What the device stage asks of the host."""
+    """What the device stage asks of the renderer."""
 
-    dtype: np.dtype  # uint8, or float32 scaled by `levels`
-    levels: Levels
+    dtype: np.dtype  # of images that the host renders: uint8, or float32
+    levels: Levels  # the scale of floats
     bgr: bool
     coloured: bool  # apply the colour matrix
     defers_targets: bool  # the plan is not final until the user's modules have drawn
@@ -56,9 +69,14 @@ class Epoch:
     """What may change from one pass to the next."""
 
     rows: np.ndarray  # this rank's samples, in order
+    positions: range  # the batches of this pass
     recipe: Augment
     key: tuple[int, int, int]  # seed, epoch and rank
+    is_training: bool
     skip_errors: bool
+    route: Route
+    output: Output
+    device_cache: np.ndarray | None  # its entries when the pass began
 
 
 def count_objects(arrays: Arrays, plan: Plan) -> list[int]:
@@ -69,7 +87,8 @@ def count_objects(arrays: Arrays, plan: Plan) -> list[int]:
 def keep_heap() -> None:
     """Have glibc keep freed memory, or it would hand back and fault in each batch's decoded images anew.
 
-    It keeps up to twice the largest mapped block that it has freed; see mallopt(3).
+    It keeps up to twice the largest mapped block that it has freed; see mallopt(3). That lasts for the life
+    of a process, so this is only for the workers' own.
     """
     np.empty(31 << 20, np.uint8)
 
@@ -81,11 +100,17 @@ class Builder:
     index: Index
     batch_size: int
     size: Size | None
-    output: Output
     mask_stride: int
     overlap: bool
-    is_training: bool
     cache: Cache | None
+    verdicts: Verdicts
+
+    def begin(self, epoch: Epoch, number: int) -> None:
+        """Get ready for the pass of this `number`, taking in what other processes have cached."""
+        if self.cache:
+            self.cache.refresh(number)
+        if epoch.route.decode == "device":
+            self.verdicts.refresh()
 
     def own(self, epoch: Epoch, position: int) -> range:
         """Return where in the epoch's order the main images of a batch are."""
@@ -99,26 +124,28 @@ class Builder:
 
     def targets(self, epoch: Epoch, allocate: Allocate) -> Targets:
         """Return what makes an epoch's targets."""
-        return Targets(self.index, epoch.recipe, allocate, self.output.dtype, self.mask_stride, self.overlap)
+        return Targets(self.index, epoch.recipe, allocate, epoch.output.dtype, self.mask_stride, self.overlap)
 
     def build(
         self, epoch: Epoch, position: int, fetch: Fetch, allocate: Allocate, is_cancelled: Callable[[], bool]
     ) -> HostBatch:
-        """Decode, plan and render one batch."""
-        batch, recipe, output = HostBatch(), epoch.recipe, self.output
-        own, rng = self.own(epoch, position), random_stream(*epoch.key, position)
+        """Build one batch."""
+        batch = HostBatch()
+        recipe = epoch.recipe
+        rng = random_stream(*epoch.key, position)
+        own = self.own(epoch, position)
         picks = draw_picks(recipe, np.arange(own.start, own.stop), self.span(epoch, position), rng)
-        if self.cache is None:  # the disk then works while the first images are decoded
-            for row in epoch.rows[own].tolist():
-                self.index.images.request(row)
-                if self.index.maps is not None:
-                    self.index.maps.request(row)
-        positions, read = picks.positions.tolist(), self._reader(epoch, batch.stats, is_cancelled)
-        sources = self._readable(epoch, positions, fetch(own, positions, read), read, batch.problems)
-        batch.cache_trouble = self.cache.trouble if self.cache else None
-        if len(sources) < len(positions):  # evaluation leaves unreadable images out
-            if not sources:
-                return batch
+
+        picked = picks.positions.tolist()
+        arriving = self._arriving(epoch, position)
+        read = self._reader(epoch, batch.stats, is_cancelled)
+        self._request(epoch, own)
+        fetched = fetch(own, [*picked, *arriving], read)
+        sources, keys = self._readable(epoch, picked, fetched, read, batch.problems)
+        batch.cache_trouble = self.cache.trouble if self.cache else self.verdicts.trouble
+        if not sources:
+            return batch
+        if len(sources) < len(picked):  # evaluation leaves unreadable images out
             picks = draw_picks(recipe, np.arange(len(sources)), range(1), rng)
 
         clock = perf_counter()
@@ -126,47 +153,65 @@ class Builder:
         batch.effects = draw_effects(recipe, plan.batch_size, plan.size, rng)
         clock = batch.stats.lap("plan", clock)
 
-        targets = self.targets(epoch, allocate)
-        if output.defers_targets:
-            batch.deferred = plan, [replace(source, pixels=source.pixels[:0].copy()) for source in sources]
-            covers = targets(plan, sources)[1] if recipe.copy_paste else {}
-        else:
-            batch.arrays, covers = targets(plan, sources)
-        files: list[list[str]] = [[] for _ in range(plan.batch_size)]
-        for sample, source in zip(plan.tile_samples.tolist(), sources):
-            files[sample].append(source.name)
-        batch.files = [tuple(group) for group in files]
-        batch.notes = {note for source in sources for note in source.notes}
-        batch.counts = count_objects(batch.arrays, plan)
+        covers = self._add_targets(batch, epoch, plan, sources, allocate)
         clock = batch.stats.lap("labels", clock)
 
         if is_cancelled():
             raise CancelledError
-        images = batch.arrays["images"] = allocate(
-            "images", (plan.batch_size, 3, *plan.size[::-1]), output.dtype
-        )
-        canvases = compose(plan, pixel_grids(sources), [source.pixels for source in sources], recipe, covers)
-        write_planes(
-            canvases,
-            images[:, ::-1] if output.bgr else images,
-            batch.effects.colour if output.coloured else None,
-            output.levels,
-        )
+        if epoch.route.render == "device":
+            new = dict(zip(arriving, fetched[len(picked) :]))
+            new.update((key, source) for key, source in zip(keys, sources) if key < 0)
+            keep_from = self.span(epoch, position + 1).start if recipe.mixes else own.stop
+            self._add_device_work(batch, epoch, plan, sources, covers, keys, new, keep_from)
+        else:
+            self._add_images(batch, epoch, plan, sources, covers, allocate)
         batch.stats.lap("render", clock)
         batch.stats.images = plan.batch_size
         return batch
 
+    def _arriving(self, epoch: Epoch, position: int) -> range:
+        """Return the images that enter the device's window with this batch."""
+        if epoch.route.render == "host":
+            return range(0)
+        if not epoch.recipe.mixes:
+            return self.own(epoch, position)
+        span = self.span(epoch, position)
+        if position == epoch.positions.start:
+            return span
+        return range(self.span(epoch, position - 1).stop, span.stop)
+
+    def _request(self, epoch: Epoch, own: range) -> None:
+        """Have the disk work while the first images are decoded."""
+        if self.cache:
+            return
+        rows = epoch.rows[own.start : own.stop]
+        if self.index.maps is not None:
+            self.index.maps.request(rows.tolist())
+        if epoch.device_cache is not None:
+            rows = rows[epoch.device_cache["address"][rows] == 0]
+        self.index.images.request(rows.tolist())
+
     def _reader(self, epoch: Epoch, stats: Stats, is_cancelled: Callable[[], bool]) -> Read:
-        index, cache, detail = self.index, self.cache, needed_detail(epoch.recipe, self.size)
+        index = self.index
+        detail = needed_detail(epoch.recipe, self.size)
+        for_device = epoch.route.render == "device"
+        verdicts = self.verdicts if epoch.route.decode == "device" else None
+        device_reader = DeviceReader(index, detail, verdicts, epoch.device_cache)
+
+        def read_row(row: int, reserve: Reserve) -> tuple[SampleInfo, bool]:
+            if self.cache:
+                sample, was_decoded = self.cache.read(row, detail, reserve)
+                return with_pixels(sample) if for_device else sample, was_decoded
+            if for_device:
+                return device_reader.read(row, reserve)
+            return read_sample(index, row, detail), True
 
         def read(position: int, reserve: Reserve) -> Decoded:
             if is_cancelled():
                 raise CancelledError
-            clock, row = perf_counter(), int(epoch.rows[position])
+            clock = perf_counter()
             try:
-                sample, was_decoded = (
-                    cache.read(row, detail, reserve) if cache else (read_sample(index, row, detail), True)
-                )
+                sample, was_decoded = read_row(int(epoch.rows[position]), reserve)
                 stats.decodes += was_decoded
                 return with_outlines(sample, index)
             except DataError as error:
@@ -178,21 +223,90 @@ class Builder:
 
     def _readable(
         self, epoch: Epoch, positions: list[int], results: list[Decoded], read: Read, problems: list[Problem]
-    ) -> list[Sample]:
-        """Return the samples among `results`. In training, the next good one stands in for a bad one."""
-        sources = []
+    ) -> tuple[list[SampleInfo], list[int]]:
+        """Return the samples at `positions`, and their keys as in `DeviceWork`.
+
+        In training, the next good sample stands in for a bad one.
+        """
+        sources: list[SampleInfo] = []
+        keys = []
         for first, result in zip(positions, results):
             position = first
             while isinstance(result, DataError):
                 if not epoch.skip_errors:
                     raise result
                 problems.append(unreadable(self.index, int(epoch.rows[position]), result))
-                if not self.is_training:
+                if not epoch.is_training:
                     break
                 position = (position + 1) % len(epoch.rows)
                 if position == first:
                     raise ImageError(f"No image of this epoch can be read. The last: {result}")
                 result = read(position, on_heap)
             else:
+                keys.append(first if position == first else -1 - len(sources))
                 sources.append(result)
-        return sources
+        return sources, keys
+
+    def _add_targets(
+        self, batch: HostBatch, epoch: Epoch, plan: Plan, sources: list[SampleInfo], allocate: Allocate
+    ) -> Covers:
+        targets = self.targets(epoch, allocate)
+        covers: Covers = {}
+        if epoch.output.defers_targets:
+            batch.deferred = plan, [source.without_image() for source in sources]
+            if epoch.recipe.copy_paste:
+                _, covers = targets(plan, sources)
+        else:
+            batch.arrays, covers = targets(plan, sources)
+        files: list[list[str]] = [[] for _ in range(plan.batch_size)]
+        for sample, source in zip(plan.tile_samples.tolist(), sources):
+            files[sample].append(source.name)
+        batch.files = [tuple(group) for group in files]
+        batch.notes = {note for source in sources for note in source.notes}
+        batch.counts = count_objects(batch.arrays, plan)
+        return covers
+
+    def _add_images(
+        self,
+        batch: HostBatch,
+        epoch: Epoch,
+        plan: Plan,
+        sources: list[SampleInfo],
+        covers: Covers,
+        allocate: Allocate,
+    ) -> None:
+        output = epoch.output
+        images = allocate("images", (plan.batch_size, 3, *plan.size[::-1]), output.dtype)
+        pixels = [source.pixels for source in cast(list[Sample], sources)]
+        write_planes(
+            compose(plan, pixel_grids(sources), pixels, epoch.recipe, covers),
+            images[:, ::-1] if output.bgr else images,
+            batch.effects.colour if output.coloured else None,
+            output.levels,
+        )
+        batch.arrays["images"] = images
+
+    def _add_device_work(
+        self,
+        batch: HostBatch,
+        epoch: Epoch,
+        plan: Plan,
+        sources: list[SampleInfo],
+        covers: Covers,
+        keys: list[int],
+        new: dict[int, Decoded],
+        keep_from: int,
+    ) -> None:
+        tiles = cast(list[DeviceSample], sources)
+        colours = output_colours(plan.batch_size, batch.effects.colour, epoch.output.levels, epoch.output.bgr)
+        batch.device_work = DeviceWork(
+            kernel_input=lay_out(plan, tiles, epoch.recipe.pad, covers, colours),
+            keys=np.array(keys, np.int64),
+            addresses=np.array([source.address for source in tiles], np.int64),
+            arrivals={
+                key: sample.arrival
+                for key, sample in new.items()
+                if isinstance(sample, DeviceSample) and sample.arrival
+            },
+            keep_from=keep_from,
+        )

@@ -8,6 +8,7 @@ import hashlib
 import io
 import mmap
 import pickle
+import re
 from pathlib import Path
 from typing import Any, Literal
 
@@ -19,13 +20,16 @@ import simplejpeg
 from ..images import Detail, reduction
 from ..index import Index
 from ..map_codecs import Note
-from ..samples import Sample, read_sample
+from ..samples import Sample, pixel_range_of, read_sample
 from ..storage import PIXELS, cache_dir, digest, fingerprint
 from .budget import available_memory, shortage
 from .store import Store
 from .window import Reserve
 
 _DECODERS = (simplejpeg.__version__, cv2.__version__, PIL.__version__)  # another may round otherwise
+_RULES = 1  # ends the description of each entry that was decoded with XMP's orientation ignored
+_XMP_ORIENTATION = re.compile(rb'tiff:Orientation(="|>)[2-8]')
+_UNREAD, _UPRIGHT, _TURNED = range(3)
 
 
 class _StablePickler(pickle.Pickler):
@@ -47,18 +51,16 @@ class Cache:
 
     def __init__(self, index: Index, folder: Path, memory: int | None) -> None:
         self._index, self.folder, self._memory, self._store = index, folder, memory, Store(folder)
-        # For each row, the entry last found whole and the one last added. Forked workers share these, so
-        # that not each of them checks an entry, or adds one that a sampler repeats.
-        marks = np.frombuffer(mmap.mmap(-1, 16 * len(index) + 16), np.int64)
-        self._checked, self._added = marks.reshape(2, -1)
+        # For each row: the entry last found whole, the one last added, and what its XMP says. Forked workers
+        # share these, so that not each of them checks an entry, or adds one that a sampler repeats.
+        marks = np.frombuffer(mmap.mmap(-1, 24 * len(index) + 24), np.int64)
+        self._checked, self._added, self._xmp = marks.reshape(3, -1)
         self._pass = 0
         self.trouble: str | None = None
 
     @classmethod
     def of(cls, index: Index, source: str, mode: Literal["ram", "disk"]) -> "Cache":
         """Return the cache that all readers of `source` share."""
-        if mode not in ("ram", "disk"):
-            raise ValueError(f'cache must be "ram", "disk" or None, not {mode!r}.')
         folder = cache_dir(PIXELS, f"{mode}-{digest(source, _DECODERS)}")
         return cls(index, folder, available_memory() if mode == "ram" else None)
 
@@ -74,14 +76,18 @@ class Cache:
         """Return what `read_sample` would, and whether it had to be decoded."""
 
         def fits(description: Any) -> bool:
-            size, step, _, _ = description
+            size, step, _, _, *rules = description
+            if not rules and self._has_xmp_orientation(row):
+                return False
             return step == (1 if detail is None else reduction(detail(*size)))
 
         key = self._key(row)
         if found := self._store.get(key, fits, reserve, int(self._checked[row])):
-            (size, step, origin, notes), (pixels, *maps), self._checked[row] = found
+            (size, step, origin, notes, *_), (pixels, *maps), self._checked[row] = found
             name, notes = self._index.images.name(row), tuple(Note(*note) for note in notes)
-            return Sample(row, name, tuple(size), pixels, step, tuple(origin), tuple(maps), notes), False
+            return Sample(
+                row, name, tuple(size), step, tuple(origin), tuple(maps), notes, pixels=pixels
+            ), False
         sample = read_sample(self._index, row, detail)
         mark = hash((key, sample.step, self._pass))
         # A file that changed while it was read may have given either version.
@@ -90,10 +96,18 @@ class Cache:
             self._add(key, sample)
         return sample, True
 
+    def _has_xmp_orientation(self, row: int) -> bool:
+        """Whether an entry without `_RULES` may have been turned by an orientation that no longer counts."""
+        if self._xmp[row] == _UNREAD:
+            sources = (self._index.images, self._index.maps, self._index.masks)
+            contents = (files.read(row) for files in sources if files is not None and files.paths[row])
+            self._xmp[row] = _TURNED if any(map(_XMP_ORIENTATION.search, contents)) else _UPRIGHT
+        return bool(self._xmp[row] == _TURNED)
+
     def _add(self, key: bytes, sample: Sample) -> None:
         arrays, description = (
             (sample.pixels, *sample.maps),
-            (sample.size, sample.step, sample.origin, sample.notes),
+            (sample.size, sample.step, sample.origin, sample.notes, _RULES),
         )
         try:
             size = self._store.size() + sum(array.nbytes for array in arrays)
@@ -111,6 +125,8 @@ class Cache:
             None if column is None else column[row].tolist()
             for column in (index.as_stored, index.swapped, index.sizes)
         ]
+        if index.pixel_ranges is not None and pixel_range_of(index, row).is_given:
+            parts.append(index.pixel_ranges[row].tolist())
         for files in (index.images, index.maps, index.masks):
             if files is not None and (path := files.paths[row]):
                 try:

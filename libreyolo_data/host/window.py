@@ -7,12 +7,12 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from ..errors import DataError
-from ..samples import Sample
+from ..samples import SampleInfo
 
 MIN_WINDOW = 128
 
 Reserve = Callable[[int], np.ndarray]  # gives that many bytes, in which to put a sample
-Decoded = Sample | DataError
+Decoded = SampleInfo | DataError
 Read = Callable[[int, Reserve], Decoded]  # given a position in the epoch's order
 # Gives what is at some positions, having read each only if no other batch has. It reads those of the
 # range first, the batch's own: its partners are mostly other workers' own, and are ready by then.

@@ -9,9 +9,11 @@ import functools
 import gc
 import math
 import os
+import select
 import signal
 import socket
 import sys
+import threading
 import traceback
 
 import cv2
@@ -20,18 +22,22 @@ from numpy.typing import DTypeLike
 from PIL import Image, ImageFile
 
 from .blocks import Block, Locks
-from .board import CLAIMED, FREE, MESSAGE, Board
-from .builder import Builder, Epoch, keep_heap
-from .ring import Ring
+from .board import CLAIMED, FREE, MESSAGE, Board, Setup
+from .builder import Epoch, HostBatch, keep_heap
+from .ring import Ring, ring_length
 from .window import Window
 
 
 class Worker:
     """Builds the batches that it is sent."""
 
-    def __init__(self, board: Board, builder: Builder, ahead: int) -> None:
-        self._board, self._builder = board, builder
-        self._ring, self._locks = Ring(builder.batch_size, ahead), Locks()
+    def __init__(self, board: Board, setup: Setup) -> None:
+        self._board = board
+        self._builder = setup.builder
+        batch_size = setup.builder.batch_size
+        blocks = board.ring or [Block() for _ in range(ring_length(batch_size, setup.ahead))]
+        self._ring = Ring(batch_size, blocks)
+        self._locks = Locks()
         self._pass: tuple[int, Epoch] | None = None
         self._output: int | None = None
 
@@ -41,20 +47,18 @@ class Worker:
             while job := channel.recv(MESSAGE.size):
                 ticket, position = MESSAGE.unpack(job)
                 try:
-                    self._claim_and_put(self._build(ticket, position))
+                    self._publish(self._build(ticket, position))
                 except Exception as error:
-                    error.add_note(
-                        "In a loader's worker:\n" + "".join(traceback.format_tb(error.__traceback__))
-                    )
-                    self._claim_and_put(error)
+                    where = "".join(traceback.format_tb(error.__traceback__))
+                    error.add_note(f"In a loader's worker:\n{where}")
+                    self._claim().put(error)
                 channel.send(MESSAGE.pack(position, self._output))
                 self._output = None
 
-    def _build(self, ticket: int, position: int) -> object:
+    def _build(self, ticket: int, position: int) -> HostBatch:
         if self._pass is None or self._pass[0] != ticket:
-            self._pass = ticket, self._board.epoch.get()[0]
-            if self._builder.cache:
-                self._builder.cache.refresh(ticket)
+            self._pass = ticket, self._board.epoch.get()
+            self._builder.begin(self._pass[1], ticket)
         epoch = self._pass[1]
         fetch = (
             functools.partial(self._ring.fetch, ticket, len(epoch.rows))
@@ -74,36 +78,45 @@ class Worker:
             self._board.outputs[self._output].rewind()
         return self._board.outputs[self._output]
 
-    def _claim_and_put(self, result: object) -> None:
-        """Publish `result`. It is built before this call, so a block is still claimed as late as can be."""
-        self._claim().put(result)
+    def _publish(self, batch: HostBatch) -> None:
+        """Put `batch` in its output block. The device takes the images that are in the ring from there."""
+        arrivals = batch.device_work.arrivals.values() if batch.device_work else ()
+        self._claim().put(
+            batch, self._ring.places(each.data for each in arrivals if isinstance(each.data, np.ndarray))
+        )
 
     def _allocate(self, _: str, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
         return self._claim().reserve(math.prod(shape) * np.dtype(dtype).itemsize).view(dtype).reshape(shape)
 
 
 def main() -> None:
-    """Run the workers until one of them ends, and exit with its status."""
+    """Run the workers until one of them ends or the loader is gone, and exit with that worker's status."""
     # A scheduler signals a whole job, and the trainer may still want batches before it saves and stops.
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2):
         signal.signal(number, signal.SIG_IGN)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    channel = socket.socket(fileno=int(sys.argv[1]))
-    board = Board([Block(int(argument)) for argument in sys.argv[2:]])
-    builder, count, ahead, (Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES) = board.builder.get()[0]
-    worker, children = Worker(board, builder, ahead), set()
+    output_count, channel_descriptor, *descriptors = map(int, sys.argv[1:])
+    channel = socket.socket(fileno=channel_descriptor)
+    board = Board([Block(descriptor) for descriptor in descriptors], output_count)
+    setup: Setup = board.setup.get()
+    for block in (*board.outputs, *board.ring):
+        block.shrinks = not setup.is_registered
+    Image.MAX_IMAGE_PIXELS = setup.max_image_pixels
+    ImageFile.LOAD_TRUNCATED_IMAGES = setup.load_truncated_images
+    worker = Worker(board, setup)
     # A worker that is sent a job should not preempt the trainer that sent it.
     with contextlib.suppress(OSError):
         os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     cv2.setNumThreads(1)
     keep_heap()
     gc.freeze()  # a collection would copy every page that holds an imported object
+    children = []
     try:
-        for _ in range(count):
+        for _ in range(setup.workers):
             if not (child := os.fork()):
                 _live(worker, channel)
-            children.add(child)
-        channel.close()
+            children.append(child)
+        threading.Thread(target=_kill_on_hang_up, args=(channel, children[0]), daemon=True).start()
         child, status = os.wait()
         children.remove(child)
     finally:
@@ -112,6 +125,15 @@ def main() -> None:
             os.waitpid(child, 0)
     code = os.waitstatus_to_exitcode(status)
     os._exit(code if code >= 0 else 128 - code)
+
+
+def _kill_on_hang_up(channel: socket.socket, child: int) -> None:
+    """End one worker, and so all, once the loader is gone. One that is stuck in a read would never notice."""
+    poll = select.poll()
+    poll.register(channel, select.POLLRDHUP)
+    poll.poll()
+    with contextlib.suppress(ProcessLookupError):
+        os.kill(child, signal.SIGKILL)
 
 
 def _live(worker: Worker, channel: socket.socket) -> None:

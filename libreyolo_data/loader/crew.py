@@ -1,7 +1,6 @@
 """A loader's worker processes, as the trainer's process sees them."""
 
 import contextlib
-import functools
 import itertools
 import os
 import signal
@@ -9,137 +8,182 @@ import socket
 import subprocess
 import sys
 import weakref
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Generator
+from typing import Any
 
 import numpy as np
+import torch
 from PIL import Image, ImageFile
 
-from ..augment.targets import Allocate
 from ..errors import DataError
-from ..host.blocks import Block
-from ..host.board import FREE, LENT, MESSAGE, Board
+from ..gpu.registered import RegisteredMemory
+from ..host.blocks import OWN, Block, published, unpack
+from ..host.board import FREE, LENT, MESSAGE, Board, Setup
 from ..host.builder import Builder, Epoch, HostBatch
-from .prefetch import prefetch
+from ..host.ring import ring_length
+from .prefetch import refuse_after_fork
 
 _HELD = 4  # batches that the caller may keep in shared memory; further ones are copied out of it
-_PATIENCE = 5  # seconds for workers to stop, should they all hang in a read
-_forks = 0
-
-
-def _count_fork() -> None:
-    global _forks
-    _forks += 1
-
-
-os.register_at_fork(before=_count_fork)
+_PATIENCE = 5  # seconds for workers to stop, should even a kill not end their reads
 
 
 class Crew:
-    """Processes that build one pass at a time, with `ahead` batches under way. They end with this object."""
+    """Processes that build one pass at a time, with `ahead` batches under way. They end with this object.
 
-    def __init__(self, builder: Builder, workers: int, ahead: int) -> None:
-        self.workers, self._ahead, self._owner = workers, ahead, os.getpid()
+    Args:
+        device: If it is a GPU, the shared memory is registered with it.
+        shares_ring: Whether batches refer to the workers' window of images, as those for the device's renderer do.
+    """
+
+    def __init__(
+        self, builder: Builder, workers: int, ahead: int, device: torch.device, shares_ring: bool
+    ) -> None:
+        self._settings = (workers, ahead, shares_ring)
+        self._ahead = ahead
+        self._owner = os.getpid()
+        self._registered = RegisteredMemory(device) if device.type == "cuda" else None
         # The caller holds some output blocks, and at worst as many again are being filled or copied from.
-        self._board = Board([Block() for _ in range(3 + 2 * (ahead + _HELD))])
-        self._board.builder.put(
-            (builder, workers, ahead, (Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES))
+        output_count = 2 * (ahead + _HELD)
+        # The device may be reading one batch while the next is received. Neither is among those ahead any more.
+        shared_blocks = ring_length(builder.batch_size, ahead + 2) if shares_ring else 0
+        self._board = Board.create(output_count, shared_blocks)
+        setup = Setup(
+            builder=builder,
+            workers=workers,
+            ahead=ahead,
+            is_registered=self._registered is not None,
+            max_image_pixels=Image.MAX_IMAGE_PIXELS,
+            load_truncated_images=ImageFile.LOAD_TRUNCATED_IMAGES,
         )
+        self._board.setup.put(setup)
         self._channel, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with theirs:
             self._channel.setblocking(True)  # whatever `socket.setdefaulttimeout` says
             theirs.setblocking(True)
-            self._process = _start([theirs.fileno(), *self._board.descriptors])
-        self.stop = weakref.finalize(self, _stop, self._board, self._channel, self._process, self._owner)
-        self._passes = self._answered = 0
-        self._answers: dict[int, int] = {}
-        self._lost: list[int] = []
+            self._process = _start(output_count, [theirs.fileno(), *self._board.descriptors])
+        self.stop = weakref.finalize(
+            self, _stop, self._board, self._channel, self._process, self._registered, self._owner
+        )
+        self._passes = 0
+        self._unanswered = 0
+        self._answers: dict[int, int] = {}  # the output block of each position
+        self._with_forks: list[int] = []  # output blocks that only forked processes still refer to
 
-    @property
-    def is_usable(self) -> bool:
-        """Whether it can take another pass."""
-        return self._owner == os.getpid() and not self._lost and self._process.poll() is None
+    def suits(self, workers: int, ahead: int, shares_ring: bool) -> bool:
+        """Return whether it can take another pass, with these settings."""
+        is_running = self._owner == os.getpid() and self._process.poll() is None
+        is_idle = not self._unanswered and not self._answers  # it is not, if `_drain` was interrupted
+        return is_running and is_idle and self._settings == (workers, ahead, shares_ring)
 
-    def run(
-        self, epoch: Epoch, positions: range, allocate: Allocate, copies: bool
-    ) -> Generator[tuple[HostBatch, HostBatch | None], None, None]:
-        """Yield as `prefetch` does. With `copies`, large arrays are always moved to what `allocate` gives."""
-        board, sent = self._board, itertools.count()
-
-        def jobs() -> Iterator[Callable[[], HostBatch]]:
-            for position in positions:
-                next(sent)
-                with contextlib.suppress(ConnectionError):  # waiting for the answer tells what happened
-                    self._channel.send(MESSAGE.pack(self._passes, position), socket.MSG_NOSIGNAL)
-                yield functools.partial(self._receive, position, allocate, copies)
-
-        def cancel() -> None:
-            board.ticket = 0
-
-        board.epoch.rewind()
-        board.epoch.put(epoch)
-        board.ticket = self._passes = self._passes + 1
-        self._answered = 0
+    def run(self, epoch: Epoch) -> Generator[HostBatch, None, None]:
+        """Yield the batches of one pass. A batch's `device_work` is valid until the second after it is asked for."""
+        self._board.epoch.rewind()
+        self._board.epoch.put(epoch)
+        self._passes += 1
+        self._board.ticket = self._passes
+        unsent = iter(epoch.positions)
         try:
-            # Only copying is worth a thread: each time one wakes, the trainer hands over the GIL.
-            yield from prefetch(jobs(), int(copies), self._ahead, cancel)
+            for position in itertools.islice(unsent, self._ahead):
+                self._send(position)
+            for position in epoch.positions:
+                batch = self._receive(position)
+                for following in itertools.islice(unsent, 1):
+                    self._send(following)
+                yield batch
+                del batch  # so that its block is free while this waits for the next
+                refuse_after_fork(self._owner)
         except GeneratorExit:
             if self._owner == os.getpid():
-                self._drain(next(sent))
+                self._drain()
             raise
         except BaseException:  # an interrupt may have come between any two steps
             self.stop()
             raise
 
-    def _drain(self, sent: int) -> None:
-        """Wait for the cancelled jobs of a pass, and free their blocks."""
-        while self._answered < sent and self._listen():
+    def _send(self, position: int) -> None:
+        self._unanswered += 1
+        with contextlib.suppress(OSError):  # waiting for the answer tells what happened
+            self._channel.send(MESSAGE.pack(self._passes, position), socket.MSG_NOSIGNAL)
+
+    def _drain(self) -> None:
+        """Cancel the jobs of a pass, wait for them, and free their blocks."""
+        self._board.ticket = 0
+        while self._unanswered and self._listen():
             pass
         while self._answers:
-            self._board.states[self._answers.popitem()[1]] = FREE
+            _, number = self._answers.popitem()
+            self._board.states[number] = FREE
 
     def _listen(self) -> bool:
         """Wait for one answer. Return false if the workers are gone."""
         with contextlib.suppress(OSError):
             if answer := self._channel.recv(MESSAGE.size):
-                position, self._answers[position] = MESSAGE.unpack(answer)
-                self._answered += 1
+                position, number = MESSAGE.unpack(answer)
+                self._answers[position] = number
+                self._unanswered -= 1
                 return True
         return False
 
-    def _receive(self, position: int, allocate: Allocate, copies: bool) -> HostBatch:
+    def _receive(self, position: int) -> HostBatch:
         while position not in self._answers:
             if not self._listen():
-                raise RuntimeError(_obituary(self._process.wait()))
-        number, states = self._answers.pop(position), self._board.states
-        batch, memory = self._board.outputs[number].get()
-        states[number] = LENT
-        weakref.finalize(memory, _release, states, number, _forks, self._lost).atexit = False
-        if isinstance(batch, Exception):
-            if isinstance(batch, DataError):  # it names the file, and where it was raised is of no use
-                del batch.__notes__
-            raise batch
-        if copies or bytes(states).count(LENT) > self._ahead + _HELD:
-            for name, array in batch.arrays.items():
-                if np.may_share_memory(array, memory):
-                    batch.arrays[name] = allocate(name, array.shape, array.dtype)
-                    np.copyto(batch.arrays[name], array)
-        return batch
+                raise RuntimeError(_cause_of_death(self._process.wait()))
+        result = self._unpack(self._answers.pop(position))
+        if isinstance(result, DataError):  # it names the file, and where it was raised is of no use
+            del result.__notes__
+        if isinstance(result, Exception):
+            raise result
+        return result
+
+    def _unpack(self, number: int) -> Any:
+        """Return what is in an output block, which stays lent for as long as any of its arrays lives."""
+        board = self._board
+        for _ in range(len(self._with_forks)):
+            _free_unless_held(board, self._with_forks.pop(0), self._with_forks)
+        block = board.outputs[number]
+        memory = block.memory()
+        (packed,) = published(memory)
+        used = {place[0] for place in packed[1]}
+        if bytes(board.states).count(LENT) >= self._ahead + _HELD:
+            memory = memory.copy()
+            board.states[number] = FREE
+        else:
+            board.states[number] = LENT
+            weakref.finalize(
+                memory, _release, board, number, block.hold(), self._with_forks, self._owner
+            ).atexit = False
+            if OWN in used:
+                self._register(block, memory)
+        borrowed = {other: board.ring[other].memory() for other in used - {OWN}}
+        for other, ring_memory in borrowed.items():
+            self._register(board.ring[other], ring_memory)
+        return unpack(packed, memory, borrowed)
+
+    def _register(self, block: Block, memory: np.ndarray) -> None:
+        if self._registered:
+            self._registered.cover(block.descriptor, block.mapped(len(memory)), len(memory))
 
 
-def _release(states: memoryview, number: int, forks: int, lost: list[int]) -> None:
-    """Free a block that nothing refers to, unless a process that was forked meanwhile may still."""
-    if forks == _forks:
-        states[number] = FREE
+def _release(board: Board, number: int, hold: int, with_forks: list[int], owner: int) -> None:
+    os.close(hold)
+    if owner == os.getpid():
+        _free_unless_held(board, number, with_forks)
+
+
+def _free_unless_held(board: Board, number: int, with_forks: list[int]) -> None:
+    """Free an output block, unless a process that was forked while it was lent may still read it."""
+    if board.outputs[number].is_held():
+        with_forks.append(number)
     else:
-        lost.append(number)
+        board.states[number] = FREE
 
 
-def _start(descriptors: list[int]) -> subprocess.Popen[bytes]:
+def _start(output_count: int, descriptors: list[int]) -> subprocess.Popen[bytes]:
     command = [sys.executable, "-P", f"-Xutf8={sys.flags.utf8_mode}", "-m", "libreyolo_data.host.worker"]
     settings = {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
     settings |= dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
     return subprocess.Popen(
-        [*command, *map(str, descriptors)],
+        [*command, str(output_count), *map(str, descriptors)],
         stdin=subprocess.DEVNULL,
         env=os.environ | settings,
         pass_fds=descriptors,
@@ -147,19 +191,28 @@ def _start(descriptors: list[int]) -> subprocess.Popen[bytes]:
     )
 
 
-def _stop(board: Board, channel: socket.socket, process: subprocess.Popen[bytes], owner: int) -> None:
+def _stop(
+    board: Board,
+    channel: socket.socket,
+    process: subprocess.Popen[bytes],
+    registered: RegisteredMemory | None,
+    owner: int,
+) -> None:
     with channel:
-        if owner == os.getpid():
-            board.ticket = 0
-            channel.shutdown(socket.SHUT_RDWR)  # closing would not do, if a forked process holds a copy
-            try:
-                process.wait(_PATIENCE)
-            except subprocess.TimeoutExpired:
-                os.killpg(process.pid, signal.SIGKILL)
-                process.wait()
+        if owner != os.getpid():
+            return
+        board.ticket = 0
+        channel.shutdown(socket.SHUT_RDWR)  # closing would not do, if a forked process holds a copy
+        try:
+            process.wait(_PATIENCE)
+        except subprocess.TimeoutExpired:
+            os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+        if registered:
+            registered.release()
 
 
-def _obituary(code: int) -> str:
+def _cause_of_death(code: int) -> str:
     number = -code if code < 0 else code - 128
     if number == signal.SIGKILL:
         return "A loader's worker was killed, most likely for lack of memory. Use fewer workers or a smaller batch."

@@ -3,10 +3,10 @@
 import warnings
 import weakref
 from collections.abc import Generator, Iterable, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, nullcontext
 from dataclasses import replace
 from time import perf_counter
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -16,18 +16,23 @@ from ..augment.recipe import Fit, choose_recipe
 from ..batch import Batch
 from ..errors import DataWarning, ImageError
 from ..gpu.buffers import Buffers
+from ..gpu.cache import DeviceCache
 from ..gpu.modules import UserModules
-from ..gpu.stage import Normalize, Stage
-from ..gpu.transfer import Upload, Uploader
+from ..gpu.stage import Finish, Normalize, Stage
+from ..gpu.transfer import Upload, Uploader, arrays_to_device
 from ..host.builder import Builder, Epoch, HostBatch, count_objects
 from ..host.cache import Cache
 from ..host.order import Order
 from ..host.stats import Stats
+from ..host.verdicts import Verdicts
 from .inputs import default_workers, output_size, resolve_device, unwrap
 from .lease import Lease
+from .prefetch import in_background
+from .routing import CacheMode, Choice, Router
 from .workers import Workers
 
 _STATE_VERSION = 1
+_AHEAD_ON_DEVICE = 2  # finished batches that may wait there
 
 
 class _Passes(weakref.WeakSet[Generator[Batch, None, None]]):
@@ -53,13 +58,15 @@ class Loader:
         distributed: Share the samples out among the ranks of torch.distributed, if it is in use.
         workers: By default one per core. 0 works in the calling thread.
         processes: Whether workers are processes or threads. By default processes, where that is faster.
-        cache: Keep decoded images for later epochs, in "ram" or on "disk".
+        cache: Keep decoded images for later epochs, in "ram", on "disk" or on the "device".
         sampler: Gives the positions of each epoch, in place of `shuffle`.
         epochs: The length of the run, so that mosaic can close for the recipe's last epochs.
         gpu_transforms: kornia modules, given float32 images in 0..1 on the device. Labels follow them.
         mask_stride: Image pixels per pixel of an instance mask, along each axis.
         overlap: Give one map of instances per sample, and not one mask per instance.
         colour: Where the colour matrix is applied; by default on the device unless that is the CPU.
+        render: Where images are warped and mixed; by default on the device if that is a GPU.
+        decode: Where JPEGs are decoded; by default on the device if it renders, and has a JPEG engine.
     """
 
     def __init__(
@@ -78,7 +85,7 @@ class Loader:
         seed: int = 0,
         workers: int | None = None,
         processes: bool | None = None,
-        cache: Literal["ram", "disk"] | bool | None = None,
+        cache: CacheMode | bool | None = None,
         distributed: bool = True,
         sampler: Iterable[int] | None = None,
         drop_last: bool = False,
@@ -86,57 +93,87 @@ class Loader:
         gpu_transforms: torch.nn.Module | Sequence[torch.nn.Module] | None = None,
         mask_stride: int = 1,
         overlap: bool = False,
-        colour: Literal["auto", "host", "device"] = "auto",
+        colour: Choice = "auto",
+        render: Choice = "auto",
+        decode: Choice = "auto",
     ) -> None:
         self._members, self._base = unwrap(dataset)
-        self._index, self._distributed = self._base.index, distributed
+        self._index = self._base.index
+        self.dataset = dataset
+        self.batch_size = batch_size
+        self.seed = seed
+        self.epochs = epochs
         self.workers = default_workers() if workers is None else workers
-        if batch_size < 1 or self.workers < 0 or colour not in ("auto", "host", "device"):
-            raise ValueError(
-                'batch_size must be 1 or more, workers 0 or more, and colour "auto", "host" or "device".'
-            )
+        self.device = resolve_device(device)
+        self.stats = Stats()
+        if batch_size < 1 or self.workers < 0:
+            raise ValueError("batch_size must be 1 or more, and workers 0 or more.")
         if shuffle and sampler is not None:
             raise ValueError("Pass either shuffle=True or a sampler: the sampler sets the order.")
         if mask_stride < 1 or ((mask_stride > 1 or overlap) and self._index.schema.shape != "outline"):
             raise ValueError(
                 "mask_stride and overlap are for instance masks, and mask_stride must be 1 or more."
             )
-        recipe = choose_recipe(self._base.is_training if augment is None else augment, self._index.schema)
-        if imgsz is None and (recipe.mosaic or recipe.multi_scale or fit not in (None, "native")):
-            raise ValueError("imgsz=None keeps each image's size, so it takes no mosaic, multi_scale or fit.")
-        if imgsz is None:
-            recipe = replace(recipe, fit="native", resize=recipe.resize if recipe.steps else (1, 1))
-        shuffle = self._base.is_training if shuffle is None else shuffle
 
-        self.dataset, self.batch_size, self.seed, self.epochs = dataset, batch_size, seed, epochs
-        self.augment = recipe if fit is None else replace(recipe, fit=fit)
-        self.device = resolve_device(device)
-        self.stats, self._has_warned = Stats(), False
-        size = None if imgsz is None else output_size(imgsz)
-        is_training = bool(
-            recipe.steps or shuffle or drop_last or (sampler is not None and self._base.is_training)
-        )
-        self._order = Order(len(self._index), batch_size, seed, shuffle, drop_last, sampler, is_training)
-        self._stage = Stage(
-            self.device,
-            dtype,
-            normalize,
-            None if gpu_transforms is None else UserModules(gpu_transforms, self.device),
-            does_colour=colour == "device" or (colour == "auto" and self.device.type != "cpu"),
-            has_effects=bool(recipe.blur or recipe.noise or recipe.erasing),
+        cache = "ram" if cache is True else cache or None
+        self._router = Router(self.device, render, decode, colour, cache)
+        self._finishing = Finish(
+            device=self.device,
+            dtype=dtype,
+            normalize=normalize,
             bgr=bgr,
+            modules=None if gpu_transforms is None else UserModules(gpu_transforms, self.device),
+            colour_on_device=colour == "device" or (colour == "auto" and self.device.type != "cpu"),
         )
+        source = self._base.source
+        host_cache = Cache.of(self._index, source, cache) if cache == "ram" or cache == "disk" else None
+        verdicts = Verdicts.of(source)
+        self._lease = Lease(host_cache.folder if host_cache else verdicts.folder, source)
+        self._device_cache = DeviceCache(len(self._index), self.device) if cache == "device" else None
+        self._has_warned = False
+
+        size = None if imgsz is None else output_size(imgsz)
+        self._builder = Builder(self._index, batch_size, size, mask_stride, overlap, host_cache, verdicts)
         self._buffers = Buffers(pinned=self.device.type == "cuda", spare=self.workers + 3)
-        store = Cache.of(self._index, self._base.source, "ram" if cache is True else cache) if cache else None
-        self._lease = Lease(store.folder, self._base.source) if store else None
-        self._builder = Builder(
-            self._index, batch_size, size, self._stage.output, mask_stride, overlap, is_training, store
+        self._workers = Workers(self._builder, self._buffers, self.device, processes)
+        self._uploader = Uploader(self.device)
+        self._passes = _Passes()
+
+        shuffle = self._base.is_training if shuffle is None else shuffle
+        self._order = Order(
+            len(self._index), batch_size, seed, shuffle, drop_last, sampler, is_training=False
         )
-        self._workers = Workers(self._builder, self._buffers, processes)
-        self._next = self._progress = (0, 0)  # epoch and position: of the next pass, and of the next batch
+        self._distributed = distributed
+        self._next = (0, 0)  # the epoch and position of the next pass
+        self._progress = (0, 0)  # those of the next batch
         # The latest epoch of a sampler that cannot repeat one.
         self._drawn: tuple[int, np.ndarray] | None = None
-        self._passes = _Passes()
+
+        self._fit = fit
+        self.augment = self._base.is_training if augment is None else augment
+
+    @property
+    def augment(self) -> Augment:
+        """The recipe. Assigning one gives later passes the batches of a new loader with that recipe."""
+        return self._augment
+
+    @augment.setter
+    def augment(self, augment: Augment | bool) -> None:
+        recipe = choose_recipe(augment, self._index.schema)
+        if self._builder.size is None:
+            if recipe.mosaic or recipe.multi_scale or self._fit not in (None, "native"):
+                raise ValueError(
+                    "imgsz=None keeps each image's size, so it takes no mosaic, multi_scale or fit."
+                )
+            recipe = replace(recipe, fit="native", resize=recipe.resize if recipe.steps else (1, 1))
+        elif self._fit is not None:
+            recipe = replace(recipe, fit=self._fit)
+        self._router.check(recipe)
+        self._augment = recipe
+        order = self._order
+        is_sampled = order.sampler is not None and self._base.is_training
+        is_training = bool(recipe.steps or order.shuffle or order.drop_last or is_sampled)
+        self._order = replace(order, is_training=is_training)
 
     @property
     def rank(self) -> int:
@@ -202,28 +239,36 @@ class Loader:
         """Return this rank's batch at `position` of `epoch` again. The loader's own place does not move."""
         if not self._order.is_repeatable and (self._drawn is None or self._drawn[0] != epoch):
             raise ValueError("The sampler has no `set_epoch`, so only the latest epoch's order is known.")
-        run, uploader = self._epoch(epoch, is_new=False), Uploader(self.device)
-        if not 0 <= position < (count := self._order.batches(len(run.rows))):
-            raise IndexError(f"An epoch has {count} batches, and none at {position}.")
-        ((host, _),) = self._workers.in_threads(run, range(position, position + 1))
-        batch = self._finish(host, uploader.start(host.arrays), run, uploader)
+        run, stage = self._prepare(epoch, first=0, is_new=False)
+        if position not in run.positions:
+            raise IndexError(f"An epoch has {len(run.positions)} batches, and none at {position}.")
+        run = replace(run, positions=range(position, position + 1))
+        built = self._workers.in_threads(run)
+        (upload,) = self._uploader.run(built, 1, stage.kernel_dtype, self._device_cache)
+        batch = self._finish(upload, run, stage)
         if batch is None:
-            raise ImageError(f"No image of this batch can be read: {host.problems[0]}")
+            raise ImageError(f"No image of this batch can be read: {upload.host.problems[0]}")
         return batch
 
     def advice(self) -> list[str]:
-        """Return what to change so that the caller waits less, judging from `stats`."""
-        has_masks = self._index.schema.shape == "outline" and not self._builder.overlap
-        is_float = self._stage.output.dtype == np.float32
+        """Return what to change so that the caller waits less, judging from `stats`, and which route runs."""
         return self.stats.advice(
-            default_workers() - self.workers, self._lease is not None, has_masks, is_float
+            spare_cores=default_workers() - self.workers,
+            is_cached=self._router.cache is not None,
+            has_masks=self._index.schema.shape == "outline" and not self._builder.overlap,
+            is_float_on_cpu=self.device.type == "cpu" and self._finishing.dtype != torch.uint8,
         )
 
     def close(self) -> None:
-        """End unfinished passes and the workers, and free spare memory. The loader stays usable."""
+        """End unfinished passes and the workers, and free spare memory and the device's cache.
+
+        The loader stays usable.
+        """
         for batches in list(self._passes):
             batches.close()
         self._workers.close()
+        if self._device_cache:
+            self._device_cache = DeviceCache(len(self._index), self.device)
 
     def _recipe(self, epoch: int) -> Augment:
         tail = self.augment.close_mosaic
@@ -240,61 +285,98 @@ class Loader:
             "world_size": self.world_size,
         }
 
-    def _epoch(self, epoch: int, is_new: bool) -> Epoch:
+    def _rows(self, epoch: int, is_new: bool) -> np.ndarray:
+        """Return this rank's samples of `epoch`, in order."""
         if self._order.is_repeatable:
             rows = self._order.draw(epoch)
         else:
             if is_new or self._drawn is None:
                 self._drawn = epoch, self._order.draw(epoch)
             rows = self._drawn[1]
-        if self._lease:
-            self._warn_of_cache(self._lease.renew())
-        rows = self._order.of_rank(rows, self.rank, self.world_size)
-        return Epoch(rows, self._recipe(epoch), (self.seed, epoch, self.rank), self._base.on_error == "skip")
+        return self._order.of_rank(rows, self.rank, self.world_size)
 
-    def _warn_of_cache(self, trouble: str | None) -> None:
+    def _prepare(self, epoch: int, first: int, is_new: bool) -> tuple[Epoch, Stage]:
+        """Return what the workers and the device stage need for a pass that starts at batch `first`."""
+        rows = self._rows(epoch, is_new)
+        recipe = self._recipe(epoch)
+        kernel_dtype = Stage(self._finishing, recipe, "device").kernel_dtype
+        with torch.cuda.stream(self._uploader.stream) if self._uploader.stream else nullcontext():
+            route = self._router.choose(recipe, self._builder, kernel_dtype)
+        stage = Stage(self._finishing, recipe, route.render)
+        if self._builder.cache or route.decode == "device":
+            self._warn_of_cache(self._lease.renew())
+        run = Epoch(
+            rows=rows,
+            positions=range(first, self._order.batches(len(rows))),
+            recipe=recipe,
+            key=(self.seed, epoch, self.rank),
+            is_training=self._order.is_training,
+            skip_errors=self._base.on_error == "skip",
+            route=route,
+            output=stage.output,
+            device_cache=self._device_cache.entries.copy() if self._device_cache else None,
+        )
+        return run, stage
+
+    def _warn_of_cache(self, trouble: str | None, is_device_cache: bool = False) -> None:
         if trouble and not self._has_warned:
             self._has_warned = True
-            warnings.warn(f"No more images are cached, since {trouble}.", DataWarning, stacklevel=4)
+            is_of_images = is_device_cache or self._builder.cache
+            result = "No more images are cached" if is_of_images else "JPEGs are checked anew in every epoch"
+            warnings.warn(f"{result}, since {trouble}.", DataWarning, stacklevel=4)
 
     def _run(self) -> Generator[Batch, None, None]:
         asked = perf_counter()
-        (epoch, first), self._next = self._next, (self._next[0] + 1, 0)
-        run, uploader, ahead = self._epoch(epoch, is_new=not first), Uploader(self.device), None
-        count = self._order.batches(len(run.rows))
-        with closing(self._workers.run(run, range(first, count), self.workers)) as built:
-            for position, (host, following) in enumerate(built, first + 1):
+        epoch, first = self._next
+        self._next = (epoch + 1, 0)
+        run, stage = self._prepare(epoch, first, is_new=not first)
+        built = self._workers.run(run, self.workers)
+        uploads = self._uploader.run(built, len(run.positions), stage.kernel_dtype, self._device_cache)
+        if self.workers and (self.device.type == "cuda" or run.route.render == "device"):
+            uploads = in_background(uploads, _AHEAD_ON_DEVICE)
+        with closing(uploads):
+            for position, upload in enumerate(uploads, first):
                 arrived = perf_counter()
-                upload = ahead or uploader.start(host.arrays)
-                ahead = following and uploader.start(following.arrays)
-                batch, finished = self._finish(host, upload, run, uploader), perf_counter()
-                self.stats.add(host.stats, arrived - asked, finished - arrived, position == first + 1)
-                self._progress = (epoch, position) if position < count else (epoch + 1, 0)
+                batch = self._finish(upload, run, stage)
+                finished = perf_counter()
+                self.stats.route = run.route
+                self.stats.add(upload.host.stats, arrived - asked, finished - arrived, position == first)
+                is_last = position + 1 == run.positions.stop
+                self._progress = (epoch + 1, 0) if is_last else (epoch, position + 1)
                 if batch is not None:
                     yield batch
+                del batch  # so that its memory can serve the next
                 asked = perf_counter()
                 self.stats.elsewhere += asked - finished
 
-    def _finish(self, host: HostBatch, upload: Upload, run: Epoch, uploader: Uploader) -> Batch | None:
+    def _report(self, host: HostBatch) -> None:
+        """Pass on what building a batch found."""
         for problem in host.problems:
-            next(
+            owners = (
                 each for each in self._members if len(self._members) == 1 or problem.image in each.files
-            ).record(problem)
+            )
+            next(owners).record(problem)
         self._members[0].note(host.notes)
         self._warn_of_cache(host.cache_trouble)
-        if not host.arrays:
+        if self._device_cache:
+            self._warn_of_cache(self._device_cache.trouble, is_device_cache=True)
+
+    def _finish(self, upload: Upload, run: Epoch, stage: Stage) -> Batch | None:
+        host = upload.host
+        self._report(host)
+        if not host.files:
             return None
-        tensors = dict(upload.claim())
-        tensors["images"], warps = self._stage(tensors["images"], host.effects)
+        tensors = upload.claim()
+        tensors["images"], warps = stage(tensors["images"], host.effects)
         if host.deferred:
             plan, sources = host.deferred
             for warp in warps:
                 plan = plan.then(*warp)
             arrays, _ = self._builder.targets(run, self._buffers.take)(plan, sources)
             host.counts = count_objects(arrays, plan)
-            tensors |= uploader.start(arrays).claim()
+            tensors |= arrays_to_device(arrays, self.device)
         if "targets" in tensors:
-            tensors["targets"] = self._stage.convert(tensors["targets"])
+            tensors["targets"] = stage.convert(tensors["targets"])
         return Batch(
             files=[files[0] for files in host.files],
             sources=host.files,

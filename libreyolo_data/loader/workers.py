@@ -4,15 +4,17 @@ import functools
 import os
 import sys
 import threading
-from collections.abc import Generator
+import weakref
+from collections.abc import Callable, Generator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import torch
 from PIL import Image
 
 from ..augment import Augment
 from ..gpu.buffers import Buffers
-from ..host.builder import Builder, Epoch, HostBatch, keep_heap
+from ..host.builder import Builder, Epoch, HostBatch
 from ..host.window import Window
 from .prefetch import prefetch
 
@@ -21,7 +23,7 @@ if TYPE_CHECKING:
 
 WORTH_PROCESSES = 512  # samples. Until a loader has been asked for so many, threads are done sooner.
 
-Built = Generator[tuple[HostBatch, HostBatch | None], None, None]
+Built = Generator[HostBatch, None, None]
 
 
 def _obstacle(recipe: Augment) -> str | None:
@@ -40,60 +42,67 @@ def _obstacle(recipe: Augment) -> str | None:
 class Workers:
     """Runs the passes of one loader, and keeps its processes from one to the next."""
 
-    def __init__(self, builder: Builder, buffers: Buffers, processes: bool | None) -> None:
-        self._builder, self._buffers, self._processes = builder, buffers, processes
+    def __init__(
+        self, builder: Builder, buffers: Buffers, device: torch.device, processes: bool | None
+    ) -> None:
+        self._builder = builder
+        self._buffers = buffers
+        self._device = device
+        self._processes = processes
         self._asked = 0
         self._idle: Crew | None = None
+        self._crews: weakref.WeakSet[Crew] = weakref.WeakSet()
 
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_idle": None}
+    def __reduce__(self) -> tuple[Any, ...]:
+        arguments = (self._builder, self._buffers, self._device, self._processes)
+        return Workers, arguments, {"_asked": self._asked}
 
-    def run(self, epoch: Epoch, positions: range, count: int) -> Built:
-        """Yield the batches at `positions` as `prefetch` does, built by `count` workers."""
-        self._asked += len(positions) * self._builder.batch_size
+    def run(self, epoch: Epoch, count: int) -> Built:
+        """Yield the batches of one pass, built by `count` workers."""
+        self._asked += len(epoch.positions) * self._builder.batch_size
         obstacle = _obstacle(epoch.recipe)
         if self._processes and obstacle:
             raise ValueError(f"processes=True cannot be used, since {obstacle}.")
         is_wanted = self._asked >= WORTH_PROCESSES if self._processes is None else self._processes
         # Spare jobs keep the workers busy while the one that is next in turn is slow. Each costs a batch of
         # memory, and floats take four times as much.
-        ahead = max(1, count + count // 4 + (self._builder.output.dtype == np.uint8))
-        run = self._in_processes if count and is_wanted and not obstacle else self.in_threads
-        return run(epoch, positions, count, ahead)
+        ahead = max(1, count + count // 4 + (epoch.output.dtype == np.uint8))
+        if count and is_wanted and not obstacle:
+            return self._in_processes(epoch, count, ahead)
+        return self.in_threads(epoch, count, ahead)
 
-    def in_threads(self, epoch: Epoch, positions: range, count: int = 0, ahead: int = 1) -> Built:
+    def in_threads(self, epoch: Epoch, count: int = 0, ahead: int = 1) -> Built:
         """Build in this process."""
-        builder, window, stopped = self._builder, Window(), threading.Event()
-        keep_heap()
-        if builder.cache:
-            builder.cache.refresh(self._asked)
-        jobs = (
-            functools.partial(
-                builder.build,
-                epoch,
-                at,
-                window.over(builder.span(epoch, at)),
-                self._buffers.take,
-                stopped.is_set,
-            )
-            for at in positions
-        )
-        return prefetch(jobs, count, ahead, stopped.set)
+        builder = self._builder
+        builder.begin(epoch, self._asked)
+        window = Window()
+        stopped = threading.Event()
 
-    def _in_processes(self, epoch: Epoch, positions: range, count: int, ahead: int) -> Built:
+        def job(position: int) -> Callable[[], HostBatch]:
+            fetch = window.over(builder.span(epoch, position))
+            return functools.partial(
+                builder.build, epoch, position, fetch, self._buffers.take, stopped.is_set
+            )
+
+        return prefetch(map(job, epoch.positions), count, ahead, stopped.set)
+
+    def _in_processes(self, epoch: Epoch, count: int, ahead: int) -> Built:
         from .crew import Crew  # what it imports exists only on Unix
 
-        crew, self._idle = self._idle, None
-        if crew is None or not crew.is_usable or crew.workers != count:
-            crew = Crew(self._builder, count, ahead)
+        shares_ring = epoch.route.render == "device"
+        crew = self._idle
+        self._idle = None
+        if crew is None or not crew.suits(count, ahead, shares_ring):
+            crew = Crew(self._builder, count, ahead, self._device, shares_ring)
+            self._crews.add(crew)
         try:
-            yield from crew.run(epoch, positions, self._buffers.take, self._buffers.pinned)
+            yield from crew.run(epoch)
         finally:
             self._idle = crew
 
     def close(self) -> None:
         """End the processes, and free spare memory."""
-        crew, self._idle = self._idle, None
-        if crew:
+        self._idle = None
+        for crew in list(self._crews):
             crew.stop()
         self._buffers.clear()

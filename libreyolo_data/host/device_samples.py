@@ -1,0 +1,148 @@
+"""Reading a sample for the device's renderer: its targets as ever, and its image in the cheapest form.
+
+That is nothing if the device has kept the image, the file's bytes if it may decode them, and otherwise pixels.
+"""
+
+from dataclasses import dataclass
+from pickle import PickleBuffer
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..images import Detail, Header, Size, read_header
+from ..index import Index
+from ..samples import Sample, SampleInfo, pixel_range_of, read_info, read_sample
+from .jpeg import has_exif, hide_exif, is_sound, is_usual_kind
+from .verdicts import NO_VERSION, Verdict, Verdicts, file_version
+from .window import Reserve
+
+Bytes = NDArray[np.uint8] | bytearray  # flat; pickling gives the second for small ones
+
+# What the device's cache holds of one row. `address` is 0 if it holds nothing.
+CACHE_ENTRY = np.dtype(
+    [
+        ("address", "i8"),
+        ("version", "i8"),
+        ("step", "u2"),
+        ("width", "u2"),
+        ("height", "u2"),
+        ("orientation", "u2"),
+    ]
+)
+
+
+class Arrival(NamedTuple):
+    """An image on its way to the device."""
+
+    data: Bytes  # the bytes of a JPEG, or those of finished (h, w, 3) pixels
+    size: Size  # of the finished pixels
+    is_jpeg: bool = False
+    step: int = 1  # a JPEG is reduced by this, ...
+    orientation: int = 1  # ... turned by this EXIF value, ...
+    is_swapped: bool = False  # ... and has red and blue exchanged if this is set
+    row: int = 0
+    version: int = NO_VERSION  # an image with no version is not cached
+    header: tuple[int, int, int] = (0, 0, 1)  # the file's own width, height and orientation
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Each image is pickled twice on its way, and a plain buffer takes a third of the time of an array.
+        return Arrival, (PickleBuffer(self.data), *self[1:])  # type: ignore[arg-type]
+
+
+@dataclass(frozen=True, eq=False)
+class DeviceSample(SampleInfo):
+    """A sample whose image either has an `address` on the device, or is an `arrival`."""
+
+    address: int = 0
+    arrival: Arrival | None = None
+
+
+def reduced_size(size: Size, step: int) -> Size:
+    """Return the size of an image that is decoded at 1 / `step`."""
+    return -(-size[0] // step), -(-size[1] // step)
+
+
+def with_pixels(
+    sample: Sample, version: int = NO_VERSION, header: tuple[int, int, int] = (0, 0, 1)
+) -> DeviceSample:
+    """Return a sample that the host has decoded."""
+    arrival = Arrival(
+        data=np.ascontiguousarray(sample.pixels).reshape(-1),
+        size=reduced_size(sample.size, sample.step),
+        step=sample.step,
+        row=sample.row,
+        version=version,
+        header=header,
+    )
+    return DeviceSample(**vars(sample.without_image()), arrival=arrival)
+
+
+@dataclass(frozen=True, eq=False)
+class DeviceReader:
+    """Reads the samples of one pass.
+
+    Attributes:
+        verdicts: None if the device decodes nothing.
+        cached: The `CACHE_ENTRY` of each row when the pass began; None if the device has no cache.
+    """
+
+    index: Index
+    detail: Detail | None
+    verdicts: Verdicts | None
+    cached: np.ndarray | None
+
+    def read(self, row: int, reserve: Reserve) -> tuple[DeviceSample, bool]:
+        """Return a sample and whether the host decoded it. Raises whatever `read_sample` would."""
+        images = self.index.images
+        version = file_version(images, row)
+        if sample := self._from_cache(row, version):
+            return sample, False
+
+        verdicts = None if pixel_range_of(self.index, row).is_given else self.verdicts
+        verdict = verdicts.get(version) if verdicts else None
+        if verdict and verdict.is_sound and images.read_into(row, jpeg := reserve(verdict.length)):
+            return self._from_jpeg(row, version, verdict, jpeg), False
+
+        data = images.read(row)
+        header = read_header(data, images.name(row))
+        if file_version(images, row) != version:  # it changed while it was read
+            version = NO_VERSION
+        is_refused = verdict is not None and not verdict.is_sound
+        if verdicts and not is_refused and is_usual_kind(data):
+            verdict = Verdict(*header.stored, header.orientation, is_sound(data), has_exif(data), len(data))
+            verdicts.add(version, verdict)
+            if verdict.is_sound:
+                jpeg = reserve(len(data))
+                jpeg.data[:] = data
+                return self._from_jpeg(row, version, verdict, jpeg), False
+
+        decoded = read_sample(self.index, row, self.detail, (data, header))
+        return with_pixels(decoded, version, (*header.stored, header.orientation)), True
+
+    def _from_cache(self, row: int, version: int) -> DeviceSample | None:
+        if self.cached is None:
+            return None
+        address, cached_version, step, width, height, orientation = self.cached[row].item()
+        if not address or cached_version != version:
+            return None
+        info, _ = read_info(self.index, row, Header("", (width, height), orientation, "RGB"), self.detail)
+        return DeviceSample(**vars(info), address=address) if info.step == step else None
+
+    def _from_jpeg(self, row: int, version: int, verdict: Verdict, jpeg: NDArray[np.uint8]) -> DeviceSample:
+        header = Header("JPEG", (verdict.width, verdict.height), verdict.orientation, "RGB")
+        info, view = read_info(self.index, row, header, self.detail)
+        if verdict.has_exif:
+            hide_exif(jpeg)
+        arrival = Arrival(
+            data=jpeg,
+            size=reduced_size(info.size, info.step),
+            is_jpeg=True,
+            step=info.step,
+            orientation=view.orientation,
+            is_swapped=self.index.swapped is not None and bool(self.index.swapped[row]),
+            row=row,
+            version=version,
+            header=(verdict.width, verdict.height, verdict.orientation),
+        )
+        return DeviceSample(**vars(info), arrival=arrival)
