@@ -21,7 +21,11 @@ def bench(
     workers: Annotated[int | None, Option(min=0, help="By default one per core.")] = None,
     device: Device = "auto",
     uint8: Annotated[bool, Option(help="Yield uint8 and not float32.")] = False,
-    cache: Annotated[Literal["ram", "disk"] | None, Option(help="Time the epochs after the first.")] = None,
+    cache: Annotated[
+        Literal["ram", "disk", "device"] | None, Option(help="Time the epochs after the first.")
+    ] = None,
+    render: Annotated[Literal["auto", "host", "device"], Option(help="Where images are rendered.")] = "auto",
+    decode: Annotated[Literal["auto", "host", "device"], Option(help="Where JPEGs are decoded.")] = "auto",
     seconds: Annotated[float, Option(min=0, help="How long to measure.")] = 5.0,
     on_error: OnError = "raise",
 ) -> None:
@@ -37,11 +41,23 @@ def bench(
     imgsz = imgsz or usual_size(dataset, 640)
     dtype = torch.uint8 if uint8 else torch.float32
     loader = Loader(
-        dataset, batch_size, imgsz, workers=workers, device=pick_device(device), dtype=dtype, cache=cache
+        dataset,
+        batch_size,
+        imgsz,
+        workers=workers,
+        device=pick_device(device),
+        dtype=dtype,
+        cache=cache,
+        render=render,
+        decode=decode,
     )
     if cache:  # the first epoch fills it
         collections.deque(loader, maxlen=0)
     rate = images_per_second(loader, seconds)
+    if loader.stats.route.decode == "device" and not cache:
+        print(
+            "The host checks each JPEG the first time that it is seen. Until it has seen all, this is slower."
+        )
     print(
         f"{rate:,.0f} images/s: {imgsz} px, batch {batch_size}, {dtype}, {loader.workers} workers, {loader.device}"
     )
