@@ -4,6 +4,7 @@ import errno
 import hashlib
 import os
 import shutil
+import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -55,6 +56,17 @@ def locked(path: Path) -> Iterator[None]:
         yield
 
 
+def _lock_file(destination: Path) -> Path:
+    """Return the file that writers of `destination` lock. It is in the cache, unless that is read-only."""
+    name = digest(str(destination))
+    folder = cache_dir("locks")
+    with suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+        if os.access(folder, os.W_OK):
+            return folder / name
+    return Path(tempfile.gettempdir(), f"libreyolo-data-{name}.lock")
+
+
 def _contents(folder: Path) -> list[Path]:
     """Return what `folder` holds, less our own scratch folders and what a file system puts at its root."""
     return [path for path in folder.iterdir() if path.name not in (_STAGE, _REPLACED, "lost+found")]
@@ -86,7 +98,7 @@ def staged(
                     f"{destination} exists, and is not empty. Choose a new or empty folder."
                 )
 
-    with locked(cache_dir("locks", digest(str(destination)))):
+    with locked(_lock_file(destination)):
         check()
         beside = destination.parent / f".{destination.name}{_STAGE}"
         stage = destination / _STAGE if destination.exists() else beside

@@ -158,7 +158,7 @@ def test_classes_of_one_name_stay_apart(tmp_path, to):
     rows = "".join(f"{label} .5 .5 .2 .2\n" for label in range(4))
     source = yolo(tmp_path / "in", [rows], names=["crane", "crane_2", "crane", "dog "])
     arguments = ("convert", source, tmp_path / "out", "--to", to)
-    assert "2 class names" in run(*arguments)
+    assert "1 class names" in run(*arguments)
     assert run(*arguments, "--accept-loss") == 0
     result = lyd.load(tmp_path / "out")
     assert result.names == ["crane", "crane_2", "crane_2_2", "dog"]

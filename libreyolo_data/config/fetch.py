@@ -45,7 +45,9 @@ def fetch(url: str, target: Path, scratch: Path) -> None:
             status = 500 if error.response is None else error.response.status_code
             failures = 1 if part.stat().st_size > furthest else failures + 1
             furthest = max(furthest, part.stat().st_size)
-            if failures >= ATTEMPTS or (status < 500 and status not in (408, 416, 429)):
+            if status < 500 and status not in (408, 416, 429):
+                raise DownloadError(f"{url} could not be downloaded ({error}).") from error
+            if failures >= ATTEMPTS:
                 raise DownloadError(
                     f"{url} could not be downloaded ({error}). Opening it again resumes."
                 ) from error

@@ -119,14 +119,19 @@ def assign(
     shares = {name: share for name, share in shares.items() if share}
     keys, groups = np.unique(np.array(group_keys(index, group), object), return_inverse=True)
     draws = np.array([int(digest(seed, key)[:13], 16) / 16**13 for key in keys])
+    if len(keys) < len(shares):
+        raise ConfigError(
+            f"The images form {len(keys)} groups under {group!r}, which are too few for {len(shares)} splits."
+        )
     if stratify:
         chosen = _stratified(index, groups, draws, list(shares.values()))
     else:
         chosen = np.searchsorted(np.cumsum(list(shares.values()))[:-1], draws, "right")
     rows = {name: np.flatnonzero(chosen[groups] == at) for at, name in enumerate(shares)}
     if empty := [name for name in rows if not len(rows[name])]:
+        advice = "Try" if index.schema.shape is None else "Stratify, or try"
         raise ConfigError(
-            f"With {len(keys)} groups, `{empty[0]}` gets no image. Stratify, or try another seed, share or group."
+            f"With {len(keys)} groups, `{empty[0]}` gets no image. {advice} another seed, share or group."
         )
     return rows
 
@@ -147,8 +152,12 @@ def _stratified(index: Index, groups: np.ndarray, draws: np.ndarray, shares: Seq
     )
     rarity = np.where(np.arange(width) < width - 1, totals, np.inf)
     wanted, chosen = np.outer(shares, totals), np.zeros(len(draws), np.int64)
-    for group in np.lexsort((draws, np.minimum.reduceat(rarity[classes], held.offsets[:-1]))).tolist():
+    order = np.lexsort((draws, np.minimum.reduceat(rarity[classes], held.offsets[:-1])))
+    for group in order.tolist():
         own, amounts = held[group].T
         chosen[group] = np.lexsort((wanted[:, -1], wanted[:, own[rarity[own].argmin()]].round(6)))[-1]
         wanted[chosen[group], own] -= amounts
+    for empty in np.setdiff1d(np.arange(len(shares)), chosen):  # its share is less than one group
+        fullest = np.bincount(chosen).argmax()
+        chosen[order[chosen[order] == fullest][-1]] = empty
     return chosen

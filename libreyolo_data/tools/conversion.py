@@ -1,25 +1,31 @@
 """Writing a dataset in another format."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol, cast
 
 import numpy as np
 
-from ..errors import ConfigError, LossError
+from ..errors import ConfigError, ImageError, LossError
 from ..formats import Source, coco_export, darknet_export, prepare, tfrecord_export, voc_export, yolo_export
 from ..formats.export import ImageRules, Item, Sink
 from ..formats.settle import OnError
 from ..formats.skeleton import skeleton_keys
 from ..index import Index
 from ..storage import staged
-from .destinations import is_in_guessed_root, refuse_inside_dataset, refuse_unless_free, source_check
-from .items import WrittenImage, export_items
+from .destinations import (
+    may_be_read_with,
+    refuse_inside_dataset,
+    refuse_unless_free,
+    source_check,
+    with_its_sources,
+)
+from .items import WrittenImage, export_items, without_unreadable
 from .losses import DESCRIPTIONS, count_losses, without
 from .read_back import check_copy, config_in, reopen
-from .sources import OBJECT_TASKS, Opened, indexes_of, is_described, open_splits
+from .sources import OBJECT_TASKS, Datasets, by_split, is_described, open_splits
 
 
 class Writer(Protocol):
@@ -59,7 +65,7 @@ class Conversion:
 
 
 def convert(
-    source: Source | Opened | Sequence[Opened],
+    source: Source | Datasets,
     destination: str | os.PathLike[str],
     to: str,
     *,
@@ -74,27 +80,38 @@ def convert(
     The result appears only after it has been read back and found to match the source.
 
     Args:
-        source: What `load` takes, or datasets, one per split.
+        source: What `load` takes, or datasets, one per split, such as those that `split` returns.
         to: `yolo`, `coco`, `voc`, `darknet`, `tfrecord` or `tfds`.
         task: By default the one that carries the most of the source's labels.
         shards: Files per split, for TFRecords.
         accept_loss: Go on although the target cannot hold all that the labels say.
         overwrite: Replace all that `destination` holds.
+        on_error: `skip` leaves out images that have malformed labels or fail to decode.
     """
     if to not in WRITERS:
         raise ValueError(f"There is no format {to!r}. Choose from {', '.join(WRITERS)}.")
     writer = WRITERS[to]
     if shards < 1 or (shards > 1 and not isinstance(writer, tfrecord_export.RecordWriter)):
         raise ValueError("shards must be 1 or more, and applies only to tfrecord and tfds.")
-    config = prepare(cast(Source, source), None) if is_described(source) else None
-    indexes = indexes_of(source) if config is None else open_splits(config, task, on_error)
+    if is_described(source):
+        config = prepare(cast(Source, source), None)
+        indexes = open_splits(config, task, on_error)
+        configs = with_its_sources(config)
+        origins = [str(each.source) for each in configs]
+    else:
+        datasets = by_split(source)
+        indexes = {split: dataset.index for split, dataset in datasets.items()}
+        configs = []
+        origins = [dataset.source for dataset in datasets.values()]
     task = next(iter(indexes.values())).schema.task
     if task not in OBJECT_TASKS:
         raise ConfigError(f"Only detect, segment, pose and obb data can be converted, and this is {task}.")
 
     root = Path(destination).expanduser().resolve()
-    refuse_unless_free(root, overwrite, config, indexes.values())
-    refuse_inside_dataset(root, config, indexes.values())
+    refuse_unless_free(root, overwrite, origins, configs, indexes.values())
+    refuse_inside_dataset(root, configs, indexes.values())
+    if on_error == "skip":
+        indexes = {split: without_unreadable(index) for split, index in indexes.items()}
     lost = count_losses(indexes.values(), writer.CANNOT_HOLD)
     if lost and not accept_loss:
         listed = "".join(f"\n  {count:,} {DESCRIPTIONS[kind]}" for kind, count in lost.items())
@@ -104,10 +121,13 @@ def convert(
 
     indexes = {split: without(index, writer.CANNOT_HOLD) for split, index in indexes.items()}
     counts = {split: len(index) for split, index in indexes.items()}
-    guessed = [config] if config is not None and is_in_guessed_root(root, config) else []
-    with staged(root, overwrite, source_check(root, guessed)) as stage:
+    at_risk = [each for each in configs if may_be_read_with(root, each)]
+    with staged(root, overwrite, source_check(root, at_risk)) as stage:
         sink = Sink(stage, next(iter(indexes.values())).schema, counts, shards)
-        images = _write(writer, sink, indexes)
+        try:
+            images = _write(writer, sink, indexes)
+        except ImageError as error:
+            raise ImageError(f'{error}\nPass on_error="skip" to leave such images out.') from error
         for split, index in indexes.items():
             found = reopen(config_in(stage), split, index)
             check_copy(index, images[split], found, has_boxes=writer is not yolo_export)

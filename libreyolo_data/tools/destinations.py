@@ -2,13 +2,14 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from pathlib import Path
 
 from ..config import Config, is_yaml
 from ..errors import ConfigError, DataError
 from ..formats import describe, fitting_tasks, read_index
+from ..formats.selection import Part
 from ..index import Index
 from ..paths import is_image, stem_of
 from ..storage import is_empty_folder
@@ -56,30 +57,58 @@ def is_in_guessed_root(path: Path, config: Config) -> bool:
     )
 
 
-def refuse_inside_dataset(destination: Path, config: Config | None, indexes: Iterable[Index]) -> None:
+def _is_in_label_folder(path: Path, config: Config) -> bool:
+    root = _real(config.root)
+    return path.is_relative_to(root) and any(map(_LABEL_FOLDER.fullmatch, path.relative_to(root).parts))
+
+
+def may_be_read_with(destination: Path, config: Config) -> bool:
+    """Whether opening `config` may come across label files that are written to `destination`."""
+    return is_in_guessed_root(destination, config) or _is_in_label_folder(destination, config)
+
+
+def with_its_sources(config: Config) -> list[Config]:
+    """Return `config` and, if it is the result of a split, the datasets that hold its samples."""
+    parts = config.get("sources", list[Part], [])
+    with quietly():
+        return [config, *(describe(str(config.locate(part.source))) for part in parts)]
+
+
+def refuse_inside_dataset(destination: Path, configs: Sequence[Config], indexes: Iterable[Index]) -> None:
     """Raise if images that are written below `destination` would become samples of a dataset."""
-    folder = image_folder_around(destination / "image.jpg", config)
-    if folder is None and config is None:  # open datasets have no description, so their files must tell
-        folders = {os.path.dirname(path) for index in indexes for path in _whole_images(index)}
+    around = [image_folder_around(destination / "image.jpg", config) for config in (None, *configs)]
+    folder = next(filter(None, reversed(around)), None)
+    if folder is None and not configs:  # open datasets have no description, so their files must tell
+        folders = {os.path.dirname(path) for index in indexes for path in _files_found_by_folder(index)}
         folder = next((Path(each) for each in folders if destination.is_relative_to(_real(each))), None)
     if folder is not None:
         raise ConfigError(
-            f"{destination} lies in {folder}, whose images are a dataset that the copies would join. "
+            f"{destination} lies in {folder}, which is part of a dataset that the copies would join. "
             "Choose a folder outside it."
         )
 
 
-def _whole_images(index: Index) -> Iterator[str]:
-    return filter(is_image, index.images.paths)
+def _files_found_by_folder(index: Index) -> Iterator[str]:
+    """Yield the images that are files of their own, and the text labels."""
+    yield from filter(is_image, index.images.paths)
+    yield from (path for path in index.label_files if path.endswith(".txt"))
 
 
 def refuse_unless_free(
-    destination: Path, overwrite: bool, config: Config | None, indexes: Iterable[Index]
+    destination: Path,
+    overwrite: bool,
+    origins: Iterable[str],
+    configs: Iterable[Config],
+    indexes: Iterable[Index],
 ) -> None:
-    """Raise if `destination` holds something that is not to be replaced."""
+    """Raise if `destination` holds something that is not to be replaced.
+
+    Args:
+        origins: The files or folders that the sources were opened from.
+    """
     if not destination.is_dir() or is_empty_folder(destination):
         return
-    is_needed = _holds_part_of_source(destination, config, indexes)
+    is_needed = _holds_part_of_source(destination, origins, configs, indexes)
     if not overwrite:
         advice = "" if is_needed else ", or pass overwrite=True"
         raise FileExistsError(f"{destination} exists, and is not empty. Choose another folder{advice}.")
@@ -89,20 +118,19 @@ def refuse_unless_free(
         )
 
 
-def _holds_part_of_source(destination: Path, config: Config | None, indexes: Iterable[Index]) -> bool:
+def _holds_part_of_source(
+    destination: Path, origins: Iterable[str], configs: Iterable[Config], indexes: Iterable[Index]
+) -> bool:
     """Whether emptying `destination` would take away a file of the source, or a link on the way to one."""
-    paths = set[str]()
+    paths = set(origins)
     for index in indexes:
         paths.update(index.label_files)
         for files in (index.images, index.maps, index.masks, index.objects.values.mask_files):
             paths.update(() if files is None else files.paths)
-    if config is not None:
-        paths.add(str(config.source))
+    for config in configs:
         paths.update(str(entry) for split in config.splits for entry in config.entries(split))
-        if destination.is_relative_to(_real(config.root)):
-            parts = destination.relative_to(_real(config.root)).parts
-            if any(map(_LABEL_FOLDER.fullmatch, parts)):  # with labels that this task does not read
-                return True
+        if _is_in_label_folder(destination, config):  # with labels that this task does not read
+            return True
     real = cache(os.path.realpath)
 
     @cache

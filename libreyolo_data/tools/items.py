@@ -3,7 +3,9 @@
 import itertools
 import os
 import re
+import warnings
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,12 +15,16 @@ import google_crc32c
 import numpy as np
 from numpy.typing import NDArray
 
+from ..errors import DataError, DataWarning
 from ..formats.coco_json import Coco, read_json
 from ..formats.export import ImageRules, Item
 from ..images import Header, Size, read_header
+from ..images.headers import decoding
+from ..images.jpeg import with_its_end
 from ..index import Index, Objects
 from ..paths import is_image, stem_of
 from ..samples import labelled_view, pixel_range_of, read_sample
+from ..text import printable
 
 _UNSAFE = re.compile(r'[\x00-\x1f\x85\u2028\u2029\ud800-\udfff\\:*?"<>|#]')
 
@@ -46,7 +52,7 @@ def export_items(
         data = index.images.read(row)
         header = read_header(data, title)
         format = header.format
-        is_reencoded = not _reads_alike(index, row, header, rules)
+        is_reencoded = not _reads_alike(index, row, header, rules) or _is_cut_short(data, header, title)
         if is_reencoded:
             format = "JPEG" if format == "JPEG" and not rules.is_lossless else "PNG"
             pixels = read_sample(index, row, file=(data, header)).pixels
@@ -57,6 +63,26 @@ def export_items(
         name = _free_name(title, format, rules, stems)
         written.append(WrittenImage(name, size, google_crc32c.value(data), is_reencoded))
         yield Item(name, ids[row], data, format, size, objects)
+
+
+def without_unreadable(index: Index) -> Index:
+    """Return `index` without the images that fail to decode, and warn of those."""
+
+    def failure(row: int) -> str | None:
+        try:
+            read_sample(index, row, lambda *_: 1 / 8)
+        except DataError as error:
+            return str(error)
+        return None
+
+    with ThreadPoolExecutor() as pool:
+        failures = list(pool.map(failure, range(len(index))))
+    causes = [cause for cause in failures if cause is not None]
+    if not causes:
+        return index
+    message = f"Images left out, since they cannot be read: {len(causes):,}. The first is {causes[0]}"
+    warnings.warn(printable(message), DataWarning, stacklevel=3)
+    return index.take(np.array([cause is None for cause in failures], bool))
 
 
 def _each_images_objects(index: Index) -> Iterator[Objects]:
@@ -103,6 +129,15 @@ def _reads_alike(index: Index, row: int, header: Header, rules: ImageRules) -> b
         return False
     # Each reader maps deeper values to 8 bits in a way of its own, and none knows `pixel_range`.
     return not header.is_deep and not pixel_range_of(index, row).maps_8_bit
+
+
+def _is_cut_short(data: bytes, header: Header, name: str) -> bool:
+    """Whether this is a JPEG without an end marker, which Pillow and torchvision refuse."""
+    if header.format != "JPEG" or data.endswith(b"\xff\xd9"):
+        return False
+    with decoding(name):
+        whole = with_its_end(data)
+    return whole is None or not data.startswith(whole)  # phones put data of their own after the marker
 
 
 def _encode(pixels: NDArray[np.uint8], format: str) -> bytes:

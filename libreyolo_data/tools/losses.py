@@ -29,7 +29,7 @@ DESCRIPTIONS = {
     "outside": "objects with keypoints or corners too far outside the image (hidden, or moved to its edge)",
     "difficult": "`difficult` flags (left out)",
     "attributes": "objects with `attributes` (those are left out)",
-    "names": "class names that repeat another or have spaces around them (numbered, or trimmed)",
+    "names": "class names that repeat another (numbered)",
 }
 _KEYPOINT_SLACK = 0.01  # Ultralytics leaves out the whole image if a keypoint lies further outside
 
@@ -42,7 +42,7 @@ def count_losses(indexes: Collection[Index], cannot_hold: Sequence[str]) -> dict
         counts.update({kind: int(marks[kind].sum()) for kind in cannot_hold if kind in marks})
     if "names" in cannot_hold:
         names = next(iter(indexes)).schema.names
-        counts["names"] = sum(old != new for old, new in zip(names, _distinct(names)))
+        counts["names"] = sum(old.strip() != new for old, new in zip(names, _distinct(names)))
     return dict(+counts)
 
 

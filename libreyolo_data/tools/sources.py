@@ -1,13 +1,13 @@
 """Opening a dataset for writing: every split, under the task that leaves no kind of label behind."""
 
 import os
-from collections.abc import Mapping, Sequence
-from typing import Any, Protocol
+from collections.abc import Iterable, Mapping
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..config import Config
+from ..config import Config, usual_split
 from ..errors import ConfigError, DataError
 from ..formats import Source, fitting_tasks, format_name, open_index, read_index, richest_task
 from ..formats.settle import OnError
@@ -18,25 +18,45 @@ from .read_back import quietly
 OBJECT_TASKS = ("detect", "segment", "pose", "obb")
 
 
+@runtime_checkable
 class Opened(Protocol):
     """A dataset of this package."""
 
     index: Index
     split: str
+    source: str
 
 
-def is_described(source: Source | Opened | Sequence[Opened]) -> bool:
+Datasets = Opened | Iterable[Opened] | Mapping[str, Opened]
+
+
+def is_described(source: Source | Datasets) -> bool:
     """Whether `source` is something to open, and not datasets that are open already."""
-    return isinstance(source, str | os.PathLike | Config | Mapping)
+    if isinstance(source, Mapping):
+        return not any(isinstance(value, Opened) for value in source.values())
+    return isinstance(source, str | os.PathLike | Config)
 
 
-def indexes_of(source: Any) -> dict[str, Index]:
-    """Return the index of each split, from one dataset or several."""
-    datasets = source if isinstance(source, Sequence) else [source]
-    indexes = {dataset.split: dataset.index for dataset in datasets}
-    if len(indexes) < len(datasets) or len({index.schema for index in indexes.values()}) != 1:
+def by_split(source: Any) -> dict[str, Opened]:
+    """Return the dataset of each split, from one dataset, several, or a mapping such as `split` returns."""
+    if isinstance(source, Mapping):
+        datasets = list(source.values())
+    elif isinstance(source, Iterable) and not isinstance(source, Opened):
+        datasets = list(source)
+    else:
+        datasets = [source]
+    if odd := [dataset for dataset in datasets if not isinstance(dataset, Opened)]:
+        raise TypeError(
+            f"Expected datasets from lyd.load, lyd.merge or lyd.split, and got a {type(odd[0]).__name__}."
+        )
+    splits = [dataset.split for dataset in datasets]
+    if isinstance(source, Mapping):
+        splits = [usual_split(key) for key in source]
+        if not set(splits) <= {"train", "val", "test"}:
+            raise ConfigError(f"The datasets' keys must be train, val or test, and are {list(source)}.")
+    if len(set(splits)) < len(splits) or len({dataset.index.schema for dataset in datasets}) != 1:
         raise ConfigError("Pass one dataset per split, all with the same task and classes.")
-    return indexes
+    return dict(zip(splits, datasets))
 
 
 def open_splits(config: Config, task: str | None, on_error: OnError) -> dict[str, Index]:

@@ -26,7 +26,7 @@ from ..formats.skeleton import skeleton_keys
 from ..index import Index
 from ..paths import YOLO
 from ..storage import staged
-from .destinations import source_check
+from .destinations import source_check, with_its_sources
 from .read_back import check_selection, config_in, quietly, reopen
 from .sources import OBJECT_TASKS, open_splits
 
@@ -126,7 +126,7 @@ def _write(root: Path, configs: list[Config], whole: Index, rows: dict[str, NDAr
         paths = _seen_from(root, (part.source for part in parts))
         keys["sources"] = [{"source": path, "splits": part.splits} for path, part in zip(paths, parts)]
 
-    check_sources = source_check(root, configs)
+    check_sources = source_check(root, [each for config in configs for each in with_its_sources(config)])
 
     # The lists' paths start where the lists lie, so they can be read back only there.
     def read_back() -> None:
