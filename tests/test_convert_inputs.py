@@ -121,3 +121,18 @@ def test_stratifying_is_not_advised_where_it_cannot_help(tmp_path):
     files = {f"{folder}/train/{stem}.png": flat() for folder in ("inputs", "targets") for stem in "ab"}
     with pytest.raises(lyd.ConfigError, match=r"no image\. Try another seed"):
         lyd.split(lyd.load(write(tmp_path / "pairs", files)), val=0.001)
+
+
+def test_an_empty_test_folder_is_left_out(tmp_path):
+    source = yolo(tmp_path / "in", [ROW] * 4, test="images/test")
+    write(source.parent, {"images/test/.gitkeep": ""})
+    assert lyd.convert(source, tmp_path / "out", "coco").images == {"train": 4, "val": 4}
+    assert run("split", source, "--out", source.parent / "one", "--stratify") == 0
+    assert run("split", source, tmp_path / "out", "--out", tmp_path / "two", "--stratify") == 0
+
+
+def test_a_test_split_that_holds_every_image_can_be_made_anew(tmp_path):
+    source = yolo(tmp_path / "in", [ROW] * 4, test="images/train")
+    command = ["split", source, "--out", tmp_path / "out", "--stratify"]
+    assert "Pass --test" in run(*command)
+    assert run(*command, "--test", 0.2) == 0

@@ -196,3 +196,24 @@ def test_other_tools_read_the_lists_of_one_source_and_refuse_those_of_several(tm
     ] * count
     with pytest.raises(FileNotFoundError):
         ultralytics_labels(tmp_path / "both/train.txt", "abcd")
+
+
+@pytest.mark.parametrize("out", ["set/images", "set/images/train", "images"])
+def test_other_tools_find_the_labels_of_lists_below_an_images_folder(tmp_path, out):
+    data = pytest.importorskip("libreyolo.data")
+    source = yolo(tmp_path / "set", ["1 .5 .5 .5 .5"] * 4)
+    lists = tmp_path / out / "lists"
+    assert run("split", source, "--out", lists, "--val", 0.25, "--stratify") == 0
+
+    labels = data.load_data_config(str(lists / "data.yaml"))["train_label_files"]
+    assert [path.is_file() for path in labels] == [True] * 3
+    assert [len(label["cls"]) for label in ultralytics_labels(lists / "train.txt", "abc")] == [1] * 3
+
+
+def test_a_yolo_copy_below_an_images_folder_warns_and_can_be_moved(tmp_path):
+    data = pytest.importorskip("libreyolo.data")
+    with pytest.warns(lyd.DataWarning, match="Move the folder"):
+        lyd.convert(yolo(tmp_path / "set", ["1 .5 .5 .5 .5"]), tmp_path / "images/out", "yolo")
+    moved = (tmp_path / "images/out").rename(tmp_path / "out")
+    (labels,) = data.load_data_config(str(moved / "data.yaml"))["train_label_files"]
+    assert labels.is_file()

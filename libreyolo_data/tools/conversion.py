@@ -1,6 +1,7 @@
 """Writing a dataset in another format."""
 
 import os
+import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Any, Protocol, cast
 
 import numpy as np
 
-from ..errors import ConfigError, ImageError, LossError
+from ..errors import ConfigError, DataWarning, ImageError, LossError
 from ..formats import Source, coco_export, darknet_export, prepare, tfrecord_export, voc_export, yolo_export
 from ..formats.export import ImageRules, Item, Sink
 from ..formats.settle import OnError
@@ -131,6 +132,12 @@ def convert(
         for split, index in indexes.items():
             found = reopen(config_in(stage), split, index)
             check_copy(index, images[split], found, has_boxes=writer is not yolo_export)
+    if writer is yolo_export and "images" in root.parts:
+        message = (
+            f"LibreYOLO's own loader puts `labels` for every `images` in a path, so it finds no labels in {root}. "
+            "Move the folder to a path without that name before you train with that loader."
+        )
+        warnings.warn(message, DataWarning, stacklevel=2)
     return Conversion(
         yaml=root / "data.yaml",
         images=counts,

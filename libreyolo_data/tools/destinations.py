@@ -14,6 +14,7 @@ from ..index import Index
 from ..paths import is_image, stem_of
 from ..storage import is_empty_folder
 from .read_back import quietly
+from .sources import filled_splits
 
 _LABEL_FOLDER = re.compile(
     "labels|labelTxt|masks|annotations|ImageSets|Segmentation(Class|Object)", re.IGNORECASE
@@ -172,7 +173,7 @@ def _summary(source: Path) -> object:
         with quietly():
             config = describe(source)
             summary = []
-            for split in config.present_splits:
+            for split in filled_splits(config):
                 tasks = fitting_tasks(config, split)
                 index = read_index(config, split, tasks[0])
                 summary.append((split, tasks, index.images.names, index.schema, index.problems))

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
@@ -59,9 +60,21 @@ def by_split(source: Any) -> dict[str, Opened]:
     return dict(zip(splits, datasets))
 
 
+def filled_splits(config: Config) -> list[str]:
+    """Return the splits to write: all but a `test` that was never exported, or is an empty folder."""
+    splits = config.present_splits
+    if "test" in splits and all(map(_holds_nothing, config.entries("test"))):
+        splits.remove("test")
+    return splits or ["train"]
+
+
+def _holds_nothing(path: Path) -> bool:
+    return path.is_dir() and all(name.startswith(".") for name in os.listdir(path))
+
+
 def open_splits(config: Config, task: str | None, on_error: OnError) -> dict[str, Index]:
     """Return the index of each split. Unless a task is given or declared, all labels decide it."""
-    splits = config.present_splits or ["train"]
+    splits = filled_splits(config)
 
     def open_as(task: str) -> dict[str, Index]:
         return {split: open_index(config, task, split, on_error=on_error) for split in splits}

@@ -28,7 +28,7 @@ from ..paths import YOLO
 from ..storage import staged
 from .destinations import source_check, with_its_sources
 from .read_back import check_selection, config_in, quietly, reopen
-from .sources import OBJECT_TASKS, open_splits
+from .sources import OBJECT_TASKS, filled_splits, open_splits
 
 
 @dataclass(frozen=True)
@@ -69,6 +69,10 @@ def write_splits(
 
     shares = {"train": 1 - val - test, "val": val, "test": test}
     pool = np.flatnonzero(~is_kept & ~is_twin)
+    if not len(pool):
+        raise ConfigError(
+            "Every image is in the test split, or has a twin there. Pass --test with a share to make a new one."
+        )
     assigned = assign(whole.take(pool), shares, seed, group, stratify)
     rows = {split: pool[chosen] for split, chosen in assigned.items()}
     if lack := lack_of_objects(whole.take(rows["train"]), "train"):
@@ -126,6 +130,8 @@ def _write(root: Path, configs: list[Config], whole: Index, rows: dict[str, NDAr
         paths = _seen_from(root, (part.source for part in parts))
         keys["sources"] = [{"source": path, "splits": part.splits} for path, part in zip(paths, parts)]
 
+    # Other tools put `labels` for `images` in a joined path as it is, so `images/out/../train` would lead nowhere.
+    needs_full_paths = is_plain and "images" in (*root.parts, *root.resolve().parts)
     check_sources = source_check(root, [each for config in configs for each in with_its_sources(config)])
 
     # The lists' paths start where the lists lie, so they can be read back only there.
@@ -142,7 +148,7 @@ def _write(root: Path, configs: list[Config], whole: Index, rows: dict[str, NDAr
         sink.save_yaml(keys)
         names = np.array(whole.images.names, object)
         for split, chosen in rows.items():
-            listed = _seen_from(root, names[chosen])
+            listed = names[chosen] if needs_full_paths else _seen_from(root, names[chosen])
             lines = listed if is_plain else map(selection.format_line, listed)
             sink.save(f"{split}.txt", "".join(f"{line}\n" for line in lines))
 
@@ -172,7 +178,7 @@ def _reading_keys(config: Config, whole: Index) -> dict[str, Any]:
 def _parts(config: Config) -> list[selection.Part]:
     """Return the datasets that hold the samples of `config`, which may itself be the result of a split."""
     if "sources" not in config.keys:
-        return [selection.Part(str(config.source), config.present_splits or ["train"])]
+        return [selection.Part(str(config.source), filled_splits(config))]
     parts = config.get("sources", list[selection.Part])
     return [selection.Part(str(config.locate(part.source)), part.splits) for part in parts]
 
