@@ -136,3 +136,28 @@ def test_a_test_split_that_holds_every_image_can_be_made_anew(tmp_path):
     command = ["split", source, "--out", tmp_path / "out", "--stratify"]
     assert "Pass --test" in run(*command)
     assert run(*command, "--test", 0.2) == 0
+
+
+def test_output_joins_no_dataset_other_than_its_source(tmp_path):
+    source = yolo(tmp_path / "in", [ROW] * 4)
+    among_labels = yolo(tmp_path / "other", [ROW]).parent / "labels/train/out"
+    assert "Choose a folder outside" in run("convert", source, among_labels, "--to", "yolo")
+    assert "Choose a folder outside" in run("split", source, "--out", among_labels, "--stratify")
+
+    folder = write(tmp_path / "flat", {"a.jpg": flat(), "a.txt": ROW})
+    assert run("convert", source, folder / "beside a note", "--to", "darknet") == 0
+    write(folder, {"b.jpg": flat(), "b.txt": ROW, "c.jpg": flat(), "c.txt": ROW})
+    assert "Choose a folder outside" in run("convert", source, folder / "out", "--to", "darknet")
+
+
+def test_a_split_of_several_sources_opens_through_a_link(tmp_path):
+    sources = [yolo(tmp_path / "data" / name, [ROW] * 4) for name in "ab"]
+    assert run("split", *sources, "--out", tmp_path / "data/lists", "--val", 0.25, "--stratify") == 0
+    link = tmp_path / "current"
+    link.symlink_to(tmp_path / "data/lists")
+    assert lyd.convert(link / "data.yaml", tmp_path / "out", "coco").images == {"train": 6, "val": 2}
+    assert run("split", link, "--out", tmp_path / "again", "--stratify") == 0
+
+
+def test_a_picture_needs_a_picture_s_name(tmp_path):
+    assert "in .jpg or .png" in run("show", yolo(tmp_path / "in", [ROW]), "--out", tmp_path / "look")

@@ -27,10 +27,13 @@ def picture_path(asked: Path | None, default_name: str, data: str | None) -> Pat
 
 def _objection_to_picture(path: Path, data: str | None) -> str | None:
     from ..formats import describe
+    from ..paths import is_image
     from ..tools.destinations import has_labelled_images, image_folder_around, is_in_guessed_root
 
-    if _has_content(path) and not _is_own_picture(path):
+    if path.is_dir() or (_has_content(path) and not _is_own_picture(path)):
         return "exists, and was not written by this command"
+    if not is_image(path.name):
+        return "does not end as a picture does, in .jpg or .png"
     config = None if data is None else describe(data)
     if (
         image_folder_around(path, config)

@@ -8,6 +8,7 @@ import json
 import os
 import warnings
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -49,6 +50,20 @@ def _listed(path: Path, version: int) -> Iterator[tuple[int, str]]:
             raise ConfigError(f'{path}:{number}: expected a path in double quotes, as in "a.jpg".') from None
 
 
+def _past_links(config: Config) -> Config:
+    """Return `config` rooted where its relative paths start, which a link to its folder may hide."""
+    if all(config.locate(part.source).exists() for part in config.get("sources", list[Part], [])):
+        return config
+    return replace(config, root=config.root.resolve())
+
+
+def parts_of(config: Config) -> list[Part]:
+    """Return the `sources` of `config`, if any, with their full paths."""
+    config = _past_links(config)
+    parts = config.get("sources", list[Part], [])
+    return [Part(str(config.locate(part.source)), part.splits) for part in parts]
+
+
 def read(
     config: Config, split: str, describe: Callable[[str], Config], read_split: Callable[[Config, str], Index]
 ) -> Index:
@@ -56,9 +71,10 @@ def read(
     version = config.get("version", int, 1)
     if not 1 <= version <= VERSION:
         raise ConfigError(f"{config.source}: `version` is {version}, and this release reads 1 to {VERSION}.")
+    config = _past_links(config)
     parts = []
-    for part in config.get("sources", list[Part]):
-        source = describe(str(config.locate(part.source)))
+    for part in parts_of(config):
+        source = describe(part.source)
         if "sources" in source.keys:
             raise ConfigError(
                 f"{config.source}: {part.source} has `sources` too. Name the datasets themselves."

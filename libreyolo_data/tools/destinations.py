@@ -9,7 +9,7 @@ from pathlib import Path
 from ..config import Config, is_yaml
 from ..errors import ConfigError, DataError
 from ..formats import describe, fitting_tasks, read_index
-from ..formats.selection import Part
+from ..formats.selection import parts_of
 from ..index import Index
 from ..paths import is_image, stem_of
 from ..storage import is_empty_folder
@@ -21,6 +21,7 @@ _LABEL_FOLDER = re.compile(
 )
 # Folders of images, and the folders beside them that show them to be part of a dataset.
 _NEIGHBOURS = {"images": ("labels", "labelTxt", "masks", "annotations"), "JPEGImages": ("Annotations",)}
+_FEWEST_OF_A_DATASET = 3  # labelled images in one folder; fewer may be a photo and a note that lie around
 
 
 def _real(path: str | Path) -> Path:
@@ -42,11 +43,20 @@ def image_folder_around(path: Path, config: Config | None) -> Path | None:
     return None
 
 
-def has_labelled_images(folder: Path) -> bool:
-    """Whether `folder` holds an image with a label file beside it."""
+def has_labelled_images(folder: Path, at_least: int = 1) -> bool:
+    """Whether `folder` holds so many images with a label file beside it."""
     names = set(os.listdir(folder)) if folder.is_dir() else set()
     stems = (stem_of(name) for name in names if is_image(name))
-    return any(f"{stem}.txt" in names or f"{stem}.xml" in names for stem in stems)
+    return sum(f"{stem}.txt" in names or f"{stem}.xml" in names for stem in stems) >= at_least
+
+
+def refuse_among_labels(destination: Path) -> None:
+    """Raise if `destination` lies in a folder such as `labels/train`, whose text files are a dataset's labels."""
+    for folder in _real(destination).parents:
+        if folder.parent.name == "labels" and (folder.parent.with_name("images") / folder.name).is_dir():
+            raise ConfigError(
+                f"{destination} lies in {folder}, among a dataset's labels. Choose a folder outside it."
+            )
 
 
 def is_in_guessed_root(path: Path, config: Config) -> bool:
@@ -70,9 +80,8 @@ def may_be_read_with(destination: Path, config: Config) -> bool:
 
 def with_its_sources(config: Config) -> list[Config]:
     """Return `config` and, if it is the result of a split, the datasets that hold its samples."""
-    parts = config.get("sources", list[Part], [])
     with quietly():
-        return [config, *(describe(str(config.locate(part.source))) for part in parts)]
+        return [config, *(describe(part.source) for part in parts_of(config))]
 
 
 def refuse_inside_dataset(destination: Path, configs: Sequence[Config], indexes: Iterable[Index]) -> None:
@@ -82,6 +91,12 @@ def refuse_inside_dataset(destination: Path, configs: Sequence[Config], indexes:
     if folder is None and not configs:  # open datasets have no description, so their files must tell
         folders = {os.path.dirname(path) for index in indexes for path in _files_found_by_folder(index)}
         folder = next((Path(each) for each in folders if destination.is_relative_to(_real(each))), None)
+    is_own_root = any(
+        destination.parent == _real(config.root) for config in configs
+    )  # its own layout decides
+    if folder is None and not is_own_root and has_labelled_images(destination.parent, _FEWEST_OF_A_DATASET):
+        folder = destination.parent
+    refuse_among_labels(destination)
     if folder is not None:
         raise ConfigError(
             f"{destination} lies in {folder}, which is part of a dataset that the copies would join. "

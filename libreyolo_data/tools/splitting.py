@@ -26,7 +26,7 @@ from ..formats.skeleton import skeleton_keys
 from ..index import Index
 from ..paths import YOLO
 from ..storage import staged
-from .destinations import source_check, with_its_sources
+from .destinations import refuse_among_labels, source_check, with_its_sources
 from .read_back import check_selection, config_in, quietly, reopen
 from .sources import OBJECT_TASKS, filled_splits, open_splits
 
@@ -113,6 +113,7 @@ def _for_its_task(index: Index) -> Index:
 
 
 def _write(root: Path, configs: list[Config], whole: Index, rows: dict[str, NDArray[np.int64]]) -> None:
+    refuse_among_labels(root)
     schema = whole.schema
     keys: dict[str, Any] = {"task": schema.task}
     keys |= {split: f"{split}.txt" for split in rows}
@@ -179,8 +180,7 @@ def _parts(config: Config) -> list[selection.Part]:
     """Return the datasets that hold the samples of `config`, which may itself be the result of a split."""
     if "sources" not in config.keys:
         return [selection.Part(str(config.source), filled_splits(config))]
-    parts = config.get("sources", list[selection.Part])
-    return [selection.Part(str(config.locate(part.source)), part.splits) for part in parts]
+    return selection.parts_of(config)
 
 
 def _seen_from(root: Path, paths: Iterable[str]) -> Iterator[str]:
