@@ -1,9 +1,11 @@
 """The exceptions, and the record of one thing wrong with a dataset."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 LISTED_PROBLEMS = 20
+_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")  # a terminal would obey these in a file's name
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,7 +20,8 @@ class Problem:
     image: str | None = None  # the sample it belongs to, as in `dataset.files`
 
     def __str__(self) -> str:
-        return f"{self.file}{'' if self.line is None else f':{self.line}'}: {self.cause}"
+        text = f"{self.file}{'' if self.line is None else f':{self.line}'}: {self.cause}"
+        return _CONTROL.sub(lambda found: repr(found[0])[1:-1], text)
 
 
 class DataError(Exception):

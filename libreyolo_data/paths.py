@@ -6,6 +6,7 @@ reading the labels does.
 
 import copy
 import os
+import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -15,6 +16,13 @@ IMAGE_EXTENSIONS = (
     *(".jpg", ".jpeg", ".jfif", ".mpo", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp"),
     *(".avif", ".jp2", ".pfm", ".ppm", ".pgm", ".heic", ".heif", ".dng"),
 )
+# What macOS, Windows and network drives add. Some hold thumbnails or deleted images.
+_SYSTEM_FOLDERS = {"__MACOSX", "@eaDir", "#recycle", "@Recycle", "$RECYCLE.BIN", "System Volume Information"}
+
+
+def fold(name: str) -> str:
+    """Return a name as Windows and macOS compare it: in one letter case, and with accents composed."""
+    return unicodedata.normalize("NFC", name).lower()
 
 
 def is_image(name: str) -> bool:
@@ -43,9 +51,9 @@ class Layout:
         """Return the folder with the targets of `image_folder`, or None if the layout does not apply."""
         return self._replace_source(image_folder, str) or (image_folder if self.beside else None)
 
-    def _replace_source(self, image_folder: str, fold: Callable[[str], str]) -> str | None:
-        padded = fold(image_folder) + os.sep
-        sources = [fold(source).strip(os.sep) for source in self.sources]
+    def _replace_source(self, image_folder: str, spell: Callable[[str], str]) -> str | None:
+        padded = spell(image_folder) + os.sep
+        sources = [spell(source).strip(os.sep) for source in self.sources]
         at, source = max(((padded.rfind(os.sep + each + os.sep), each) for each in sources), default=(-1, ""))
         if at < 0:
             return None
@@ -119,7 +127,7 @@ class Listing:
         if os.path.isdir(folder):
             with os.scandir(folder) as entries:
                 for entry in entries:
-                    if entry.name.startswith(".") or entry.name == "__MACOSX":
+                    if entry.name.startswith(".") or entry.name in _SYSTEM_FOLDERS:
                         continue
                     is_link = entry.is_symlink()
                     # A link that loops or dangles counts as a file, which then fails when it is read.
@@ -153,7 +161,7 @@ class Listing:
         if not name or os.path.isdir(folder):
             return folder
         parent = self.find_folder(parent)
-        matches = [each for each in self.forgiving().folders(parent) if each.lower() == name.lower()]
+        matches = [each for each in self.forgiving().folders(parent) if fold(each) == fold(name)]
         if name in matches:
             return os.path.join(parent, name)
         return os.path.join(parent, matches[0]) if len(matches) == 1 else folder
@@ -161,7 +169,7 @@ class Listing:
     def case_twins(self, folder: str) -> list[str]:
         """Return the folders beside `folder` whose names differ from its own only in letter case."""
         parent, name = os.path.split(folder)
-        twins = [each for each in self.forgiving().folders(parent) if each.lower() == name.lower()]
+        twins = [each for each in self.forgiving().folders(parent) if fold(each) == fold(name)]
         return [os.path.join(parent, each) for each in twins if each != name]
 
     def exists(self, path: str) -> bool:
@@ -215,10 +223,14 @@ def find_targets(images: Sequence[str], layout: Layout, listing: Listing) -> lis
         for name in layout.names(image):
             if name in files and (path := prefix + name) != image:
                 paths += (path,)
+        if not paths and prefix and image.startswith(".", len(image_folder) + 1):
+            # A list may name a hidden image, whose targets are hidden too.
+            candidates = (prefix + name for name in layout.names(image))
+            paths = tuple(path for path in candidates if path != image and os.path.isfile(path))
         if not paths and files:
             if prefix not in lower_case:
-                lower_case[prefix] = set(map(str.lower, files))
-            keys = [name.lower() for name in layout.names(image) if name.lower() in lower_case[prefix]]
+                lower_case[prefix] = set(map(fold, files))
+            keys = [key for key in map(fold, layout.names(image)) if key in lower_case[prefix]]
             if keys and image_folder not in strays:
                 strays[image_folder] = _unowned(files, listing.files(image_folder), layout)
             names = (name for key in keys for name in strays[image_folder].get(key, ()))
@@ -234,7 +246,7 @@ def _unowned(files: set[str], neighbours: set[str], layout: Layout) -> dict[str,
         candidates -= {name for image in neighbours if is_image(image) for name in layout.names(image)}
     groups: dict[str, list[str]] = {}
     for name in sorted(candidates):
-        groups.setdefault(name.lower(), []).append(name)
+        groups.setdefault(fold(name), []).append(name)
     return groups
 
 
@@ -252,6 +264,6 @@ def find_orphans(images: Sequence[str], used: set[str], layout: Layout, listing:
         if spare := [path for path in paths if path not in used and path.lower().endswith(layout.extensions)]:
             # These may still belong to images that another split lists.
             others = (name for f in image_folders for name in listing.files(f) if is_image(name))
-            owned = {name.lower() for image in others for name in layout.names(image)}
-            orphans += [path for path in spare if path.rpartition(os.sep)[2].lower() not in owned]
+            owned = {fold(name) for image in others for name in layout.names(image)}
+            orphans += [path for path in spare if fold(path.rpartition(os.sep)[2]) not in owned]
     return sorted(orphans)

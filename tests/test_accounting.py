@@ -119,7 +119,6 @@ def test_an_ordinary_layout_opens_whole_and_without_a_word(tmp_path, files, imag
         (BACKGROUND | {"labels/val/sky.txt": ROW}, "val/sky.txt"),
         (BACKGROUND | {"labels/train/sky.xml": xml("a")}, "sky.xml"),
         (BACKGROUND | {"images/train/sky.json": '{"shapes": [{"points": [[1, 2]]}]}'}, "sky.json"),
-        ({"images/train/caf\u00e9.png": PICTURE, "labels/train/cafe\u0301.txt": ROW}, "cafe"),
     ],
 )
 def test_an_image_whose_labels_were_not_read_never_trains_as_background(tmp_path, files, culprit):

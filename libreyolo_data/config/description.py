@@ -111,7 +111,10 @@ class Config:
             raise ConfigError(f"{self.source}: `names` must be a list, such as `names: [{names[:40]}]`.")
         if isinstance(names, dict):
             if missing := sorted(set(range(len(names))) - set(names)):
-                raise ConfigError(f"{self.source}: `names` has no class {missing[0]}. Number them from 0.")
+                raise ConfigError(
+                    f"{self.source}: `names` has no class {missing[0]}. Number them from 0, with no gap. If the "
+                    f"labels use the present numbers, keep those and add `{missing[0]}: unused_{missing[0]}`."
+                )
             names = [names[i] for i in range(len(names))]
         return tuple(names) if names else None
 

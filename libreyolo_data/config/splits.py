@@ -29,11 +29,22 @@ def split_images(config: Config, split: str) -> tuple[list[str], list[Problem]]:
             pattern = "*".join(map(glob.escape, str(entry).split("*")))
             images += sorted(filter(is_image, glob.glob(pattern, recursive=True)))
         elif not entry.exists():
-            raise DatasetNotFoundError(f"{config.source}: `{split}` names {entry}, which does not exist.")
+            raise DatasetNotFoundError(
+                f"{config.source}: `{split}` names {entry}, which does not exist.{_moved_hint(config, entry)}"
+            )
         if len(images) + len(problems) == before:
             raise EmptySplitError(f"{config.source}: `{split}` names {entry}, which holds no images.")
     first, last = config.get("slice", dict[str, tuple[int, int]], {}).get(split, (None, None))
     return images[first:last], problems
+
+
+def _moved_hint(config: Config, entry: Path) -> str:
+    """Name the path in the root that `entry` ends in, as one does that was written on another machine."""
+    if entry.is_relative_to(config.root):
+        return ""
+    tails = (Path(*entry.parts[start:]) for start in range(1, len(entry.parts)))
+    found = next((tail for tail in tails if os.path.exists(config.root / tail)), None)
+    return f" If it means {config.root / found}, write `{found.as_posix()}`." if found else ""
 
 
 def _list_bases(config: Config, path: Path) -> list[Path]:

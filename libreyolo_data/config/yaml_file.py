@@ -1,5 +1,6 @@
 """Reading a dataset YAML. Every scalar stays text as written, so a class called `no` or `007` survives."""
 
+import contextlib
 import re
 from pathlib import Path
 from typing import Any
@@ -19,11 +20,14 @@ _NULLS = ("", "~", "null", "Null", "NULL")
 def read_yaml(path: Path) -> dict[str, Any]:
     """Return the YAML's mapping, with lower-case keys and without those whose value is null."""
     text = _PADDING.sub(lambda found: " " * len(found[0]), read_text(path, MAX_BYTES).expandtabs(4))
+    if len(text) > MAX_VALUES:
+        _check_size(text, path)
     try:
         node = yaml.compose(text, yaml.BaseLoader)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise ConfigError(f"{path}:{line}: not valid YAML ({error.problem}).") from None
+        hint = " Put a Windows path in single quotes." if "escape" in str(error.problem) else ""
+        raise ConfigError(f"{path}:{line}: not valid YAML ({error.problem}).{hint}") from None
     except yaml.YAMLError as error:
         raise ConfigError(f"{path}: not valid YAML ({error}).") from None
     except RecursionError:
@@ -32,6 +36,20 @@ def read_yaml(path: Path) -> dict[str, Any]:
         raise ConfigError(f"{path}: a dataset YAML is a mapping with keys such as `train` and `names`.")
     keys, _ = _build(node, path, {}, 0)
     return {key: value for key, value in keys.items() if value not in _NULLS}
+
+
+def _check_size(text: str, path: Path) -> None:
+    """Refuse too many values before any is built, which would take many times as long."""
+    count = 0
+    depth = 0
+    with contextlib.suppress(yaml.YAMLError):  # reported when the text is composed
+        for event in yaml.parse(text, getattr(yaml, "CBaseLoader", yaml.BaseLoader)):
+            count += isinstance(event, yaml.NodeEvent)
+            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+            if count > MAX_VALUES:
+                raise ConfigError(f"{path}: holds more than {MAX_VALUES:,} values.")
+            if depth > MAX_DEPTH + 1:
+                raise ConfigError(f"{path}: nested more than {MAX_DEPTH} levels deep.")
 
 
 def _build(node: yaml.Node, path: Path, built: dict[int, tuple[Any, int]], depth: int) -> tuple[Any, int]:

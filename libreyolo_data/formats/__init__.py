@@ -10,6 +10,7 @@ from typing import Any, Literal, Protocol
 import numpy as np
 
 from ..config import Config, find_source, from_keys, is_yaml, load_yaml, usual_split
+from ..config.yaml_file import read_yaml
 from ..errors import ConfigError, DataError, LabelError
 from ..index import Index
 from ..paths import Listing
@@ -54,6 +55,7 @@ FORMATS: dict[str, Format] = {
     "instance_masks": instance_pngs,
     "folders": class_folders,
 }
+_NESTING = 4  # how far down an error message looks for the dataset that was meant
 _TEXT_ROWS = ("yolo", "darknet")  # the formats in which only its length says what a row is
 _NATIVE = ("yolo", "maps", "folders")  # what a YAML without `format` may mean, depending on the task
 
@@ -83,9 +85,20 @@ def _own_yaml(path: Path, format: str | None) -> Path:
     if not path.is_dir() or format not in (None, "yolo"):
         return path
     yamls = sorted(file for file in path.iterdir() if is_yaml(file) and not file.name.startswith("."))
+    yamls = [file for file in yamls if _may_describe_a_dataset(file)]
     if len(yamls) > 1:
         raise ConfigError(f"{path} holds {', '.join(file.name for file in yamls)}. Pass the one you mean.")
     return yamls[0] if yamls else path
+
+
+def _may_describe_a_dataset(path: Path) -> bool:
+    """Whether a YAML is more than a trainer's settings, such as `hyp.yaml`, or `args.yaml` with its `val: true`."""
+    try:
+        keys = read_yaml(path)
+    except DataError:
+        return True  # so that its fault is reported
+    given = {usual_split(key) for key, value in keys.items() if str(value).lower() not in ("true", "false")}
+    return not given.isdisjoint(("train", "val", "test", "path", "names", "sources", "annotations", "format"))
 
 
 def _recognise(path: Path, format: str | None) -> Config | None:
@@ -117,8 +130,7 @@ def _explain_unknown_layout(path: Path, format: str | None) -> str:
         )
     listing = Listing()
     sentences = [f"{path} is not in {layout}.", survey(path, listing)]
-    inner = [path / name for name in listing.folders(str(path))[:20]]
-    if datasets := [str(folder) for folder in inner if _is_dataset(folder, format)]:
+    if datasets := [str(folder) for folder in _datasets_below(path, format, listing, _NESTING)]:
         sentences.append(f"These folders in it are datasets; pass the one you mean: {', '.join(datasets)}.")
     if format is None and (doubt := class_folders.doubt(path, listing)):
         sentences.append(
@@ -126,6 +138,15 @@ def _explain_unknown_layout(path: Path, format: str | None) -> str:
         )
     sentences.append(f"The formats that can be read are {', '.join(FORMATS)}.")
     return " ".join(sentences)
+
+
+def _datasets_below(path: Path, format: str | None, listing: Listing, depth: int) -> list[Path]:
+    """Return the datasets among the folders in `path`, or below its only folder, as archives nest them."""
+    inner = [path / name for name in listing.folders(str(path))[:20]]
+    datasets = [folder for folder in inner if _is_dataset(folder, format)]
+    if not datasets and len(inner) == 1 and depth > 1:
+        return _datasets_below(inner[0], format, listing, depth - 1)
+    return datasets
 
 
 def _is_dataset(folder: Path, format: str | None) -> bool:
@@ -193,7 +214,7 @@ def _check_task(config: Config, split: str, index: Index) -> Index:
     refused = [problem for problem in index.problems if problem.kind == "labels.syntax"]
     if task == "obb" and len(refused) > len(index.objects.values):
         fitting = _tasks_of_labels(config, split)
-        if fitting and task not in fitting:
+        if fitting and task not in fitting and _mostly_parses(config, split, fitting[0]):
             choices = " or ".join(f'task="{each}"' for each in fitting)
             raise LabelError(f"The labels of `{split}` are not oriented boxes. {refused[0]}. Pass {choices}.")
     outlines = index.objects.values.outlines
@@ -203,6 +224,11 @@ def _check_task(config: Config, split: str, index: Index) -> Index:
         found = boxes_as_masks(str(config.source), len(outlines), len(outlines))
         return index.replace(problems=(*index.problems, *found))
     return index
+
+
+def _mostly_parses(config: Config, split: str, task: str) -> bool:
+    index = _read(config, split, task)
+    return sum(problem.kind == "labels.syntax" for problem in index.problems) < len(index.objects.values)
 
 
 def _read(config: Config, split: str, task: str) -> Index:

@@ -154,6 +154,12 @@ def class_codec(
     if white_is_foreground():
         whites = [(white, 1) for white in _WHITES if white in seen]
         return replace(codec, classes=((0, 0), *whites), advice=_IF_NOT_BINARY)
+    is_blank = seen == {0} and len(names) > 1 and class_of.get(0) == 0
+    if is_blank and len(list(_values(codec, masks, range(len(masks))))) == len(masks):  # none is unreadable
+        raise ConfigError(
+            f"{config.source}: every mask, such as {masks.name(0)}, is 0 throughout, so that "
+            f"{', '.join(map(repr, names[1:6]))} can never appear. Export the masks again."
+        )
     # A value that is neither a class nor ignored raises by itself, with its file's name.
     if any(class_of.get(value, -1 if codec.ignores_others else 0) < 0 for value in seen):
         raise ConfigError(_all_ignored(config, names, seen))

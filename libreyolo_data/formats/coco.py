@@ -3,7 +3,9 @@
 import itertools
 import os
 import re
+from collections import defaultdict
 from dataclasses import replace
+from functools import cache
 from operator import attrgetter
 from pathlib import Path
 
@@ -11,10 +13,11 @@ import numpy as np
 
 from ..columns import Ragged, Strings
 from ..config import Config
-from ..errors import ConfigError, DataError, DatasetNotFoundError, Problem
+from ..errors import ConfigError, DataError, DatasetNotFoundError, LabelError, Problem
 from ..index import Files, Index, Schema, Skeleton
 from ..map_codecs import SegmentCodec
 from ..maps import MapKind
+from ..paths import Listing, fold
 from . import coco_layouts, unread
 from .coco_extras import account_for_keys, read_attributes
 from .coco_json import Annotation, Categories, Category, Coco, read_coco, read_json
@@ -83,7 +86,8 @@ def read(config: Config, split: str, task: str) -> Index:
     ignored = unread.ignored_keys(config)
 
     def is_geometry(key: str) -> bool:
-        return key.lower() not in ignored and (unread.names_a_turn(key) or unread.names_a_shape(key))
+        tests = (unread.names_a_turn, unread.names_a_shape, unread.names_a_box_form)
+        return key.lower() not in ignored and any(test(key) for test in tests)
 
     coco, other_keys = read_coco(path, is_geometry)
     if not coco.images or (split.startswith("train") and not coco.annotations):
@@ -144,6 +148,8 @@ def read(config: Config, split: str, task: str) -> Index:
     reading = to_objects(
         annotations, np.maximum(labels, 0), np.maximum(sizes, 1)[owners], order, schema, refuse, keypoints_of
     )
+    if not len(reading.off_their_masks):  # those are reported, and their masks are of use
+        _check_pixels(reading.objects.boxes, sizes[owners[order]], path)
     ids = [image.id for image in coco.images]
     index = Index(
         Files.at(images),
@@ -161,6 +167,18 @@ def read(config: Config, split: str, task: str) -> Index:
     return index.replace(problems=tuple(problems))
 
 
+def _check_pixels(boxes: np.ndarray, sizes: np.ndarray, path: Path) -> None:
+    """Raise if every box lies within its image's first pixel, as those do that were written as fractions."""
+    pixels = boxes * np.tile(sizes, 2)
+    has_area = (pixels[:, 2:] > pixels[:, :2]).all(axis=1)
+    is_fraction = (pixels[:, 2:] - pixels[:, :2] < 1).any(axis=1)
+    if (has_area & is_fraction).any() and pixels.max() < 2 < sizes.min():
+        raise LabelError(
+            f"{path}: every `bbox` lies in the top left pixel, so they seem to be fractions of the image. "
+            "Write them as x, y, width, height in pixels."
+        )
+
+
 def _images(
     coco: Coco, path: Path, folder: Path, config: Config, problems: list[Problem]
 ) -> tuple[list[str], np.ndarray]:
@@ -176,6 +194,7 @@ def _images(
         # Among paths that work, one that does not is a missing image, unless it leads out of the dataset.
         if len(absent) == len(images) or _ELSEWHERE.match(names[row]):
             images[row] = coco_layouts.find_moved(names[row], folder, config.listing) or images[row]
+    _respell(images, absent, config.listing)
     missing = [images[row] for row in absent if not config.listing.exists(images[row])]
     if len(missing) == len(images):
         raise DatasetNotFoundError(
@@ -216,6 +235,27 @@ def _images(
                 Problem(str(path), None, f"no size is given for {error}", "images.corrupt", True, images[row])
             )
     return images, sizes
+
+
+def _respell(images: list[str], rows: list[int], listing: Listing) -> None:
+    """Give the missing images among `rows` the one unlisted file whose name differs only in letter case."""
+    listed = set(images) if rows else set()
+
+    @cache
+    def unlisted(folder: str) -> dict[str, list[str]]:
+        found = listing.find_folder(folder)
+        by_name = defaultdict(list)
+        for name in listing.files(found):
+            if (path := os.path.join(found, name)) not in listed:
+                by_name[fold(name)].append(path)
+        return by_name
+
+    for row in rows:
+        if not listing.exists(images[row]):
+            folder, name = os.path.split(images[row])
+            matches = unlisted(folder).get(fold(name), [])
+            if len(matches) == 1:
+                images[row] = matches[0]
 
 
 def _schema(

@@ -103,6 +103,10 @@ def account_for_keys(
             for row, value in values.items():
                 if _angle(value) and _is_only_a_box(annotations[row]):
                     refuse(row, unread.turn_cause(key))
+        elif unread.names_a_box_form(key):
+            for row, value in values.items():
+                if unread.is_another_box_form(value):
+                    refuse(row, unread.box_form_cause(key, value))
         elif any(value and isinstance(value, list | dict) for value in values.values()):
             problems.append(Problem(file, None, unread.shape_cause(key), "labels.unread"))
     return problems

@@ -11,7 +11,7 @@ import msgspec
 
 from ..config import Config, splits_by_name
 from ..errors import ConfigError
-from ..paths import Listing, is_image
+from ..paths import Listing, fold, is_image
 from .coco_json import name_in_url
 
 _VALUE = rb'\s*:\s*("(?:[^"\\]|\\.){0,4096}")'
@@ -61,7 +61,9 @@ def _image_folder(path: Path, root: Path, listing: Listing) -> Path | None:
     folders = [path.parent, *near]
     as_written = (folder for folder in folders if any((folder / name).is_file() for name in names))
     moved = (folder for folder in folders if any(find_moved(name, folder, listing) for name in names))
-    return next(itertools.chain(as_written, moved), None)
+    folded = {fold(name) for name in names}
+    recased = (folder for folder in folders if not folded.isdisjoint(map(fold, listing.files(str(folder)))))
+    return next(itertools.chain(as_written, moved, recased), None)
 
 
 def recognise(path: Path) -> Config | None:

@@ -10,7 +10,7 @@ from pathlib import Path
 from ..config import Config, splits_by_name
 from ..errors import DatasetNotFoundError, Problem
 from ..paths import Layout, Listing, find_orphans, find_targets, is_image, stem_of
-from .label_signs import has_labels, holds_labels, is_prediction
+from .label_signs import has_labels, holds_labels, is_note, is_prediction
 from .names_files import NAME_FILES, gather_names
 from .survey import survey
 
@@ -117,7 +117,7 @@ def pair_labels(
         paths[0]: image
         for other in dict.fromkeys([*layouts, replace(layout, sources=(), beside=True)])
         for image, paths in zip(bare, find_targets(bare, other, listing))
-        if paths
+        if paths and not (paths[0].lower().endswith(".txt") and is_note(paths[0]))
     }
     for path, image in strays.items():
         cause = f"is not where this dataset's labels lie. Move it to {layout.expected(image)}"
@@ -172,7 +172,8 @@ def _orphans(config: Config, split: str, images: list[str], used: set[str], layo
                 paths = (os.path.join(folder, name) for name in sorted(listing.files(folder)))
                 orphans += [path for path in paths if path.lower().endswith(layout.extensions)]
     lists = {str(entry) for name in config.splits for entry in config.entries(name)}
-    return [path for path in orphans if os.path.basename(path) not in NAME_FILES and path not in lists]
+    orphans = [path for path in orphans if os.path.basename(path) not in NAME_FILES and path not in lists]
+    return [path for path in orphans if not (path.lower().endswith(".txt") and is_note(path))]
 
 
 def _unpaired(

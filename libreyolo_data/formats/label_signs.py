@@ -2,7 +2,10 @@
 
 import os
 import re
+import zipfile
 from collections.abc import Iterator, Sequence
+
+import webencodings
 
 from ..paths import Listing, is_image, stem_of
 
@@ -16,7 +19,7 @@ _LABEL_FOLDER = re.compile(
 _TARGET_FOLDERS = ("targets", "depths", "normals", "edges")
 _IMAGE_FOLDERS = ("images", "jpegimages", "inputs")
 _PREDICTIONS = re.compile(r"pred|result|submission|pseudo")
-_NUMBER = rb"-?\d[\d.e-]{0,30}"
+_NUMBER = rb"-?\.?\d[\d.e-]{0,30}"
 _FOUR_NUMBERS = rb'(?m)(?:^|[ \t,;"])(?:%b[ \t,;"]{1,9}){3}%b(?:[\s,;"]|$)' % (_NUMBER, _NUMBER)
 _JSON_SHAPE = (
     rb'"(?:bbox|box|box2d|boxes|points|polygon|segmentation|coordinates|shape_attributes|rectanglelabels)"'
@@ -36,15 +39,41 @@ def _head(path: str) -> bytes:
         return b""
     try:
         with open(path, "rb") as file:
-            return file.read(min(os.path.getsize(path), _READ_BYTES))
+            data = file.read(min(os.path.getsize(path), _READ_BYTES))
     except OSError:
         return b""
+    return data if data.isascii() else webencodings.decode(data, "utf-8")[0].encode()
 
 
 def holds_labels(path: str) -> bool:
     """Whether a text file has the coordinates of some object. Lists, notes and empty label files have none."""
     pattern = _SHAPE_PATTERNS.get(os.path.splitext(path)[1].lower())
     return pattern is not None and re.search(pattern, _head(path)) is not None
+
+
+def holds_rows(path: str) -> bool:
+    """Whether a file has a line of coordinates, whatever its extension."""
+    return re.search(_FOUR_NUMBERS, _head(path)) is not None
+
+
+def is_note(path: str) -> bool:
+    """Whether a text file holds words and no coordinates, as a caption or a README does."""
+    return re.search(rb"[A-Za-z]{3}", _head(path)) is not None and not holds_rows(path)
+
+
+def is_empty_coco(path: str) -> bool:
+    """Whether a file is a COCO JSON whose list of images is empty, as a failed export leaves."""
+    return path.lower().endswith(".json") and re.search(rb'"images"\s*:\s*\[\s*\]', _head(path)) is not None
+
+
+def zipped_label_stems(path: str) -> set[str]:
+    """Return the stems of the label files in a zip file that are not empty."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            names = [entry.filename for entry in archive.infolist() if entry.file_size]
+    except (OSError, ValueError, NotImplementedError, zipfile.BadZipFile):
+        return set()
+    return {stem_of(name) for name in names if name.lower().endswith(TEXT_EXTENSIONS)}
 
 
 def names_an_image(path: str, images: Sequence[str]) -> bool:

@@ -2,29 +2,33 @@
 
 import os
 import re
-import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from urllib.parse import unquote
 
 from ..config import Config, splits_by_name
 from ..errors import Problem
-from ..paths import IMAGE_EXTENSIONS, is_image, stem_of
+from ..paths import IMAGE_EXTENSIONS, fold, is_image, stem_of
 from .label_signs import (
     TEXT_EXTENSIONS,
     holds_labels,
+    holds_rows,
     is_label_folder,
     is_prediction,
     names_an_image,
     parallel_folders,
+    zipped_label_stems,
 )
 
 _BINARY_EXTENSIONS = (".mat", ".png")  # whether these show any object cannot be told cheaply
+_BACKUP_EXTENSIONS = (".bak", ".old", ".orig", "~")  # put aside on purpose
 _EXTENSIONS = re.compile(
     f"({'|'.join(map(re.escape, IMAGE_EXTENSIONS + TEXT_EXTENSIONS + _BINARY_EXTENSIONS))})+$"
 )
+_COPY_MARK = re.compile(r"(_?\(\d+\)|_copy)+$")  # what browsers and file managers add to a name that is taken
 
 
 @dataclass
@@ -37,7 +41,7 @@ class ImageFolder:
 
 def _loose_stem(path: str) -> str:
     """Return what is left of a name after the slips that unpair files, as in `A.jpg.txt` for `a.jpg`."""
-    name = unicodedata.normalize("NFC", path.rpartition(os.sep)[2]).lower()
+    name = fold(unquote(path.rpartition(os.sep)[2]))
     return re.sub(r"[\s_-]+", "_", _EXTENSIONS.sub("", name).strip())
 
 
@@ -64,8 +68,11 @@ class StraySearch:
         for folder in self._folders.values():
             found += self._named_alike(folder)
         explained = {problem.image for problem in found}
+        found += [each for each in self._with_odd_extension() if each.image not in explained]
+        explained = {problem.image for problem in found}
         bare_folders = [folder for folder in self._folders.values() if not folder.labelled]
-        return found + [each for each in self._in_tables(bare_folders) if each.image not in explained]
+        in_bulk = [*self._in_tables(bare_folders)] or self._in_archives(bare_folders)
+        return found + [each for each in in_bulk if each.image not in explained]
 
     @cached_property
     def _places(self) -> list[str]:
@@ -119,7 +126,9 @@ class StraySearch:
                 claimed = self._claimed_stems(place)
                 for path in sorted(paths):
                     if stem_of(path).lower() not in claimed:
-                        unused[_loose_stem(path)].append(path)
+                        stem = _loose_stem(path)
+                        for key in {stem, _COPY_MARK.sub("", stem)}:
+                            unused[key].append(path)
         return unused
 
     def _mirrors(self, place: str) -> list[str]:
@@ -160,6 +169,46 @@ class StraySearch:
                 else:
                     yield _unread(path, image)
                 break
+
+    def _with_odd_extension(self) -> Iterator[Problem]:
+        """Yield the images whose rows lie among the label files, with no extension or one such as `.txt.rtf`."""
+        for place in sorted({path.rpartition(os.sep)[0] for path in self._used if path}):
+            known = IMAGE_EXTENSIONS + TEXT_EXTENSIONS + _BACKUP_EXTENSIONS
+            names = sorted(name for name in self._listing.files(place) if not name.lower().endswith(known))
+            if not names:
+                continue
+            folders = [self._folders[each] for each in self._mirrors(place) if each in self._folders]
+            bare = {_loose_stem(image): image for folder in folders for image in folder.bare}
+            for name in names:
+                path = os.path.join(place, name)
+                image = bare.get(_loose_stem(name)) or bare.get(_loose_stem(stem_of(name)))
+                if image and holds_rows(path):
+                    yield _unread(path, image)
+
+    def _in_archives(self, bare_folders: list[ImageFolder]) -> Iterator[Problem]:
+        """Yield the images of folders with no label file at all, if their labels were never unzipped."""
+        if not bare_folders:
+            return
+        for place in self._places:
+            for name in sorted(self._listing.files(place)):
+                if not name.lower().endswith(".zip") or is_prediction(name):
+                    continue
+                path = os.path.join(place, name)
+                # An archive that was unpacked may name other images alike.
+                stems = zipped_label_stems(path) - self._stems_with_labels
+                for folder in bare_folders:
+                    for image in folder.bare:
+                        if stem_of(image) in stems:
+                            cause = (
+                                f"holds labels of {image}, but is not read. Unzip them among the other labels"
+                            )
+                            yield Problem(path, None, cause, "files.stray_label", True, image)
+
+    @cached_property
+    def _stems_with_labels(self) -> set[str]:
+        """The stems of the label files in the places that are searched, of whatever split."""
+        names = (name for place in self._places for name in self._listing.files(place))
+        return {stem_of(name) for name in names if name.lower().endswith(TEXT_EXTENSIONS)}
 
     def _labels_most(self, place: str, extension: str, images: list[str]) -> bool:
         """Whether `place` has unread files for most `images`, as a backup or the source of a conversion does."""
@@ -220,10 +269,10 @@ class StraySearch:
 
     def _tables(self) -> Iterator[str]:
         """Yield the unread text files that could each label many images of this split."""
-        by_place = defaultdict(list)
+        by_place = defaultdict(set)
         for paths in self._unused.values():
             for path in paths:
-                by_place[os.path.dirname(path)].append(path)
+                by_place[os.path.dirname(path)].add(path)
         for _, paths in sorted(by_place.items()):
             if len(paths) > 50:
                 continue  # one file per image

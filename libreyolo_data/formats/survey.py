@@ -6,7 +6,7 @@ from collections import Counter
 from pathlib import Path
 
 from ..paths import Listing, is_image
-from .label_signs import holds_labels, is_prediction
+from .label_signs import holds_labels, is_empty_coco, is_prediction
 
 _FOLDERS_SEARCHED = 200
 _FOLDERS_SHOWN = 8
@@ -30,6 +30,8 @@ def survey(root: Path, listing: Listing) -> str:
         example = next((name for name in texts if holds_labels(os.path.join(folder, name))), None)
         if example:
             with_labels.append(f"{place}{os.sep} ({counts}; {example} looks like labels)")
+        elif empty := next((name for name in texts if is_empty_coco(os.path.join(folder, name))), None):
+            with_labels.append(f"{place}{os.sep} ({counts}; {empty} is a COCO file that lists no images)")
         else:
             others.append(f"{place}{os.sep} ({counts})")
     found = with_labels + others

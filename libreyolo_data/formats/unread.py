@@ -46,6 +46,26 @@ def names_a_shape(key: str) -> bool:
     return any(map(_SHAPE_WORD.fullmatch, words)) and not any(map(_ABOUT_A_SHAPE.fullmatch, words))
 
 
+@lru_cache(maxsize=1024)
+def names_a_box_form(key: str) -> bool:
+    """Whether `key` says what a box's four numbers are, as detectron2's `bbox_mode` does."""
+    words = _words(key)
+    return len(words) == 2 and bool(words & {"box", "bbox"}) and bool(words & {"mode", "format"})
+
+
+def is_another_box_form(value: object) -> bool:
+    """Whether the value of such a key means corners or a centre. detectron2 numbers its XYXY modes 0 and 2."""
+    return re.search("^[02]$|xyxy|yxyx|x1y1x2y2|ltrb|cxcy|voc|yolo", str(value).lower()) is not None
+
+
+def box_form_cause(key: str, value: object) -> str:
+    """Return why an object with this key and value is refused."""
+    return (
+        f"`{key}` is {value!r}, but a `bbox` is read as x, y, width, height. Rewrite it so, and remove the key. "
+        f"If it is so already, add `ignore_keys: [{key}]` to the dataset's YAML"
+    )
+
+
 def ignored_keys(config: Config) -> frozenset[str]:
     """Return the keys that the dataset declares to be of no concern."""
     return frozenset(key.lower() for key in config.texts("ignore_keys"))

@@ -73,17 +73,22 @@ def recognise(path: Path) -> Config | None:
             split: [f"{sets}/{name}" for name in names] for split, names in splits_by_name(lists).items()
         }
         splits = splits or {"train": ["JPEGImages"]}
-    elif any(
-        file.lower().endswith(".xml")
-        for layout in _XML[:2]
-        for file in listing.walk(str(root / layout.target))
-    ):
+    elif _has_xml_folder(root, listing):
         splits = image_folders(root, listing)
     else:
         splits = folders_with_labels_beside(root, listing, ".xml")
     return (
         with_names_file(Config(path, root, {"format": "voc", **splits}, listing), _XML[0]) if splits else None
     )
+
+
+def _has_xml_folder(root: Path, listing: Listing) -> bool:
+    """Whether `annotations` holds XML files, in `root` or in split folders that have no YOLO `labels`."""
+    splits = [root / name for names in splits_by_name(listing.folders(str(root))).values() for name in names]
+    if any((folder / "labels").is_dir() for folder in splits):
+        splits = []
+    folders = [str(parent / layout.target) for parent in [root, *splits] for layout in _XML[:2]]
+    return any(file.lower().endswith(".xml") for folder in folders for file in listing.walk(folder))
 
 
 def tasks(config: Config, split: str) -> list[str]:

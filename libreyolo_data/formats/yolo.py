@@ -9,9 +9,10 @@ import numpy as np
 from ..columns import Strings
 from ..config import Config, numbered_names, split_images
 from ..config.description import MAX_CLASSES
-from ..errors import ConfigError, DatasetNotFoundError
+from ..errors import ConfigError, DatasetNotFoundError, LabelError
 from ..index import SHAPES, Files, Index, Schema
 from ..paths import YOLO, Layout, Listing, find_targets
+from .joined_rows import are_joined_boxes
 from .label_files import has_target_folder, image_folders, other_splits, pair_labels, with_names_file
 from .names_files import match_classes_by_name
 from .pose_rows import guess_keypoint_shape
@@ -80,11 +81,23 @@ def _read(config: Config, split: str, task: str, layouts: Sequence[Layout]) -> I
             is_long = objects.values.from_polygon
         with_long_rows = [label_files[row] for row in np.unique(objects.owners[is_long]).tolist()]
         _check_keypoint_shape(config, with_long_rows + [problem.file for problem in unparsed])
+        if kpt_shape is None and kind.shape != "corners":
+            _check_line_breaks(config, with_long_rows)
     skeleton = read_skeleton(config) if task == "pose" else None
     schema = Schema(task, config.names or (), skeleton)
     index = Index(Files.at(images), objects, Strings(label_files), schema, (*problems, *unparsed))
     folders = {path.rpartition(os.sep)[0] for path in label_files} - {""}
     return match_classes_by_name(config, index, layouts, folders)
+
+
+def _check_line_breaks(config: Config, label_files: list[str]) -> None:
+    """Raise if the rows that would be read as polygons are several boxes each."""
+    if are_joined_boxes(sample_rows(label_files, _FILES_TO_CHECK)):
+        raise LabelError(
+            f"{config.source}: files such as {label_files[0]} seem to have several boxes on one line. Write each "
+            "on a line of its own. If they are polygons, add `task: segment` to the dataset's YAML.",
+            "labels.syntax",
+        )
 
 
 def _check_keypoint_shape(config: Config, label_files: list[str]) -> None:

@@ -141,10 +141,20 @@ def decode_values(data: bytes, name: str, as_stored: bool = False) -> np.ndarray
             return _native(values)
         header = read_header(data, name)
         values = _decode_png(data) if header.format == "PNG" and data[24] >= 8 and data[25] != 3 else None
+        if values is not None and _is_drawn_in_alpha(data, values):
+            raise ImageError(f"{name}: its shapes are only in the alpha channel. Save that as a grey image.")
         return turn_upright(
             _native(np.array(_open_as_stored(data))) if values is None else values,
             1 if as_stored else header.orientation,
         )
+
+
+def _is_drawn_in_alpha(png: bytes, values: np.ndarray) -> bool:
+    """Whether a PNG, whose other channels are `values`, is of one colour and varies only in its transparency."""
+    if not png[25] & 4 or (values != values[0, 0]).any():
+        return False
+    alpha = np.array(_open_as_stored(png).getchannel("A"))
+    return bool(alpha.min() < alpha.max())
 
 
 def _native(values: np.ndarray) -> np.ndarray:
