@@ -162,7 +162,8 @@ def test_a_mask_drawn_only_in_alpha(tmp_path):
 
 def test_masks_that_are_all_blank(tmp_path):
     keys = {"train": "images", "names": ["background", "a"], "masks_dir": "masks"}
-    write(tmp_path, {"images/a.png": flat(), "masks/a.png": np.zeros((48, 64), np.uint8), "data.yaml": keys})
+    for name in "abc":
+        write(tmp_path, {f"images/{name}.png": flat(), f"masks/{name}.png": flat(0), "data.yaml": keys})
     with pytest.raises(lyd.ConfigError, match="'a' can never appear"):
         lyd.load(tmp_path)
 

@@ -24,6 +24,7 @@ _PixelValue = Annotated[int, Meta(ge=0, le=65535)]
 _VALUE_KEYS = ("ignore_index", "label_mapping", "reduce_zero_label")
 _WHITES = (255, 65535)
 _SAMPLE = 100  # masks of each split
+_FEWEST_BLANK = 3  # one or two blank masks may be backgrounds
 _NO_CLASS = re.compile(
     r"background|\bbg\b|void|ignore|unlabel|unknown|undefined|other|none|clutter", re.IGNORECASE
 )
@@ -154,7 +155,7 @@ def class_codec(
     if white_is_foreground():
         whites = [(white, 1) for white in _WHITES if white in seen]
         return replace(codec, classes=((0, 0), *whites), advice=_IF_NOT_BINARY)
-    is_blank = seen == {0} and len(names) > 1 and class_of.get(0) == 0
+    is_blank = seen == {0} and len(names) > 1 and class_of.get(0) == 0 and len(masks) >= _FEWEST_BLANK
     if is_blank and len(list(_values(codec, masks, range(len(masks))))) == len(masks):  # none is unreadable
         raise ConfigError(
             f"{config.source}: every mask, such as {masks.name(0)}, is 0 throughout, so that "

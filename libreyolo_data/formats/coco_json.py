@@ -112,7 +112,10 @@ def read_coco(path: Path, is_wanted: Callable[[str], bool]) -> tuple[Coco, dict[
     seen = set(Annotation.__struct_fields__)
     others: dict[str, dict[int, Any]] = {}
     for row, text in enumerate(read_json(path, _RawAnnotations).annotations):
-        fields = decoder.decode(text)
+        try:
+            fields = decoder.decode(text)
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            raise LabelError(f"{path}: not UTF-8 near {bytes(text)[:60]!r}.") from None
         if not seen.issuperset(fields):
             others |= {key: {} for key in fields if key not in seen and is_wanted(key)}
             seen.update(fields)

@@ -273,10 +273,10 @@ class StraySearch:
         for paths in self._unused.values():
             for path in paths:
                 by_place[os.path.dirname(path)].add(path)
-        for _, paths in sorted(by_place.items()):
-            if len(paths) > 50:
+        for _, files in sorted(by_place.items()):
+            if len(files) > 50:
                 continue  # one file per image
-            for path in sorted(paths):
+            for path in sorted(files):
                 splits = splits_by_name([os.path.relpath(path, self._config.root)])
                 is_other_split = splits and self._split not in splits
                 if not is_other_split and not is_prediction(os.path.basename(path)):
