@@ -42,12 +42,12 @@ def ours(data, batches=None, **options):
 
 
 def ultralytics(data, batches):
+    """Its workers must be frozen between rounds."""
     import torch
 
     loader = ultralytics_loader(data, "detect", "train", IMGSZ, BATCH, pin_memory=True)
 
     def run():
-        skip_prefetched(loader)
         start = time.perf_counter()
         taken = itertools.islice(loader, batches)
         images = sum(len(batch["img"].to("cuda", non_blocking=True)) for batch in taken)
@@ -130,6 +130,7 @@ def our_training(data):
     """
     step = _training_step()
     loader = _our_loader(data)
+    sum(1 for _ in loader)  # so that the files have been checked, as they are from the second epoch on
 
     def run():
         seen = []
@@ -154,8 +155,10 @@ def ultralytics_training(data, steps):
         tensors = {name: value for name, value in batch.items() if isinstance(value, torch.Tensor)}
         return {name: tensor.to("cuda", non_blocking=True) for name, tensor in tensors.items()}
 
+    _train(step, map(on_device, loader), 1)  # the first step is slow, and the workers get ahead
+    skip_prefetched(loader)
+
     def run():
-        skip_prefetched(loader)
         return {"images": steps * BATCH, "seconds": _train(step, map(on_device, loader), steps)}
 
     return run

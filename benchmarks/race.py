@@ -4,6 +4,7 @@ import contextlib
 import multiprocessing
 import os
 import re
+import signal
 import statistics
 import time
 import warnings
@@ -38,6 +39,9 @@ class Contender:
     make: object
     results: list = field(default_factory=list)
     peak_mb: float = 0.0
+    freezes: bool = (
+        False  # its workers are suspended between its rounds, and so neither disturb nor work ahead
+    )
 
     def __enter__(self):
         context = multiprocessing.get_context("spawn")
@@ -47,7 +51,16 @@ class Contender:
         theirs.close()
         return self
 
+    def _signal_workers(self, number):
+        for worker in psutil.Process(self._process.pid).children(True) if self.freezes else ():
+            with contextlib.suppress(psutil.NoSuchProcess):
+                worker.send_signal(number)
+
     def __exit__(self, *_):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            self._signal_workers(signal.SIGKILL)
+        if self.freezes:
+            self._process.kill()
         with contextlib.suppress(OSError):
             self._pipe.send(False)
         self._process.join(20)
@@ -62,25 +75,29 @@ class Contender:
                 used = sum(map(memory_mb, (root, *root.children(True))))
                 self.peak_mb = max(self.peak_mb, used)
         self._pipe.recv()
+        self._signal_workers(signal.SIGSTOP)
 
     def run(self):
+        self._signal_workers(signal.SIGCONT)
         self._pipe.send(True)
         self.results.append(self._pipe.recv())
+        self._signal_workers(signal.SIGSTOP)
 
     @property
     def rate(self):
         return statistics.median(result["images"] / result["seconds"] for result in self.results)
 
 
-def race(benchmark, ours, **peers):
+def race(benchmark, ours, *, freeze=(), **peers):
     """Time `ours` with pytest-benchmark, with a round of every peer before each of its own.
 
+    `freeze` names the peers that would prefetch for longer than the pause between rounds.
     Returns the contenders by name.
     """
     with contextlib.ExitStack() as stack:
         field = {}
         for name, make in {**peers, "ours": ours}.items():
-            field[name] = stack.enter_context(Contender(name, make))
+            field[name] = stack.enter_context(Contender(name, make, freezes=name in freeze))
             field[name].warm_up()
 
         def run_peers():

@@ -27,6 +27,7 @@ def test_coco_jpegs(benchmark, data):
     field = race(
         benchmark,
         partial(ours, source),
+        freeze=["ultralytics"],
         ultralytics=partial(ultralytics, source, batches=6),
         host_renders=partial(ours, source, batches=24, render="host"),
         host_decodes=partial(ours, source, batches=24, decode="host"),
@@ -45,17 +46,22 @@ def test_coco_jpegs(benchmark, data):
 
 def test_large_photos(benchmark, data):
     source = data("large")
-    field = race(benchmark, partial(ours, source), ultralytics=partial(ultralytics, source, batches=2))
+    field = race(
+        benchmark,
+        partial(ours, source),
+        freeze=["ultralytics"],
+        ultralytics=partial(ultralytics, source, batches=2),
+    )
     assert field["ours"].rate >= 15 * field["ultralytics"].rate
 
 
 def test_training(benchmark, data):
     source = data(COCO)
-    # A whole pass first, so that the files have been checked as they are from the second epoch on.
-    with Contender("first epoch", partial(ours, source)) as first:
-        first.run()
     field = race(
-        benchmark, partial(our_training, source), ultralytics=partial(ultralytics_training, source, 6)
+        benchmark,
+        partial(our_training, source),
+        freeze=["ultralytics"],
+        ultralytics=partial(ultralytics_training, source, 6),
     )
     share = statistics.median(result["share"] for result in field["ours"].results)
     benchmark.extra_info["ours"] |= {"share": round(share, 3), "target": 0.95}

@@ -362,6 +362,32 @@ def test_the_devices_cache_follows_a_changed_file_and_a_changed_recipe(tmp_path)
     assert same_batches(list(loader), list(on_device(dataset, imgsz=32, augment=zoomed)))
 
 
+@pytest.mark.parametrize("decode", ["host", "device"])
+def test_the_devices_cache_follows_a_mask_that_settles_the_orientation_anew(tmp_path, decode):
+    mask = np.arange(60 * 40, dtype=np.uint8).reshape(60, 40) % 2
+    write(tmp_path, {"images/a.jpg": encode(photo(40, 60), "JPEG", 6), "masks/a.png": mask})
+    dataset = lyd.load({"path": str(tmp_path), "val": "images", "nc": 2}, "semantic")
+    loader = on_device(dataset, cache="device", decode=decode)
+    list(loader)
+    write(tmp_path, {"masks/a.png": mask.T.copy()})
+    assert same_batches(list(loader), list(on_device(dataset, decode=decode)))
+
+
+def test_the_route_is_unknown_until_it_is_settled(static):
+    loader = on_device(static, decode="host")
+    assert loader.stats.route is None and loader.advice() == ["No batch has been drawn yet."]
+    loader.batch_at(0, 0)
+    assert str(loader.stats.route) == "The host decodes and the device renders."
+
+
+@pytest.mark.parametrize("cache", ["ram", "device"])
+@pytest.mark.parametrize("limit", ["4 GB", "-1", "nan"])
+def test_a_budget_that_is_no_number_is_named(static, monkeypatch, cache, limit):
+    monkeypatch.setenv("LIBREYOLO_DATA_CACHE_GB", limit)
+    with pytest.raises(ValueError, match="LIBREYOLO_DATA_CACHE_GB"):
+        list(on_device(static, cache=cache))
+
+
 def test_a_ram_cache_serves_the_devices_renderer(jpegs):
     loader = on_device(jpegs, cache="ram")
     plain = on_device(jpegs, decode="host")

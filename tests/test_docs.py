@@ -7,8 +7,6 @@ import shlex
 import shutil
 from pathlib import Path
 
-import nbclient
-import nbformat
 import pytest
 import torch
 
@@ -58,6 +56,9 @@ def test_every_name_field_argument_and_check_is_documented():
 
 @pytest.mark.parametrize("path", sorted((ROOT / "notebooks").glob("*.ipynb")), ids=lambda path: path.stem)
 def test_a_notebook_runs_and_shows_pictures(path, tmp_path, monkeypatch):
+    import nbclient
+    import nbformat
+
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     notebook = nbclient.execute(nbformat.read(path, 4), cwd=tmp_path, timeout=200)
     shown = [output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", [])]

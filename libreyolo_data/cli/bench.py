@@ -54,14 +54,15 @@ def bench(
     if cache:  # the first epoch fills it
         collections.deque(loader, maxlen=0)
     rate = images_per_second(loader, seconds)
-    if loader.stats.route.decode == "device" and not cache:
+    if loader.stats.device_decodes and not cache:
         print(
             "The host checks each JPEG the first time that it is seen. Until it has seen all, this is slower."
         )
     print(
         f"{rate:,.0f} images/s: {imgsz} px, batch {batch_size}, {dtype}, {loader.workers} workers, {loader.device}"
     )
-    print(loader.stats, *loader.advice(), sep="\n")
+    tips = [tip for tip in loader.advice() if tip != str(loader.stats.route)]  # the stats begin with that
+    print(loader.stats, *tips, sep="\n")
 
 
 def images_per_second(loader: "Loader", seconds: float) -> float:

@@ -1,12 +1,11 @@
 """Decoded images that stay on the device from one epoch to the next."""
 
-import os
 from typing import Any
 
 import numpy as np
 import torch
 
-from ..host.budget import available_memory
+from ..host.budget import available_memory, cache_gigabytes
 from ..host.device_samples import CACHE_ENTRY, Arrival
 from ..host.verdicts import NO_VERSION
 from .arena import Arena, Chunk, Slot
@@ -40,8 +39,8 @@ class DeviceCache:
 
     def address(self, arrival: Arrival) -> int:
         """Return where this very image is; 0 if it is not here."""
-        address, version, step, *_ = self.entries[arrival.row].item()
-        return address if (version, step) == (arrival.version, arrival.step) else 0
+        entry = self.entries[arrival.row].item()
+        return entry[0] if entry[1:4] == arrival.identity else 0
 
     def reserve(self, arrival: Arrival) -> Slot | None:
         """Return a slot for an image, or None if it cannot be kept."""
@@ -63,7 +62,7 @@ class DeviceCache:
     def add(self, arrival: Arrival, slot: Slot) -> None:
         """Keep an image that has been written to its slot."""
         self._chunks.add(slot.chunk)
-        self.entries[arrival.row] = (slot.address, arrival.version, arrival.step, *arrival.header)
+        self.entries[arrival.row] = (slot.address, *arrival.identity, *arrival.header)
 
     def _room(self) -> tuple[float, str]:
         """Return the bytes that may still be added, and the limit that they would reach."""
@@ -72,7 +71,7 @@ class DeviceCache:
         else:
             free = available_memory()
             total = free + self.size
-        gigabytes = float(os.environ.get("LIBREYOLO_DATA_CACHE_GB", _BUDGET_SHARE * total / 2**30))
+        gigabytes = cache_gigabytes(default=_BUDGET_SHARE * total / 2**30)
         budget = f"the device's cache has reached its {gigabytes:.3g} GiB, which LIBREYOLO_DATA_CACHE_GB can change"
         return min(
             (gigabytes * 2**30 - self.size, budget),

@@ -186,11 +186,9 @@ def render_kernel(
     for channel in tl.static_range(3):
         row = colours + (sample * 3 + channel) * 6
         level = tl.load(row) * red + tl.load(row + 1) * green + tl.load(row + 2) * blue + tl.load(row + 3)
-        level = tl.minimum(tl.maximum(level, 0.0), 255.0)
-        if out.dtype.element_ty == tl.uint8:  # noqa: SIM108 - only a statement is settled when compiling
-            value = _round(level)
-        else:
-            value = level * tl.load(row + 4) + tl.load(row + 5)
+        value = _round(tl.minimum(tl.maximum(level, 0.0), 255.0))
+        if out.dtype.element_ty != tl.uint8:
+            value = value * tl.load(row + 4) + tl.load(row + 5)
         tl.store(out + (sample * 3 + channel) * plane_size + place, value.to(out.dtype.element_ty), in_image)
 
 

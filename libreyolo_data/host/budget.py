@@ -1,6 +1,7 @@
 """How much a cache may take."""
 
 import contextlib
+import math
 import os
 import shutil
 from pathlib import Path
@@ -32,12 +33,21 @@ def available_memory() -> int:
     return max(available, 0)
 
 
+def cache_gigabytes(default: float = math.inf) -> float:
+    """Return the user's limit on a cache in GiB, or `default` if there is none."""
+    text = os.environ.get("LIBREYOLO_DATA_CACHE_GB", "").strip()
+    with contextlib.suppress(ValueError):
+        if (gigabytes := float(text or default)) >= 0:
+            return gigabytes
+    raise ValueError(f"LIBREYOLO_DATA_CACHE_GB must be a number of GiB, 0 or more, not {text!r}.")
+
+
 def shortage(folder: Path, size: int, memory: int | None) -> str | None:
     """Return what a cache of `size` bytes in `folder` would be short of, if anything.
 
     `memory` is what was available, for a cache that should stay in it.
     """
-    if size > float(os.environ.get("LIBREYOLO_DATA_CACHE_GB", "inf")) * 2**30:
+    if size > cache_gigabytes() * 2**30:
         return "LIBREYOLO_DATA_CACHE_GB is reached"
     if memory is not None and size > _MEMORY_SHARE * memory:
         return "memory is short"

@@ -25,6 +25,7 @@ CACHE_ENTRY = np.dtype(
         ("address", "i8"),
         ("version", "i8"),
         ("step", "u2"),
+        ("labelled_width", "u2"),
         ("width", "u2"),
         ("height", "u2"),
         ("orientation", "u2"),
@@ -43,7 +44,13 @@ class Arrival(NamedTuple):
     is_swapped: bool = False  # ... and has red and blue exchanged if this is set
     row: int = 0
     version: int = NO_VERSION  # an image with no version is not cached
+    labelled_width: int = 0  # at full size; it tells which view of a turned file the labels refer to
     header: tuple[int, int, int] = (0, 0, 1)  # the file's own width, height and orientation
+
+    @property
+    def identity(self) -> tuple[int, int, int]:
+        """What differs whenever two images of one row do."""
+        return self.version, self.step, self.labelled_width
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Each image is pickled twice on its way, and a plain buffer takes a third of the time of an array.
@@ -73,6 +80,7 @@ def with_pixels(
         step=sample.step,
         row=sample.row,
         version=version,
+        labelled_width=sample.size[0],
         header=header,
     )
     return DeviceSample(**vars(sample.without_image()), arrival=arrival)
@@ -123,11 +131,12 @@ class DeviceReader:
     def _from_cache(self, row: int, version: int) -> DeviceSample | None:
         if self.cached is None:
             return None
-        address, cached_version, step, width, height, orientation = self.cached[row].item()
+        address, cached_version, step, labelled_width, width, height, orientation = self.cached[row].item()
         if not address or cached_version != version:
             return None
         info, _ = read_info(self.index, row, Header("", (width, height), orientation, "RGB"), self.detail)
-        return DeviceSample(**vars(info), address=address) if info.step == step else None
+        is_same = (info.step, info.size[0]) == (step, labelled_width)
+        return DeviceSample(**vars(info), address=address) if is_same else None
 
     def _from_jpeg(self, row: int, version: int, verdict: Verdict, jpeg: NDArray[np.uint8]) -> DeviceSample:
         header = Header("JPEG", (verdict.width, verdict.height), verdict.orientation, "RGB")
@@ -143,6 +152,7 @@ class DeviceReader:
             is_swapped=self.index.swapped is not None and bool(self.index.swapped[row]),
             row=row,
             version=version,
+            labelled_width=info.size[0],
             header=(verdict.width, verdict.height, verdict.orientation),
         )
         return DeviceSample(**vars(info), arrival=arrival)

@@ -31,7 +31,7 @@ class Stats:
     """Totals over the batches yielded so far.
 
     Attributes:
-        route: Where the latest pass decoded and rendered.
+        route: Where the latest pass decoded and rendered; None before the first.
         decodes: Images decoded, anywhere.
         device_decodes: Those of them that the device decoded.
         seconds: Time in each stage, added up over all workers: `start` (of a pass, and of its workers), `decode`
@@ -42,7 +42,7 @@ class Stats:
         elsewhere: Seconds that the caller spent on its own work, between batches.
     """
 
-    route: Route = field(default_factory=Route)
+    route: Route | None = None
     images: int = 0
     decodes: int = 0
     device_decodes: int = 0
@@ -79,7 +79,7 @@ class Stats:
         if not self.images:
             return "No batch yet."
         decodes = f"{self.decodes / self.images:.2f} decodes per sample"
-        if self.route.decode == "device":
+        if self.device_decodes:
             decodes += f", {self.device_decodes / self.images:.2f} of them on the device"
         lines = [
             str(self.route),
@@ -98,6 +98,8 @@ class Stats:
 
     def advice(self, spare_cores: int, is_cached: bool, has_masks: bool, is_float_on_cpu: bool) -> list[str]:
         """Return what would shorten the wait, most telling first, and then the route that was taken."""
+        if not self.waited_in:
+            return ["No batch has been drawn yet."]
         if self.share_waited < _KEEPS_UP:
             return ["The loader keeps up. Nothing needs to change.", str(self.route)]
         slowest = max(self.waited_in, key=self.waited_in.__getitem__)
@@ -109,7 +111,7 @@ class Stats:
             "plan": "Planning takes longest, and is done once per batch: use a larger batch_size.",
             "labels": f"Targets take longest: {targets}.",
             "render": "Rendering takes longest: use a smaller imgsz, or less mixup, rotation and perspective.",
-            "device": "The device stage takes longest: use less blur and noise and fewer gpu_transforms, or a GPU.",
+            "device": "The device takes longest: use a smaller imgsz, and less of any blur, noise and gpu_transforms.",
         }
         advice = []
         if spare_cores > 0 and slowest != "nvjpeg":
@@ -125,7 +127,7 @@ class Stats:
                 "Decoding takes longest. It stops after the first epoch, unless the cache is full or its "
                 "disk slow."
             )
-        if self.route.decode == "device" and 2 * self.device_decodes > self.decodes:
+        if 2 * self.device_decodes > self.decodes:
             return (
                 "Decoding takes longest. The host checks each JPEG once, so later epochs are faster. "
                 'To decode less, pass cache="device".'

@@ -252,11 +252,12 @@ class Loader:
 
     def advice(self) -> list[str]:
         """Return what to change so that the caller waits less, judging from `stats`, and which route runs."""
+        stage = Stage(self._finishing, self.augment, self.stats.route.render if self.stats.route else "host")
         return self.stats.advice(
             spare_cores=default_workers() - self.workers,
             is_cached=self._router.cache is not None,
             has_masks=self._index.schema.shape == "outline" and not self._builder.overlap,
-            is_float_on_cpu=self.device.type == "cpu" and self._finishing.dtype != torch.uint8,
+            is_float_on_cpu=stage.output.dtype == np.float32,
         )
 
     def close(self) -> None:
@@ -302,6 +303,7 @@ class Loader:
         kernel_dtype = Stage(self._finishing, recipe, "device").kernel_dtype
         with torch.cuda.stream(self._uploader.stream) if self._uploader.stream else nullcontext():
             route = self._router.choose(recipe, self._builder, kernel_dtype)
+        self.stats.route = route
         stage = Stage(self._finishing, recipe, route.render)
         if self._builder.cache or route.decode == "device":
             self._warn_of_cache(self._lease.renew())
@@ -339,7 +341,7 @@ class Loader:
                 arrived = perf_counter()
                 batch = self._finish(upload, run, stage)
                 finished = perf_counter()
-                self.stats.route = run.route
+                self.stats.route = run.route  # again, since the caller may have put in new `Stats`
                 self.stats.add(upload.host.stats, arrived - asked, finished - arrived, position == first)
                 is_last = position + 1 == run.positions.stop
                 self._progress = (epoch + 1, 0) if is_last else (epoch, position + 1)

@@ -59,7 +59,7 @@ class Router:
         if self._asked and (obstacle := self._obstacle(recipe)):
             option = self._asked[0]
             instead = 'Pass cache="ram" instead' if option == "cache" else f"Leave `{option}` out"
-            raise ValueError(f'{option}="device" needs the device to render, but {obstacle}. {instead}.')
+            raise ValueError(f'{option}="device" cannot be used, since {obstacle}. {instead}.')
 
     def choose(self, recipe: Augment, builder: Builder, dtype: torch.dtype) -> Route:
         """Return the route of a pass whose kernel would write `dtype`. The first call tries the device out."""
