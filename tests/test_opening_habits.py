@@ -61,6 +61,7 @@ def test_a_misnamed_label_file_is_named(tmp_path, name, content):
         ("labels/train/001.txt.bak", ROW),
         ("images/train/001.txt", "2 empty roads at night"),
         ("images/train/@eaDir/000.png/SYNOPHOTO_THUMB_M.jpg", flat()),
+        ("model.yaml", "nc: 80\nbackbone: []"),
         ("hyp.yaml", "lr0: 0.01"),
         ("args.yaml", "task: detect\nval: true"),
     ],
@@ -68,6 +69,18 @@ def test_a_misnamed_label_file_is_named(tmp_path, name, content):
 def test_clutter_changes_nothing(tmp_path, name, content):
     yolo(tmp_path, [ROW, None])
     assert counts(write(tmp_path, {name: content})) == [1, 0]
+
+
+def test_labels_among_words_are_no_note(tmp_path):
+    source = yolo(tmp_path, [ROW, None])
+    write(tmp_path, {"images/train/001.txt": "car: (160, 182) - (302, 431)"})
+    with pytest.raises(lyd.LabelError, match=r"001\.txt"):
+        lyd.load(source)
+
+
+def test_metadata_beside_a_background_image(tmp_path):
+    files = {"a.png": flat(), "a.txt": ROW, "b.png": flat(), "b.xmp": '<lens info="24 70 2.8 2.8"/>'}
+    assert counts(write(tmp_path, files)) == [1, 0]
 
 
 def test_labels_that_are_still_zipped(tmp_path):

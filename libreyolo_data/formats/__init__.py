@@ -55,6 +55,10 @@ FORMATS: dict[str, Format] = {
     "instance_masks": instance_pngs,
     "folders": class_folders,
 }
+_DATASET_KEYS = (
+    *("train", "val", "test", "path", "names", "nc", "sources", "annotations", "format"),
+    *("kpt_shape", "pixel_range", "masks_dir", "ignore_keys"),
+)
 _NESTING = 4  # how far down an error message looks for the dataset that was meant
 _TEXT_ROWS = ("yolo", "darknet")  # the formats in which only its length says what a row is
 _NATIVE = ("yolo", "maps", "folders")  # what a YAML without `format` may mean, depending on the task
@@ -92,13 +96,13 @@ def _own_yaml(path: Path, format: str | None) -> Path:
 
 
 def _may_describe_a_dataset(path: Path) -> bool:
-    """Whether a YAML is more than a trainer's settings, such as `hyp.yaml`, or `args.yaml` with its `val: true`."""
+    """Whether a YAML is neither a model nor a trainer's settings, such as `args.yaml` with its `val: true`."""
     try:
         keys = read_yaml(path)
     except DataError:
         return True  # so that its fault is reported
     given = {usual_split(key) for key, value in keys.items() if str(value).lower() not in ("true", "false")}
-    return not given.isdisjoint(("train", "val", "test", "path", "names", "sources", "annotations", "format"))
+    return "backbone" not in keys and not given.isdisjoint(_DATASET_KEYS)
 
 
 def _recognise(path: Path, format: str | None) -> Config | None:

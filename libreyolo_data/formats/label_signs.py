@@ -57,8 +57,11 @@ def holds_rows(path: str) -> bool:
 
 
 def is_note(path: str) -> bool:
-    """Whether a text file holds words and no coordinates, as a caption or a README does."""
-    return re.search(rb"[A-Za-z]{3}", _head(path)) is not None and not holds_rows(path)
+    """Whether a text file has words, and no line with four numbers, as a caption or a README does."""
+    text = _head(path)
+    if re.search(rb"[A-Za-z]{3}", text) is None:
+        return False
+    return all(len(re.findall(rb"\d[\d.]*", line)) < 4 for line in text.splitlines())
 
 
 def is_empty_coco(path: str) -> bool:

@@ -175,6 +175,8 @@ class StraySearch:
         for place in sorted({path.rpartition(os.sep)[0] for path in self._used if path}):
             known = IMAGE_EXTENSIONS + TEXT_EXTENSIONS + _BACKUP_EXTENSIONS
             names = sorted(name for name in self._listing.files(place) if not name.lower().endswith(known))
+            if place in self._folders:  # other files beside an image are its metadata or its video
+                names = [name for name in names if "." not in name or ".txt." in name.lower()]
             if not names:
                 continue
             folders = [self._folders[each] for each in self._mirrors(place) if each in self._folders]

@@ -95,7 +95,8 @@ def _check_line_breaks(config: Config, label_files: list[str]) -> None:
     if are_joined_boxes(sample_rows(label_files, _FILES_TO_CHECK)):
         raise LabelError(
             f"{config.source}: files such as {label_files[0]} seem to have several boxes on one line. Write each "
-            "on a line of its own. If they are polygons, add `task: segment` to the dataset's YAML.",
+            "on a line of its own. If they are polygons, add `task: segment` to the dataset's YAML; if a box "
+            "and its keypoints, add `kpt_shape`.",
             "labels.syntax",
         )
 
