@@ -185,3 +185,12 @@ def test_two_masks_in_one_box_are_both_kept(tmp_path):
         source.write_text(json.dumps(document))
     assert run("split", *sources, "--out", tmp_path / "out", "--stratify") == 0
     assert pooled(tmp_path / "out") == [(f"{n}.png", ["car", "car"]) for n in range(10)]
+
+
+def test_a_split_opens_through_a_link_to_its_folder(tmp_path):
+    source = lyd.make_dataset(tmp_path / "work" / "set", train=10, val=2, size=64)
+    assert run("split", source, "--out", tmp_path / "work" / "parts", "--val", "0.3") == 0
+    (tmp_path / "link").symlink_to(tmp_path / "work" / "parts")
+    assert (
+        sum(len(lyd.load(tmp_path / "link" / "data.yaml", split=split)) for split in ("train", "val")) == 12
+    )

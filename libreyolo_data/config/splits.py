@@ -49,7 +49,8 @@ def _moved_hint(config: Config, entry: Path) -> str:
 
 def _list_bases(config: Config, path: Path) -> list[Path]:
     if str(config.keys.get("format")).lower() != "darknet":
-        return [path.parent]
+        # A list's `../` may start where a link to its folder leads.
+        return list(dict.fromkeys([path.parent, path.parent.resolve()]))
     # Darknet's paths start wherever it was run.
     return list(dict.fromkeys([path.parent, config.root, config.root.parent, Path.cwd()]))
 

@@ -27,7 +27,7 @@ class Buffers:
             # torch caches pinned blocks, and records a CUDA event with each non-blocking copy from one,
             # so a block is not handed out again while the device is still reading it. See `as_tensor`.
             return torch.empty(
-                shape, dtype=torch.from_numpy(np.empty(0, dtype)).dtype, pin_memory=True
+                shape, dtype=torch.from_numpy(np.empty(0, dtype)).dtype, device="cpu", pin_memory=True
             ).numpy()
         if size < _SMALL:
             return np.empty(shape, dtype)

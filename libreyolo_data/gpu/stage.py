@@ -139,9 +139,8 @@ class Stage:
 
         if len(chosen := np.flatnonzero(sigmas)):
             width = 2 * math.ceil(3 * sigmas.max()) + 1
-            kernels = self._upload(
-                get_gaussian_kernel1d(width, torch.tensor(sigmas[chosen, None]).float()).numpy()
-            )
+            chosen_sigmas = torch.from_numpy(sigmas[chosen, None]).float()
+            kernels = to_device(get_gaussian_kernel1d(width, chosen_sigmas), self.device)
             rows = self._upload(chosen)
             images.index_copy_(
                 0, rows, filter2d_separable(images.index_select(0, rows), kernels, kernels, "replicate")
