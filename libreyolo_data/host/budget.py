@@ -8,28 +8,20 @@ from pathlib import Path
 
 import psutil
 
+from . import cgroups
+
 _MEMORY_SHARE = 0.5  # of what is available; the trainer needs the rest
 _DISK_RESERVE = 2 << 30  # left free, for checkpoints
-_CGROUPS, _OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
 
 def available_memory() -> int:
     """Return the bytes that this process could still use, within any container's limit."""
     available = psutil.virtual_memory().available
-    for line in _OWN_CGROUPS.read_text().splitlines() if _OWN_CGROUPS.exists() else ():
-        _, controllers, path = line.split(":", 2)
-        if controllers and "memory" not in controllers.split(","):
-            continue
-        root, limit, anonymous = (
-            (_CGROUPS / "memory", "memory.limit_in_bytes", "total_rss")
-            if controllers
-            else (_CGROUPS, "memory.max", "anon")
-        )
-        for group in (Path(path.lstrip("/")), *Path(path.lstrip("/")).parents):
-            # There may be no such level here, or the limit may be "max".
-            with contextlib.suppress(OSError, ValueError, KeyError):
-                usage = dict(map(str.split, (root / group / "memory.stat").read_text().splitlines()))
-                available = min(available, int((root / group / limit).read_text()) - int(usage[anonymous]))
+    for group, version in cgroups.groups("memory"):
+        with contextlib.suppress(OSError, ValueError, KeyError):  # no limit is written as "max"
+            limit = int((group / ("memory.max" if version == 2 else "memory.limit_in_bytes")).read_text())
+            usage = dict(map(str.split, (group / "memory.stat").read_text().splitlines()))
+            available = min(available, limit - int(usage["anon" if version == 2 else "total_rss"]))
     return max(available, 0)
 
 

@@ -1,7 +1,6 @@
 """Checking and completing what a `Loader` is given."""
 
 import operator
-import os
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,6 +10,7 @@ from torch.utils.data import ConcatDataset, Subset
 from ..augment.recipe import MAX_IMGSZ
 from ..datasets import Dataset, merge
 from ..images import Size
+from .cores import own_cores
 
 MAX_DEFAULT_WORKERS = 16
 
@@ -68,5 +68,4 @@ def resolve_device(device: torch.device | str | int) -> torch.device:
 
 def default_workers() -> int:
     """Return this process's share of the cores."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return max(1, min(cores // int(os.environ.get("LOCAL_WORLD_SIZE", 1)), MAX_DEFAULT_WORKERS))
+    return max(1, min(own_cores(), MAX_DEFAULT_WORKERS))
