@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import math
 import statistics
 import subprocess
 import sys
@@ -13,6 +14,7 @@ import pytest
 import torch
 
 import libreyolo_data as lyd
+from libreyolo_data.loader.workers import WORTH_PROCESSES
 
 from .contenders import first_open, opening
 from .race import memory_mb, race
@@ -85,16 +87,20 @@ def test_memory_is_flat_over_epochs(benchmark, data, kind):
     assert max(used[3:]) < max(used[:3]) + 50
 
 
-@pytest.fixture(params=["processes", "threads"])
-def loader(request, data):
-    """One worker's batches of coco128."""
-    options = {"processes": False} if request.param == "threads" else {}
-    with lyd.Loader(lyd.load(data("coco128")), dtype=torch.uint8, workers=1, **options) as loader:
+def one_worker(data, **options):
+    """One worker's batches of coco128, once the loader has settled on threads or processes."""
+    loader = lyd.Loader(lyd.load(data("coco128")), dtype=torch.uint8, workers=1, **options)
+    for _ in range(math.ceil(WORTH_PROCESSES / len(loader.dataset))):
         sum(1 for _ in loader)
+    return loader
+
+
+@pytest.fixture
+def loader(data):
+    with one_worker(data) as loader:
         yield loader
 
 
-@pytest.mark.parametrize("loader", ["processes"], indirect=True)
 def test_time_under_the_gil(benchmark, loader):
     """All processor time of the trainer's process is counted, which is more than what holds its GIL."""
     start = time.process_time()
@@ -104,12 +110,14 @@ def test_time_under_the_gil(benchmark, loader):
     assert held < 0.1
 
 
-def test_a_loop_of_small_ops_beside_the_loader(benchmark, loader):
-    """Each step takes a batch, then runs 20,000 small torch ops on one thread, as when launching kernels.
+def slowdown_beside(loader):
+    """Return the share by which a loop of small ops slows beside `loader`, and the seconds of a step alone.
 
-    Short runs with and without the loader take turns, since the machine's own speed drifts.
+    Each step takes a batch, then runs 20,000 small torch ops on one thread, as when launching kernels. Short
+    runs with and without the loader take turns, since the machine's own speed drifts.
     """
-    x, batches = torch.ones(64), itertools.chain.from_iterable(itertools.repeat(loader))
+    x = torch.ones(64)
+    batches = itertools.chain.from_iterable(itertools.repeat(loader))
 
     def seconds(batches):
         time.sleep(0.1)  # for the worker to finish prefetching
@@ -121,10 +129,20 @@ def test_a_loop_of_small_ops_beside_the_loader(benchmark, loader):
                 x.add(1).relu()
         return (time.perf_counter() - start) / 5
 
-    rounds = benchmark.pedantic(lambda: [(seconds(itertools.count()), seconds(batches)) for _ in range(60)])
+    rounds = [(seconds(itertools.count()), seconds(batches)) for _ in range(60)]
     slowdown = statistics.median(beside / alone for alone, beside in rounds) - 1
+    return slowdown, statistics.median(alone for alone, _ in rounds)
+
+
+def test_a_loop_of_small_ops_beside_the_loader(benchmark, data, loader):
+    """Threads, which contend for the GIL, are the control: a measure that passes them shows nothing."""
+    slowdown, step = benchmark.pedantic(slowdown_beside, (loader,))
+    loader.close()
+    with one_worker(data, processes=False) as threaded:
+        with_threads, _ = slowdown_beside(threaded)
     benchmark.extra_info["ours"] = {
-        "ms/step alone": round(1000 * statistics.median(alone for alone, _ in rounds), 1),
+        "ms/step alone": round(1000 * step, 1),
         "slowdown %": round(100 * slowdown, 1),
+        "slowdown with threads %": round(100 * with_threads, 1),
     }
-    assert slowdown < 0.05 or "threads" in benchmark.name  # those are not the default, and are for comparison
+    assert slowdown < 0.05 < with_threads
