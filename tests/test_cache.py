@@ -13,7 +13,7 @@ import pytest
 import torch
 
 import libreyolo_data as lyd
-from libreyolo_data.host import budget
+from libreyolo_data.host import budget, cgroups
 from libreyolo_data.host.store import Store
 from libreyolo_data.host.window import on_heap
 from libreyolo_data.index import SHAPES
@@ -117,6 +117,26 @@ def test_a_ram_cache_is_shared_and_goes_with_its_last_user(shapes):
     assert not list(cached())
 
 
+@pytest.mark.parametrize("processes", [False, True])
+def test_closing_gives_up_a_ram_cache_and_a_later_pass_fills_it_again(shapes, processes):
+    loader = lyd.Loader(shapes, 8, 64, workers=2, processes=processes, cache="ram")
+    sizes = []
+    for _ in range(2):
+        with loader:
+            assert len([*loader, *loader]) == 10
+            sizes += [size for _, size, _ in cached()]
+        assert not list(cached())
+    assert loader.stats.decodes == 2 * len(shapes)
+    assert sizes[0] == sizes[1]
+
+
+def test_a_ram_cache_that_nobody_swept_goes_when_the_next_is_used(shapes):
+    left = write(cache_dir("pixels-v1", "ram-left"), {"a.user": "", "a.data": "pixels"})
+    with lyd.Loader(shapes, 8, 64, cache="ram") as loader:
+        list(loader)
+        assert not left.exists()
+
+
 def full(*_):
     raise OSError(errno.ENOSPC, "No space left on device")
 
@@ -152,8 +172,8 @@ def test_a_shortage_is_told_once_and_the_run_goes_on(shapes, monkeypatch, target
     ],
 )
 def test_a_containers_limit_counts(tmp_path, monkeypatch, line, files):
-    monkeypatch.setattr(budget, "_CGROUPS", write(tmp_path, files | {"own": line}))
-    monkeypatch.setattr(budget, "_OWN_CGROUPS", tmp_path / "own")
+    monkeypatch.setattr(cgroups, "_CGROUPS", write(tmp_path, files | {"own": line}))
+    monkeypatch.setattr(cgroups, "_OWN_CGROUPS", tmp_path / "own")
     assert budget.available_memory() == 600
 
 

@@ -47,6 +47,9 @@ class Buffers:
     def clear(self) -> None:
         """Give spare memory back to the system."""
         self._free = {}
+        # torch keeps the pinned blocks that nothing uses. Its older releases have no public call to free them.
+        if self.pinned and torch.cuda.is_initialized() and hasattr(torch.accelerator, "empty_host_cache"):
+            torch.accelerator.empty_host_cache()
 
 
 def as_tensor(array: np.ndarray) -> torch.Tensor:

@@ -5,6 +5,7 @@ Only a loader and its own workers can write to one, so what is in it may be pick
 """
 
 import contextlib
+import ctypes
 import fcntl
 import mmap
 import os
@@ -24,6 +25,21 @@ _HEADER = struct.Struct("<qqqq")  # tag, start and end of what was published, by
 _ALIGN = 64
 _SMALL = 1 << 16  # such an array is copied, so that keeping it does not keep the block
 _LEAST = 1 << 24
+_MAP_FIXED = 0x10  # Linux's value, which `mmap` does not name
+
+
+@contextlib.contextmanager
+def above_standard_streams() -> Iterator[None]:
+    """Keep descriptors that are opened in here from standing in for a closed stdin, stdout or stderr.
+
+    Whatever is printed would otherwise land in a block, and a child would not inherit it.
+    """
+    with contextlib.ExitStack() as fillers:
+        descriptor = 0
+        while descriptor <= 2:
+            descriptor = os.open(os.devnull, os.O_RDWR)
+            fillers.callback(os.close, descriptor)
+        yield
 
 
 class Block:
@@ -46,8 +62,29 @@ class Block:
         if self._map is None or len(self._map) < size:
             if os.fstat(self.descriptor).st_size < size:
                 os.ftruncate(self.descriptor, max(2 * size, _LEAST))
-            self._map = mmap.mmap(self.descriptor, 0)
+            with above_standard_streams():  # a mapping has a descriptor of its own
+                self._map = mmap.mmap(self.descriptor, 0)
         return self._map
+
+    def unshare(self) -> None:
+        """Make the arrays that refer to the block copy-on-write, where they are. Later ones are shared again."""
+        mapping = self._map
+        if mapping is None:
+            return
+        self._map = None
+        remap = ctypes.CDLL(None, use_errno=True).mmap
+        remap.restype = ctypes.c_void_p
+        address = np.frombuffer(mapping, np.uint8).ctypes.data
+        placed = remap(
+            ctypes.c_void_p(address),
+            ctypes.c_size_t(len(mapping)),
+            mmap.PROT_READ | mmap.PROT_WRITE,
+            mmap.MAP_PRIVATE | _MAP_FIXED,
+            self.descriptor,
+            ctypes.c_long(0),
+        )
+        if placed != address:
+            raise OSError(ctypes.get_errno(), "A batch could not be kept apart from a forked process")
 
     def rewind(self) -> None:
         """Begin to fill the block anew."""
@@ -127,7 +164,8 @@ class Block:
 
     def hold(self) -> int:
         """Return a new descriptor. The block `is_held` until this process and those it forks have closed that."""
-        descriptor = os.open(f"/proc/self/fd/{self.descriptor}", os.O_RDONLY)
+        with above_standard_streams():
+            descriptor = os.open(f"/proc/self/fd/{self.descriptor}", os.O_RDONLY)
         fcntl.flock(descriptor, fcntl.LOCK_SH)
         return descriptor
 

@@ -84,15 +84,6 @@ def count_objects(arrays: Arrays, plan: Plan) -> list[int]:
     return np.bincount(arrays.get("batch_index", np.zeros(0, np.int64)), minlength=plan.batch_size).tolist()
 
 
-def keep_heap() -> None:
-    """Have glibc keep freed memory, or it would hand back and fault in each batch's decoded images anew.
-
-    It keeps up to twice the largest mapped block that it has freed; see mallopt(3). That lasts for the life
-    of a process, so this is only for the workers' own.
-    """
-    np.empty(31 << 20, np.uint8)
-
-
 @dataclass(frozen=True, eq=False)
 class Builder:
     """Builds the batches of one loader."""

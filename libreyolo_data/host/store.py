@@ -42,11 +42,16 @@ class Store:
         self._table = np.zeros(0, np.uint64), np.zeros(0, _RECORD), np.zeros(0, np.int32)
         self._writers: list[str] = []
         self._process = 0
+        self._own = ""  # the name of this writer's files
+        self._end = 0
 
     def refresh(self) -> None:
         """Take in what any process has added."""
-        if self._process != os.getpid():  # a forked child must not append to its parent's files
-            self._process, self._own, self._end = os.getpid(), uuid.uuid4().hex, 0
+        # A forked child must not append to its parent's files, nor a writer to files that have been deleted.
+        if self._process != os.getpid() or (self._end and not (self.folder / f"{self._own}.data").exists()):
+            self._process = os.getpid()
+            self._own = uuid.uuid4().hex
+            self._end = 0
             self._lock = threading.Lock()
         parts = [self._table[1:]]
         for log in self.folder.glob("*.log"):

@@ -21,9 +21,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 from PIL import Image, ImageFile
 
-from .blocks import Block, Locks
+from .blocks import Block, Locks, above_standard_streams
 from .board import CLAIMED, FREE, MESSAGE, Board, Setup
-from .builder import Epoch, HostBatch, keep_heap
+from .builder import Epoch, HostBatch
 from .ring import Ring, ring_length
 from .window import Window
 
@@ -91,9 +91,7 @@ class Worker:
 
 def main() -> None:
     """Run the workers until one of them ends or the loader is gone, and exit with that worker's status."""
-    # A scheduler signals a whole job, and the trainer may still want batches before it saves and stops.
-    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2):
-        signal.signal(number, signal.SIG_IGN)
+    trainer = os.getppid()
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     output_count, channel_descriptor, *descriptors = map(int, sys.argv[1:])
     channel = socket.socket(fileno=channel_descriptor)
@@ -108,7 +106,7 @@ def main() -> None:
     with contextlib.suppress(OSError):
         os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     cv2.setNumThreads(1)
-    keep_heap()
+    _keep_heap()
     gc.freeze()  # a collection would copy every page that holds an imported object
     children = []
     try:
@@ -116,7 +114,7 @@ def main() -> None:
             if not (child := os.fork()):
                 _live(worker, channel)
             children.append(child)
-        threading.Thread(target=_kill_on_hang_up, args=(channel, children[0]), daemon=True).start()
+        threading.Thread(target=_kill_on_hang_up, args=(channel, trainer, children[0]), daemon=True).start()
         child, status = os.wait()
         children.remove(child)
     finally:
@@ -127,11 +125,22 @@ def main() -> None:
     os._exit(code if code >= 0 else 128 - code)
 
 
-def _kill_on_hang_up(channel: socket.socket, child: int) -> None:
+def _keep_heap() -> None:
+    """Have glibc keep freed memory, or it would hand back and fault in each batch's decoded images anew.
+
+    It keeps up to twice the largest mapped block that it has freed; see mallopt(3). That lasts for the life
+    of a process, so the trainer's must never do this.
+    """
+    np.empty(31 << 20, np.uint8)
+
+
+def _kill_on_hang_up(channel: socket.socket, trainer: int, child: int) -> None:
     """End one worker, and so all, once the loader is gone. One that is stuck in a read would never notice."""
     poll = select.poll()
     poll.register(channel, select.POLLRDHUP)
-    poll.poll()
+    # A process that the trainer has forked may outlive it, and keep the channel open.
+    while not poll.poll(500) and os.getppid() == trainer:
+        pass
     with contextlib.suppress(ProcessLookupError):
         os.kill(child, signal.SIGKILL)
 
@@ -147,4 +156,5 @@ def _live(worker: Worker, channel: socket.socket) -> None:
 
 
 if __name__ == "__main__":
-    main()
+    with above_standard_streams():
+        main()

@@ -3,12 +3,13 @@
 import contextlib
 import itertools
 import os
+import select
 import signal
 import socket
 import subprocess
-import sys
 import weakref
 from collections.abc import Generator
+from time import monotonic
 from typing import Any
 
 import numpy as np
@@ -17,13 +18,16 @@ from PIL import Image, ImageFile
 
 from ..errors import DataError
 from ..gpu.registered import RegisteredMemory
-from ..host.blocks import OWN, Block, published, unpack
-from ..host.board import FREE, LENT, MESSAGE, Board, Setup
+from ..host.blocks import OWN, Block, above_standard_streams, published, unpack
+from ..host.board import FREE, MESSAGE, Board, Setup
 from ..host.builder import Builder, Epoch, HostBatch
+from ..host.children import start_module
 from ..host.ring import ring_length
+from .lending import Lender
 from .prefetch import refuse_after_fork
 
 _HELD = 4  # batches that the caller may keep in shared memory; further ones are copied out of it
+_CANCEL_PATIENCE = 3  # seconds for cancelled jobs to end, after which they count as stuck in a read
 _PATIENCE = 5  # seconds for workers to stop, should even a kill not end their reads
 
 
@@ -46,7 +50,10 @@ class Crew:
         output_count = 2 * (ahead + _HELD)
         # The device may be reading one batch while the next is received. Neither is among those ahead any more.
         shared_blocks = ring_length(builder.batch_size, ahead + 2) if shares_ring else 0
-        self._board = Board.create(output_count, shared_blocks)
+        with above_standard_streams():
+            self._board = Board.create(output_count, shared_blocks)
+            self._channel, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        self._lender = Lender(self._board, ahead + _HELD, reaches_caller=self._registered is None)
         setup = Setup(
             builder=builder,
             workers=workers,
@@ -56,24 +63,27 @@ class Crew:
             load_truncated_images=ImageFile.LOAD_TRUNCATED_IMAGES,
         )
         self._board.setup.put(setup)
-        self._channel, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with theirs:
             self._channel.setblocking(True)  # whatever `socket.setdefaulttimeout` says
             theirs.setblocking(True)
-            self._process = _start(output_count, [theirs.fileno(), *self._board.descriptors])
+            descriptors = [theirs.fileno(), *self._board.descriptors]
+            self._process = start_module("worker", [output_count, *descriptors], descriptors=descriptors)
         self.stop = weakref.finalize(
             self, _stop, self._board, self._channel, self._process, self._registered, self._owner
         )
         self._passes = 0
         self._unanswered = 0
         self._answers: dict[int, int] = {}  # the output block of each position
-        self._with_forks: list[int] = []  # output blocks that only forked processes still refer to
+
+    @property
+    def is_running(self) -> bool:
+        """Whether the processes are alive, and are this process's own."""
+        return self._owner == os.getpid() and self._process.poll() is None
 
     def suits(self, workers: int, ahead: int, shares_ring: bool) -> bool:
         """Return whether it can take another pass, with these settings."""
-        is_running = self._owner == os.getpid() and self._process.poll() is None
         is_idle = not self._unanswered and not self._answers  # it is not, if `_drain` was interrupted
-        return is_running and is_idle and self._settings == (workers, ahead, shares_ring)
+        return self.is_running and is_idle and self._settings == (workers, ahead, shares_ring)
 
     def run(self, epoch: Epoch) -> Generator[HostBatch, None, None]:
         """Yield the batches of one pass. A batch's `device_work` is valid until the second after it is asked for."""
@@ -93,7 +103,7 @@ class Crew:
                 del batch  # so that its block is free while this waits for the next
                 refuse_after_fork(self._owner)
         except GeneratorExit:
-            if self._owner == os.getpid():
+            if self.is_running:
                 self._drain()
             raise
         except BaseException:  # an interrupt may have come between any two steps
@@ -106,10 +116,15 @@ class Crew:
             self._channel.send(MESSAGE.pack(self._passes, position), socket.MSG_NOSIGNAL)
 
     def _drain(self) -> None:
-        """Cancel the jobs of a pass, wait for them, and free their blocks."""
+        """Cancel the jobs of a pass, wait for them, and free their blocks. Workers that are stuck are ended."""
         self._board.ticket = 0
-        while self._unanswered and self._listen():
-            pass
+        answers = select.poll()
+        answers.register(self._channel, select.POLLIN)
+        deadline = monotonic() + _CANCEL_PATIENCE
+        while self._unanswered:
+            if not answers.poll(1000 * max(deadline - monotonic(), 0)) or not self._listen():
+                self.stop()
+                return
         while self._answers:
             _, number = self._answers.popitem()
             self._board.states[number] = FREE
@@ -138,22 +153,11 @@ class Crew:
     def _unpack(self, number: int) -> Any:
         """Return what is in an output block, which stays lent for as long as any of its arrays lives."""
         board = self._board
-        for _ in range(len(self._with_forks)):
-            _free_unless_held(board, self._with_forks.pop(0), self._with_forks)
-        block = board.outputs[number]
-        memory = block.memory()
+        memory, is_lent = self._lender.lend(number)
         (packed,) = published(memory)
         used = {place[0] for place in packed[1]}
-        if bytes(board.states).count(LENT) >= self._ahead + _HELD:
-            memory = memory.copy()
-            board.states[number] = FREE
-        else:
-            board.states[number] = LENT
-            weakref.finalize(
-                memory, _release, board, number, block.hold(), self._with_forks, self._owner
-            ).atexit = False
-            if OWN in used:
-                self._register(block, memory)
+        if is_lent and OWN in used:
+            self._register(board.outputs[number], memory)
         borrowed = {other: board.ring[other].memory() for other in used - {OWN}}
         for other, ring_memory in borrowed.items():
             self._register(board.ring[other], ring_memory)
@@ -162,33 +166,6 @@ class Crew:
     def _register(self, block: Block, memory: np.ndarray) -> None:
         if self._registered:
             self._registered.cover(block.descriptor, block.mapped(len(memory)), len(memory))
-
-
-def _release(board: Board, number: int, hold: int, with_forks: list[int], owner: int) -> None:
-    os.close(hold)
-    if owner == os.getpid():
-        _free_unless_held(board, number, with_forks)
-
-
-def _free_unless_held(board: Board, number: int, with_forks: list[int]) -> None:
-    """Free an output block, unless a process that was forked while it was lent may still read it."""
-    if board.outputs[number].is_held():
-        with_forks.append(number)
-    else:
-        board.states[number] = FREE
-
-
-def _start(output_count: int, descriptors: list[int]) -> subprocess.Popen[bytes]:
-    command = [sys.executable, "-P", f"-Xutf8={sys.flags.utf8_mode}", "-m", "libreyolo_data.host.worker"]
-    settings = {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
-    settings |= dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
-    return subprocess.Popen(
-        [*command, str(output_count), *map(str, descriptors)],
-        stdin=subprocess.DEVNULL,
-        env=os.environ | settings,
-        pass_fds=descriptors,
-        process_group=0,
-    )
 
 
 def _stop(

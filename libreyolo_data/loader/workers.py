@@ -1,8 +1,8 @@
 """Who builds a pass: the calling thread, threads, or worker processes. All give the same batches."""
 
+import contextlib
 import functools
 import os
-import sys
 import threading
 import weakref
 from collections.abc import Callable, Generator
@@ -15,6 +15,8 @@ from PIL import Image
 from ..augment import Augment
 from ..gpu.buffers import Buffers
 from ..host.builder import Builder, Epoch, HostBatch
+from ..host.children import can_start_python
+from ..host.ram_folders import RamFolderUse, is_ram_folder
 from ..host.window import Window
 from .prefetch import prefetch
 
@@ -30,7 +32,7 @@ def _obstacle(recipe: Augment) -> str | None:
     """Return why another process could not build these batches, if it could not."""
     if not hasattr(os, "memfd_create"):
         return "it needs Linux"
-    if not sys.executable or getattr(sys, "frozen", False):
+    if not can_start_python():
         return "there is no Python to start"
     if type(recipe) is not Augment:
         return f"{type(recipe).__name__} is defined in this process alone"
@@ -40,7 +42,7 @@ def _obstacle(recipe: Augment) -> str | None:
 
 
 class Workers:
-    """Runs the passes of one loader, and keeps its processes from one to the next."""
+    """Runs the passes of one loader, and keeps its processes and its RAM cache from one to the next."""
 
     def __init__(
         self, builder: Builder, buffers: Buffers, device: torch.device, processes: bool | None
@@ -52,6 +54,7 @@ class Workers:
         self._asked = 0
         self._idle: Crew | None = None
         self._crews: weakref.WeakSet[Crew] = weakref.WeakSet()
+        self._ram_use: RamFolderUse | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         arguments = (self._builder, self._buffers, self._device, self._processes)
@@ -74,6 +77,7 @@ class Workers:
     def in_threads(self, epoch: Epoch, count: int = 0, ahead: int = 1) -> Built:
         """Build in this process."""
         builder = self._builder
+        self._use_ram_cache()
         builder.begin(epoch, self._asked)
         window = Window()
         stopped = threading.Event()
@@ -89,6 +93,7 @@ class Workers:
     def _in_processes(self, epoch: Epoch, count: int, ahead: int) -> Built:
         from .crew import Crew  # what it imports exists only on Unix
 
+        self._use_ram_cache()
         shares_ring = epoch.route.render == "device"
         crew = self._idle
         self._idle = None
@@ -98,11 +103,20 @@ class Workers:
         try:
             yield from crew.run(epoch)
         finally:
-            self._idle = crew
+            self._idle = crew if crew.is_running else None
+
+    def _use_ram_cache(self) -> None:
+        cache = self._builder.cache
+        if cache and is_ram_folder(cache.folder) and not (self._ram_use and self._ram_use.holds):
+            with contextlib.suppress(OSError):  # the loader warns of a folder that cannot be written
+                self._ram_use = RamFolderUse(cache.folder)
 
     def close(self) -> None:
-        """End the processes, and free spare memory."""
+        """End the processes, give up the RAM cache, and free spare memory."""
         self._idle = None
         for crew in list(self._crews):
             crew.stop()
+        if self._ram_use:
+            self._ram_use.end()
+            self._ram_use = None
         self._buffers.clear()
