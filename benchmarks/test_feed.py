@@ -62,6 +62,11 @@ def test_speed(benchmark, data, tmp_path, task, name, size, imgsz):
     assert mine >= (6 if name == "YOLO9" else 2) * theirs
 
 
+def is_as_good(ours, stock):
+    """The margin is fixed. One taken from the seeds' spread would widen with the noise, and hide a loss."""
+    return statistics.fmean(ours) >= 0.95 * statistics.fmean(stock)
+
+
 def test_it_learns_as_well(benchmark, tmp_path):
     """YOLO9-t from scratch, with its default recipe and a tail of 3 epochs, on generated shapes."""
     source = make_dataset(tmp_path / "set", train=256, val=96, size=192)
@@ -96,4 +101,12 @@ def test_it_learns_as_well(benchmark, tmp_path):
             "mean": round(statistics.fmean(found), 3),
         }
     assert statistics.fmean(stock) > 0.2
-    assert statistics.fmean(ours) >= statistics.fmean(stock) - (max(stock) - min(stock))
+    assert is_as_good(ours, stock)
+
+
+def test_a_loss_of_15_percent_is_not_as_good():
+    stock = [0.420, 0.488, 0.467]  # as measured, with a range of 15% of the mean
+    ours = [0.551, 0.488, 0.470]
+    assert is_as_good(ours, stock)
+    assert not is_as_good([0.85 * score for score in ours], stock)
+    assert not is_as_good([0.85 * score for score in stock], stock)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 from types import SimpleNamespace
 from typing import Any
 
@@ -21,6 +22,7 @@ class TrainerLoader:
     """Stands in for a `DataLoader`, and for its dataset.
 
     Args:
+        make_loader: Builds the loader, and another if this one is used again after `close`.
         schedule: Gives the epoch to run and its recipe, when told whether mosaic has been closed.
         box_only: Pose classes that are trained without a visible keypoint. Other such objects are not.
     """
@@ -29,21 +31,41 @@ class TrainerLoader:
 
     def __init__(
         self,
-        loader: Loader,
+        make_loader: Callable[[], Loader],
         layout: Layout,
         schedule: Callable[[bool], tuple[int, Augment]],
         box_only: Sequence[int] = (),
     ) -> None:
-        self.loader, self.batch_size = loader, loader.batch_size
+        self._make_loader = make_loader
+        loader = self.loader
+        self.batch_size = loader.batch_size
+        self._length = len(loader)
         self.sampler = SimpleNamespace(
             num_replicas=loader.world_size, rank=loader.rank, set_epoch=lambda _: None
         )
         self.dataset = _Dataset(len(loader.dataset))  # type: ignore[arg-type]
-        self._layout, self._schedule, self._buffers = layout, schedule, Buffers(pinned=False, spare=2)
+        self._layout = layout
+        self._schedule = schedule
         self._box_only = to_device(torch.tensor(box_only, dtype=torch.int64), loader.device)
 
+    @cached_property
+    def loader(self) -> Loader:
+        """Where the batches come from."""
+        return self._make_loader()
+
+    @cached_property
+    def _buffers(self) -> Buffers:
+        return Buffers(pinned=False, spare=2)
+
+    def close(self) -> None:
+        """End the workers, and give up the buffers and the cache."""
+        vars(self).pop("_buffers", None)
+        loader = vars(self).pop("loader", None)
+        if loader is not None:
+            loader.close()
+
     def __len__(self) -> int:
-        return len(self.loader)
+        return self._length
 
     def __iter__(self) -> Iterator[tuple[Any, ...]]:
         epoch, self.loader.augment = self._schedule(self.dataset.is_closed)

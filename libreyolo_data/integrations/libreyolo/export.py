@@ -1,4 +1,4 @@
-"""The validation split, written out as we read it, in a layout that LibreYOLO's validators cannot misread.
+"""The splits to score, written out as we read them, in a layout that LibreYOLO's validators cannot misread.
 
 The copy has no training images, so a run that is resumed without its feed stops, and does not go on with
 LibreYOLO's own loader.
@@ -8,7 +8,7 @@ import contextlib
 import io
 import os
 import pickle
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
@@ -17,7 +17,7 @@ from typing import Any
 import cv2
 import numpy as np
 
-from ...config import numbered_names
+from ...config import Config, numbered_names
 from ...datasets import Dataset
 from ...errors import ConfigError
 from ...formats import coco_export, yolo_export
@@ -29,8 +29,11 @@ from ...samples import read_sample
 from ...storage import EXPORTS, cache_dir, digest, fingerprint, locked, staged
 from ...tools.conversion import with_annotation_ids
 from ...tools.items import WrittenImage, export_items
-from ...tools.read_back import check_copy, config_in, reopen
+from ...tools.read_back import check_copy, reopen
+from .overhangs import json_files, restore_overhangs
 
+# Part of each copy's name. Raise it when the same data is written differently; older copies stay readable.
+_REVISION = 2
 _IMAGES = ImageRules(JPEG_AND_PNG, is_lossless=True)
 # For each per-pixel task: the images' folder, the targets' folder, and the key that names it.
 _FOLDERS = {
@@ -46,24 +49,43 @@ def class_keys(schema: Schema) -> dict[str, Any]:
     return keys | (skeleton_keys(schema.skeleton) if schema.skeleton else {})
 
 
-def export_validation(val: Dataset | None, schema: Schema) -> Path:
-    """Return the YAML, or for classification the folder, of the export. One that is up to date is reused."""
+def export_validation(val: Dataset | None, schema: Schema, test: Dataset | None = None) -> Path:
+    """Return the YAML, or for classification the folder, of a copy. One that is up to date is reused."""
+    # The test split comes first, so that little is written in vain if it is unusable.
+    datasets = {split: data for split, data in (("test", test), ("val", val)) if data is not None}
+    if schema.maps and schema.task not in _FOLDERS:
+        raise ConfigError(f"lyd.feed does not serve the task {schema.task}. Pass a plain path.")
     if schema.maps and (schema.maps[0].scale > 1 or schema.maps[0].fill > IGNORE or len(schema.maps) > 1):
         raise ConfigError(
-            "LibreYOLO cannot train on a `scale` above 1, on `mask_dir`, or on more than 255 classes per pixel."
+            "lyd.feed cannot serve a `scale` above 1, `mask_dir`, or more than 255 classes per pixel."
         )
-    root = cache_dir(EXPORTS, digest(schema.task, class_keys(schema), val and _contents(val.index)))
+    contents = {split: _contents(dataset.index) for split, dataset in datasets.items()}
+    root = cache_dir(EXPORTS, digest(_REVISION, schema.task, class_keys(schema), contents))
     with locked(cache_dir("locks", f"export-{root.name}")):
         if not (root / "data.yaml").exists():
             with staged(root, overwrite=True) as stage:
-                _write_copy(Sink(stage, schema), root, val)
+                _write_copy(Sink(stage, schema), root, datasets)
     return root if schema.shape == "whole" else root / "data.yaml"
+
+
+def write_empty_copy(sink: Sink, root: Path) -> dict[str, Any]:
+    """Write what LibreYOLO needs to open a dataset of no images at `root`, and return its YAML's keys."""
+    schema = sink.schema
+    keys = {"path": str(root), **class_keys(schema)}
+    if schema.shape == "whole":
+        for name in schema.names:
+            sink.path(f"train/{name}/image")
+        return keys
+    # Unless `train` or `val` names something that exists, LibreYOLO logs that the dataset was not found.
+    sink.save("no-images.txt", "")
+    return keys | {"val": "no-images.txt"}
 
 
 def _contents(index: Index) -> tuple[Any, ...]:
     """Return what differs whenever the export would."""
     columns = (index.images, index.maps, index.masks, index.objects.values.mask_files)
     paths = sorted({path for files in columns if files is not None for path in files.paths if path})
+    paths += json_files(index)
     stamps = []
     for path in paths:
         with contextlib.suppress(OSError):  # reading it will say so
@@ -73,48 +95,61 @@ def _contents(index: Index) -> tuple[Any, ...]:
     return stamps, digest(labels)
 
 
-def _write_copy(sink: Sink, root: Path, val: Dataset | None) -> None:
-    """Write the copy that will lie at `root`, and read it back."""
-    schema = sink.schema
-    for name in schema.names if schema.shape == "whole" else ():
-        sink.path(f"train/{name}/image")
-    keys = {"path": str(root), **class_keys(schema)}
-    sink.save("source", os.fsencode(val.source if val else ""))
-    if val is None:
-        sink.save_yaml(keys)
-        return
+def _write_copy(sink: Sink, root: Path, datasets: Mapping[str, Dataset]) -> None:
+    """Write the copy that will lie at `root`."""
+    keys = write_empty_copy(sink, root)
+    sink.save("source", os.fsencode(datasets["val"].source if "val" in datasets else ""))
+    annotations: dict[str, str] = {}
+    for split, dataset in datasets.items():
+        keys |= _write_split(sink, split, dataset.index, keys)
+        annotations |= keys.pop("annotations", {})
+    sink.save_yaml(keys | ({"annotations": annotations} if annotations else {}))
+
+
+def _write_split(sink: Sink, split: str, index: Index, common_keys: dict[str, Any]) -> dict[str, Any]:
+    """Write one split, read it back, and return its keys."""
     # Every sample is decoded now: LibreYOLO would only log a failed validation, and train on.
-    index = with_annotation_ids(val.index)
     with ThreadPoolExecutor() as pool:
         for _ in pool.map(lambda row: read_sample(index, row, lambda *_: 1 / 8).row, range(len(index))):
             pass
-    if schema.shape in ("box", "outline", "corners") and not _needs_json(index):
-        objects = index.objects.values.replace(crowds=None, difficult=None)  # text labels have no flags
+    source = index
+    index = with_annotation_ids(source)
+    if index.schema.shape in ("box", "outline", "corners") and not _needs_json(index):
+        objects = index.objects.values.replace(difficult=None)  # text labels have no flags
         index = index.replace(objects=index.objects.holding(objects))
     images: list[WrittenImage] = []
-    keys |= _write(sink, index, export_items(index, _IMAGES, set(), images))
-    sink.save_yaml(keys)
-    if schema.maps:
+    keys = _write(sink, split, index, export_items(index, _IMAGES, set(), images))
+    if index.schema.maps:
         images = [replace(image, name=_numbered(row, image.name)) for row, image in enumerate(images)]
-    check_copy(index, images, _reopen(sink.root, index), has_boxes="annotations" in keys)
+    found = _reopen(sink.root, common_keys | keys, split, index)
+    check_copy(index, images, found, has_boxes="annotations" in keys)
+    if "annotations" in keys:
+        restore_overhangs(sink.root / keys["annotations"][split], source)
+    return keys
 
 
-def _reopen(folder: Path, index: Index) -> Index:
-    """Read the copy in `folder` as LibreYOLO will."""
-    config = config_in(folder)
-    keys = {"val": "val", **config.keys}  # it finds class folders without a key
+def _reopen(folder: Path, keys: dict[str, Any], split: str, index: Index) -> Index:
+    """Read one split of the copy in `folder` as LibreYOLO will."""
+    others = {"val", "test"} - {split}
+    keys = {key: value for key, value in keys.items() if key not in others}
+    keys.setdefault(split, split)  # it finds class folders without a key
     if index.schema.task != "semantic":
-        return reopen(replace(config, keys=keys), "val", index)
+        return reopen(Config(folder / "data.yaml", folder, keys), split, index)
     # It takes a mask's values as they are. With a class for each value, our reader does not judge them either.
     keys |= class_keys(Schema("semantic", numbered_names(IGNORE + 1)))
-    return reopen(replace(config, keys=keys), "val", index).replace(schema=index.schema)
+    return reopen(Config(folder / "data.yaml", folder, keys), split, index).replace(schema=index.schema)
 
 
 def _needs_json(index: Index) -> bool:
-    """Whether there are crowds, areas or exact masks. LibreYOLO scores other datasets from text labels."""
+    """Whether the labels come from COCO JSON, or hold what text labels cannot.
+
+    LibreYOLO scores the two differently even without crowds: by recorded areas, by boxes of their own
+    beside masks, and by oriented boxes that are not clipped.
+    """
     objects = index.objects.values
-    is_rich = objects.crowds is not None or objects.mask_files is not None or objects.rles is not None
-    return is_rich and index.schema.shape != "corners"
+    columns = (objects.crowds, objects.areas, objects.mask_files, objects.rles)
+    is_rich = any(column is not None for column in columns)
+    return is_rich or bool(json_files(index))
 
 
 def _numbered(row: int, name: str) -> str:
@@ -122,7 +157,7 @@ def _numbered(row: int, name: str) -> str:
     return f"{row:07d}{os.path.splitext(name)[1]}"
 
 
-def _write(sink: Sink, index: Index, items: Iterable[Item]) -> dict[str, Any]:
+def _write(sink: Sink, split: str, index: Index, items: Iterable[Item]) -> dict[str, Any]:
     schema = index.schema
     objects = index.objects.values
     if schema.shape == "whole":
@@ -131,14 +166,14 @@ def _write(sink: Sink, index: Index, items: Iterable[Item]) -> dict[str, Any]:
                 f"LibreYOLO cannot validate without an image of every class, and {schema.names[missing[0]]!r} has none."
             )
         for item in items:
-            sink.save(f"val/{schema.names[item.objects.labels[0]]}/{item.name}", item.data)
+            sink.save(f"{split}/{schema.names[item.objects.labels[0]]}/{item.name}", item.data)
         return {}
     if schema.shape is not None:
-        return (coco_export if _needs_json(index) else yolo_export).write(sink, "val", items)
+        return (coco_export if _needs_json(index) else yolo_export).write(sink, split, items)
     images, targets, key = _FOLDERS[schema.task]
     for row, item in enumerate(items):
-        values, name = read_sample(index, row, lambda *_: 1 / 8).maps[0], f"{targets}/val/{row:07d}"
-        sink.save(f"{images}/val/{_numbered(row, item.name)}", item.data)
+        values, name = read_sample(index, row, lambda *_: 1 / 8).maps[0], f"{targets}/{split}/{row:07d}"
+        sink.save(f"{images}/{split}/{_numbered(row, item.name)}", item.data)
         if values.dtype == np.float32:
             np.save(buffer := io.BytesIO(), values)
             sink.save(f"{name}.npy", buffer.getvalue())
@@ -147,4 +182,4 @@ def _write(sink: Sink, index: Index, items: Iterable[Item]) -> dict[str, Any]:
                 f"{name}.png",
                 cv2.imencode(".png", values[..., ::-1] if values.ndim == 3 else values)[1].tobytes(),
             )
-    return {"val": f"{images}/val", key: targets}
+    return {split: f"{images}/{split}", key: targets}

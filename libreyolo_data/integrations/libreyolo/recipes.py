@@ -227,8 +227,10 @@ def gtr_obb(run: Run) -> Steps:
 
 
 def classify(run: Run) -> Steps:
-    policy, area = run("auto_augment"), run("scale")
-    if policy and policy.lower() != "randaugment":
+    from libreyolo.data.augment.classify import normalize_auto_augment, normalize_crop_scale
+
+    policy = normalize_auto_augment(run("auto_augment"))
+    if policy not in (None, "randaugment"):
         run.refuse("auto_augment")
     strong = {
         "randaugment": 2 * bool(policy),
@@ -236,7 +238,7 @@ def classify(run: Run) -> Steps:
         "mixup": run("mixup"),
         "cutmix": run("cutmix"),
     }
-    steps = {"crop": 1, "crop_area": area if isinstance(area, tuple) else (area, 1), "mixup_alpha": 1}
+    steps = {"crop": 1, "crop_area": normalize_crop_scale(run("scale")), "mixup_alpha": 1}
     return steps | {"hflip": run("flip_prob"), "vflip": run("flipud")} | ({} if run.is_closed else strong)
 
 

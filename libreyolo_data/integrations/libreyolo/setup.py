@@ -1,7 +1,9 @@
 """What takes the place of a trainer's `_setup_data`."""
 
+import functools
 import logging
 import warnings
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -24,28 +26,28 @@ logger = logging.getLogger("libreyolo.training.trainer")  # so that it shows in 
 
 def set_up_data(trainer: Any, family: Family, train: Dataset, val: Dataset | None) -> Any:
     """Give `trainer` our loaders, and size its model for the data."""
+    from libreyolo.data.cache import normalize_cache
+
     config = trainer.config
     if val is None and config.eval_interval > 0:
         raise ConfigError(
             "There is no validation data. Pass lyd.feed(train, val=...), or train with eval_interval=0."
         )
     train = train.with_index(select(train.index, config.classes, config.single_cls))
+    train = _with_flip_idx(train, getattr(config, "flip_idx", None))
     _fit_model(trainer, train)
     batch_size = max(1, config.batch // max(trainer.world_size, 1))
     if train.index.schema.shape == "whole" and min(batch_size, len(train)) < 2:
         raise ConfigError("LibreYOLO's classifiers need a batch of 2 or more per rank.")
     settings: dict[str, Any] = {
-        **{
-            "batch_size": batch_size,
-            "imgsz": config.imgsz,
-            "device": trainer.device,
-            "seed": config.seed or 0,
-        },
-        **{"normalize": SCALES[family.scale], "bgr": family.order == "BGR"},
-        **{
-            "workers": min(config.workers, default_workers()),
-            "cache": config.cache,
-        },
+        "batch_size": batch_size,
+        "imgsz": config.imgsz,
+        "device": trainer.device,
+        "seed": (config.seed or 0) % 2**64,  # LibreYOLO takes negative ones
+        "normalize": SCALES[family.scale],
+        "bgr": family.order == "BGR",
+        "workers": min(config.workers, default_workers()),
+        "cache": config.cache if config.cache == "device" else normalize_cache(config.cache),
     }
     impossible = impossible_steps(train.index.schema)
 
@@ -56,9 +58,8 @@ def set_up_data(trainer: Any, family: Family, train: Dataset, val: Dataset | Non
         return Augment.none(**steps)
 
     def schedule(is_closed: bool) -> tuple[int, Augment]:
-        epoch = (
-            trainer.current_epoch
-        )  # also after resuming into the last epochs, where nothing is closed again
+        # A run that resumes into its last epochs closes nothing again, so the epoch decides too.
+        epoch = trainer.current_epoch
         return epoch, recipe_at(
             Run(trainer, epoch, is_closed or epoch >= config.epochs - config.no_aug_epochs)
         )
@@ -72,20 +73,40 @@ def set_up_data(trainer: Any, family: Family, train: Dataset, val: Dataset | Non
             train, power=0.5 * config.class_balanced, length=count, seed=settings["seed"]
         )
     drop_last = count // max(trainer.world_size, 1) >= batch_size
-    loader = Loader(
-        train, augment=recipe, shuffle=sampler is None, sampler=sampler, drop_last=drop_last, **settings
+    make_loader = functools.partial(
+        Loader,
+        train,
+        augment=recipe,
+        shuffle=sampler is None,
+        sampler=sampler,
+        drop_last=drop_last,
+        **settings,
     )
     box_only = getattr(trainer, "_box_only_classes", [])
-    trainer.train_loader = TrainerLoader(loader, family.layout, schedule, box_only)
+    trainer.train_loader = TrainerLoader(make_loader, family.layout, schedule, box_only)
     if train.index.schema.skeleton:
         _warn_of_bare_objects(train, box_only)
         trainer.val_loader = None
         if val is not None:
             plain = Augment.none(fit=recipe.fit, pad=recipe.pad, resize=recipe.resize)
-            whole = Loader(val, augment=plain, shuffle=False, distributed=False, **settings)
+            whole = functools.partial(
+                Loader, val, augment=plain, shuffle=False, distributed=False, **settings
+            )
             trainer.val_loader = TrainerLoader(whole, family.layout, lambda _: (0, plain), box_only)
-    logger.info("libreyolo-data feeds %s in %d batches per epoch", train, len(loader))
+    logger.info("libreyolo-data feeds %s in %d batches per epoch", train, len(trainer.train_loader))
     return trainer.train_loader.dataset
+
+
+def _with_flip_idx(train: Dataset, flip_idx: list[int] | None) -> Dataset:
+    """Apply `train(flip_idx=...)`. As in LibreYOLO, the dataset's own comes first."""
+    schema = train.index.schema
+    skeleton = schema.skeleton
+    if not flip_idx or skeleton is None or skeleton.flip_idx:
+        return train
+    if sorted(flip_idx) != list(range(skeleton.count)):
+        raise ConfigError(f"flip_idx must hold each of 0 to {skeleton.count - 1} once, and is {flip_idx}.")
+    schema = replace(schema, skeleton=replace(skeleton, flip_idx=tuple(flip_idx)))
+    return train.with_index(train.index.replace(schema=schema))
 
 
 def _fit_model(trainer: Any, train: Dataset) -> None:

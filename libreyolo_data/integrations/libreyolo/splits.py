@@ -1,0 +1,148 @@
+"""Opening the splits of what `feed` was given, with the ground truth that LibreYOLO would score against."""
+
+import os
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from ...config import Config, find_source
+from ...datasets import Dataset, load
+from ...errors import ConfigError
+from ...formats import Source, describe, fitting_tasks, format_name, prepare
+from ...formats.coco_json import Categories, read_json
+from ...index import Schema
+from ...loader.inputs import unwrap
+
+Data = Source | torch.utils.data.Dataset
+
+
+class Splits:
+    """The arguments of `feed`. A split is opened when it is first asked for."""
+
+    def __init__(self, train: Data, val: Data | None, task: str | None, options: dict[str, Any]) -> None:
+        self.train = _pinned(train)
+        self.val = _pinned(val)
+        self.task = task
+        self.options = options
+        self._opened: dict[tuple[str | None, str, bool], Dataset] = {}
+
+    def schema(self) -> Schema:
+        """Return the classes and keypoints, before the model says which task it has."""
+        if isinstance(self.train, torch.utils.data.Dataset):
+            return self.training(self.task).index.schema
+        split = _split_for_schema(describe(self.train, self.options.get("format")))
+        config = self._describe(self.train, split)
+        task = self.task or fitting_tasks(config, split)[0]
+        if split == "train" or config.any_split:
+            return self.training(task).index.schema
+        return self._open(self.train, task, split, is_scored=True).index.schema
+
+    def training(self, task: str | None) -> Dataset:
+        """Return the data to train on."""
+        return self._open(self.train, task, "train", is_scored=False)
+
+    def held_out(self, task: str, split: str) -> Dataset | None:
+        """Return the `val` or `test` split that goes with the training data, or None if there is none."""
+        if split == "val" and self.val is not None:
+            dataset = self._open(self.val, task, split, is_scored=True)
+        elif self._has(self.train, split):
+            # Training does not need the test split, so nothing is downloaded for that.
+            source = self._describe(self.train, "train") if split == "test" else self.train
+            dataset = self._open(source, task, split, is_scored=True)
+        else:
+            return None
+        if dataset.names != self.training(task).names:
+            raise ConfigError(
+                f"The training and {split} data have different classes. Align them with `remap`."
+            )
+        return dataset
+
+    def scored(self, task: str, split: str) -> Dataset:
+        """Return what `model.val(split=split)` scores."""
+        if split == "val" and self.val is not None:
+            return self._open(self.val, task, split, is_scored=True)
+        if not isinstance(self.train, torch.utils.data.Dataset):
+            return self._open(self.train, task, split, is_scored=True)
+        for data in (self.train, self.val):
+            if isinstance(data, torch.utils.data.Dataset) and unwrap(data)[1].split == split:
+                return self._open(data, task, split, is_scored=True)
+        raise ConfigError(
+            f"This feed was given datasets, and none is a `{split}` split. "
+            "To score any dataset, call model.val(data=lyd.feed(dataset, val=dataset))."
+        )
+
+    def _has(self, data: Data, split: str) -> bool:
+        if isinstance(data, torch.utils.data.Dataset):
+            return False
+        config = self._describe(data, "train")
+        return split in config.present_splits and not config.any_split
+
+    def _describe(self, source: Any, split: str) -> Config:
+        allow_scripts = self.options.get("allow_download_scripts", False)
+        return prepare(source, split, allow_scripts, self.options.get("format"))
+
+    def _open(self, data: Data, task: str | None, split: str, is_scored: bool) -> Dataset:
+        key = (task, split, is_scored)
+        if key not in self._opened:
+            if not isinstance(data, torch.utils.data.Dataset):
+                data = self._load(data, self.task or task, split, is_scored)
+            dataset = unwrap(data)[1]
+            if task not in (None, dataset.task):
+                raise ConfigError(f"The task {task} is needed, but the data was opened for {dataset.task}.")
+            self._opened[key] = _with_folder_order(dataset)
+        return self._opened[key]
+
+    def _load(self, source: Source, task: str | None, split: str, is_scored: bool) -> Dataset:
+        config = self._describe(source, split)
+        if is_scored and task in ("detect", "segment") and not self.options.get("format"):
+            config = _with_coco_ground_truth(config, split)
+        return load(config, task, split, **self.options)
+
+
+def _pinned(data: Any) -> Any:
+    """Return `data` in a form that does not depend on the working directory."""
+    return str(find_source(data)) if isinstance(data, str | os.PathLike) else data
+
+
+def _split_for_schema(config: Config) -> str:
+    """Return `train` if it is on disk. A feed that only validates must not need it, or download it."""
+    split = config.own_split(None)
+    if config.any_split or "val" not in config.splits:
+        return split
+    entries = config.entries(split) if split in config.splits else []
+    return split if any(path.exists() or "*" in str(path) for path in entries) else "val"
+
+
+def _with_coco_ground_truth(config: Config, split: str) -> Config:
+    """Return `config` with the COCO JSON that LibreYOLO's box and mask validators prefer to text labels.
+
+    Only the JSON has crowds, recorded areas and whole masks. Where LibreYOLO could not use it, since its
+    images or classes are not the dataset's, the text labels stay.
+    """
+    if format_name(config) != "yolo" or split not in config.splits:
+        return config
+    for name in (f"{split}2017", split):
+        annotations = f"annotations/instances_{name}.json"
+        if (config.root / annotations).is_file():
+            break
+    else:
+        return config
+    folders = [folder for folder in (f"images/{name}", name) if (config.root / folder).is_dir()]
+    categories = {category.name for category in read_json(config.root / annotations, Categories).categories}
+    if not folders or not categories <= set(config.names or ()):
+        return config
+    keys = {**config.keys, split: folders[0], "annotations": {split: annotations}, "format": "coco"}
+    return replace(config, keys=keys)
+
+
+def _with_folder_order(dataset: Dataset) -> Dataset:
+    """Number the classes of a classifier's data as LibreYOLO does, by their sorted folder names."""
+    if dataset.index.schema.shape != "whole":
+        return dataset
+    for name in dataset.names:
+        if name != os.path.basename(name) or name in ("", ".", ".."):
+            raise ConfigError(
+                f"LibreYOLO keeps each class in a folder, and {name!r} cannot name one. Rename it."
+            )
+    return dataset.remap(order=sorted(set(dataset.names)))
