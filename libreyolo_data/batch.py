@@ -1,8 +1,8 @@
 """What the loader yields."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import InitVar, dataclass, replace
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import torch
 from PIL import Image
@@ -13,8 +13,19 @@ from .index import Schema
 
 _MOST_SHOWN = 16  # in a notebook
 
+# Lightning and FSDP cast every floating-point field of a dataclass to the model's precision, and bfloat16
+# would move a box by up to 2 px in 640. An `InitVar` is no field to them, though `replace` still takes it.
+if TYPE_CHECKING:
+    T = TypeVar("T")
+    NeverCast = Annotated[T, "InitVar"]
+else:
+    NeverCast = InitVar
+# `replace` carries an `InitVar` over only if it has a default.
+_NO_MATRICES = torch.empty(0, 3, 3)
+_NO_SCHEMA = Schema("detect", ())
 
-@dataclass(eq=False, repr=False)
+
+@dataclass(eq=False, repr=False, kw_only=True)
 class Batch:
     """B samples and their N objects. Coordinates are pixels of `images`; other tasks' targets are None."""
 
@@ -23,14 +34,16 @@ class Batch:
     sources: list[tuple[str, ...]]  # every image behind each sample, the main one first
     indices: Tensor  # (B,) int64 position of the main image in the dataset
     original_sizes: Tensor  # (B, 2) int64 height and width of the main image
-    matrices: Tensor  # (B, 3, 3) float32, from pixels of `images` back to pixels of the main image
+    # (B, 3, 3) float32, from pixels of `images` back to pixels of the main image.
+    matrices: NeverCast[Tensor] = _NO_MATRICES
     counts: list[int]  # the objects in each sample; on the host, so reading it never waits for the device
-    schema: Schema
-    labels: Tensor | None = None  # (N,) int64. Classify: (B,), or (B, classes) float32 shares when mixing
+    schema: NeverCast[Schema] = _NO_SCHEMA
+    # (N,) int64. Classify: (B,), or (B, classes) float32 shares when mixing.
+    labels: NeverCast[Tensor | None] = None
     batch_index: Tensor | None = None  # (N,) int64 sample of each object, ascending
-    boxes: Tensor | None = None  # (N, 4) float32 xyxy; (N, 8) corners of oriented boxes
-    xywhr: Tensor | None = None  # (N, 5) float32: w >= h, and the angle is in [-pi/2, pi/2)
-    keypoints: Tensor | None = None  # (N, K, 2) float32; zeros where visibility is 0
+    boxes: NeverCast[Tensor | None] = None  # (N, 4) float32 xyxy; (N, 8) corners of oriented boxes
+    xywhr: NeverCast[Tensor | None] = None  # (N, 5) float32: w >= h, and the angle is in [-pi/2, pi/2)
+    keypoints: NeverCast[Tensor | None] = None  # (N, K, 2) float32; zeros where visibility is 0
     visibility: Tensor | None = None  # (N, K) int64
     # Segment: (N, h, w) uint8, or with overlap (B, h, w) int32. Semantic: (B, H, W) int64. Inpainting: bool.
     masks: Tensor | None = None
@@ -38,8 +51,11 @@ class Batch:
     segment_ids: Tensor | None = None  # (N,) int64
     is_thing: Tensor | None = None  # (N,) bool
     targets: Tensor | None = None  # (B, 3, scale * H, scale * W) clean images, in the dtype of `images`
-    map: Tensor | None = None  # (B, C, H, W) float32 depth, normals or edges
+    map: NeverCast[Tensor | None] = None  # (B, C, H, W) float32 depth, normals or edges
     valid: Tensor | None = None  # (B, H, W) bool
+
+    def __post_init__(self, *never_cast: Any) -> None:
+        self.matrices, self.schema, self.labels, self.boxes, self.xywhr, self.keypoints, self.map = never_cast
 
     @property
     def names(self) -> list[str]:
@@ -105,12 +121,32 @@ class Batch:
         `sample` is the position in this batch that all rows belong to, or an (N,) tensor with one per row.
         """
         self._require_one_original()
+        if points.ndim < 2 or points.shape[-1] != 2:
+            raise ValueError(
+                f"points must be (N, ..., 2), not {tuple(points.shape)}. Pass only x and y, such as "
+                "keypoints[..., :2]."
+            )
+        if isinstance(sample, Tensor) and sample.shape not in ((), (1,), (len(points),)):
+            raise ValueError(
+                f"sample must be one position, or one for each of the {len(points)} rows, "
+                f"not {tuple(sample.shape)}."
+            )
         return _project(
             points, self.matrices[sample].to(points.device).reshape(-1, *[1] * (points.ndim - 2), 3, 3)
         )
 
     def boxes_to_original(self, boxes: Tensor, sample: int | Tensor) -> Tensor:
-        """Map xyxy `boxes` (N, 4) back to the original image, and clip them to it."""
+        """Map `boxes` back to the original image: xyxy (N, 4), or the corners (N, 8) of oriented boxes.
+
+        Upright boxes are clipped to the image. Oriented ones keep their corners, as in the dataset.
+        """
+        if boxes.ndim != 2 or boxes.shape[1] not in (4, 8):
+            raise ValueError(
+                f"boxes must be xyxy (N, 4) or corners (N, 8), not {tuple(boxes.shape)}. Leave out scores and "
+                "classes, and turn xywhr into corners first."
+            )
+        if boxes.shape[1] == 8:
+            return self.points_to_original(boxes.reshape(-1, 4, 2), sample).reshape(-1, 8)
         corners = self.points_to_original(boxes[:, [0, 1, 2, 1, 2, 3, 0, 3]].reshape(-1, 4, 2), sample)
         limit = self.original_sizes[sample].to(corners).reshape(-1, 1, 2).flip(-1)
         corners = corners.clamp(min=0).minimum(limit)
@@ -123,6 +159,8 @@ class Batch:
         that the batch does not show get 0.
         """
         self._require_one_original()
+        if values.ndim < 2 or self.original_sizes[sample].ndim != 1:
+            raise ValueError("map_to_original takes the (..., h, w) values of one sample, and its position.")
         height, width = self.original_sizes[sample].tolist()
         ys, xs = (torch.arange(side, device=values.device) + 0.5 for side in (height, width))
         centres = torch.stack(torch.meshgrid(xs, ys, indexing="xy"), dim=-1)

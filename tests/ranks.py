@@ -1,4 +1,4 @@
-"""A script for torchrun that writes down the samples each rank sees."""
+"""A script for torchrun that writes down the samples each rank sees, in unbroken and in resumed runs."""
 
 import json
 import os
@@ -8,6 +8,8 @@ from pathlib import Path
 import torch
 
 import libreyolo_data as lyd
+
+from .frameworks import accelerate_resumes, lightning_resumes
 
 mode, source = sys.argv[1:]
 train, val = (lyd.Loader(lyd.load(source, split=split), 4, 32, cache="ram") for split in ("train", "val"))
@@ -19,6 +21,9 @@ if mode == "plain":
         seen["train"] += [batch.indices.tolist() for batch in train]
         torch.distributed.barrier()
     seen["val"], seen["decodes"] = [batch.indices.tolist() for batch in val], val.stats.decodes
+    seen["resumes"] = [
+        accelerate_resumes(train.dataset, Path(style), [4, 6], style) for style in ("skip", "registered")
+    ]
     torch.distributed.destroy_process_group()
 else:
     import lightning
@@ -48,5 +53,10 @@ else:
     lightning.Trainer(accelerator="cpu", devices=2, strategy="ddp", max_epochs=2, **quiet).fit(
         Model(), train, val
     )
+    two_ranks = {"devices": 2, "strategy": "ddp"}
+    seen["resumes"] = [
+        lightning_resumes(train.dataset, Path("epochs"), [3, 6], {}, **two_ranks),
+        lightning_resumes(train.dataset, Path("steps"), [4, 6], {"every_n_train_steps": 2}, **two_ranks),
+    ]
 
 Path(f"{os.environ['RANK']}.json").write_text(json.dumps(seen))

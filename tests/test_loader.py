@@ -85,6 +85,21 @@ def test_mosaic_closes_for_the_last_epochs(shapes):
     assert [len(next(iter(loader)).sources[0]) for _ in range(4)] == [8, 8, 1, 1]
 
 
+@pytest.mark.parametrize(
+    ("epochs", "closed"), [(1, 0), (2, 0), (3, 1), (10, 3), (29, 9), (30, 10), (300, 10)]
+)
+def test_by_default_mosaic_closes_for_a_third_of_the_run_at_most(shapes, epochs, closed):
+    for augment in (True, lyd.Augment(degrees=5)):
+        loader = lyd.Loader(shapes, 1, 16, epochs=epochs, augment=augment)
+        assert len(loader.batch_at(epochs - closed - 1, 0).sources[0]) == 4
+        assert not closed or len(loader.batch_at(epochs - closed, 0).sources[0]) == 1
+
+
+def test_a_given_close_mosaic_is_kept(shapes):
+    loader = lyd.Loader(shapes, 1, 16, epochs=10, augment=lyd.Augment(close_mosaic=10))
+    assert len(loader.batch_at(0, 0).sources[0]) == 1
+
+
 def test_subsets_samplers_and_drop_last(shapes):
     subset = Subset(Subset(shapes, range(10, 20)), [5, 0, 9])
     (batch,) = lyd.Loader(subset, 2, 32, sampler=SequentialSampler(subset), drop_last=True)

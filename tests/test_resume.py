@@ -44,6 +44,13 @@ def test_a_state_of_version_1_loads(many):
     assert same_batches(list(loader), [loader.batch_at(2, 29)])
 
 
+def test_a_state_of_version_1_from_an_epochs_end_begins_the_next(many):
+    loader = lyd.Loader(many, 10, 32)
+    settings = {"samples": 300, "batch_size": 10, "seed": 0, "shuffle": True, "world_size": 1}
+    loader.load_state_dict({"version": 1, "epoch": 3, "position": 0, "settings": settings})
+    assert same_batches([next(iter(loader))], [loader.batch_at(3, 0)])
+
+
 def test_a_random_samplers_order_is_part_of_the_state(many):
     loader, resumed = (lyd.Loader(many, 50, 32, sampler=RandomSampler(many)) for _ in range(2))
     batches = iter(loader)
@@ -69,9 +76,8 @@ def test_any_past_batch_can_be_rebuilt(many):
 
 
 @pytest.mark.parametrize("mode", ["plain", "lightning"])
-def test_two_ranks_train_equally_and_evaluate_each_image_once(tmp_path, mode):
-    if mode == "lightning":
-        pytest.importorskip("lightning")
+def test_two_ranks_train_equally_evaluate_each_image_once_and_resume(tmp_path, mode):
+    pytest.importorskip("lightning" if mode == "lightning" else "accelerate")
     source = yolo(tmp_path / "set", ["0 0.5 0.5 0.5 0.5"] * 9)
     launch = [
         "-m",
@@ -81,8 +87,9 @@ def test_two_ranks_train_equally_and_evaluate_each_image_once(tmp_path, mode):
         "--master-port=29714",
     ]
     subprocess.run(
-        [sys.executable, *launch, Path(__file__).with_name("ranks.py"), mode, source],
+        [sys.executable, *launch, "-m", "tests.ranks", mode, source],
         cwd=tmp_path,
+        env=os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])},
         check=True,
     )
     a, b = (json.loads((tmp_path / f"{rank}.json").read_text()) for rank in (0, 1))
@@ -92,6 +99,9 @@ def test_two_ranks_train_equally_and_evaluate_each_image_once(tmp_path, mode):
     assert a["train"][:2] != a["train"][2:]
     assert sorted(row for rows in a["val"] + b["val"] for row in rows) == list(range(9))
     assert mode == "lightning" or a["decodes"] == b["decodes"] == 0  # each reads what the other cached
+    for (whole_a, resumed_a), (whole_b, resumed_b) in zip(a["resumes"], b["resumes"], strict=True):
+        assert len(whole_a) == 9 and whole_a != whole_b
+        assert resumed_a == [whole_a] * 2 and resumed_b == [whole_b] * 2
 
 
 def test_a_wait_is_put_down_to_its_stage_and_a_slow_trainer_waits_for_nothing(shapes):

@@ -4,11 +4,13 @@ import math
 from dataclasses import dataclass, fields, replace
 from typing import Any, Literal, get_args
 
+from ..errors import checks_options
 from ..index import SHAPES, Schema
 
 Fit = Literal["letterbox", "top-left", "stretch", "cover", "native"]
 
 MAX_IMGSZ = 16_384
+_CLOSED_EPOCHS = 10  # by default, in a run of three times as many or more
 _MIXING = ("mosaic", "mixup", "cutmix", "copy_paste")
 # Each random step, with the value that turns it off.
 _OFF: dict[str, Any] = {
@@ -90,7 +92,8 @@ class Augment:
     mixup_scale: tuple[float, float] = (1.0, 1.0)
     cutmix: float = 0.0  # probability of a rectangle from a second sample, in place of mixup
     copy_paste: float = 0.0  # probability of pasting about half the instances of another image
-    close_mosaic: int = 10  # the last epochs, which mix no images; needs the loader's `epochs`
+    # The last of the loader's `epochs`, which mix no images. By default 10, or a third of a shorter run.
+    close_mosaic: int | None = None
 
     affine: float = 1.0  # probability that the next six apply to a sample that is no mosaic
     degrees: float = 0.0  # rotation, either way
@@ -138,6 +141,8 @@ class Augment:
                 if value not in get_args(field.type):
                     raise ValueError(f"Augment: {name} must be one of {get_args(field.type)}, not {value!r}.")
                 continue
+            if value is None and field.default is None:
+                continue
             if name == "multi_scale":
                 if not isinstance(value, tuple | list) or not all(
                     isinstance(side, int) and 0 < side <= MAX_IMGSZ for side in value
@@ -148,18 +153,16 @@ class Augment:
                 object.__setattr__(self, name, tuple(value))
                 continue
             count = len(field.default) if isinstance(field.default, tuple) else 0
-            if count != (len(value) if isinstance(value, tuple | list) else 0) or (
-                field.type is int and value % 1
-            ):
-                raise ValueError(f"Augment: {name} must be like {field.default}, not {value!r}.")
+            is_whole = field.type in (int, int | None)
+            if count != (len(value) if isinstance(value, tuple | list) else 0) or (is_whole and value % 1):
+                like = "a whole number" if is_whole else f"like {field.default}"
+                raise ValueError(f"Augment: {name} must be {like}, not {value!r}.")
             highest = _HIGHEST.get(name, 1)
             if not all(0 <= number <= highest for number in (value if count else [value])):
                 raise ValueError(f"Augment: {name} must be from 0 to {highest}, not {value!r}.")
             if name in _RANGES and not 0 < value[0] <= value[1]:
                 raise ValueError(f"Augment: {name} must be (low, high) with 0 < low <= high, not {value!r}.")
-            object.__setattr__(
-                self, name, tuple(value) if count else int(value) if field.type is int else value
-            )
+            object.__setattr__(self, name, tuple(value) if count else int(value) if is_whole else value)
         if self.zoom_out_side < 1:
             raise ValueError("Augment: zoom_out_side must be 1 or more.")
         if self.mixup + self.cutmix > 1 or not self.mixup_alpha:
@@ -197,6 +200,17 @@ class Augment:
     def closed(self) -> "Augment":
         """Return the recipe of the last epochs."""
         return replace(self, **{name: _OFF[name] for name in _MIXING})
+
+    def at_epoch(self, epoch: int, epochs: int | None) -> "Augment":
+        """Return the recipe of `epoch`, in a run of `epochs`."""
+        if epochs is None:
+            return self
+        closed = min(_CLOSED_EPOCHS, epochs // 3) if self.close_mosaic is None else self.close_mosaic
+        return self.closed() if closed and epoch >= epochs - closed else self
+
+
+# The dataclass writes `__init__`, so it cannot be decorated in place.
+Augment.__init__ = checks_options()(Augment.__init__)  # type: ignore[method-assign]
 
 
 def impossible_steps(schema: Schema) -> dict[str, str]:

@@ -14,7 +14,8 @@ import msgspec
 
 from ..errors import ConfigError, DatasetNotFoundError, DataWarning
 from ..paths import Listing
-from .yaml_file import read_yaml
+from .keys import near_miss
+from .yaml_file import line_of_key, read_yaml
 
 BUNDLED = Path(__file__).parent / "bundled"
 SPLIT_ALIASES = {"valid": "val", "validation": "val", "training": "train", "testing": "test"}
@@ -183,6 +184,12 @@ def load_yaml(path: Path) -> Config:
 
 def from_keys(keys: Mapping[str, Any], path: Path) -> Config:
     """Return the description that these keys would be in a YAML at `path`."""
+    if miss := near_miss(keys):
+        written, meant = miss
+        where = f"{path}:{line_of_key(path, written)}" if path.is_file() else path
+        raise ConfigError(
+            f"{where}: nothing reads the key `{written}`. Did you mean `{meant}`? Rename it, or else remove it."
+        )
     config = _rooted(keys, path)
     fallback = dict(config.get("fallback", dict[str, Any], {}))
     if not fallback or config.locate(str(fallback.pop("unless", "."))).exists():

@@ -19,6 +19,17 @@ _NULLS = ("", "~", "null", "Null", "NULL")
 
 def read_yaml(path: Path) -> dict[str, Any]:
     """Return the YAML's mapping, with lower-case keys and without those whose value is null."""
+    keys, _ = _build(_compose(path), path, {}, 0)
+    return {key: value for key, value in keys.items() if value not in _NULLS}
+
+
+def line_of_key(path: Path, key: str) -> int:
+    """Return the line of a key that `read_yaml` gave, or 1 if it was merged in from elsewhere."""
+    nodes = (node for node, _ in _compose(path).value if node.value.lower() == key)
+    return next((node.start_mark.line + 1 for node in nodes), 1)
+
+
+def _compose(path: Path) -> yaml.MappingNode:
     text = _PADDING.sub(lambda found: " " * len(found[0]), read_text(path, MAX_BYTES).expandtabs(4))
     if len(text) > MAX_VALUES:
         _check_size(text, path)
@@ -34,8 +45,7 @@ def read_yaml(path: Path) -> dict[str, Any]:
         raise ConfigError(f"{path}: nested more than {MAX_DEPTH} levels deep.") from None
     if not isinstance(node, yaml.MappingNode):
         raise ConfigError(f"{path}: a dataset YAML is a mapping with keys such as `train` and `names`.")
-    keys, _ = _build(node, path, {}, 0)
-    return {key: value for key, value in keys.items() if value not in _NULLS}
+    return node
 
 
 def _check_size(text: str, path: Path) -> None:

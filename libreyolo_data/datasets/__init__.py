@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from ..errors import ConfigError
+from ..errors import ConfigError, checks_options
 from ..formats import Source, confirm_task, infer_task, prepare
 from .base import Dataset, merge
 from .tasks import (
@@ -34,6 +34,7 @@ DATASETS: dict[str, Callable[..., Dataset]] = {kind.task: kind for kind in _CLAS
 DATASETS |= {task: partial(DenseDataset, task=task) for task in DENSE_TASKS}
 
 
+@checks_options(passes_to=Dataset)
 def load(source: Source, task: str | None = None, split: str | None = None, **options: Any) -> Dataset:
     """Open one split with the dataset class of `task`, which is inferred if only one fits.
 

@@ -13,7 +13,7 @@ import torch
 
 from ..config import usual_split
 from ..curate.classes import merge_indexes, remap, select
-from ..errors import DataError, DataWarning, ImageError, Problem, list_problems
+from ..errors import DataError, DataWarning, ImageError, Problem, checks_options, list_problems
 from ..formats import Source, open_index, prepare
 from ..formats.coco_export import to_pycocotools
 from ..formats.settle import OnError
@@ -47,6 +47,7 @@ class Dataset(torch.utils.data.Dataset):
 
     task: str
 
+    @checks_options()
     def __init__(
         self,
         source: Source,
@@ -143,6 +144,7 @@ class Dataset(torch.utils.data.Dataset):
         dataset.problems, dataset._recorded = list(self.problems), set(self._recorded)
         return dataset
 
+    @checks_options()
     def remap(
         self,
         *,

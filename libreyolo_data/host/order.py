@@ -1,7 +1,10 @@
 """Which samples a rank sees in an epoch, and in which order."""
 
+import functools
+import operator
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -9,6 +12,33 @@ import numpy as np
 def random_stream(seed: int, *key: int) -> np.random.Generator:
     """Return a generator that depends only on `seed` and `key`."""
     return np.random.default_rng(np.random.SeedSequence(seed % 2**64, spawn_key=key))
+
+
+class SetEpochSpy:
+    """Stands in for a sampler's `set_epoch`, so that loaders learn of the calls that users make.
+
+    No attribute would tell: samplers store the epoch under any name, and setting it twice changes nothing.
+    """
+
+    def __init__(self, sampler: Any) -> None:
+        self.wrapped = functools.partial(type(sampler).set_epoch, sampler)  # what the loader calls
+        self.calls = 0
+        epoch = getattr(sampler, "epoch", 0)  # where torch's samplers keep what was set before
+        self.epoch = epoch if isinstance(epoch, int) else 0
+
+    @classmethod
+    def on(cls, sampler: Any) -> "SetEpochSpy | None":
+        """Return the spy on `sampler`, after putting one in. None if it has no `set_epoch`, or is immutable."""
+        if not hasattr(type(sampler), "set_epoch") or not hasattr(sampler, "__dict__"):
+            return None
+        if not isinstance(sampler.set_epoch, cls):
+            vars(sampler)["set_epoch"] = cls(sampler)
+        return sampler.set_epoch
+
+    def __call__(self, epoch: int) -> None:
+        self.wrapped(epoch)
+        self.epoch = operator.index(epoch)
+        self.calls += 1
 
 
 @dataclass(frozen=True)
@@ -58,7 +88,10 @@ class Order:
                 else np.arange(self.count)
             )
         if hasattr(self.sampler, "set_epoch"):
-            self.sampler.set_epoch(epoch)
+            set_epoch = self.sampler.set_epoch
+            if isinstance(set_epoch, SetEpochSpy):
+                set_epoch = set_epoch.wrapped
+            set_epoch(epoch)
         rows = np.fromiter(self.sampler, np.int64)
         if len(outside := rows[(rows < 0) | (rows >= self.count)]):
             raise IndexError(f"The sampler gave {outside[0]}, but the dataset has {self.count} samples.")

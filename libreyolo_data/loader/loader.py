@@ -1,5 +1,6 @@
 """The fast path: batches straight from a dataset's index."""
 
+import operator
 import warnings
 import weakref
 from collections.abc import Generator, Iterable, Iterator, Sequence
@@ -14,7 +15,8 @@ import torch
 from ..augment import Augment
 from ..augment.recipe import Fit, choose_recipe
 from ..batch import Batch
-from ..errors import DataWarning, ImageError
+from ..datasets import Dataset
+from ..errors import DataWarning, ImageError, checks_options, option_names
 from ..gpu.buffers import Buffers
 from ..gpu.cache import DeviceCache
 from ..gpu.modules import UserModules
@@ -22,17 +24,24 @@ from ..gpu.stage import Finish, Normalize, Stage
 from ..gpu.transfer import Upload, Uploader, arrays_to_device
 from ..host.builder import Builder, Epoch, HostBatch, count_objects
 from ..host.cache import Cache
-from ..host.order import Order
+from ..host.order import Order, SetEpochSpy
 from ..host.stats import Stats
 from ..host.verdicts import Verdicts
+from .cursor import Cursor, Place
+from .evaluation import CutCheck, has_random_module
+from .frameworks import set_trainers_epoch, teach_accelerate
 from .inputs import default_workers, output_size, resolve_device, unwrap
 from .lease import Lease
 from .prefetch import in_background
 from .routing import CacheMode, Choice, Router
-from .workers import Workers
+from .torch_api import BatchSteps, Collate, EpochSampler
+from .workers import Built, Workers
 
-_STATE_VERSION = 1
 _AHEAD_ON_DEVICE = 2  # finished batches that may wait there
+_OPTIONS_ELSEWHERE = {
+    "lyd.Augment(...), and that as augment=": option_names(Augment),
+    "lyd.load": ["task", *option_names(Dataset)],
+}
 
 
 class _Passes(weakref.WeakSet[Generator[Batch, None, None]]):
@@ -48,7 +57,7 @@ class Loader:
     Args:
         dataset: One of this package's datasets, or a `Subset` of one.
         imgsz: The side of the images, or (height, width). None keeps each image's size, and pads a batch to
-            its largest.
+            its largest, as evaluating restoration always does unless `fit` is given.
         augment: True for the task's recipe, False for none, or an `Augment`. On by default for `train`.
         shuffle: On by default for `train`.
         fit: Overrides the recipe's `fit`.
@@ -69,6 +78,11 @@ class Loader:
         decode: Where JPEGs are decoded; by default on the device if it renders, and has a JPEG engine.
     """
 
+    prefetch_factor = (
+        None  # Accelerate's `skip_first_batches` copies this into the `DataLoader` that it builds
+    )
+
+    @checks_options(elsewhere=_OPTIONS_ELSEWHERE)
     def __init__(
         self,
         dataset: torch.utils.data.Dataset,
@@ -132,8 +146,11 @@ class Loader:
         self._device_cache = DeviceCache(len(self._index), self.device) if cache == "device" else None
         self._has_warned = False
 
-        size = None if imgsz is None else output_size(imgsz)
-        self._builder = Builder(self._index, batch_size, size, mask_stride, overlap, host_cache, verdicts)
+        self._size = None if imgsz is None else output_size(imgsz)
+        self._builder = Builder(
+            self._index, batch_size, self._size, mask_stride, overlap, host_cache, verdicts
+        )
+        self._processes = processes
         self._buffers = Buffers(pinned=self.device.type == "cuda", spare=self.workers + 3)
         self._workers = Workers(self._builder, self._buffers, self.device, processes)
         self._uploader = Uploader(self.device)
@@ -144,11 +161,14 @@ class Loader:
             len(self._index), batch_size, seed, shuffle, drop_last, sampler, is_training=False
         )
         self._distributed = distributed
-        self._next = (0, 0)  # the epoch and position of the next pass
-        self._progress = (0, 0)  # those of the next batch
-        # The latest epoch of a sampler that cannot repeat one.
-        self._drawn: tuple[int, np.ndarray] | None = None
+        self._cursor = Cursor()
+        self._spy = SetEpochSpy.on(sampler)
+        self._calls_heeded = -1  # so that an epoch which was set before counts too
+        self.collate_fn = Collate()
+        teach_accelerate(Loader)
 
+        modules = [gpu_transforms] if isinstance(gpu_transforms, torch.nn.Module) else gpu_transforms or []
+        self._has_random_module = has_random_module(list(modules))
         self._fit = fit
         self.augment = self._base.is_training if augment is None else augment
 
@@ -160,7 +180,7 @@ class Loader:
     @augment.setter
     def augment(self, augment: Augment | bool) -> None:
         recipe = choose_recipe(augment, self._index.schema)
-        if self._builder.size is None:
+        if self._size is None:
             if recipe.mosaic or recipe.multi_scale or self._fit not in (None, "native"):
                 raise ValueError(
                     "imgsz=None keeps each image's size, so it takes no mosaic, multi_scale or fit."
@@ -174,6 +194,25 @@ class Loader:
         is_sampled = order.sampler is not None and self._base.is_training
         is_training = bool(recipe.steps or order.shuffle or order.drop_last or is_sampled)
         self._order = replace(order, is_training=is_training)
+
+        # Shuffling a validation split does not make it one to train on.
+        is_random = bool(recipe.steps) or self._has_random_module
+        self._evaluates = not is_random and not (is_training and self._base.is_training)
+        is_whole = self._index.schema.task == "restore" and recipe.fit == "native" and recipe.resize == (1, 1)
+        size = None if self._evaluates and is_whole and self._fit is None else self._size
+        if size != self._builder.size:
+            self._builder = replace(self._builder, size=size)
+            self._workers = Workers(self._builder, self._buffers, self.device, self._processes)
+
+    @property
+    def sampler(self) -> Iterable[int]:
+        """The sampler that was given, or else the loader's own order. Its `set_epoch` moves the loader."""
+        return EpochSampler(self) if self._order.sampler is None else self._order.sampler
+
+    @property
+    def batch_sampler(self) -> BatchSteps:
+        """For trainers that set the epoch through it, or that skip batches with it and `collate_fn`."""
+        return BatchSteps(self)
 
     @property
     def rank(self) -> int:
@@ -192,9 +231,7 @@ class Loader:
         return self._order.length(self.rank, self.world_size)
 
     def __iter__(self) -> Iterator[Batch]:
-        batches = self._run()
-        self._passes.add(batches)
-        return batches
+        return self._iterate()
 
     def __enter__(self) -> Self:
         return self
@@ -204,46 +241,28 @@ class Loader:
 
     def set_epoch(self, epoch: int) -> None:
         """Make `epoch` the next pass. A restored position within that epoch is kept."""
-        if epoch != self._next[0]:
-            self._next = (epoch, 0)
-        self._progress = self._next
+        self._ignore_sampler()
+        self._cursor.set_epoch(operator.index(epoch))
 
     def state_dict(self) -> dict[str, Any]:
         """Return the place of the next batch. It is the same on every rank, and holds only plain values."""
-        epoch, position = self._progress
-        state = {
-            "version": _STATE_VERSION,
-            "epoch": epoch,
-            "position": position,
-            "settings": self._settings(),
-        }
-        return state | ({"order": self._drawn[1].tolist()} if position and self._drawn else {})
+        self._follow_sampler()
+        return self._cursor.state(self._settings())
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Make the next pass go on from where `state` was taken, without replaying the epoch."""
-        if state["version"] != _STATE_VERSION:
-            raise ValueError(
-                f"This loader state has version {state['version']}. Upgrade libreyolo-data to load it."
-            )
-        changed = [
-            f"{key} was {value}" for key, value in state["settings"].items() if self._settings()[key] != value
-        ]
-        if changed and state["position"]:
-            raise ValueError(
-                f"The loader cannot go on mid-epoch, since {', '.join(changed)}. Call set_epoch instead."
-            )
-        self._next = self._progress = (state["epoch"], state["position"])
-        self._drawn = (state["epoch"], np.array(state["order"], np.int64)) if "order" in state else None
+        self._cursor.load(state, self._settings())
+        self._ignore_sampler()
 
     def batch_at(self, epoch: int, position: int) -> Batch:
         """Return this rank's batch at `position` of `epoch` again. The loader's own place does not move."""
-        if not self._order.is_repeatable and (self._drawn is None or self._drawn[0] != epoch):
+        if not self._cursor.knows(self._order, epoch):
             raise ValueError("The sampler has no `set_epoch`, so only the latest epoch's order is known.")
         run, stage = self._prepare(epoch, first=0, is_new=False)
         if position not in run.positions:
             raise IndexError(f"An epoch has {len(run.positions)} batches, and none at {position}.")
         run = replace(run, positions=range(position, position + 1))
-        built = self._workers.in_threads(run)
+        built = self._checked(self._workers.in_threads(run), run)
         (upload,) = self._uploader.run(built, 1, stage.kernel_dtype, self._device_cache)
         batch = self._finish(upload, run, stage)
         if batch is None:
@@ -271,10 +290,33 @@ class Loader:
         if self._device_cache:
             self._device_cache = DeviceCache(len(self._index), self.device)
 
-    def _recipe(self, epoch: int) -> Augment:
-        tail = self.augment.close_mosaic
-        is_closed = self.epochs is not None and epoch >= self.epochs - tail
-        return self.augment.closed() if tail and is_closed else self.augment
+    def _iterate(self, first: int | None = None) -> Generator[Batch, None, None]:
+        """Return the next pass, from batch `first` if that is given. It begins when a batch is asked for."""
+        batches = self._run(first)
+        self._passes.add(batches)
+        return batches
+
+    def _set_trainers_epoch(self, epoch: int) -> None:
+        self._ignore_sampler()
+        set_trainers_epoch(self._cursor, operator.index(epoch), self.__len__)
+
+    def _follow_sampler(self) -> None:
+        """Go to the epoch that the user has set on the sampler, if that is news."""
+        if self._spy and self._spy.calls != self._calls_heeded:
+            self.set_epoch(self._spy.epoch)
+
+    def _ignore_sampler(self) -> None:
+        """Let what the loader is told now overrule what the sampler was told before."""
+        if self._spy:
+            self._calls_heeded = self._spy.calls
+
+    def _cut_check(self, run: Epoch) -> CutCheck | None:
+        check = CutCheck(self._index, run.recipe, self._builder.size, run.output.defers_targets)
+        return check if self._evaluates and check.is_needed else None
+
+    def _checked(self, built: Built, run: Epoch) -> Built:
+        check = self._cut_check(run)
+        return check.over(built) if check else built
 
     def _settings(self) -> dict[str, int]:
         order = self._order
@@ -288,18 +330,16 @@ class Loader:
 
     def _rows(self, epoch: int, is_new: bool) -> np.ndarray:
         """Return this rank's samples of `epoch`, in order."""
-        if self._order.is_repeatable:
-            rows = self._order.draw(epoch)
-        else:
-            if is_new or self._drawn is None:
-                self._drawn = epoch, self._order.draw(epoch)
-            rows = self._drawn[1]
+        rows = self._cursor.rows(self._order, epoch, is_new)
         return self._order.of_rank(rows, self.rank, self.world_size)
+
+    def _upcoming_rows(self) -> np.ndarray:
+        return self._rows(self._cursor.upcoming.epoch, is_new=False)
 
     def _prepare(self, epoch: int, first: int, is_new: bool) -> tuple[Epoch, Stage]:
         """Return what the workers and the device stage need for a pass that starts at batch `first`."""
         rows = self._rows(epoch, is_new)
-        recipe = self._recipe(epoch)
+        recipe = self.augment.at_epoch(epoch, self.epochs)
         kernel_dtype = Stage(self._finishing, recipe, "device").kernel_dtype
         with torch.cuda.stream(self._uploader.stream) if self._uploader.stream else nullcontext():
             route = self._router.choose(recipe, self._builder, kernel_dtype)
@@ -327,12 +367,19 @@ class Loader:
             result = "No more images are cached" if is_of_images else "JPEGs are checked anew in every epoch"
             warnings.warn(f"{result}, since {trouble}.", DataWarning, stacklevel=4)
 
-    def _run(self) -> Generator[Batch, None, None]:
+    def _run(self, first: int | None) -> Generator[Batch, None, None]:
         asked = perf_counter()
-        epoch, first = self._next
-        self._next = (epoch + 1, 0)
+        self._follow_sampler()
+        if first is not None:
+            self._cursor.skip_to(first)
+        start = self._cursor.begin_pass()
+        epoch = start.epoch
+        first = start.position
         run, stage = self._prepare(epoch, first, is_new=not first)
-        built = self._workers.run(run, self.workers)
+        if not run.positions:
+            self._cursor.end_pass(epoch)
+            return
+        built = self._checked(self._workers.run(run, self.workers), run)
         uploads = self._uploader.run(built, len(run.positions), stage.kernel_dtype, self._device_cache)
         if self.workers and (self.device.type == "cuda" or run.route.render == "device"):
             uploads = in_background(uploads, _AHEAD_ON_DEVICE)
@@ -344,12 +391,13 @@ class Loader:
                 self.stats.route = run.route  # again, since the caller may have put in new `Stats`
                 self.stats.add(upload.host.stats, arrived - asked, finished - arrived, position == first)
                 is_last = position + 1 == run.positions.stop
-                self._progress = (epoch + 1, 0) if is_last else (epoch, position + 1)
+                self._cursor.hand_over(Place(epoch, position), is_last)
                 if batch is not None:
                     yield batch
                 del batch  # so that its memory can serve the next
                 asked = perf_counter()
                 self.stats.elsewhere += asked - finished
+        self._cursor.end_pass(epoch)
 
     def _report(self, host: HostBatch) -> None:
         """Pass on what building a batch found."""
@@ -375,6 +423,8 @@ class Loader:
             for warp in warps:
                 plan = plan.then(*warp)
             arrays, _ = self._builder.targets(run, self._buffers.take)(plan, sources)
+            if check := self._cut_check(run):
+                check.of_plan(plan, arrays["indices"])
             host.counts = count_objects(arrays, plan)
             tensors |= arrays_to_device(arrays, self.device)
         if "targets" in tensors:

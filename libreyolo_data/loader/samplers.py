@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
+from ..errors import checks_options
 from ..host.order import random_stream
 from ..index import Index, trainable
 from .inputs import unwrap
@@ -34,6 +35,7 @@ class RepeatFactorSampler(torch.utils.data.Sampler[int]):
         length: Samples per epoch. By default the sum of the weights, so that no image is ever left out.
     """
 
+    @checks_options()
     def __init__(
         self,
         dataset: torch.utils.data.Dataset,
@@ -47,17 +49,21 @@ class RepeatFactorSampler(torch.utils.data.Sampler[int]):
             raise ValueError(f"A {index.schema.task} dataset has no objects whose classes could be balanced.")
         self.weights = repeat_factors(index, threshold, power)
         self._length = int(np.ceil(self.weights.sum())) if length is None else length
-        self._seed, self._epoch = seed, 0
+        self._seed = seed
+        self.epoch = 0  # the latest that was set
+        self._upcoming = 0
 
     def __len__(self) -> int:
         return self._length
 
     def set_epoch(self, epoch: int) -> None:
         """Make `epoch` the next pass."""
-        self._epoch = epoch
+        self.epoch = epoch
+        self._upcoming = epoch
 
     def __iter__(self) -> Iterator[int]:
-        rng, self._epoch = random_stream(self._seed, self._epoch), self._epoch + 1
+        rng = random_stream(self._seed, self._upcoming)
+        self._upcoming += 1
         order = rng.permutation(len(self.weights))
         ends = np.cumsum(self.weights[order])
         marks = (np.arange(self._length) + rng.random()) * ends[-1] / self._length
