@@ -6,6 +6,7 @@ from functools import lru_cache
 
 import cv2
 import numpy as np
+from numpy.typing import NDArray
 from pycocotools import mask as coco_mask
 
 from .columns import Ragged, concat, to_offsets
@@ -14,14 +15,19 @@ from .geometry import extents
 from .images import Size, decode_values
 from .images.colours import instance_values
 from .index import Objects
-from .outlines import MAX_REACH, Outlines, Patch, Rings
+from .outlines import MAX_REACH, Outlines, Patch, Rings, rasterise, with_points
+
+
+def _pixel_points(rings: Rings, size: Size) -> NDArray[np.float64]:
+    """Return the (P, 2) points of `rings` in pixels."""
+    # The doctor also shows objects that no dataset accepts, and drawing trusts its input.
+    points = rings.points.values.astype(np.float64)
+    return np.where(np.isnan(points), 0, points.clip(-MAX_REACH, MAX_REACH)) * size
 
 
 def pixel_polygons(rings: Rings, size: Size) -> list[list[float]]:
     """Return flat `x, y, ...` lists in pixels. Rounding undoes float32's error, so COCO's numbers come back."""
-    # The doctor also shows objects that no dataset accepts, and pycocotools trusts its input.
-    points = np.nan_to_num(rings.points.values).clip(-MAX_REACH, MAX_REACH).astype(np.float64)
-    numbers = (points * size).round(3).ravel().tolist()
+    numbers = _pixel_points(rings, size).round(3).ravel().tolist()
     return [numbers[start:end] for start, end in itertools.pairwise((2 * rings.points.offsets).tolist())]
 
 
@@ -68,14 +74,10 @@ def encode_rle(mask: np.ndarray) -> str:
 def instance_patches(objects: Objects, size: Size) -> Iterator[Patch]:
     """Yield each object's mask, within its box. Polygons are drawn as pycocotools draws them."""
     assert objects.outlines is not None
-    rings, starts = pixel_polygons(objects.outlines.values, size), objects.outlines.offsets.tolist()
-    for row, patch in enumerate(_stored_masks(objects, size)):
-        if patch is None:
-            drawn = coco_mask.frPyObjects(rings[starts[row] : starts[row + 1]], size[1], size[0])
-            patch = decode_rle(
-                (coco_mask.merge(drawn) if len(drawn) > 1 else drawn[0])["counts"].decode(), size[1]
-            )
-        yield patch
+    rings = objects.outlines.values
+    outlines = with_points(objects.outlines, rings.points.holding(_pixel_points(rings, size)))
+    for drawn, stored in zip(rasterise(outlines, size), _stored_masks(objects, size)):
+        yield drawn if stored is None else stored
 
 
 def instance_masks(objects: Objects, size: Size) -> Iterator[np.ndarray]:

@@ -53,6 +53,35 @@ def test_v2_transforms_move_boxes_with_the_pixels(bricks):
         )
 
 
+@pytest.mark.parametrize("task", ["detect", "segment", "pose", "obb"])
+@pytest.mark.parametrize(
+    "transforms",
+    [
+        v2.CenterCrop(16),
+        v2.Pad([-24, -16]),
+        v2.RandomAffine(0, scale=(4, 4)),
+        v2.Compose([v2.RandomApply([v2.CenterCrop(16)], 1), v2.RandomRotation((30, 30))]),
+    ],
+    ids=lambda transforms: type(transforms).__name__,
+)
+def test_an_object_that_transforms_cut_away_is_dropped(tmp_path, task, transforms):
+    rows = []
+    # In a corner, in the middle, and touching the crop from outside.
+    for label, (x1, y1, x2, y2) in enumerate([(2, 2, 10, 10), (28, 20, 36, 28), (40, 18, 50, 30)]):
+        if task in ("segment", "obb"):
+            numbers = np.divide([x1, y1, x2, y1, x2, y2, x1, y2], [64, 48] * 4)
+        else:
+            numbers = np.divide([(x1 + x2) / 2, (y1 + y2) / 2, x2 - x1, y2 - y1], [64, 48] * 2)
+        keypoint = numbers[:2] if task == "pose" else []
+        rows.append(" ".join(map(str, [label, *numbers, *keypoint])))
+    keys = {"kpt_shape": [1, 2]} if task == "pose" else {}
+
+    _, target = lyd.load(yolo(tmp_path, ["\n".join(rows)], **keys), task, transforms=transforms)[0]
+
+    assert target["labels"].tolist() == [1]
+    assert {len(value) for value in target.values()} == {1}
+
+
 def test_class_zero_trains_as_foreground_in_a_torchvision_detector(tmp_path):
     from torchvision.models.detection import FasterRCNN
     from torchvision.models.detection.rpn import AnchorGenerator

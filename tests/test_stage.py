@@ -11,7 +11,7 @@ from torch.utils.data import Subset
 import libreyolo_data as lyd
 from libreyolo_data.augment.effects import colour_matrices
 
-from .helpers import extent, flat, needs_cuda, noise, same_batches, shared, yolo
+from .helpers import extent, flat, needs_cuda, noise, same_batches, shared, write, yolo
 
 IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
@@ -129,7 +129,49 @@ def test_labels_follow_the_users_geometric_modules(bricks, device, module):
     batch = first(bricks, (100, 120), augment=recipe, gpu_transforms=module, device=device)
     assert len(batch.boxes) == 16
     for image, label, box in zip(batch.images.numpy(), batch.labels, batch.boxes):
-        assert box.tolist() == pytest.approx(extent(image[label] > 0.4), abs=1.6)
+        assert box.tolist() == pytest.approx(extent(image[label] > 0.4), abs=1.0)
+
+
+def test_a_module_cannot_label_an_object_that_was_too_small_to_paste(tmp_path):
+    # Zooming in leaves a pixel of the object's width in view, and the module then makes that four.
+    image = flat(0, 64, 64)
+    image[24:40, 4:17] = 255
+    polygon = np.array([4, 24, 17, 24, 17, 40, 4, 40]) / 64
+    dataset = lyd.SegmentDataset(yolo(tmp_path, [" ".join(map(str, [0, *polygon]))] * 16, [image] * 16))
+    recipe = lyd.Augment.none(copy_paste=1, scale=(2, 2), hflip=0.5, pad=0, min_side=4, min_visible=0)
+
+    batch = first(dataset, augment=recipe, gpu_transforms=K.Resize((256, 256)))
+
+    assert len(batch.masks) == 16
+    for sample, mask in zip(batch.batch_index, batch.masks):
+        assert batch.images[sample, 0][mask > 0].mean() > 0.5
+
+
+def test_a_pasted_object_that_a_module_cuts_down_still_hides_what_is_below(tmp_path):
+    red = flat((255, 0, 0), 64, 64)
+    green = flat(0, 64, 64)
+    green[:, :20, 1] = 255
+    rows = ["0 0 0 1 0 1 1 0 1", "1 0 0 0.3125 0 0.3125 1 0 1"]
+    dataset = lyd.SegmentDataset(yolo(tmp_path, rows * 8, [red, green] * 8))
+    recipe = lyd.Augment.none(copy_paste=1, min_visible=0.15)
+
+    batch = first(dataset, augment=recipe, gpu_transforms=K.CenterCrop(32), seed=1)
+
+    is_red = batch.labels == 0
+    pixels = batch.images[batch.batch_index[is_red], 0] > 0.5
+    assert not pixels.all()
+    assert torch.equal(batch.masks[is_red] > 0, pixels)
+
+
+@pytest.mark.parametrize("module", [K.CenterCrop(24), K.RandomRotation((45, 45), p=1)], ids=["crop", "turn"])
+def test_cutmix_shares_are_those_that_a_module_leaves(tmp_path, module):
+    files = {f"train/{n % 2}/{n}.png": flat(np.eye(3)[n % 2] * 255, 64, 64) for n in range(16)}
+    dataset = lyd.ClassifyDataset(write(tmp_path, files))
+
+    batch = first(dataset, augment=lyd.Augment.none(cutmix=1), gpu_transforms=module)
+
+    areas = batch.images[:, :2].sum(dim=(2, 3))
+    assert batch.labels.numpy() == pytest.approx((areas / areas.sum(1, keepdim=True)).numpy(), abs=0.02)
 
 
 def test_the_users_modules_draw_from_a_forked_seed(shapes, device):

@@ -16,6 +16,8 @@ from .plan import Plan
 from .recipe import Augment
 
 UNCUT = 1 - 1e-5  # the share left of an object that only rounding has touched
+LEAST_SIDE = 1e-3  # pixels; a cut object with a shorter side has no area, but for rounding
+KEEP_ALL = Augment.none(min_side=0, min_visible=0)  # drops only objects of which nothing shows
 _ON_EDGE = 1e-6
 
 
@@ -30,12 +32,13 @@ class Moved(Table):
     sides: np.ndarray | None = None  # (N,) the shorter side, where it is not that of the box
     corners: np.ndarray | None = None  # (N, 4, 2)
     outlines: Outlines | None = None
+    limits: np.ndarray | None = None  # (N, 4) xyxy around its image, if its outline may reach past that
     keypoints: np.ndarray | None = None  # (N, K, 3)
 
     def surviving(self, recipe: Augment) -> np.ndarray:
         """Return which objects are whole, or cut and still large enough."""
         sides = (self.boxes[:, 2:] - self.boxes[:, :2]).min(axis=1) if self.sides is None else self.sides
-        is_enough = (self.left >= max(recipe.min_visible, 1e-9)) & (sides >= max(recipe.min_side, 1e-3))
+        is_enough = (self.left >= max(recipe.min_visible, 1e-9)) & (sides >= max(recipe.min_side, LEAST_SIDE))
         return (self.left >= UNCUT) | is_enough
 
 
@@ -113,18 +116,25 @@ def _move_outlines(moved: Moved, outlines: Outlines, plan: Plan) -> Moved:
     outlines = with_points(outlines, geometry.move_polygons(parts, plan.matrices[tiles]))
     real = _is_real(whole, parts, plan.planes[tiles])
     boxes = geometry.extents(all_points(outlines).filter(real))
-    return moved.replace(
+    moved = moved.replace(
         outlines=outlines, boxes=np.clip(boxes, 0, plan.size * 2), left=_share_left(before, after, moved.left)
     )
+    if parts is whole or not plan.shows_all:
+        return moved
+    # Clipping shifts an edge on COCO's grid, so an outline that only overhangs its image is drawn as it is.
+    outlines = with_points(outlines, geometry.move_polygons(whole, plan.matrices[tiles]))
+    return moved.replace(outlines=outlines, limits=plan.bounds[moved.tiles])
 
 
 def _is_real(whole: Polygons, parts: Polygons, planes: np.ndarray) -> np.ndarray:
     """Return which points of clipped `parts` belong to their polygon: a bridge may round a tile's corner."""
     owners, points = parts.owners, parts.values
-    lines = planes[owners]
-    distances = lines[..., 0] * points[:, :1] + lines[..., 1] * points[:, 1:] + lines[..., 2]
+    edges_touched = np.zeros(len(points), np.int8)
+    for plane in planes.transpose(1, 2, 0):
+        a, b, c = np.repeat(plane, parts.counts, axis=1)
+        edges_touched += np.abs(a * points[:, 0] + b * points[:, 1] + c) < _ON_EDGE
     real = np.ones(len(points), bool)
-    for at in np.flatnonzero((np.abs(distances) < _ON_EDGE).sum(axis=1) > 1).tolist():
+    for at in np.flatnonzero(edges_touched > 1).tolist():
         real[at] = (
             cv2.pointPolygonTest(whole[owners[at]].astype(np.float32), points[at].tolist(), True) > -1e-2
         )

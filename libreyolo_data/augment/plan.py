@@ -97,6 +97,44 @@ class Plan:
             return geometry.move_upright(self.visible, self.matrices)
         return geometry.extents(geometry.move_polygons(self._shown, self.matrices))
 
+    @cached_property
+    def shows_all(self) -> bool:
+        """Whether every source is upright and uncut, as in evaluation."""
+        if not self.upright:
+            return False
+        hidden = self.visible[:, :2] + self.sizes - self.visible[:, 2:]
+        return bool((hidden < 1e-6).all())
+
+    @property
+    def shown_areas(self) -> np.ndarray:
+        """(T,) the area of what is shown of each source, in source pixels."""
+        return geometry.box_areas(self.visible) if self.upright else geometry.polygon_areas(self._shown)
+
+    @property
+    def is_warped_again(self) -> bool:
+        """Whether finished samples go through more warps, as those of the user's modules."""
+        return len(self.windows) > 1
+
+    def as_rendered(self) -> "Plan":
+        """Return the plan without the warps that `then` has added."""
+        width, height = self.frames[0, 2:].tolist()  # a base canvas fills its sample
+        return replace(self, size=(width, height), windows=self.windows[:1])
+
+    def later_warps(self) -> "Plan":
+        """Return only the warps that `then` has added. Each canvas is one tile, whose source is its sample."""
+        rendered = self.as_rendered()
+        tiles = self.first_tiles[:-1]
+        windows = [
+            (matrices[tiles] @ rendered.inverses[tiles], boxes[tiles]) for matrices, boxes in self.windows[1:]
+        ]
+        return replace(
+            self,
+            canvases=np.arange(len(tiles)),
+            sizes=np.full((len(tiles), 2), rendered.size, np.float64),
+            crops=self.frames.astype(np.float64),
+            windows=tuple(windows),
+        )
+
     def then(self, matrices: np.ndarray, size: Size) -> "Plan":
         """Return the plan of warping each finished sample by `matrices` (B, 3, 3) into a frame of `size`."""
         frames = np.tile([0.0, 0.0, *size], (len(self.canvases), 1))

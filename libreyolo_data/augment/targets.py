@@ -4,17 +4,18 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import DTypeLike, NDArray
 
 from ..columns import Ragged, concat
 from ..index import Index, Objects, trainable
 from ..map_codecs import distinct
+from ..maps import MapKind
 from ..rectangles import fit_rectangles
 from ..samples import SampleInfo
-from .instances import fill_masks, mask_size, occlude
+from .instances import Covers, draw_covers, fill_masks, find_pasted, mask_size, occlude
 from .maps import magnified, move_maps
 from .objects import move_objects
-from .picks import PASTED
+from .picks import CUT, PASTED
 from .pixels import UNIT, compose, write_planes
 from .plan import Plan
 from .recipe import Augment
@@ -35,7 +36,7 @@ class Targets:
     mask_stride: int = 1
     overlap: bool = False
 
-    def __call__(self, plan: Plan, sources: Sequence[SampleInfo]) -> tuple[Arrays, dict[int, np.ndarray]]:
+    def __call__(self, plan: Plan, sources: Sequence[SampleInfo]) -> tuple[Arrays, Covers]:
         """Return the batch's arrays by name, and the pasted pixels of each sample that has any."""
         rows, main = np.array([source.row for source in sources]), plan.main_tiles
         arrays = self._maps(plan, sources) | {
@@ -50,7 +51,7 @@ class Targets:
         if shape == "whole":
             return arrays | {"labels": self._classes(objects.values.labels, plan)}, {}
         if shape == "segment":
-            return arrays | self._segments(objects, arrays["segments"]), {}
+            return arrays | self._segments(objects, arrays["segments"], plan), {}
         if any(source.outlines is not None for source in sources):
             outlines = [source.outlines or objects[tile].outlines for tile, source in enumerate(sources)]
             objects = objects.holding(objects.values.replace(outlines=concat(outlines)))
@@ -72,6 +73,8 @@ class Targets:
                     None,
                     UNIT,
                 )
+                if plan.is_warped_again and self.recipe.pad:
+                    _pad_with_black(arrays[kind.field], plan, kind.scale)
                 continue
             layout = kind.layout().items()
             fields = {
@@ -87,12 +90,13 @@ class Targets:
         if not self.recipe.mixes:
             return labels.astype(np.int64)
         shares = np.zeros((plan.batch_size, len(self.index.schema.names)), np.float32)
-        np.add.at(shares, (plan.samples, labels), plan.weights)
+        np.add.at(shares, (plan.samples, labels), _shown_weights(plan))
         return shares
 
-    def _segments(self, objects: Ragged[Objects], maps: np.ndarray) -> Arrays:
+    def _segments(self, objects: Ragged[Objects], maps: np.ndarray, plan: Plan) -> Arrays:
         assert objects.values.ids is not None
-        if self.recipe.steps:  # evaluation keeps even a segment that shrinks to nothing
+        # Evaluation keeps even a segment that shrinks to nothing.
+        if self.recipe.steps or not plan.shows_all:
             ids = objects.holding(objects.values.ids)
             objects = objects.filter(
                 np.concatenate([np.isin(ids[at], distinct(each)) for at, each in enumerate(maps)])
@@ -106,9 +110,15 @@ class Targets:
             "batch_index": objects.owners,
         }
 
-    def _objects(self, objects: Ragged[Objects], plan: Plan) -> tuple[Arrays, dict[int, np.ndarray]]:
+    def _objects(self, objects: Ragged[Objects], plan: Plan) -> tuple[Arrays, Covers]:
         moved = move_objects(objects, plan, self.recipe, self.index.schema.skeleton)
-        moved, covers = occlude(moved, plan, self.recipe) if plan.roles[-1] == PASTED else (moved, {})
+        covers: Covers = {}
+        mask_covers: Covers = {}
+        if plan.roles[-1] == PASTED:
+            pasted = find_pasted(objects, moved, plan, self.recipe)
+            covers = draw_covers(pasted, plan, 1)
+            mask_covers = covers if self.mask_stride == 1 else draw_covers(pasted, plan, self.mask_stride)
+            moved = occlude(moved, pasted, covers, plan, self.recipe)
         arrays = {
             "boxes": moved.boxes.astype(np.float32),
             "labels": objects.values.labels[moved.rows].astype(np.int64),
@@ -131,5 +141,29 @@ class Targets:
                     "Pass overlap=True or a larger mask_stride."
                 )
             arrays["masks"] = self.allocate("masks", shape, np.int32 if self.overlap else np.uint8)
-            fill_masks(moved, plan, self.mask_stride, self.overlap, arrays["masks"])
+            fill_masks(moved, mask_covers, plan, self.mask_stride, self.overlap, arrays["masks"])
         return arrays, covers
+
+
+def _shown_weights(plan: Plan) -> NDArray[np.float64]:
+    """Return (C,) each canvas's share of its sample. A later warp may show more or less of a cut-out."""
+    is_cut = plan.roles == CUT
+    if not (plan.is_warped_again and is_cut.any()):
+        return plan.weights
+    areas = plan.later_warps().shown_areas
+    bases = plan.samples[is_cut]
+    weights = plan.weights.copy()
+    weights[is_cut] = np.divide(
+        areas[is_cut], areas[bases], out=weights[is_cut], where=areas[bases] > 0
+    ).clip(0, 1)
+    weights[bases] = 1 - weights[is_cut]
+    return weights
+
+
+def _pad_with_black(images: np.ndarray, plan: Plan, scale: int) -> None:
+    """Clear (B, 3, H, W) clean `images` where later warps pad the input, which they do with 0 and not `pad`."""
+    warps = plan.later_warps()
+    width, height = plan.as_rendered().size
+    whole = np.ones((height * scale, width * scale), np.uint8)
+    for image, shows in zip(images, move_maps(warps, [whole] * len(warps.canvases), MapKind(scale=scale))):
+        image *= shows

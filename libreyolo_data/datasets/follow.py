@@ -8,9 +8,8 @@ import torch
 from torchvision import tv_tensors
 from torchvision.transforms.v2 import functional as F
 
-from ..augment import Augment
 from ..augment.maps import move_maps
-from ..augment.objects import move_objects
+from ..augment.objects import KEEP_ALL, move_objects
 from ..augment.plan import Plan, lone_plan
 from ..columns import Ragged
 from ..images import Size
@@ -19,7 +18,6 @@ from ..map_codecs import distinct
 from ..maps import MapKind
 from .tensors import wrap
 
-_KEEP_ALL = Augment.none(min_side=0, min_visible=0)
 _PER_SAMPLE = ("segments", "map", "valid")
 
 
@@ -70,7 +68,7 @@ def _follow_objects(target: dict[str, Any], schema: Schema, plan: Plan) -> dict[
         objects = objects.replace(
             keypoints=np.dstack([target["keypoints"].numpy() / scale, target["visibility"]])
         )
-    moved = move_objects(Ragged(objects, np.array([0, len(objects)])), plan, _KEEP_ALL, schema.skeleton)
+    moved = move_objects(Ragged(objects, np.array([0, len(objects)])), plan, KEEP_ALL, schema.skeleton)
 
     rows, arrays = (
         moved.rows,

@@ -3,6 +3,7 @@
 Left alone, torchvision mirrors keypoints one pixel off and without swapping left and right, sanitises boxes
 but not their keypoints, pads masks with a class, leaves normals unturned and recolours clean images. So it is
 given only the image, with a few points that show what it did, and the target follows by our own geometry.
+Plain boxes it moves rightly, but it keeps those of which nothing is left.
 """
 
 from collections.abc import Callable, Iterator
@@ -15,6 +16,7 @@ from torchvision import tv_tensors
 from torchvision.transforms import v2
 from torchvision.transforms.v2 import functional as F
 
+from ..augment.objects import LEAST_SIDE
 from ..geometry import box_corners
 from ..index import Schema
 from .follow import follow, select
@@ -61,8 +63,7 @@ def guard(transform: Any, schema: Schema) -> Transform:
             raise ValueError(
                 f"transforms: {type(step).__name__} does not suit the task {schema.task}: {reason}."
             )
-    # Plain boxes are the case that torchvision gets right.
-    return transform if schema.shape == "box" and not schema.skeleton else _wrap(transform, schema)
+    return _wrap(transform, schema)
 
 
 def _steps(transform: Any) -> Iterator[Any]:
@@ -101,10 +102,28 @@ def _wrap(step: Any, schema: Schema) -> Transform:
     if isinstance(step, torch.nn.Sequential):
         return v2.Compose([_wrap(child, schema) for child in step])
     if not isinstance(step, _CONTAINERS):
-        return _Step(step, schema)
+        return _BoxStep(step) if schema.shape == "box" and not schema.skeleton else _Step(step, schema)
     chances = {"p": step.p} if hasattr(step, "p") else {}
     kind = next(kind for kind in _CONTAINERS if isinstance(step, kind))
     return kind([_wrap(child, schema) for child in step.transforms], **chances)
+
+
+class _BoxStep:
+    """One transform of an image and plain boxes.
+
+    Boxes of no area are dropped at once, since a later rotation would give them one again.
+    """
+
+    def __init__(self, step: Any) -> None:
+        self.step = step
+
+    def __call__(self, image: Any, target: Any) -> tuple[Any, Any]:
+        image, target = self.step(image, target)
+        # An earlier step of the user's own may have given the target another form.
+        has_boxes = isinstance(target, dict) and isinstance(target.get("boxes"), tv_tensors.BoundingBoxes)
+        if isinstance(self.step, _GEOMETRIC) and has_boxes and "labels" in target:
+            target = _sanitise(target, LEAST_SIDE, 0)
+        return image, target
 
 
 class _Step:
