@@ -57,7 +57,9 @@ def test_task(benchmark, data, tmp_path, look, task):
     long = Subset(dataset, [at % len(dataset) for at in range(4096)])
     # At full size, a crowded batch's masks would take gigabytes.
     dense = (look, task) == ("crowded", "segment")
-    masks, small_batch = {"mask_stride": 4, "overlap": True} if dense else {}, look == "large" or dense
+    masks = {"mask_stride": 4, "overlap": True} if dense else {}
+    # torch's loader hands over whole images and masks, so batches of 16 would fill gigabytes of its queues.
+    torch_batch_size = 1 if look == "large" or dense else BATCH
 
     def fed():
         settings = {"imgsz": imgsz, "batch": 1 if dense else BATCH, "workers": CORES, "eval_interval": 0}
@@ -68,7 +70,7 @@ def test_task(benchmark, data, tmp_path, look, task):
 
     def measure():
         floor = decoding(source, task)
-        torchs = DataLoader(long, 1 if small_batch else BATCH, num_workers=CORES, collate_fn=lyd.collate)
+        torchs = DataLoader(long, torch_batch_size, num_workers=CORES, collate_fn=lyd.collate)
         figures = {
             "decoding": rate((floor()["images"] for _ in itertools.count()), 0),
             "dataset[i]": rate(len(dataset[at % len(dataset)]) // 2 for at in itertools.count()),
@@ -81,6 +83,7 @@ def test_task(benchmark, data, tmp_path, look, task):
         )
 
     figures = benchmark.extra_info["ours"] = benchmark.pedantic(measure)
+    benchmark.extra_info["batch_sizes"] = {"DataLoader": torch_batch_size, "Loader": BATCH}
     assert figures["Loader"] >= figures["DataLoader"] / 2  # which neither augments nor resizes
 
 
