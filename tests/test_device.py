@@ -141,6 +141,18 @@ def test_any_geometry_that_shrinks_a_lot_is_within_one_level_on_average(tmp_path
     [
         ("classify", {"cutmix": 0.5, "mixup": 0.4}),
         ("segment", {"copy_paste": 0.8, "mixup": 0.5, "mosaic": 0.5, "degrees": 20}),
+        ("segment", {"copy_paste": 1.0, "copy_paste_mode": "flip", "crop": 0.5, "warp_offset": (20, 5, 0.1)}),
+        (
+            "detect",
+            {
+                "mixup": 1.0,
+                "mixup_partner": "lone",
+                "mixup_scale": (0.4, 1.2),
+                "mixup_pad": "black",
+                "hflip": 0.5,
+                "vflip": 0.5,
+            },
+        ),
         ("semantic", {"mosaic": 1.0, "degrees": 30}),
     ],
 )

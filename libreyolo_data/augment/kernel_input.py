@@ -27,7 +27,8 @@ class KernelInput:
             in bytes; the part's width and height; its blocks, across and down; the rect; and M edges.
         matrices: (T, 9), as in `TileTable`.
         layers: (B, L, 7): the first tile and the one after the last; the xyxy frame that the layer may
-            fill; and its place in `covers`, or -1 if it fills all of that frame.
+            fill; and its place in `covers`, or -1 if it fills all of that frame, or -2 if it also fills
+            the rest with black, as a mixup partner does.
         weights: (B, L) the share with which each layer is laid over those before it; 0 if there is none.
         covers: (K, H, W) the pixels that each pasted layer fills.
         colours: (B, 3, 6) for each output channel: a row of the colour matrix, then a gain and an offset.
@@ -99,6 +100,7 @@ def _layers(plan: Plan, covered: list[int]) -> tuple[NDArray[np.int32], NDArray[
     cover_of_sample[covered] = np.arange(len(covered))
     is_pasted = plan.roles == PASTED
     covers = np.where(is_pasted, cover_of_sample[plan.samples], -1)
+    covers[plan.roles == MIXED] = -2
 
     # Each role has a layer of its own, and roles ascend in the order in which they are laid on.
     roles, depths = np.unique(plan.roles, return_inverse=True)

@@ -41,5 +41,8 @@ def draw_picks(recipe: Augment, own: np.ndarray, window: range, rng: np.random.G
     canvases = np.repeat(np.arange(len(samples)), tiles)
     positions = rng.integers(window.start, window.stop, len(canvases))
     positions[np.searchsorted(canvases, np.arange(count))] = own
+    if recipe.copy_paste_mode == "flip":
+        is_pasted = roles[canvases] == PASTED
+        positions[is_pasted] = own[samples[canvases[is_pasted]]]
     quadrants = ranges(rng.integers(4, size=len(samples)), tiles) % 4
     return Picks(count, samples, roles, is_mosaic, canvases, quadrants, positions)

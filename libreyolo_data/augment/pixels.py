@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import cv2
 import numpy as np
+from numpy.typing import NDArray
 
 from ..geometry import scale_and_shift
 from ..samples import SampleInfo
@@ -54,15 +55,21 @@ def compose(
         paint(sample, base)
         for canvas in layers.get(sample, ()):
             if plan.roles[canvas] == MIXED:
-                cv2.addWeighted(
-                    base, plan.weights[sample], paint(canvas, layer), plan.weights[canvas], 0, base
-                )
+                paint(canvas, layer)
+                _blacken_around(layer, plan.frames[canvas])
+                cv2.addWeighted(base, plan.weights[sample], layer, plan.weights[canvas], 0, base)
             elif plan.roles[canvas] == CUT:
                 x1, y1, x2, y2 = plan.frames[canvas]
                 base[y1:y2, x1:x2] = paint(canvas, layer)[y1:y2, x1:x2]
             elif sample in covers:
                 cv2.copyTo(paint(canvas, layer), covers[sample].view(np.uint8), base)
         yield base
+
+
+def _blacken_around(image: NDArray[np.uint8], frame: NDArray[np.int64]) -> None:
+    x1, y1, x2, y2 = frame.tolist()
+    for outside in (image[:y1], image[y2:], image[:, :x1], image[:, x2:]):
+        outside.fill(0)
 
 
 def write_planes(

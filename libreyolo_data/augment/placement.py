@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..columns import Ragged
 from ..geometry import box_areas, intersect, move_upright, scale_and_shift
@@ -10,7 +11,7 @@ from ..images import Detail, Size
 from ..index import Index, Objects, trainable
 from ..samples import SampleInfo
 from .crops import TRIES, draw_frames, least_crop_side, most_varied
-from .picks import CUT, MIXED, Picks
+from .picks import CUT, MIXED, PASTED, Picks
 from .plan import Plan
 from .recipe import Augment
 
@@ -19,6 +20,7 @@ _CENTRE_ON_TILE = np.array([[1, 1], [0, 1], [1, 0], [0, 0]])
 _SWAP_AXES = np.array([[0, 1, 0], [1, 0, 0], [0, 0, 1]])
 # One to three quarter turns are a swap of the axes or not, and then these mirrorings.
 _TURN_FLIPS = np.array([[False, False], [False, True], [True, True], [True, False]])
+_MIRRORED_PASTE_SCALE = (0.5, 1.5)
 
 
 def needed_detail(recipe: Augment, size: Size | None) -> Detail | None:
@@ -62,13 +64,16 @@ def draw_plan(
         size = (int(rng.choice(recipe.multi_scale)),) * 2
     size = size or (int(shown[:, 0].max()), int(shown[:, 1].max()))
     out = np.array(size, np.float64)
-    fitted = _fitted_sizes(recipe, shown, out, is_plain[of_tile], rng)
+    fitted, partner_scales = _fitted_sizes(recipe, shown, out, is_plain[of_tile], rng)
+    rooms = np.tile(out, (len(fitted), 1))  # how much of the output each tile and its padding fill
+    if recipe.mixup_pad == "black":
+        rooms = np.clip(np.round(out * partner_scales), 1, out)
     matrices = scale_and_shift(fitted / shown) @ matrices
 
-    corners = _lone_corners(recipe, out - fitted, is_plain[of_tile], rng)
+    corners = _lone_corners(recipe, rooms - fitted, is_plain[of_tile], rng)
     if recipe.max_class_share < 1:
         tries = np.stack(
-            [_lone_corners(recipe, out - fitted, is_plain[of_tile], rng) for _ in range(TRIES)], axis=1
+            [_lone_corners(recipe, rooms - fitted, is_plain[of_tile], rng) for _ in range(TRIES)], axis=1
         )
         choices = zip(
             (source.maps[0] for source in sources), np.linalg.inv(matrices), tries, np.minimum(out, fitted)
@@ -87,7 +92,21 @@ def draw_plan(
 
     warps = _mirror(flips & flips_last, out) @ _draw_warps(recipe, picks.is_mosaic, is_warped, out, rng)
     parts, weights = _draw_shares(recipe, picks, out, rng)
-    window, seed = (warps[of_tile] @ matrices, parts[of_tile]), int(rng.integers(2**63))
+    first_tiles = np.searchsorted(of_tile, np.arange(count))
+    if recipe.mixup_pad == "black":
+        # The partner is mirrored with its sample, so that the black lies on either side.
+        warps[is_plain] = _mirror(flips[picks.samples[is_plain]], out)
+        corner_rooms = np.concatenate([np.zeros_like(rooms), rooms], axis=1)[first_tiles[is_plain]]
+        parts[is_plain] = move_upright(corner_rooms, warps[is_plain])
+    matrices = warps[of_tile] @ matrices
+    if recipe.copy_paste_mode == "flip":
+        pasted = picks.roles == PASTED
+        tiles = first_tiles[pasted]
+        main_tiles = first_tiles[picks.samples[pasted]]
+        onto_main, crops[tiles] = _draw_mirrored_pastes(sizes[tiles], crops[main_tiles], rng)
+        matrices[tiles] = matrices[main_tiles] @ onto_main
+    window = (matrices, parts[of_tile])
+    seed = int(rng.integers(2**63))
     return Plan(
         size, picks.batch_size, picks.samples, picks.roles, weights, of_tile, sizes, crops, (window,), seed
     )
@@ -95,6 +114,16 @@ def draw_plan(
 
 def _mirror(flips: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     return scale_and_shift(1.0 - 2 * flips, flips * sizes)
+
+
+def _draw_mirrored_pastes(
+    sizes: NDArray[np.float64], crops: NDArray[np.float64], rng: np.random.Generator
+) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """Return (N, 3, 3) matrices that lay each image over itself, and the (N, 4) part that lands in its crop."""
+    scales = np.ones_like(sizes) * rng.uniform(*_MIRRORED_PASTE_SCALE, (len(sizes), 1))
+    matrices = scale_and_shift(scales) @ _mirror(np.tile([True, False], (len(sizes), 1)), sizes)
+    whole = np.concatenate([np.zeros_like(sizes), sizes], axis=1)
+    return matrices, intersect(whole, move_upright(crops, np.linalg.inv(matrices)))
 
 
 def _orient(
@@ -105,6 +134,8 @@ def _orient(
     matrices = scale_and_shift(np.ones_like(shown), -crops[:, :2])
     if recipe.rot90:
         turns = rng.integers(1, 4, len(crops)) * (rng.random(len(crops)) < recipe.rot90)
+        if recipe.rot90_turns == "one":
+            turns = np.minimum(turns, 1)
         odd = turns % 2 == 1
         matrices[odd], shown[odd] = _SWAP_AXES @ matrices[odd], shown[odd, ::-1]
         flips = flips ^ _TURN_FLIPS[turns]
@@ -113,16 +144,21 @@ def _orient(
 
 def _fitted_sizes(
     recipe: Augment, sizes: np.ndarray, out: np.ndarray, is_plain: np.ndarray, rng: np.random.Generator
-) -> np.ndarray:
-    """Return each image's size once fitted, in whole pixels so that its edges lie between pixels."""
+) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """Return each image's (T, 2) size once fitted, and the (T, 1) factor that `mixup_scale` had in that.
+
+    Sizes are whole pixels, so that an image's edges lie between pixels.
+    """
     ratios = np.ones_like(sizes) if recipe.fit == "native" else out / sizes
     if recipe.fit != "stretch":
         ratios = (np.max if recipe.fit == "cover" else np.min)(ratios, axis=1, keepdims=True)
     if recipe.resize != (1, 1):
         ratios = ratios * rng.uniform(*recipe.resize, (len(sizes), 1))
+    partner_scales = np.ones((len(sizes), 1))
     if is_plain.any():
-        ratios[is_plain] *= rng.uniform(*recipe.mixup_scale, (is_plain.sum(), 1))
-    return np.maximum(np.round(sizes * ratios), 1)
+        partner_scales[is_plain] = rng.uniform(*recipe.mixup_scale, (is_plain.sum(), 1))
+        ratios = ratios * partner_scales
+    return np.maximum(np.round(sizes * ratios), 1), partner_scales
 
 
 def _lone_corners(
@@ -148,19 +184,21 @@ def _draw_warps(
     zoom = np.where(applies, rng.uniform(*recipe.scale, count), 1.0)
     pivot = out / 2 if recipe.pivot == "center" else np.zeros(2)
     ones = np.ones((count, 2))
+    offsets = applies[:, None] * np.array(recipe.warp_offset)  # (C, 3) degrees, shear and translate
 
     warps = scale_and_shift(ones, -pivot * (1 + is_mosaic[:, None]))
     if recipe.perspective:
         tilt = scale_and_shift(ones)
         tilt[:, 2, :2] = draws[:, :2] * recipe.perspective
         warps = tilt @ warps
-    if recipe.degrees or recipe.shear:
-        angle = np.radians(draws[:, 2] * recipe.degrees)
+    if recipe.degrees or recipe.shear or any(recipe.warp_offset[:2]):
+        angle = np.radians(draws[:, 2] * recipe.degrees + offsets[:, 0])
         turn, shear = scale_and_shift(ones * np.cos(angle)[:, None]), scale_and_shift(ones)
         turn[:, 0, 1], turn[:, 1, 0] = np.sin(angle), -np.sin(angle)
-        shear[:, 0, 1], shear[:, 1, 0] = np.tan(np.radians(draws[:, 3:5] * recipe.shear)).T
+        shear[:, 0, 1], shear[:, 1, 0] = np.tan(np.radians(draws[:, 3:5] * recipe.shear + offsets[:, 1:2])).T
         warps = shear @ turn @ warps
-    return scale_and_shift(ones * zoom[:, None], pivot + draws[:, 5:] * recipe.translate * out) @ warps
+    shifts = (draws[:, 5:] * recipe.translate + offsets[:, 2:]) * out
+    return scale_and_shift(ones * zoom[:, None], pivot + shifts) @ warps
 
 
 def _draw_shares(

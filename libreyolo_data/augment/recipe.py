@@ -22,6 +22,7 @@ _OFF: dict[str, Any] = {
     **{
         "scale": (1.0, 1.0),
         "hsv_shift": (0.0, 0.0, 0.0),
+        "warp_offset": (0.0, 0.0, 0.0),
         "multi_scale": (),
         "randaugment": 0,
         "random_place": False,
@@ -74,6 +75,7 @@ class Augment:
     zoom_out_side: float = 4.0  # up to this many times as wide
     iou_crop: float = 0.0  # probability of SSD's crop, which keeps a drawn overlap with some box
     rot90: float = 0.0  # probability of one to three quarter turns
+    rot90_turns: Literal["any", "one"] = "any"  # "one" always turns a single quarter, anticlockwise
 
     # letterbox and top-left fit the whole image and pad; cover fills the output; native does not resize.
     fit: Fit = "letterbox"
@@ -90,8 +92,11 @@ class Augment:
     # "lone", as in YOLOX: one unwarped image, resized by `mixup_scale`; and with mosaic on, only into mosaics.
     mixup_partner: Literal["same", "lone"] = "same"
     mixup_scale: tuple[float, float] = (1.0, 1.0)
+    # "black": a lone partner's padding shrinks with it, and black fills the rest, as in YOLOX.
+    mixup_pad: Literal["grey", "black"] = "grey"
     cutmix: float = 0.0  # probability of a rectangle from a second sample, in place of mixup
     copy_paste: float = 0.0  # probability of pasting about half the instances of another image
+    copy_paste_mode: Literal["other", "flip"] = "other"  # "flip" takes them from the image's mirrored self
     # The last of the loader's `epochs`, which mix no images. By default 10, or a third of a shorter run.
     close_mosaic: int | None = None
 
@@ -100,6 +105,7 @@ class Augment:
     scale: tuple[float, float] = (0.5, 1.5)
     shear: float = 0.0  # degrees, either way
     translate: float = 0.1  # share of the output's size, either way
+    warp_offset: tuple[float, float, float] = (0.0, 0.0, 0.0)  # added to degrees, shear and translate
     perspective: float = 0.0  # per pixel
     pivot: Literal["center", "corner"] = "center"  # what the warp turns and scales about
     hflip: float = 0.5  # probability
@@ -157,12 +163,19 @@ class Augment:
             if count != (len(value) if isinstance(value, tuple | list) else 0) or (is_whole and value % 1):
                 like = "a whole number" if is_whole else f"like {field.default}"
                 raise ValueError(f"Augment: {name} must be {like}, not {value!r}.")
+            if name == "warp_offset":
+                object.__setattr__(self, name, tuple(value))
+                continue
             highest = _HIGHEST.get(name, 1)
             if not all(0 <= number <= highest for number in (value if count else [value])):
                 raise ValueError(f"Augment: {name} must be from 0 to {highest}, not {value!r}.")
             if name in _RANGES and not 0 < value[0] <= value[1]:
                 raise ValueError(f"Augment: {name} must be (low, high) with 0 < low <= high, not {value!r}.")
             object.__setattr__(self, name, tuple(value) if count else int(value) if is_whole else value)
+        for name, offset in zip(("degrees", "shear", "translate"), self.warp_offset):
+            highest = _HIGHEST.get(name, 1)
+            if not abs(offset) + getattr(self, name) <= highest:
+                raise ValueError(f"Augment: warp_offset must keep {name} from -{highest} to {highest}.")
         if self.zoom_out_side < 1:
             raise ValueError("Augment: zoom_out_side must be 1 or more.")
         if self.mixup + self.cutmix > 1 or not self.mixup_alpha:

@@ -174,6 +174,11 @@ def render_kernel(
             new_red, new_green, new_blue = _paint(
                 tiles, matrices, edge_count, first, end, pad, left, top, x, y
             )
+            # Around its frame, a mixup partner is black.
+            new_red = tl.where(fills, new_red, 0.0)
+            new_green = tl.where(fills, new_green, 0.0)
+            new_blue = tl.where(fills, new_blue, 0.0)
+            fills = fills | (cover == -2)
             if weight < 1:
                 # The host blends whole levels. Doing the same keeps a strong colour gain from widening the gap.
                 new_red = _round(red) * (1 - weight) + _round(new_red) * weight

@@ -116,8 +116,15 @@ def flips_and_colour(run: Run) -> Steps:
 
 
 def _corner_warp(run: Run) -> Steps:
-    steps = {name: run(name) for name in ("degrees", "translate", "shear", "perspective")}
-    return steps | {"scale": _range(run("mosaic_scale")), "pivot": "corner"}
+    """LibreYOLO's warp takes a limit either way, or (low, high)."""
+    steps = {"perspective": abs(run("perspective")), "scale": _range(run("mosaic_scale")), "pivot": "corner"}
+    offsets = []
+    for name in ("degrees", "shear", "translate"):
+        value = run(name)
+        low, high = value if isinstance(value, tuple) else (-value, value)
+        steps[name] = abs(high - low) / 2
+        offsets.append((low + high) / 2)
+    return steps | {"warp_offset": tuple(offsets)}
 
 
 def yolo9(run: Run) -> Steps:
@@ -135,7 +142,12 @@ def yolo9(run: Run) -> Steps:
 
 
 def _even_mixup(run: Run) -> Steps:
-    return {"mixup_partner": "lone", "mixup_scale": run("mixup_scale"), "mixup_alpha": _EVEN_BLEND}
+    return {
+        "mixup_partner": "lone",
+        "mixup_scale": run("mixup_scale"),
+        "mixup_alpha": _EVEN_BLEND,
+        "mixup_pad": "black",
+    }
 
 
 def yolox(run: Run) -> Steps:
@@ -145,7 +157,11 @@ def yolox(run: Run) -> Steps:
 def yolonas(run: Run) -> Steps:
     """No mosaic; every sample is warped, on a canvas that keeps its shape."""
     strong = _corner_warp(run) | _even_mixup(run) | {"mixup": run("mixup_prob"), "fit": "top-left"}
-    steps = flips_and_colour(run) | {"rot90": run("rot90_prob"), "swap_rb": run("rgb2bgr_prob")}
+    steps = flips_and_colour(run) | {
+        "rot90": run("rot90_prob"),
+        "rot90_turns": "one",
+        "swap_rb": run("rgb2bgr_prob"),
+    }
     return steps | ({} if run.is_closed else strong)
 
 
@@ -191,9 +207,8 @@ def square_crop(run: Run) -> Steps:
             run.refuse("do_random_resize_via_padding")
         steps["multi_scale"] = (max(run.trainer._multi_scale_scales()),)
     if run.model.task == "segment" and run("copy_paste"):
-        if run("copy_paste_mode") != "mixup":
-            run.refuse("copy_paste_mode")
-        steps["copy_paste"] = 0 if run.is_closed else run("copy_paste")
+        # It has no second image, so LibreYOLO runs "flip" whatever `copy_paste_mode` says, and to the end.
+        steps |= {"copy_paste": run("copy_paste"), "copy_paste_mode": "flip"}
     return steps | {"min_side": 1, "min_visible": 0}
 
 
