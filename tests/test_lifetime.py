@@ -11,6 +11,7 @@ import textwrap
 import threading
 import time
 import tracemalloc
+import weakref
 from pathlib import Path
 from unittest import mock
 
@@ -23,6 +24,7 @@ import libreyolo_data as lyd
 from libreyolo_data.gpu.transfer import Uploader
 from libreyolo_data.host.builder import HostBatch
 from libreyolo_data.loader import crew, prefetch
+from libreyolo_data.samples import read_sample
 from libreyolo_data.storage import cached
 
 from .helpers import needs_cuda, same_batches, write, yolo
@@ -342,3 +344,20 @@ def test_threads_leave_the_trainers_malloc_as_it_was(shapes_yaml):
     """
     with trainer(code, shapes_yaml) as process:
         assert int(process.stdout.read()) > 20 << 20
+
+
+def test_a_thread_frees_one_image_for_each_that_it_reads_and_the_rest_with_the_pass(shapes, monkeypatch):
+    images = []
+    alive_at_read = []
+
+    def read(*arguments):
+        alive_at_read.append(sum(image() is not None for image in images))
+        sample = read_sample(*arguments)
+        images.append(weakref.ref(sample))
+        return sample
+
+    monkeypatch.setattr("libreyolo_data.host.builder.read_sample", read)
+    loader = lyd.Loader(shapes, 4, 32, augment=False, workers=0)
+    list(loader)
+    assert alive_at_read == [0, 1, 2] + [3] * 37
+    assert not any(image() for image in images)

@@ -2,6 +2,7 @@
 
 import functools
 import threading
+from collections import deque
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -27,6 +28,28 @@ def on_heap(size: int) -> np.ndarray:
 def mixing_window(batch_size: int) -> int:
     """Return how many images a batch may draw partners from."""
     return max(MIN_WINDOW, 2 * batch_size)
+
+
+class Recycler(threading.local):
+    """Keeps the last `count` images that each thread has read, and frees one just before it reads another.
+
+    malloc then gives the new image the old one's memory. Were a batch's images freed all at once, it would hand
+    their pages back to the system, and fault in new ones for the next batch.
+    """
+
+    def __init__(self, count: int) -> None:
+        self._count = count
+        self._kept: deque[Decoded] = deque()
+
+    def around(self, fetch: Fetch) -> Fetch:
+        """Return a `fetch` that reads through this."""
+        return lambda own, positions, read: fetch(own, positions, functools.partial(self._read, read))
+
+    def _read(self, read: Read, position: int, reserve: Reserve) -> Decoded:
+        if len(self._kept) == self._count:
+            self._kept.popleft()
+        self._kept.append(read(position, reserve))
+        return self._kept[-1]
 
 
 class _Slot:

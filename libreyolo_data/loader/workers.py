@@ -17,7 +17,7 @@ from ..gpu.buffers import Buffers
 from ..host.builder import Builder, Epoch, HostBatch
 from ..host.children import can_start_python
 from ..host.ram_folders import RamFolderUse, is_ram_folder
-from ..host.window import Window
+from ..host.window import Recycler, Window
 from .prefetch import prefetch
 
 if TYPE_CHECKING:
@@ -80,10 +80,11 @@ class Workers:
         self._use_ram_cache()
         builder.begin(epoch, self._asked)
         window = Window()
+        recycler = Recycler(builder.batch_size)
         stopped = threading.Event()
 
         def job(position: int) -> Callable[[], HostBatch]:
-            fetch = window.over(builder.span(epoch, position))
+            fetch = recycler.around(window.over(builder.span(epoch, position)))
             return functools.partial(
                 builder.build, epoch, position, fetch, self._buffers.take, stopped.is_set
             )
