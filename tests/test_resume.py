@@ -108,7 +108,7 @@ def test_a_wait_is_put_down_to_its_stage_and_a_slow_trainer_waits_for_nothing(sh
     slow = lyd.ImageOnly(lambda images: time.sleep(0.02) or images)
     loader = lyd.Loader(shapes, 8, 32, gpu_transforms=slow)
     list(loader)
-    assert loader.stats.waited_in["device"] >= 0.1 and any("device stage" in tip for tip in loader.advice())
+    assert loader.stats.waited_in["device"] >= 0.1 and any("device takes" in tip for tip in loader.advice())
     loader = lyd.Loader(shapes, 20, 32)
     for _ in loader:
         time.sleep(0.5)
