@@ -12,6 +12,7 @@ import numpy as np
 import yaml
 
 from .columns import Ragged, to_offsets
+from .errors import checks_options
 from .outlines import rasterise, single_rings
 
 NAMES = ("disc", "triangle", "brick")
@@ -42,6 +43,7 @@ class _Scene:
         return cv2.GaussianBlur((self.instances > 0).astype(np.float32), (0, 0), 3) * 8
 
 
+@checks_options()
 def make_dataset(
     folder: str | os.PathLike[str],
     task: str = "detect",

@@ -370,7 +370,7 @@ def test_the_devices_cache_follows_a_changed_file_and_a_changed_recipe(tmp_path)
     time.sleep(0.02)
     write(tmp_path, {"images/1.png": noise(50, 200, 9)})
     assert same_batches(list(loader), list(on_device(dataset, imgsz=32))) and loader.stats.decodes == 3
-    loader.augment = zoomed = lyd.Augment.none(resize=(4, 4))
+    loader.augment = zoomed = lyd.Augment.none(scale=(8, 8))
     assert same_batches(list(loader), list(on_device(dataset, imgsz=32, augment=zoomed)))
 
 

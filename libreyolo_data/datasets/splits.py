@@ -1,9 +1,11 @@
 """Splitting a dataset in memory."""
 
 from ..curate.split import assign
+from ..errors import checks_options
 from .base import Dataset
 
 
+@checks_options()
 def split(
     dataset: Dataset,
     val: float = 0.2,

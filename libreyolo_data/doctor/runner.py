@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from ..errors import DataError
+from ..errors import DataError, checks_options
 from ..formats import describe, prepare
 from ..index import SHAPES, Index
 from . import (
@@ -25,6 +25,7 @@ from .settings import DoctorConfig
 FAMILIES = (check_config, check_files, check_labels, check_balance, check_images, check_shapes, check_targets)
 
 
+@checks_options()
 def diagnose(
     data: Any,
     *,

@@ -101,5 +101,5 @@ def settle(index: Index, on_error: OnError, where: str) -> Index:
         message = (
             f"{where}: {summary}. `dataset.problems` lists them; the first:\n{list_problems(problems, 3)}"
         )
-        warnings.warn(message, DataWarning, stacklevel=4)
+        warnings.warn(message, DataWarning, stacklevel=5)
     return index.replace(objects=objects, problems=tuple(problems))

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import torch
 
 from ..batch import Batch
+from ..errors import checks_options
 
 _SMALLEST_SIDE = 0.001
 
@@ -17,6 +18,7 @@ class DarknetTruth(NamedTuple):
     too_small: torch.Tensor
 
 
+@checks_options()
 def darknet_truth(batch: Batch, num_boxes: int = 90, seed: int = 0) -> DarknetTruth:
     """Lay a batch's boxes out as Darknet's loss reads them, as fractions of the image.
 

@@ -9,7 +9,7 @@ from typing import Any, Protocol, cast
 
 import numpy as np
 
-from ..errors import ConfigError, DataWarning, ImageError, LossError
+from ..errors import ConfigError, DataWarning, ImageError, LossError, checks_options
 from ..formats import Source, coco_export, darknet_export, prepare, tfrecord_export, voc_export, yolo_export
 from ..formats.export import ImageRules, Item, Sink
 from ..formats.settle import OnError
@@ -65,6 +65,7 @@ class Conversion:
     lost: dict[str, int] = field(default_factory=dict)
 
 
+@checks_options()
 def convert(
     source: Source | Datasets,
     destination: str | os.PathLike[str],
