@@ -114,6 +114,7 @@ KNOWN_PAIRS = [
     ("copy_paste", "centre crop"),
     ("cutmix", "centre crop"),
     ("pad", "enlarge"),
+    ("mirror", "centre crop"),
     ("mask_stride", "overlap"),
     ("imgsz=None", "rot90"),
 ]

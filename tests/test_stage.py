@@ -174,6 +174,27 @@ def test_cutmix_shares_are_those_that_a_module_leaves(tmp_path, module):
     assert batch.labels.numpy() == pytest.approx((areas / areas.sum(1, keepdim=True)).numpy(), abs=0.02)
 
 
+@pytest.mark.parametrize(
+    ("module", "with_zeros"),
+    [
+        (K.RandomAffine(30, padding_mode="border"), K.RandomAffine(30)),
+        (K.PadTo((80, 80), pad_value=0.5), K.PadTo((80, 80))),
+        (K.RandomCrop((64, 64), padding=16, fill=1), K.RandomCrop((64, 64), padding=16)),
+    ],
+    ids=lambda module: type(module).__name__,
+)
+def test_a_clean_image_is_padded_as_its_input_is(generated, module, with_zeros):
+    dataset = lyd.load(generated("restore"))
+    recipe = lyd.Augment.none(pad=200)
+    with pytest.raises(ValueError, match="unlike its clean image. Pad with zeros"):
+        first(dataset, augment=recipe, gpu_transforms=module)
+
+    batch = first(dataset, augment=recipe, gpu_transforms=with_zeros)
+
+    shrunk = torch.nn.functional.avg_pool2d(batch.targets, dataset.scale)
+    assert ((shrunk - batch.images).abs() > 0.3).float().mean() < 0.01
+
+
 def test_the_users_modules_draw_from_a_forked_seed(shapes, device):
     def run(workers):
         modules = [

@@ -37,6 +37,16 @@ class UserModules:
         for leaf in _leaves(self._modules, drawn=False):
             if not _is_augmentation(leaf):  # kornia's draw on the host, and follow their input's device
                 leaf.to(device)
+        warping = filter(_moves, _leaves(self._modules, drawn=False))
+        self._padding_otherwise = [type(leaf).__name__ for leaf in warping if not _pads_with_zeros(leaf)]
+
+    def require_zero_padding(self) -> None:
+        """Raise if a module would pad an input with something that its clean image does not get."""
+        if self._padding_otherwise:
+            raise ValueError(
+                f"gpu_transforms: {self._padding_otherwise[0]} would pad the input unlike its clean image. "
+                "Pad with zeros."
+            )
 
     def __call__(self, images: Tensor, seed: int) -> tuple[Tensor, list[Warp]]:
         """Return the changed images and each warp that they went through."""
@@ -86,8 +96,7 @@ def _moves(module: Any) -> bool:
 
     name = type(module).__name__
     if isinstance(module, K.GeometricAugmentationBase2D):
-        padding = module.flags.get("padding_mode", module.flags.get("pad_mode", "constant"))
-        if getattr(padding, "name", padding).lower() in ("reflect", "reflection", "circular"):
+        if _padding_mode(module) in ("reflect", "reflection", "circular"):
             raise ValueError(
                 f"gpu_transforms: {name} would pad with unlabelled copies of objects. Pad with zeros."
             )
@@ -101,6 +110,19 @@ def _moves(module: Any) -> bool:
         f"gpu_transforms: labels cannot follow {name}. Use kornia's intensity augmentations and those "
         "geometric ones that have a matrix, or wrap it in lyd.ImageOnly if it moves no pixel."
     )
+
+
+def _padding_mode(module: Any) -> str:
+    mode = module.flags.get("padding_mode", module.flags.get("pad_mode", "constant"))
+    return getattr(mode, "name", mode).lower()
+
+
+def _pads_with_zeros(module: Any) -> bool:
+    mode = _padding_mode(module)
+    if mode not in ("constant", "fill"):
+        return mode == "zeros"
+    fills = [module.flags.get(name) for name in ("fill", "fill_value", "pad_value")]
+    return not any(torch.as_tensor(fill).any() for fill in fills if fill is not None)
 
 
 def _matrices(module: Any, params: dict[str, Tensor], shape: torch.Size) -> np.ndarray:

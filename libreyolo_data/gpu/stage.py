@@ -120,6 +120,8 @@ class Stage:
 
     def convert(self, images: Tensor) -> Tensor:
         """Return target images in the batch's dtype and channel order, with no effect and no normalisation."""
+        if self.modules is not None:
+            self.modules.require_zero_padding()
         if self._bgr:
             images = images.flip(1)
         if images.dtype == torch.uint8 and self.dtype != torch.uint8:
