@@ -85,7 +85,7 @@ def accelerate_fit(dataset, folder, style, resume_at=0):
     model = torch.nn.Conv2d(3, 1, 1)
     optimizer = torch.optim.SGD(model.parameters(), 0.1)
     model, optimizer, loader = accelerator.prepare(model, optimizer, loader_of(dataset))
-    if style == "registered":
+    if style != "set_epoch":
         accelerator.register_for_checkpointing(loader)
     if resume_at:
         accelerator.load_state(folder / str(resume_at))

@@ -135,6 +135,14 @@ def test_skipped_batches_are_not_built(six, skipped):
     assert seen + [fingerprint(batch) for batch in loader] == plain_run(six)[3 + skipped :]
 
 
+def test_skipping_batches_of_an_unknown_epoch_warns_and_accelerate_is_left_as_it_is(six):
+    accelerate = pytest.importorskip("accelerate")
+    before = dict(vars(accelerate.Accelerator))
+    with pytest.warns(lyd.DataWarning, match="set_epoch"):
+        list(accelerate.skip_first_batches(loader_of(six), 1))
+    assert vars(accelerate.Accelerator) == before
+
+
 class Rotating:
     """A sampler that keeps its epoch under a name of its own."""
 

@@ -1,11 +1,13 @@
 """Where a loader is in its run, and the state that stores this."""
 
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ..errors import DataWarning
 from ..host.order import Order
 
 _STATE_VERSION = 1
@@ -25,12 +27,14 @@ class Cursor:
     Attributes:
         upcoming: Where the next pass starts.
         restored: Where the saved run stopped, until a pass begins or another epoch is set.
+        is_placed: Whether a pass has begun or a place has been given, so that epoch 0 is more than a default.
         lead: How far Lightning's count of epochs is ahead of ours.
     """
 
     def __init__(self) -> None:
         self.upcoming = Place(0)
         self.restored: Place | None = None
+        self.is_placed = False
         self.lead = 0
         self._progress = Place(0)
         self._is_at_end = False  # the caller holds an epoch's last batch, and has not asked for more
@@ -39,6 +43,7 @@ class Cursor:
     def move_to(self, place: Place) -> None:
         """Start the next pass at `place`."""
         self.upcoming = place
+        self.is_placed = True
         self._progress = place
         self._is_at_end = False
 
@@ -52,6 +57,13 @@ class Cursor:
 
     def skip_to(self, position: int) -> None:
         """Start the next pass at this batch of its epoch."""
+        if position and not self.is_placed:
+            warnings.warn(
+                "Batches are being skipped, as when a run resumes, but the loader was not told the epoch and is at "
+                "0. Call loader.set_epoch(epoch) first, or accelerator.register_for_checkpointing(loader).",
+                DataWarning,
+                stacklevel=2,
+            )
         if self.restored and self.restored.position == position:
             self.move_to(self.restored)
         else:

@@ -1,19 +1,12 @@
-"""What Lightning and Accelerate need beyond torch's interface to resume a loader. Neither is imported."""
+"""What Lightning needs beyond torch's interface to resume a loader. It is not imported."""
 
-import functools
 import inspect
-import json
-import sys
-import weakref
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 from .cursor import Cursor, Place
 
 _CALLERS_SEARCHED = 6
-# The loaders whose state each `Accelerator` saves, in the order in which it prepared them.
-_PREPARED: "weakref.WeakKeyDictionary[Any, list[Any]]" = weakref.WeakKeyDictionary()
 
 
 def set_trainers_epoch(cursor: Cursor, epoch: int, length: Callable[[], int]) -> None:
@@ -49,47 +42,3 @@ def _calling_fit_loop() -> Any:
         if frame and frame.f_globals.get("__name__", "").endswith(".loops.fit_loop"):
             return frame.f_locals.get("self")
     return None
-
-
-def teach_accelerate(loader_class: type) -> None:
-    """Have `Accelerator.prepare` add loaders to what `save_state` and `load_state` cover, if it is in use.
-
-    Accelerate passes over anything but a `DataLoader`, so a resumed run would start at epoch 0 without a word.
-    """
-    # `prepare` itself has been looked up by now in `accelerator.prepare(Loader(...))`, so its helper is wrapped.
-    accelerator_class: Any = getattr(sys.modules.get("accelerate"), "Accelerator", None)
-    stock = getattr(accelerator_class, "_prepare_one", None)
-    if stock is None or hasattr(stock, "knows_libreyolo_data"):
-        return
-
-    @functools.wraps(stock)
-    def prepare_one(accelerator: Any, obj: Any, *arguments: Any, **options: Any) -> Any:
-        if isinstance(obj, loader_class):
-            _checkpoint_with(accelerator, obj)
-        return stock(accelerator, obj, *arguments, **options)
-
-    vars(prepare_one)["knows_libreyolo_data"] = True
-    accelerator_class._prepare_one = prepare_one
-
-
-def _checkpoint_with(accelerator: Any, loader: Any) -> None:
-    """Keep the loader's state in a file of each checkpoint. One that lacks the file still loads."""
-    prepared = _PREPARED.setdefault(accelerator, [])
-    if any(reference() is loader for reference in prepared):
-        return
-    name = f"libreyolo_data_loader_{len(prepared)}.json"
-    reference = weakref.ref(loader)  # the accelerator must not keep its workers alive
-    prepared.append(reference)
-    on_each_node = accelerator.project_configuration.save_on_each_node
-    writes = accelerator.is_local_main_process if on_each_node else accelerator.is_main_process
-
-    def save(models: Any, weights: Any, folder: str) -> None:
-        if writes and (alive := reference()) is not None:
-            Path(folder, name).write_text(json.dumps(alive.state_dict(), default=int))
-
-    def load(models: Any, folder: str) -> None:
-        if Path(folder, name).exists() and (alive := reference()) is not None:
-            alive.load_state_dict(json.loads(Path(folder, name).read_text()))
-
-    accelerator.register_save_state_pre_hook(save)
-    accelerator.register_load_state_pre_hook(load)

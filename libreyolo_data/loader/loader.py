@@ -29,7 +29,7 @@ from ..host.stats import Stats
 from ..host.verdicts import Verdicts
 from .cursor import Cursor, Place
 from .evaluation import CutCheck, has_random_module
-from .frameworks import set_trainers_epoch, teach_accelerate
+from .frameworks import set_trainers_epoch
 from .inputs import default_workers, output_size, resolve_device, unwrap
 from .lease import Lease
 from .prefetch import in_background
@@ -65,7 +65,7 @@ class Loader:
         normalize: (mean, deviation) per channel, on the 0..1 scale.
         bgr: Put blue first. `normalize` is still given for red, green and blue.
         distributed: Share the samples out among the ranks of torch.distributed, if it is in use.
-        workers: By default one per core. 0 works in the calling thread.
+        workers: By default this rank's share of the cores. 0 works in the calling thread.
         processes: Whether workers are processes or threads. By default processes, where that is faster.
         cache: Keep decoded images for later epochs, in "ram", on "disk" or on the "device".
         sampler: Gives the positions of each epoch, in place of `shuffle`.
@@ -117,7 +117,7 @@ class Loader:
         self.batch_size = batch_size
         self.seed = seed
         self.epochs = epochs
-        self.workers = default_workers() if workers is None else workers
+        self._worker_count = workers
         self.device = resolve_device(device)
         self.stats = Stats()
         if batch_size < 1 or self.workers < 0:
@@ -165,12 +165,20 @@ class Loader:
         self._spy = SetEpochSpy.on(sampler)
         self._calls_heeded = -1  # so that an epoch which was set before counts too
         self.collate_fn = Collate()
-        teach_accelerate(Loader)
 
         modules = [gpu_transforms] if isinstance(gpu_transforms, torch.nn.Module) else gpu_transforms or []
         self._has_random_module = has_random_module(list(modules))
         self._fit = fit
         self.augment = self._base.is_training if augment is None else augment
+
+    @property
+    def workers(self) -> int:
+        """How many workers build a pass. The default is looked up on use, since ranks may be started later."""
+        return default_workers() if self._worker_count is None else self._worker_count
+
+    @workers.setter
+    def workers(self, count: int) -> None:
+        self._worker_count = count
 
     @property
     def augment(self) -> Augment:
@@ -280,7 +288,7 @@ class Loader:
         )
 
     def close(self) -> None:
-        """End unfinished passes and the workers, and free spare memory and the device's cache.
+        """End unfinished passes and the workers, and free spare memory and the RAM or device cache.
 
         The loader stays usable.
         """
