@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 import yaml
 
-from libreyolo_data.index import SHAPES
-from libreyolo_data.synthetic import make_dataset
+from libreyolo_data.structures.object_kinds import KIND_OF_TASK
+from libreyolo_data.tools.synthetic import make_dataset
 
 DATA = Path(os.environ.get("LIBREYOLO_BENCH_DATA", Path(__file__).parents[2] / "shared" / "data"))
 FILES = 2048
@@ -217,7 +217,7 @@ BUILDERS = {
     "obb": _text_task("dota8", "dota8", names=15),
     **{"semantic": _semantic, "classify": _classify, "restore": _restore},
     **{"depth": _depth, "normals": _normals, "edges": _edges},
-    **{f"small-{task}": partial(_generated, task, FILES, 160) for task in SHAPES},
-    **{f"large-{task}": partial(_generated, task, 24, 3000) for task in SHAPES},
+    **{f"small-{task}": partial(_generated, task, FILES, 160) for task in KIND_OF_TASK},
+    **{f"large-{task}": partial(_generated, task, 24, 3000) for task in KIND_OF_TASK},
     **{f"crowded-{task}": partial(_crowded, task) for task in OBJECT_TASKS},
 }

@@ -8,8 +8,8 @@ import pytest
 import yaml
 
 import libreyolo_data as lyd
-from libreyolo_data.synthetic import make_dataset
-from tests.libreyolo_models import build, train, trainer_with_data
+from libreyolo_data.tools.synthetic import make_dataset
+from tests.integrations.libreyolo_models import build, train, trainer_with_data
 
 from .contenders import BATCH, CORES
 

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import libreyolo_data as lyd
-from libreyolo_data.host.stats import Route
+from libreyolo_data.loader.stats import Route
 
 from .contenders import decoding
 
@@ -24,7 +24,7 @@ def milliseconds_per_image(source, decode):
         epoch, _ = loader._prepare(0, first=0, is_new=True)
         loader._lease.renew()
         built = loader._workers.run(replace(epoch, route=Route("device", decode)), loader.workers)
-        return sum(batch.stats.images for batch in built)
+        return sum(batch.timings.images for batch in built)
 
     with lyd.Loader(lyd.load(source, "detect"), 64, dtype=torch.uint8) as loader:
         run()

@@ -8,16 +8,16 @@ import pytest
 from torch.utils.data import DataLoader, Subset
 
 import libreyolo_data as lyd
-from libreyolo_data.index import SHAPES
+from libreyolo_data.structures.object_kinds import KIND_OF_TASK
 from libreyolo_data.tools.conversion import WRITERS
-from tests.libreyolo_models import build, trainer_with_data
+from tests.integrations.libreyolo_models import build, trainer_with_data
 
 from .contenders import BATCH, CORES, decoding
 from .data import OBJECT_TASKS
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 IMGSZ = {"small": 160, "large": 640, "crowded": 640}
-CASES = [(look, task) for look in IMGSZ for task in (OBJECT_TASKS if look == "crowded" else SHAPES)]
+CASES = [(look, task) for look in IMGSZ for task in (OBJECT_TASKS if look == "crowded" else KIND_OF_TASK)]
 MODELS = {
     **{
         "detect": ("YOLO9", "t"),

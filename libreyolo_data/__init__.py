@@ -37,13 +37,13 @@ if TYPE_CHECKING:
     from .datasets import merge as merge
     from .datasets.splits import split as split
     from .datasets.tensors import collate as collate
-    from .gpu import ImageOnly as ImageOnly
+    from .device import ImageOnly as ImageOnly
     from .integrations.darknet import darknet_truth as darknet_truth
     from .integrations.libreyolo import feed as feed
-    from .loader import Loader as Loader
-    from .loader import RepeatFactorSampler as RepeatFactorSampler
-    from .synthetic import make_dataset as make_dataset
+    from .loader.loader import Loader as Loader
+    from .loader.samplers import RepeatFactorSampler as RepeatFactorSampler
     from .tools.conversion import convert as convert
+    from .tools.synthetic import make_dataset as make_dataset
     from .transforms import ForTorchvision as ForTorchvision
 
 _SUBMODULES = ("doctor", "transforms")
@@ -58,9 +58,10 @@ _LAZY = {
     "tools.conversion": ("convert",),
     "integrations.darknet": ("darknet_truth",),
     "datasets.splits": ("split",),
-    "synthetic": ("make_dataset",),
-    "gpu": ("ImageOnly",),
-    "loader": ("Loader", "RepeatFactorSampler"),
+    "tools.synthetic": ("make_dataset",),
+    "device": ("ImageOnly",),
+    "loader.loader": ("Loader",),
+    "loader.samplers": ("RepeatFactorSampler",),
     "integrations.libreyolo": ("feed",),
     "transforms": ("ForTorchvision",),
 }

@@ -8,8 +8,8 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from .draw import contact_sheet, draw_sample, to_jpeg
-from .index import Schema
+from .structures.index import Schema
+from .viz.draw import contact_sheet, draw_sample, to_jpeg
 
 _MOST_SHOWN = 16  # in a notebook
 

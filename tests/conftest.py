@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import libreyolo_data as lyd
-from libreyolo_data.synthetic import make_dataset
+from libreyolo_data.tools.synthetic import make_dataset
 
 from .helpers import box_row, flat, needs_cuda, yolo
 

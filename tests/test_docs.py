@@ -13,7 +13,7 @@ import torch
 import libreyolo_data as lyd
 from libreyolo_data.doctor.registry import CHECKS
 
-from .test_cli import run
+from .cli.test_cli import run
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

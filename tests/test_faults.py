@@ -15,7 +15,7 @@ import pytest
 import torch
 
 import libreyolo_data as lyd
-from libreyolo_data.index import SHAPES
+from libreyolo_data.structures.object_kinds import KIND_OF_TASK
 
 from .helpers import encode, flat, noise, write, yolo
 
@@ -47,7 +47,7 @@ def test_a_full_disk_leaves_no_half_conversion(shapes_yaml, tmp_path, monkeypatc
 
 def test_a_killed_conversion_leaves_nothing_that_the_next_minds(shapes_yaml, tmp_path):
     code = (
-        "import os, sys, libreyolo_data as lyd, libreyolo_data.formats.voc_export as v\nv.format_xml = lambda *_: "
+        "import os, sys, libreyolo_data as lyd, libreyolo_data.formats.voc.writer as v\nv.format_xml = lambda *_: "
         "os.kill(os.getpid(), 9)\nlyd.convert(*sys.argv[1:])"
     )
     assert subprocess.run([sys.executable, "-c", code, shapes_yaml, tmp_path / "out", "voc"]).returncode == -9
@@ -91,7 +91,7 @@ def test_ten_thousand_objects_in_an_image(tmp_path, task):
             list(lyd.Loader(dataset, 1, 1000, augment=False))
 
 
-@pytest.mark.parametrize("task", SHAPES)
+@pytest.mark.parametrize("task", KIND_OF_TASK)
 def test_one_image_and_an_odd_size(generated, task):
     (batch,) = lyd.Loader(torch.utils.data.Subset(lyd.load(generated(task)), [0]), 16, (37, 91))
     assert batch.images.shape == (1, 3, 37, 91) and batch.draw().width > 91
@@ -185,7 +185,7 @@ def mutate(data, rng):
     ],
 )
 def test_a_mutated_file_opens_or_raises_one_of_our_errors(tmp_path, task, to, name):
-    from libreyolo_data.formats.records import frame
+    from libreyolo_data.formats.tfrecord.framing import frame
 
     root = lyd.make_dataset(tmp_path / "set", task, train=1, val=1, size=48).parent
     if to == "dota":

@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..columns import Ragged
-from ..geometry import box_areas, intersect
-from ..index import Objects
+from ..structures.columns import Ragged
+from ..structures.geometry import box_areas, intersect
+from ..structures.index import Objects
 from .recipe import Augment
 
 TRIES = 10

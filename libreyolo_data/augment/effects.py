@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..images import Size
+from ..io.images import Size
 from .recipe import Augment
 
 LUMA = np.array([0.299, 0.587, 0.114])

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..columns import ranges
+from ..structures.columns import ranges
 from .recipe import Augment
 
 BASE, MIXED, CUT, PASTED = range(4)  # how a canvas enters its sample

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from ..columns import Ragged
-from ..geometry import box_areas, intersect, move_upright, scale_and_shift
-from ..images import Detail, Size
-from ..index import Index, Objects, trainable
-from ..samples import SampleInfo
+from ..io.images import Detail, Size
+from ..samples.reading import SampleInfo
+from ..structures.columns import Ragged
+from ..structures.geometry import box_areas, intersect, move_upright, scale_and_shift
+from ..structures.index import Index, Objects, trainable
 from .crops import TRIES, draw_frames, least_crop_side, most_varied
 from .picks import CUT, MIXED, PASTED, Picks
 from .plan import Plan

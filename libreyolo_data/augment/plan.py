@@ -5,9 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
-from .. import geometry
-from ..geometry import Polygons
-from ..images import Size
+from ..io.images import Size
+from ..structures import geometry
+from ..structures.geometry import Polygons
 
 Window = tuple[np.ndarray, np.ndarray]  # (T, 3, 3) matrices and (T, 4) xyxy boxes
 

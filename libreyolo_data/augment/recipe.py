@@ -5,7 +5,8 @@ from dataclasses import dataclass, fields, replace
 from typing import Any, Literal, get_args
 
 from ..errors import checks_options
-from ..index import SHAPES, Schema
+from ..structures.index import Schema
+from ..structures.object_kinds import KIND_OF_TASK
 
 Fit = Literal["letterbox", "top-left", "stretch", "cover", "native"]
 
@@ -191,8 +192,8 @@ class Augment:
     @classmethod
     def for_task(cls, task: str, *, train: bool = True, **changes: Any) -> "Augment":
         """Return the default recipe of `task`, for training or for evaluation, with `changes`."""
-        if task not in SHAPES:
-            raise ValueError(f"There is no task {task!r}. Choose from {', '.join(SHAPES)}.")
+        if task not in KIND_OF_TASK:
+            raise ValueError(f"There is no task {task!r}. Choose from {', '.join(KIND_OF_TASK)}.")
         return cls(**(_TRAINING.get(task, {}) if train else _OFF | _EVALUATION.get(task, {})) | changes)
 
     @property
@@ -229,12 +230,20 @@ Augment.__init__ = checks_options()(Augment.__init__)  # type: ignore[method-ass
 def impossible_steps(schema: Schema) -> dict[str, str]:
     """Return the steps that these targets cannot follow, each with the reason."""
     rules = [
-        (("cutmix", "randaugment"), schema.shape != "whole", "it suits only a label for the whole image"),
-        (("copy_paste",), schema.shape != "outline", "it needs instance masks"),
-        (("iou_crop",), schema.shape not in ("box", "outline", "corners"), "it needs boxes"),
+        (
+            ("cutmix", "randaugment"),
+            not schema.kind.is_whole_image,
+            "it suits only a label for the whole image",
+        ),
+        (("copy_paste",), not schema.kind.has_masks, "it needs instance masks"),
+        (("iou_crop",), not schema.kind.has_boxes, "it needs boxes"),
         (("max_class_share",), not (schema.maps and schema.maps[0].field == "masks"), "it needs a class map"),
         (("mixup",), bool(schema.maps), "a pixel would have two targets"),
-        (("mosaic",), schema.shape in ("whole", "segment"), "the labels of its tiles cannot be joined"),
+        (
+            ("mosaic",),
+            schema.kind.is_whole_image or schema.kind.is_segment,
+            "the labels of its tiles cannot be joined",
+        ),
         (("perspective",), any(kind.is_vectors for kind in schema.maps), "it turns each normal differently"),
         (
             ("hflip", "vflip"),

@@ -9,7 +9,7 @@ from typer import Option
 from .options import BatchSize, Data, Device, Imgsz, OnError, Split, Task, pick_device, usual_size
 
 if TYPE_CHECKING:
-    from ..loader import Loader
+    from ..loader.loader import Loader
 
 
 def bench(
@@ -33,7 +33,7 @@ def bench(
     import torch
 
     from ..datasets import load
-    from ..loader import Loader
+    from ..loader.loader import Loader
 
     start = perf_counter()
     dataset = load(data, task, split, on_error=on_error)

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from ..text import printable
+from ..io.text import printable
 
 
 def cache(
@@ -16,7 +16,7 @@ def cache(
     """List or clear what is cached: decoded images, verdicts on JPEGs, unpacked records and validation sets."""
     import shutil
 
-    from ..storage import cache_dir, cached
+    from ..io.storage import cache_dir, cached
 
     total = 0
     for folder, size, source in cached():

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from ..text import printable
+from ..io.text import printable
 from .options import Data, OnError
 
 

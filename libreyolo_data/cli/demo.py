@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from ..text import printable
+from ..io.text import printable
 from .bench import images_per_second
 from .options import Device, Seed, Task, pick_device, usual_size
 from .outputs import picture_path, save_picture
 
 if TYPE_CHECKING:
-    from ..loader import Loader
+    from ..loader.loader import Loader
 
 _IMGSZ = 128
 _STEPS_PER_REPORT = 20
@@ -31,8 +31,8 @@ def demo(
 ) -> None:
     """Train a tiny model through the loader until its loss clearly falls. Needs no network."""
     from ..datasets import load
-    from ..loader import Loader
-    from ..synthetic import make_dataset
+    from ..loader.loader import Loader
+    from ..tools.synthetic import make_dataset
 
     device = pick_device(device)
     with tempfile.TemporaryDirectory() as scratch:

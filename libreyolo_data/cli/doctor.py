@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 import typer
 
 from ..errors import DataError, DatasetNotFoundError
-from ..text import printable
+from ..io.text import printable
 from .outputs import objection_to_page
 
 # Each option's type and help. LibreYOLO's `key=value` spelling is beyond typer, so they are parsed here.

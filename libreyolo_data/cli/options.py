@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Option
 
-from ..text import printable
+from ..io.text import printable
 
 if TYPE_CHECKING:
     from ..datasets import Dataset

@@ -27,7 +27,7 @@ def picture_path(asked: Path | None, default_name: str, data: str | None) -> Pat
 
 def _objection_to_picture(path: Path, data: str | None) -> str | None:
     from ..formats import describe
-    from ..paths import is_image
+    from ..io.paths import is_image
     from ..tools.destinations import has_labelled_images, image_folder_around, is_in_guessed_root
 
     if path.is_dir() or (_has_content(path) and not _is_own_picture(path)):
@@ -71,7 +71,7 @@ def save_picture(picture: "Image", path: Path) -> None:
 def objection_to_page(path: Path) -> str | None:
     """Return why the doctor's page cannot be written to `path`, or None if it can."""
     from ..doctor.page import is_page
-    from ..paths import is_image
+    from ..io.paths import is_image
 
     if path.is_dir() or (_has_content(path) and not is_page(path)):
         return (

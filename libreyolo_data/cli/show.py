@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Option
 
-from ..text import printable
+from ..io.text import printable
 from .options import BatchSize, Data, Imgsz, OnError, Seed, Split, Task, usual_size
 from .outputs import picture_path, save_picture
 
@@ -25,8 +25,8 @@ def show(
 ) -> None:
     """Write a picture of augmented batches, with their labels and class names."""
     from ..datasets import load
-    from ..draw import contact_sheet
-    from ..loader import Loader
+    from ..loader.loader import Loader
+    from ..viz.draw import contact_sheet
 
     dataset = load(data, task, split, on_error=on_error)
     out = picture_path(out, "preview.jpg", data)

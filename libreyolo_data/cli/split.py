@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from ..text import printable
+from ..io.text import printable
 from .options import OnError, Seed, Task
 
 _WIDE_MISS = 0.05

@@ -39,7 +39,7 @@ class TinyModel(nn.Module):
                 if batch.valid is None
                 else (errors * batch.valid).sum() / batch.valid.sum().clamp(1)
             )
-        if batch.schema.shape == "whole":
+        if batch.schema.kind.is_whole_image:
             assert batch.labels is not None
             return F.cross_entropy(output.mean((2, 3)), batch.labels)
         return F.cross_entropy(output, _classes_of_cells(batch).to(output.device), ignore_index=-1)

@@ -15,7 +15,7 @@ from pathlib import Path, PureWindowsPath
 from typing import IO, Any
 
 from ..errors import DownloadError
-from ..storage import require_space
+from ..io.storage import require_space
 
 MAX_MEMBERS = 5_000_000
 _BLOCK = 4096  # what even an empty file takes

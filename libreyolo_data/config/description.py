@@ -13,7 +13,8 @@ from typing import Any
 import msgspec
 
 from ..errors import ConfigError, DatasetNotFoundError, DataWarning
-from ..paths import Listing
+from ..io.paths import Listing
+from ..io.stores import ByteStore
 from .keys import near_miss
 from .yaml_file import line_of_key, read_yaml
 
@@ -34,6 +35,11 @@ class Config:
     listing: Listing = field(default_factory=Listing, repr=False)
     any_split: bool = False  # the source is one file, which opens under whatever split is asked for
     may_download: bool = False
+
+    @property
+    def store(self) -> ByteStore:
+        """Where the dataset's files lie."""
+        return self.listing.store
 
     def get(self, key: str, kind: Any, default: Any = None) -> Any:
         """Return the value of `key` as the type `kind`, or `default` if it is absent."""

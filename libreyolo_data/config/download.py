@@ -13,8 +13,8 @@ import yaml
 from msgspec import Struct
 
 from ..errors import ConfigError, DataWarning, DownloadError
-from ..storage import digest, locked
-from ..text import read_text
+from ..io.storage import digest, locked
+from ..io.text import read_text
 from .archives import check_whole, is_archive, merge, unpack
 from .description import Config
 from .fetch import fetch, file_name

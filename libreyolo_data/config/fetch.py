@@ -18,7 +18,7 @@ from rich.progress import (
 )
 
 from ..errors import DownloadError
-from ..storage import digest, require_space
+from ..io.storage import digest, require_space
 
 ATTEMPTS = 5  # in a row without progress
 FIRST_PAUSE = 1.0  # seconds; doubles with each attempt

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..errors import nearest_name
-from ..index import SHAPES
+from ..structures.object_kinds import KIND_OF_TASK
 
 _SUFFIXED = ("image", "mask", "target", "depth", "normal", "edge")
 # Keys whose absence would change the samples or their labels.
@@ -16,7 +16,7 @@ _CHECKED = (
     *("normals_dir", "normals_frame", "normals_8bit", "edges_dir", "edge_extension", "edge_invert"),
     *("pixel_range", "channels", "voc_origin", "label_map", "label_offset", "swap_rb", "ignore_keys"),
     *(f"{kind}_stem_suffix" for kind in _SUFFIXED),
-    *(f"{task}_annotations" for task in SHAPES),
+    *(f"{task}_annotations" for task in KIND_OF_TASK),
 )
 # Keys that stand in for a checked one.
 _SYNONYMS = {

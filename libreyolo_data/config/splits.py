@@ -6,8 +6,8 @@ import re
 from pathlib import Path
 
 from ..errors import DatasetNotFoundError, EmptySplitError, Problem
-from ..paths import Listing, is_image
-from ..text import read_lines
+from ..io.paths import Listing, is_image
+from ..io.text import read_lines
 from .description import Config, usual_split
 
 

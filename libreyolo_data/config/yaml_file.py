@@ -8,7 +8,7 @@ from typing import Any
 import yaml
 
 from ..errors import ConfigError
-from ..text import read_text
+from ..io.text import read_text
 
 MAX_BYTES = 4 << 20
 MAX_VALUES = 1_000_000  # with aliases expanded

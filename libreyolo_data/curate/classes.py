@@ -7,11 +7,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..columns import concat
 from ..config import numbered_names
 from ..errors import ConfigError
-from ..index import Index, Schema, trainable
-from ..maps import WIDE_IGNORE
+from ..structures.columns import concat
+from ..structures.index import Index, Schema, trainable
+from ..structures.maps import WIDE_IGNORE
 
 
 def class_ids(classes: Sequence[int | str], names: Sequence[str]) -> list[int]:
@@ -31,12 +31,12 @@ def relabel(index: Index, ids: np.ndarray, names: Sequence[str]) -> Index:
     Dropped pixels become ignore or void, and an image of a dropped class leaves a classification dataset.
     """
     old = index.schema
-    if old.shape is None and old.maps[0].field != "masks":
+    if not old.kind.has_labels and old.maps[0].field != "masks":
         raise ConfigError(f"A {old.task} dataset has no classes to choose from.")
     schema = _renamed(old, ids, tuple(names))
     objects = index.objects.values
     labels = ids[objects.labels].astype(np.int32)
-    if old.shape == "segment" or (old.shape is None and objects.outlines is not None):
+    if old.kind.is_segment or (not old.kind.has_labels and objects.outlines is not None):
         # These objects stand for pixels, which must be told from those of no object.
         ignored = (labels < 0) | (False if objects.ignored is None else objects.ignored)
         changed = index.objects.holding(objects.replace(labels=np.maximum(labels, 0), ignored=ignored))
@@ -47,7 +47,7 @@ def relabel(index: Index, ids: np.ndarray, names: Sequence[str]) -> Index:
         distinct = {id(codec): codec for codec in index.codecs}
         by_identity = {key: codec.relabel(ids, int(schema.maps[0].fill)) for key, codec in distinct.items()}
         index = index.replace(codecs=np.array([by_identity[id(codec)] for codec in index.codecs], object))
-    return index.take(changed.counts > 0) if old.shape == "whole" else index
+    return index.take(changed.counts > 0) if old.kind.is_whole_image else index
 
 
 def _renamed(schema: Schema, ids: np.ndarray, names: tuple[str, ...]) -> Schema:
@@ -60,7 +60,7 @@ def _renamed(schema: Schema, ids: np.ndarray, names: tuple[str, ...]) -> Schema:
         by_class = {new_name[name]: points for name, points in skeleton.names_by_class if name in new_name}
         skeleton = replace(skeleton, names_by_class=tuple(by_class.items()))
     maps = schema.maps
-    if schema.shape is None and len(names) > maps[0].fill:
+    if not schema.kind.has_labels and len(names) > maps[0].fill:
         maps = (replace(maps[0], fill=WIDE_IGNORE),)
     return replace(schema, names=names, things=things, skeleton=skeleton, maps=maps)
 
@@ -99,9 +99,9 @@ def remap(
     result = relabel(
         index, np.array([number[renamed[i]] if i in renamed else -1 for i in range(len(old))]), names
     )
-    if not drop_emptied or index.schema.shape == "whole":
+    if not drop_emptied or index.schema.kind.is_whole_image:
         return result
-    if index.schema.shape is None:
+    if not index.schema.kind.has_labels:
         raise ConfigError(f'empty="drop" needs objects, and a {index.schema.task} dataset has none.')
     return result.take((trainable(result.objects).counts > 0) | (trainable(index.objects).counts == 0))
 

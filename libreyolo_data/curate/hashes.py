@@ -8,8 +8,8 @@ from functools import lru_cache
 import cv2
 import numpy as np
 
-from ..images import Detail
-from ..samples import Sample
+from ..io.images import Detail
+from ..samples.reading import Sample
 
 THUMBNAIL_DETAIL: Detail = lambda width, height: 100 / min(width, height)  # noqa: E731
 

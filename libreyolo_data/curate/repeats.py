@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from ..columns import Ragged
 from ..errors import ConfigError
-from ..index import Index, Objects
-from ..samples import labelled_view
+from ..samples.reading import labelled_view
+from ..structures.columns import Ragged
+from ..structures.index import Index, Objects
 
 
 def join_repeats(index: Index) -> Index:
@@ -59,7 +59,7 @@ def _identity(objects: Objects, at: int) -> tuple[object, ...]:
 def _check_joinable(index: Index, first: int, row: int, adds_objects: bool) -> None:
     if index.maps is not None:
         is_at_odds = adds_objects or index.maps.name(first) != index.maps.name(row)
-    elif index.schema.shape == "whole":
+    elif index.schema.kind.is_whole_image:
         is_at_odds = adds_objects
     else:  # objects can be joined, unless they were drawn on differently turned views
         is_at_odds = adds_objects and labelled_view(index, first) != labelled_view(index, row)

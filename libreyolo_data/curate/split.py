@@ -9,12 +9,12 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 from numpy.typing import NDArray
 
-from ..columns import Ragged
 from ..errors import ConfigError
-from ..index import Index, trainable
-from ..paths import stem_of
-from ..samples import read_sample
-from ..storage import digest
+from ..io.paths import stem_of
+from ..io.storage import digest
+from ..samples.reading import read_sample
+from ..structures.columns import Ragged
+from ..structures.index import Index, trainable
 from .hashes import THUMBNAIL_DETAIL, dhash, near_pairs, thumbnail
 
 NEAR_DISTANCE = 4
@@ -129,7 +129,7 @@ def assign(
         chosen = np.searchsorted(np.cumsum(list(shares.values()))[:-1], draws, "right")
     rows = {name: np.flatnonzero(chosen[groups] == at) for at, name in enumerate(shares)}
     if empty := [name for name in rows if not len(rows[name])]:
-        advice = "Try" if index.schema.shape is None else "Stratify, or try"
+        advice = "Try" if not index.schema.kind.has_labels else "Stratify, or try"
         raise ConfigError(
             f"With {len(keys)} groups, `{empty[0]}` gets no image. {advice} another seed, share or group."
         )
@@ -138,7 +138,7 @@ def assign(
 
 def _stratified(index: Index, groups: np.ndarray, draws: np.ndarray, shares: Sequence[float]) -> np.ndarray:
     """Place the groups with the rarest classes first, each where its rarest class is most wanted."""
-    if index.schema.shape is None:
+    if not index.schema.kind.has_labels:
         raise ConfigError(f"A {index.schema.task} dataset has no objects whose classes could be stratified.")
     objects, width = trainable(index.objects), len(index.schema.names) + 1  # the last column counts images
     cells = np.concatenate(

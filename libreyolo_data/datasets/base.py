@@ -15,13 +15,13 @@ from ..config import usual_split
 from ..curate.classes import merge_indexes, remap, select
 from ..errors import DataError, DataWarning, ImageError, Problem, checks_options, list_problems
 from ..formats import Source, open_index, prepare
-from ..formats.coco_export import to_pycocotools
-from ..formats.settle import OnError
-from ..index import Index, trainable
-from ..map_codecs import Note
-from ..samples import Sample, read_sample, unreadable
-from ..text import printable
-from ..thumbnails import thumbnail_url
+from ..formats.coco.writer import to_pycocotools
+from ..formats.common.validation import OnError
+from ..io.text import printable
+from ..samples.map_codecs import Note
+from ..samples.reading import Sample, read_sample, unreadable
+from ..structures.index import Index, trainable
+from ..viz.thumbnails import thumbnail_url
 
 Transform = Callable[[Any, Any], tuple[Any, Any]]
 
@@ -117,7 +117,11 @@ class Dataset(torch.utils.data.Dataset):
         return pair if self._guarded is None else self._guarded(*pair)
 
     def __repr__(self) -> str:
-        objects = f" {len(trainable(self.index.objects).values)} objects," if self.index.schema.shape else ""
+        objects = (
+            f" {len(trainable(self.index.objects).values)} objects,"
+            if self.index.schema.kind.has_labels
+            else ""
+        )
         counts = f"{len(self)} images,{objects} {len(self.names)} classes"
         return f"{type(self).__name__}({self.split}: {counts}, {len(self.problems)} problems)"
 

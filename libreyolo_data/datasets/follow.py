@@ -8,14 +8,14 @@ import torch
 from torchvision import tv_tensors
 from torchvision.transforms.v2 import functional as F
 
-from ..augment.maps import move_maps
-from ..augment.objects import KEEP_ALL, move_objects
 from ..augment.plan import Plan, lone_plan
-from ..columns import Ragged
-from ..images import Size
-from ..index import Objects, Schema
-from ..map_codecs import distinct
-from ..maps import MapKind
+from ..io.images import Size
+from ..render.maps import move_maps
+from ..render.objects import KEEP_ALL, move_objects
+from ..samples.map_codecs import distinct
+from ..structures.columns import Ragged
+from ..structures.index import Objects, Schema
+from ..structures.maps import MapKind
 from .tensors import wrap
 
 _PER_SAMPLE = ("segments", "map", "valid")
@@ -35,7 +35,7 @@ def follow(target: Any, schema: Schema, matrix: np.ndarray, before: Size, after:
     moved = wrap(kind.to_fields(values), after)
     if not isinstance(target, dict):
         return moved[kind.field]
-    if schema.shape == "segment":
+    if schema.kind.is_segment:
         target = select(target, np.flatnonzero(np.isin(target["segment_ids"].numpy(), distinct(values))))
     return target | moved
 
@@ -52,7 +52,7 @@ def select(target: dict[str, Any], rows: np.ndarray) -> dict[str, Any]:
 
 def _follow_objects(target: dict[str, Any], schema: Schema, plan: Plan) -> dict[str, Any]:
     given, scale = target["boxes"], plan.sizes[0]
-    format = tv_tensors.BoundingBoxFormat["XYXYXYXY" if schema.shape == "corners" else "XYXY"]
+    format = tv_tensors.BoundingBoxFormat["XYXYXYXY" if schema.kind.has_corners else "XYXY"]
     boxes = (
         F.convert_bounding_box_format(given, new_format=format)
         if isinstance(given, tv_tensors.BoundingBoxes)
@@ -62,7 +62,7 @@ def _follow_objects(target: dict[str, Any], schema: Schema, plan: Plan) -> dict[
     objects = Objects(
         np.arange(len(points)), np.concatenate([points.min(axis=1), points.max(axis=1)], axis=1).clip(0, 1)
     )
-    if schema.shape == "corners":
+    if schema.kind.has_corners:
         objects = objects.replace(corners=points)
     if schema.skeleton:
         objects = objects.replace(
@@ -79,7 +79,7 @@ def _follow_objects(target: dict[str, Any], schema: Schema, plan: Plan) -> dict[
             "keypoints": moved.keypoints[..., :2].astype(np.float32),
             "visibility": moved.keypoints[..., 2].astype(np.int64),
         }
-    if schema.shape == "outline":
+    if schema.kind.has_masks:
         masks = np.empty((len(rows), *plan.size[::-1]), np.uint8)
         for out, mask in zip(masks, target["masks"].byte().numpy()[rows]):
             (out[...],) = move_maps(plan, [mask], MapKind())

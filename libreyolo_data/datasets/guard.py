@@ -16,9 +16,10 @@ from torchvision import tv_tensors
 from torchvision.transforms import v2
 from torchvision.transforms.v2 import functional as F
 
-from ..augment.objects import LEAST_SIDE
-from ..geometry import box_corners
-from ..index import Schema
+from ..render.objects import LEAST_SIDE
+from ..structures.geometry import box_corners
+from ..structures.index import Schema
+from ..structures.object_kinds import BOXES
 from .follow import follow, select
 
 Transform = Callable[[Any, Any], tuple[Any, Any]]
@@ -56,7 +57,7 @@ _UNFOLLOWABLE = (
 
 def guard(transform: Any, schema: Schema) -> Transform:
     """Return `transform`, made safe for these targets. Raises for a step that they cannot follow."""
-    if schema.shape == "whole":
+    if schema.kind.is_whole_image:
         return transform
     for step in _steps(transform):
         if reason := _objection(step, schema):
@@ -93,7 +94,7 @@ def _objection(step: Any, schema: Schema) -> str | None:
         return "it turns each normal differently"
     if getattr(step, "expand", False) and step.center is not None:
         return "it misplaces targets when given both `center` and `expand`"
-    if isinstance(step, v2.RandomIoUCrop) and (schema.maps or schema.shape == "corners"):
+    if isinstance(step, v2.RandomIoUCrop) and (schema.maps or schema.kind.has_corners):
         return "it needs upright boxes"
     return None
 
@@ -102,7 +103,7 @@ def _wrap(step: Any, schema: Schema) -> Transform:
     if isinstance(step, torch.nn.Sequential):
         return v2.Compose([_wrap(child, schema) for child in step])
     if not isinstance(step, _CONTAINERS):
-        return _BoxStep(step) if schema.shape == "box" and not schema.skeleton else _Step(step, schema)
+        return _BoxStep(step) if schema.kind == BOXES and not schema.skeleton else _Step(step, schema)
     chances = {"p": step.p} if hasattr(step, "p") else {}
     kind = next(kind for kind in _CONTAINERS if isinstance(step, kind))
     return kind([_wrap(child, schema) for child in step.transforms], **chances)

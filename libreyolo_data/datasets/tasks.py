@@ -7,7 +7,7 @@ import torch
 
 from ..errors import ConfigError
 from ..formats import Source, fitting_tasks, prepare
-from ..index import Skeleton
+from ..structures.index import Skeleton
 from .base import Dataset
 
 DENSE_TASKS = ("depth", "normals", "edges")

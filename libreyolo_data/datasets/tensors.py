@@ -12,11 +12,11 @@ import numpy as np
 import torch
 from torchvision import tv_tensors
 
-from ..images import Size
-from ..index import Objects, Schema
-from ..maps import CleanImage
-from ..masks import instance_patches
-from ..samples import Sample
+from ..io.images import Size
+from ..samples.masks import instance_patches
+from ..samples.reading import Sample
+from ..structures.index import Objects, Schema
+from ..structures.maps import CleanImage
 
 _SMALL = 1 << 18  # bytes; copying more would cost what pooling saves
 _POOLED = (torch.Tensor, tv_tensors.Image, tv_tensors.Mask, tv_tensors.BoundingBoxes, tv_tensors.KeyPoints)
@@ -52,10 +52,10 @@ def _pool_small_tensors(holders: list[Any]) -> None:
 def to_pair(sample: Sample, objects: Objects, schema: Schema) -> tuple[tv_tensors.Image, Any]:
     """Return the image and target of one sample, given its training objects."""
     image = tv_tensors.Image(torch.from_numpy(CleanImage().to_fields(sample.pixels)["targets"]))
-    if schema.shape == "whole":
+    if schema.kind.is_whole_image:
         return image, int(objects.labels[0])
     arrays = schema.maps[0].to_fields(sample.maps[0]) if schema.maps else {}
-    if schema.shape is not None:
+    if schema.kind.has_labels:
         arrays |= _object_arrays(objects, sample.size, schema)
     target = wrap(arrays, sample.size)
     return image, target if len(target) > 1 else target.popitem()[1]
@@ -63,7 +63,7 @@ def to_pair(sample: Sample, objects: Objects, schema: Schema) -> tuple[tv_tensor
 
 def _object_arrays(objects: Objects, size: Size, schema: Schema) -> dict[str, np.ndarray]:
     scale, labels = np.array(size, np.float32), objects.labels.astype(np.int64)
-    if schema.shape == "segment":
+    if schema.kind.is_segment:
         return {"segment_ids": np.array(objects.ids), "labels": labels, "is_thing": schema.is_thing(labels)}
     points = objects.boxes.reshape(-1, 2, 2) if objects.corners is None else objects.corners
     arrays = {"boxes": (points * scale).reshape(-1, 2 * points.shape[1]), "labels": labels}

@@ -8,9 +8,10 @@ from typing import Any
 import jinja2
 import numpy as np
 
-from ..text import printable
-from ..thumbnails import thumbnail_url
-from .exam import Exam
+from ..io.text import printable
+from ..structures.object_kinds import BOXED_KINDS
+from ..viz.thumbnails import thumbnail_url
+from .context import Exam
 from .report import Report
 
 _THUMBNAILS = 6  # per finding
@@ -67,9 +68,9 @@ def _class_bars(exam: Exam) -> dict[str, Any]:
 
 
 def _box_plots(exam: Exam) -> list[dict[str, Any]]:
-    xywh = np.concatenate(
-        [np.zeros((0, 4)), *(split.xywh for split in exam.with_shape("box", "outline", "corners"))]
-    ).clip(0, 1)
+    xywh = np.concatenate([np.zeros((0, 4)), *(split.xywh for split in exam.with_kind(*BOXED_KINDS))]).clip(
+        0, 1
+    )
     plots = []
     for title, x, y, axes in (
         ("Box centres", xywh[:, 0], xywh[:, 1], ("left to right", "top to bottom")),

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from ..errors import DataError
-from .exam import Exam
+from .context import Exam
 from .report import Finding, Severity
 
 Run = Callable[[Exam], Iterator[Finding]]

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..errors import Problem
-from ..text import printable
+from ..io.text import printable
 
 if TYPE_CHECKING:
-    from .exam import Exam
+    from .context import Exam
 
 
 class Severity(StrEnum):

@@ -6,17 +6,16 @@ from typing import Any
 
 from ..errors import DataError, checks_options
 from ..formats import describe, prepare
-from ..index import SHAPES, Index
-from . import (
-    check_balance,
-    check_config,
-    check_files,
-    check_images,
-    check_labels,
-    check_shapes,
-    check_targets,
-)
-from .exam import Exam, Split, examine
+from ..structures.index import Index
+from ..structures.object_kinds import KIND_OF_TASK
+from .checks import balance as check_balance
+from .checks import config as check_config
+from .checks import files as check_files
+from .checks import images as check_images
+from .checks import labels as check_labels
+from .checks import shapes as check_shapes
+from .checks import targets as check_targets
+from .context import Exam, Split, examine
 from .registry import CHECKS, UnknownCheckError, select_checks
 from .report import Finding, Report, Severity
 from .scan import scan_images
@@ -50,8 +49,8 @@ def diagnose(
     """
     settings = config or DoctorConfig(imgsz=imgsz or DoctorConfig.imgsz)
     checks = select_checks(only, skip, fast)
-    if task is not None and task not in SHAPES:
-        raise UnknownCheckError(f"There is no task {task!r}. Choose from {', '.join(SHAPES)}.")
+    if task is not None and task not in KIND_OF_TASK:
+        raise UnknownCheckError(f"There is no task {task!r}. Choose from {', '.join(KIND_OF_TASK)}.")
     if isinstance(getattr(data, "index", None), Index):
         exam = Exam(None, data.task, settings, {data.split: Split(data.split, data.index)})
     else:

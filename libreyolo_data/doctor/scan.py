@@ -13,11 +13,11 @@ import numpy as np
 
 from ..curate.hashes import THUMBNAIL_DETAIL, thumbnail
 from ..errors import DataError, Problem
-from ..images import read_header
-from ..images.colours import distinct
-from ..index import Index
-from ..maps import Depth
-from ..samples import read_sample, unreadable, with_outlines
+from ..io.images import read_header
+from ..io.images.colours import distinct
+from ..samples.reading import read_sample, unreadable, with_outlines
+from ..structures.index import Index
+from ..structures.maps import Depth
 
 _CHUNK = 64
 
@@ -62,7 +62,7 @@ def scan_images(index: Index, title: str, workers: int | None, progress: bool) -
         thumbnails=np.zeros((count, 8, 9), np.uint8),
         depths=np.full(count, np.nan),
     )
-    if index.schema.shape is None and index.schema.maps[0].field == "masks":
+    if not index.schema.kind.has_labels and index.schema.maps[0].field == "masks":
         scan.has_pixels = np.zeros(len(index.schema.names), bool)
     # The reader has reported the targets that are missing; their images are still worth a look.
     untargeted, bare = (

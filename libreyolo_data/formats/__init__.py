@@ -12,17 +12,23 @@ import numpy as np
 from ..config import Config, find_source, from_keys, is_yaml, load_yaml, usual_split
 from ..config.yaml_file import read_yaml
 from ..errors import ConfigError, DataError, LabelError
-from ..index import Index
-from ..paths import Listing
-from . import class_folders, coco, darknet, dota, instance_pngs, map_files, selection, tfrecord, voc, yolo
-from .accounting import account, is_rectangle, lack_of_objects
-from .copies import without_copies
-from .label_files import image_folders
-from .pixel_ranges import with_pixel_ranges
-from .settle import OnError, settle
-from .survey import survey
-from .unread import boxes_as_masks
-from .yolo_rows import sample_rows
+from ..io.paths import Listing
+from ..structures.index import Index
+from . import class_folders, dota, map_files, selection
+from . import instance_masks as instance_pngs
+from .accounting.copies import without_copies
+from .accounting.leftovers import account, is_rectangle, lack_of_objects
+from .accounting.survey import survey
+from .accounting.unread import boxes_as_masks
+from .coco import reader as coco
+from .common.label_files import image_folders
+from .common.pixel_ranges import with_pixel_ranges
+from .common.validation import OnError, settle
+from .darknet import reader as darknet
+from .tfrecord import reader as tfrecord
+from .voc import reader as voc
+from .yolo import reader as yolo
+from .yolo.rows import sample_rows
 
 Source = str | os.PathLike[str] | Mapping[str, Any] | Config
 

@@ -5,13 +5,13 @@ from pathlib import Path
 
 import numpy as np
 
-from ..columns import Ragged, Strings
 from ..config import Config, split_images, splits_by_name
 from ..errors import ConfigError, Problem
-from ..index import Files, Index, Objects, Schema
-from ..paths import Listing, is_image
-from .class_signs import why_not_classes
-from .label_signs import RUN_FOLDERS
+from ..io.paths import Listing, is_image
+from ..structures.columns import Ragged, Strings
+from ..structures.index import Files, Index, Objects, Schema
+from .accounting.class_signs import why_not_classes
+from .accounting.label_signs import RUN_FOLDERS
 
 TASKS = ("classify",)
 

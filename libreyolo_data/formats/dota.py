@@ -6,13 +6,13 @@ from pathlib import Path
 
 from ..config import Config, split_images
 from ..errors import DataError, Problem
-from ..index import Index, Schema
-from ..paths import YOLO, Layout, Listing, find_targets
-from ..readahead import ahead
-from ..text import read_lines
-from .label_files import has_target_folder, image_folders, other_splits, pair_labels
-from .named import EMPTY, Document, Named, class_names, to_index
-from .rows import MAX_LABEL_BYTES, number_or_nan
+from ..io.paths import YOLO, Layout, Listing, find_targets
+from ..io.readahead import ahead
+from ..io.text import read_lines
+from ..structures.index import Index, Schema
+from .common.label_files import has_target_folder, image_folders, other_splits, pair_labels
+from .common.named import EMPTY, Document, Named, class_names, to_index
+from .common.number_rows import MAX_LABEL_BYTES, number_or_nan
 
 TASKS = ("obb", "detect", "segment")
 _LAYOUT = Layout(("images",), "labelTxt", (".txt",), beside=True)

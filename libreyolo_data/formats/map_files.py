@@ -9,17 +9,17 @@ import numpy as np
 from msgspec import Meta
 from PIL import Image
 
-from .. import map_codecs as codecs
-from .. import maps
-from ..columns import Strings
 from ..config import Config, split_images
 from ..errors import ConfigError, Problem
-from ..index import Files, Index, Schema, no_objects
-from ..paths import IMAGE_EXTENSIONS, Layout, Listing, stem_of
-from . import yolo
-from .class_masks import class_codec, read_legend
-from .label_files import has_target_folder, image_folders, other_splits
-from .pairing import Folder, pair, search
+from ..io.paths import IMAGE_EXTENSIONS, Layout, Listing, stem_of
+from ..samples import map_codecs as codecs
+from ..structures import maps
+from ..structures.columns import Strings
+from ..structures.index import Files, Index, Schema, no_objects
+from .common.class_masks import class_codec, read_legend
+from .common.label_files import has_target_folder, image_folders, other_splits
+from .common.pairing import Folder, pair, search
+from .yolo import reader as yolo
 
 TASKS = ("semantic", "restore", "depth", "normals", "edges")
 LOSSLESS = (".png", ".tif", ".tiff", ".bmp")

@@ -18,10 +18,10 @@ from ..config import Config
 from ..curate.classes import merge_indexes, remap
 from ..curate.repeats import join_repeats
 from ..errors import ConfigError, DataWarning, Problem
-from ..index import Index
-from ..text import read_lines
-from .pixel_ranges import with_pixel_ranges
-from .settle import settle
+from ..io.text import read_lines
+from ..structures.index import Index
+from .common.pixel_ranges import with_pixel_ranges
+from .common.validation import settle
 
 VERSION = 2
 

@@ -1,6 +1,1 @@
-"""The `Loader`, which ties the fast path together, and the workers that it runs."""
-
-from .loader import Loader
-from .samplers import RepeatFactorSampler
-
-__all__ = ["Loader", "RepeatFactorSampler"]
+"""The fast path. Worker processes import this package, so it must not import torch itself."""

@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 
 from ..augment import Augment
 from ..augment.plan import Plan
-from ..geometry import move_upright
-from ..host.builder import HostBatch
-from ..images import Size
-from ..index import Index, trainable
+from ..io.images import Size
+from ..structures.geometry import move_upright
+from ..structures.index import Index, trainable
+from .builder import HostBatch
 
 _SLACK = 0.02  # pixels of the original, for the rounding of float32 matrices
 
@@ -35,7 +35,7 @@ class CutCheck:
     @property
     def is_needed(self) -> bool:
         """Whether anything could be cut. A label for the whole image survives a crop."""
-        return self.index.schema.shape != "whole" and bool(self._remedies())
+        return not self.index.schema.kind.is_whole_image and bool(self._remedies())
 
     def over(self, built: Generator[HostBatch, None, None]) -> Generator[HostBatch, None, None]:
         """Yield the batches, after checking each whose targets are made."""

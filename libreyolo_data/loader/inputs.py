@@ -9,8 +9,8 @@ from torch.utils.data import ConcatDataset, Subset
 
 from ..augment.recipe import MAX_IMGSZ
 from ..datasets import Dataset, merge
-from ..images import Size
-from .cores import own_cores
+from ..io.images import Size
+from .processes.cores import own_cores
 
 MAX_DEFAULT_WORKERS = 16
 

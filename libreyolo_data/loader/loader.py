@@ -16,25 +16,26 @@ from ..augment import Augment
 from ..augment.recipe import Fit, choose_recipe
 from ..batch import Batch
 from ..datasets import Dataset
+from ..device.buffers import Buffers
+from ..device.cache import DeviceCache
+from ..device.modules import UserModules
+from ..device.stage import Finish, Normalize, Stage
+from ..device.transfer import arrays_to_device
 from ..errors import DataWarning, ImageError, checks_options, option_names
-from ..gpu.buffers import Buffers
-from ..gpu.cache import DeviceCache
-from ..gpu.modules import UserModules
-from ..gpu.stage import Finish, Normalize, Stage
-from ..gpu.transfer import Upload, Uploader, arrays_to_device
-from ..host.builder import Builder, Epoch, HostBatch, count_objects
-from ..host.cache import Cache
-from ..host.order import Order, SetEpochSpy
-from ..host.stats import Stats
-from ..host.verdicts import Verdicts
-from .cursor import Cursor, Place
+from .builder import Builder, Epoch, HostBatch, count_objects
+from .cache.folder import Lease
+from .cache.pixels import Cache
+from .cache.verdicts import Verdicts
 from .evaluation import CutCheck, has_random_module
-from .frameworks import set_trainers_epoch
 from .inputs import default_workers, output_size, resolve_device, unwrap
-from .lease import Lease
+from .order import Order, SetEpochSpy
 from .prefetch import in_background
+from .resuming.cursor import Cursor, Place
+from .resuming.frameworks import set_trainers_epoch
+from .resuming.torch_api import BatchSteps, Collate, EpochSampler
 from .routing import CacheMode, Choice, Router
-from .torch_api import BatchSteps, Collate, EpochSampler
+from .stats import Stats
+from .uploader import Upload, Uploader
 from .workers import Built, Workers
 
 _AHEAD_ON_DEVICE = 2  # finished batches that may wait there
@@ -124,7 +125,7 @@ class Loader:
             raise ValueError("batch_size must be 1 or more, and workers 0 or more.")
         if shuffle and sampler is not None:
             raise ValueError("Pass either shuffle=True or a sampler: the sampler sets the order.")
-        if mask_stride < 1 or ((mask_stride > 1 or overlap) and self._index.schema.shape != "outline"):
+        if mask_stride < 1 or ((mask_stride > 1 or overlap) and not self._index.schema.kind.has_masks):
             raise ValueError(
                 "mask_stride and overlap are for instance masks, and mask_stride must be 1 or more."
             )
@@ -283,7 +284,7 @@ class Loader:
         return self.stats.advice(
             spare_cores=default_workers() - self.workers,
             is_cached=self._router.cache is not None,
-            has_masks=self._index.schema.shape == "outline" and not self._builder.overlap,
+            has_masks=self._index.schema.kind.has_masks and not self._builder.overlap,
             is_float_on_cpu=stage.output.dtype == np.float32,
         )
 
@@ -397,7 +398,7 @@ class Loader:
                 batch = self._finish(upload, run, stage)
                 finished = perf_counter()
                 self.stats.route = run.route  # again, since the caller may have put in new `Stats`
-                self.stats.add(upload.host.stats, arrived - asked, finished - arrived, position == first)
+                self.stats.add(upload.host.timings, arrived - asked, finished - arrived, position == first)
                 is_last = position + 1 == run.positions.stop
                 self._cursor.hand_over(Place(epoch, position), is_last)
                 if batch is not None:

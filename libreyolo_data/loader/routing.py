@@ -12,14 +12,14 @@ import torch
 
 from ..augment import Augment
 from ..augment.placement import needed_detail
+from ..device.decoding import has_jpeg_engine
+from ..device.self_check import decoding_fault, rendering_fault
 from ..errors import DataError, DataWarning
-from ..gpu.decoding import has_jpeg_engine
-from ..gpu.self_check import decoding_fault, rendering_fault
-from ..host.builder import Builder
-from ..host.device_samples import reduced_size
-from ..host.stats import Route
-from ..host.window import mixing_window
-from ..images import Size, reduction
+from ..io.images import Size, reduction
+from ..render.arrivals import reduced_size
+from .builder import Builder
+from .stats import Route
+from .window import mixing_window
 
 Choice = Literal["auto", "host", "device"]
 CacheMode = Literal["ram", "disk", "device"]

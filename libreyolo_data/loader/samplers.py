@@ -6,9 +6,9 @@ import numpy as np
 import torch
 
 from ..errors import checks_options
-from ..host.order import random_stream
-from ..index import Index, trainable
+from ..structures.index import Index, trainable
 from .inputs import unwrap
+from .order import random_stream
 
 
 def repeat_factors(index: Index, threshold: float | None, power: float) -> np.ndarray:
@@ -45,7 +45,7 @@ class RepeatFactorSampler(torch.utils.data.Sampler[int]):
         seed: int = 0,
     ) -> None:
         index = unwrap(dataset, for_loader=False)[1].index
-        if power and index.schema.shape is None:
+        if power and not index.schema.kind.has_labels:
             raise ValueError(f"A {index.schema.task} dataset has no objects whose classes could be balanced.")
         self.weights = repeat_factors(index, threshold, power)
         self._length = int(np.ceil(self.weights.sum())) if length is None else length

@@ -13,15 +13,15 @@ import torch
 from PIL import Image
 
 from ..augment import Augment
-from ..gpu.buffers import Buffers
-from ..host.builder import Builder, Epoch, HostBatch
-from ..host.children import can_start_python
-from ..host.ram_folders import RamFolderUse, is_ram_folder
-from ..host.window import Recycler, Window
+from ..device.buffers import Buffers
+from .builder import Builder, Epoch, HostBatch
+from .cache.ram_folders import RamFolderUse, is_ram_folder
 from .prefetch import prefetch
+from .processes.children import can_start_python
+from .window import Recycler, Window
 
 if TYPE_CHECKING:
-    from .crew import Crew
+    from .processes.pool import Crew
 
 WORTH_PROCESSES = 512  # samples. Until a loader has been asked for so many, threads are done sooner.
 
@@ -92,7 +92,7 @@ class Workers:
         return prefetch(map(job, epoch.positions), count, ahead, stopped.set)
 
     def _in_processes(self, epoch: Epoch, count: int, ahead: int) -> Built:
-        from .crew import Crew  # what it imports exists only on Unix
+        from .processes.pool import Crew  # what it imports exists only on Unix
 
         self._use_ram_cache()
         shares_ring = epoch.route.render == "device"

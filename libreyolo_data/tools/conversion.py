@@ -10,12 +10,17 @@ from typing import Any, Protocol, cast
 import numpy as np
 
 from ..errors import ConfigError, DataWarning, ImageError, LossError, checks_options
-from ..formats import Source, coco_export, darknet_export, prepare, tfrecord_export, voc_export, yolo_export
-from ..formats.export import ImageRules, Item, Sink
-from ..formats.settle import OnError
-from ..formats.skeleton import skeleton_keys
-from ..index import Index
-from ..storage import staged
+from ..formats import Source, prepare
+from ..formats.coco import writer as coco_export
+from ..formats.common.skeleton import skeleton_keys
+from ..formats.common.validation import OnError
+from ..formats.common.writing import ImageRules, Item, Sink
+from ..formats.darknet import writer as darknet_export
+from ..formats.tfrecord import writer as tfrecord_export
+from ..formats.voc import writer as voc_export
+from ..formats.yolo import writer as yolo_export
+from ..io.storage import staged
+from ..structures.index import Index
 from .destinations import (
     may_be_read_with,
     refuse_inside_dataset,

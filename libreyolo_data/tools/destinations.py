@@ -10,9 +10,9 @@ from ..config import Config, is_yaml
 from ..errors import ConfigError, DataError
 from ..formats import describe, fitting_tasks, read_index
 from ..formats.selection import parts_of
-from ..index import Index
-from ..paths import is_image, stem_of
-from ..storage import is_empty_folder
+from ..io.paths import is_image, stem_of
+from ..io.storage import is_empty_folder
+from ..structures.index import Index
 from .read_back import quietly
 from .sources import filled_splits
 

@@ -16,15 +16,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import DataError, DataWarning
-from ..formats.coco_json import Coco, read_json
-from ..formats.export import ImageRules, Item
-from ..images import Header, Size, read_header
-from ..images.headers import decoding
-from ..images.jpeg import with_its_end
-from ..index import Index, Objects
-from ..paths import is_image, stem_of
-from ..samples import labelled_view, pixel_range_of, read_sample
-from ..text import printable
+from ..formats.coco.structure import Coco, read_json
+from ..formats.common.writing import ImageRules, Item
+from ..io.images import Header, Size, read_header
+from ..io.images.headers import decoding
+from ..io.images.jpeg import with_its_end
+from ..io.paths import is_image, stem_of
+from ..io.text import printable
+from ..samples.reading import labelled_view, pixel_range_of, read_sample
+from ..structures.index import Index, Objects
 
 _UNSAFE = re.compile(r'[\x00-\x1f\x85\u2028\u2029\ud800-\udfff\\:*?"<>|#]')
 

@@ -9,12 +9,12 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
-from ..formats.yolo_export import inside_image, is_too_far_out
-from ..geometry import box_areas, extents, quads_as_polygons
-from ..index import Index, Objects
-from ..masks import has_stored_masks, traced_outlines
-from ..outlines import or_rectangles
-from ..samples import labelled_view
+from ..formats.yolo.writer import inside_image, is_too_far_out
+from ..samples.masks import has_stored_masks, traced_outlines
+from ..samples.reading import labelled_view
+from ..structures.geometry import box_areas, extents, quads_as_polygons
+from ..structures.index import Index, Objects
+from ..structures.outlines import or_rectangles
 from .sources import has_own_mask
 
 DESCRIPTIONS = {
@@ -58,7 +58,7 @@ def _marks(index: Index, cannot_hold: Sequence[str]) -> dict[str, NDArray[np.boo
         marks["keypoints"] = np.count_nonzero(objects.keypoints[..., 2], axis=1) > 0
     if objects.corners is not None:
         marks["corners"] = np.ones(len(objects), bool)
-    if objects.outlines is not None and index.schema.shape != "outline":
+    if objects.outlines is not None and not index.schema.kind.has_masks:
         marks["second_shape"] = has_own_mask(objects)
     elif objects.outlines is not None:
         marks["masks"] = np.ones(len(objects), bool)
@@ -143,7 +143,7 @@ def without(index: Index, cannot_hold: Sequence[str]) -> Index:
     if "crowds" in cannot_hold and rows.values.crowds is not None:
         rows = rows.filter(~rows.values.crowds)
     objects = rows.values
-    if "masks" in cannot_hold or ("second_shape" in cannot_hold and index.schema.shape != "outline"):
+    if "masks" in cannot_hold or ("second_shape" in cannot_hold and not index.schema.kind.has_masks):
         objects = objects.replace(outlines=None, rles=None, mask_files=None, mask_values=None)
     for kind in ("keypoints", "corners", "difficult", "attributes"):
         if kind in cannot_hold:

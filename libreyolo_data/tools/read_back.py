@@ -17,11 +17,11 @@ from ..config import Config
 from ..config.yaml_file import read_yaml
 from ..errors import DataError, DataWarning, LossError, list_problems
 from ..formats import read_index
-from ..images import Size
-from ..index import Files, Index, Objects
-from ..masks import has_stored_masks, instance_masks, traced_outlines
-from ..outlines import all_points
-from ..samples import read_sample
+from ..io.images import Size
+from ..samples.masks import has_stored_masks, instance_masks, traced_outlines
+from ..samples.reading import read_sample
+from ..structures.index import Files, Index, Objects
+from ..structures.outlines import all_points
 from .items import WrittenImage
 
 _TOLERANCE = 0.01  # pixels; coordinates are written to a thousandth of one
@@ -50,7 +50,7 @@ def config_in(folder: Path) -> Config:
 
 def reopen(config: Config, split: str, source: Index) -> Index:
     """Read the split that was written from `source`, and raise `LossError` if that fails."""
-    if source.schema.shape is not None and not len(source.objects.values):
+    if source.schema.kind.has_labels and not len(source.objects.values):
         config = _as_test_split(config, split)
         split = "test"
     try:
@@ -151,7 +151,7 @@ def _check_objects(source: Index, found: Index, sizes: NDArray[np.int64] | None,
     if source.schema.names != found.schema.names:
         odd = sorted(set(source.schema.names) ^ set(found.schema.names))
         _refuse(f"its classes differ, as in {odd[0]!r}." if odd else "its classes have another order.")
-    if source.schema.shape is None:  # any objects only stand for the pixels of a target
+    if not source.schema.kind.has_labels:  # any objects only stand for the pixels of a target
         return
     _check_rows(source, source.objects.counts != found.objects.counts, "another number of objects")
     before = source.objects.values
@@ -205,7 +205,7 @@ def _has_same_points(before: Objects, after: Objects, tolerances: Any) -> NDArra
 def _check_masks(source: Index, found: Index, sizes: NDArray[np.int64]) -> None:
     before = source.objects.values
     after = found.objects.values
-    if source.schema.shape != "outline" or before.outlines is None or not len(before):
+    if not source.schema.kind.has_masks or before.outlines is None or not len(before):
         return
     same = _has_same_points(before, after, _tolerances(source, sizes)) & (before.outlines.counts > 0)
     rows = np.unique(source.objects.owners[~same]).tolist()

@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from ..config import Config, usual_split
 from ..errors import ConfigError, DataError
 from ..formats import Source, fitting_tasks, format_name, open_index, read_index, richest_task
-from ..formats.settle import OnError
-from ..geometry import box_areas, polygon_areas, quads_as_polygons
-from ..index import Index, Objects
+from ..formats.common.validation import OnError
+from ..structures.geometry import box_areas, polygon_areas, quads_as_polygons
+from ..structures.index import Index, Objects
 from .read_back import quietly
 
 OBJECT_TASKS = ("detect", "segment", "pose", "obb")

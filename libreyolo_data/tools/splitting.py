@@ -18,14 +18,14 @@ from ..curate.repeats import join_repeats
 from ..curate.split import assign, twins
 from ..errors import ConfigError, DataWarning
 from ..formats import format_name, prepare, selection
-from ..formats.accounting import lack_of_objects
-from ..formats.export import Sink
-from ..formats.names_files import names_files, read_names
-from ..formats.settle import OnError, settle
-from ..formats.skeleton import skeleton_keys
-from ..index import Index
-from ..paths import YOLO
-from ..storage import staged
+from ..formats.accounting.leftovers import lack_of_objects
+from ..formats.common.names_files import names_files, read_names
+from ..formats.common.skeleton import skeleton_keys
+from ..formats.common.validation import OnError, settle
+from ..formats.common.writing import Sink
+from ..io.paths import YOLO
+from ..io.storage import staged
+from ..structures.index import Index
 from .destinations import refuse_among_labels, source_check, with_its_sources
 from .read_back import check_selection, config_in, quietly, reopen
 from .sources import OBJECT_TASKS, filled_splits, open_splits

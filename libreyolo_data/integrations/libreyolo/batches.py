@@ -12,9 +12,9 @@ from torch import Tensor
 
 from ...augment import Augment
 from ...batch import Batch
-from ...gpu.buffers import Buffers
-from ...gpu.transfer import to_device
-from ...loader import Loader
+from ...device.buffers import Buffers
+from ...device.transfer import to_device
+from ...loader.loader import Loader
 from .families import Layout
 
 

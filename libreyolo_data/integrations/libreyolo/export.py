@@ -20,13 +20,14 @@ import numpy as np
 from ...config import Config, numbered_names
 from ...datasets import Dataset
 from ...errors import ConfigError
-from ...formats import coco_export, yolo_export
-from ...formats.export import JPEG_AND_PNG, ImageRules, Item, Sink
-from ...formats.skeleton import skeleton_keys
-from ...index import Index, Schema
-from ...maps import IGNORE
-from ...samples import read_sample
-from ...storage import EXPORTS, cache_dir, digest, fingerprint, locked, staged
+from ...formats.coco import writer as coco_export
+from ...formats.common.skeleton import skeleton_keys
+from ...formats.common.writing import JPEG_AND_PNG, ImageRules, Item, Sink
+from ...formats.yolo import writer as yolo_export
+from ...io.storage import EXPORTS, cache_dir, digest, fingerprint, locked, staged
+from ...samples.reading import read_sample
+from ...structures.index import Index, Schema
+from ...structures.maps import IGNORE
 from ...tools.conversion import with_annotation_ids
 from ...tools.items import WrittenImage, export_items
 from ...tools.read_back import check_copy, reopen
@@ -65,14 +66,14 @@ def export_validation(val: Dataset | None, schema: Schema, test: Dataset | None 
         if not (root / "data.yaml").exists():
             with staged(root, overwrite=True) as stage:
                 _write_copy(Sink(stage, schema), root, datasets)
-    return root if schema.shape == "whole" else root / "data.yaml"
+    return root if schema.kind.is_whole_image else root / "data.yaml"
 
 
 def write_empty_copy(sink: Sink, root: Path) -> dict[str, Any]:
     """Write what LibreYOLO needs to open a dataset of no images at `root`, and return its YAML's keys."""
     schema = sink.schema
     keys = {"path": str(root), **class_keys(schema)}
-    if schema.shape == "whole":
+    if schema.kind.is_whole_image:
         for name in schema.names:
             sink.path(f"train/{name}/image")
         return keys
@@ -114,7 +115,7 @@ def _write_split(sink: Sink, split: str, index: Index, common_keys: dict[str, An
             pass
     source = index
     index = with_annotation_ids(source)
-    if index.schema.shape in ("box", "outline", "corners") and not _needs_json(index):
+    if index.schema.kind.has_boxes and not _needs_json(index):
         objects = index.objects.values.replace(difficult=None)  # text labels have no flags
         index = index.replace(objects=index.objects.holding(objects))
     images: list[WrittenImage] = []
@@ -160,7 +161,7 @@ def _numbered(row: int, name: str) -> str:
 def _write(sink: Sink, split: str, index: Index, items: Iterable[Item]) -> dict[str, Any]:
     schema = index.schema
     objects = index.objects.values
-    if schema.shape == "whole":
+    if schema.kind.is_whole_image:
         if missing := sorted(set(range(len(schema.names))) - set(objects.labels.tolist())):
             raise ConfigError(
                 f"LibreYOLO cannot validate without an image of every class, and {schema.names[missing[0]]!r} has none."
@@ -168,7 +169,7 @@ def _write(sink: Sink, split: str, index: Index, items: Iterable[Item]) -> dict[
         for item in items:
             sink.save(f"{split}/{schema.names[item.objects.labels[0]]}/{item.name}", item.data)
         return {}
-    if schema.shape is not None:
+    if schema.kind.has_labels:
         return (coco_export if _needs_json(index) else yolo_export).write(sink, split, items)
     images, targets, key = _FOLDERS[schema.task]
     for row, item in enumerate(items):

@@ -5,8 +5,8 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from ...formats.coco_json import Coco, read_json
-from ...index import Index
+from ...formats.coco.structure import Coco, read_json
+from ...structures.index import Index
 
 _TOLERANCE = 0.01  # pixels
 

@@ -14,9 +14,10 @@ from ...augment.recipe import impossible_steps
 from ...curate.classes import select
 from ...datasets import Dataset
 from ...errors import ConfigError, DataWarning
-from ...index import trainable
-from ...loader import Loader, RepeatFactorSampler
 from ...loader.inputs import default_workers
+from ...loader.loader import Loader
+from ...loader.samplers import RepeatFactorSampler
+from ...structures.index import trainable
 from .batches import TrainerLoader
 from .families import SCALES, Family
 from .recipes import Run
@@ -37,7 +38,7 @@ def set_up_data(trainer: Any, family: Family, train: Dataset, val: Dataset | Non
     train = _with_flip_idx(train, getattr(config, "flip_idx", None))
     _fit_model(trainer, train)
     batch_size = max(1, config.batch // max(trainer.world_size, 1))
-    if train.index.schema.shape == "whole" and min(batch_size, len(train)) < 2:
+    if train.index.schema.kind.is_whole_image and min(batch_size, len(train)) < 2:
         raise ConfigError("LibreYOLO's classifiers need a batch of 2 or more per rank.")
     settings: dict[str, Any] = {
         "batch_size": batch_size,
@@ -117,7 +118,7 @@ def _fit_model(trainer: Any, train: Dataset) -> None:
         raise ConfigError(f"This model needs an imgsz that is a multiple of {divisor}, not {config.imgsz}.")
     if schema.skeleton:
         config.num_keypoints, config.keypoint_dim = schema.skeleton.count, 3
-    if schema.shape in (None, "whole"):  # the other heads were sized from the ticket
+    if not schema.kind.has_labels or schema.kind.is_whole_image:  # the other heads were sized from the ticket
         if wrapper.nb_classes != count and schema.task in ("classify", "semantic"):
             wrapper._rebuild_for_new_classes(count)
             trainer.model = wrapper.model.to(trainer.device)

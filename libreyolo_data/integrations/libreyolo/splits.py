@@ -10,9 +10,9 @@ from ...config import Config, find_source
 from ...datasets import Dataset, load
 from ...errors import ConfigError
 from ...formats import Source, describe, fitting_tasks, format_name, prepare
-from ...formats.coco_json import Categories, read_json
-from ...index import Schema
+from ...formats.coco.structure import Categories, read_json
 from ...loader.inputs import unwrap
+from ...structures.index import Schema
 
 Data = Source | torch.utils.data.Dataset
 
@@ -138,7 +138,7 @@ def _with_coco_ground_truth(config: Config, split: str) -> Config:
 
 def _with_folder_order(dataset: Dataset) -> Dataset:
     """Number the classes of a classifier's data as LibreYOLO does, by their sorted folder names."""
-    if dataset.index.schema.shape != "whole":
+    if not dataset.index.schema.kind.is_whole_image:
         return dataset
     for name in dataset.names:
         if name != os.path.basename(name) or name in ("", ".", ".."):

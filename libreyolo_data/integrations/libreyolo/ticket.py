@@ -17,8 +17,8 @@ from typing import Any
 
 from ...datasets import Dataset
 from ...errors import ConfigError, DataError, checks_options
-from ...formats.export import Sink
-from ...index import Schema
+from ...formats.common.writing import Sink
+from ...structures.index import Schema
 from .batches import TrainerLoader
 from .export import export_validation, write_empty_copy
 from .families import find_family
@@ -52,7 +52,7 @@ class Feed(os.PathLike):
         weakref.finalize(self, _remove, folder, os.getpid())
         sink = Sink(folder, schema)
         sink.save_yaml(write_empty_copy(sink, folder))
-        self._ticket = folder if schema.shape == "whole" else folder / "data.yaml"
+        self._ticket = folder if schema.kind.is_whole_image else folder / "data.yaml"
         _FEEDS[str(self._ticket)] = self
 
     def __fspath__(self) -> str:
@@ -119,7 +119,7 @@ def _export_held_out(splits: Splits, schema: Schema) -> Path:
     val = splits.held_out(schema.task, "val")
     try:
         test = splits.held_out(schema.task, "test")
-        if test is not None and (schema.shape is None or len(test.index.objects.values)):
+        if test is not None and (not schema.kind.has_labels or len(test.index.objects.values)):
             return export_validation(val, schema, test)
     except DataError as error:
         # Training does not need it, and test splits often come without labels or images.

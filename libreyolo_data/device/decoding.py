@@ -1,0 +1,143 @@
+"""Turning arriving images into upright (h, w, 3) pixels in the device's memory."""
+
+from collections.abc import Iterator, Sequence
+from time import perf_counter
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..render.arrivals import Arrival
+from ..structures.timings import Timings
+from .arena import Slot
+
+Placed = tuple[Arrival, Slot]
+
+_MOST_DECODED_BYTES = 144 << 20  # at full size, in one call. nvJPEG takes three times this for itself
+# For each EXIF orientation, whether the upright image's x and y run against the stored ones that they come from.
+_FLIPS = {
+    1: (False, False),
+    2: (True, False),
+    3: (True, True),
+    4: (False, True),
+    5: (False, False),
+    6: (True, False),
+    7: (True, True),
+    8: (False, True),
+}
+
+
+def has_jpeg_engine(device: torch.device) -> bool:
+    """Whether nvJPEG's manual lists a hardware decoder: A100 and A30, and Ada, Hopper and later.
+
+    On other cards nvJPEG does most of the work on the processor, and here that would be the trainer's.
+    """
+    if device.type != "cuda" or torch.version.hip:
+        return False
+    capability = torch.cuda.get_device_capability(device)
+    return capability == (8, 0) or capability >= (8, 9)
+
+
+def wait_for(stream: torch.cuda.Stream) -> None:
+    """Sleep until `stream` has run. Synchronising the stream itself would spin on a core."""
+    if not stream.query():
+        stream.record_event(torch.cuda.Event(blocking=True)).synchronize()
+
+
+def wait_for_current_stream(device: torch.device) -> None:
+    """Sleep until the work that this thread has started on `device` is done."""
+    if device.type == "cuda":
+        wait_for(torch.cuda.current_stream(device))
+
+
+def pixel_bytes(arrival: Arrival) -> int:
+    """Return the memory that an image will take."""
+    return arrival.size[0] * arrival.size[1] * 3
+
+
+def store_images(placed: Sequence[Placed], device: torch.device, timings: Timings) -> None:
+    """Start to copy or decode each image into its slot, on the current stream."""
+    clock = perf_counter()
+    for arrival, slot in placed:
+        if not arrival.is_jpeg:
+            out = slot.chunk.memory[slot.start : slot.start + pixel_bytes(arrival)]
+            out.copy_(_as_tensor(arrival), non_blocking=True)
+    clock = timings.lap("device", clock)
+
+    for group in _groups([(arrival, slot) for arrival, slot in placed if arrival.is_jpeg]):
+        _decode(group, device)
+        timings.decodes += len(group)
+        timings.device_decodes += len(group)
+        clock = timings.lap("nvjpeg", clock)
+
+
+def _as_tensor(arrival: Arrival) -> Tensor:
+    return torch.frombuffer(arrival.data, dtype=torch.uint8)
+
+
+def _decoded_bytes(arrival: Arrival) -> int:
+    return arrival.header[0] * arrival.header[1] * 3
+
+
+def _groups(jpegs: list[Placed]) -> Iterator[list[Placed]]:
+    """Yield as many at a time as can be held at full size.
+
+    The engine decodes several side by side, and a call lasts as long as its longest. So like goes with like.
+    """
+    group: list[Placed] = []
+    total = 0
+    for arrival, slot in sorted(jpegs, key=lambda placed: len(placed[0].data), reverse=True):
+        size = _decoded_bytes(arrival)
+        if group and total + size > _MOST_DECODED_BYTES:
+            yield group
+            group = []
+            total = 0
+        group.append((arrival, slot))
+        total += size
+    if group:
+        yield group
+
+
+def _decode(group: list[Placed], device: torch.device) -> None:
+    """Decode JPEGs, and start to write each to its slot."""
+    from . import kernels  # imports Triton
+
+    # The JPEG engine may be given memory that the last group's kernel has yet to read.
+    wait_for_current_stream(device)
+    images = _decode_all([_as_tensor(arrival) for arrival, _ in group], device)
+    images = [image.contiguous() for image in images]
+    jobs = [_job(image, arrival, slot.address) for image, (arrival, slot) in zip(images, group)]
+    kernels.reduce(np.array(jobs, np.int64), device)
+
+
+def _decode_all(files: list[Tensor], device: torch.device) -> list[Tensor]:
+    """Return (3, H, W) images. One file that nvJPEG refuses fails its whole call, and is decoded by libjpeg."""
+    from torchcodec.decoders import decode_jpeg
+
+    try:
+        return list(decode_jpeg(files, device=device))
+    except RuntimeError as error:
+        if "out of memory" in str(error):  # torchcodec wraps torch's own error
+            raise torch.OutOfMemoryError(str(error)) from None
+        if len(files) == 1:
+            return [image.to(device) for image in decode_jpeg(files)]
+    half = len(files) // 2
+    return _decode_all(files[:half], device) + _decode_all(files[half:], device)
+
+
+def _job(image: Tensor, arrival: Arrival, address: int) -> tuple[int, ...]:
+    """Return the row of `kernels.reduce` that finishes one decoded image."""
+    stored_width, stored_height, _ = arrival.header
+    if image.shape != (3, stored_height, stored_width):  # the kernel would read past its end
+        raise RuntimeError(
+            f"The device decoded image {arrival.row} of the dataset as {tuple(image.shape)}, but its header says "
+            f'{stored_width}x{stored_height}. Pass decode="host".'
+        )
+    width, height = arrival.size
+    flips_x, flips_y = _FLIPS[arrival.orientation]
+    across = -3 if flips_x else 3
+    down = -3 * width if flips_y else 3 * width
+    channel = -1 if arrival.is_swapped else 1
+    first = flips_x * (width - 1) * 3 + flips_y * (height - 1) * width * 3 + arrival.is_swapped * 2
+    steps = (down, across) if arrival.orientation >= 5 else (across, down)
+    return (image.data_ptr(), stored_width, stored_height, arrival.step, address, first, *steps, channel)

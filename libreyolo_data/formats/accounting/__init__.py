@@ -1,0 +1,1 @@
+"""Accounting for every label on opening, whatever the format."""

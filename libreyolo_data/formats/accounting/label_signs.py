@@ -1,0 +1,135 @@
+"""Signs that a file or a folder holds labels, in whatever format, read by this package or not."""
+
+import os
+import re
+import zipfile
+from collections.abc import Iterator, Sequence
+
+import webencodings
+
+from ...io.paths import Listing, is_image, stem_of
+
+TEXT_EXTENSIONS = (".txt", ".xml", ".json", ".jsonl", ".ndjson", ".csv")
+RUN_FOLDERS = ("runs", "wandb", "mlruns", "lightning_logs")  # trainers write their predictions there
+_READ_BYTES = 32 << 20
+
+_LABEL_FOLDER = re.compile(
+    r"label|annot|mask|ground.?truth|^(gt|ann|xml|txt|json)s?([^a-z]|$)|^gt(fine|coarse)$"
+)
+_TARGET_FOLDERS = ("targets", "depths", "normals", "edges")
+_IMAGE_FOLDERS = ("images", "jpegimages", "inputs")
+_PREDICTIONS = re.compile(r"pred|result|submission|pseudo")
+_NUMBER = rb"-?\.?\d[\d.e-]{0,30}"
+_FOUR_NUMBERS = rb'(?m)(?:^|[ \t,;"])(?:%b[ \t,;"]{1,9}){3}%b(?:[\s,;"]|$)' % (_NUMBER, _NUMBER)
+_JSON_SHAPE = (
+    rb'"(?:bbox|box|box2d|boxes|points|polygon|segmentation|coordinates|shape_attributes|rectanglelabels)"'
+)
+_SHAPE_PATTERNS = {
+    ".txt": _FOUR_NUMBERS,
+    ".csv": _FOUR_NUMBERS,
+    ".xml": rb"<(?:object|box|polygon|polyline|points|mask|ellipse)[\s>]",
+    ".json": _JSON_SHAPE,
+    ".jsonl": _JSON_SHAPE,
+    ".ndjson": _JSON_SHAPE,
+}
+
+
+def _head(path: str) -> bytes:
+    if not os.path.isfile(path):
+        return b""
+    try:
+        with open(path, "rb") as file:
+            data = file.read(min(os.path.getsize(path), _READ_BYTES))
+    except OSError:
+        return b""
+    return data if data.isascii() else webencodings.decode(data, "utf-8")[0].encode()
+
+
+def holds_labels(path: str) -> bool:
+    """Whether a text file has the coordinates of some object. Lists, notes and empty label files have none."""
+    pattern = _SHAPE_PATTERNS.get(os.path.splitext(path)[1].lower())
+    return pattern is not None and re.search(pattern, _head(path)) is not None
+
+
+def holds_rows(path: str) -> bool:
+    """Whether a file has a line of coordinates, whatever its extension."""
+    return re.search(_FOUR_NUMBERS, _head(path)) is not None
+
+
+def is_note(path: str) -> bool:
+    """Whether a text file has words, and no line with four numbers, as a caption or a README does."""
+    text = _head(path)
+    if re.search(rb"[A-Za-z]{3}", text) is None:
+        return False
+    return all(len(re.findall(rb"\d[\d.]*", line)) < 4 for line in text.splitlines())
+
+
+def is_empty_coco(path: str) -> bool:
+    """Whether a file is a COCO JSON whose list of images is empty, as a failed export leaves."""
+    return path.lower().endswith(".json") and re.search(rb'"images"\s*:\s*\[\s*\]', _head(path)) is not None
+
+
+def zipped_label_stems(path: str) -> set[str]:
+    """Return the stems of the label files in a zip file that are not empty."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            names = [entry.filename for entry in archive.infolist() if entry.file_size]
+    except (OSError, ValueError, NotImplementedError, zipfile.BadZipFile):
+        return set()
+    return {stem_of(name) for name in names if name.lower().endswith(TEXT_EXTENSIONS)}
+
+
+def names_an_image(path: str, images: Sequence[str]) -> bool:
+    """Whether a file names one of a spread of `images`: in full, or by a stem that starts a line."""
+    text = _head(path)
+    for image in images[:: len(images) // 20 + 1]:
+        name = re.escape(os.fsencode(os.path.basename(image)))
+        # The name comes first in the pattern, since that makes the search many times as fast.
+        if re.search(name + rb"(?<![\w-]" + name + rb")", text):
+            return True
+        if b"\n" + os.fsencode(stem_of(image)) + b"," in text:
+            return True
+    return False
+
+
+def is_prediction(name: str) -> bool:
+    """Whether a file or folder is named as a model's output is."""
+    return name in RUN_FOLDERS or _PREDICTIONS.search(name.lower()) is not None
+
+
+def is_label_folder(name: str) -> bool:
+    """Whether a folder is named as those with labels or per-pixel targets are."""
+    lower = name.lower()
+    return (lower in _TARGET_FOLDERS or _LABEL_FOLDER.search(lower) is not None) and not is_prediction(name)
+
+
+def parallel_folders(folder: str, position: int, listing: Listing) -> Iterator[tuple[str, str]]:
+    """Yield the paths that differ from `folder` in the part at `position`, each after its own name there."""
+    parts = folder.split(os.sep)
+    for name in listing.forgiving().folders(os.sep.join(parts[:position]) or os.sep):
+        if name != parts[position]:
+            yield name, os.sep.join([*parts[:position], name, *parts[position + 1 :]])
+
+
+def has_labels(image_folder: str, listing: Listing) -> bool:
+    """Whether the images directly in a folder have labels, beside them or in a tree parallel to `images`."""
+    listing = listing.forgiving()
+    names = listing.files(image_folder)
+    stems = {stem_of(name) for name in names if is_image(name)}
+    if not stems:
+        return False
+    texts = sorted(
+        name for name in names if name.lower().endswith(TEXT_EXTENSIONS) and not is_prediction(name)
+    )
+    if any(holds_labels(os.path.join(image_folder, name)) for name in texts[:20]):
+        return True
+    parts = image_folder.lower().split(os.sep)
+    positions = [position for position, part in enumerate(parts) if part in _IMAGE_FOLDERS]
+    if not positions:
+        return False
+    for name, folder in parallel_folders(image_folder, positions[-1], listing):
+        if is_label_folder(name):
+            found = map(stem_of, listing.files(listing.find_folder(folder)))
+            if any(stem in stems or stem.rpartition("_")[0] in stems for stem in found):
+                return True
+    return False

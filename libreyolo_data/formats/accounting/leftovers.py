@@ -1,0 +1,90 @@
+"""Accounting for a split once it is read, whatever its format: what was not used, and whether what was is enough."""
+
+import os
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...config import Config
+from ...errors import Problem
+from ...io.paths import Listing
+from ...structures.geometry import box_areas, extents, polygon_areas
+from ...structures.index import Index
+from ...structures.outlines import Outlines, all_points
+from .label_signs import has_labels, is_label_folder, is_prediction
+from .strays import StraySearch
+
+_SEARCH_DEPTH = 3  # below a guessed root, for images that are in no split
+
+
+def account(config: Config, split: str, index: Index) -> Index:
+    """Return `index` with a problem for whatever looks like its labels or its images, and was not read."""
+    problems = [*_unread_labels(config, split, index), *_left_out_images(config, split)]
+    return index.replace(problems=(*index.problems, *problems))
+
+
+def _unread_labels(config: Config, split: str, index: Index) -> list[Problem]:
+    if not index.schema.kind.has_boxes or index.images.spans is not None:
+        return []
+    is_empty_table = not len(index.objects.values) and index.ids is not None
+    if index.label_files.filled.all() and not is_empty_table:
+        return []
+    label_files = [""] * len(index) if is_empty_table else list(index.label_files)
+    refused = {problem.image for problem in index.problems if problem.fatal}
+    search = StraySearch(config, split, list(index.images.paths), label_files)
+    return [problem for problem in search.problems() if problem.image not in refused]
+
+
+def _left_out_images(config: Config, split: str) -> Iterator[Problem]:
+    """Report the labelled images that splits guessed from folder names leave out."""
+    if not config.source.is_dir() or config.own_split(split) != next(iter(config.splits)):
+        return
+    entries = [entry for name in config.splits for entry in config.entries(name)]
+    if not all(entry.is_dir() for entry in entries):
+        return  # a list picks its images on purpose
+    taken = {os.path.realpath(entry) for entry in entries}
+    listing = config.listing.forgiving()
+    is_classify = config.keys.get("format") == "folders"
+    classes = set(listing.folders(str(entries[0]))) if is_classify else set()
+    for folder in _folders_outside(str(config.root), taken, listing, _SEARCH_DEPTH):
+        if os.path.basename(folder) in classes or has_labels(folder, listing):
+            cause = "holds labelled images that are in no split. To use them, name every split's folders in a YAML"
+            yield Problem(folder, None, cause, "files.unused_images")
+
+
+def _folders_outside(folder: str, taken: set[str], listing: Listing, depth: int) -> Iterator[str]:
+    """Yield `folder` and those below it, except the splits, label trees, runs and other datasets."""
+    if os.path.realpath(folder) in taken:
+        return
+    if depth < _SEARCH_DEPTH and any(name.endswith((".yaml", ".yml")) for name in listing.files(folder)):
+        return
+    yield folder
+    for name in listing.folders(folder) if depth else ():
+        if not is_label_folder(name) and not is_prediction(name):
+            yield from _folders_outside(os.path.join(folder, name), taken, listing, depth - 1)
+
+
+def is_rectangle(outlines: Outlines) -> NDArray[np.bool_]:
+    """Return which masks are the whole of their box, as those are that stand in for a missing mask."""
+    points = all_points(outlines)
+    found = points.counts == 4
+    quads = points.take(np.flatnonzero(found))
+    found[found] = np.isclose(polygon_areas(quads), box_areas(extents(quads)), atol=1e-6)
+    return found
+
+
+def lack_of_objects(index: Index, split: str, crowds: bool = False) -> str | None:
+    """Say why a split has nothing to train or score on, or return None if it has."""
+    objects = index.objects.values
+    if not index.schema.kind.has_labels:
+        return None
+    if len(objects) and objects.crowds is not None and objects.crowds.all() and not crowds:
+        return (
+            f"all its {len(objects):,} objects are marked as crowds, which are left out. "
+            "Set `iscrowd` to 0 in the labels, or pass crowds=True"
+        )
+    if not len(objects) and split.startswith("train"):
+        where = next(filter(None, index.label_files), None)
+        return f"none of its {len(index):,} images has an object" + (f"; {where} gives none" if where else "")
+    return None

@@ -1,0 +1,1 @@
+"""Darknet's `.data` files and image lists."""

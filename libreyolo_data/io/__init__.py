@@ -1,0 +1,1 @@
+"""Bytes in and out: stores, text, safe writing, label paths and image decoding."""

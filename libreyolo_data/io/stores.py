@@ -1,0 +1,140 @@
+"""Where a dataset's bytes come from. Every look at a user's files goes through a `ByteStore`."""
+
+import errno
+import glob
+import itertools
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import BinaryIO, NamedTuple, Protocol
+
+from . import readahead
+
+_FIRST_READ = 1 << 14
+_READ_FLAGS = os.O_RDONLY | getattr(os, "O_BINARY", 0)
+_PROBED_FILES = 3
+
+
+class Entry(NamedTuple):
+    """Something in a folder."""
+
+    name: str
+    is_folder: bool
+    is_link: bool
+
+
+class Span(NamedTuple):
+    """Part of a file. A length of 0 means all that follows the offset."""
+
+    path: str
+    offset: int = 0
+    length: int = 0
+
+
+class ByteStore(Protocol):
+    """A picklable, read-only source of files. Paths are strings, and what fails raises `OSError`."""
+
+    def list(self, folder: str) -> Iterator[Entry]:
+        """Yield what is in a folder, in any order."""
+
+    def match(self, pattern: str) -> Sequence[str]:
+        """Return the paths that match a pattern with `*` or `**`, in any order."""
+
+    def is_file(self, path: str) -> bool:
+        """Whether `path` is a file."""
+
+    def is_folder(self, path: str) -> bool:
+        """Whether `path` is a folder."""
+
+    def real_path(self, path: str) -> str:
+        """Return `path` with its links followed."""
+
+    def size(self, path: str) -> int:
+        """Return a file's length in bytes."""
+
+    def version(self, path: str) -> tuple[int, int, int, int]:
+        """Return what changes whenever a file does. The first number is its size."""
+
+    def open(self, path: str) -> BinaryIO:
+        """Return an unbuffered file, for reading parts of it."""
+
+    def read(self, path: str, limit: int) -> bytes:
+        """Return a whole file, or raise if it has more than `limit` bytes."""
+
+    def read_many(self, paths: Sequence[str], limit: int) -> Iterator[bytes | OSError]:
+        """Yield each of many small files as `read` returns it, or else its error. The waits overlap."""
+
+    def request(self, spans: Iterator[Span]) -> None:
+        """Begin to fetch what will soon be read. What fails, fails again when it is read."""
+
+
+def too_large(limit: int) -> OSError:
+    """Return the error for a file of more than `limit` bytes."""
+    return OSError(errno.EFBIG, f"larger than the limit of {limit >> 20} MiB")
+
+
+@dataclass(frozen=True)
+class LocalStore:
+    """The `ByteStore` of this machine's own folders."""
+
+    def list(self, folder: str) -> Iterator[Entry]:
+        with os.scandir(folder) as entries:
+            for entry in entries:
+                is_link = entry.is_symlink()
+                # A link that loops or dangles counts as a file, which then fails when it is read.
+                is_folder = os.path.isdir(entry) if is_link else entry.is_dir()
+                yield Entry(entry.name, is_folder, is_link)
+
+    def match(self, pattern: str) -> Sequence[str]:
+        return glob.glob(pattern, recursive=True)
+
+    def is_file(self, path: str) -> bool:
+        return os.path.isfile(path)
+
+    def is_folder(self, path: str) -> bool:
+        return os.path.isdir(path)
+
+    def real_path(self, path: str) -> str:
+        return os.path.realpath(path)
+
+    def size(self, path: str) -> int:
+        return os.path.getsize(path)
+
+    def version(self, path: str) -> tuple[int, int, int, int]:
+        # The change time moves even if the modification time is set back.
+        status = os.stat(path)
+        return status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
+
+    def open(self, path: str) -> BinaryIO:
+        return open(path, "rb", buffering=0)
+
+    def read(self, path: str, limit: int) -> bytes:
+        # For a label file, `open()` or asking for the size first would take twice as long.
+        descriptor = os.open(path, _READ_FLAGS)
+        try:
+            data = os.read(descriptor, _FIRST_READ)
+            while more := os.read(descriptor, _FIRST_READ):
+                size = os.fstat(descriptor).st_size
+                if max(size, len(data) + len(more)) > limit:
+                    raise too_large(limit)
+                data += more + os.read(descriptor, max(size, len(data)))
+        finally:
+            os.close(descriptor)
+        return data
+
+    def read_many(self, paths: Sequence[str], limit: int) -> Iterator[bytes | OSError]:
+        for path in readahead.ahead(paths):
+            try:
+                yield self.read(path, limit)
+            except OSError as error:
+                yield error
+
+    def request(self, spans: Iterator[Span]) -> None:
+        # Requesting a file that is in memory only costs time, and a few files tell whether the rest are.
+        probed = list(itertools.islice(spans, _PROBED_FILES))
+        if not all(readahead.is_in_memory(span.path, span.offset) for span in probed):
+            for span in itertools.chain(probed, spans):
+                readahead.request(*span)
+
+
+LOCAL: ByteStore = LocalStore()

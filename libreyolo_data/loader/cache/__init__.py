@@ -1,0 +1,1 @@
+"""What is kept from one epoch or run to the next."""

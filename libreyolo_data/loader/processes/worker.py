@@ -1,0 +1,160 @@
+"""The worker processes. A loader starts this module, which forks one for each worker.
+
+Forking here and not in the trainer shares the imports and the index, but none of the trainer's threads, locks
+or CUDA state, and needs no `if __name__ == "__main__"` in the user's script.
+"""
+
+import contextlib
+import functools
+import gc
+import math
+import os
+import select
+import signal
+import socket
+import sys
+import threading
+import traceback
+
+import cv2
+import numpy as np
+from numpy.typing import DTypeLike
+from PIL import Image, ImageFile
+
+from ..builder import Epoch, HostBatch
+from ..window import Window
+from .blocks import Block, Locks, above_standard_streams
+from .ring import Ring, ring_length
+from .shared_state import CLAIMED, FREE, MESSAGE, Board, Setup
+
+
+class Worker:
+    """Builds the batches that it is sent."""
+
+    def __init__(self, board: Board, setup: Setup) -> None:
+        self._board = board
+        self._builder = setup.builder
+        batch_size = setup.builder.batch_size
+        blocks = board.ring or [Block() for _ in range(ring_length(batch_size, setup.ahead))]
+        self._ring = Ring(batch_size, blocks)
+        self._locks = Locks()
+        self._pass: tuple[int, Epoch] | None = None
+        self._output: int | None = None
+
+    def serve(self, channel: socket.socket) -> None:
+        """Answer jobs until the loader hangs up. All workers read the one channel, so none idles."""
+        with contextlib.suppress(ConnectionError):
+            while job := channel.recv(MESSAGE.size):
+                ticket, position = MESSAGE.unpack(job)
+                try:
+                    self._publish(self._build(ticket, position))
+                except Exception as error:
+                    where = "".join(traceback.format_tb(error.__traceback__))
+                    error.add_note(f"In a loader's worker:\n{where}")
+                    self._claim().put(error)
+                channel.send(MESSAGE.pack(position, self._output))
+                self._output = None
+
+    def _build(self, ticket: int, position: int) -> HostBatch:
+        if self._pass is None or self._pass[0] != ticket:
+            self._pass = ticket, self._board.epoch.get()
+            self._builder.begin(self._pass[1], ticket)
+        epoch = self._pass[1]
+        fetch = (
+            functools.partial(self._ring.fetch, ticket, len(epoch.rows))
+            if epoch.recipe.mixes
+            else Window().over(self._builder.own(epoch, position))
+        )
+        return self._builder.build(
+            epoch, position, fetch, self._allocate, lambda: self._board.ticket != ticket
+        )
+
+    def _claim(self) -> Block:
+        """Return this job's output block. Taking the first free one, and late, keeps the others untouched."""
+        if self._output is None:
+            with self._locks.held(0):
+                self._output = bytes(self._board.states).index(FREE)
+                self._board.states[self._output] = CLAIMED
+            self._board.outputs[self._output].rewind()
+        return self._board.outputs[self._output]
+
+    def _publish(self, batch: HostBatch) -> None:
+        """Put `batch` in its output block. The device takes the images that are in the ring from there."""
+        arrivals = batch.device_work.arrivals.values() if batch.device_work else ()
+        self._claim().put(
+            batch, self._ring.places(each.data for each in arrivals if isinstance(each.data, np.ndarray))
+        )
+
+    def _allocate(self, _: str, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+        return self._claim().reserve(math.prod(shape) * np.dtype(dtype).itemsize).view(dtype).reshape(shape)
+
+
+def main() -> None:
+    """Run the workers until one of them ends or the loader is gone, and exit with that worker's status."""
+    trainer = os.getppid()
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    output_count, channel_descriptor, *descriptors = map(int, sys.argv[1:])
+    channel = socket.socket(fileno=channel_descriptor)
+    board = Board([Block(descriptor) for descriptor in descriptors], output_count)
+    setup: Setup = board.setup.get()
+    for block in (*board.outputs, *board.ring):
+        block.shrinks = not setup.is_registered
+    Image.MAX_IMAGE_PIXELS = setup.max_image_pixels
+    ImageFile.LOAD_TRUNCATED_IMAGES = setup.load_truncated_images
+    worker = Worker(board, setup)
+    # A worker that is sent a job should not preempt the trainer that sent it.
+    with contextlib.suppress(OSError):
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+    cv2.setNumThreads(1)
+    _keep_heap()
+    gc.freeze()  # a collection would copy every page that holds an imported object
+    children = []
+    try:
+        for _ in range(setup.workers):
+            if not (child := os.fork()):
+                _live(worker, channel)
+            children.append(child)
+        threading.Thread(target=_kill_on_hang_up, args=(channel, trainer, children[0]), daemon=True).start()
+        child, status = os.wait()
+        children.remove(child)
+    finally:
+        for child in children:
+            os.kill(child, signal.SIGKILL)
+            os.waitpid(child, 0)
+    code = os.waitstatus_to_exitcode(status)
+    os._exit(code if code >= 0 else 128 - code)
+
+
+def _keep_heap() -> None:
+    """Have glibc keep freed memory, or it would hand back and fault in each batch's decoded images anew.
+
+    It keeps up to twice the largest mapped block that it has freed; see mallopt(3). That lasts for the life
+    of a process, so the trainer's must never do this.
+    """
+    np.empty(31 << 20, np.uint8)
+
+
+def _kill_on_hang_up(channel: socket.socket, trainer: int, child: int) -> None:
+    """End one worker, and so all, once the loader is gone. One that is stuck in a read would never notice."""
+    poll = select.poll()
+    poll.register(channel, select.POLLRDHUP)
+    # A process that the trainer has forked may outlive it, and keep the channel open.
+    while not poll.poll(500) and os.getppid() == trainer:
+        pass
+    with contextlib.suppress(ProcessLookupError):
+        os.kill(child, signal.SIGKILL)
+
+
+def _live(worker: Worker, channel: socket.socket) -> None:
+    try:
+        worker.serve(channel)
+        os._exit(0)
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        os._exit(1)
+
+
+if __name__ == "__main__":
+    with above_standard_streams():
+        main()

@@ -1,0 +1,1 @@
+"""Reading one sample of an index: its pixels, maps and masks."""

@@ -1,0 +1,218 @@
+import errno
+import gc
+import os
+import struct
+import subprocess
+import sys
+import time
+import zlib
+
+import msgspec
+import numpy as np
+import pytest
+import torch
+
+import libreyolo_data as lyd
+from libreyolo_data.io import budget, cgroups
+from libreyolo_data.io.storage import cache_dir, cached
+from libreyolo_data.loader.cache.store import Store
+from libreyolo_data.loader.window import on_heap
+from libreyolo_data.structures.object_kinds import KIND_OF_TASK
+
+from ..cli.test_cli import run
+from ..helpers import encode, flat, noise, same_batches, write, yolo
+
+
+def epochs(dataset, count=2, size=64, **options):
+    loader = lyd.Loader(dataset, 5, size, **options)
+    return [batch for _ in range(count) for batch in loader], loader.stats.decodes
+
+
+@pytest.mark.parametrize("mode", ["ram", "disk"])
+@pytest.mark.parametrize("task", KIND_OF_TASK)
+def test_cached_batches_equal_uncached_ones_and_are_decoded_once(generated, task, mode):
+    dataset = lyd.load(generated(task))
+    batches, decodes = epochs(dataset, 3, 40, cache=mode)
+    assert same_batches(batches, epochs(dataset, 3, 40)[0]) and decodes == len(dataset)
+
+
+@pytest.mark.parametrize(("files", "task"), [*zip(KIND_OF_TASK, KIND_OF_TASK), ("segment", "semantic")])
+def test_processes_read_what_threads_have_cached(generated, files, task):
+    dataset = lyd.load(generated(files), task)
+    (first, filled), (second, again) = (epochs(dataset, 1, cache="disk", processes=p) for p in (False, True))
+    assert (filled, again) == (len(dataset), 0) and same_batches(first, second)
+
+
+def test_a_disk_cache_serves_later_runs_but_never_another_size_or_reading(tmp_path):
+    source = yolo(tmp_path, ["0 0.5 0.5 0.5 0.5"] * 4, [noise(300, 200, seed) for seed in range(4)])
+    assert [epochs(lyd.load(source), 1, size, cache="disk")[1] for size in (64, 64, 256, 64)] == [4, 0, 4, 0]
+    for size in (64, 256):
+        assert same_batches(
+            epochs(lyd.load(source), 1, size, cache="disk")[0], epochs(lyd.load(source), 1, size)[0]
+        )
+    assert epochs(lyd.load(source, exif="ignore"), 1, cache="disk")[1] == 4
+
+
+def test_changed_labels_change_cached_maps(generated):
+    dataset = lyd.load(generated("semantic"))
+    epochs(dataset, 1, cache="disk")
+    other = dataset.remap(keep=["ground", "disc"])
+    assert same_batches(epochs(other, cache="disk")[0], epochs(other)[0])
+
+
+def test_a_file_that_changes_is_read_again_even_with_its_old_size_and_time(tmp_path):
+    image = write(tmp_path, {"images/a.bmp": flat(1), "labels/a.txt": "0 0.5 0.5 0.5 0.5"}) / "images/a.bmp"
+    loader, before = (
+        lyd.Loader(lyd.load(tmp_path), 1, None, augment=False, dtype=torch.uint8, cache="disk"),
+        image.stat(),
+    )
+    assert [next(iter(loader)).images.max() for _ in range(2)] == [1, 1]
+    time.sleep(0.02)
+    write(tmp_path, {"images/a.bmp": flat(2)})
+    os.utime(image, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert next(iter(loader)).images.max() == 2
+    image.unlink()
+    with pytest.raises(lyd.ImageError, match=r"a\.bmp"):
+        next(iter(loader))
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda data: data[: len(data) // 2], lambda data: bytes(len(data)), lambda data: data[:-7]]
+)
+@pytest.mark.parametrize("suffix", ["data", "log"])
+def test_torn_files_are_never_used(shapes, damage, suffix):
+    expected = epochs(shapes, 1, cache="disk")[0]
+    (path,) = cache_dir().rglob(f"*.{suffix}")
+    path.write_bytes(damage(path.read_bytes()))
+    batches, decodes = epochs(shapes, 1, cache="disk")
+    assert same_batches(batches, expected) and decodes
+
+
+def test_writers_that_run_together_and_are_killed_leave_a_sound_cache(shapes, shapes_yaml):
+    code = (
+        f"import libreyolo_data as lyd\nfor _ in lyd.Loader(lyd.load({str(shapes_yaml)!r}), 1, 64, "
+        "cache='disk'): print(flush=True); input()"
+    )
+    writers = [
+        subprocess.Popen([sys.executable, "-c", code], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        for _ in range(2)
+    ]
+    for writer in writers:
+        with writer:
+            writer.stdout.readline()
+            writer.kill()
+    batches, decodes = epochs(shapes, cache="disk")
+    assert same_batches(batches, epochs(shapes)[0]) and 0 < decodes < len(shapes)
+
+
+def test_a_ram_cache_is_shared_and_goes_with_its_last_user(shapes):
+    first, second = (lyd.Loader(shapes, 8, 64, cache="ram") for _ in range(2))
+    list(first), list(second)
+    assert (first.stats.decodes, second.stats.decodes) == (40, 0)
+    del first
+    gc.collect()
+    assert len(list(cached())) == 1
+    del second
+    gc.collect()
+    assert not list(cached())
+
+
+@pytest.mark.parametrize("processes", [False, True])
+def test_closing_gives_up_a_ram_cache_and_a_later_pass_fills_it_again(shapes, processes):
+    loader = lyd.Loader(shapes, 8, 64, workers=2, processes=processes, cache="ram")
+    sizes = []
+    for _ in range(2):
+        with loader:
+            assert len([*loader, *loader]) == 10
+            sizes += [size for _, size, _ in cached()]
+        assert not list(cached())
+    assert loader.stats.decodes == 2 * len(shapes)
+    assert sizes[0] == sizes[1]
+
+
+def test_a_ram_cache_that_nobody_swept_goes_when_the_next_is_used(shapes):
+    left = write(cache_dir("pixels-v1", "ram-left"), {"a.user": "", "a.data": "pixels"})
+    with lyd.Loader(shapes, 8, 64, cache="ram") as loader:
+        list(loader)
+        assert not left.exists()
+
+
+def full(*_):
+    raise OSError(errno.ENOSPC, "No space left on device")
+
+
+@pytest.mark.parametrize(
+    ("target", "value", "message"),
+    [
+        ("loader.cache.pixels.available_memory", lambda: 400_000, "memory is short"),
+        ("io.budget._DISK_RESERVE", 2**60, "nearly full"),
+        ("loader.cache.store.Store.put", full, "No space"),
+    ],
+)
+def test_a_shortage_is_told_once_and_the_run_goes_on(shapes, monkeypatch, target, value, message):
+    monkeypatch.setattr(f"libreyolo_data.{target}", value)
+    with pytest.warns(lyd.DataWarning, match=message) as caught:
+        batches, decodes = epochs(shapes, cache="ram")
+    assert len(caught) == 1 and same_batches(batches, epochs(shapes)[0]) and decodes > 60
+
+
+@pytest.mark.parametrize(
+    ("line", "files"),
+    [
+        (
+            "0::/a/b",
+            {
+                "a/memory.max": "1000",
+                "a/memory.stat": "anon 400\nfile 500",
+                "a/b/memory.max": "max",
+                "a/b/memory.stat": "anon 1",
+            },
+        ),
+        ("7:memory:/x", {"memory/memory.limit_in_bytes": "700", "memory/memory.stat": "total_rss 100"}),
+    ],
+)
+def test_a_containers_limit_counts(tmp_path, monkeypatch, line, files):
+    monkeypatch.setattr(cgroups, "_CGROUPS", write(tmp_path, files | {"own": line}))
+    monkeypatch.setattr(cgroups, "_OWN_CGROUPS", tmp_path / "own")
+    assert budget.available_memory() == 600
+
+
+def test_the_command_lists_and_clears(shapes, capsys):
+    epochs(shapes, 1, cache="disk")
+    assert run("cache") == 0 and shapes.source in capsys.readouterr().out
+    assert run("cache", "another", "--clear") == 0 and list(cached())
+    assert run("cache", "--clear") == 0 and not list(cached())
+
+
+def test_an_entry_of_version_1_is_read(tmp_path):
+    key, pixels = bytes(range(16)), noise(5, 3)
+    head = msgspec.msgpack.encode((["about"], [("|u1", (3, 5, 3))]))
+    data = head.ljust(64, b"\0") + pixels.tobytes().ljust(64, b"\0")
+    record = struct.pack("<16sQQII", key, 64, len(data), len(head), zlib.crc32(key + data))
+    store = Store(write(tmp_path, {"a.data": bytes(64) + data, "a.log": record}))
+    store.refresh()
+    description, (found,), _ = store.get(key, bool, on_heap, 0)
+    assert description == ["about"] and found.tolist() == pixels.tolist()
+    assert store.get(key[:-1] + b"x", bool, on_heap, 0) is None
+
+
+@pytest.mark.parametrize(("orientation", "decodes"), [(1, 0), (3, 1)])
+def test_a_released_entry_is_used_unless_xmp_had_turned_it(tmp_path, monkeypatch, orientation, decodes):
+    xmp = f'<x tiff:Orientation="{orientation}"/>'.encode()
+    files = {"images/a.jpg": encode(noise(), "JPEG", xmp=xmp), "labels/a.txt": "0 0.5 0.5 0.5 0.5"}
+    dataset = lyd.load(write(tmp_path, files))
+    put = Store.put
+    with monkeypatch.context() as patch:  # the first release described an entry by four values
+        patch.setattr(Store, "put", lambda store, key, about, arrays: put(store, key, about[:4], arrays))
+        epochs(dataset, 1, cache="disk")
+    assert [epochs(dataset, 1, cache="disk")[1] for _ in range(2)] == [decodes, 0]
+
+
+def test_another_pixel_range_is_decoded_anew(tmp_path):
+    write(
+        tmp_path,
+        {"images/a.png": np.arange(4096, dtype=np.uint16).reshape(64, 64), "labels/a.txt": "0 0.5 0.5 1 1"},
+    )
+    for high in (4095, 8000):
+        dataset = lyd.load({"path": str(tmp_path), "train": "images", "nc": 1, "pixel_range": [0, high]})
+        assert same_batches(epochs(dataset, 1, cache="disk")[0], epochs(dataset, 1)[0])
