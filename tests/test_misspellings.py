@@ -122,6 +122,16 @@ def test_keys_of_other_tools_are_no_alarm():
     assert keys.near_miss({"name": ["cat"]}) == ("name", "names")
 
 
+@pytest.mark.parametrize(
+    "credits", ["my camera", "[street, garden]", "[{name: street, images: 3}]", "{a: 1}"]
+)
+def test_a_note_of_where_the_images_came_from_is_no_alarm(tmp_path, credits):
+    source = Path(yolo(tmp_path, ["0 0.5 0.5 0.5 0.5"]))
+    files = lyd.load(source).files
+    source.write_text(f"{source.read_text().rstrip()}\nsources: {credits}\n")
+    assert list(lyd.load(source).files) == list(files)
+
+
 def test_real_yamls_are_no_alarm():
     folders = [PACKAGE, PACKAGE.parents[1] / "shared" / "data", PACKAGE.parents[1] / "shared" / "cases"]
     for package, inside in (("ultralytics", "cfg/datasets"), ("libreyolo", "config/datasets")):

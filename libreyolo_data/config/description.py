@@ -14,7 +14,7 @@ import msgspec
 
 from ..errors import ConfigError, DatasetNotFoundError, DataWarning
 from ..paths import Listing
-from .keys import near_miss
+from .keys import near_miss, without_credits
 from .yaml_file import line_of_key, read_yaml
 
 BUNDLED = Path(__file__).parent / "bundled"
@@ -190,6 +190,7 @@ def from_keys(keys: Mapping[str, Any], path: Path) -> Config:
         raise ConfigError(
             f"{where}: nothing reads the key `{written}`. Did you mean `{meant}`? Rename it, or else remove it."
         )
+    keys = without_credits(keys)
     config = _rooted(keys, path)
     fallback = dict(config.get("fallback", dict[str, Any], {}))
     if not fallback or config.locate(str(fallback.pop("unless", "."))).exists():

@@ -63,6 +63,15 @@ def near_miss(keys: Mapping[str, Any]) -> tuple[str, str] | None:
     return None
 
 
+def without_credits(keys: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Return `keys`, less a `sources` that says where the images came from and is not the one `split` writes."""
+    sources = keys.get("sources")
+    entries = sources if isinstance(sources, list) else [sources]
+    if any(isinstance(entry, dict) and {"source", "splits"} & entry.keys() for entry in entries):
+        return keys
+    return {key: value for key, value in keys.items() if key != "sources"}
+
+
 def _nearest(key: str) -> str | None:
     # A prefix, or a whole word more, makes another key: `in_channels`, `val_scale`, `train_list`.
     candidates = [
