@@ -1,18 +1,20 @@
 """Checking and completing what a `Loader` is given."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 import torch
 from torch.utils.data import ConcatDataset, Subset
 
-from ..augment.recipe import MAX_IMGSZ
+from ..augment.recipe import MAX_IMGSZ, Augment
 from ..datasets import Dataset, merge
+from ..errors import option_names
 from ..images import Size
 from .cores import own_cores
 
 MAX_DEFAULT_WORKERS = 16
+_ASSIGNABLE = ("augment", "epochs", "workers")
 
 
 def unwrap(dataset: torch.utils.data.Dataset, for_loader: bool = True) -> tuple[list[Dataset], Dataset]:
@@ -69,3 +71,16 @@ def resolve_device(device: torch.device | str | int) -> torch.device:
 def default_workers() -> int:
     """Return this process's share of the cores."""
     return max(1, min(own_cores(), MAX_DEFAULT_WORKERS))
+
+
+def check_assignment(name: str, options: Collection[str]) -> None:
+    """Refuse to assign a setting that would not reach the batches of a loader that has these `options`."""
+    if name in _ASSIGNABLE:
+        return
+    if name in options:
+        raise AttributeError(f"`{name}` is fixed once a loader is built. Build a new Loader with {name}=.")
+    if name in option_names(Augment):
+        raise AttributeError(
+            f"`{name}` belongs to the recipe. Assign loader.augment = dataclasses.replace(loader.augment, "
+            f"{name}=...)."
+        )

@@ -30,7 +30,7 @@ from ..host.verdicts import Verdicts
 from .cursor import Cursor, Place
 from .evaluation import CutCheck, has_random_module
 from .frameworks import set_trainers_epoch
-from .inputs import default_workers, output_size, resolve_device, unwrap
+from .inputs import check_assignment, default_workers, output_size, resolve_device, unwrap
 from .lease import Lease
 from .prefetch import in_background
 from .routing import CacheMode, Choice, Router
@@ -81,6 +81,7 @@ class Loader:
     prefetch_factor = (
         None  # Accelerate's `skip_first_batches` copies this into the `DataLoader` that it builds
     )
+    _is_built = False
 
     @checks_options(elsewhere=_OPTIONS_ELSEWHERE)
     def __init__(
@@ -170,6 +171,12 @@ class Loader:
         self._has_random_module = has_random_module(list(modules))
         self._fit = fit
         self.augment = self._base.is_training if augment is None else augment
+        self._is_built = True
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if self._is_built and not name.startswith("_"):
+            check_assignment(name, option_names(Loader))
+        super().__setattr__(name, value)
 
     @property
     def workers(self) -> int:
@@ -177,7 +184,9 @@ class Loader:
         return default_workers() if self._worker_count is None else self._worker_count
 
     @workers.setter
-    def workers(self, count: int) -> None:
+    def workers(self, count: int | None) -> None:
+        if count is not None and count < 0:
+            raise ValueError(f"workers must be 0 or more, not {count}.")
         self._worker_count = count
 
     @property
