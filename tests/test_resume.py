@@ -1,5 +1,6 @@
 """Going on mid-epoch, several ranks, and what the loader says of its waits."""
 
+import copy
 import json
 import os
 import subprocess
@@ -144,3 +145,13 @@ def test_a_fork_after_the_start_gets_the_same_batches_or_an_error(shapes):
         finally:
             os._exit(code)
     assert os.waitpid(child, 0)[1] == 0 and len(list(started)) == 9
+
+
+def test_a_shallow_copy_of_a_used_sampler_gets_its_own_epochs(shapes):
+    sampler = torch.utils.data.DistributedSampler(shapes, num_replicas=1, rank=0)
+    first = lyd.Loader(shapes, batch_size=8, imgsz=32, sampler=sampler)
+    second = lyd.Loader(shapes, batch_size=8, imgsz=32, sampler=copy.copy(sampler))
+    assert second.batch_at(1, 0).files == first.batch_at(1, 0).files
+    second.sampler.set_epoch(5)
+    assert first.state_dict()["epoch"] == 0
+    assert second.state_dict()["epoch"] == 5

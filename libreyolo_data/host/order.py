@@ -31,7 +31,8 @@ class SetEpochSpy:
         """Return the spy on `sampler`, after putting one in. None if it has no `set_epoch`, or is immutable."""
         if not hasattr(type(sampler), "set_epoch") or not hasattr(sampler, "__dict__"):
             return None
-        if not isinstance(sampler.set_epoch, cls):
+        # A shallow copy of a sampler carries the spy of its original.
+        if not isinstance(sampler.set_epoch, cls) or sampler.set_epoch.wrapped.args[0] is not sampler:
             vars(sampler)["set_epoch"] = cls(sampler)
         return sampler.set_epoch
 
