@@ -234,3 +234,47 @@ def test_a_run_logs_no_missing_dataset_and_needs_no_sound_test_split(has_val, tm
     else:
         with pytest.raises((RuntimeError, ValueError, FileNotFoundError)):
             score(model, None, tmp_path)
+
+
+@pytest.mark.parametrize("task", ["detect", "segment", "pose"])
+def test_saved_predictions_have_the_sources_ids(task, oracle, tmp_path):
+    source = dataset(tmp_path / "set", task, "named")
+    saved = {}
+    for name, data in (("stock", str(source)), ("fed", lyd.feed(source, task=task))):
+        score(oracle, data, tmp_path / name, save_json=True)
+        saved[name] = {
+            path.name: json.loads(path.read_text()) for path in (tmp_path / name).glob("predictions*.json")
+        }
+    assert {found["category_id"] for file in saved["fed"].values() for found in file} == {7}
+    assert saved["fed"] == saved["stock"]
+
+
+@pytest.mark.parametrize("task", ["detect", "segment", "pose", "obb"])
+@pytest.mark.parametrize("stems", [("a/z", "b/a"), ("a/x", "b/x")])
+def test_images_in_subfolders_break_ties_as_stock(stems, task, oracle, tmp_path):
+    keys = {"path": str(tmp_path / "set"), "train": "images", "val": "images", "names": ["thing"], "nc": 1}
+    files = {"data.yaml": keys | ({"kpt_shape": [2, 3]} if task == "pose" else {})}
+    for stem, box in zip(stems, BOXES):
+        files[f"images/{stem}.jpg"] = encode(flat(40, SIDE, SIDE), "JPEG")
+        files[f"labels/{stem}.txt"] = text_row(task, box)
+    source = write(tmp_path / "set", files) / "data.yaml"
+    expected = score(oracle, str(source), tmp_path)
+    assert score(oracle, lyd.feed(source, task=task), tmp_path) == pytest.approx(expected, abs=1e-6)
+
+
+@pytest.mark.parametrize("task", ["detect"])
+def test_options_that_feed_cannot_apply_raise(oracle, tmp_path):
+    source = dataset(tmp_path / "set", "detect", "text")
+    with pytest.raises(TypeError, match=r"model\.val\(data=lyd\.feed\(source\), split="):
+        lyd.feed(source, split="test")
+    with pytest.raises(lyd.ConfigError, match=r"`single_cls`.*lyd\.load"):
+        lyd.feed(lyd.load(source), single_cls=True)
+    val = lyd.load(source, split="val", single_cls=True)
+    assert score(oracle, lyd.feed(val), tmp_path) == score(oracle, lyd.feed(source), tmp_path, split="val")
+
+
+def test_training_on_the_copy_asks_for_the_feed(tmp_path):
+    source = dataset(tmp_path / "set", "detect", "named")
+    copy = trainer_with_data(build("detect", "PICODET", "s"), lyd.feed(source), tmp_path).config.data
+    with pytest.raises(FileNotFoundError, match=r"pass-lyd\.feed"):
+        trainer_with_data(build("detect", "PICODET", "s"), copy, tmp_path)

@@ -6,9 +6,10 @@ LibreYOLO's own loader.
 
 import contextlib
 import io
+import itertools
 import os
 import pickle
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
@@ -30,11 +31,14 @@ from ...storage import EXPORTS, cache_dir, digest, fingerprint, locked, staged
 from ...tools.conversion import with_annotation_ids
 from ...tools.items import WrittenImage, export_items
 from ...tools.read_back import check_copy, reopen
-from .overhangs import json_files, restore_overhangs
+from .as_recorded import json_files, restore_as_recorded
 
 # Part of each copy's name. Raise it when the same data is written differently; older copies stay readable.
-_REVISION = 2
+_REVISION = 3
 _IMAGES = ImageRules(JPEG_AND_PNG, is_lossless=True)
+_NAME_TAIL = 60  # characters, so that a numbered name fits in 255 bytes
+# LibreYOLO's error for a run without its feed quotes this missing folder.
+_NO_TRAINING_IMAGES = "not-copied--pass-lyd.feed-as-data-again"
 # For each per-pixel task: the images' folder, the targets' folder, and the key that names it.
 _FOLDERS = {
     "semantic": ("images", "masks", "masks_dir"),
@@ -103,6 +107,7 @@ def _write_copy(sink: Sink, root: Path, datasets: Mapping[str, Dataset]) -> None
     for split, dataset in datasets.items():
         keys |= _write_split(sink, split, dataset.index, keys)
         annotations |= keys.pop("annotations", {})
+    keys["train"] = _NO_TRAINING_IMAGES
     sink.save_yaml(keys | ({"annotations": annotations} if annotations else {}))
 
 
@@ -118,13 +123,15 @@ def _write_split(sink: Sink, split: str, index: Index, common_keys: dict[str, An
         objects = index.objects.values.replace(difficult=None)  # text labels have no flags
         index = index.replace(objects=index.objects.holding(objects))
     images: list[WrittenImage] = []
-    keys = _write(sink, split, index, export_items(index, _IMAGES, set(), images))
-    if index.schema.maps:
-        images = [replace(image, name=_numbered(row, image.name)) for row, image in enumerate(images)]
+    rename = _renaming(index)
+    items = export_items(index, _IMAGES, set(), images)
+    renamed = (replace(item, name=rename(row, item.name)) for row, item in enumerate(items))
+    keys = _write(sink, split, index, renamed)
+    images = [replace(image, name=rename(row, image.name)) for row, image in enumerate(images)]
     found = _reopen(sink.root, common_keys | keys, split, index)
     check_copy(index, images, found, has_boxes="annotations" in keys)
     if "annotations" in keys:
-        restore_overhangs(sink.root / keys["annotations"][split], source)
+        restore_as_recorded(sink.root / keys["annotations"][split], source)
     return keys
 
 
@@ -152,6 +159,25 @@ def _needs_json(index: Index) -> bool:
     return is_rich or bool(json_files(index))
 
 
+def _renaming(index: Index) -> Callable[[int, str], str]:
+    """Return what gives an image its name in the copy, from its row and its own name.
+
+    LibreYOLO sorts images with text labels by path. That order gives them their ids and decides between equal
+    confidences, so where one flat folder would lose it, each name starts with its place.
+    """
+    if index.schema.maps:
+        return _numbered
+    if index.schema.shape == "whole" or _needs_json(index):
+        return lambda _, name: name
+    paths = [Path(name) for name in index.images.names]
+    order = sorted(range(len(paths)), key=paths.__getitem__)
+    is_sorted = all(paths[a].name < paths[b].name for a, b in itertools.pairwise(order))
+    if is_sorted and len({path.stem.casefold() for path in paths}) == len(paths):
+        return lambda _, name: name
+    places = np.argsort(order)
+    return lambda row, name: f"{places[row]:07d}-{name[-_NAME_TAIL:]}"
+
+
 def _numbered(row: int, name: str) -> str:
     """Return a name for the image of a per-pixel task that no rule for pairing files can misread."""
     return f"{row:07d}{os.path.splitext(name)[1]}"
@@ -173,7 +199,7 @@ def _write(sink: Sink, split: str, index: Index, items: Iterable[Item]) -> dict[
     images, targets, key = _FOLDERS[schema.task]
     for row, item in enumerate(items):
         values, name = read_sample(index, row, lambda *_: 1 / 8).maps[0], f"{targets}/{split}/{row:07d}"
-        sink.save(f"{images}/{split}/{_numbered(row, item.name)}", item.data)
+        sink.save(f"{images}/{split}/{item.name}", item.data)
         if values.dtype == np.float32:
             np.save(buffer := io.BytesIO(), values)
             sink.save(f"{name}.npy", buffer.getvalue())

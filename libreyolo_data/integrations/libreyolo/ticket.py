@@ -15,6 +15,8 @@ import weakref
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from ...datasets import Dataset
 from ...errors import ConfigError, DataError, checks_options
 from ...formats.export import Sink
@@ -38,6 +40,15 @@ def feed(train: Data, val: Data | None = None, *, task: str | None = None, **opt
         task: By default the model's.
         options: Those of `Dataset`, for the sources.
     """
+    if "split" in options or "source" in options:
+        raise TypeError(
+            "feed opens each split itself. To score one, call model.val(data=lyd.feed(source), split=...)."
+        )
+    has_source = any(not isinstance(data, torch.utils.data.Dataset | None) for data in (train, val))
+    if options and not has_source:
+        raise ConfigError(
+            f"`{next(iter(options))}` says how to open a source, and feed was given open datasets. Pass it to lyd.load."
+        )
     return Feed(train, val, task, options)
 
 
