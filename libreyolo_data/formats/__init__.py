@@ -20,14 +20,14 @@ from .accounting.copies import without_copies
 from .accounting.leftovers import account, is_rectangle, lack_of_objects
 from .accounting.survey import survey
 from .accounting.unread import boxes_as_masks
-from .coco import reader as coco
+from .coco import reader as coco_reader
 from .common.label_files import image_folders
 from .common.pixel_ranges import with_pixel_ranges
 from .common.validation import OnError, settle
-from .darknet import reader as darknet
-from .tfrecord import reader as tfrecord
-from .voc import reader as voc
-from .yolo import reader as yolo
+from .darknet import reader as darknet_reader
+from .tfrecord import reader as tfrecord_reader
+from .voc import reader as voc_reader
+from .yolo import reader as yolo_reader
 from .yolo.rows import sample_rows
 
 Source = str | os.PathLike[str] | Mapping[str, Any] | Config
@@ -51,13 +51,13 @@ class Format(Protocol):
 
 
 FORMATS: dict[str, Format] = {
-    "yolo": yolo,
+    "yolo": yolo_reader,
     "maps": map_files,
-    "coco": coco,
-    "voc": voc,
-    "darknet": darknet,
+    "coco": coco_reader,
+    "voc": voc_reader,
+    "darknet": darknet_reader,
     "dota": dota,
-    "tfrecord": tfrecord,
+    "tfrecord": tfrecord_reader,
     "instance_masks": instance_pngs,
     "folders": class_folders,
 }
@@ -198,7 +198,7 @@ def _implied_format(config: Config) -> str:
     if "annotations" in config.keys:
         return "coco"
     entries = [entry for entries in config.splits.values() for entry in entries]
-    if any(tfrecord.is_record_file(entry.rstrip("*-")) for entry in entries):
+    if any(tfrecord_reader.is_record_file(entry.rstrip("*-")) for entry in entries):
         return "tfrecord"
     return "dota" if dota.is_implied(config) else "yolo"
 
