@@ -10,7 +10,7 @@ import pytest
 import libreyolo_data as lyd
 from libreyolo_data.config import keys
 from libreyolo_data.config.yaml_file import read_yaml
-from libreyolo_data.errors import option_names
+from libreyolo_data.io.option_names import option_names
 
 from .helpers import yolo
 

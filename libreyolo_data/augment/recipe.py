@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, fields, replace
 from typing import Any, Literal, get_args
 
-from ..errors import checks_options
+from ..io.option_names import checks_options
 from ..structures.index import Schema
 from ..structures.object_kinds import KIND_OF_TASK
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from ..errors import nearest_name
+from ..io.option_names import nearest_name
 from ..structures.object_kinds import KIND_OF_TASK
 
 _SUFFIXED = ("image", "mask", "target", "depth", "normal", "edge")

@@ -4,8 +4,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from ..errors import ConfigError, checks_options
+from ..errors import ConfigError
 from ..formats import Source, confirm_task, infer_task, prepare
+from ..io.option_names import checks_options
 from .base import Dataset, merge
 from .tasks import (
     DENSE_TASKS,

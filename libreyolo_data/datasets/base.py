@@ -13,10 +13,11 @@ import torch
 
 from ..config import usual_split
 from ..curate.classes import merge_indexes, remap, select
-from ..errors import DataError, DataWarning, ImageError, Problem, checks_options, list_problems
+from ..errors import DataError, DataWarning, ImageError, Problem, list_problems
 from ..formats import Source, open_index, prepare
 from ..formats.coco.writer import to_pycocotools
 from ..formats.common.validation import OnError
+from ..io.option_names import checks_options
 from ..io.text import printable
 from ..samples.map_codecs import Note
 from ..samples.reading import Sample, read_sample, unreadable

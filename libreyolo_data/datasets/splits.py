@@ -1,7 +1,7 @@
 """Splitting a dataset in memory."""
 
 from ..curate.split import assign
-from ..errors import checks_options
+from ..io.option_names import checks_options
 from .base import Dataset
 
 

@@ -4,8 +4,9 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from ..errors import DataError, checks_options
+from ..errors import DataError
 from ..formats import describe, prepare
+from ..io.option_names import checks_options
 from ..structures.index import Index
 from ..structures.object_kinds import KIND_OF_TASK
 from .checks import balance as check_balance

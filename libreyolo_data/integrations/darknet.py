@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 
 from ..batch import Batch
-from ..errors import checks_options
+from ..io.option_names import checks_options
 
 _SMALLEST_SIDE = 0.001
 

@@ -9,8 +9,8 @@ from torch.utils.data import ConcatDataset, Subset
 
 from ..augment.recipe import MAX_IMGSZ, Augment
 from ..datasets import Dataset, merge
-from ..errors import option_names
 from ..io.images import Size
+from ..io.option_names import option_names
 from .processes.cores import own_cores
 
 MAX_DEFAULT_WORKERS = 16

@@ -21,7 +21,8 @@ from ..device.cache import DeviceCache
 from ..device.modules import UserModules
 from ..device.stage import Finish, Normalize, Stage
 from ..device.transfer import arrays_to_device
-from ..errors import DataWarning, ImageError, checks_options, option_names
+from ..errors import DataWarning, ImageError
+from ..io.option_names import checks_options, option_names
 from .builder import Builder, Epoch, HostBatch, count_objects
 from .cache.folder import Lease
 from .cache.pixels import Cache

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
-from ..errors import checks_options
+from ..io.option_names import checks_options
 from ..structures.index import Index, trainable
 from .inputs import unwrap
 from .order import random_stream

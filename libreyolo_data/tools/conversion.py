@@ -9,7 +9,7 @@ from typing import Any, Protocol, cast
 
 import numpy as np
 
-from ..errors import ConfigError, DataWarning, ImageError, LossError, checks_options
+from ..errors import ConfigError, DataWarning, ImageError, LossError
 from ..formats import Source, prepare
 from ..formats.coco import writer as coco_export
 from ..formats.common.skeleton import skeleton_keys
@@ -19,6 +19,7 @@ from ..formats.darknet import writer as darknet_export
 from ..formats.tfrecord import writer as tfrecord_export
 from ..formats.voc import writer as voc_export
 from ..formats.yolo import writer as yolo_export
+from ..io.option_names import checks_options
 from ..io.storage import staged
 from ..structures.index import Index
 from .destinations import (

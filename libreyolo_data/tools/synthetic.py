@@ -11,7 +11,7 @@ import cv2
 import numpy as np
 import yaml
 
-from ..errors import checks_options
+from ..io.option_names import checks_options
 from ..structures.columns import Ragged, to_offsets
 from ..structures.outlines import rasterise, single_rings
 

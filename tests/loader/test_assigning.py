@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import libreyolo_data as lyd
-from libreyolo_data.errors import option_names
+from libreyolo_data.io.option_names import option_names
 
 ASSIGNABLE = {"augment": False, "epochs": 3, "workers": 1}
 

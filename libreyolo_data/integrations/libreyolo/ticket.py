@@ -18,8 +18,9 @@ from typing import Any
 import torch
 
 from ...datasets import Dataset
-from ...errors import ConfigError, DataError, checks_options
+from ...errors import ConfigError, DataError
 from ...formats.common.writing import Sink
+from ...io.option_names import checks_options
 from ...structures.index import Schema
 from .batches import TrainerLoader
 from .export import export_validation, write_empty_copy
