@@ -23,7 +23,7 @@ from .accounting.unread import boxes_as_masks
 from .coco import reader as coco_reader
 from .common.label_files import image_folders
 from .common.pixel_ranges import with_pixel_ranges
-from .common.validation import OnError, settle
+from .common.validation import OnError, validate_labels
 from .darknet import reader as darknet_reader
 from .tfrecord import reader as tfrecord_reader
 from .voc import reader as voc_reader
@@ -315,7 +315,7 @@ def open_index(
         raise ValueError('on_error must be "raise" or "skip", and exif "upright" or "ignore".')
     config, split = describe(source), usual_split(split)
     where = f"`{split}` of {config.source}"
-    index = settle(read_index(config, split, task), on_error, where)
+    index = validate_labels(read_index(config, split, task), on_error, where)
     if lack := lack_of_objects(index, config.own_split(split), crowds):
         raise LabelError(f"{where} cannot be used: {lack}.", "labels.no_objects")
     objects = index.objects.values

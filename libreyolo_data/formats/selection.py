@@ -21,7 +21,7 @@ from ..errors import ConfigError, DataWarning, Problem
 from ..io.text import read_lines
 from ..structures.index import Index
 from .common.pixel_ranges import with_pixel_ranges
-from .common.validation import settle
+from .common.validation import validate_labels
 
 VERSION = 2
 
@@ -82,7 +82,7 @@ def read(
         for name in part.splits:
             # Problems are raised below, for the samples that are listed.
             with warnings.catch_warnings(action="ignore", category=DataWarning):
-                index = settle(read_split(source, name), "skip", part.source)
+                index = validate_labels(read_split(source, name), "skip", part.source)
             parts.append(with_pixel_ranges(index, config if "pixel_range" in config.keys else source))
     whole = join_repeats(merge_indexes(parts))
     if config.names and config.names != whole.schema.names:

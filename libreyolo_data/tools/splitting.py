@@ -21,7 +21,7 @@ from ..formats import format_name, prepare, selection
 from ..formats.accounting.leftovers import lack_of_objects
 from ..formats.common.names_files import names_files, read_names
 from ..formats.common.skeleton import skeleton_keys
-from ..formats.common.validation import OnError, settle
+from ..formats.common.validation import OnError, validate_labels
 from ..formats.common.writing import Sink
 from ..io.paths import YOLO
 from ..io.storage import staged
@@ -142,7 +142,7 @@ def _write(root: Path, configs: list[Config], whole: Index, rows: dict[str, NDAr
             index = whole.take(chosen)
             found = reopen(config_in(root), split, index)
             with quietly():
-                check_selection(index, settle(found, "raise", f"`{split}` of {root}"))
+                check_selection(index, validate_labels(found, "raise", f"`{split}` of {root}"))
 
     with staged(root.resolve(), check_placed=read_back) as stage:
         sink = Sink(stage, schema)

@@ -72,7 +72,7 @@ def _is_empty(objects: Objects) -> np.ndarray:
     return empty
 
 
-def settle(index: Index, on_error: OnError, where: str) -> Index:
+def validate_labels(index: Index, on_error: OnError, where: str) -> Index:
     """Raise for malformed labels or leave their images out; clip boxes; warn once about it all."""
     problems = [*index.problems, *audit(index)]
     fatal = sorted((p for p in problems if p.fatal), key=lambda p: (p.file, p.line or 0))
