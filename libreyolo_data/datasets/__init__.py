@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from ..errors import ConfigError
-from ..formats import Source, confirm_task, infer_task, prepare
+from ..formats import Source, choose_task, confirm_task, prepare
 from ..io.option_names import checks_options
 from .base import Dataset, merge
 from .tasks import (
@@ -41,10 +41,10 @@ def load(source: Source, task: str | None = None, split: str | None = None, **op
 
     `options` are those of `Dataset`.
     """
-    config = prepare(
-        source, split or "train", options.get("allow_download_scripts", False), options.get("format")
-    )
-    chosen = task or infer_task(config, config.own_split(split))
+    allow_scripts = options.get("allow_download_scripts", False)
+    # The dataset is given the description, so that the source is found, read and downloaded only here.
+    config = prepare(source, split or "train", allow_scripts, options.get("format"))
+    chosen = task or choose_task(config, [config.own_split(split)])
     if chosen not in DATASETS:
         raise ConfigError(f"There is no task {chosen!r}. Choose from {', '.join(DATASETS)}.")
     dataset = DATASETS[chosen](config, split, **options)

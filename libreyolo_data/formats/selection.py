@@ -10,6 +10,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from msgspec import Struct
@@ -22,8 +23,10 @@ from ..io.text import read_lines
 from ..structures.index import Index
 from .common.pixel_ranges import with_pixel_ranges
 from .common.validation import validate_labels
+from .describing import describe
 
 VERSION = 2
+ReadSplit = Callable[[Config, str], Index]
 
 
 class Part(Struct):
@@ -33,28 +36,17 @@ class Part(Struct):
     splits: list[str]
 
 
+class _Line(NamedTuple):
+    """One line of a list."""
+
+    path: Path
+    number: int
+    sample: str  # its full name
+
+
 def format_line(name: str) -> str:
     """Return the line of a list that names one sample."""
     return json.dumps(name, ensure_ascii=not name.isprintable())
-
-
-def _listed(path: Path, version: int) -> Iterator[tuple[int, str]]:
-    """Yield the number of each line of a list, and the full name of its sample."""
-    for number, line in read_lines(path):
-        if version == 1:
-            yield number, line
-            continue
-        try:
-            yield number, os.path.normpath(os.path.join(path.parent, json.loads(line)))
-        except (ValueError, TypeError):
-            raise ConfigError(f'{path}:{number}: expected a path in double quotes, as in "a.jpg".') from None
-
-
-def _past_links(config: Config) -> Config:
-    """Return `config` rooted where its relative paths start, which a link to its folder may hide."""
-    if all(config.locate(part.source).exists() for part in config.get("sources", list[Part], [])):
-        return config
-    return replace(config, root=config.root.resolve())
 
 
 def parts_of(config: Config) -> list[Part]:
@@ -64,44 +56,72 @@ def parts_of(config: Config) -> list[Part]:
     return [Part(str(config.locate(part.source)), part.splits) for part in parts]
 
 
-def read(
-    config: Config, split: str, describe: Callable[[str], Config], read_split: Callable[[Config, str], Index]
-) -> Index:
+def read(config: Config, split: str, read_split: ReadSplit) -> Index:
     """Merge the `sources`, and return the samples that the split's lists name."""
     version = config.get("version", int, 1)
     if not 1 <= version <= VERSION:
         raise ConfigError(f"{config.source}: `version` is {version}, and this release reads 1 to {VERSION}.")
     config = _past_links(config)
-    parts = []
+    whole = _merged_sources(config, read_split)
+    lines = list(_listed_samples(config, split, version))
+
+    listed = {line.sample for line in lines}
+    problems = [problem for problem in whole.problems if problem.image in listed]
+    with_problems = {problem.image for problem in problems}
+    row_of = {name: row for row, name in enumerate(whole.images.names)}
+    rows = []
+    for path, number, sample in lines:
+        if sample in row_of:
+            rows.append(row_of[sample])
+        elif sample not in with_problems:
+            cause = f"{sample} is in none of the sources"
+            problems.append(Problem(str(path), number, cause, "files.missing_image", True, sample))
+    return whole.take(np.array(rows, np.int64)).replace(problems=tuple(problems))
+
+
+def _past_links(config: Config) -> Config:
+    """Return `config` rooted where its relative paths start, which a link to its folder may hide."""
+    store = config.store
+    sources = [str(config.locate(part.source)) for part in config.get("sources", list[Part], [])]
+    if all(store.is_file(source) or store.is_folder(source) for source in sources):
+        return config
+    return replace(config, root=Path(store.real_path(str(config.root))))
+
+
+def _merged_sources(config: Config, read_split: ReadSplit) -> Index:
+    """Return all samples of the `sources`, with their classes in the order of `names`."""
+    indexes = []
     for part in parts_of(config):
         source = describe(part.source)
         if "sources" in source.keys:
             raise ConfigError(
                 f"{config.source}: {part.source} has `sources` too. Name the datasets themselves."
             )
-        for name in part.splits:
-            # Problems are raised below, for the samples that are listed.
+        for split in part.splits:
+            # Problems are raised later, and only for the samples that are listed.
             with warnings.catch_warnings(action="ignore", category=DataWarning):
-                index = validate_labels(read_split(source, name), "skip", part.source)
-            parts.append(with_pixel_ranges(index, config if "pixel_range" in config.keys else source))
-    whole = join_repeats(merge_indexes(parts))
-    if config.names and config.names != whole.schema.names:
-        if set(config.names) != set(whole.schema.names):
-            raise ConfigError(
-                f"{config.source}: the classes of its sources are no longer its `names`. Split them again."
-            )
-        whole = remap(whole, None, (), {}, config.names, False)
-    row_of = {name: row for row, name in enumerate(whole.images.names)}
-    listed = [
-        (path, number, name) for path in config.entries(split) for number, name in _listed(path, version)
-    ]
-    names = {name for *_, name in listed}
-    problems = [problem for problem in whole.problems if problem.image in names]
-    known = row_of.keys() | {problem.image for problem in problems}
-    problems += [
-        Problem(str(path), number, f"{name} is in none of the sources", "files.missing_image", True, name)
-        for path, number, name in listed
-        if name not in known
-    ]
-    rows = np.array([row_of[name] for *_, name in listed if name in row_of], np.int64)
-    return whole.take(rows).replace(problems=tuple(problems))
+                index = validate_labels(read_split(source, split), "skip", part.source)
+            indexes.append(with_pixel_ranges(index, config if "pixel_range" in config.keys else source))
+    whole = join_repeats(merge_indexes(indexes))
+    if not config.names or config.names == whole.schema.names:
+        return whole
+    if set(config.names) != set(whole.schema.names):
+        raise ConfigError(
+            f"{config.source}: the classes of its sources are no longer its `names`. Split them again."
+        )
+    return remap(whole, None, (), {}, config.names, False)
+
+
+def _listed_samples(config: Config, split: str, version: int) -> Iterator[_Line]:
+    for path in config.entries(split):
+        for number, text in read_lines(path, store=config.store):
+            sample = text if version == 1 else _full_name(text, path, number)
+            yield _Line(path, number, sample)
+
+
+def _full_name(text: str, path: Path, number: int) -> str:
+    """Return the sample that a line of version 2 names."""
+    try:
+        return os.path.normpath(os.path.join(path.parent, json.loads(text)))
+    except (ValueError, TypeError):
+        raise ConfigError(f'{path}:{number}: expected a path in double quotes, as in "a.jpg".') from None

@@ -1,0 +1,196 @@
+"""From what the user passes to a description: a YAML is read, and any other layout is recognised."""
+
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from ..config import Config, find_source, from_keys, is_yaml, load_yaml, usual_split
+from ..config.yaml_file import read_yaml
+from ..errors import ConfigError, DataError
+from ..io.paths import Listing
+from .accounting.survey import survey
+from .common.label_files import image_folders
+from .registry import FORMATS
+from .tasks import tasks_of_labels
+
+Source = str | os.PathLike[str] | Mapping[str, Any] | Config
+
+# A YAML with none of these keys does not describe a dataset.
+_DATASET_KEYS = {
+    "train",
+    "val",
+    "test",
+    "path",
+    "names",
+    "nc",
+    "sources",
+    "annotations",
+    "format",
+    "kpt_shape",
+    "pixel_range",
+    "masks_dir",
+    "ignore_keys",
+}
+# How far down, and in how many folders of each, an error message looks for the dataset that was meant.
+_NESTING = 4
+_FOLDERS_SEARCHED = 20
+
+
+def prepare(
+    source: Source, split: str | None, allow_scripts: bool = False, format: str | None = None
+) -> Config:
+    """Return the description of `source`, after downloading what `split` lacks; all splits, if that is None.
+
+    The result has no `download` key, so that preparing it again does nothing.
+    """
+    config = describe(source, format)
+    if "download" not in config.keys:
+        return config
+    from ..config.download import ensure  # imports requests
+
+    ensure(config, usual_split(split) if split else None, allow_scripts)
+    keys = {key: value for key, value in config.keys.items() if key != "download"}
+    return replace(config, keys=keys, may_download=True)
+
+
+def describe(source: Source, format: str | None = None) -> Config:
+    """Return the description of a YAML, its keys, a bundled name, or a file or folder in any known format."""
+    if format is not None and format not in FORMATS:
+        raise ConfigError(f"There is no format {format!r}. Choose from {', '.join(FORMATS)}.")
+    if isinstance(source, Config):
+        return source
+    if isinstance(source, Mapping):
+        return _in_format(_describe_keys(source), format)
+    path = find_source(source)
+    listing = Listing()
+    if config := _describe_yaml(path, format, listing):
+        return _in_format(config, format)
+    if config := _recognise(path, format, listing):
+        return config
+    raise ConfigError(_explain_unknown_layout(path, format, listing))
+
+
+def _in_format(config: Config, format: str | None) -> Config:
+    if format is None:
+        return config
+    return replace(config, keys={**config.keys, "format": format})
+
+
+def _describe_keys(keys: Mapping[str, Any]) -> Config:
+    given = {key: value for key, value in keys.items() if value is not None}
+    # Paths and tuples become the strings and lists that a YAML would hold.
+    plain = json.loads(json.dumps(given, default=os.fspath))
+    return from_keys(plain, Path.cwd() / "<keys>")
+
+
+def _describe_yaml(path: Path, format: str | None, listing: Listing) -> Config | None:
+    """Return the description in a YAML, or in the one dataset YAML that a folder holds."""
+    if not listing.store.is_folder(str(path)):
+        return load_yaml(path) if is_yaml(path) else None
+    if format not in (None, "yolo"):
+        return None
+    yamls = _dataset_yamls(path, listing)
+    if not yamls:
+        return None
+    if len(yamls) > 1:
+        raise ConfigError(f"{path} holds {', '.join(file.name for file in yamls)}. Pass the one you mean.")
+    file, keys = yamls.popitem()
+    if isinstance(keys, DataError):
+        raise keys
+    return from_keys(keys, file)
+
+
+def _dataset_yamls(folder: Path, listing: Listing) -> dict[Path, Mapping[str, Any] | DataError]:
+    """Return the keys of each YAML in `folder` that may describe a dataset, or why it cannot be read."""
+    found: dict[Path, Mapping[str, Any] | DataError] = {}
+    names = [name for name in listing.files(str(folder)) if name.lower().endswith((".yaml", ".yml"))]
+    for name in sorted(names):
+        file = folder / name
+        try:
+            keys = read_yaml(file)
+        except DataError as error:
+            found[file] = error
+            continue
+        if _may_describe_a_dataset(keys):
+            found[file] = keys
+    return found
+
+
+def _may_describe_a_dataset(keys: Mapping[str, Any]) -> bool:
+    """Whether a YAML is neither a model nor a trainer's settings, such as `args.yaml` with its `val: true`."""
+    given = {usual_split(key) for key, value in keys.items() if str(value).lower() not in ("true", "false")}
+    return "backbone" not in keys and not given.isdisjoint(_DATASET_KEYS)
+
+
+def _recognise(path: Path, format: str | None, listing: Listing) -> Config | None:
+    """Describe a file or folder that has no YAML: as `format`, or else in the one format that it is in."""
+    if format == "folders":
+        from . import class_folders
+
+        return class_folders.recognise(path, is_certain=True)
+    if format is not None:
+        return FORMATS[format].recognise(path)
+
+    configs = {}
+    for name, candidate in FORMATS.items():
+        if name != "folders" and (config := candidate.recognise(path)):
+            configs[name] = config
+    if "yolo" in configs:
+        configs.pop("maps", None)  # the one description serves both, and the task decides
+    if len(configs) > 1:
+        raise ConfigError(
+            f"{path} holds labels in the formats {', '.join(configs)}. Pass format= to choose one."
+        )
+    if configs:
+        return next(iter(configs.values()))
+    # Last come the layouts that any folder of images could be.
+    if config := FORMATS["folders"].recognise(path):
+        return config
+    if splits := image_folders(path, listing):
+        return Config(path, path, splits, listing)
+    return None
+
+
+def _explain_unknown_layout(path: Path, format: str | None, listing: Listing) -> str:
+    from . import class_folders
+
+    layout = f"a layout of the format {format!r}" if format else "a known layout"
+    sentences = [f"{path} is not in {layout}."]
+    if not listing.store.is_folder(str(path)):
+        sentences.append("A file must be a YAML, a COCO JSON, a Darknet `.data` or a TFRecord.")
+        return " ".join(sentences)
+    sentences.append(survey(path, listing))
+    if datasets := _datasets_below(path, format, listing, _NESTING):
+        listed = ", ".join(map(str, datasets))
+        sentences.append(f"These folders in it are datasets; pass the one you mean: {listed}.")
+    doubt = class_folders.doubt(path, listing) if format is None else None
+    if doubt:
+        sentences.append(
+            f'Its folders are not taken for classes, since {doubt}. If they are, pass format="folders".'
+        )
+    sentences.append(f"The formats that can be read are {', '.join(FORMATS)}.")
+    return " ".join(sentences)
+
+
+def _datasets_below(path: Path, format: str | None, listing: Listing, depth: int) -> list[Path]:
+    """Return the datasets among the folders in `path`, or below its only folder, as archives nest them."""
+    inner = [path / name for name in listing.folders(str(path))[:_FOLDERS_SEARCHED]]
+    datasets = [folder for folder in inner if _is_dataset(folder, format, listing)]
+    if not datasets and len(inner) == 1 and depth > 1:
+        return _datasets_below(inner[0], format, listing, depth - 1)
+    return datasets
+
+
+def _is_dataset(folder: Path, format: str | None, listing: Listing) -> bool:
+    """Whether a folder has a description or a known layout, and the files of its first split."""
+    try:
+        config = _describe_yaml(folder, format, listing) or _recognise(folder, format, listing)
+        if config is None:
+            return False
+        first_split = next(iter(config.splits), "train")
+        return bool(tasks_of_labels(config, first_split))
+    except DataError:
+        return False

@@ -1,0 +1,102 @@
+"""Opening one split of a described dataset: reading it, accounting for its labels and validating them."""
+
+from functools import partial
+from typing import Literal
+
+import numpy as np
+
+from ..config import Config, usual_split
+from ..errors import ConfigError, LabelError, Problem
+from ..structures.index import Index
+from . import selection
+from .accounting.copies import without_copies
+from .accounting.leftovers import account, is_rectangle, lack_of_objects
+from .accounting.unread import boxes_as_masks
+from .common.pixel_ranges import with_pixel_ranges
+from .common.validation import OnError, validate_labels
+from .registry import candidate_formats, format_of
+from .tasks import tasks_of_labels
+
+_KEYS_OF_TASK = {"panoptic": "`annotations` and `panoptic_dir`", "semantic": "`names` and `masks_dir`"}
+
+
+def open_index(
+    config: Config,
+    task: str,
+    split: str,
+    *,
+    on_error: OnError = "raise",
+    crowds: bool = False,
+    exif: Literal["upright", "ignore"] = "upright",
+) -> Index:
+    """Read one split and make it ready for use. `config` comes from `describe` or `prepare`."""
+    if on_error not in ("raise", "skip") or exif not in ("upright", "ignore"):
+        raise ValueError('on_error must be "raise" or "skip", and exif "upright" or "ignore".')
+    split = usual_split(split)
+    where = f"`{split}` of {config.source}"
+    index = validate_labels(read_index(config, split, task), on_error, where)
+    if lack := lack_of_objects(index, config.own_split(split), crowds):
+        raise LabelError(f"{where} cannot be used: {lack}.", "labels.no_objects")
+    objects = index.objects.values
+    if objects.crowds is not None and not crowds:
+        objects = objects.replace(ignored=objects.crowds)
+        index = index.replace(objects=index.objects.holding(objects))
+    if exif == "ignore":
+        index = index.replace(as_stored=np.ones(len(index), bool))
+    return index
+
+
+def read_index(config: Config, split: str, task: str) -> Index:
+    """Read one split as it is written, and account for what is not read. Nothing is clipped or refused yet."""
+    if "sources" in config.keys:  # these were accounted for when they were split
+        return selection.read(config, split, partial(_read, task=task))
+    index = _read(config, split, task)
+    if not format_of(config).lists_images:
+        index = without_copies(index, config.listing)
+    if index.schema.task == "obb":
+        _check_oriented_boxes(config, split, index)
+    if index.schema.task == "segment":
+        index = _with_note_of_boxes(config, split, index)
+    index = account(config, split, index)
+    return with_pixel_ranges(index, config)
+
+
+def _read(config: Config, split: str, task: str) -> Index:
+    carried: list[str] = []
+    for candidate in candidate_formats(config):
+        if task in candidate.reader.TASKS:
+            return candidate.reader.read(config, split, task)
+        carried += candidate.reader.TASKS
+    message = f"{config.source} cannot be read for the task {task!r}, only for {', '.join(carried)}."
+    if task in _KEYS_OF_TASK:
+        message += f" That task needs a YAML with {_KEYS_OF_TASK[task]}."
+    raise ConfigError(message)
+
+
+def _check_oriented_boxes(config: Config, split: str, index: Index) -> None:
+    """Raise if most rows were refused as oriented boxes because they are the labels of another task."""
+    refused = _syntax_errors(index)
+    if len(refused) <= len(index.objects.values):
+        return
+    fitting = tasks_of_labels(config, split)
+    if not fitting or "obb" in fitting:
+        return
+    other = _read(config, split, fitting[0])
+    if len(_syntax_errors(other)) < len(other.objects.values):
+        choices = " or ".join(f'task="{task}"' for task in fitting)
+        raise LabelError(f"The labels of `{split}` are not oriented boxes. {refused[0]}. Pass {choices}.")
+
+
+def _syntax_errors(index: Index) -> list[Problem]:
+    return [problem for problem in index.problems if problem.kind == "labels.syntax"]
+
+
+def _with_note_of_boxes(config: Config, split: str, index: Index) -> Index:
+    """Return `index` with a problem if boxes stand in for all its masks."""
+    outlines = index.objects.values.outlines
+    if outlines is None or not format_of(config).has_text_rows:
+        return index  # the other formats' readers know which of their objects have no mask
+    if is_rectangle(outlines).all() and tasks_of_labels(config, split) == ["detect"]:
+        found = boxes_as_masks(str(config.source), len(outlines), len(outlines))
+        return index.replace(problems=(*index.problems, *found))
+    return index
