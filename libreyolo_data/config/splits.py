@@ -4,85 +4,126 @@ import glob
 import os
 import re
 from pathlib import Path
+from typing import NamedTuple
 
 from ..errors import DatasetNotFoundError, EmptySplitError, Problem
-from ..io.paths import Listing, is_image
+from ..io.file_names import is_image
+from ..io.listing import Listing
 from ..io.text import read_lines
 from .description import Config, usual_split
 
+_LINES_SAMPLED = 100  # of a list, to tell whether its paths start at the first base
 
-def split_images(config: Config, split: str) -> tuple[list[str], list[Problem]]:
+
+class FoundImages(NamedTuple):
+    """The images that something names."""
+
+    images: list[str]  # in order
+    problems: list[Problem]  # the lines of a list that name no image
+
+
+def split_images(config: Config, split: str) -> FoundImages:
     """Return the images of `split` in order, and the list lines that name no image."""
     images: list[str] = []
     problems: list[Problem] = []
     for entry in config.entries(split):
-        before = len(images) + len(problems)
-        if entry.is_dir():
-            images += config.listing.images(str(entry))
-        elif entry.is_file() and entry.suffix.lower() == ".txt":
-            listed, unusable = read_image_list(entry, _list_bases(config, entry), config.listing)
-            images += listed
-            problems += unusable
-        elif entry.is_file() and is_image(entry.name):
-            images.append(str(entry))
-        elif "*" in str(entry):
-            pattern = "*".join(map(glob.escape, str(entry).split("*")))
-            images += sorted(filter(is_image, glob.glob(pattern, recursive=True)))
-        elif not entry.exists():
-            raise DatasetNotFoundError(
-                f"{config.source}: `{split}` names {entry}, which does not exist.{_moved_hint(config, entry)}"
-            )
-        if len(images) + len(problems) == before:
+        found = _entry_images(config, split, entry)
+        if not found.images and not found.problems:
             raise EmptySplitError(f"{config.source}: `{split}` names {entry}, which holds no images.")
-    first, last = config.get("slice", dict[str, tuple[int, int]], {}).get(split, (None, None))
-    return images[first:last], problems
+        images += found.images
+        problems += found.problems
+    slices = config.get("slice", dict[str, tuple[int, int]], {})
+    if split in slices:
+        start, stop = slices[split]
+        images = images[start:stop]
+    return FoundImages(images, problems)
+
+
+def _entry_images(config: Config, split: str, entry: Path) -> FoundImages:
+    """Return the images of one folder, list, file or pattern."""
+    path = str(entry)
+    if config.store.is_folder(path):
+        return FoundImages(config.listing.images(path), [])
+    if config.store.is_file(path):
+        if entry.suffix.lower() == ".txt":
+            return read_image_list(entry, _list_bases(config, entry), config.listing)
+        if is_image(entry.name):
+            return FoundImages([path], [])
+    if "*" in path:
+        # Only `*` is special, since names may hold `[` or `?`.
+        pattern = "*".join(glob.escape(part) for part in path.split("*"))
+        matches = config.store.match(pattern)
+        return FoundImages(sorted(filter(is_image, matches)), [])
+    if not config.exists(entry):
+        raise DatasetNotFoundError(
+            f"{config.source}: `{split}` names {entry}, which does not exist.{_moved_hint(config, entry)}"
+        )
+    return FoundImages([], [])
 
 
 def _moved_hint(config: Config, entry: Path) -> str:
     """Name the path in the root that `entry` ends in, as one does that was written on another machine."""
     if entry.is_relative_to(config.root):
         return ""
-    tails = (Path(*entry.parts[start:]) for start in range(1, len(entry.parts)))
-    found = next((tail for tail in tails if os.path.exists(config.root / tail)), None)
-    return f" If it means {config.root / found}, write `{found.as_posix()}`." if found else ""
+    for start in range(1, len(entry.parts)):
+        tail = Path(*entry.parts[start:])
+        moved = str(config.root / tail)
+        if config.store.is_folder(moved) or config.store.is_file(moved):
+            return f" If it means {moved}, write `{tail.as_posix()}`."
+    return ""
 
 
 def _list_bases(config: Config, path: Path) -> list[Path]:
-    if str(config.keys.get("format")).lower() != "darknet":
+    """Return the folders at which the relative paths of the list at `path` may start, the likeliest first."""
+    if str(config.keys.get("format")).lower() == "darknet":
+        # Darknet's paths start wherever it was run.
+        bases = [path.parent, config.root, config.root.parent, Path.cwd()]
+    else:
         # A list's `../` may start where a link to its folder leads.
-        return list(dict.fromkeys([path.parent, path.parent.resolve()]))
-    # Darknet's paths start wherever it was run.
-    return list(dict.fromkeys([path.parent, config.root, config.root.parent, Path.cwd()]))
+        bases = [path.parent, Path(config.store.real_path(str(path.parent)))]
+    return list(dict.fromkeys(bases))
 
 
-def read_image_list(path: Path, bases: list[Path], listing: Listing) -> tuple[list[str], list[Problem]]:
+def read_image_list(path: Path, bases: list[Path], listing: Listing) -> FoundImages:
     """Read one image path per line. Relative ones start at whichever of `bases` finds the most."""
-    lines = [(number, line.strip('"').replace("\\", "/")) for number, line in read_lines(path)]
+    lines = read_lines(path, store=listing.store)
+    written = [line.strip('"').replace("\\", "/") for _, line in lines]
+    resolved = _resolve_at_best_base(written, bases, listing)
 
-    def resolve(base: Path, spare: str = "") -> list[str]:
-        prefix = os.path.join(base, "")
-        return [
-            os.path.normpath(line if os.path.isabs(line) else prefix + line.removeprefix(spare))
-            for _, line in lines
-        ]
-
-    paths = resolve(bases[0])
-    if not all(map(listing.exists, paths[:: len(paths) // 100 + 1])):
-        # CVAT starts every line with a `data` folder that its export lacks.
-        options = (paths, *map(resolve, bases[1:]), resolve(bases[0], "data/"))
-        paths = max(options, key=lambda found: sum(map(listing.exists, found)))
-    tried = f" (relative paths were tried from {', '.join(map(str, bases))})" if len(bases) > 1 else ""
-    images, problems = [], []
-    for (number, line), image in zip(lines, paths):
+    bases_tried = ""
+    if len(bases) > 1:
+        bases_tried = f" (relative paths were tried from {', '.join(map(str, bases))})"
+    images = []
+    problems = []
+    for (number, _), text, image in zip(lines, written, resolved):
         if not is_image(image):
-            cause = f"{line[:200]!r} does not have an image extension"
+            cause = f"{text[:200]!r} does not have an image extension"
             problems.append(Problem(str(path), number, cause, "files.unsupported_ext", True, image))
         elif not listing.exists(image):
-            cause = f"{image} does not exist{tried}"
+            cause = f"{image} does not exist{bases_tried}"
             problems.append(Problem(str(path), number, cause, "files.missing_image", True, image))
         else:
             images.append(image)
-    return images, problems
+    return FoundImages(images, problems)
+
+
+def _resolve_at_best_base(written: list[str], bases: list[Path], listing: Listing) -> list[str]:
+    at_first_base = _resolve(written, bases[0])
+    stride = len(written) // _LINES_SAMPLED + 1
+    if all(map(listing.exists, at_first_base[::stride])):
+        return at_first_base
+    options = [at_first_base]
+    options += [_resolve(written, base) for base in bases[1:]]
+    # CVAT starts every line with a `data` folder that its export lacks.
+    options.append(_resolve(written, bases[0], without="data/"))
+    return max(options, key=lambda paths: sum(map(listing.exists, paths)))
+
+
+def _resolve(written: list[str], base: Path, without: str = "") -> list[str]:
+    """Return absolute paths. Relative ones lose the prefix `without`, and start at `base`."""
+    prefix = os.path.join(base, "")
+    paths = [path if os.path.isabs(path) else prefix + path.removeprefix(without) for path in written]
+    return [os.path.normpath(path) for path in paths]
 
 
 def splits_by_name(names: list[str]) -> dict[str, list[str]]:
@@ -90,6 +131,7 @@ def splits_by_name(names: list[str]) -> dict[str, list[str]]:
     splits: dict[str, list[str]] = {}
     for name in sorted(names):
         words = {usual_split(word) for word in re.findall("[a-z]+", name.lower())}
-        if len(found := words & {"train", "val", "test", "trainval"}) == 1:
+        found = words & {"train", "val", "test", "trainval"}
+        if len(found) == 1:
             splits.setdefault(found.pop(), []).append(name)
     return splits

@@ -3,34 +3,51 @@
 import contextlib
 import re
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 
 from ..errors import ConfigError
+from ..io.stores import LOCAL, ByteStore
 from ..io.text import read_text
 
 MAX_BYTES = 4 << 20
 MAX_VALUES = 1_000_000  # with aliases expanded
 MAX_DEPTH = 32
-_PADDING = re.compile(r"(?<![^\s:,\-])[ \xa0]+|\xa0(?=[ \xa0]{0,80}$)", re.M)  # pasted from a web page
+# The spaces around keys and values, among which text pasted from a web page has no-break spaces.
+_PADDING = re.compile(r"(?<![^\s:,\-])[ \xa0]+|\xa0(?=[ \xa0]{0,80}$)", re.M)
 _NULLS = ("", "~", "null", "Null", "NULL")
 
 
-def read_yaml(path: Path) -> dict[str, Any]:
+class _Built(NamedTuple):
+    """The value of a YAML node."""
+
+    value: Any
+    size: int  # how many values it holds, with aliases expanded
+
+
+def read_yaml(path: Path, store: ByteStore = LOCAL) -> dict[str, Any]:
     """Return the YAML's mapping, with lower-case keys and without those whose value is null."""
-    keys, _ = _build(_compose(path), path, {}, 0)
+    keys = _build(_compose(path, store), path, built={}, depth=0).value
     return {key: value for key, value in keys.items() if value not in _NULLS}
 
 
-def line_of_key(path: Path, key: str) -> int:
+def line_of_key(path: Path, key: str, store: ByteStore = LOCAL) -> int:
     """Return the line of a key that `read_yaml` gave, or 1 if it was merged in from elsewhere."""
-    nodes = (node for node, _ in _compose(path).value if node.value.lower() == key)
-    return next((node.start_mark.line + 1 for node in nodes), 1)
+    for key_node, _ in _compose(path, store).value:
+        if key_node.value.lower() == key:
+            return _line(key_node)
+    return 1
 
 
-def _compose(path: Path) -> yaml.MappingNode:
-    text = _PADDING.sub(lambda found: " " * len(found[0]), read_text(path, MAX_BYTES).expandtabs(4))
+def _line(node: yaml.Node) -> int:
+    return node.start_mark.line + 1
+
+
+def _compose(path: Path, store: ByteStore) -> yaml.MappingNode:
+    """Return the YAML's tree of nodes, in which an alias is the very node that it names."""
+    text = read_text(path, MAX_BYTES, store).expandtabs(4)
+    text = _PADDING.sub(lambda found: " " * len(found[0]), text)
     if len(text) > MAX_VALUES:
         _check_size(text, path)
     try:
@@ -52,44 +69,55 @@ def _check_size(text: str, path: Path) -> None:
     """Refuse too many values before any is built, which would take many times as long."""
     count = 0
     depth = 0
+    loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)  # PyYAML can be built without its C parser
     with contextlib.suppress(yaml.YAMLError):  # reported when the text is composed
-        for event in yaml.parse(text, getattr(yaml, "CBaseLoader", yaml.BaseLoader)):
-            count += isinstance(event, yaml.NodeEvent)
-            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+        for event in yaml.parse(text, loader):
+            if isinstance(event, yaml.NodeEvent):
+                count += 1
+            if isinstance(event, yaml.CollectionStartEvent):
+                depth += 1
+            elif isinstance(event, yaml.CollectionEndEvent):
+                depth -= 1
             if count > MAX_VALUES:
                 raise ConfigError(f"{path}: holds more than {MAX_VALUES:,} values.")
             if depth > MAX_DEPTH + 1:
                 raise ConfigError(f"{path}: nested more than {MAX_DEPTH} levels deep.")
 
 
-def _build(node: yaml.Node, path: Path, built: dict[int, tuple[Any, int]], depth: int) -> tuple[Any, int]:
-    """Return the value of `node` and how many values it expands to."""
-    where = f"{path}:{node.start_mark.line + 1}"
+def _build(node: yaml.Node, path: Path, built: dict[int, _Built], depth: int) -> _Built:
+    """Return the value of `node`. `built` holds the values so far by node, so that an alias costs nothing."""
     if isinstance(node, yaml.ScalarNode):
-        return node.value, 1
+        return _Built(node.value, 1)
     if depth > MAX_DEPTH:
-        raise ConfigError(f"{where}: nested more than {MAX_DEPTH} levels deep.")
-    if id(node) not in built:
-        is_list = isinstance(node, yaml.SequenceNode)
-        children = [_build(child if is_list else child[1], path, built, depth + 1) for child in node.value]
-        size = 1 + sum(count for _, count in children)
-        if size > MAX_VALUES:
-            raise ConfigError(f"{where}: aliases expand to more than {MAX_VALUES:,} values.")
-        values = [value for value, _ in children]
-        built[id(node)] = (values if is_list else _mapping(node, values, path, lower=depth == 0)), size
+        raise ConfigError(f"{path}:{_line(node)}: nested more than {MAX_DEPTH} levels deep.")
+    if id(node) in built:
+        return built[id(node)]
+
+    is_list = isinstance(node, yaml.SequenceNode)
+    child_nodes = node.value if is_list else [value_node for _, value_node in node.value]
+    children = [_build(child, path, built, depth + 1) for child in child_nodes]
+    size = 1 + sum(child.size for child in children)
+    if size > MAX_VALUES:
+        raise ConfigError(f"{path}:{_line(node)}: aliases expand to more than {MAX_VALUES:,} values.")
+    values = [child.value for child in children]
+    value = values if is_list else _mapping(node, values, path, lower_keys=depth == 0)
+    built[id(node)] = _Built(value, size)
     return built[id(node)]
 
 
-def _mapping(node: yaml.Node, values: list[Any], path: Path, lower: bool) -> dict[str, Any]:
+def _mapping(node: yaml.Node, values: list[Any], path: Path, lower_keys: bool) -> dict[str, Any]:
+    """Pair a mapping's keys with its `values`. Its own keys win over those that `<<` merges in."""
     merged: dict[str, Any] = {}
     mapping: dict[str, Any] = {}
     for (key_node, _), value in zip(node.value, values):
-        where = f"{path}:{key_node.start_mark.line + 1}"
+        where = f"{path}:{_line(key_node)}"
         if not isinstance(key_node, yaml.ScalarNode):
             raise ConfigError(f"{where}: a key must be plain text.")
-        key = key_node.value.lower() if lower else key_node.value
+        key = key_node.value.lower() if lower_keys else key_node.value
         if key == "<<" and isinstance(value, dict):
             merged = value
-        elif mapping.setdefault(key, value) != value:
+        elif key not in mapping:
+            mapping[key] = value
+        elif mapping[key] != value:
             raise ConfigError(f"{where}: `{key}` is given twice, with different values. Remove one.")
     return merged | mapping

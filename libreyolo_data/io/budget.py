@@ -17,11 +17,9 @@ _DISK_RESERVE = 2 << 30  # left free, for checkpoints
 def available_memory() -> int:
     """Return the bytes that this process could still use, within any container's limit."""
     available = psutil.virtual_memory().available
-    for group, version in cgroups.groups("memory"):
-        with contextlib.suppress(OSError, ValueError, KeyError):  # no limit is written as "max"
-            limit = int((group / ("memory.max" if version == 2 else "memory.limit_in_bytes")).read_text())
-            usage = dict(map(str.split, (group / "memory.stat").read_text().splitlines()))
-            available = min(available, limit - int(usage["anon" if version == 2 else "total_rss"]))
+    left_in_container = cgroups.memory_left()
+    if left_in_container is not None:
+        available = min(available, left_in_container)
     return max(available, 0)
 
 
@@ -29,7 +27,8 @@ def cache_gigabytes(default: float = math.inf) -> float:
     """Return the user's limit on a cache in GiB, or `default` if there is none."""
     text = os.environ.get("LIBREYOLO_DATA_CACHE_GB", "").strip()
     with contextlib.suppress(ValueError):
-        if (gigabytes := float(text or default)) >= 0:
+        gigabytes = float(text or default)
+        if gigabytes >= 0:
             return gigabytes
     raise ValueError(f"LIBREYOLO_DATA_CACHE_GB must be a number of GiB, 0 or more, not {text!r}.")
 
@@ -43,4 +42,6 @@ def shortage(folder: Path, size: int, memory: int | None) -> str | None:
         return "LIBREYOLO_DATA_CACHE_GB is reached"
     if memory is not None and size > _MEMORY_SHARE * memory:
         return "memory is short"
-    return f"the disk of {folder} is nearly full" if shutil.disk_usage(folder).free < _DISK_RESERVE else None
+    if shutil.disk_usage(folder).free < _DISK_RESERVE:
+        return f"the disk of {folder} is nearly full"
+    return None

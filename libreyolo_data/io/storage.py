@@ -8,6 +8,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import platformdirs
 
@@ -40,7 +41,8 @@ def fingerprint(path: str | Path) -> tuple[int, int, int, int]:
 
 def require_space(folder: Path, size: int, what: str) -> None:
     """Raise unless `size` more bytes fit on the disk of `folder`."""
-    if size + _RESERVE > (free := shutil.disk_usage(folder).free):
+    free = shutil.disk_usage(folder).free
+    if size + _RESERVE > free:
         raise OSError(
             errno.ENOSPC, f"{what} needs {size / 2**20:,.0f} MiB, but {folder} has {free / 2**20:,.0f} free"
         )
@@ -88,18 +90,8 @@ def staged(
     Args:
         check_placed: Called once the contents are in place. If it raises, all is put back as it was.
     """
-
-    def check() -> None:
-        if destination.exists() and not is_empty_folder(destination):
-            if not destination.is_dir():
-                raise FileExistsError(f"{destination} exists, and is a file. Choose a new or empty folder.")
-            if not overwrite:
-                raise FileExistsError(
-                    f"{destination} exists, and is not empty. Choose a new or empty folder."
-                )
-
     with locked(_lock_file(destination)):
-        check()
+        _check_destination(destination, overwrite)
         beside = destination.parent / f".{destination.name}{_STAGE}"
         stage = destination / _STAGE if destination.exists() else beside
         for leftover in (beside, stage):  # of a process that was killed
@@ -107,13 +99,23 @@ def staged(
         stage.mkdir(parents=True)
         try:
             yield stage
-            check()
+            _check_destination(destination, overwrite)  # it may have been filled in the meantime
             _place(stage, destination, check_placed)
         finally:
             shutil.rmtree(stage, ignore_errors=True)
 
 
+def _check_destination(destination: Path, overwrite: bool) -> None:
+    if not destination.exists() or is_empty_folder(destination):
+        return
+    if not destination.is_dir():
+        raise FileExistsError(f"{destination} exists, and is a file. Choose a new or empty folder.")
+    if not overwrite:
+        raise FileExistsError(f"{destination} exists, and is not empty. Choose a new or empty folder.")
+
+
 def _place(stage: Path, destination: Path, check_placed: Callable[[], None]) -> None:
+    """Move the contents of `stage` into `destination`, and undo every move if one of them or the check fails."""
     replaced = destination / _REPLACED
     moves = [(stage, destination)]
     if destination.exists():
@@ -139,15 +141,22 @@ def _remove_if_empty(folder: Path) -> None:
         folder.rmdir()
 
 
-def cached() -> Iterator[tuple[Path, int, str]]:
-    """Yield each cached folder, of any format version, with its size in bytes and what it was made from."""
-    kinds = [name.rpartition("-")[0] for name in (RECORDS, EXPORTS, PIXELS, VERDICTS)]
-    for folder in sorted(
-        folder for kind in kinds for folder in cache_dir().glob(f"{kind}-v*/*") if folder.is_dir()
-    ):
+class CachedFolder(NamedTuple):
+    """One entry of the user's cache."""
+
+    path: Path
+    size: int  # bytes
+    source: str  # what it was made from, or "" if it does not say
+
+
+def cached() -> Iterator[CachedFolder]:
+    """Yield each cached folder, of any format version."""
+    folders: list[Path] = []
+    for name in (RECORDS, EXPORTS, PIXELS, VERDICTS):
+        kind = name.rpartition("-")[0]
+        folders += [path for path in cache_dir().glob(f"{kind}-v*/*") if path.is_dir()]
+    for folder in sorted(folders):
         size = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
-        yield (
-            folder,
-            size,
-            os.fsdecode((folder / "source").read_bytes()) if (folder / "source").is_file() else "",
-        )
+        source_file = folder / "source"
+        source = os.fsdecode(source_file.read_bytes()) if source_file.is_file() else ""
+        yield CachedFolder(folder, size, source)

@@ -5,7 +5,8 @@ import glob
 import itertools
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import BinaryIO, NamedTuple, Protocol
 
 from . import readahead
@@ -15,12 +16,14 @@ _READ_FLAGS = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 _PROBED_FILES = 3
 
 
-class Entry(NamedTuple):
-    """Something in a folder."""
+@dataclass(slots=True)
+class FolderContents:
+    """The names in one folder. A record for each name would slow the opening of a large dataset."""
 
-    name: str
-    is_folder: bool
-    is_link: bool
+    files: set[str] = field(default_factory=set)
+    folders: list[str] = field(default_factory=list)
+    linked_files: set[str] = field(default_factory=set)  # those of `files` that are symbolic links
+    linked_folders: set[str] = field(default_factory=set)
 
 
 class Span(NamedTuple):
@@ -34,11 +37,17 @@ class Span(NamedTuple):
 class ByteStore(Protocol):
     """A picklable, read-only source of files. Paths are strings, and what fails raises `OSError`."""
 
-    def list(self, folder: str) -> Iterator[Entry]:
-        """Yield what is in a folder, in any order."""
+    def list(self, folder: str) -> FolderContents:
+        """Return all that is in a folder, in any order."""
+
+    def may_list(self, folder: str) -> bool:
+        """Whether this process may list a folder and reach what is in it."""
 
     def match(self, pattern: str) -> Sequence[str]:
         """Return the paths that match a pattern with `*` or `**`, in any order."""
+
+    def exists(self, path: str) -> bool:
+        """Whether anything is at `path`. Unlike the next two, it raises if it may not look."""
 
     def is_file(self, path: str) -> bool:
         """Whether `path` is a file."""
@@ -77,16 +86,32 @@ def too_large(limit: int) -> OSError:
 class LocalStore:
     """The `ByteStore` of this machine's own folders."""
 
-    def list(self, folder: str) -> Iterator[Entry]:
+    def list(self, folder: str) -> FolderContents:
+        contents = FolderContents()
         with os.scandir(folder) as entries:
             for entry in entries:
-                is_link = entry.is_symlink()
-                # A link that loops or dangles counts as a file, which then fails when it is read.
-                is_folder = os.path.isdir(entry) if is_link else entry.is_dir()
-                yield Entry(entry.name, is_folder, is_link)
+                if entry.is_symlink():
+                    # A link that loops or dangles counts as a file, which then fails when it is read.
+                    if os.path.isdir(entry):
+                        contents.linked_folders.add(entry.name)
+                    else:
+                        contents.linked_files.add(entry.name)
+                elif entry.is_dir():
+                    contents.folders.append(entry.name)
+                else:
+                    contents.files.add(entry.name)
+        contents.folders += contents.linked_folders
+        contents.files |= contents.linked_files
+        return contents
+
+    def may_list(self, folder: str) -> bool:
+        return os.access(folder, os.R_OK | os.X_OK)
 
     def match(self, pattern: str) -> Sequence[str]:
         return glob.glob(pattern, recursive=True)
+
+    def exists(self, path: str) -> bool:
+        return Path(path).exists()
 
     def is_file(self, path: str) -> bool:
         return os.path.isfile(path)
@@ -134,7 +159,7 @@ class LocalStore:
         probed = list(itertools.islice(spans, _PROBED_FILES))
         if not all(readahead.is_in_memory(span.path, span.offset) for span in probed):
             for span in itertools.chain(probed, spans):
-                readahead.request(*span)
+                readahead.request(span.path, span.offset, span.length)
 
 
 LOCAL: ByteStore = LocalStore()

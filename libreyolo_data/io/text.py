@@ -9,6 +9,8 @@ from ..errors import ConfigError, DatasetNotFoundError
 from .stores import LOCAL, ByteStore
 
 MAX_LIST_BYTES = 1 << 30
+# Control characters other than the line end, overrides of the text's direction, and lone surrogates.
+_UNPRINTABLE = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\ud800-\udfff]")
 
 
 def read_text(path: str | Path, limit: int = MAX_LIST_BYTES, store: ByteStore = LOCAL) -> str:
@@ -29,12 +31,16 @@ def read_lines(
     path: str | Path, limit: int = MAX_LIST_BYTES, store: ByteStore = LOCAL
 ) -> list[tuple[int, str]]:
     """Return (line number, stripped text) for each line that is neither blank nor a `#` comment."""
-    lines = enumerate(map(str.strip, read_text(path, limit, store).split("\n")), 1)
-    return [(number, line) for number, line in lines if line and not line.startswith("#")]
+    text = read_text(path, limit, store)
+    lines = map(str.strip, text.split("\n"))
+    return [(number, line) for number, line in enumerate(lines, 1) if line and not line.startswith("#")]
 
 
 def printable(text: str) -> str:
     """Return `text` with control characters spelled out, so that a file's name cannot steer the terminal."""
-    return re.sub(
-        r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\ud800-\udfff]", lambda found: ascii(found[0])[1:-1], text
-    )
+    return _UNPRINTABLE.sub(lambda found: escaped(found[0]), text)
+
+
+def escaped(text: str) -> str:
+    """Return `text` in printable ASCII, with Python's escapes for all else."""
+    return ascii(text)[1:-1]  # without the quotes

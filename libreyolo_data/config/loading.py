@@ -1,0 +1,118 @@
+"""From what a user names to a `Config`: finding the YAML, and choosing its root."""
+
+import os
+import warnings
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from ..errors import ConfigError, DatasetNotFoundError, DataWarning
+from ..io.listing import Listing
+from ..io.stores import LOCAL, ByteStore
+from .description import BUNDLED, Config, is_yaml, join_path
+from .keys import near_miss, without_credits
+from .yaml_file import line_of_key, read_yaml
+
+
+def datasets_dir() -> Path:
+    """Return the folder that a relative `path` is looked up in."""
+    return join_path(Path.cwd(), os.environ.get("LIBREYOLO_DATASETS_DIR") or "~/datasets")
+
+
+def find_source(source: str | os.PathLike[str], store: ByteStore = LOCAL) -> Path:
+    """Return the file or folder that `source` means: itself, itself with `.yaml`, or a bundled config."""
+    text = os.fspath(source)
+    path = join_path(Path.cwd(), text)
+    is_present = store.exists(str(path))  # raises for a forbidden folder, which is no missing dataset
+    with_extension = path if is_yaml(path) else Path(f"{path}.yaml")
+    for candidate in (path, with_extension):
+        if store.is_file(str(candidate)):
+            return candidate
+    if is_present and store.is_folder(str(path)):
+        return path
+
+    # Only a bare name can mean a bundled config, so that a mistyped path does not switch datasets.
+    is_bare_name = text == path.name
+    stem = path.stem if is_yaml(path) else path.name
+    bundled = BUNDLED / f"{stem}.yaml"
+    if is_bare_name and bundled.is_file():
+        return bundled
+    searched = f"{path.parent} and {BUNDLED}" if is_bare_name else path.parent
+    available = ", ".join(sorted(file.name for file in BUNDLED.glob("*.yaml"))) or "none"
+    raise DatasetNotFoundError(f"No dataset {text!r}. Looked in {searched}. Bundled configs: {available}.")
+
+
+def load_yaml(path: Path, store: ByteStore = LOCAL) -> Config:
+    """Read the YAML of a dataset in `store`, and choose its root."""
+    # A bundled config is part of this package, wherever its dataset lies.
+    yaml_store = LOCAL if path.parent == BUNDLED else store
+    return from_keys(read_yaml(path, yaml_store), path, store)
+
+
+def from_keys(keys: Mapping[str, Any], path: Path, store: ByteStore = LOCAL) -> Config:
+    """Return the description that these keys would be in a YAML at `path`."""
+    _check_spelling(keys, path, store)
+    keys = without_credits(keys)
+    config = _choose_root(Config(path, path.parent, keys, Listing(store)))
+
+    # The keys under `fallback` apply unless the path that its `unless` names exists.
+    fallback = dict(config.get("fallback", dict[str, Any], {}))
+    if not fallback:
+        return config
+    unless = str(fallback.pop("unless", "."))
+    if config.exists(config.locate(unless)):
+        return config
+    return replace(config, keys={**keys, **fallback})
+
+
+def _check_spelling(keys: Mapping[str, Any], path: Path, store: ByteStore) -> None:
+    miss = near_miss(keys)
+    if miss is None:
+        return
+    where = str(path)
+    if store.is_file(str(path)):
+        where = f"{path}:{line_of_key(path, miss.written, store)}"
+    raise ConfigError(
+        f"{where}: nothing reads the key `{miss.written}`. Did you mean `{miss.meant}`? "
+        "Rename it, or else remove it."
+    )
+
+
+def _choose_root(beside_yaml: Config) -> Config:
+    """Return the description with the root that its `path` means. `beside_yaml` is rooted at the YAML's folder."""
+    written = beside_yaml.get("path", str)
+    if written is None:
+        return beside_yaml
+    source = beside_yaml.source
+    roots = dict.fromkeys([join_path(datasets_dir(), written), join_path(source.parent, written)])
+    options = [replace(beside_yaml, root=root) for root in roots]
+
+    with_splits = [config for config in options if _holds_a_split(config)]
+    if len(with_splits) > 1:
+        first, second = with_splits
+        message = f"{source}: both {first.root} and {second.root} hold this dataset; using the first."
+        warnings.warn(message, DataWarning, stacklevel=2)
+    if not any(map(beside_yaml.exists, roots)) and _lies_with_its_splits(beside_yaml):
+        message = f"{source}: `path` is {written}, which does not exist; using the splits beside the YAML."
+        warnings.warn(message, DataWarning, stacklevel=2)
+        return beside_yaml
+    return with_splits[0] if with_splits else options[0]
+
+
+def _lies_with_its_splits(config: Config) -> bool:
+    """Whether a YAML's own folder holds its training images, as after the dataset was exported or moved."""
+    if "download" in config.keys or "train" not in config.splits:
+        return False
+    if not config.store.is_file(str(config.source)):
+        return False
+    return all(config.exists(entry) and config.root in entry.parents for entry in config.entries("train"))
+
+
+def _holds_a_split(config: Config) -> bool:
+    for split in config.splits:
+        for entry in config.entries(split):
+            is_pattern = "*" in entry.name
+            if config.exists(entry) or (is_pattern and config.exists(entry.parent)):
+                return True
+    return False

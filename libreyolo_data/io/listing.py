@@ -1,0 +1,114 @@
+"""The folders of a dataset, each listed once."""
+
+import copy
+import os
+from collections.abc import Iterator
+
+from .file_names import fold, is_image
+from .stores import LOCAL, ByteStore, FolderContents
+
+# What macOS, Windows and network drives add. Some hold thumbnails or deleted images.
+_SYSTEM_FOLDERS = {"__MACOSX", "@eaDir", "#recycle", "@Recycle", "$RECYCLE.BIN", "System Volume Information"}
+
+
+def _visible(names: set[str]) -> set[str]:
+    hidden = {name for name in names if name[0] == "."}
+    return names - (hidden | _SYSTEM_FOLDERS)
+
+
+class Listing:
+    """Folder contents, each read from the store once. Hidden files and folders are not part of a dataset."""
+
+    def __init__(self, store: ByteStore = LOCAL) -> None:
+        self.store = store
+        self._contents: dict[str, FolderContents] = {}
+        self._is_forgiving = False
+
+    def forgiving(self) -> "Listing":
+        """Return a view for looking around the splits, to which a folder that may not be read is empty."""
+        view = copy.copy(self)
+        view._is_forgiving = True
+        return view
+
+    def _scan(self, folder: str) -> FolderContents:
+        if folder in self._contents:
+            return self._contents[folder]
+        contents = FolderContents()
+        if self._is_forgiving and not self.store.may_list(folder):
+            return contents  # not remembered, so that a strict view still raises
+        if self.store.is_folder(folder):
+            listed = self.store.list(folder)
+            contents.files = _visible(listed.files)
+            contents.folders = sorted(_visible(set(listed.folders)))
+            contents.linked_files = _visible(listed.linked_files)
+            contents.linked_folders = _visible(listed.linked_folders)
+        self._contents[folder] = contents
+        return contents
+
+    def files(self, folder: str) -> set[str]:
+        """Return the names of the files in `folder`; none if it does not exist."""
+        return self._scan(folder).files
+
+    def linked_files(self, folder: str) -> set[str]:
+        """Return the names of the files in `folder` that are symbolic links."""
+        return self._scan(folder).linked_files
+
+    def folders(self, folder: str) -> list[str]:
+        """Return the sorted names of the folders in `folder`."""
+        return self._scan(folder).folders
+
+    def find_folder(self, folder: str) -> str:
+        """Return the one existing folder whose path is `folder` in some letter case, or else `folder`."""
+        parent, name = os.path.split(folder)
+        if not name or self.store.is_folder(folder):
+            return folder
+        parent = self.find_folder(parent)
+        spellings = self._spellings(parent, name)
+        if name in spellings:
+            return os.path.join(parent, name)
+        if len(spellings) == 1:
+            return os.path.join(parent, spellings[0])
+        return folder
+
+    def case_twins(self, folder: str) -> list[str]:
+        """Return the folders beside `folder` whose names differ from its own only in letter case."""
+        parent, name = os.path.split(folder)
+        return [os.path.join(parent, other) for other in self._spellings(parent, name) if other != name]
+
+    def _spellings(self, parent: str, name: str) -> list[str]:
+        """Return the names of the folders in `parent` that are `name` in some letter case."""
+        folded = fold(name)
+        return [other for other in self.forgiving().folders(parent) if fold(other) == folded]
+
+    def exists(self, path: str) -> bool:
+        """Whether `path` is a file."""
+        folder, _, name = path.rpartition(os.sep)
+        return name in self.files(folder) or self.store.is_file(path)
+
+    def tree(self, folder: str) -> Iterator[str]:
+        """Yield `folder` and every folder below it. Links are followed, except those that lead back up."""
+        return self._tree(folder, self.store.real_path(folder), ())
+
+    def _tree(self, folder: str, real_folder: str, real_ancestors: tuple[str, ...]) -> Iterator[str]:
+        leads_back_up = any((each + os.sep).startswith(real_folder + os.sep) for each in real_ancestors)
+        if leads_back_up:
+            return
+        yield folder
+        contents = self._scan(folder)
+        for name in contents.folders:
+            child = os.path.join(folder, name)
+            if name in contents.linked_folders:
+                real_child = self.store.real_path(child)
+            else:
+                real_child = os.path.join(real_folder, name)
+            yield from self._tree(child, real_child, (*real_ancestors, real_folder))
+
+    def walk(self, folder: str) -> Iterator[str]:
+        """Yield every file in the `tree` of `folder`."""
+        for subfolder in self.tree(folder):
+            prefix = os.path.join(subfolder, "")
+            yield from [prefix + name for name in self.files(subfolder)]
+
+    def images(self, folder: str) -> list[str]:
+        """Return every image below `folder`, sorted."""
+        return sorted(filter(is_image, self.walk(folder)))
