@@ -22,8 +22,9 @@ def milliseconds_per_image(source, decode):
 
     def run():
         epoch, _ = loader._prepare(0, first=0, is_new=True)
-        loader._lease.renew()
-        built = loader._workers.run(replace(epoch, route=Route("device", decode)), loader.workers)
+        route = Route("device", decode)
+        loader._caches.begin(route)
+        built = loader._workers.run(replace(epoch, route=route), loader.workers)
         return sum(batch.timings.images for batch in built)
 
     with lyd.Loader(lyd.load(source, "detect"), 64, dtype=torch.uint8) as loader:

@@ -3,10 +3,11 @@
 import math
 import weakref
 from collections import deque
+from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import DTypeLike
+from numpy.typing import DTypeLike, NDArray
 
 _SMALL = 1 << 17  # the allocator recycles such blocks by itself
 
@@ -17,9 +18,9 @@ class Buffers:
     def __init__(self, pinned: bool, spare: int) -> None:
         self.pinned = pinned
         self._spare = spare
-        self._free: dict[str, deque[np.ndarray]] = {}
+        self._free: dict[str, deque[NDArray[Any]]] = {}
 
-    def take(self, name: str, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+    def take(self, name: str, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
         """Return an array for the batch field `name`. Safe to call from any thread."""
         count = math.prod(shape)
         size = count * np.dtype(dtype).itemsize
@@ -52,6 +53,6 @@ class Buffers:
             torch.accelerator.empty_host_cache()
 
 
-def as_tensor(array: np.ndarray) -> torch.Tensor:
+def as_tensor(array: NDArray[Any]) -> torch.Tensor:
     """Return `array` as a tensor. A pinned one must be torch's own, or its copy would record no event."""
     return array.base if isinstance(array.base, torch.Tensor) else torch.from_numpy(array)

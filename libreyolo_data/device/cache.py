@@ -36,6 +36,10 @@ class DeviceCache:
     def __reduce__(self) -> tuple[Any, ...]:
         return DeviceCache, (len(self.entries), self._device)
 
+    def emptied(self) -> "DeviceCache":
+        """Return a new cache for the same dataset."""
+        return DeviceCache(len(self.entries), self._device)
+
     def address(self, arrival: Arrival) -> int:
         """Return where this very image is; 0 if it is not here."""
         entry = self.entries[arrival.row].item()

@@ -1,9 +1,10 @@
 """Copying to the device without waiting for it."""
 
 from collections.abc import Mapping
+from typing import Any
 
-import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from .buffers import as_tensor
@@ -16,6 +17,6 @@ def to_device(tensor: Tensor, device: torch.device) -> Tensor:
     return tensor.to(device)
 
 
-def arrays_to_device(arrays: Mapping[str, np.ndarray], device: torch.device) -> dict[str, Tensor]:
+def arrays_to_device(arrays: Mapping[str, NDArray[Any]], device: torch.device) -> dict[str, Tensor]:
     """Copy arrays as `to_device` does."""
     return {name: to_device(as_tensor(array), device) for name, array in arrays.items()}

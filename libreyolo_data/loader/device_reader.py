@@ -29,7 +29,7 @@ class DeviceReader:
     index: Index
     detail: Detail | None
     verdicts: Verdicts | None
-    cached: np.ndarray | None
+    cached: NDArray[np.void] | None
 
     def read(self, row: int, reserve: Reserve) -> tuple[DeviceSample, bool]:
         """Return a sample and whether the host decoded it. Raises whatever `read_sample` would."""

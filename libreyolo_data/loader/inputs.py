@@ -2,12 +2,13 @@
 
 import operator
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
 from torch.utils.data import ConcatDataset, Subset
 
-from ..augment.recipe import MAX_IMGSZ, Augment
+from ..augment.recipe import MAX_IMGSZ, Augment, Fit
 from ..datasets import Dataset, merge
 from ..io.images import Size
 from ..io.option_names import option_names
@@ -24,21 +25,24 @@ def unwrap(dataset: torch.utils.data.Dataset, for_loader: bool = True) -> tuple[
     """
     if type(dataset) is Subset:
         members, whole = unwrap(dataset.dataset, for_loader)
-        return members, whole.with_index(
-            whole.index.take(np.arange(len(whole))[np.asarray(dataset.indices, np.int64)])
-        )
+        rows = np.arange(len(whole))[np.asarray(dataset.indices, np.int64)]  # an index may be negative
+        return members, whole.with_index(whole.index.take(rows))
     if type(dataset) is ConcatDataset:
-        parts = [unwrap(part, for_loader) for part in dataset.datasets]
-        return [member for members, _ in parts for member in members], merge(*(whole for _, whole in parts))
+        members = []
+        wholes = []
+        for part in dataset.datasets:
+            part_members, whole = unwrap(part, for_loader)
+            members += part_members
+            wholes.append(whole)
+        return members, merge(*wholes)
     alternative = "use torch's DataLoader with collate_fn=lyd.collate"
     if not isinstance(dataset, Dataset):
         name = type(dataset).__name__
         raise TypeError(
             f"Expected a dataset from lyd.load, or a Subset or ConcatDataset of them. For a {name}, {alternative}."
         )
-    if for_loader and (
-        dataset.transforms is not None or type(dataset).__getitem__ is not Dataset.__getitem__
-    ):
+    is_customised = dataset.transforms is not None or type(dataset).__getitem__ is not Dataset.__getitem__
+    if for_loader and is_customised:
         raise ValueError(
             "The loader reads the dataset's index, so its `transforms=` or overridden `__getitem__` would never "
             f"run. Pass `augment=` or `gpu_transforms=` to the loader instead, or {alternative}."
@@ -48,12 +52,24 @@ def unwrap(dataset: torch.utils.data.Dataset, for_loader: bool = True) -> tuple[
 
 def output_size(imgsz: int | Sequence[int]) -> Size:
     """Return (width, height) from one side, or from (height, width)."""
-    sides = [operator.index(side) for side in (imgsz if isinstance(imgsz, Sequence) else (imgsz, imgsz))]
+    given = imgsz if isinstance(imgsz, Sequence) else (imgsz, imgsz)
+    sides = [operator.index(side) for side in given]
     if len(sides) != 2 or not all(0 < side <= MAX_IMGSZ for side in sides):
         raise ValueError(
             f"imgsz must be one side or (height, width), from 1 to {MAX_IMGSZ:,}, not {imgsz!r}."
         )
-    return sides[1], sides[0]
+    height, width = sides
+    return width, height
+
+
+def complete_recipe(recipe: Augment, size: Size | None, fit: Fit | None) -> Augment:
+    """Return `recipe` with the fit that the loader's own `imgsz` and `fit` ask for."""
+    if size is not None:
+        return recipe if fit is None else replace(recipe, fit=fit)
+    if recipe.mosaic or recipe.multi_scale or fit not in (None, "native"):
+        raise ValueError("imgsz=None keeps each image's size, so it takes no mosaic, multi_scale or fit.")
+    resize = recipe.resize if recipe.steps else (1, 1)
+    return replace(recipe, fit="native", resize=resize)
 
 
 def resolve_device(device: torch.device | str | int) -> torch.device:

@@ -1,40 +1,38 @@
 """The fast path: batches straight from a dataset's index."""
 
 import operator
-import warnings
 import weakref
 from collections.abc import Generator, Iterable, Iterator, Sequence
-from contextlib import closing, nullcontext
+from contextlib import closing
 from dataclasses import replace
 from time import perf_counter
 from typing import Any, Self
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from ..augment import Augment
 from ..augment.recipe import Fit, choose_recipe
 from ..batch import Batch
 from ..datasets import Dataset
 from ..device.buffers import Buffers
-from ..device.cache import DeviceCache
 from ..device.modules import UserModules
 from ..device.stage import Finish, Normalize, Stage
-from ..device.transfer import arrays_to_device
-from ..errors import DataWarning, ImageError
+from ..errors import ImageError
 from ..io.option_names import checks_options, option_names
-from .builder import Builder, Epoch, HostBatch, count_objects
-from .cache.folder import Lease
-from .cache.pixels import Cache
-from .cache.verdicts import Verdicts
+from .builder import Builder, HostBatch
+from .cache.caches import CacheMode, Caches
+from .epoch import Epoch
 from .evaluation import CutCheck, has_random_module
-from .inputs import check_assignment, default_workers, output_size, resolve_device, unwrap
+from .finishing import finish_batch
+from .inputs import check_assignment, complete_recipe, default_workers, output_size, resolve_device, unwrap
 from .order import Order, SetEpochSpy
 from .prefetch import in_background
 from .resuming.cursor import Cursor, Place
 from .resuming.frameworks import set_trainers_epoch
 from .resuming.torch_api import BatchSteps, Collate, EpochSampler
-from .routing import CacheMode, Choice, Router
+from .routing import Choice, Router
 from .stats import Stats
 from .uploader import Upload, Uploader
 from .workers import Built, Workers
@@ -80,9 +78,8 @@ class Loader:
         decode: Where JPEGs are decoded; by default on the device if it renders, and has a JPEG engine.
     """
 
-    prefetch_factor = (
-        None  # Accelerate's `skip_first_batches` copies this into the `DataLoader` that it builds
-    )
+    # Accelerate's `skip_first_batches` copies this into the `DataLoader` that it builds.
+    prefetch_factor = None
     _is_built = False
 
     @checks_options(elsewhere=_OPTIONS_ELSEWHERE)
@@ -132,7 +129,9 @@ class Loader:
                 "mask_stride and overlap are for instance masks, and mask_stride must be 1 or more."
             )
 
-        cache = "ram" if cache is True else cache or None
+        if isinstance(cache, bool):
+            cache = "ram" if cache else None
+        cache = cache or None
         self._router = Router(self.device, render, decode, colour, cache)
         self._finishing = Finish(
             device=self.device,
@@ -142,16 +141,17 @@ class Loader:
             modules=None if gpu_transforms is None else UserModules(gpu_transforms, self.device),
             colour_on_device=colour == "device" or (colour == "auto" and self.device.type != "cpu"),
         )
-        source = self._base.source
-        host_cache = Cache.of(self._index, source, cache) if cache == "ram" or cache == "disk" else None
-        verdicts = Verdicts.of(source)
-        self._lease = Lease(host_cache.folder if host_cache else verdicts.folder, source)
-        self._device_cache = DeviceCache(len(self._index), self.device) if cache == "device" else None
-        self._has_warned = False
+        self._caches = Caches(cache, self._index, self._base.source, self.device)
 
         self._size = None if imgsz is None else output_size(imgsz)
         self._builder = Builder(
-            self._index, batch_size, self._size, mask_stride, overlap, host_cache, verdicts
+            index=self._index,
+            batch_size=batch_size,
+            size=self._size,
+            mask_stride=mask_stride,
+            overlap=overlap,
+            cache=self._caches.pixels,
+            verdicts=self._caches.verdicts,
         )
         self._processes = processes
         self._buffers = Buffers(pinned=self.device.type == "cuda", spare=self.workers + 3)
@@ -198,15 +198,7 @@ class Loader:
 
     @augment.setter
     def augment(self, augment: Augment | bool) -> None:
-        recipe = choose_recipe(augment, self._index.schema)
-        if self._size is None:
-            if recipe.mosaic or recipe.multi_scale or self._fit not in (None, "native"):
-                raise ValueError(
-                    "imgsz=None keeps each image's size, so it takes no mosaic, multi_scale or fit."
-                )
-            recipe = replace(recipe, fit="native", resize=recipe.resize if recipe.steps else (1, 1))
-        elif self._fit is not None:
-            recipe = replace(recipe, fit=self._fit)
+        recipe = complete_recipe(choose_recipe(augment, self._index.schema), self._size, self._fit)
         self._router.check(recipe)
         self._augment = recipe
         order = self._order
@@ -282,7 +274,7 @@ class Loader:
             raise IndexError(f"An epoch has {len(run.positions)} batches, and none at {position}.")
         run = replace(run, positions=range(position, position + 1))
         built = self._checked(self._workers.in_threads(run), run)
-        (upload,) = self._uploader.run(built, 1, stage.kernel_dtype, self._device_cache)
+        (upload,) = self._uploader.run(built, 1, stage.kernel_dtype, self._caches.device)
         batch = self._finish(upload, run, stage)
         if batch is None:
             raise ImageError(f"No image of this batch can be read: {upload.host.problems[0]}")
@@ -306,8 +298,7 @@ class Loader:
         for batches in list(self._passes):
             batches.close()
         self._workers.close()
-        if self._device_cache:
-            self._device_cache = DeviceCache(len(self._index), self.device)
+        self._caches.free_device()
 
     def _iterate(self, first: int | None = None) -> Generator[Batch, None, None]:
         """Return the next pass, from batch `first` if that is given. It begins when a batch is asked for."""
@@ -347,12 +338,12 @@ class Loader:
             "world_size": self.world_size,
         }
 
-    def _rows(self, epoch: int, is_new: bool) -> np.ndarray:
+    def _rows(self, epoch: int, is_new: bool) -> NDArray[np.int64]:
         """Return this rank's samples of `epoch`, in order."""
         rows = self._cursor.rows(self._order, epoch, is_new)
         return self._order.of_rank(rows, self.rank, self.world_size)
 
-    def _upcoming_rows(self) -> np.ndarray:
+    def _upcoming_rows(self) -> NDArray[np.int64]:
         return self._rows(self._cursor.upcoming.epoch, is_new=False)
 
     def _prepare(self, epoch: int, first: int, is_new: bool) -> tuple[Epoch, Stage]:
@@ -360,31 +351,27 @@ class Loader:
         rows = self._rows(epoch, is_new)
         recipe = self.augment.at_epoch(epoch, self.epochs)
         kernel_dtype = Stage(self._finishing, recipe, "device").kernel_dtype
-        with torch.cuda.stream(self._uploader.stream) if self._uploader.stream else nullcontext():
+        with self._uploader.on_stream():
             route = self._router.choose(recipe, self._builder, kernel_dtype)
         self.stats.route = route
         stage = Stage(self._finishing, recipe, route.render)
-        if self._builder.cache or route.decode == "device":
-            self._warn_of_cache(self._lease.renew())
+        self._caches.begin(route)
+        device_cache = self._caches.device
         run = Epoch(
             rows=rows,
+            batch_size=self.batch_size,
             positions=range(first, self._order.batches(len(rows))),
             recipe=recipe,
-            key=(self.seed, epoch, self.rank),
+            seed=self.seed,
+            number=epoch,
+            rank=self.rank,
             is_training=self._order.is_training,
             skip_errors=self._base.on_error == "skip",
             route=route,
             output=stage.output,
-            device_cache=self._device_cache.entries.copy() if self._device_cache else None,
+            device_cache=device_cache.entries.copy() if device_cache else None,
         )
         return run, stage
-
-    def _warn_of_cache(self, trouble: str | None, is_device_cache: bool = False) -> None:
-        if trouble and not self._has_warned:
-            self._has_warned = True
-            is_of_images = is_device_cache or self._builder.cache
-            result = "No more images are cached" if is_of_images else "JPEGs are checked anew in every epoch"
-            warnings.warn(f"{result}, since {trouble}.", DataWarning, stacklevel=4)
 
     def _run(self, first: int | None) -> Generator[Batch, None, None]:
         asked = perf_counter()
@@ -399,7 +386,7 @@ class Loader:
             self._cursor.end_pass(epoch)
             return
         built = self._checked(self._workers.run(run, self.workers), run)
-        uploads = self._uploader.run(built, len(run.positions), stage.kernel_dtype, self._device_cache)
+        uploads = self._uploader.run(built, len(run.positions), stage.kernel_dtype, self._caches.device)
         if self.workers and (self.device.type == "cuda" or run.route.render == "device"):
             uploads = in_background(uploads, _AHEAD_ON_DEVICE)
         with closing(uploads):
@@ -421,37 +408,19 @@ class Loader:
     def _report(self, host: HostBatch) -> None:
         """Pass on what building a batch found."""
         for problem in host.problems:
-            owners = (
-                each for each in self._members if len(self._members) == 1 or problem.image in each.files
-            )
-            next(owners).record(problem)
+            self._owner_of(problem.image).record(problem)
         self._members[0].note(host.notes)
-        self._warn_of_cache(host.cache_trouble)
-        if self._device_cache:
-            self._warn_of_cache(self._device_cache.trouble, is_device_cache=True)
+        self._caches.report(host.cache_trouble)
+
+    def _owner_of(self, image: str | None) -> Dataset:
+        if len(self._members) == 1:
+            return self._members[0]
+        return next(member for member in self._members if image in member.files)
 
     def _finish(self, upload: Upload, run: Epoch, stage: Stage) -> Batch | None:
-        host = upload.host
-        self._report(host)
-        if not host.files:
+        """Return the caller's batch; None if none of its images could be read."""
+        self._report(upload.host)
+        if not upload.host.files:
             return None
-        tensors = upload.claim()
-        tensors["images"], warps = stage(tensors["images"], host.effects)
-        if host.deferred:
-            plan, sources = host.deferred
-            for warp in warps:
-                plan = plan.then(*warp)
-            arrays, _ = self._builder.targets(run, self._buffers.take)(plan, sources)
-            if check := self._cut_check(run):
-                check.of_plan(plan, arrays["indices"])
-            host.counts = count_objects(arrays, plan)
-            tensors |= arrays_to_device(arrays, self.device)
-        if "targets" in tensors:
-            tensors["targets"] = stage.convert(tensors["targets"])
-        return Batch(
-            files=[files[0] for files in host.files],
-            sources=host.files,
-            counts=host.counts,
-            schema=self._index.schema,
-            **tensors,
-        )
+        targets = self._builder.targets(run, self._buffers.take)
+        return finish_batch(upload, stage, targets, self._cut_check(run), self._index.schema)

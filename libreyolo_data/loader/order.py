@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 
 def random_stream(seed: int, *key: int) -> np.random.Generator:
@@ -80,25 +81,25 @@ class Order:
         """Whether an epoch's order follows from its number. That of torch's random samplers does not."""
         return self.sampler is None or hasattr(self.sampler, "set_epoch")
 
-    def draw(self, epoch: int) -> np.ndarray:
+    def draw(self, epoch: int) -> NDArray[np.int64]:
         """Return the samples of `epoch`, for all ranks."""
+        if self.sampler is None and self.shuffle:
+            return random_stream(self.seed, epoch).permutation(self.count)
         if self.sampler is None:
-            return (
-                random_stream(self.seed, epoch).permutation(self.count)
-                if self.shuffle
-                else np.arange(self.count)
-            )
+            return np.arange(self.count)
         if hasattr(self.sampler, "set_epoch"):
             set_epoch = self.sampler.set_epoch
             if isinstance(set_epoch, SetEpochSpy):
                 set_epoch = set_epoch.wrapped
             set_epoch(epoch)
         rows = np.fromiter(self.sampler, np.int64)
-        if len(outside := rows[(rows < 0) | (rows >= self.count)]):
+        outside = rows[(rows < 0) | (rows >= self.count)]
+        if len(outside):
             raise IndexError(f"The sampler gave {outside[0]}, but the dataset has {self.count} samples.")
         return rows
 
-    def of_rank(self, rows: np.ndarray, rank: int, world_size: int) -> np.ndarray:
+    def of_rank(self, rows: NDArray[np.int64], rank: int, world_size: int) -> NDArray[np.int64]:
         """Return a rank's share of an epoch's `rows`."""
         rank, world_size = self._shard(rank, world_size)
-        return rows.take(np.arange(self._share(len(rows), rank, world_size)) * world_size + rank, mode="wrap")
+        count = self._share(len(rows), rank, world_size)
+        return rows.take(rank + world_size * np.arange(count), mode="wrap")

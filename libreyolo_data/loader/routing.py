@@ -18,11 +18,11 @@ from ..errors import DataError, DataWarning
 from ..io.images import Size, reduction
 from ..render.arrivals import reduced_size
 from .builder import Builder
+from .cache.caches import CacheMode
 from .stats import Route
 from .window import mixing_window
 
 Choice = Literal["auto", "host", "device"]
-CacheMode = Literal["ram", "disk", "device"]
 
 _MEASURED_IMAGES = 32
 # "auto" lets the window of images take this much of the device's memory, or this share of it if that is more.

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from ..io.option_names import checks_options
 from ..structures.index import Index, trainable
@@ -11,17 +12,23 @@ from .inputs import unwrap
 from .order import random_stream
 
 
-def repeat_factors(index: Index, threshold: float | None, power: float) -> np.ndarray:
+def repeat_factors(index: Index, threshold: float | None, power: float) -> NDArray[np.float64]:
     """Return each image's weight, as in LVIS (Gupta et al., 2019): that of its rarest class.
 
     A class found in a share f of the images weighs `(threshold / f) ** power`, and 1 at least.
     """
-    objects, count = trainable(index.objects), len(index.schema.names)
-    images, classes = np.divmod(np.unique(objects.owners * count + objects.values.labels), count)
-    shares, weights = np.bincount(classes) / len(index), np.ones(len(index))
-    if len(classes):
-        threshold = float(np.median(shares[shares > 0])) if threshold is None else threshold
-        np.maximum.at(weights, images, (threshold / shares[classes]) ** power)
+    objects = trainable(index.objects)
+    class_count = len(index.schema.names)
+    # One number for each pair of an image and a class that it holds.
+    pairs = np.unique(objects.owners * class_count + objects.values.labels)
+    images, classes = np.divmod(pairs, class_count)
+    weights = np.ones(len(index))
+    if not len(classes):
+        return weights
+    shares = np.bincount(classes) / len(index)
+    if threshold is None:
+        threshold = float(np.median(shares[shares > 0]))
+    np.maximum.at(weights, images, (threshold / shares[classes]) ** power)
     return weights
 
 
@@ -44,7 +51,8 @@ class RepeatFactorSampler(torch.utils.data.Sampler[int]):
         length: int | None = None,
         seed: int = 0,
     ) -> None:
-        index = unwrap(dataset, for_loader=False)[1].index
+        _, whole = unwrap(dataset, for_loader=False)
+        index = whole.index
         if power and not index.schema.kind.has_labels:
             raise ValueError(f"A {index.schema.task} dataset has no objects whose classes could be balanced.")
         self.weights = repeat_factors(index, threshold, power)
@@ -64,7 +72,9 @@ class RepeatFactorSampler(torch.utils.data.Sampler[int]):
     def __iter__(self) -> Iterator[int]:
         rng = random_stream(self._seed, self._upcoming)
         self._upcoming += 1
+        # The images lie end to end, each as long as its weight, and evenly spaced marks pick among them.
         order = rng.permutation(len(self.weights))
         ends = np.cumsum(self.weights[order])
         marks = (np.arange(self._length) + rng.random()) * ends[-1] / self._length
-        return iter(rng.permutation(order[np.minimum(np.searchsorted(ends, marks), len(order) - 1)]).tolist())
+        picked = np.minimum(np.searchsorted(ends, marks), len(order) - 1)
+        return iter(rng.permutation(order[picked]).tolist())

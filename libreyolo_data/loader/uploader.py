@@ -1,7 +1,7 @@
 """Getting a loader's batches onto its device, on one side stream where there is one."""
 
 from collections.abc import Generator
-from contextlib import closing, nullcontext
+from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import dataclass
 from time import perf_counter
 from typing import Any
@@ -62,6 +62,10 @@ class Uploader:
             self._stream = torch.cuda.Stream(self._device, priority=_URGENT)
         return self._stream
 
+    def on_stream(self) -> AbstractContextManager[object]:
+        """Return a context in which the side stream, if there is one, is the current one."""
+        return nullcontext() if self.stream is None else torch.cuda.stream(self.stream)
+
     def run(
         self,
         built: Generator[HostBatch, None, None],
@@ -98,7 +102,7 @@ class Uploader:
         host.device_work = None
         if not host.files:
             return Upload(host, {}, None)
-        with nullcontext() if self.stream is None else torch.cuda.stream(self.stream):
+        with self.on_stream():
             images = {"images": renderer.render(work, host.timings)} if work else {}
             clock = perf_counter()
             is_async = self.stream is not None

@@ -6,13 +6,14 @@ from collections import deque
 from collections.abc import Callable, Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..errors import DataError
 from ..samples.reading import SampleInfo
 
 MIN_WINDOW = 128
 
-Reserve = Callable[[int], np.ndarray]  # gives that many bytes, in which to put a sample
+Reserve = Callable[[int], NDArray[np.uint8]]  # gives that many bytes, in which to put a sample
 Decoded = SampleInfo | DataError
 Read = Callable[[int, Reserve], Decoded]  # given a position in the epoch's order
 # Gives what is at some positions, having read each only if no other batch has. It reads those of the
@@ -20,7 +21,7 @@ Read = Callable[[int, Reserve], Decoded]  # given a position in the epoch's orde
 Fetch = Callable[[range, Sequence[int], Read], list[Decoded]]
 
 
-def on_heap(size: int) -> np.ndarray:
+def on_heap(size: int) -> NDArray[np.uint8]:
     """Return `size` bytes of this process's own memory."""
     return np.empty(size, np.uint8)
 

@@ -14,14 +14,15 @@ from PIL import Image
 
 from ..augment import Augment
 from ..device.buffers import Buffers
-from .builder import Builder, Epoch, HostBatch
+from .builder import Builder, HostBatch
 from .cache.ram_folders import RamFolderUse, is_ram_folder
+from .epoch import Epoch
 from .prefetch import prefetch
 from .processes.children import can_start_python
 from .window import Recycler, Window
 
 if TYPE_CHECKING:
-    from .processes.pool import Crew
+    from .processes.pool import WorkerPool
 
 WORTH_PROCESSES = 512  # samples. Until a loader has been asked for so many, threads are done sooner.
 
@@ -52,8 +53,8 @@ class Workers:
         self._device = device
         self._processes = processes
         self._asked = 0
-        self._idle: Crew | None = None
-        self._crews: weakref.WeakSet[Crew] = weakref.WeakSet()
+        self._idle: WorkerPool | None = None
+        self._pools: weakref.WeakSet[WorkerPool] = weakref.WeakSet()
         self._ram_use: RamFolderUse | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -69,7 +70,10 @@ class Workers:
         is_wanted = self._asked >= WORTH_PROCESSES if self._processes is None else self._processes
         # Spare jobs keep the workers busy while the one that is next in turn is slow. Each costs a batch of
         # memory, and floats take four times as much.
-        ahead = max(1, count + count // 4 + (epoch.output.dtype == np.uint8))
+        spare = count // 4
+        if epoch.output.dtype == np.uint8:
+            spare += 1
+        ahead = max(1, count + spare)
         if count and is_wanted and not obstacle:
             return self._in_processes(epoch, count, ahead)
         return self.in_threads(epoch, count, ahead)
@@ -84,7 +88,7 @@ class Workers:
         stopped = threading.Event()
 
         def job(position: int) -> Callable[[], HostBatch]:
-            fetch = recycler.around(window.over(builder.span(epoch, position)))
+            fetch = recycler.around(window.over(epoch.window(position)))
             return functools.partial(
                 builder.build, epoch, position, fetch, self._buffers.take, stopped.is_set
             )
@@ -92,19 +96,19 @@ class Workers:
         return prefetch(map(job, epoch.positions), count, ahead, stopped.set)
 
     def _in_processes(self, epoch: Epoch, count: int, ahead: int) -> Built:
-        from .processes.pool import Crew  # what it imports exists only on Unix
+        from .processes.pool import WorkerPool  # what it imports exists only on Unix
 
         self._use_ram_cache()
         shares_ring = epoch.route.render == "device"
-        crew = self._idle
+        pool = self._idle
         self._idle = None
-        if crew is None or not crew.suits(count, ahead, shares_ring):
-            crew = Crew(self._builder, count, ahead, self._device, shares_ring)
-            self._crews.add(crew)
+        if pool is None or not pool.suits(count, ahead, shares_ring):
+            pool = WorkerPool(self._builder, count, ahead, self._device, shares_ring)
+            self._pools.add(pool)
         try:
-            yield from crew.run(epoch)
+            yield from pool.run(epoch)
         finally:
-            self._idle = crew if crew.is_running else None
+            self._idle = pool if pool.is_running else None
 
     def _use_ram_cache(self) -> None:
         cache = self._builder.cache
@@ -115,8 +119,8 @@ class Workers:
     def close(self) -> None:
         """End the processes, give up the RAM cache, and free spare memory."""
         self._idle = None
-        for crew in list(self._crews):
-            crew.stop()
+        for pool in list(self._pools):
+            pool.stop()
         if self._ram_use:
             self._ram_use.end()
             self._ram_use = None

@@ -24,7 +24,7 @@ import libreyolo_data as lyd
 from libreyolo_data.io.storage import cached
 from libreyolo_data.loader import prefetch
 from libreyolo_data.loader.builder import HostBatch
-from libreyolo_data.loader.processes import pool as crew
+from libreyolo_data.loader.processes import pool
 from libreyolo_data.loader.uploader import Uploader
 from libreyolo_data.samples.reading import read_sample
 
@@ -183,7 +183,7 @@ def test_workers_end_with_a_killed_trainer_whose_fork_lives_on(shapes_yaml):
 
 @either_kind
 def test_a_loop_can_be_left_while_reads_are_stalled(tmp_path, monkeypatch, processes):
-    monkeypatch.setattr(crew, "_CANCEL_PATIENCE", 0.2)
+    monkeypatch.setattr(pool, "_CANCEL_PATIENCE", 0.2)
     monkeypatch.setattr(prefetch, "_PATIENCE", 0.2)
     dataset = lyd.load(yolo(tmp_path, [ROW] * 2), split="val")
     loader = lyd.Loader(dataset, 1, 32, workers=2, processes=processes)
@@ -357,7 +357,7 @@ def test_a_thread_frees_one_image_for_each_that_it_reads_and_the_rest_with_the_p
         images.append(weakref.ref(sample))
         return sample
 
-    monkeypatch.setattr("libreyolo_data.loader.builder.read_sample", read)
+    monkeypatch.setattr("libreyolo_data.loader.fetching.read_sample", read)
     loader = lyd.Loader(shapes, 4, 32, augment=False, workers=0)
     list(loader)
     assert alive_at_read == [0, 1, 2] + [3] * 37

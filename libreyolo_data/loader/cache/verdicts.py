@@ -3,7 +3,6 @@
 Each process appends fixed-size records to a file of its own, so writers need no lock and a kill tears nothing.
 """
 
-import contextlib
 import hashlib
 import os
 import struct
@@ -17,6 +16,7 @@ import simplejpeg
 from ...io.storage import VERDICTS, cache_dir, digest
 from ...render.arrivals import NO_VERSION
 from ...structures.index import Files
+from .logs import LogReader
 
 _RECORD = np.dtype(
     [
@@ -63,7 +63,7 @@ class Verdicts:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.trouble: str | None = None
-        self._bytes_read: dict[Path, int] = {}
+        self._logs = LogReader(folder, _RECORD)
         self._sorted = np.zeros(0, np.int64), np.zeros(0, _RECORD)  # versions and records, replaced as one
         self._writer = uuid.uuid4().hex
 
@@ -77,16 +77,9 @@ class Verdicts:
 
     def refresh(self) -> None:
         """Take in what any process has added."""
-        parts = [self._sorted[1]]
-        for log in self.folder.glob("*.log"):
-            with contextlib.suppress(OSError), log.open("rb") as file:  # the cache may be being cleared
-                start = file.seek(self._bytes_read.get(log, 0))
-                data = file.read()
-                added = np.frombuffer(data, _RECORD, len(data) // _RECORD.itemsize)
-                self._bytes_read[log] = start + added.nbytes
-                parts.append(added)
-        if any(map(len, parts[1:])):
-            records = np.concatenate(parts)
+        if added := self._logs.read_new():
+            _, known = self._sorted
+            records = np.concatenate([known, *added.values()])
             records = records[np.argsort(records["version"])]
             self._sorted = records["version"].copy(), records
 

@@ -16,6 +16,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 OWN = -1
 Place = tuple[int, int, int]  # the number of another block, or `OWN`; and a start and an end in it
@@ -88,11 +89,14 @@ class Block:
 
     def rewind(self) -> None:
         """Begin to fill the block anew."""
-        self._end, self._reserved = _ALIGN, []
+        self._end = _ALIGN
+        self._reserved = []
 
-    def reserve(self, size: int) -> np.ndarray:
+    def reserve(self, size: int) -> NDArray[np.uint8]:
         """Return the next `size` bytes."""
-        start, self._end = self._end, self._end + size + -size % _ALIGN
+        start = self._end
+        padding = -size % _ALIGN
+        self._end += size + padding
         array = np.frombuffer(self.mapped(self._end), np.uint8, size, start)
         self._reserved.append((array.ctypes.data, start, size))
         return array
@@ -120,7 +124,7 @@ class Block:
         self._reserved = []
         return data, places
 
-    def _place(self, data: np.ndarray) -> int:
+    def _place(self, data: NDArray[np.uint8]) -> int:
         wanted = data.ctypes.data
         for address, start, size in self._reserved:
             if address <= wanted < address + size:
@@ -131,7 +135,8 @@ class Block:
 
     def publish(self, tag: int, packed: list[Packed]) -> None:
         """Finish filling the block, and let other processes find `packed` under `tag`."""
-        data, start = pickle.dumps(packed), self._end
+        data = pickle.dumps(packed)
+        start = self._end
         end = start + len(data)
         memory = self.mapped(end)
         memory[start:end] = data
@@ -148,7 +153,7 @@ class Block:
         """That of what was last published; 0 at first."""
         return _HEADER.unpack_from(self.mapped(_ALIGN))[0]
 
-    def memory(self) -> np.ndarray:
+    def memory(self) -> NDArray[np.uint8]:
         """Return what was last published as bytes, which every array that is unpacked from them keeps alive."""
         _, _, end, _ = _HEADER.unpack_from(self.mapped(_ALIGN))
         return np.frombuffer(self.mapped(end), np.uint8, end)
@@ -179,13 +184,15 @@ class Block:
         return False
 
 
-def published(memory: np.ndarray) -> list[Packed]:
+def published(memory: NDArray[np.uint8]) -> list[Packed]:
     """Return what was published in a block's `memory`."""
     _, start, end, _ = _HEADER.unpack_from(memory.data)
     return pickle.loads(memory[start:end].data)
 
 
-def unpack(packed: Packed, memory: np.ndarray, others: Mapping[int, np.ndarray] | None = None) -> Any:
+def unpack(
+    packed: Packed, memory: NDArray[np.uint8], others: Mapping[int, NDArray[np.uint8]] | None = None
+) -> Any:
     """Return the value that was packed. Its large arrays are views of `memory`, or of the `others` it borrowed."""
     data, places = packed
     memories = {OWN: memory, **others} if others else {OWN: memory}

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .blocks import Block
-from .shared_state import FREE, LENT, Board
+from .shared_state import FREE, LENT, SharedState
 
 _SEEN_BY_CALLER: set[Block] = set()
 
@@ -23,14 +23,14 @@ os.register_at_fork(before=_unshare_batches)
 
 
 class Lender:
-    """Lends up to `limit` of a board's output blocks.
+    """Lends up to `limit` of the output blocks.
 
     Args:
         reaches_caller: Whether the caller gets the arrays themselves, and not copies on a GPU.
     """
 
-    def __init__(self, board: Board, limit: int, reaches_caller: bool) -> None:
-        self._board = board
+    def __init__(self, shared: SharedState, limit: int, reaches_caller: bool) -> None:
+        self._shared = shared
         self._limit = limit
         self._reaches_caller = reaches_caller
         self._owner = os.getpid()
@@ -40,8 +40,8 @@ class Lender:
         """Return the bytes of a block, and whether they are lent. Past the limit, they are a copy."""
         for _ in range(len(self._with_forks)):
             self.take_back(self._with_forks.pop(0))
-        states = self._board.states
-        block = self._board.outputs[number]
+        states = self._shared.states
+        block = self._shared.outputs[number]
         memory = block.memory()
         if bytes(states).count(LENT) >= self._limit:
             copy = memory.copy()
@@ -50,7 +50,7 @@ class Lender:
         states[number] = LENT
         if self._reaches_caller:
             _SEEN_BY_CALLER.add(block)
-        # A batch that outlives its loader should keep its own block, and not the whole board.
+        # A batch that outlives its loader should keep its own block, and not all the others.
         weakref.finalize(memory, _release, weakref.ref(self), number, block, block.hold()).atexit = False
         return memory, True
 
@@ -58,10 +58,10 @@ class Lender:
         """Free a block, unless a process that was forked while it was lent may still read it."""
         if self._owner != os.getpid():
             return
-        if self._board.outputs[number].is_held():
+        if self._shared.outputs[number].is_held():
             self._with_forks.append(number)
         else:
-            self._board.states[number] = FREE
+            self._shared.states[number] = FREE
 
 
 def _release(reference: weakref.ref[Lender], number: int, block: Block, hold: int) -> None:

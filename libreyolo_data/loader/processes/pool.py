@@ -14,24 +14,26 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from PIL import Image, ImageFile
 
 from ...device.registered import RegisteredMemory
 from ...errors import DataError
-from ..builder import Builder, Epoch, HostBatch
+from ..builder import Builder, HostBatch
+from ..epoch import Epoch
 from ..prefetch import refuse_after_fork
 from .blocks import OWN, Block, above_standard_streams, published, unpack
 from .children import start_module
 from .lending import Lender
 from .ring import ring_length
-from .shared_state import FREE, MESSAGE, Board, Setup
+from .shared_state import FREE, MESSAGE, Setup, SharedState
 
 _HELD = 4  # batches that the caller may keep in shared memory; further ones are copied out of it
 _CANCEL_PATIENCE = 3  # seconds for cancelled jobs to end, after which they count as stuck in a read
 _PATIENCE = 5  # seconds for workers to stop, should even a kill not end their reads
 
 
-class Crew:
+class WorkerPool:
     """Processes that build one pass at a time, with `ahead` batches under way. They end with this object.
 
     Args:
@@ -51,9 +53,9 @@ class Crew:
         # The device may be reading one batch while the next is received. Neither is among those ahead any more.
         shared_blocks = ring_length(builder.batch_size, ahead + 2) if shares_ring else 0
         with above_standard_streams():
-            self._board = Board.create(output_count, shared_blocks)
+            self._shared = SharedState.create(output_count, shared_blocks)
             self._channel, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-        self._lender = Lender(self._board, ahead + _HELD, reaches_caller=self._registered is None)
+        self._lender = Lender(self._shared, ahead + _HELD, reaches_caller=self._registered is None)
         setup = Setup(
             builder=builder,
             workers=workers,
@@ -62,18 +64,18 @@ class Crew:
             max_image_pixels=Image.MAX_IMAGE_PIXELS,
             load_truncated_images=ImageFile.LOAD_TRUNCATED_IMAGES,
         )
-        self._board.setup.put(setup)
+        self._shared.setup.put(setup)
         with theirs:
             self._channel.setblocking(True)  # whatever `socket.setdefaulttimeout` says
             theirs.setblocking(True)
-            descriptors = [theirs.fileno(), *self._board.descriptors]
+            descriptors = [theirs.fileno(), *self._shared.descriptors]
             self._process = start_module(
                 "libreyolo_data.loader.processes.worker",
                 [output_count, *descriptors],
                 descriptors=descriptors,
             )
         self.stop = weakref.finalize(
-            self, _stop, self._board, self._channel, self._process, self._registered, self._owner
+            self, _stop, self._shared, self._channel, self._process, self._registered, self._owner
         )
         self._passes = 0
         self._unanswered = 0
@@ -91,10 +93,10 @@ class Crew:
 
     def run(self, epoch: Epoch) -> Generator[HostBatch, None, None]:
         """Yield the batches of one pass. A batch's `device_work` is valid until the second after it is asked for."""
-        self._board.epoch.rewind()
-        self._board.epoch.put(epoch)
+        self._shared.epoch.rewind()
+        self._shared.epoch.put(epoch)
         self._passes += 1
-        self._board.ticket = self._passes
+        self._shared.pass_number = self._passes
         unsent = iter(epoch.positions)
         try:
             for position in itertools.islice(unsent, self._ahead):
@@ -121,7 +123,7 @@ class Crew:
 
     def _drain(self) -> None:
         """Cancel the jobs of a pass, wait for them, and free their blocks. Workers that are stuck are ended."""
-        self._board.ticket = 0
+        self._shared.pass_number = 0
         answers = select.poll()
         answers.register(self._channel, select.POLLIN)
         deadline = monotonic() + _CANCEL_PATIENCE
@@ -131,7 +133,7 @@ class Crew:
                 return
         while self._answers:
             _, number = self._answers.popitem()
-            self._board.states[number] = FREE
+            self._shared.states[number] = FREE
 
     def _listen(self) -> bool:
         """Wait for one answer. Return false if the workers are gone."""
@@ -156,24 +158,24 @@ class Crew:
 
     def _unpack(self, number: int) -> Any:
         """Return what is in an output block, which stays lent for as long as any of its arrays lives."""
-        board = self._board
+        shared = self._shared
         memory, is_lent = self._lender.lend(number)
         (packed,) = published(memory)
         used = {place[0] for place in packed[1]}
         if is_lent and OWN in used:
-            self._register(board.outputs[number], memory)
-        borrowed = {other: board.ring[other].memory() for other in used - {OWN}}
+            self._register(shared.outputs[number], memory)
+        borrowed = {other: shared.ring[other].memory() for other in used - {OWN}}
         for other, ring_memory in borrowed.items():
-            self._register(board.ring[other], ring_memory)
+            self._register(shared.ring[other], ring_memory)
         return unpack(packed, memory, borrowed)
 
-    def _register(self, block: Block, memory: np.ndarray) -> None:
+    def _register(self, block: Block, memory: NDArray[np.uint8]) -> None:
         if self._registered:
             self._registered.cover(block.descriptor, block.mapped(len(memory)), len(memory))
 
 
 def _stop(
-    board: Board,
+    shared: SharedState,
     channel: socket.socket,
     process: subprocess.Popen[bytes],
     registered: RegisteredMemory | None,
@@ -182,7 +184,7 @@ def _stop(
     with channel:
         if owner != os.getpid():
             return
-        board.ticket = 0
+        shared.pass_number = 0
         channel.shutdown(socket.SHUT_RDWR)  # closing would not do, if a forked process holds a copy
         try:
             process.wait(_PATIENCE)

@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Iterable, Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..window import Decoded, Read, mixing_window
 from .blocks import Block, Locks, Packed, Place, published, unpack
@@ -27,19 +28,19 @@ class Ring:
         self._addresses: dict[int, range] = {}  # by block, the addresses that the latest fetch read from
 
     def fetch(
-        self, ticket: int, count: int, own: range, positions: Sequence[int], read: Read
+        self, pass_number: int, count: int, own: range, positions: Sequence[int], read: Read
     ) -> list[Decoded]:
-        """Be the `Fetch` of the pass with this `ticket`, which has `count` samples."""
+        """Be the `Fetch` of the pass with this number, which has `count` samples."""
         size = self._batch_size
         groups = dict.fromkeys(at // size for at in (own.start, *positions))
-        found: dict[int, tuple[list[Packed], np.ndarray]] = {}
+        found: dict[int, tuple[list[Packed], NDArray[np.uint8]]] = {}
         self._addresses = {}
         for wait in (False, True):  # rather than wait for one block, fill another
             for group in [group for group in groups if group not in found]:
                 number = group % len(self._blocks)
                 members = range(group * size, min((group + 1) * size, count))
                 with contextlib.suppress(BlockingIOError), self._locks.held(number, wait):
-                    memory = self._filled(self._blocks[number], ticket << 32 | group, members, read)
+                    memory = self._filled(self._blocks[number], pass_number << 32 | group, members, read)
                     found[group] = published(memory), memory
                     self._addresses[number] = range(memory.ctypes.data, memory.ctypes.data + len(memory))
         samples = {}
@@ -48,7 +49,7 @@ class Ring:
             samples[at] = unpack(packed[at % size], memory)
         return [samples[at] for at in positions]
 
-    def places(self, arrays: Iterable[np.ndarray]) -> dict[int, Place]:
+    def places(self, arrays: Iterable[NDArray[np.uint8]]) -> dict[int, Place]:
         """Return the places of those `arrays` that the latest fetch left in the ring, by their addresses."""
         places = {}
         for array in arrays:
@@ -61,7 +62,7 @@ class Ring:
         return places
 
     @staticmethod
-    def _filled(block: Block, tag: int, members: range, read: Read) -> np.ndarray:
+    def _filled(block: Block, tag: int, members: range, read: Read) -> NDArray[np.uint8]:
         if block.tag != tag:
             block.rewind()
             block.publish(tag, [block.pack(read(at, block.reserve)) for at in members])

@@ -8,9 +8,9 @@ from ..builder import Builder
 from .blocks import Block
 
 FREE, CLAIMED, LENT = range(3)  # an output block is unused, a worker's, or in the loader's hands
-# A job is a ticket and a position; its reply, the position and an output block.
+# A job is a pass's number and a position; its reply, the position and an output block.
 MESSAGE = struct.Struct("<qq")
-_TICKET = struct.Struct("<q")
+_PASS_NUMBER = struct.Struct("<q")
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,7 +25,7 @@ class Setup:
     load_truncated_images: bool
 
 
-class Board:
+class SharedState:
     """Made by the loader, and by its workers from the `descriptors` that they inherit.
 
     Attributes:
@@ -41,20 +41,20 @@ class Board:
         self._control, self.setup, self.epoch, *others = blocks
         self.outputs = others[:output_count]
         self.ring = others[output_count:]
-        size = _TICKET.size + output_count
+        size = _PASS_NUMBER.size + output_count
         self._memory = memoryview(self._control.mapped(size))
-        self.states = self._memory[_TICKET.size : size]
+        self.states = self._memory[_PASS_NUMBER.size : size]
 
     @classmethod
-    def create(cls, output_count: int, ring_length: int) -> "Board":
-        """Return a board of new blocks."""
+    def create(cls, output_count: int, ring_length: int) -> "SharedState":
+        """Return the state of new blocks."""
         return cls([Block() for _ in range(3 + output_count + ring_length)], output_count)
 
     @property
-    def ticket(self) -> int:
+    def pass_number(self) -> int:
         """The number of the pass whose jobs are wanted; 0 if none are."""
-        return _TICKET.unpack_from(self._memory)[0]
+        return _PASS_NUMBER.unpack_from(self._memory)[0]
 
-    @ticket.setter
-    def ticket(self, number: int) -> None:
-        _TICKET.pack_into(self._memory, 0, number)
+    @pass_number.setter
+    def pass_number(self, number: int) -> None:
+        _PASS_NUMBER.pack_into(self._memory, 0, number)

@@ -15,39 +15,42 @@ import socket
 import sys
 import threading
 import traceback
+from typing import Any
 
 import cv2
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import DTypeLike, NDArray
 from PIL import Image, ImageFile
 
-from ..builder import Epoch, HostBatch
-from ..window import Window
+from ..builder import HostBatch
+from ..epoch import Epoch
+from ..window import Fetch, Window
 from .blocks import Block, Locks, above_standard_streams
 from .ring import Ring, ring_length
-from .shared_state import CLAIMED, FREE, MESSAGE, Board, Setup
+from .shared_state import CLAIMED, FREE, MESSAGE, Setup, SharedState
 
 
 class Worker:
     """Builds the batches that it is sent."""
 
-    def __init__(self, board: Board, setup: Setup) -> None:
-        self._board = board
+    def __init__(self, shared: SharedState, setup: Setup) -> None:
+        self._shared = shared
         self._builder = setup.builder
         batch_size = setup.builder.batch_size
-        blocks = board.ring or [Block() for _ in range(ring_length(batch_size, setup.ahead))]
+        blocks = shared.ring or [Block() for _ in range(ring_length(batch_size, setup.ahead))]
         self._ring = Ring(batch_size, blocks)
         self._locks = Locks()
-        self._pass: tuple[int, Epoch] | None = None
+        self._pass_number = 0
+        self._epoch: Epoch | None = None
         self._output: int | None = None
 
     def serve(self, channel: socket.socket) -> None:
         """Answer jobs until the loader hangs up. All workers read the one channel, so none idles."""
         with contextlib.suppress(ConnectionError):
             while job := channel.recv(MESSAGE.size):
-                ticket, position = MESSAGE.unpack(job)
+                pass_number, position = MESSAGE.unpack(job)
                 try:
-                    self._publish(self._build(ticket, position))
+                    self._publish(self._build(pass_number, position))
                 except Exception as error:
                     where = "".join(traceback.format_tb(error.__traceback__))
                     error.add_note(f"In a loader's worker:\n{where}")
@@ -55,28 +58,32 @@ class Worker:
                 channel.send(MESSAGE.pack(position, self._output))
                 self._output = None
 
-    def _build(self, ticket: int, position: int) -> HostBatch:
-        if self._pass is None or self._pass[0] != ticket:
-            self._pass = ticket, self._board.epoch.get()
-            self._builder.begin(self._pass[1], ticket)
-        epoch = self._pass[1]
-        fetch = (
-            functools.partial(self._ring.fetch, ticket, len(epoch.rows))
-            if epoch.recipe.mixes
-            else Window().over(self._builder.own(epoch, position))
-        )
-        return self._builder.build(
-            epoch, position, fetch, self._allocate, lambda: self._board.ticket != ticket
-        )
+    def _build(self, pass_number: int, position: int) -> HostBatch:
+        if self._epoch is None or self._pass_number != pass_number:
+            epoch: Epoch = self._shared.epoch.get()
+            self._builder.begin(epoch, pass_number)
+            self._epoch = epoch
+            self._pass_number = pass_number
+        epoch = self._epoch
+        fetch: Fetch
+        if epoch.recipe.mixes:
+            fetch = functools.partial(self._ring.fetch, pass_number, len(epoch.rows))
+        else:
+            fetch = Window().over(epoch.own(position))
+
+        def is_cancelled() -> bool:
+            return self._shared.pass_number != pass_number
+
+        return self._builder.build(epoch, position, fetch, self._allocate, is_cancelled)
 
     def _claim(self) -> Block:
         """Return this job's output block. Taking the first free one, and late, keeps the others untouched."""
         if self._output is None:
             with self._locks.held(0):
-                self._output = bytes(self._board.states).index(FREE)
-                self._board.states[self._output] = CLAIMED
-            self._board.outputs[self._output].rewind()
-        return self._board.outputs[self._output]
+                self._output = bytes(self._shared.states).index(FREE)
+                self._shared.states[self._output] = CLAIMED
+            self._shared.outputs[self._output].rewind()
+        return self._shared.outputs[self._output]
 
     def _publish(self, batch: HostBatch) -> None:
         """Put `batch` in its output block. The device takes the images that are in the ring from there."""
@@ -85,8 +92,9 @@ class Worker:
             batch, self._ring.places(each.data for each in arrivals if isinstance(each.data, np.ndarray))
         )
 
-    def _allocate(self, _: str, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
-        return self._claim().reserve(math.prod(shape) * np.dtype(dtype).itemsize).view(dtype).reshape(shape)
+    def _allocate(self, _: str, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
+        size = math.prod(shape) * np.dtype(dtype).itemsize
+        return self._claim().reserve(size).view(dtype).reshape(shape)
 
 
 def main() -> None:
@@ -95,13 +103,13 @@ def main() -> None:
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     output_count, channel_descriptor, *descriptors = map(int, sys.argv[1:])
     channel = socket.socket(fileno=channel_descriptor)
-    board = Board([Block(descriptor) for descriptor in descriptors], output_count)
-    setup: Setup = board.setup.get()
-    for block in (*board.outputs, *board.ring):
+    shared = SharedState([Block(descriptor) for descriptor in descriptors], output_count)
+    setup: Setup = shared.setup.get()
+    for block in (*shared.outputs, *shared.ring):
         block.shrinks = not setup.is_registered
     Image.MAX_IMAGE_PIXELS = setup.max_image_pixels
     ImageFile.LOAD_TRUNCATED_IMAGES = setup.load_truncated_images
-    worker = Worker(board, setup)
+    worker = Worker(shared, setup)
     # A worker that is sent a job should not preempt the trainer that sent it.
     with contextlib.suppress(OSError):
         os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))

@@ -1,0 +1,62 @@
+"""What the workers need to know about one pass."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..augment.recipe import Augment
+from ..render.output import Output
+from .order import random_stream
+from .stats import Route
+from .window import mixing_window
+
+
+@dataclass(frozen=True, eq=False)
+class Epoch:
+    """One rank's pass over an epoch. A batch's position counts batches, and an image's counts `rows`."""
+
+    rows: NDArray[np.int64]  # this rank's samples, in order
+    batch_size: int
+    positions: range  # the batches of this pass
+    recipe: Augment
+    seed: int
+    number: int
+    rank: int
+    is_training: bool
+    skip_errors: bool
+    route: Route
+    output: Output
+    device_cache: NDArray[np.void] | None  # its entries when the pass began
+
+    def random_stream(self, position: int) -> np.random.Generator:
+        """Return the generator of all draws of a batch."""
+        return random_stream(self.seed, self.number, self.rank, position)
+
+    def own(self, position: int) -> range:
+        """Return the positions of a batch's main images."""
+        start = position * self.batch_size
+        return range(start, min(start + self.batch_size, len(self.rows)))
+
+    def window(self, position: int) -> range:
+        """Return the positions that all images of a batch are drawn from."""
+        size = mixing_window(self.batch_size) if self.recipe.mixes else self.batch_size
+        stop = min(max(self.own(position).stop, size), len(self.rows))
+        return range(max(stop - size, 0), stop)
+
+    def arriving(self, position: int) -> range:
+        """Return the positions of the images that reach the device with a batch."""
+        if self.route.render == "host":
+            return range(0)
+        if not self.recipe.mixes:
+            return self.own(position)
+        window = self.window(position)
+        if position == self.positions.start:
+            return window
+        return range(self.window(position - 1).stop, window.stop)
+
+    def first_needed_after(self, position: int) -> int:
+        """Return the first position whose image a later batch may show."""
+        if self.recipe.mixes:
+            return self.window(position + 1).start
+        return self.own(position).stop

@@ -1,0 +1,131 @@
+"""Getting the samples that a batch has picked: from a cache or the disk, and in place of bad ones."""
+
+import functools
+from collections.abc import Callable, Sequence
+from concurrent.futures import CancelledError
+from dataclasses import dataclass, field
+from time import perf_counter
+
+from ..errors import DataError, ImageError, Problem
+from ..io.images import Detail
+from ..render.arrivals import with_pixels
+from ..samples.reading import SampleInfo, read_sample, unreadable, with_outlines
+from ..samples.substitution import substitute
+from ..structures.index import Index
+from ..structures.timings import Timings
+from .cache.pixels import Cache
+from .cache.verdicts import Verdicts
+from .device_reader import DeviceReader
+from .epoch import Epoch
+from .window import Decoded, Fetch, Reserve, on_heap
+
+
+@dataclass(eq=False)
+class Fetched:
+    """The samples of one batch.
+
+    Attributes:
+        sources: One for each tile. Evaluation leaves out those that cannot be read.
+        keys: What the device calls each source's image; see `DeviceWork`.
+        arriving: The samples whose images reach the device with this batch, by key.
+        problems: The bad images that were passed over.
+    """
+
+    sources: list[SampleInfo] = field(default_factory=list)
+    keys: list[int] = field(default_factory=list)
+    arriving: dict[int, Decoded] = field(default_factory=dict)
+    problems: list[Problem] = field(default_factory=list)
+
+
+class Fetcher:
+    """Fetches the samples of one batch, and counts that work in `timings`."""
+
+    def __init__(
+        self,
+        index: Index,
+        epoch: Epoch,
+        detail: Detail | None,
+        cache: Cache | None,
+        verdicts: Verdicts,
+        timings: Timings,
+        is_cancelled: Callable[[], bool],
+    ) -> None:
+        self._index = index
+        self._epoch = epoch
+        self._detail = detail
+        self._cache = cache
+        self._timings = timings
+        self._is_cancelled = is_cancelled
+        self._device_reader = None
+        if epoch.route.render == "device":
+            used_verdicts = verdicts if epoch.route.decode == "device" else None
+            self._device_reader = DeviceReader(index, detail, used_verdicts, epoch.device_cache)
+
+    def fetch(self, position: int, picked: Sequence[int], from_window: Fetch) -> Fetched:
+        """Return the samples at the positions that the batch at `position` has `picked`."""
+        own = self._epoch.own(position)
+        arriving = self._epoch.arriving(position)
+        self._request(own)
+        results = from_window(own, [*picked, *arriving], self._read)
+
+        fetched = Fetched(arriving=dict(zip(arriving, results[len(picked) :])))
+        for key, result in zip(picked, results):
+            if isinstance(result, DataError):
+                self._add_substitute(fetched, key, result)
+            else:
+                fetched.sources.append(result)
+                fetched.keys.append(key)
+        return fetched
+
+    def _add_substitute(self, fetched: Fetched, position: int, error: DataError) -> None:
+        """Deal with the bad sample at `position`. In training, the next good one stands in."""
+        epoch = self._epoch
+        if not epoch.skip_errors:
+            raise error
+        if not epoch.is_training:
+            fetched.problems.append(unreadable(self._index, int(epoch.rows[position]), error))
+            return
+        read = functools.partial(self._read, reserve=on_heap)
+        result = substitute(self._index, epoch.rows, position, error, read, fetched.problems.append)
+        if isinstance(result, DataError):
+            raise ImageError(f"No image of this epoch can be read. The last: {result}")
+        key = -1 - len(fetched.sources)
+        fetched.sources.append(result)
+        fetched.keys.append(key)
+        fetched.arriving[key] = result
+
+    def _request(self, own: range) -> None:
+        """Have the disk work while the first images are decoded."""
+        if self._cache:
+            return
+        rows = self._epoch.rows[own.start : own.stop]
+        if self._index.maps is not None:
+            self._index.maps.request(rows.tolist())
+        if self._epoch.device_cache is not None:
+            is_on_device = self._epoch.device_cache["address"][rows] != 0
+            rows = rows[~is_on_device]
+        self._index.images.request(rows.tolist())
+
+    def _read(self, position: int, reserve: Reserve) -> Decoded:
+        if self._is_cancelled():
+            raise CancelledError
+        clock = perf_counter()
+        try:
+            sample, was_decoded = self._read_row(int(self._epoch.rows[position]), reserve)
+            self._timings.decodes += was_decoded
+            return with_outlines(sample, self._index)
+        except DataError as error:
+            return error
+        finally:
+            self._timings.lap("decode", clock)
+
+    def _read_row(self, row: int, reserve: Reserve) -> tuple[SampleInfo, bool]:
+        """Return a sample in the form that its renderer takes, and whether the host decoded it."""
+        if self._cache:
+            sample, was_decoded = self._cache.read(row, self._detail, reserve)
+            if self._device_reader:
+                return with_pixels(sample), was_decoded
+            return sample, was_decoded
+        if self._device_reader:
+            return self._device_reader.read(row, reserve)
+        return read_sample(self._index, row, self._detail), True
