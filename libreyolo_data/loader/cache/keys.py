@@ -1,5 +1,6 @@
 """The keys of decoded samples. They are part of the stored format, so the same sample must keep its key."""
 
+import copyreg
 import hashlib
 import io
 import pickle
@@ -20,9 +21,8 @@ def sample_key(index: Index, row: int) -> bytes:
     if index.codecs is None or not index.codecs[row].needs_objects:
         return _key(index, row, [])
     objects = index.objects[row]
-    parts: list[Any] = [objects.labels.tolist()]
-    if objects.ids is not None:
-        parts.append(objects.ids.tolist())
+    columns = (objects.labels, objects.ids, objects.boxes, objects.crowds, objects.ignored)
+    parts: list[Any] = [None if column is None else column.tobytes() for column in columns]
     if objects.outlines is not None:
         rings = objects.outlines.values
         for array in (objects.outlines.offsets, rings.points.offsets, rings.points.values, rings.holes):
@@ -68,7 +68,9 @@ def _describe(codec: Codec) -> str:
     """Return a codec's `repr`, less those fields of a `ClassCodec` that do not change what it decodes."""
     if type(codec) is not ClassCodec or codec.palette:
         return repr(codec)
-    return f"ClassCodec(classes={codec.classes}, ignore={codec.ignore}, ignores_others={codec.ignores_others})"
+    return (
+        f"ClassCodec(classes={codec.classes}, ignore={codec.ignore}, ignores_others={codec.ignores_others})"
+    )
 
 
 class _FirstReleasePickler(pickle._Pickler):
@@ -91,6 +93,6 @@ class _FirstReleasePickler(pickle._Pickler):
         if isinstance(value, np.ndarray):
             return value.view(value.dtype.str).__reduce__()
         if isinstance(value, Objects):
-            create, arguments, state, *_ = value.__reduce_ex__(4)
-            return create, arguments, {name: column for name, column in state.items() if name != "attributes"}  # type: ignore[union-attr]
+            state = {name: column for name, column in vars(value).items() if name != "attributes"}
+            return copyreg.__newobj__, (Objects,), state  # type: ignore[attr-defined]
         return NotImplemented

@@ -64,10 +64,14 @@ class Store:
         self._known = _Records(np.zeros(0, np.uint64), np.zeros(0, _RECORD), np.zeros(0, np.int32))
         self._writers: list[str] = []
         self._process = 0
+        self._own_name = ""  # that of this writer's files
+        self._own_end = 0
 
     def refresh(self) -> None:
         """Take in what any process has added."""
-        if self._process != os.getpid():  # a forked child must not append to its parent's files
+        # A forked child must not append to its parent's files, nor a writer to files that have been deleted.
+        is_deleted = self._own_end > 0 and not (self.folder / f"{self._own_name}.data").exists()
+        if self._process != os.getpid() or is_deleted:
             self._process = os.getpid()
             self._own_name = uuid.uuid4().hex
             self._own_end = 0
