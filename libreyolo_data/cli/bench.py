@@ -1,6 +1,5 @@
 """`libreyolo-data bench`."""
 
-import collections
 from time import perf_counter
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -38,7 +37,7 @@ def bench(
     start = perf_counter()
     dataset = load(data, task, split, on_error=on_error)
     print(f"{dataset}, opened in {perf_counter() - start:.2f} s")
-    imgsz = imgsz or usual_size(dataset, 640)
+    imgsz = imgsz or usual_size(dataset)
     dtype = torch.uint8 if uint8 else torch.float32
     loader = Loader(
         dataset,
@@ -51,26 +50,36 @@ def bench(
         render=render,
         decode=decode,
     )
-    if cache:  # the first epoch fills it
-        collections.deque(loader, maxlen=0)
+    if cache:
+        for _ in loader:  # the first epoch fills the cache
+            pass
     rate = images_per_second(loader, seconds)
     if loader.stats.device_decodes and not cache:
         print(
             "The host checks each JPEG the first time that it is seen. Until it has seen all, this is slower."
         )
-    print(
-        f"{rate:,.0f} images/s: {imgsz} px, batch {batch_size}, {dtype}, {loader.workers} workers, {loader.device}"
-    )
-    tips = [tip for tip in loader.advice() if tip != str(loader.stats.route)]  # the stats begin with that
-    print(loader.stats, *tips, sep="\n")
+    settings = f"{imgsz} px, batch {batch_size}, {dtype}, {loader.workers} workers, {loader.device}"
+    print(f"{rate:,.0f} images/s: {settings}")
+    _print_stats_and_advice(loader)
+
+
+def _print_stats_and_advice(loader: "Loader") -> None:
+    tips = loader.advice()
+    print(loader.stats)
+    for tip in tips:
+        # The stats already begin with the route.
+        if tip != str(loader.stats.route):
+            print(tip)
 
 
 def images_per_second(loader: "Loader", seconds: float) -> float:
     """Run `loader` for about `seconds` with no trainer, after one batch of warm-up."""
     import torch
 
+    from ..loader.stats import Stats
+
     next(iter(loader))
-    loader.stats = type(loader.stats)()
+    loader.stats = Stats()  # so that the warm-up is not counted
     start = perf_counter()
     while not loader.stats.images or perf_counter() - start < seconds:
         for _ in loader:

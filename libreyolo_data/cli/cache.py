@@ -23,7 +23,12 @@ def cache(
         line = f"{folder.parent.name}/{folder.name}  {source}"
         if match in line:
             total += size
-            print(printable(f"{size / 2**20:12,.1f} MiB  {line}"))
+            _print_size(size, line)
             if clear:
                 shutil.rmtree(folder, ignore_errors=True)
-    print(printable(f"{total / 2**20:12,.1f} MiB  {'cleared from' if clear else 'in'} {cache_dir()}"))
+    where = "cleared from" if clear else "in"
+    _print_size(total, f"{where} {cache_dir()}")
+
+
+def _print_size(size: int, what: str) -> None:
+    print(printable(f"{size / 2**20:12,.1f} MiB  {what}"))

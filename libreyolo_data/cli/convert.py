@@ -1,6 +1,5 @@
-"""`libreyolo-data convert` and `libreyolo-data download`."""
+"""`libreyolo-data convert`."""
 
-import warnings
 from pathlib import Path
 from typing import Annotated
 
@@ -37,38 +36,11 @@ def convert(
         overwrite=overwrite,
         on_error=on_error,
     )
-    print(
-        f"Wrote {result.objects:,} objects on "
-        + ", ".join(f"{n:,} {split}" for split, n in result.images.items())
-        + " images."
-    )
+    images = ", ".join(f"{count:,} {split}" for split, count in result.images.items())
+    print(f"Wrote {result.objects:,} objects on {images} images.")
     if result.reencoded:
         print(f"Encoded again, so that other readers see them right: {result.reencoded:,} images.")
     if result.lost:
-        print("Lost: " + ", ".join(f"{what} {count:,}" for what, count in result.lost.items()) + ".")
+        lost = ", ".join(f"{what} {count:,}" for what, count in result.lost.items())
+        print(f"Lost: {lost}.")
     print(printable(f"Open it with {result.yaml}"))
-
-
-def download(
-    data: Data,
-    split: Annotated[str | None, Option(help="Fetch only what this split needs.")] = None,
-    allow_download_scripts: Annotated[
-        bool, Option("--allow-download-scripts", help="Run the YAML's Python block.")
-    ] = False,
-) -> None:
-    """Fetch a dataset, unless it is on disk."""
-    from ..errors import DatasetNotFoundError
-    from ..formats import prepare
-
-    if allow_download_scripts:
-        warnings.warn("A download script may now run, with all your rights and no sandbox.", stacklevel=1)
-    config = prepare(data, split, allow_download_scripts)
-    wanted = [name for name in ([split] if split else config.splits) if name != "test" or split]
-    found = [
-        name for name in wanted if all(path.exists() or "*" in str(path) for path in config.entries(name))
-    ]
-    if not found and "image_url" not in config.keys:
-        raise DatasetNotFoundError(
-            f"{config.source}: the dataset is not at {config.root}, and nothing downloaded it."
-        )
-    print(printable(f"The dataset is at {config.root}"))

@@ -16,7 +16,9 @@ from .outputs import picture_path, save_picture
 if TYPE_CHECKING:
     from ..loader.loader import Loader
 
-_IMGSZ = 128
+_TRAINING_SIZE = 128
+_PICTURE_SIZE = 448
+_BATCH_SIZE = 16
 _STEPS_PER_REPORT = 20
 _CLEAR_FALL = 0.6  # of the first report's loss
 
@@ -36,13 +38,22 @@ def demo(
 
     device = pick_device(device)
     with tempfile.TemporaryDirectory() as scratch:
-        dataset = load(data or make_dataset(scratch, task or "detect", seed=seed), task)
-        print(f"{dataset}{'' if data else ', generated'}")
+        source = data or make_dataset(scratch, task or "detect", seed=seed)
+        dataset = load(source, task)
+        print(dataset if data else f"{dataset}, generated")
+
         out = picture_path(out, "demo.jpg", data)
-        save_picture(next(iter(Loader(dataset, 8, usual_size(dataset, 448), seed=seed))).draw(), out)
-        losses = _train(Loader(dataset, 16, usual_size(dataset, _IMGSZ), device=device, seed=seed), steps)
-        size = usual_size(dataset, 640)
-        rate = images_per_second(Loader(dataset, 16, size, device=device), 2.0)
+        with Loader(dataset, 8, usual_size(dataset, _PICTURE_SIZE), seed=seed) as loader:
+            first_batch = next(iter(loader))
+            save_picture(first_batch.draw(), out)
+
+        size = usual_size(dataset, _TRAINING_SIZE)
+        with Loader(dataset, _BATCH_SIZE, size, device=device, seed=seed) as loader:
+            losses = _train(loader, steps)
+
+        size = usual_size(dataset)
+        with Loader(dataset, _BATCH_SIZE, size, device=device) as loader:
+            rate = images_per_second(loader, seconds=2.0)
     print(f"Loss went from {losses[0]:.3f} to {losses[-1]:.3f}.")
     print(f"Loader alone: {rate:,.0f} images/s, augmented, at {size} px on {device}.")
     print(printable(f"Picture: {out.resolve()}"))
@@ -51,27 +62,27 @@ def demo(
 
 
 def _train(loader: "Loader", steps: int) -> list[float]:
-    """Return the mean loss of each stretch of steps."""
+    """Train until the loss has clearly fallen, and return the mean loss of each report."""
     import torch
 
     from .tiny_model import TinyModel
 
     torch.manual_seed(loader.seed)
-    model = TinyModel(next(iter(loader))).to(loader.device)
-    optimizer = torch.optim.AdamW(model.parameters(), 3e-3)
-    recent, losses = [], []
-    for step, batch in enumerate(
-        itertools.islice(itertools.chain.from_iterable(itertools.repeat(loader)), steps), 1
-    ):
+    first_batch = next(iter(loader))
+    model = TinyModel(first_batch).to(loader.device)
+    optimizer = torch.optim.AdamW(model.parameters(), lr=3e-3)
+    endless_batches = itertools.chain.from_iterable(itertools.repeat(loader))
+    step_losses = []
+    losses = []
+    for step, batch in zip(range(1, steps + 1), endless_batches):
         loss = model.loss(batch)
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()
-        recent.append(loss.item())
+        step_losses.append(loss.item())
         if step % _STEPS_PER_REPORT == 0:
-            losses.append(statistics.fmean(recent[-_STEPS_PER_REPORT:]))
+            losses.append(statistics.fmean(step_losses[-_STEPS_PER_REPORT:]))
             print(f"  step {step:4}  loss {losses[-1]:.3f}")
             if losses[-1] <= _CLEAR_FALL * losses[0]:
                 break
-    loader.close()
     return losses

@@ -3,112 +3,173 @@
 import json
 import sys
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn, get_args, get_type_hints
 
 import typer
+from typer import Argument, Option
+from typer.core import TyperCommand, TyperOption
 
 from ..errors import DataError, DatasetNotFoundError
 from ..io.text import printable
+from .key_value import respell
 from .outputs import objection_to_page
 
-# Each option's type and help. LibreYOLO's `key=value` spelling is beyond typer, so they are parsed here.
-_OPTIONS: dict[str, tuple[type, str]] = {
-    "data": (str, "The dataset; it may also be given without a key."),
-    "task": (str, "Inferred if left out."),
-    "imgsz": (int, "The training size, for the tiny-object check (640)."),
-    "fast": (bool, "Decode no image."),
-    "only": (str, "Check ids or families to run, with commas between."),
-    "skip": (str, "Those to leave out. This wins over `only`."),
-    "strict": (bool, "Exit with 1 on warnings too."),
-    "json": (bool, "Print one JSON object."),
-    "html": (str, "Also write a page with plots and thumbnails to this file."),
-    "download": (bool, "Fetch a missing dataset from its URL. Scripts never run."),
-    "quiet": (bool, "Show no progress bar."),
-    "help-json": (bool, "Print these options as JSON."),
+if TYPE_CHECKING:
+    from ..doctor import Report
+
+_SCHEMA_VERSION = 1  # of all JSON that is printed
+_EXIT_CODES = {
+    "config_conflict": 2,
+    "config_required_key": 2,
+    "config_type_error": 2,
+    "config_unknown_key": 2,
+    "data_invalid": 3,
+    "data_not_found": 3,
 }
-_TRUTHS = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
-HELP = "Check a dataset. Write options as `--key value` or `key=value`.\n\n\b\n" + "\n".join(
-    f"--{name + ' ' + ('' if kind is bool else kind.__name__.upper()):14}{text}"
-    for name, (kind, text) in _OPTIONS.items()
-)
 
 
-def doctor(context: typer.Context) -> None:
-    """Check a dataset, and exit with 0 if it is fine, 1 for findings, 2 for bad usage and 3 if it cannot be read."""
-    as_json = any(
-        word.lstrip("-").lower() in ("json", "json=true", "json=1", "json=yes") for word in context.args
-    )
+class DoctorCommand(TyperCommand):
+    """A command that also takes `key=value`, and that reports bad usage as JSON if asked to."""
 
-    def fail(code: str, message: object) -> NoReturn:
-        if as_json:
-            print(
-                json.dumps({"schema_version": 1, "error": code, "message": str(message), "suggestion": None})
-            )
-        else:
-            print(printable(f"error: {message}"), file=sys.stderr)
-        raise typer.Exit(3 if code.startswith("data") else 2)
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        flags = []
+        valued = []
+        for option in _options(ctx):
+            names = [spelling.removeprefix("--") for spelling in option.opts + option.secondary_opts]
+            if option.is_flag:
+                flags += names
+            else:
+                valued += names
+        words = respell(args, flags, valued)
+        as_json = "--json" in words
+        # Unknown options then arrive among the datasets, and get an error code of their own there.
+        ctx.ignore_unknown_options = True
+        try:
+            return super().parse_args(ctx, words)
+        except typer.TyperException as error:
+            _fail("config_type_error", error.format_message(), as_json)
 
-    options = _parse(context.args, fail)
-    if options.get("help-json"):
-        listed = [
-            {"name": name, "type": kind.__name__, "help": text} for name, (kind, text) in _OPTIONS.items()
-        ]
-        return print(json.dumps({"schema_version": 1, "command": "doctor", "parameters": listed}))
-    if not options.get("data"):
-        fail("config_required_key", "Name a dataset, as in `libreyolo-data doctor data.yaml`.")
-    if "html" in options and (objection := objection_to_page(Path(options["html"]))):
-        fail("config_conflict", objection)
+
+def doctor(
+    context: typer.Context,
+    datasets: Annotated[list[str] | None, Argument(metavar="DATA", help="The dataset to check.")] = None,
+    data: Annotated[list[str] | None, Option(help="The dataset; it may also be given without a key.")] = None,
+    task: Annotated[str | None, Option(help="Inferred if left out.")] = None,
+    imgsz: Annotated[int | None, Option(help="The training size, for the tiny-object check (640).")] = None,
+    fast: Annotated[bool, Option(help="Decode no image.")] = False,
+    only: Annotated[str, Option(help="Check ids or families to run, with commas between.")] = "",
+    skip: Annotated[str, Option(help="Those to leave out. This wins over `only`.")] = "",
+    strict: Annotated[bool, Option(help="Exit with 1 on warnings too.")] = False,
+    as_json: Annotated[bool, Option("--json/--no-json", help="Print one JSON object.")] = False,
+    html: Annotated[
+        str | None, Option(help="Also write a page with plots and thumbnails to this file.")
+    ] = None,
+    download: Annotated[
+        bool, Option(help="Fetch a missing dataset from its URL. Scripts never run.")
+    ] = False,
+    quiet: Annotated[bool, Option(help="Show no progress bar.")] = False,
+    help_json: Annotated[bool, Option(help="Print these options as JSON.")] = False,
+) -> None:
+    """Check a dataset. Write options as `--key value` or `key=value`.
+
+    It exits with 0 if the dataset is fine, 1 for findings, 2 for bad usage and 3 if it cannot be read.
+    """
+    datasets = datasets or []
+    _refuse_unknown_options(context, datasets, as_json)
+    if help_json:
+        _print_options(context)
+        return
+    source = _only_dataset(datasets + (data or []), as_json)
+    if html is not None:
+        objection = objection_to_page(Path(html))
+        if objection:
+            _fail("config_conflict", objection, as_json)
 
     from ..doctor import UnknownCheckError, diagnose
 
-    selectors = {key: options.get(key, "").split(",") for key in ("skip", "only")}
     try:
         report = diagnose(
-            options["data"],
-            task=options.get("task"),
-            imgsz=options.get("imgsz"),
-            fast=options.get("fast", False),
-            progress=not (options.get("quiet") or as_json),
-            autodownload=options.get("download", False),
-            **selectors,
+            source,
+            task=task,
+            imgsz=imgsz,
+            fast=fast,
+            only=only.split(","),
+            skip=skip.split(","),
+            progress=not (quiet or as_json),
+            autodownload=download,
         )
     except UnknownCheckError as error:
-        fail("config_unknown_key", error)
+        _fail("config_unknown_key", error, as_json)
+    except DatasetNotFoundError as error:
+        _fail("data_not_found", error, as_json)
     except DataError as error:
-        fail("data_not_found" if isinstance(error, DatasetNotFoundError) else "data_invalid", error)
-    code = report.exit_code(options.get("strict", False))
-    if "html" in options:
-        Path(options["html"]).parent.mkdir(parents=True, exist_ok=True)
-        Path(options["html"]).write_text(report.render_html(), encoding="utf-8")
-    print(
-        json.dumps(report.to_dict() | {"data": options["data"], "exit_code": code, "schema_version": 1})
-        if as_json
-        else report.render_human()
-    )
-    raise typer.Exit(code)
+        _fail("data_invalid", error, as_json)
+
+    exit_code = report.exit_code(strict)
+    if html is not None:
+        _write_page(report, Path(html))
+    if as_json:
+        outcome = {"data": source, "exit_code": exit_code, "schema_version": _SCHEMA_VERSION}
+        print(json.dumps(report.to_dict() | outcome))
+    else:
+        print(report.render_human())
+    raise typer.Exit(exit_code)
 
 
-def _parse(arguments: list[str], fail: Any) -> dict[str, Any]:
-    options: dict[str, Any] = {}
-    words = iter(arguments)
+def _fail(code: str, message: object, as_json: bool) -> NoReturn:
+    """Print an error, and exit with the status that goes with its `code`."""
+    if as_json:
+        error = {
+            "schema_version": _SCHEMA_VERSION,
+            "error": code,
+            "message": str(message),
+            "suggestion": None,
+        }
+        print(json.dumps(error))
+    else:
+        print(printable(f"error: {message}"), file=sys.stderr)
+    raise typer.Exit(_EXIT_CODES[code])
+
+
+def _options(context: typer.Context) -> list[TyperOption]:
+    return [parameter for parameter in context.command.params if isinstance(parameter, TyperOption)]
+
+
+def _key(option: TyperOption) -> str:
+    return option.opts[0].removeprefix("--")
+
+
+def _refuse_unknown_options(context: typer.Context, words: list[str], as_json: bool) -> None:
     for word in words:
-        key, equals, value = word.removeprefix("--").partition("=")
-        key = key.replace("_", "-")
-        if not equals and key.startswith("no-") and _OPTIONS.get(key[3:], (str,))[0] is bool:
-            key, equals, value = key[3:], "=", "false"
-        kind = _OPTIONS.get(key, (None,))[0]
-        if not word.startswith("-") and (
-            (not equals and kind is not bool) or (kind is None and Path(word).exists())
-        ):
-            key, kind, equals, value = "data", str, "=", word
-        if kind is None:
-            fail("config_unknown_key", f"There is no option {key!r}. The options: {', '.join(_OPTIONS)}.")
-        try:
-            value = value if equals else "true" if kind is bool else next(words)
-            parsed = _TRUTHS[value.lower()] if kind is bool else kind(value)  # type: ignore[misc]
-        except (KeyError, ValueError, StopIteration):
-            fail("config_type_error", f"{key} needs a value of the type {kind.__name__}, not {value!r}.")  # type: ignore[union-attr]
-        if key == "data" and options.get(key, parsed) != parsed:
-            fail("config_conflict", f"Two datasets were given: {options[key]!r} and {parsed!r}.")
-        options[key] = parsed
-    return options
+        if word.startswith("-"):
+            key, _, _ = word.removeprefix("--").partition("=")
+            known = ", ".join(_key(option) for option in _options(context))
+            _fail("config_unknown_key", f"There is no option {key!r}. The options: {known}.", as_json)
+
+
+def _only_dataset(given: list[str], as_json: bool) -> str:
+    """Return the dataset that was named, and fail if there are none or several."""
+    if not any(given):
+        _fail("config_required_key", "Name a dataset, as in `libreyolo-data doctor data.yaml`.", as_json)
+    first = given[0]
+    for other in given[1:]:
+        if other != first:
+            _fail("config_conflict", f"Two datasets were given: {first!r} and {other!r}.", as_json)
+    return first
+
+
+def _print_options(context: typer.Context) -> None:
+    hints = get_type_hints(doctor)
+    parameters = []
+    for option in _options(context):
+        assert option.name is not None
+        value_type = hints[option.name]
+        while get_args(value_type):  # from `list[str] | None` down to `str`
+            value_type = get_args(value_type)[0]
+        parameters.append({"name": _key(option), "type": value_type.__name__, "help": option.help})
+    print(json.dumps({"schema_version": _SCHEMA_VERSION, "command": "doctor", "parameters": parameters}))
+
+
+def _write_page(report: "Report", path: Path) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(report.render_html(), encoding="utf-8")

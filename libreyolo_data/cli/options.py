@@ -1,14 +1,14 @@
 """Arguments that several commands take."""
 
-import re
 from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Option
 
-from ..io.text import printable
-
 if TYPE_CHECKING:
     from ..datasets import Dataset
+
+_USUAL_SIZE = 640
+_USUAL_SIZE_OF_TASK = {"classify": 224, "restore": 96}
 
 Data = Annotated[str, Argument(help="A dataset YAML, a bundled name, or a dataset's file or folder.")]
 Task = Annotated[str | None, Option(help="Inferred if only one fits.")]
@@ -26,17 +26,11 @@ def pick_device(device: str) -> str:
     """Resolve `auto`."""
     import torch
 
-    return device if device != "auto" else "cuda" if torch.cuda.is_available() else "cpu"
+    if device != "auto":
+        return device
+    return "cuda" if torch.cuda.is_available() else "cpu"
 
 
-def usual_size(dataset: "Dataset", largest: int) -> int:
+def usual_size(dataset: "Dataset", largest: int = _USUAL_SIZE) -> int:
     """Return the side that the dataset's task is usually trained at, or `largest` if that is less."""
-    return min({"classify": 224, "restore": 96}.get(dataset.task, 640), largest)
-
-
-def in_command_terms(message: object) -> str:
-    """Return a message with the Python arguments that it names spelled as options."""
-    text = str(message).replace('on_error="skip"', "--on-error skip").replace("task=", "--task")
-    text = text.replace("Pass format= to choose one", "Choose one with `format` in a dataset YAML")
-    flags = r"\b(accept_loss|overwrite|allow_download_scripts)=True"
-    return printable(re.sub(flags, lambda found: f"--{found[1].replace('_', '-')}", text))
+    return min(_USUAL_SIZE_OF_TASK.get(dataset.task, _USUAL_SIZE), largest)

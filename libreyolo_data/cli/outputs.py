@@ -26,22 +26,27 @@ def picture_path(asked: Path | None, default_name: str, data: str | None) -> Pat
 
 
 def _objection_to_picture(path: Path, data: str | None) -> str | None:
-    from ..formats import describe
+    """Return why a picture cannot be written to `path`, or None if it can."""
     from ..io.paths import is_image
-    from ..tools.destinations import has_labelled_images, image_folder_around, is_in_guessed_root
 
     if path.is_dir() or (_has_content(path) and not _is_own_picture(path)):
         return "exists, and was not written by this command"
     if not is_image(path.name):
         return "does not end as a picture does, in .jpg or .png"
-    config = None if data is None else describe(data)
-    if (
-        image_folder_around(path, config)
-        or has_labelled_images(path.parent)
-        or (config and is_in_guessed_root(path, config))
-    ):
+    if _is_in_dataset(path, data):
         return "lies in a dataset, which the picture would join"
     return None
+
+
+def _is_in_dataset(path: Path, data: str | None) -> bool:
+    """Whether an image at `path` would become part of `data`, or of any other dataset."""
+    from ..formats import describe
+    from ..tools.destinations import has_labelled_images, image_folder_around, is_in_guessed_root
+
+    config = None if data is None else describe(data)
+    if image_folder_around(path, config) or has_labelled_images(path.parent):
+        return True
+    return config is not None and is_in_guessed_root(path, config)
 
 
 def _has_content(path: Path) -> bool:

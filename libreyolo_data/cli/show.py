@@ -30,7 +30,10 @@ def show(
 
     dataset = load(data, task, split, on_error=on_error)
     out = picture_path(out, "preview.jpg", data)
-    with Loader(dataset, batch_size, imgsz or usual_size(dataset, 448), augment=augment, seed=seed) as loader:
-        pictures = [picture for batch in itertools.islice(loader, batches) for picture in batch.pictures()]
+    imgsz = imgsz or usual_size(dataset, largest=448)
+    pictures = []
+    with Loader(dataset, batch_size, imgsz, augment=augment, seed=seed) as loader:
+        for batch in itertools.islice(loader, batches):
+            pictures += batch.pictures()
     save_picture(contact_sheet(pictures), out)
     print(printable(f"{dataset}\nPicture: {out.resolve()}"))

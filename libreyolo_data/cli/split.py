@@ -8,7 +8,7 @@ from typer import Argument, Option
 from ..io.text import printable
 from .options import OnError, Seed, Task
 
-_WIDE_MISS = 0.05
+_WIDE_MISS = 0.05  # between the share of the images that a split asked for and the one it got
 
 
 def split(
@@ -32,14 +32,15 @@ def split(
     result = write_splits(
         data, out, val=val, test=test, seed=seed, group=group, stratify=stratify, task=task, on_error=on_error
     )
-    pool = sum(result.sizes[name] for name in result.asked)
+    total = sum(result.sizes[name] for name in result.asked)
+    shares = {name: result.sizes[name] / total for name in result.asked}
     for name, size in result.sizes.items():
         if name in result.asked:
-            print(f"{name}: {size:,} images, {size / pool:.0%} (asked for {result.asked[name]:.0%})")
+            print(f"{name}: {size:,} images, {shares[name]:.0%} (asked for {result.asked[name]:.0%})")
         else:
             print(f"{name}: {size:,} images, kept from the source")
     if result.twins:
         print(f"{result.twins:,} of the test images came from other splits, since their twins are in test.")
-    if any(abs(result.sizes[name] / pool - share) > _WIDE_MISS for name, share in result.asked.items()):
+    if any(abs(shares[name] - asked) > _WIDE_MISS for name, asked in result.asked.items()):
         print("The shares are far from those asked for: groups are placed whole, and there are few of them.")
     print(printable(f"Open it with {out.resolve() / 'data.yaml'}"))
