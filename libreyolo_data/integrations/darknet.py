@@ -6,16 +6,17 @@ import torch
 
 from ..batch import Batch
 from ..io.option_names import checks_options
+from .common.places import places_in_sample
 
-_SMALLEST_SIDE = 0.001
+_SMALLEST_SIDE = 0.001  # as a fraction of the image
 
 
 class DarknetTruth(NamedTuple):
     """The array, and the objects that did not make it, as positions in `batch.boxes`."""
 
     truth: torch.Tensor  # (B, num_boxes, 5) float32 rows of x, y, w, h, class; unused rows are zeros
-    over_cap: torch.Tensor
-    too_small: torch.Tensor
+    over_cap: torch.Tensor  # int64
+    too_small: torch.Tensor  # int64
 
 
 @checks_options()
@@ -30,18 +31,23 @@ def darknet_truth(batch: Batch, num_boxes: int = 90, seed: int = 0) -> DarknetTr
             f"Darknet's truth array holds upright boxes, and a {batch.schema.task} batch has none."
         )
     height, width = batch.images.shape[2:]
-    boxes, samples = batch.boxes.cpu() / torch.tensor([width, height] * 2), batch.batch_index.cpu()
-    rows = torch.column_stack(
-        [(boxes[:, :2] + boxes[:, 2:]) / 2, boxes[:, 2:] - boxes[:, :2], batch.labels.cpu()]
+    boxes = batch.boxes.cpu() / torch.tensor([width, height, width, height])
+    centres = (boxes[:, :2] + boxes[:, 2:]) / 2
+    sides = boxes[:, 2:] - boxes[:, :2]
+    rows = torch.column_stack([centres, sides, batch.labels.cpu()])
+
+    # A stable sort by sample leaves the objects of each sample shuffled.
+    samples = batch.batch_index.cpu()
+    shuffled = torch.randperm(len(rows), generator=torch.Generator().manual_seed(seed))
+    order = shuffled[samples[shuffled].argsort(stable=True)]
+    fits = places_in_sample(samples[order]) < num_boxes
+    is_large = sides[order].amin(dim=1) >= _SMALLEST_SIDE
+    kept = order[fits & is_large]
+
+    truth = torch.zeros(len(batch), num_boxes, 5)
+    truth[samples[kept], places_in_sample(samples[kept])] = rows[kept]
+    return DarknetTruth(
+        truth=truth.to(batch.boxes.device),
+        over_cap=order[~fits],
+        too_small=order[fits & ~is_large],
     )
-    order = torch.randperm(len(rows), generator=torch.Generator().manual_seed(seed))
-    order = order[samples[order].argsort(stable=True)]
-
-    def places(chosen: torch.Tensor) -> torch.Tensor:
-        return torch.arange(len(chosen)) - torch.searchsorted(samples[chosen], samples[chosen])
-
-    fits = places(order) < num_boxes
-    is_large = rows[order, 2:4].amin(1) >= _SMALLEST_SIDE
-    kept, truth = order[fits & is_large], torch.zeros(len(batch), num_boxes, 5)
-    truth[samples[kept], places(kept)] = rows[kept]
-    return DarknetTruth(truth.to(batch.boxes.device), order[~fits], order[fits & ~is_large])

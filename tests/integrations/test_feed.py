@@ -166,7 +166,9 @@ def test_without_augmentation_a_batch_equals_the_stock_loaders(task, name, size,
     stock = stock_samples(trainer_for(str(source)), task)
     loader = trainer_for(lyd.feed(source)).train_loader
     loader.dataset.close_mosaic()
-    inner, recipe = loader.loader, loader._schedule(True)[1]
+    inner = loader.loader
+    loader._schedule.begin_pass(inner)
+    recipe = inner.augment
     if task in ("classify", "semantic", "depth", "restore"):  # whose random steps no argument turns off
         recipe = lyd.Augment.none(
             pad=recipe.pad, fit={"cover": "top-left", "native": "stretch"}.get(recipe.fit, recipe.fit)

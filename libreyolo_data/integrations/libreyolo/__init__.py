@@ -1,5 +1,5 @@
 """Feeding `LibreYOLO.train()`. This is the one place that wraps another package."""
 
-from .ticket import Feed, feed
+from .feeds import Feed, feed
 
 __all__ = ["Feed", "feed"]

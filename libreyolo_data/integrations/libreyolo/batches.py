@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
 from types import SimpleNamespace
 from typing import Any
 
@@ -10,21 +9,25 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...augment import Augment
 from ...batch import Batch
 from ...device.buffers import Buffers
 from ...device.transfer import to_device
 from ...loader.loader import Loader
-from .families import Layout
+from ..common.places import places_in_sample
+from ..common.schedule import Schedule
+from .families import TargetFormat
+
+# A pose row is class, cx, cy, w, h, and then x, y and visibility for each keypoint.
+_WIDTH_COLUMN = 3
+_VISIBILITY_COLUMNS = slice(7, None, 3)
 
 
 class TrainerLoader:
-    """Stands in for a `DataLoader`, and for its dataset.
+    """Stands in for a `DataLoader`.
 
     Args:
         make_loader: Builds the loader, and another if this one is used again after `close`.
-        schedule: Gives the epoch to run and its recipe, when told whether mosaic has been closed.
-        box_only: Pose classes that are trained without a visible keypoint. Other such objects are not.
+        box_only_classes: Pose classes that are trained without a visible keypoint. Other such objects are not.
     """
 
     collate_fn = None
@@ -32,35 +35,39 @@ class TrainerLoader:
     def __init__(
         self,
         make_loader: Callable[[], Loader],
-        layout: Layout,
-        schedule: Callable[[bool], tuple[int, Augment]],
-        box_only: Sequence[int] = (),
+        target_format: TargetFormat,
+        schedule: Schedule,
+        box_only_classes: Sequence[int] = (),
     ) -> None:
         self._make_loader = make_loader
-        loader = self.loader
-        self.batch_size = loader.batch_size
-        self._length = len(loader)
-        self.sampler = SimpleNamespace(
-            num_replicas=loader.world_size, rank=loader.rank, set_epoch=lambda _: None
-        )
-        self.dataset = _Dataset(len(loader.dataset))  # type: ignore[arg-type]
-        self._layout = layout
+        self._target_format = target_format
         self._schedule = schedule
-        self._box_only = to_device(torch.tensor(box_only, dtype=torch.int64), loader.device)
+        self._loader: Loader | None = None
+        self._buffers: Buffers | None = None
 
-    @cached_property
+        loader = self.loader
+        self._length = len(loader)
+        self._box_only_classes = to_device(torch.tensor(box_only_classes, dtype=torch.int64), loader.device)
+        self.batch_size = loader.batch_size
+        self.dataset = _TrainerDataset(len(loader.dataset), schedule)  # type: ignore[arg-type]
+        self.sampler = SimpleNamespace(
+            num_replicas=loader.world_size,
+            rank=loader.rank,
+            set_epoch=lambda epoch: None,  # the schedule sets it
+        )
+
+    @property
     def loader(self) -> Loader:
         """Where the batches come from."""
-        return self._make_loader()
-
-    @cached_property
-    def _buffers(self) -> Buffers:
-        return Buffers(pinned=False, spare=2)
+        if self._loader is None:
+            self._loader = self._make_loader()
+        return self._loader
 
     def close(self) -> None:
         """End the workers, and give up the buffers and the cache."""
-        vars(self).pop("_buffers", None)
-        loader = vars(self).pop("loader", None)
+        loader = self._loader
+        self._loader = None
+        self._buffers = None
         if loader is not None:
             loader.close()
 
@@ -68,71 +75,111 @@ class TrainerLoader:
         return self._length
 
     def __iter__(self) -> Iterator[tuple[Any, ...]]:
-        epoch, self.loader.augment = self._schedule(self.dataset.is_closed)
-        self.loader.set_epoch(epoch)
+        self._schedule.begin_pass(self.loader)
         return map(self._convert, self.loader)
 
     def _convert(self, batch: Batch) -> tuple[Any, ...]:
-        if self._layout == "dense":
-            targets = [
-                batch.labels,
-                batch.masks,
-                batch.targets,
-                None if batch.map is None else batch.map[:, 0],
-            ]
-            return batch.images, next(target for target in targets if target is not None), None, None
-        assert batch.batch_index is not None
-        samples, rows = batch.batch_index, _rows(batch, self._layout)
-        places = torch.arange(len(samples), device=samples.device) - torch.searchsorted(samples, samples)
-        slots = (len(batch), max(1, *batch.counts))
-        padded = rows.new_zeros((*slots, rows.shape[1]))
-        if self._layout == "corners":
-            padded[..., 0] = -1
-        padded[samples, places] = rows
+        """Return images, targets, two fields that training does not read, and any instance masks."""
+        if self._target_format == "dense":
+            return batch.images, _dense_target(batch), None, None
+        targets = _padded_rows(batch, self._target_format)
         if batch.visibility is not None:
-            padded = self._with_keypoints_first(padded)
+            targets = self._with_keypoints_first(targets)
         if batch.masks is None:
-            return batch.images, padded, None, None
-        shape = (*slots, *batch.masks.shape[1:])
-        masks = (
-            torch.from_numpy(self._buffers.take("masks", shape, np.uint8))
-            if samples.is_cpu
-            else batch.masks.new_empty(shape)
-        )
-        for out, own in zip(masks, batch.masks.split(batch.counts)):
-            out[: len(own)], out[len(own) :] = own, 0
-        return batch.images, padded, None, None, masks
+            return batch.images, targets, None, None
+        return batch.images, targets, None, None, self._padded_masks(batch, slots=targets.shape[1])
 
-    def _with_keypoints_first(self, padded: Tensor) -> Tensor:
+    def _padded_masks(self, batch: Batch, slots: int) -> Tensor:
+        """Return the (B, slots, H, W) uint8 masks, which are zeros in the empty slots."""
+        assert batch.masks is not None
+        _, height, width = batch.masks.shape
+        shape = (len(batch), slots, height, width)
+        if batch.masks.is_cpu:
+            if self._buffers is None:
+                self._buffers = Buffers(pinned=False, spare=2)
+            padded = torch.from_numpy(self._buffers.take("masks", shape, np.uint8))
+        else:
+            padded = batch.masks.new_empty(shape)
+        for sample_slots, masks in zip(padded, batch.masks.split(batch.counts)):
+            sample_slots[: len(masks)] = masks
+            sample_slots[len(masks) :] = 0
+        return padded
+
+    def _with_keypoints_first(self, targets: Tensor) -> Tensor:
         """Empty the rows with no visible keypoint, as LibreYOLO's pose losses expect, and put them last."""
-        is_real = (padded[..., 7::3] > 0).any(2) | (
-            (padded[..., :1] == self._box_only).any(2) & (padded[..., 3] > 0)
-        )
-        order = (~is_real).byte().argsort(dim=1, stable=True)
-        return (padded * is_real[..., None]).take_along_dim(order[..., None], 1)
+        has_keypoint = (targets[..., _VISIBILITY_COLUMNS] > 0).any(dim=2)  # (B, slots)
+        is_box_only = (targets[..., :1] == self._box_only_classes).any(dim=2)
+        has_box = targets[..., _WIDTH_COLUMN] > 0
+        is_kept = has_keypoint | (is_box_only & has_box)
+        order = (~is_kept).byte().argsort(dim=1, stable=True)
+        emptied = targets * is_kept[..., None]
+        return emptied.take_along_dim(order[..., None], dim=1)
 
 
-class _Dataset:
-    def __init__(self, count: int) -> None:
-        self._count, self.is_closed = count, False
+class _TrainerDataset:
+    """Stands in for a `DataLoader`'s dataset, through which LibreYOLO closes mosaic."""
+
+    def __init__(self, length: int, schedule: Schedule) -> None:
+        self._length = length
+        self._schedule = schedule
 
     def __len__(self) -> int:
-        return self._count
+        return self._length
 
     def close_mosaic(self) -> None:
-        self.is_closed = True
+        self._schedule.close_mosaic()
 
 
-def _rows(batch: Batch, layout: Layout) -> Tensor:
-    assert batch.boxes is not None and batch.labels is not None
-    (height, width), boxes, extras = batch.images.shape[2:], batch.boxes, []
-    if batch.xywhr is not None:
-        boxes, angles = batch.xywhr[:, :4], batch.xywhr[:, 4]
-        extras = [angles % math.pi / math.pi if layout == "fractions" else angles]
-    elif layout != "corners":
-        boxes = torch.cat([(boxes[:, :2] + boxes[:, 2:]) / 2, boxes[:, 2:] - boxes[:, :2]], dim=1)
-    if layout != "pixels":
-        boxes = torch.stack([boxes[:, 0::2] / width, boxes[:, 1::2] / height], dim=2).flatten(1).clamp(0, 1)
+def _dense_target(batch: Batch) -> Tensor:
+    """Return the classes, class masks, clean images or depths, whichever the batch has."""
+    for target in (batch.labels, batch.masks, batch.targets):
+        if target is not None:
+            return target
+    assert batch.map is not None
+    return batch.map[:, 0]
+
+
+def _padded_rows(batch: Batch, target_format: TargetFormat) -> Tensor:
+    """Return (B, slots, columns) targets, with as many slots as the fullest image needs."""
+    assert batch.batch_index is not None
+    rows = _rows(batch, target_format)
+    slots = max(1, *batch.counts)
+    padded = rows.new_zeros((len(batch), slots, rows.shape[1]))
+    if target_format == "corners":
+        padded[..., 0] = -1
+    padded[batch.batch_index, places_in_sample(batch.batch_index)] = rows
+    return padded
+
+
+def _rows(batch: Batch, target_format: TargetFormat) -> Tensor:
+    """Return (N, columns) rows of the class, the box, and any keypoints or angle."""
+    assert batch.labels is not None
+    columns = [batch.labels, _boxes(batch, target_format)]
     if batch.keypoints is not None and batch.visibility is not None:
-        extras = [torch.cat([batch.keypoints, batch.visibility[..., None]], dim=2).flatten(1)]
-    return torch.column_stack([batch.labels, boxes, *extras])
+        keypoints = torch.cat([batch.keypoints, batch.visibility[..., None]], dim=2)  # (N, K, 3)
+        columns.append(keypoints.flatten(1))
+    elif batch.xywhr is not None:
+        angles = batch.xywhr[:, 4]
+        if target_format == "fractions":
+            angles = (angles % math.pi) / math.pi
+        columns.append(angles)
+    return torch.column_stack(columns)
+
+
+def _boxes(batch: Batch, target_format: TargetFormat) -> Tensor:
+    """Return the (N, 4) boxes in the form and unit of `target_format`."""
+    assert batch.boxes is not None
+    if batch.xywhr is not None:
+        boxes = batch.xywhr[:, :4]
+    elif target_format == "corners":
+        boxes = batch.boxes
+    else:
+        centres = (batch.boxes[:, :2] + batch.boxes[:, 2:]) / 2
+        sides = batch.boxes[:, 2:] - batch.boxes[:, :2]
+        boxes = torch.cat([centres, sides], dim=1)
+    if target_format == "pixels":
+        return boxes
+    height, width = batch.images.shape[2:]
+    across = boxes[:, 0::2] / width
+    down = boxes[:, 1::2] / height
+    return torch.stack([across, down], dim=2).flatten(1).clamp(0, 1)

@@ -7,24 +7,31 @@ from ...augment.recipe import Fit
 from ...errors import ConfigError
 from . import recipes
 
-# Pixels: class, cx, cy, w, h in pixels, then any angle or keypoints. Corners: class, x1, y1, x2, y2 as
-# fractions, with class -1 in empty rows. Fractions: class, cx, cy, w, h as fractions, and the angle over pi.
-Layout = Literal["pixels", "corners", "fractions", "dense"]
-IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-SCALES = {"unit": None, "raw": ((0.0,) * 3, (1 / 255,) * 3), "imagenet": IMAGENET}
+# How a family takes its targets:
+#   pixels: rows of class, cx, cy, w, h in pixels, and then any angle or keypoints.
+#   corners: rows of class, x1, y1, x2, y2 as fractions. Empty rows have class -1.
+#   fractions: rows of class, cx, cy, w, h as fractions, and the angle over pi.
+#   dense: no rows, but one class or one map for each image.
+TargetFormat = Literal["pixels", "corners", "fractions", "dense"]
+# The mean and standard deviation of each channel, for pixels from 0 to 1.
+NORMALIZATIONS = {
+    "unit": None,
+    "raw": ((0.0, 0.0, 0.0), (1 / 255, 1 / 255, 1 / 255)),
+    "imagenet": ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
+}
 
 
 @dataclass(frozen=True)
 class Family:
-    """One row of the table."""
+    """The batches that some of LibreYOLO's families take for one task."""
 
     task: str
-    names: str  # a size may follow a colon
-    order: Literal["RGB", "BGR"]
-    scale: str
+    names: str  # with spaces between; a model size may follow a name after a colon
+    channel_order: Literal["RGB", "BGR"]
+    normalization: str  # a key of `NORMALIZATIONS`
     fit: Fit
-    pad: int
-    layout: Layout
+    pad: int  # the grey level around a fitted image
+    target_format: TargetFormat
     recipe: recipes.Recipe
 
 
@@ -60,10 +67,11 @@ FAMILIES = (
 
 
 def find_family(name: str, task: str, size: str) -> Family:
-    """Return the row for a model, or raise."""
-    rows = {(row.task, each): row for row in FAMILIES for each in row.names.split()}
-    if row := rows.get((task, f"{name}:{size}")) or rows.get((task, name)):
-        return row
+    """Return the row for a model, or raise. A row for its size wins over one for its whole family."""
+    for wanted in (f"{name}:{size}", name):
+        for family in FAMILIES:
+            if family.task == task and wanted in family.names.split():
+                return family
     raise ConfigError(
         f"lyd.feed does not know what batches the family {name!r} expects for {task}. Pass a plain path."
     )

@@ -10,25 +10,23 @@ import numpy as np
 import torch
 
 from ...augment import Augment
-from ...augment.recipe import impossible_steps
 from ...curate.classes import select
 from ...datasets import Dataset
 from ...errors import ConfigError, DataWarning
 from ...loader.inputs import default_workers
 from ...loader.loader import Loader
 from ...loader.samplers import RepeatFactorSampler
-from ...structures.index import trainable
+from ...structures.index import Schema, trainable
+from ..common.schedule import Schedule, make_recipe
+from .arguments import TrainArguments
 from .batches import TrainerLoader
-from .families import SCALES, Family
-from .recipes import Run
+from .families import NORMALIZATIONS, Family
 
 logger = logging.getLogger("libreyolo.training.trainer")  # so that it shows in the training log
 
 
 def set_up_data(trainer: Any, family: Family, train: Dataset, val: Dataset | None) -> Any:
-    """Give `trainer` our loaders, and size its model for the data."""
-    from libreyolo.data.cache import normalize_cache
-
+    """Give `trainer` our loaders, size its model for the data, and return what stands in for its dataset."""
     config = trainer.config
     if val is None and config.eval_interval > 0:
         raise ConfigError(
@@ -36,66 +34,102 @@ def set_up_data(trainer: Any, family: Family, train: Dataset, val: Dataset | Non
         )
     train = train.with_index(select(train.index, config.classes, config.single_cls))
     train = _with_flip_idx(train, getattr(config, "flip_idx", None))
-    _fit_model(trainer, train)
-    batch_size = max(1, config.batch // max(trainer.world_size, 1))
-    if train.index.schema.kind.is_whole_image and min(batch_size, len(train)) < 2:
+    schema = train.index.schema
+    _fit_model(trainer, schema)
+    if config.class_weights or config.cls_pw > 0:
+        trainer.class_weights = _class_weights(config, train).to(trainer.device)
+
+    options = _loader_options(trainer, family)
+    if schema.kind.is_whole_image and min(options["batch_size"], len(train)) < 2:
         raise ConfigError("LibreYOLO's classifiers need a batch of 2 or more per rank.")
-    settings: dict[str, Any] = {
-        "batch_size": batch_size,
+    first_arguments = TrainArguments(trainer, epoch=0, is_closed=False)
+    first_recipe = _recipe(family, first_arguments, schema)
+    first_arguments.refuse_unread()
+
+    trainer.train_loader = _training_loader(trainer, family, train, first_recipe, options)
+    if schema.skeleton:
+        _warn_of_bare_objects(train, _box_only_classes(trainer))
+        trainer.val_loader = None
+        if val is not None:
+            trainer.val_loader = _pose_validation_loader(trainer, family, val, first_recipe, options)
+    logger.info("libreyolo-data feeds %s in %d batches per epoch", train, len(trainer.train_loader))
+    return trainer.train_loader.dataset
+
+
+def _loader_options(trainer: Any, family: Family) -> dict[str, Any]:
+    """Return the arguments of `Loader` that training and validation share."""
+    from libreyolo.data.cache import normalize_cache
+
+    config = trainer.config
+    return {
+        "batch_size": max(1, config.batch // _rank_count(trainer)),
         "imgsz": config.imgsz,
         "device": trainer.device,
         "seed": (config.seed or 0) % 2**64,  # LibreYOLO takes negative ones
-        "normalize": SCALES[family.scale],
-        "bgr": family.order == "BGR",
+        "normalize": NORMALIZATIONS[family.normalization],
+        "bgr": family.channel_order == "BGR",
         "workers": min(config.workers, default_workers()),
-        "cache": config.cache if config.cache == "device" else normalize_cache(config.cache),
+        "cache": "device" if config.cache == "device" else normalize_cache(config.cache),
     }
-    impossible = impossible_steps(train.index.schema)
 
-    def recipe_at(run: Run) -> Augment:
-        steps = {"fit": family.fit, "pad": family.pad, "close_mosaic": 0} | family.recipe(run)
-        if any(steps.pop(flip, 0) for flip in ("hflip", "vflip") if flip in impossible):
-            warnings.warn("The dataset has no `flip_idx`, so nothing is mirrored.", DataWarning, stacklevel=2)
-        return Augment.none(**steps)
 
-    def schedule(is_closed: bool) -> tuple[int, Augment]:
-        # A run that resumes into its last epochs closes nothing again, so the epoch decides too.
-        epoch = trainer.current_epoch
-        return epoch, recipe_at(
-            Run(trainer, epoch, is_closed or epoch >= config.epochs - config.no_aug_epochs)
-        )
+def _rank_count(trainer: Any) -> int:
+    return max(trainer.world_size, 1)
 
-    first = Run(trainer, 0, False)
-    recipe = recipe_at(first)
-    first.refuse_unread()
-    count, sampler = max(len(train), config.min_samples), None
-    if config.class_balanced or count > len(train):
-        sampler = RepeatFactorSampler(
-            train, power=0.5 * config.class_balanced, length=count, seed=settings["seed"]
-        )
-    drop_last = count // max(trainer.world_size, 1) >= batch_size
+
+def _box_only_classes(trainer: Any) -> list[int]:
+    return getattr(trainer, "_box_only_classes", [])
+
+
+def _recipe(family: Family, arguments: TrainArguments, schema: Schema) -> Augment:
+    steps = {"fit": family.fit, "pad": family.pad} | family.recipe(arguments)
+    return make_recipe(steps, schema)
+
+
+def _schedule(trainer: Any, family: Family, schema: Schema) -> Schedule:
+    config = trainer.config
+
+    def recipe_at(epoch: int, is_closed: bool) -> Augment:
+        return _recipe(family, TrainArguments(trainer, epoch, is_closed), schema)
+
+    return Schedule(
+        current_epoch=lambda: trainer.current_epoch,
+        closing_epoch=lambda: config.epochs - config.no_aug_epochs,
+        recipe_at=recipe_at,
+    )
+
+
+def _training_loader(
+    trainer: Any, family: Family, train: Dataset, first_recipe: Augment, options: dict[str, Any]
+) -> TrainerLoader:
+    config = trainer.config
+    samples_per_epoch = max(len(train), config.min_samples)
+    sampler = None
+    if config.class_balanced or samples_per_epoch > len(train):
+        power = 0.5 if config.class_balanced else 0.0
+        sampler = RepeatFactorSampler(train, power=power, length=samples_per_epoch, seed=options["seed"])
+    samples_per_rank = samples_per_epoch // _rank_count(trainer)
     make_loader = functools.partial(
         Loader,
         train,
-        augment=recipe,
+        augment=first_recipe,
         shuffle=sampler is None,
         sampler=sampler,
-        drop_last=drop_last,
-        **settings,
+        drop_last=samples_per_rank >= options["batch_size"],
+        **options,
     )
-    box_only = getattr(trainer, "_box_only_classes", [])
-    trainer.train_loader = TrainerLoader(make_loader, family.layout, schedule, box_only)
-    if train.index.schema.skeleton:
-        _warn_of_bare_objects(train, box_only)
-        trainer.val_loader = None
-        if val is not None:
-            plain = Augment.none(fit=recipe.fit, pad=recipe.pad, resize=recipe.resize)
-            whole = functools.partial(
-                Loader, val, augment=plain, shuffle=False, distributed=False, **settings
-            )
-            trainer.val_loader = TrainerLoader(whole, family.layout, lambda _: (0, plain), box_only)
-    logger.info("libreyolo-data feeds %s in %d batches per epoch", train, len(trainer.train_loader))
-    return trainer.train_loader.dataset
+    schedule = _schedule(trainer, family, train.index.schema)
+    return TrainerLoader(make_loader, family.target_format, schedule, _box_only_classes(trainer))
+
+
+def _pose_validation_loader(
+    trainer: Any, family: Family, val: Dataset, training_recipe: Augment, options: dict[str, Any]
+) -> TrainerLoader:
+    """Return the `val_loader` that only pose trainers have. Every rank gets the whole split."""
+    recipe = Augment.none(fit=training_recipe.fit, pad=training_recipe.pad, resize=training_recipe.resize)
+    make_loader = functools.partial(Loader, val, augment=recipe, shuffle=False, distributed=False, **options)
+    schedule = Schedule.constant(recipe)
+    return TrainerLoader(make_loader, family.target_format, schedule, _box_only_classes(trainer))
 
 
 def _with_flip_idx(train: Dataset, flip_idx: list[int] | None) -> Dataset:
@@ -106,36 +140,52 @@ def _with_flip_idx(train: Dataset, flip_idx: list[int] | None) -> Dataset:
         return train
     if sorted(flip_idx) != list(range(skeleton.count)):
         raise ConfigError(f"flip_idx must hold each of 0 to {skeleton.count - 1} once, and is {flip_idx}.")
-    schema = replace(schema, skeleton=replace(skeleton, flip_idx=tuple(flip_idx)))
+    skeleton = replace(skeleton, flip_idx=tuple(flip_idx))
+    schema = replace(schema, skeleton=skeleton)
     return train.with_index(train.index.replace(schema=schema))
 
 
-def _fit_model(trainer: Any, train: Dataset) -> None:
-    config, wrapper, schema = trainer.config, trainer.wrapper_model, train.index.schema
-    count = trainer.num_classes = config.num_classes = len(schema.names)
+def _fit_model(trainer: Any, schema: Schema) -> None:
+    """Tell the trainer and its model the data's classes and keypoints."""
+    config = trainer.config
+    wrapper = trainer.wrapper_model
+    class_count = len(schema.names)
+    trainer.num_classes = class_count
+    config.num_classes = class_count
     divisor = getattr(wrapper, f"{schema.task}_imgsz_divisor", None)
     if divisor and np.any(np.mod(config.imgsz, divisor)):
         raise ConfigError(f"This model needs an imgsz that is a multiple of {divisor}, not {config.imgsz}.")
     if schema.skeleton:
-        config.num_keypoints, config.keypoint_dim = schema.skeleton.count, 3
-    if not schema.kind.has_labels or schema.kind.is_whole_image:  # the other heads were sized from the ticket
-        if wrapper.nb_classes != count and schema.task in ("classify", "semantic"):
-            wrapper._rebuild_for_new_classes(count)
-            trainer.model = wrapper.model.to(trainer.device)
-        wrapper.nb_classes, wrapper.names = count, dict(enumerate(schema.names))
-    if config.class_weights or config.cls_pw > 0:
-        counts = torch.from_numpy(np.bincount(train.index.objects.values.labels, minlength=count)).float()
-        if not counts.all():
-            raise ConfigError("Class weights need a training image of every class.")
-        weights = counts.sum() / (count * counts) if config.class_weights else counts.pow(-config.cls_pw)
-        trainer.class_weights = (weights if config.class_weights else weights / weights.mean()).to(
-            trainer.device
-        )
+        config.num_keypoints = schema.skeleton.count
+        config.keypoint_dim = 3  # x, y and visibility
+    if schema.kind.has_labels and not schema.kind.is_whole_image:
+        return  # LibreYOLO has already sized these heads from the feed's placeholder
+    if wrapper.nb_classes != class_count and schema.task in ("classify", "semantic"):
+        wrapper._rebuild_for_new_classes(class_count)
+        trainer.model = wrapper.model.to(trainer.device)
+    wrapper.nb_classes = class_count
+    wrapper.names = dict(enumerate(schema.names))
 
 
-def _warn_of_bare_objects(train: Dataset, box_only: list[int]) -> None:
+def _class_weights(config: Any, train: Dataset) -> torch.Tensor:
+    """Return the (classes,) loss weights that `class_weights` or `cls_pw` asks for."""
+    class_count = len(train.index.schema.names)
+    labels = train.index.objects.values.labels
+    counts = torch.from_numpy(np.bincount(labels, minlength=class_count)).float()
+    if not counts.all():
+        raise ConfigError("Class weights need a training image of every class.")
+    if config.class_weights:
+        return counts.sum() / (class_count * counts)
+    weights = counts.pow(-config.cls_pw)
+    return weights / weights.mean()
+
+
+def _warn_of_bare_objects(train: Dataset, box_only_classes: list[int]) -> None:
     objects = trainable(train.index.objects).values
     assert objects.keypoints is not None
-    if bare := np.count_nonzero(~objects.keypoints[..., 2].any(axis=1) & ~np.isin(objects.labels, box_only)):
+    has_keypoint = objects.keypoints[..., 2].any(axis=1)
+    is_box_only = np.isin(objects.labels, box_only_classes)
+    bare = np.count_nonzero(~has_keypoint & ~is_box_only)
+    if bare:
         message = f"{bare} objects have no labelled keypoint. LibreYOLO's pose models do not train on those."
         warnings.warn(message, DataWarning, stacklevel=2)

@@ -1,8 +1,8 @@
-"""Opening the splits of what `feed` was given, with the ground truth that LibreYOLO would score against."""
+"""What a feed holds: its sources and options, and the splits that are opened from them."""
 
 import os
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -17,22 +17,30 @@ from ...structures.index import Schema
 Data = Source | torch.utils.data.Dataset
 
 
+class _SplitKey(NamedTuple):
+    """What a split was opened for."""
+
+    task: str | None
+    split: str
+    is_scored: bool
+
+
 class Splits:
     """The arguments of `feed`. A split is opened when it is first asked for."""
 
     def __init__(self, train: Data, val: Data | None, task: str | None, options: dict[str, Any]) -> None:
-        self.train = _pinned(train)
-        self.val = _pinned(val)
+        self.train = _absolute(train)
+        self.val = _absolute(val)
         self.task = task
         self.options = options
-        self._opened: dict[tuple[str | None, str, bool], Dataset] = {}
+        self._opened: dict[_SplitKey, Dataset] = {}
 
     def schema(self) -> Schema:
         """Return the classes and keypoints, before the model says which task it has."""
         if isinstance(self.train, torch.utils.data.Dataset):
             return self.training(self.task).index.schema
         split = _split_for_schema(describe(self.train, self.options.get("format")))
-        config = self._describe(self.train, split)
+        config = self._prepare(self.train, split)
         task = self.task or fitting_tasks(config, split)[0]
         if split == "train" or config.any_split:
             return self.training(task).index.schema
@@ -46,9 +54,9 @@ class Splits:
         """Return the `val` or `test` split that goes with the training data, or None if there is none."""
         if split == "val" and self.val is not None:
             dataset = self._open(self.val, task, split, is_scored=True)
-        elif self._has(self.train, split):
+        elif self._source_has(split):
             # Training does not need the test split, so nothing is downloaded for that.
-            source = self._describe(self.train, "train") if split == "test" else self.train
+            source = self._prepare(self.train, "train") if split == "test" else self.train
             dataset = self._open(source, task, split, is_scored=True)
         else:
             return None
@@ -65,44 +73,55 @@ class Splits:
         if not isinstance(self.train, torch.utils.data.Dataset):
             return self._open(self.train, task, split, is_scored=True)
         for data in (self.train, self.val):
-            if isinstance(data, torch.utils.data.Dataset) and unwrap(data)[1].split == split:
+            if isinstance(data, torch.utils.data.Dataset) and _our_dataset(data).split == split:
                 return self._open(data, task, split, is_scored=True)
         raise ConfigError(
             f"This feed was given datasets, and none is a `{split}` split. "
             "To score any dataset, call model.val(data=lyd.feed(dataset, val=dataset))."
         )
 
-    def _has(self, data: Data, split: str) -> bool:
-        if isinstance(data, torch.utils.data.Dataset):
+    def _source_has(self, split: str) -> bool:
+        """Whether the training data is a source that has this split too."""
+        if isinstance(self.train, torch.utils.data.Dataset):
             return False
-        config = self._describe(data, "train")
+        config = self._prepare(self.train, "train")
         return split in config.present_splits and not config.any_split
 
-    def _describe(self, source: Any, split: str) -> Config:
+    def _prepare(self, source: Any, split: str) -> Config:
+        """Return the description of `source`, after downloading the split if need be."""
         allow_scripts = self.options.get("allow_download_scripts", False)
         return prepare(source, split, allow_scripts, self.options.get("format"))
 
     def _open(self, data: Data, task: str | None, split: str, is_scored: bool) -> Dataset:
-        key = (task, split, is_scored)
-        if key not in self._opened:
-            if not isinstance(data, torch.utils.data.Dataset):
-                data = self._load(data, self.task or task, split, is_scored)
-            dataset = unwrap(data)[1]
-            if task not in (None, dataset.task):
-                raise ConfigError(f"The task {task} is needed, but the data was opened for {dataset.task}.")
-            self._opened[key] = _with_folder_order(dataset)
+        key = _SplitKey(task, split, is_scored)
+        if key in self._opened:
+            return self._opened[key]
+        if not isinstance(data, torch.utils.data.Dataset):
+            data = self._load(data, self.task or task, split, is_scored)
+        dataset = _our_dataset(data)
+        if task not in (None, dataset.task):
+            raise ConfigError(f"The task {task} is needed, but the data was opened for {dataset.task}.")
+        self._opened[key] = _with_folder_order(dataset)
         return self._opened[key]
 
     def _load(self, source: Source, task: str | None, split: str, is_scored: bool) -> Dataset:
-        config = self._describe(source, split)
+        config = self._prepare(source, split)
         if is_scored and task in ("detect", "segment") and not self.options.get("format"):
             config = _with_coco_ground_truth(config, split)
         return load(config, task, split, **self.options)
 
 
-def _pinned(data: Any) -> Any:
+def _our_dataset(data: torch.utils.data.Dataset) -> Dataset:
+    """Return `data` as one of our datasets, without what torch may have wrapped it in."""
+    _, dataset = unwrap(data)
+    return dataset
+
+
+def _absolute(data: Any) -> Any:
     """Return `data` in a form that does not depend on the working directory."""
-    return str(find_source(data)) if isinstance(data, str | os.PathLike) else data
+    if isinstance(data, str | os.PathLike):
+        return str(find_source(data))
+    return data
 
 
 def _split_for_schema(config: Config) -> str:
@@ -111,7 +130,10 @@ def _split_for_schema(config: Config) -> str:
     if config.any_split or "val" not in config.splits:
         return split
     entries = config.entries(split) if split in config.splits else []
-    return split if any(path.exists() or "*" in str(path) for path in entries) else "val"
+    for entry in map(str, entries):
+        if "*" in entry or config.store.is_file(entry) or config.store.is_folder(entry):
+            return split
+    return "val"
 
 
 def _with_coco_ground_truth(config: Config, split: str) -> Config:
@@ -122,18 +144,31 @@ def _with_coco_ground_truth(config: Config, split: str) -> Config:
     """
     if format_name(config) != "yolo" or split not in config.splits:
         return config
+    name = _coco_split_name(config, split)
+    if name is None:
+        return config
+    annotations = _coco_annotations(name)
+    categories = read_json(config.root / annotations, Categories).categories
+    category_names = {category.name for category in categories}
+    if not category_names.issubset(config.names or ()):
+        return config
+    for images in (f"images/{name}", name):
+        if config.store.is_folder(str(config.root / images)):
+            coco_keys = {split: images, "annotations": {split: annotations}, "format": "coco"}
+            return replace(config, keys=dict(config.keys) | coco_keys)
+    return config
+
+
+def _coco_annotations(name: str) -> str:
+    return f"annotations/instances_{name}.json"
+
+
+def _coco_split_name(config: Config, split: str) -> str | None:
+    """Return what the dataset's COCO file calls `split`, such as `val2017`, or None if it has no such file."""
     for name in (f"{split}2017", split):
-        annotations = f"annotations/instances_{name}.json"
-        if (config.root / annotations).is_file():
-            break
-    else:
-        return config
-    folders = [folder for folder in (f"images/{name}", name) if (config.root / folder).is_dir()]
-    categories = {category.name for category in read_json(config.root / annotations, Categories).categories}
-    if not folders or not categories <= set(config.names or ()):
-        return config
-    keys = {**config.keys, split: folders[0], "annotations": {split: annotations}, "format": "coco"}
-    return replace(config, keys=keys)
+        if config.store.is_file(str(config.root / _coco_annotations(name))):
+            return name
+    return None
 
 
 def _with_folder_order(dataset: Dataset) -> Dataset:

@@ -1,0 +1,9 @@
+"""The splits to score, written out as we read them, in a layout that a trainer's validators cannot misread.
+
+The copy has no training images, so a run that is resumed without its feed stops, and does not go on with
+the trainer's own loader.
+"""
+
+from .folder import export_validation, write_empty_copy
+
+__all__ = ["export_validation", "write_empty_copy"]

@@ -1,0 +1,55 @@
+"""The name of a copy's folder, which differs whenever its contents would."""
+
+import contextlib
+import dataclasses
+import hashlib
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from ....io.storage import digest
+from ....io.stores import ByteStore
+from ....structures.columns import Ragged, Strings, Table
+from ....structures.index import Index, Schema
+from .as_recorded import json_files
+from .writing import class_keys
+
+# Raise this when the same data is written differently. Older copies stay readable.
+_REVISION = 3
+
+
+def folder_name(schema: Schema, indexes: Mapping[str, Index]) -> str:
+    """Return the name for a copy of these splits. It depends on values, and on no class or module name."""
+    contents = {}
+    for split, index in indexes.items():
+        contents[split] = (_file_versions(index), list(_column_digests(index)))
+    return digest(_REVISION, schema.task, class_keys(schema), contents)
+
+
+def _file_versions(index: Index) -> list[tuple[int, int, int, int]]:
+    """Return the version of each file that is read to write the copy."""
+    stores: dict[str, ByteStore] = dict.fromkeys(json_files(index), index.images.store)
+    for files in (index.images, index.maps, index.masks, index.objects.values.mask_files):
+        if files is not None:
+            stores |= dict.fromkeys(filter(None, files.paths), files.store)
+    versions = []
+    for path in sorted(stores):
+        # A missing file is reported when the copy is written.
+        with contextlib.suppress(OSError):
+            versions.append(stores[path].version(path))
+    return versions
+
+
+def _column_digests(column: Any, name: str = "") -> Iterator[tuple[str, str]]:
+    """Yield the name and digest of each column within `column`. Fields that are no columns are left out."""
+    if isinstance(column, Table | Ragged):
+        for field in dataclasses.fields(column):
+            yield from _column_digests(getattr(column, field.name), f"{name}.{field.name}")
+    elif isinstance(column, Strings):
+        yield name, digest(list(column))
+    elif isinstance(column, np.ndarray) and column.dtype == object:
+        yield name, digest(column.tolist())  # these are codecs, whose `repr` holds all their settings
+    elif isinstance(column, np.ndarray):
+        values = hashlib.blake2b(column.tobytes()).hexdigest()
+        yield name, digest(column.dtype.str, column.shape, values)

@@ -1,0 +1,75 @@
+"""What `train(data=...)` and `val(data=...)` are given.
+
+Many `train()` methods turn `data` into a YAML path before their trainer exists. So as a path, a feed names a
+placeholder: a temporary dataset that has the class names and no images. `hooks` leads from that path back to
+the feed's splits.
+"""
+
+import os
+import shutil
+import tempfile
+import weakref
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ...datasets import Dataset
+from ...errors import ConfigError, checks_options
+from ..common.splits import Data, Splits
+from ..common.validation_copy import write_empty_copy
+from .hooks import install_hooks, register_placeholder
+
+
+@checks_options(passes_to=Dataset.__init__)
+def feed(train: Data, val: Data | None = None, *, task: str | None = None, **options: Any) -> "Feed":
+    """Return what to pass as `data` to `model.train()`, so that it trains from `Loader`, or to `model.val()`.
+
+    Args:
+        train: Any source that `load` takes, or a dataset.
+        val: The same. By default, the `val` split of the source given as `train`.
+        task: By default the model's.
+        options: Those of `Dataset`, for the sources.
+    """
+    if "split" in options or "source" in options:
+        raise TypeError(
+            "feed opens each split itself. To score one, call model.val(data=lyd.feed(source), split=...)."
+        )
+    given = [data for data in (train, val) if data is not None]
+    if options and all(isinstance(data, torch.utils.data.Dataset) for data in given):
+        option = next(iter(options))
+        raise ConfigError(
+            f"`{option}` says how to open a source, and feed was given open datasets. Pass it to lyd.load."
+        )
+    return Feed(train, val, task, options)
+
+
+class Feed(os.PathLike):
+    """Training and validation data for LibreYOLO. As a path, it is valid only while it lives."""
+
+    def __init__(self, train: Data, val: Data | None, task: str | None, options: dict[str, Any]) -> None:
+        install_hooks()
+        self.splits = Splits(train, val, task, options)
+        schema = self.splits.schema()
+        folder = Path(tempfile.mkdtemp(prefix="libreyolo-data-")).resolve()
+        weakref.finalize(self, _remove_placeholder, folder, os.getpid())
+        self._placeholder = write_empty_copy(folder, schema)
+        register_placeholder(self._placeholder, self.splits)
+
+    def __fspath__(self) -> str:
+        return str(self._placeholder)
+
+    __str__ = __fspath__
+
+    def __repr__(self) -> str:
+        return f"feed({self.splits.train!r}, val={self.splits.val!r})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        splits = self.splits
+        return Feed, (splits.train, splits.val, splits.task, splits.options)
+
+
+def _remove_placeholder(folder: Path, owner_pid: int) -> None:
+    # A forked worker has a copy of the feed, and must leave the folder to the process that made it.
+    if os.getpid() == owner_pid:
+        shutil.rmtree(folder, ignore_errors=True)
