@@ -16,25 +16,32 @@ from .contenders import BATCH, CORES
 pytestmark = pytest.mark.filterwarnings("ignore")
 # One model for each row of the table of families: task, class, size, imgsz.
 ROWS = [
-    *(
-        ("detect", *model, 640)
-        for model in (("YOLO9", "t"), ("RTDETR", "r18"), ("YOLOX", "n"), ("RTMDet", "t"), ("PICODET", "s"))
-    ),
-    *(
-        ("detect", *model, 640)
-        for model in (("YOLONAS", "s"), ("PPYOLOE", "s"), ("DFINE", "s"), ("EC", "s"), ("GTR", "s"))
-    ),
-    *(("detect", "RFDETR", "n", 384), ("segment", "DFINE", "s", 640), ("segment", "EC", "s", 640)),
-    *(("pose", "YOLONAS", "n", 640), ("pose", "EC", "s", 640), ("pose", "RFDETR", "x", 576)),
-    *(("obb", "YOLONAS", "s", 640), ("obb", "RFDETR", "n", 384), ("obb", "GTR", "s", 640)),
-    *(
-        ("classify", "MobileNetV4", "s", 224),
-        ("semantic", "Segformer", "b0", 512),
-        ("restore", "NAFNet", "s", 256),
-        ("depth", "GTR", "s", 640),
-    ),
+    ("detect", "YOLO9", "t", 640),
+    ("detect", "RTDETR", "r18", 640),
+    ("detect", "YOLOX", "n", 640),
+    ("detect", "RTMDet", "t", 640),
+    ("detect", "PICODET", "s", 640),
+    ("detect", "YOLONAS", "s", 640),
+    ("detect", "PPYOLOE", "s", 640),
+    ("detect", "DFINE", "s", 640),
+    ("detect", "EC", "s", 640),
+    ("detect", "GTR", "s", 640),
+    ("detect", "RFDETR", "n", 384),
+    ("segment", "DFINE", "s", 640),
+    ("segment", "EC", "s", 640),
+    ("pose", "YOLONAS", "n", 640),
+    ("pose", "EC", "s", 640),
+    ("pose", "RFDETR", "x", 576),
+    ("obb", "YOLONAS", "s", 640),
+    ("obb", "RFDETR", "n", 384),
+    ("obb", "GTR", "s", 640),
+    ("classify", "MobileNetV4", "s", 224),
+    ("semantic", "Segformer", "b0", 512),
+    ("restore", "NAFNet", "s", 256),
+    ("depth", "GTR", "s", 640),
 ]
-WARM_UP, TIMED = 8, 24  # batches
+WARM_UP = 8  # batches
+TIMED = 24
 
 
 def rate(loader, batches):
@@ -42,17 +49,18 @@ def rate(loader, batches):
     for _ in itertools.islice(stream, WARM_UP):
         pass
     start = time.perf_counter()
-    return sum(len(batch[0]) for batch in itertools.islice(stream, batches)) / (time.perf_counter() - start)
+    images = sum(len(batch[0]) for batch in itertools.islice(stream, batches))
+    return images / (time.perf_counter() - start)
 
 
 @pytest.mark.parametrize(("task", "name", "size", "imgsz"), ROWS)
 def test_speed(benchmark, data, tmp_path, task, name, size, imgsz):
-    source, batches = data("coco128" if task == "detect" else task), 100 if name == "YOLO9" else TIMED
+    source = data("coco128" if task == "detect" else task)
+    batches = 100 if name == "YOLO9" else TIMED
     settings = {"imgsz": imgsz, "batch": BATCH, "workers": CORES, "epochs": 100, "eval_interval": 0}
-    stock, ours = (
-        trainer_with_data(build(task, name, size), each, tmp_path, **settings).train_loader
-        for each in (source, lyd.feed(lyd.load(source, task)))
-    )
+    feed = lyd.feed(lyd.load(source, task))
+    stock = trainer_with_data(build(task, name, size), source, tmp_path, **settings).train_loader
+    ours = trainer_with_data(build(task, name, size), feed, tmp_path, **settings).train_loader
     theirs = rate(stock, batches)
     del stock
     mine = benchmark.pedantic(rate, (ours, batches))
@@ -89,12 +97,12 @@ def test_it_learns_as_well(benchmark, tmp_path):
         found = []
         for seed in range(3):
             torch.manual_seed(seed)
-            found.append(
-                train(build("detect", "YOLO9", "t"), make(), tmp_path, seed=seed, **settings)["best_mAP50_95"]
-            )
+            result = train(build("detect", "YOLO9", "t"), make(), tmp_path, seed=seed, **settings)
+            found.append(result["best_mAP50_95"])
         return found
 
-    stock, ours = scores(lambda: str(source)), benchmark.pedantic(scores, (lambda: lyd.feed(source),))
+    stock = scores(lambda: str(source))
+    ours = benchmark.pedantic(scores, (lambda: lyd.feed(source),))
     for name, found in (("stock", stock), ("ours", ours)):
         benchmark.extra_info[name] = {
             "mAP50-95": [round(score, 3) for score in found],

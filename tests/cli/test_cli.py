@@ -1,4 +1,7 @@
+import json
 import re
+import subprocess
+import sys
 import time
 
 import pytest
@@ -52,3 +55,37 @@ def test_every_task_is_shown_timed_and_learnt(generated, tmp_path, monkeypatch, 
     assert run("show", generated(task), "--out", tmp_path / "p.png", "--imgsz", 64) == 0
     assert run("bench", generated(task), "--imgsz", 64) == 0
     assert run("demo", "--task", task, "--out", tmp_path / "d.png") == 0
+
+
+@pytest.mark.parametrize(
+    ("arguments", "code", "error"),
+    [
+        (["a=b", "fast", "--no-strict"], 0, None),
+        (["--data=a=b", "--fast=YES", "no_strict", "--html", "quiet"], 0, None),
+        (["a=b", "--colour", "red"], 2, "config_unknown_key"),
+        (["a=b", "fast=maybe"], 2, "config_type_error"),
+        (["a=b", "--imgsz"], 2, "config_type_error"),
+        (["a=b", "other"], 2, "config_conflict"),
+        (["data="], 2, "config_required_key"),
+    ],
+)
+def test_the_doctor_tells_options_from_values_and_paths(
+    tmp_path, capsys, monkeypatch, arguments, code, error
+):
+    yolo(tmp_path / "a=b", ["0 0.5 0.5 0.5 0.5"])
+    monkeypatch.chdir(tmp_path)
+    assert run("doctor", "json=true", "only=labels", *arguments) == code
+    assert json.loads(capsys.readouterr().out).get("error") == error
+    assert (tmp_path / "quiet").exists() == ("--html" in arguments)
+
+
+def test_the_doctor_lists_its_options_as_json(capsys):
+    assert run("doctor", "help_json") == 0
+    types = {option["name"]: option["type"] for option in json.loads(capsys.readouterr().out)["parameters"]}
+    assert types.items() >= {"data": "str", "imgsz": "int", "json": "bool", "help-json": "bool"}.items()
+
+
+def test_help_imports_nothing_heavy():
+    code = "import sys, libreyolo_data.cli as cli\ntry: cli.main(['--help'])\nfinally: print(*sys.modules)"
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    assert {"torch", "numpy", "cv2"}.isdisjoint(done.stdout.splitlines()[-1].split())

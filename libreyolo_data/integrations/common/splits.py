@@ -9,7 +9,7 @@ import torch
 from ...config import Config, find_source
 from ...datasets import Dataset, load
 from ...errors import ConfigError
-from ...formats import Source, describe, fitting_tasks, format_name, prepare
+from ...formats import Source, choose_task, describe, format_name, prepare
 from ...formats.coco.structure import Categories, read_json
 from ...loader.inputs import unwrap
 from ...structures.index import Schema
@@ -41,7 +41,7 @@ class Splits:
             return self.training(self.task).index.schema
         split = _split_for_schema(describe(self.train, self.options.get("format")))
         config = self._prepare(self.train, split)
-        task = self.task or fitting_tasks(config, split)[0]
+        task = self.task or choose_task(config, [split], rule="first")
         if split == "train" or config.any_split:
             return self.training(task).index.schema
         return self._open(self.train, task, split, is_scored=True).index.schema

@@ -15,7 +15,8 @@ from typing import Any
 import torch
 
 from ...datasets import Dataset
-from ...errors import ConfigError, checks_options
+from ...errors import ConfigError
+from ...io.option_names import checks_options
 from ..common.splits import Data, Splits
 from ..common.validation_copy import write_empty_copy
 from .hooks import install_hooks, register_placeholder
