@@ -1,11 +1,19 @@
+import gc
 import json
+import pickle
 
+import msgspec
 import numpy as np
 import pytest
 import torch
 from pycocotools.cocoeval import COCOeval
 
 import libreyolo_data as lyd
+from libreyolo_data.formats import describe
+from libreyolo_data.formats.coco import reader
+from libreyolo_data.formats.coco.parsing import ParsedFile
+from libreyolo_data.formats.coco.segmentations import read_segmentations
+from libreyolo_data.formats.coco.structure import Categories
 
 from ..helpers import encode, flat, write
 
@@ -164,3 +172,79 @@ def test_an_empty_json_beside_others_is_named(tmp_path):
     }
     with pytest.raises(lyd.LabelError, match=r"train/_annotations\.coco\.json:1"):
         lyd.load(write(tmp_path, files), split="train")
+
+
+@pytest.fixture
+def parses(monkeypatch):
+    """For each file that msgspec decodes to its end: whether its annotations are kept, and its length."""
+    found = []
+    decode = msgspec.json.decode
+
+    def counting(text, **options):
+        result = decode(text, **options)
+        if isinstance(result, Categories):
+            found.append((hasattr(result, "annotations"), len(text)))
+        return result
+
+    monkeypatch.setattr(msgspec.json, "decode", counting)
+    return found
+
+
+@pytest.mark.parametrize("task", [None, "detect"])
+@pytest.mark.parametrize("extra", [{}, {"ignore": 0}], ids=["standard-keys", "other-keys"])
+def test_opening_parses_each_file_once_and_only_its_own_annotations(tmp_path, parses, task, extra):
+    train = json.dumps(document(extra, extra))
+    val = json.dumps(document(extra))
+    write(tmp_path, {"train/x.png": flat(), "val/x.png": flat(), "train.json": train, "val.json": val})
+
+    assert len(lyd.load(tmp_path, task)) == 1
+
+    assert parses == [(True, len(train)), (False, len(val))]
+
+
+def test_a_description_holds_one_files_annotations_at_most_and_none_once_read(tmp_path):
+    def annotations_in_memory():
+        return sum(type(each) is ParsedFile and tmp_path in each.path.parents for each in gc.get_objects())
+
+    files = {"train/x.png": flat(), "val/x.png": flat(), "train.json": document(), "val.json": document()}
+    config = describe(write(tmp_path, files))
+    for split in ("train", "val"):
+        reader.tasks(config, split)
+        assert annotations_in_memory() == 1
+    copy = pickle.loads(pickle.dumps(config))
+    assert copy.root == config.root and annotations_in_memory() == 1
+    reader.read(config, "val", "detect")
+    assert annotations_in_memory() == 0
+
+
+def test_inferring_the_task_leaves_the_shared_annotations_as_written(tmp_path):
+    turned = {"segmentation": [[8, 6, 24, 6, 24, 18, 8, 18]], "attributes": {"rotation": 30}}
+    config = describe(write(tmp_path, {"x.png": flat(), "a.json": document(turned)}) / "a.json")
+    for _ in range(2):
+        assert reader.tasks(config, "train") == ["detect", "segment", "obb"]
+
+
+def test_a_bad_annotation_after_another_tools_key_gives_its_position(tmp_path):
+    with pytest.raises(lyd.LabelError, match=r"annotations\[1\].bbox"):
+        opened(tmp_path, document({"ignore": 0}, {"bbox": "wide"}))
+
+
+def test_polygons_keep_their_points_across_chunks_however_they_are_written():
+    rng = np.random.default_rng(0)
+    rows = []
+    texts = []
+    for _ in range(700):
+        polygons = [rng.integers(0, 48, 2 * rng.integers(3, 7)).tolist() for _ in range(rng.integers(3))]
+        spellings = [polygons, [*polygons, [], [1, 2]], [list(map(str, each)) for each in polygons]]
+        if len(polygons) < 2:
+            spellings.append(polygons[0] if polygons else None)
+        rows.append(polygons)
+        texts.append(msgspec.Raw(json.dumps(spellings[rng.integers(len(spellings))])))
+
+    sizes = np.tile(np.int32([64, 32]), (len(rows), 1))
+    outlines, rles = read_segmentations(texts, sizes, lambda _, cause: pytest.fail(cause), as_fractions=True)
+
+    assert not rles
+    for row, polygons in enumerate(rows):
+        points = outlines[row].points
+        assert [(points[at] * (64, 32)).ravel().tolist() for at in range(len(points))] == polygons

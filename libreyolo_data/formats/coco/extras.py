@@ -1,7 +1,7 @@
 """What COCO annotations hold beyond the standard: CVAT's `attributes`, and keys of other tools."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple
@@ -13,7 +13,8 @@ from ...errors import Problem
 from ...structures.columns import Strings
 from ..accounting import unread
 from ..common.number_rows import number_or_nan
-from .shapes import Refuse, has_segmentation, is_run_lengths
+from .parsing import OtherKeys
+from .segmentations import Refuse, has_segmentation, is_run_lengths
 from .structure import ABSENT, Annotation
 
 
@@ -24,36 +25,73 @@ class Attributes:
     rotations: NDArray[np.float64]  # (N,) degrees clockwise that the bbox is turned about its centre
     is_brushed: NDArray[np.bool_]  # (N,) a mask painted in CVAT, which marks every such mask as a crowd
     texts: Strings | None  # as JSON, without a rotation that is applied
+    redundant_segmentations: list[int]  # the rows whose segmentation only repeats their unturned bbox
 
 
 class _Parsed(NamedTuple):
+    """The `attributes` of one annotation."""
+
     text: str
     text_without_rotation: str
-    rotation: float
-    is_one_cvat_object: bool
+    rotation: float = 0
+    is_one_cvat_object: bool = False
+
+
+def read_attributes(annotations: Sequence[Annotation]) -> Attributes:
+    """Read every annotation's `attributes`.
+
+    A segmentation is drawn as it lies, so a rotation beside it is not used, unless the segmentation only
+    repeats the unturned bbox.
+    """
+    rotations = np.zeros(len(annotations))
+    is_brushed = np.zeros(len(annotations), bool)
+    texts: dict[int, str] = {}
+    redundant = []
+    parse = cache(_parse)  # Most annotations of a file have the same few.
+    rows = [row for row, annotation in enumerate(annotations) if annotation.attributes is not ABSENT]
+    for row in rows:
+        annotation = annotations[row]
+        parsed = parse(bytes(annotation.attributes))
+        texts[row] = parsed.text
+        is_redundant = parsed.rotation % 90 != 0 and _repeats_its_box(annotation)
+        if is_redundant:
+            redundant.append(row)
+        if parsed.rotation and not annotation.obb and (is_redundant or not has_segmentation(annotation)):
+            rotations[row] = parsed.rotation
+            texts[row] = parsed.text_without_rotation
+        if annotation.iscrowd and parsed.is_one_cvat_object:
+            is_brushed[row] = is_run_lengths(annotation)
+
+    column = None
+    if any(texts.values()):
+        column = Strings(texts.get(row, "") for row in range(len(annotations)))
+    return Attributes(rotations, is_brushed, column, redundant)
 
 
 def _parse(raw: bytes) -> _Parsed:
-    fields = json.loads(raw.decode(errors="replace"))
-    text = json.dumps(fields) if fields else ""
+    fields = _from_json(raw)
+    text = _to_json(fields)
     if not isinstance(fields, dict):
-        return _Parsed(text, text, 0, False)
+        return _Parsed(text, text)
     rotation = _angle(fields.pop("rotation", 0)) % 360
-    is_crowd = str(fields.get("is_crowd", fields.get("iscrowd"))).lower() in ("true", "1")
-    # CVAT gives every shape the attribute `occluded`.
-    return _Parsed(
-        text, json.dumps(fields) if fields else "", rotation, "occluded" in fields and not is_crowd
-    )
+    crowd_flag = fields.get("is_crowd", fields.get("iscrowd"))
+    is_crowd = str(crowd_flag).lower() in ("true", "1")
+    is_from_cvat = "occluded" in fields  # CVAT gives every shape this attribute.
+    return _Parsed(text, _to_json(fields), rotation, is_one_cvat_object=is_from_cvat and not is_crowd)
+
+
+def _from_json(raw: bytes) -> Any:
+    return json.loads(raw.decode(errors="replace"))
+
+
+def _to_json(fields: Any) -> str:
+    return json.dumps(fields) if fields else ""
 
 
 def _angle(value: Any) -> float:
     """Return a number that may be written as text, or 0 for anything else."""
     number = number_or_nan(str(value))
     return number if np.isfinite(number) else 0
-
-
-def _is_only_a_box(annotation: Annotation) -> bool:
-    return not annotation.obb and not has_segmentation(annotation)
 
 
 def _repeats_its_box(annotation: Annotation) -> bool:
@@ -63,42 +101,18 @@ def _repeats_its_box(annotation: Annotation) -> bool:
         points = np.array(json.loads(bytes(annotation.segmentation)), np.float64).reshape(-1, 2)
     except (TypeError, ValueError):
         return False
-    offsets = np.abs(points - (x + width / 2, y + height / 2))
-    return len(points) in (4, 5) and np.allclose(offsets, (width / 2, height / 2), atol=0.02)
-
-
-def read_attributes(annotations: Sequence[Annotation]) -> Attributes:
-    """Read every annotation's `attributes`.
-
-    A segmentation is drawn as it lies, so a rotation beside it is not used. One that only repeats the
-    unturned bbox is removed from its annotation.
-    """
-    rotations = np.zeros(len(annotations))
-    is_brushed = np.zeros(len(annotations), bool)
-    texts: dict[int, str] = {}
-    parse = cache(_parse)  # most annotations of a file have the same few
-    for row in [row for row, each in enumerate(annotations) if each.attributes is not ABSENT]:
-        annotation = annotations[row]
-        parsed = parse(bytes(annotation.attributes))
-        texts[row] = parsed.text
-        if parsed.rotation % 90 and _repeats_its_box(annotation):
-            annotation.segmentation = ABSENT
-        if parsed.rotation and _is_only_a_box(annotation):
-            rotations[row] = parsed.rotation
-            texts[row] = parsed.text_without_rotation
-        if annotation.iscrowd and parsed.is_one_cvat_object:
-            is_brushed[row] = is_run_lengths(annotation)
-    if not any(texts.values()):
-        return Attributes(rotations, is_brushed, None)
-    return Attributes(rotations, is_brushed, Strings(texts.get(row, "") for row in range(len(annotations))))
+    centre = (x + width / 2, y + height / 2)
+    is_at_corners = np.allclose(np.abs(points - centre), (width / 2, height / 2), atol=0.02)
+    return len(points) in (4, 5) and is_at_corners
 
 
 def account_for_keys(
-    others: Mapping[str, Mapping[int, Any]], annotations: Sequence[Annotation], file: str, refuse: Refuse
+    other_keys: OtherKeys, annotations: Sequence[Annotation], file: str, refuse: Refuse
 ) -> list[Problem]:
-    """Refuse boxes that a key which is not read turns, and report the shapes under such keys."""
+    """Refuse boxes whose meaning is changed by a key that is not read, and report the shapes under such keys."""
     problems = []
-    for key, values in others.items():
+    for key, texts in other_keys.items():
+        values = {row: _from_json(bytes(text)) for row, text in texts.items()}
         if unread.names_a_turn(key):
             for row, value in values.items():
                 if _angle(value) and _is_only_a_box(annotations[row]):
@@ -110,3 +124,7 @@ def account_for_keys(
         elif any(value and isinstance(value, list | dict) for value in values.values()):
             problems.append(Problem(file, None, unread.shape_cause(key), "labels.unread"))
     return problems
+
+
+def _is_only_a_box(annotation: Annotation) -> bool:
+    return not annotation.obb and not has_segmentation(annotation)

@@ -1,8 +1,6 @@
-"""Finding COCO JSON files in a folder, and the images that each describes."""
+"""Finding COCO JSON files in a folder or a description, and the images that each describes."""
 
 import itertools
-import mmap
-import os
 import re
 from pathlib import Path
 from typing import Any
@@ -12,104 +10,144 @@ import msgspec
 from ...config import Config, splits_by_name
 from ...errors import ConfigError
 from ...io.paths import Listing, fold, is_image
-from .structure import name_in_url
+from ...io.stores import ByteStore
+from ..common.pairing import per_split
+from .images import find_moved
+from .structure import FileBytes, map_file, name_in_url
 
-_VALUE = rb'\s*:\s*("(?:[^"\\]|\\.){0,4096}")'
-_FILE_NAME = re.compile(b'"file_name"' + _VALUE)
-_URL = re.compile(b'"coco_url"' + _VALUE)
-_ANNOTATIONS = re.compile(r"^instances_|_annotations\.coco\.json$|^(train|val|valid)\.json$")
-_KINDS = {"person_keypoints": "pose_annotations", "panoptic": "panoptic_annotations"}  # by how a name starts
-_NOT_OBJECTS = ("captions", "image_info", "images_info", "stuff")
-
-
-def _first_names(path: Path) -> list[str]:
-    """Return a few of the images that a JSON names, without parsing it."""
-    if not path.stat().st_size:
-        return []
-    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-        names = _first_values(_FILE_NAME, data) or list(map(name_in_url, _first_values(_URL, data)))
-    return [name.replace("\\", "/") for name in names if is_image(name)]
+_STRING_VALUE = rb'\s*:\s*("(?:[^"\\]|\\.){0,4096}")'
+_FILE_NAME = re.compile(b'"file_name"' + _STRING_VALUE)
+_URL = re.compile(b'"coco_url"' + _STRING_VALUE)
+_NAMES_TO_LOOK_AT = 20
+_USUAL_JSON_NAME = re.compile(r"^instances_|_annotations\.coco\.json$|^(train|val|valid)\.json$")
+_KEY_BY_PREFIX = {"person_keypoints": "pose_annotations", "panoptic": "panoptic_annotations"}
+_PREFIXES_WITHOUT_OBJECTS = ("captions", "image_info", "images_info", "stuff")
 
 
-def _first_values(pattern: re.Pattern[bytes], data: mmap.mmap) -> list[str]:
-    texts = [found[1] for found in itertools.islice(pattern.finditer(data), 20)]
-    try:
-        return list(map(msgspec.json.decode, texts))
-    except (msgspec.DecodeError, UnicodeDecodeError):
-        return []
+def annotations_key(config: Config, task: str) -> str:
+    """Return the key that names the JSON files of `task`, which may have files of its own."""
+    own_key = f"{task}_annotations"
+    return own_key if own_key in config.keys else "annotations"
 
 
-def find_moved(name: str, folder: Path, listing: Listing) -> str | None:
-    """Return the image in `folder` that a `file_name` ends in. Tools write the folders of their own machine."""
-    parts = name.split("/")
-    tails = (parts[start:] for start in range(1, len(parts)))
-    paths = [os.path.join(folder, *tail) for tail in tails if ".." not in tail]
-    if len(parts) == 2:  # LVIS draws one split from both of COCO's folders, which lie side by side
-        paths.append(os.path.normpath(os.path.join(folder.parent, name)))
-    return next(filter(listing.exists, paths), None)
-
-
-def _image_folder(path: Path, root: Path, listing: Listing) -> Path | None:
-    """Return the folder that the JSON's file names start from: its own, or the best named of those near it."""
-    names = _first_names(path)
-    near = [
-        root,
-        *(root / name for name in listing.folders(str(root))),
-        *(root / "images" / name for name in listing.folders(str(root / "images"))),
-    ]
-    near.sort(key=lambda folder: not path.stem.endswith(folder.name))
-    folders = [path.parent, *near]
-    as_written = (folder for folder in folders if any((folder / name).is_file() for name in names))
-    moved = (folder for folder in folders if any(find_moved(name, folder, listing) for name in names))
-    folded = {fold(name) for name in names}
-    recased = (folder for folder in folders if not folded.isdisjoint(map(fold, listing.files(str(folder)))))
-    return next(itertools.chain(as_written, moved, recased), None)
+def json_of(config: Config, split: str, task: str = "") -> Path:
+    """Return the JSON file that the description names for a split."""
+    key = annotations_key(config, task)
+    is_per_split = isinstance(config.keys.get(key), dict)
+    if key not in config.keys or (not is_per_split and len(config.splits) > 1):
+        raise ConfigError(f"{config.source}: `{key}` must name one JSON per split, as in `train: a.json`.")
+    return config.locate(per_split(config, key, split) or "")
 
 
 def recognise(path: Path) -> Config | None:
     """Describe a JSON file, or a folder with some in itself, in `annotations` or in its split folders."""
     listing = Listing()
-    if path.is_file():
-        root = path.parent.parent if path.parent.name.lower() == "annotations" else path.parent
-        files = [path] * (path.suffix.lower() == ".json")
-    else:
-        root, subfolders = path, listing.folders(str(path))
-        folders = [
-            ".",
-            *(name for name in subfolders if name.lower() == "annotations" or splits_by_name([name])),
-        ]
-        files = [
-            path / folder / name
-            for folder in folders
-            for name in sorted(listing.files(str(path / folder)))
-            if name.lower().endswith(".json")
-        ]
-        files = [file for file in files if not file.name.startswith(_NOT_OBJECTS)]
-        named = list(filter(_first_names, files))
-        # Beside others, a file called as a split's annotations are must not vanish for being empty.
-        files = [file for file in files if file in named or (named and _ANNOTATIONS.search(file.name))]
-    if not files:
+    if not listing.store.is_file(str(path)):
+        files = _jsons_in(path, listing)
+        if not files:
+            return None
+        return Config(path, path, _keys_for(files, path, listing), listing)
+
+    if path.suffix.lower() != ".json":
         return None
+    root = path.parent
+    if root.name.lower() == "annotations":
+        root = root.parent
+    return Config(path, root, _keys_for([path], root, listing), listing, any_split=True)
+
+
+def _jsons_in(root: Path, listing: Listing) -> list[Path]:
+    """Return the COCO files of a dataset's folder."""
+    folders = [root]
+    for name in listing.folders(str(root)):
+        if name.lower() == "annotations" or splits_by_name([name]):
+            folders.append(root / name)
+    files = []
+    for folder in folders:
+        names = sorted(name for name in listing.files(str(folder)) if name.lower().endswith(".json"))
+        files += [folder / name for name in names if not name.startswith(_PREFIXES_WITHOUT_OBJECTS)]
+
+    with_images = {file for file in files if _first_image_names(file, listing.store)}
+    if not with_images:
+        return []
+    # Beside others, a file that is named like a split's annotations must not vanish for being empty.
+    return [file for file in files if file in with_images or _USUAL_JSON_NAME.search(file.name)]
+
+
+def _keys_for(files: list[Path], root: Path, listing: Listing) -> dict[str, Any]:
+    """Return the keys that a dataset YAML would have for these JSON files."""
     keys: dict[str, Any] = {}
-    without_images = []
+    splits = []
     for file in files:
-        name = str(file.relative_to(root))
-        split = next(iter(splits_by_name([name]) or splits_by_name([file.parent.name])), "train")
-        key = next(
-            (key for start, key in _KINDS.items() if file.name.startswith(start) and len(files) > 1),
-            "annotations",
-        )
-        if keys.setdefault(key, {}).setdefault(split, name) != name:
+        entry = str(file.relative_to(root))
+        split = _split_of(entry, file.parent.name)
+        splits.append(split)
+        key = _key_by_name(file.name) if len(files) > 1 else "annotations"
+        entries = keys.setdefault(key, {})
+        if split in entries:
             raise ConfigError(
-                f"{path} holds both {keys[key][split]} and {name} for `{split}`. Pass the one you mean."
+                f"{root} holds both {entries[split]} and {entry} for `{split}`. Pass the one you mean."
             )
-        if folder := _image_folder(file, root, listing):
-            keys.setdefault(split, str(folder))
-        else:
-            without_images.append(split)
-        if file.with_suffix("").is_dir():
-            keys.setdefault("panoptic_dir", {})[split] = str(file.with_suffix(""))
-    for split in without_images:
-        keys.setdefault(split, ".")  # so that reading the split names the file's own fault
+        entries[split] = entry
+        if image_folder := _image_folder(file, root, listing):
+            keys.setdefault(split, str(image_folder))
+        png_folder = str(file.with_suffix(""))
+        if listing.store.is_folder(png_folder):
+            keys.setdefault("panoptic_dir", {})[split] = png_folder
+    for split in splits:
+        # A split whose images were not found stays, so that reading it names the file's own fault.
+        keys.setdefault(split, ".")
+    # With only keypoint or panoptic files, the last kind of them stands for the dataset.
     keys.setdefault("annotations", keys[key])
-    return Config(path, root, keys, listing, any_split=path.is_file())
+    return keys
+
+
+def _split_of(entry: str, folder_name: str) -> str:
+    splits = splits_by_name([entry]) or splits_by_name([folder_name])
+    return next(iter(splits), "train")
+
+
+def _key_by_name(file_name: str) -> str:
+    for prefix, key in _KEY_BY_PREFIX.items():
+        if file_name.startswith(prefix):
+            return key
+    return "annotations"
+
+
+def _image_folder(path: Path, root: Path, listing: Listing) -> Path | None:
+    """Return the folder that the JSON's file names start from: its own, or the best named of those near it."""
+    near = [root]
+    for parent in (root, root / "images"):
+        near += [parent / name for name in listing.folders(str(parent))]
+    near.sort(key=lambda folder: not path.stem.endswith(folder.name))
+    folders = [path.parent, *near]
+
+    names = _first_image_names(path, listing.store)
+    for folder in folders:
+        if any(listing.store.is_file(str(folder / name)) for name in names):
+            return folder
+    for folder in folders:
+        if any(find_moved(name, folder, listing) for name in names):
+            return folder
+    folded_names = {fold(name) for name in names}
+    for folder in folders:
+        if not folded_names.isdisjoint(map(fold, listing.files(str(folder)))):
+            return folder
+    return None
+
+
+def _first_image_names(path: Path, store: ByteStore) -> list[str]:
+    """Return a few of the images that a JSON names, without parsing it."""
+    data = map_file(path, store)
+    names = _first_values(_FILE_NAME, data)
+    if not names:
+        names = [name_in_url(url) for url in _first_values(_URL, data)]
+    return [name.replace("\\", "/") for name in names if is_image(name)]
+
+
+def _first_values(pattern: re.Pattern[bytes], data: FileBytes) -> list[str]:
+    matches = itertools.islice(pattern.finditer(data), _NAMES_TO_LOOK_AT)
+    try:
+        return [msgspec.json.decode(match[1]) for match in matches]
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        return []

@@ -1,19 +1,18 @@
 """The structure of a COCO JSON file, decoded straight into small typed records."""
 
 import codecs
-import contextlib
-import json
+import io
 import mmap
 import re
-from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, TypeVar
 
 import msgspec
 from msgspec import Meta, Raw, Struct
 
 from ...errors import ConfigError, DatasetNotFoundError, LabelError
 from ...io.images import MAX_SIDE
+from ...io.stores import LOCAL, ByteStore
 
 MAX_JSON_BYTES = 8 << 30
 T = TypeVar("T")
@@ -21,10 +20,14 @@ Id = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
 Side = Annotated[float, Meta(ge=0, le=MAX_SIDE)]
 Flag = bool | Annotated[int, Meta(ge=0, le=1)] | None  # as a number, it may be written 1.0
 ABSENT = Raw(b"null")
-_STRING_OR_NAN = re.compile(rb'"[^"\\]*(?:\\.[^"\\]*)*"|(:\s*)?(NaN|-?Infinity)')
+FileBytes = mmap.mmap | bytes
+# Strings are matched too, so that a NaN within one is left alone.
+_STRING_OR_NAN = re.compile(rb'"[^"\\]*(?:\\.[^"\\]*)*"|(?P<colon>:\s*)?(?P<nan>NaN|-?Infinity)')
 
 
 class Category(Struct):
+    """An entry of `categories`."""
+
     id: Id
     name: str | int
     supercategory: str | None = None
@@ -37,6 +40,8 @@ class Category(Struct):
 
 
 class ImageRecord(Struct, gc=False):
+    """An entry of `images`."""
+
     id: Id | str
     file_name: str = ""
     width: Side | None = None
@@ -57,6 +62,8 @@ def name_in_url(url: str) -> str:
 
 
 class Annotation(Struct, gc=False):
+    """An entry of `annotations`, or one segment of a panoptic annotation."""
+
     image_id: Id | str = ""
     category_id: Id = -(2**63)
     id: Id | str = 0
@@ -76,92 +83,92 @@ class Annotation(Struct, gc=False):
 
 
 class Categories(Struct):
+    """A file of which only the categories are wanted."""
+
     categories: list[Category] = []
 
 
 class Coco(Categories, kw_only=True):
+    """A whole file."""
+
     images: list[ImageRecord]
     annotations: list[Annotation] = []
 
 
-class _PlainAnnotation(Annotation, forbid_unknown_fields=True, gc=False):
-    """An annotation with no key that is not read."""
-
-
-class _PlainCoco(Categories, kw_only=True):
-    images: list[ImageRecord]
-    annotations: list[_PlainAnnotation] = []
-
-
-class _RawAnnotations(Struct):
-    annotations: list[Raw] = []
-
-
 class Rle(Struct, gc=False):
-    size: tuple[int, int]
+    """A run-length mask, compressed or as a list of runs."""
+
+    size: tuple[int, int]  # height, width
     counts: str | list[Annotated[int, Meta(ge=0, lt=2**32)]]
 
 
-def read_coco(path: Path, is_wanted: Callable[[str], bool]) -> tuple[Coco, dict[str, dict[int, Any]]]:
-    """Return a COCO file, and the values, by annotation, of the wanted keys that `Annotation` does not have."""
-    with contextlib.suppress(LabelError):  # most files have no other key, and are parsed only once
-        plain = read_json(path, _PlainCoco)
-        return Coco(plain.categories, images=plain.images, annotations=list(plain.annotations)), {}
-    coco = read_json(path, Coco)
-    decoder = msgspec.json.Decoder(dict[str, Raw])
-    seen = set(Annotation.__struct_fields__)
-    others: dict[str, dict[int, Any]] = {}
-    for row, text in enumerate(read_json(path, _RawAnnotations).annotations):
-        try:
-            fields = decoder.decode(text)
-        except (msgspec.DecodeError, UnicodeDecodeError):
-            raise LabelError(f"{path}: not UTF-8 near {bytes(text)[:60]!r}.") from None
-        if not seen.issuperset(fields):
-            others |= {key: {} for key in fields if key not in seen and is_wanted(key)}
-            seen.update(fields)
-        for key in others.keys() & fields.keys() if others else ():
-            others[key][row] = json.loads(bytes(fields[key]).decode(errors="replace"))
-    return coco, others
+def read_json(path: Path, kind: type[T], store: ByteStore = LOCAL) -> T:
+    """Read and decode a JSON file."""
+    return decode_json(read_file(path, store), kind, path)
 
 
-def read_json(path: Path, kind: type[T]) -> T:
-    """Decode a JSON file. Errors give the line and column, or the path within the JSON."""
+def read_file(path: Path, store: ByteStore) -> FileBytes:
+    """Return the bytes of a JSON file, or raise if it is missing or too large."""
     try:
-        if path.stat().st_size > MAX_JSON_BYTES:
+        if store.size(str(path)) > MAX_JSON_BYTES:
             raise ConfigError(f"{path}: larger than the limit of {MAX_JSON_BYTES >> 30} GiB.")
-        with path.open("rb") as file:  # mapped, so that half a gigabyte of polygons is never copied
-            data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if path.stat().st_size else b""
+        return map_file(path, store)
     except OSError as error:
         raise DatasetNotFoundError(f"{path}: {error.strerror}.") from None
+
+
+def map_file(path: Path, store: ByteStore) -> FileBytes:
+    """Return a file's bytes, mapped into memory so that half a gigabyte of polygons is never copied."""
+    if store.size(str(path)) == 0:
+        return b""
+    with store.open(str(path)) as file:
+        try:
+            return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        except io.UnsupportedOperation:  # The store's files are not on this machine.
+            return file.read()
+
+
+def decode_json(data: FileBytes, kind: type[T], path: Path) -> T:
+    """Decode the bytes of the file at `path`. Errors give the line and column, or the path within the JSON."""
+    text = memoryview(data)
+    if data[:3] == codecs.BOM_UTF8:
+        text = text[3:]
     try:
-        return _decode(memoryview(data)[3 * (data[:3] == codecs.BOM_UTF8) :], kind)
+        return _decode_allowing_nan(text, kind)
     except msgspec.ValidationError as error:
         raise LabelError(f"{path}: not laid out as COCO JSON. {error}.") from None
     except msgspec.DecodeError as error:
-        found = re.search(r"byte (\d+)", str(error))
-        at = int(found[1]) if found else len(data)
-        line, column = data[:at].count(b"\n") + 1, at - data.rfind(b"\n", 0, at)
-        raise LabelError(f"{path}:{line}:{column}: not valid UTF-8 JSON. {error}.") from None
-    except (UnicodeDecodeError, RecursionError) as error:
-        cause = (
-            "nested too deeply"
-            if isinstance(error, RecursionError)
-            else f"not UTF-8 near {error.object[:60]!r}"
-        )
-        raise LabelError(f"{path}: {cause}.") from None
+        raise LabelError(f"{path}:{_line_and_column(data, error)}: not valid UTF-8 JSON. {error}.") from None
+    except UnicodeDecodeError as error:
+        raise LabelError(f"{path}: not UTF-8 near {error.object[:60]!r}.") from None
+    except RecursionError:
+        raise LabelError(f"{path}: nested too deeply.") from None
 
 
-def _decode(text: memoryview, kind: type[T]) -> T:
+def _line_and_column(data: FileBytes, error: msgspec.DecodeError) -> str:
+    """Return where a syntax error is, as `line:column`. msgspec names no byte if the file is cut short."""
+    found = re.search(r"byte (\d+)", str(error))
+    offset = int(found[1]) if found else len(data)
+    line = data[:offset].count(b"\n") + 1
+    column = offset - data.rfind(b"\n", 0, offset)
+    return f"{line}:{column}"
+
+
+def _decode_allowing_nan(text: memoryview, kind: type[T]) -> T:
     try:
         return msgspec.json.decode(text, type=kind, strict=False)
-    except msgspec.DecodeError as error:
-        if isinstance(error, msgspec.ValidationError) or not re.search(rb"NaN|Infinity", text):
+    except msgspec.ValidationError:
+        raise
+    except msgspec.DecodeError:
+        if not re.search(rb"NaN|Infinity", text):
             raise
     return msgspec.json.decode(_STRING_OR_NAN.sub(_without_nan, text), type=kind, strict=False)
 
 
 def _without_nan(found: re.Match[bytes]) -> bytes:
     """Replace the NaN and Infinity that Python writes and JSON lacks: a field is absent, and a coordinate NaN."""
-    if found[2] is None:
+    if not found["nan"]:
         return found[0]
-    return found[1] + b"null" if found[1] else b'"nan"'
+    if found["colon"]:
+        return found["colon"] + b"null"
+    return b'"nan"'
