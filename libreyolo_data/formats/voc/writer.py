@@ -33,10 +33,10 @@ _OBJECT = """\
     <truncated>0</truncated>
     <difficult>{difficult}</difficult>
     <bndbox>
-      <xmin>{}</xmin>
-      <ymin>{}</ymin>
-      <xmax>{}</xmax>
-      <ymax>{}</ymax>
+      <xmin>{xmin}</xmin>
+      <ymin>{ymin}</ymin>
+      <xmax>{xmax}</xmax>
+      <ymax>{ymax}</ymax>
     </bndbox>
   </object>
 """
@@ -57,13 +57,14 @@ def write(sink: Sink, split: str, items: Iterable[Item]) -> dict[str, Any]:
 def format_xml(item: Item, schema: Schema) -> str:
     """Return the annotation file of `item`."""
     objects = item.objects
-    boxes = item.pixel_boxes() + np.array([1, 1, 0, 0])
+    boxes = item.pixel_boxes() + np.array([1, 1, 0, 0])  # from edges to the numbers of the outermost pixels
     elements = []
     for row, box in enumerate(boxes.tolist()):
-        sides = [f"{value:.3f}".rstrip("0").rstrip(".") for value in box]
+        xmin, ymin, xmax, ymax = [f"{value:.3f}".rstrip("0").rstrip(".") for value in box]
         name = _as_text(schema.names[objects.labels[row]])
         difficult = int(objects.difficult is not None and objects.difficult[row])
-        elements.append(_OBJECT.format(*sides, name=name, difficult=difficult))
+        element = _OBJECT.format(name=name, difficult=difficult, xmin=xmin, ymin=ymin, xmax=xmax, ymax=ymax)
+        elements.append(element)
     width, height = item.size
     return _ANNOTATION.format(name=_as_text(item.name), width=width, height=height, objects="".join(elements))
 

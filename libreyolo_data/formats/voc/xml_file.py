@@ -1,92 +1,159 @@
-"""One Pascal VOC annotation file, with what CVAT, Roboflow, LabelMe and roLabelImg add to the format."""
+"""Pascal VOC annotation files, as VOC itself, CVAT, Roboflow, LabelMe and roLabelImg write them."""
 
 import math
 import re
-from typing import Literal
+from collections.abc import Sequence
 from xml.etree.ElementTree import Element, ParseError
 
-import numpy as np
+import webencodings
 from defusedxml import DefusedXmlException
 from defusedxml.ElementTree import fromstring
 
 from ...errors import Problem
-from ...structures.rectangles import rectangle_corners, turn_boxes
+from ...io.images import Size
+from ...io.stores import ByteStore
 from ..accounting import unread
 from ..common.named import EMPTY, Document, Named
-from ..common.number_rows import number_or_nan, read_bytes
+from ..common.number_rows import MAX_LABEL_BYTES, number_or_nan
+from .xml_objects import SIDES, Origin, number_or_zero, read_object, written_sides
 
-SIDES = ("xmin", "ymin", "xmax", "ymax")
-# 1 and 0: the number of the first pixel, in boxes that include both ends. "edges": boxes are x, y, x + w, y + h.
-Origin = Literal[0, 1, "edges"]
-_READ = {"bndbox", "robndbox", "polygon"}
+_SHAPE_TAGS = {"bndbox", "robndbox", "polygon"}
 _NOT_OBJECTS = {"part", "point"}  # VOC's own marks within a person, for its layout and action tasks
+_OBJECT_START = re.compile(rb"(?i)<object[\s>]")
 
 
-def parse(path: str, origin: Origin | None = None, ignored: frozenset[str] = frozenset()) -> Document:
-    """Read the file at `path`. With no `origin`, the file's writer decides. `ignored` tags are of no concern."""
-    if not path:
-        return EMPTY
-    document = Document([], [])
+class XmlFiles:
+    """Reads annotation files, each only once."""
 
-    def report(cause: str, line: int | None = None, kind: str = "labels.syntax") -> Document:
-        document.problems.append(Problem(path, line, cause, kind, kind == "labels.syntax"))
-        return document
+    def __init__(
+        self, store: ByteStore, origin: Origin | None = None, ignored: frozenset[str] = frozenset()
+    ) -> None:
+        """With no `origin`, each file's writer decides it. Tags that are `ignored` are never reported."""
+        self._store = store
+        self._origin = origin
+        self._ignored = ignored
+        self._documents = {"": EMPTY}  # An image with no file has the empty path.
 
-    try:
-        data = read_bytes(path)
-        body = data.lstrip()
-        if not body:  # it may stand for a background image, or be what a failed export left
-            return report("is empty, so its image is taken to have no objects", kind="labels.empty_xml")
-        root = fromstring(body)
-    except ParseError as error:
-        return report(f"not valid XML ({error})", error.position[0] + data[: -len(body)].count(b"\n"))
-    except DefusedXmlException:
-        return report(
-            "declares XML entities, which are refused",
-            data[: max(data.find(b"<!ENTITY"), 0)].count(b"\n") + 1,
-        )
-    except (OSError, ValueError, LookupError) as error:
-        return report(f"cannot be read ({error})")
-    for element in root.iter():
-        element.tag = element.tag.rpartition("}")[2].lower()
-    if root.tag != "annotation":
-        return report(f"its root is <{root.tag}>, not VOC's <annotation>")
+    def read(self, paths: Sequence[str]) -> list[Document]:
+        """Return what each file holds. What is wrong with one is among its problems."""
+        new_paths = [path for path in dict.fromkeys(paths) if path not in self._documents]
+        for path, data in zip(new_paths, self._store.read_many(new_paths, MAX_LABEL_BYTES)):
+            self._documents[path] = _Parser(path, self._origin, self._ignored).parse(data)
+        return [self._documents[path] for path in paths]
 
-    objects, starts = (
-        root.findall("object"),
-        [found.start() for found in re.finditer(rb"(?i)<object[\s>]", data)],
-    )
-    lines = np.cumsum([data.count(b"\n", a, b) for a, b in zip([0, *starts], starts)]) + 1
-    if origin is None:
-        origin = "edges" if _is_from_cvat(root) else 1
-    elif origin == 0 and (_is_from_cvat(root) or _has_fractions(root)):
-        origin = "edges"  # a fraction is a position, and not the number of a pixel
-    for element, line in zip(objects, lines.tolist() if len(lines) == len(objects) else [0] * len(objects)):
+
+class _Parser:
+    """Collects the objects and problems of one file."""
+
+    def __init__(self, path: str, origin: Origin | None, ignored: frozenset[str]) -> None:
+        self._path = path
+        self._origin = origin
+        self._ignored = ignored
+        self._problems: list[Problem] = []
+
+    def parse(self, data: bytes | OSError) -> Document:
+        if isinstance(data, OSError):
+            self._refuse(f"cannot be read ({data})")
+            return Document([], self._problems)
+        if not data.isascii():
+            data = webencodings.decode(data, "utf-8")[0].encode()
+        root = self._root(data)
+        if root is None:
+            return Document([], self._problems)
+        objects = self._objects(root, data)
+        self._refuse_shapes_outside_objects(root)
+        return Document(objects, self._problems, _recorded_size(root))
+
+    def _refuse(self, cause: str, line: int = 0) -> None:
+        self._problems.append(Problem(self._path, line or None, cause, "labels.syntax", fatal=True))
+
+    def _warn(self, cause: str, kind: str, line: int = 0) -> None:
+        self._problems.append(Problem(self._path, line or None, cause, kind))
+
+    def _root(self, data: bytes) -> Element | None:
+        """Return the `<annotation>`, with all tags in lower case and without namespaces, or None if there is none."""
+        body = data.lstrip()  # XML allows nothing before its declaration.
+        if not body:  # It may stand for a background image, or be what a failed export left.
+            self._warn("is empty, so its image is taken to have no objects", "labels.empty_xml")
+            return None
         try:
-            named = _read_object(element, origin, line)
-        except ValueError as error:
-            report(str(error), line or None)
-            continue
-        document.objects.append(named)
-        if origin == 1 and 0 in _sides(element)[:2]:
-            cause = "a coordinate is 0, but VOC counts from 1; set `voc_origin: 0` if these files do not"
-            report(cause, line or None, "labels.zero_based")
-        for child in _unknown_children(element, ignored):
-            if unread.names_a_turn(child.tag) and _number(child.text) and not named.polygons:
-                report(unread.turn_cause(child.tag), line or None)
-            elif unread.names_a_shape(child.tag) and _holds_coordinates(child):
-                report(unread.shape_cause(child.tag), line or None, "labels.unread")
-    for child in root:
-        is_other = child.tag != "object" and child.tag not in ignored
-        if is_other and any(
-            unread.names_a_shape(each.tag) and _holds_coordinates(each) for each in child.iter()
-        ):
-            report(
-                f"<{child.tag}> holds shapes, but only an <object> directly under <annotation> is read. Move them "
-                f"there, or add `ignore_keys: [{child.tag}]` to the dataset's YAML to do without them"
-            )
-    width, height = (number_or_nan(root.findtext(f"size/{side}", "")) for side in ("width", "height"))
-    return document._replace(size=(int(width), int(height)) if 0 < width < 1e9 and 0 < height < 1e9 else None)
+            root = fromstring(body)
+        except ParseError as error:
+            stripped_lines = data[: -len(body)].count(b"\n")
+            self._refuse(f"not valid XML ({error})", stripped_lines + error.position[0])
+            return None
+        except DefusedXmlException:
+            offset = max(data.find(b"<!ENTITY"), 0)
+            self._refuse("declares XML entities, which are refused", data.count(b"\n", 0, offset) + 1)
+            return None
+        except (ValueError, LookupError) as error:
+            self._refuse(f"cannot be read ({error})")
+            return None
+        for element in root.iter():
+            element.tag = element.tag.rpartition("}")[2].lower()
+        if root.tag != "annotation":
+            self._refuse(f"its root is <{root.tag}>, not VOC's <annotation>")
+            return None
+        return root
+
+    def _objects(self, root: Element, data: bytes) -> list[Named]:
+        origin = _origin_of(root, self._origin)
+        elements = root.findall("object")
+        objects = []
+        for element, line in zip(elements, _object_lines(data, len(elements))):
+            try:
+                named = read_object(element, origin, line)
+            except ValueError as error:
+                self._refuse(str(error), line)
+                continue
+            objects.append(named)
+            if origin == 1 and 0 in written_sides(element)[:2]:
+                cause = "a coordinate is 0, but VOC counts from 1; set `voc_origin: 0` if these files do not"
+                self._warn(cause, "labels.zero_based", line)
+            self._account_for_unread_tags(element, named)
+        return objects
+
+    def _account_for_unread_tags(self, element: Element, named: Named) -> None:
+        """Refuse an object whose box is turned by a tag that is not read, and report shapes under such tags."""
+        known = _SHAPE_TAGS | _NOT_OBJECTS | self._ignored
+        in_box = [child for box in element.findall("bndbox") for child in box if child.tag not in SIDES]
+        for child in [*element, *in_box]:
+            if child.tag in known:
+                continue
+            if unread.names_a_turn(child.tag) and number_or_zero(child.text) and not named.polygons:
+                self._refuse(unread.turn_cause(child.tag), named.line)
+            elif _is_a_shape(child):
+                self._warn(unread.shape_cause(child.tag), "labels.unread", named.line)
+
+    def _refuse_shapes_outside_objects(self, root: Element) -> None:
+        for child in root:
+            if child.tag == "object" or child.tag in self._ignored:
+                continue
+            if any(map(_is_a_shape, child.iter())):
+                self._refuse(
+                    f"<{child.tag}> holds shapes, but only an <object> directly under <annotation> is read. Move them "
+                    f"there, or add `ignore_keys: [{child.tag}]` to the dataset's YAML to do without them"
+                )
+
+
+def _object_lines(data: bytes, count: int) -> list[int]:
+    """Return the line of each of `count` objects, or zeros if the text has other `<object>` tags too."""
+    lines = []
+    line = 1
+    counted_to = 0
+    for match in _OBJECT_START.finditer(data):
+        line += data.count(b"\n", counted_to, match.start())
+        counted_to = match.start()
+        lines.append(line)
+    return lines if len(lines) == count else [0] * count
+
+
+def _origin_of(root: Element, given: Origin | None) -> Origin:
+    if given is None:
+        return "edges" if _is_from_cvat(root) else 1
+    if given == 0 and (_is_from_cvat(root) or _has_fractions(root)):
+        return "edges"  # A fraction is a position, and not the number of a pixel.
+    return given
 
 
 def _is_from_cvat(root: Element) -> bool:
@@ -96,87 +163,20 @@ def _is_from_cvat(root: Element) -> bool:
 
 
 def _has_fractions(root: Element) -> bool:
-    return any(side % 1 > 0 for element in root.findall("object") for side in _sides(element))
+    return any(side % 1 > 0 for element in root.findall("object") for side in written_sides(element))
 
 
-def _numbers(element: Element | None, tags: tuple[str, ...]) -> list[float]:
-    return [math.nan if element is None else number_or_nan(element.findtext(tag, "")) for tag in tags]
-
-
-def _sides(element: Element) -> list[float]:
-    return _numbers(element.find("bndbox"), SIDES)
-
-
-def _number(text: str | None) -> float:
-    """Return the finite number that `text` spells, or else 0."""
-    number = number_or_nan(text or "")
-    return number if math.isfinite(number) else 0
-
-
-def _unknown_children(element: Element, ignored: frozenset[str]) -> list[Element]:
-    """Return what an object and its box hold that is not read."""
-    known = _READ | _NOT_OBJECTS | ignored
-    in_box = [child for box in element.findall("bndbox") for child in box if child.tag not in SIDES]
-    return [child for child in (*element, *in_box) if child.tag not in known]
-
-
-def _holds_coordinates(element: Element) -> bool:
-    """Whether it holds several numbers, and so is more than a flag."""
+def _is_a_shape(element: Element) -> bool:
+    """Whether a tag is named like a shape and holds several numbers, and so is more than a flag."""
+    if not unread.names_a_shape(element.tag):
+        return False
     words = re.split(r"[\s,;()\[\]]+", " ".join(element.itertext()))
     return sum(math.isfinite(number_or_nan(word)) for word in words) > 1
 
 
-def _read_object(element: Element, origin: Origin, line: int) -> Named:
-    """Return one object in pixels. Raises `ValueError` for one that makes no sense."""
-    name = element.findtext("name", "").strip()
-    difficult = element.findtext("difficult", "").strip().lower() in ("1", "true")
-    polygons = [_polygon(polygon) for polygon in element.findall("polygon") if len(polygon)]
-    boxes = element.findall("bndbox")
-    if name and (turned := element.find("robndbox")) is not None:
-        rectangle = _numbers(turned, ("cx", "cy", "w", "h", "angle"))
-        if not all(map(math.isfinite, rectangle)) or min(rectangle[2:4]) < 0:
-            raise ValueError("a robndbox needs the numbers cx, cy, w, h and angle, and no negative size")
-        corners = rectangle_corners(np.array([rectangle])).ravel().tolist()
-        return Named(name, corners, difficult, line, polygons, is_turned=True)
-    if name and polygons and not boxes:
-        points = np.concatenate(polygons).reshape(-1, 2)
-        x1, y1 = points.min(axis=0)
-        x2, y2 = points.max(axis=0)
-    elif name and len(boxes) == 1 and all(map(math.isfinite, sides := _sides(element))):
-        x1, y1, x2, y2 = _edges(sides, origin)
-    else:
-        raise ValueError("an object needs a name, and one bndbox with the numbers xmin, ymin, xmax and ymax")
-    if not polygons and (degrees := _cvat_rotation(element)):
-        corners = turn_boxes(np.array([[x1, y1, x2, y2]]), np.array([degrees])).ravel().tolist()
-        return Named(name, corners, difficult, line, is_turned=True)
-    return Named(name, (x1, y1, x2, y1, x2, y2, x1, y2), difficult, line, polygons)
-
-
-def _edges(sides: list[float], origin: Origin) -> tuple[float, float, float, float]:
-    """Return the xyxy box of a bndbox's numbers."""
-    x1, y1, x2, y2 = sides
-    slack = 0 if origin == "edges" else 1
-    if x2 + slack < x1 or y2 + slack < y1:
-        raise ValueError("the box has a negative width or height")
-    if origin == "edges":
-        return x1, y1, x2, y2
-    return max(x1 - origin, min(x1, 0)), max(y1 - origin, min(y1, 0)), x2 + 1 - origin, y2 + 1 - origin
-
-
-def _cvat_rotation(element: Element) -> float:
-    """Return the degrees that the box is turned clockwise about its centre."""
-    for attribute in element.findall("attributes/attribute"):
-        if attribute.findtext("name", "").strip() == "rotation":
-            return _number(attribute.findtext("value")) % 360
-    return 0
-
-
-def _polygon(element: Element) -> list[float]:
-    """Return x, y, ... from `<x1><y1><x2>...`, or from points that each hold `<x>` and `<y>`."""
-    xs, ys = (
-        [number_or_nan(each.text or "") for each in element.iter() if each.tag.rstrip("0123456789") == axis]
-        for axis in "xy"
-    )
-    if len(xs) != len(ys) or len(xs) < 3 or not all(map(math.isfinite, xs + ys)):
-        raise ValueError("a polygon needs three or more points, as the numbers x1, y1, x2, y2 and so on")
-    return [value for point in zip(xs, ys) for value in point]
+def _recorded_size(root: Element) -> Size | None:
+    width = number_or_nan(root.findtext("size/width", ""))
+    height = number_or_nan(root.findtext("size/height", ""))
+    if 0 < width < 1e9 and 0 < height < 1e9:
+        return int(width), int(height)
+    return None

@@ -1,0 +1,96 @@
+"""The class names of a VOC dataset, and how its class masks number them."""
+
+from collections.abc import Iterator
+
+from ...config import Config
+from ...errors import ConfigError, DataError, Problem
+from ...io.images.colours import VOC_PALETTE, distinct
+from ...samples.map_codecs import ClassCodec
+from ...structures.index import Files
+from ..common.class_masks import class_codec, read_legend
+from ..common.label_files import other_splits
+from ..common.named import class_names
+from .layouts import MaskedImages, images_of, masks_of, xml_files_of
+from .masks import read_classes
+from .xml_file import XmlFiles
+
+CLASSES = (
+    "aeroplane",
+    "bicycle",
+    "bird",
+    "boat",
+    "bottle",
+    "bus",
+    "car",
+    "cat",
+    "chair",
+    "cow",
+    "diningtable",
+    "dog",
+    "horse",
+    "motorbike",
+    "person",
+    "pottedplant",
+    "sheep",
+    "sofa",
+    "train",
+    "tvmonitor",
+)
+_MASKS_TO_CHECK = 20
+
+
+def is_background(name: str) -> bool:
+    """Whether a class is the background, which labelme calls `_background_`."""
+    return name.strip("_").lower() == "background"
+
+
+def read_names(
+    config: Config, split: str, task: str, xml_files: XmlFiles, problems: list[Problem]
+) -> tuple[str, ...]:
+    """Return the classes: those given, those that a labelling tool lists, or those in the XML of all splits."""
+    if config.listed_names and config.names:
+        return config.names
+    if listed := read_legend(config).names:
+        return tuple(name for name in listed if task == "semantic" or not is_background(name))
+
+    images = []
+    for each_split in (split, *other_splits(config, split)):
+        images += images_of(config, each_split, "detect").paths
+    documents = xml_files.read(xml_files_of(config, images))
+    if not any(document.objects for document in documents) and masks_of(config, images, "semantic"):
+        cause = "nothing names the classes of its masks, so they are taken to be VOC's; list them in class_names.txt"
+        problems.append(Problem(str(config.source), None, cause, "masks.unnamed_classes"))
+    names = class_names(documents, [CLASSES])
+    return ("background", *names) if task == "semantic" else names
+
+
+def mask_codec(config: Config, split: str, names: tuple[str, ...], masks: list[str]) -> ClassCodec:
+    """Return what turns the split's class masks into ids of `names`."""
+
+    def masks_of_other_splits() -> Iterator[Files]:
+        for other in other_splits(config, split):
+            images = images_of(config, other, "semantic").paths
+            yield Files.at(masks_of(config, images, "semantic"), config.store)
+
+    return class_codec(config, names, Files.at(masks, config.store), masks_of_other_splits, VOC_PALETTE)
+
+
+def check_sorted_order(
+    config: Config, names: tuple[str, ...], codec: ClassCodec, masked: MaskedImages, xml_files: XmlFiles
+) -> None:
+    """Refuse masks that do not number the XML's classes in sorted order, as is assumed where none are listed."""
+    step = len(masked.images) // _MASKS_TO_CHECK + 1
+    for image, mask in zip(masked.images[::step], masked.masks[::step]):
+        documents = xml_files.read(xml_files_of(config, [image]))
+        listed = {each.name for document in documents for each in document.objects}
+        try:
+            classes = read_classes(Files.at([mask], config.store), 0, codec)
+        except DataError:
+            continue  # This is reported when the sample is read.
+        painted = {names[value] for value in distinct(classes).tolist() if 0 < value < len(names)}
+        if painted - listed and listed - painted:
+            raise ConfigError(
+                f"{mask}: with the classes in sorted order it shows {', '.join(sorted(painted))}, but "
+                f"its XML has {', '.join(sorted(listed))}. List the classes in the order of the masks' values, "
+                f"background first, in {config.root / 'class_names.txt'}."
+            )

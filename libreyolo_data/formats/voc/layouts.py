@@ -1,0 +1,173 @@
+"""Where a VOC dataset keeps its splits, images, XML files and masks."""
+
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+from ...config import Config, split_images, splits_by_name
+from ...config.description import SPLIT_ALIASES, SPLITS
+from ...errors import ConfigError, DatasetNotFoundError, EmptySplitError, Problem
+from ...io.paths import Layout, Listing, find_targets, is_image, stem_of
+from ...io.text import read_lines
+from ..common.label_files import folders_with_labels_beside, image_folders, with_names_file
+
+_IMAGE_FOLDERS = ("JPEGImages", "images")
+_XML_FOLDERS = ("Annotations", "annotations")
+XML_LAYOUTS = [Layout(_IMAGE_FOLDERS, folder, (".xml",), beside=True) for folder in _XML_FOLDERS]
+XML_LAYOUTS.append(Layout((), "", (".xml",), beside=True))
+MASK_FOLDERS = {"segment": "SegmentationObject", "semantic": "SegmentationClass"}  # by task
+
+
+class SplitImages(NamedTuple):
+    """The images of a split."""
+
+    paths: list[str]
+    problems: list[Problem]
+    all_need_masks: bool  # lists in ImageSets/Segmentation chose them all
+
+
+def recognise(path: Path) -> Config | None:
+    """Describe a VOC folder, a devkit with one year, or images with XML files beside them."""
+    listing = Listing()
+    root = _only_year(path, listing) or path
+    has_labels = any(has_folder(root, name, listing) for name in ("Annotations", *MASK_FOLDERS.values()))
+    if has_labels and has_folder(root, "JPEGImages", listing):
+        splits = _image_sets(root, listing) or {"train": ["JPEGImages"]}
+    elif _has_xml_folder(root, listing):
+        splits = image_folders(root, listing)
+    else:
+        splits = folders_with_labels_beside(root, listing, ".xml")
+    if not splits:
+        return None
+    return with_names_file(Config(path, root, {"format": "voc", **splits}, listing), XML_LAYOUTS[0])
+
+
+def has_folder(parent: Path, name: str, listing: Listing) -> bool:
+    """Whether `parent` has a folder of this name."""
+    return listing.store.is_folder(str(parent / name))
+
+
+def _only_year(devkit: Path, listing: Listing) -> Path | None:
+    """Return the one folder such as `VOC2012` in `devkit`, or None if there is none."""
+    names = [name for name in listing.folders(str(devkit)) if name.startswith("VOC")]
+    years = [name for name in names if has_folder(devkit / name, "JPEGImages", listing)]
+    if len(years) > 1:
+        raise ConfigError(f"{devkit} holds {', '.join(years)}. Pass one, or list their splits in a YAML.")
+    return devkit / years[0] if years else None
+
+
+def _image_sets(root: Path, listing: Listing) -> dict[str, list[str]]:
+    """Return the lists of image ids that make up each split."""
+    folders = (
+        name for name in ("ImageSets/Main", "ImageSets/Segmentation") if has_folder(root, name, listing)
+    )
+    folder = next(folders, "ImageSets")
+    split_names = (*SPLITS, *SPLIT_ALIASES)
+    lists = [name for name in listing.files(str(root / folder)) if stem_of(name).lower() in split_names]
+    return {split: [f"{folder}/{name}" for name in names] for split, names in splits_by_name(lists).items()}
+
+
+def _has_xml_folder(root: Path, listing: Listing) -> bool:
+    """Whether `annotations` holds XML files, in `root` or in split folders that have no YOLO `labels`."""
+    splits = splits_by_name(listing.folders(str(root)))
+    split_folders = [root / name for names in splits.values() for name in names]
+    if any(has_folder(folder, "labels", listing) for folder in split_folders):
+        split_folders = []
+    folders = [str(parent / name) for parent in [root, *split_folders] for name in _XML_FOLDERS]
+    return any(file.lower().endswith(".xml") for folder in folders for file in listing.walk(folder))
+
+
+def images_of(config: Config, split: str, task: str) -> SplitImages:
+    """Return the split's images. For a task with masks, a list in ImageSets/Segmentation replaces its namesake."""
+    entries = config.entries(split)
+    if not all("ImageSets" in entry.parts for entry in entries):
+        paths, problems = split_images(config, split)
+        return SplitImages(paths, problems, all_need_masks=False)
+
+    paths = []
+    problems = []
+    all_need_masks = True
+    for id_list in entries:
+        root = next(each.parent for each in (id_list, *id_list.parents) if each.name == "ImageSets")
+        segmentation_list = root / "ImageSets" / "Segmentation" / id_list.name
+        if task in MASK_FOLDERS and config.store.is_file(str(segmentation_list)):
+            id_list = segmentation_list
+        if id_list != segmentation_list:
+            all_need_masks = False
+        paths += _listed_images(config, split, id_list, root / "JPEGImages", problems)
+    return SplitImages(paths, problems, all_need_masks)
+
+
+def _listed_images(
+    config: Config, split: str, id_list: Path, folder: Path, problems: list[Problem]
+) -> list[str]:
+    """Return the images in `folder` whose ids a file lists, and add those that are missing to `problems`."""
+    prefix = os.path.join(folder, "")
+    image_of_id = {
+        path[len(prefix) :].rpartition(".")[0]: path for path in config.listing.images(str(folder))
+    }
+    lines = read_lines(id_list, store=config.store)
+    if not lines:
+        raise EmptySplitError(f"{config.source}: `{split}` names {id_list}, which holds no images.")
+    images = []
+    for number, line in lines:
+        name = line.replace("\\", "/")
+        image = image_of_id.get(name)
+        if image is None and is_image(name):
+            image = image_of_id.get(name.rpartition(".")[0])
+        if image is None:
+            cause = f"{prefix} has no image called {name[:200]!r}; a split lists one id per line"
+            problems.append(Problem(str(id_list), number, cause, "files.missing_image", True, prefix + name))
+        else:
+            images.append(image)
+    return images
+
+
+def xml_files_of(config: Config, images: list[str]) -> list[str]:
+    """Return the XML files that exist for these images, in any of the layouts."""
+    return [path for layout in XML_LAYOUTS for path in _existing_targets(config, images, layout)]
+
+
+def masks_of(config: Config, images: list[str], task: str) -> list[str]:
+    """Return the masks for `task` that exist for these images."""
+    return _existing_targets(config, images, _mask_layout(task))
+
+
+def _existing_targets(config: Config, images: list[str], layout: Layout) -> list[str]:
+    return [found[0] for found in find_targets(images, layout, config.listing) if found]
+
+
+def _mask_layout(task: str) -> Layout:
+    return Layout(_IMAGE_FOLDERS, MASK_FOLDERS[task], (".png",))
+
+
+class MaskedImages(NamedTuple):
+    """Images, and the mask of each."""
+
+    images: list[str]
+    masks: list[str]
+
+
+def pair_masks(
+    config: Config, images: list[str], task: str, all_need_masks: bool, problems: list[Problem]
+) -> MaskedImages:
+    """Return the images that have a mask for `task`, and add the rest to `problems`.
+
+    VOC segments only some of its images, so a missing mask is fatal only if `all_need_masks`.
+    """
+    layout = _mask_layout(task)
+    found = find_targets(images, layout, config.listing)
+    if images and not any(found):
+        expected = layout.expected(images[0]) or f"a {layout.target} folder beside a JPEGImages folder"
+        raise DatasetNotFoundError(
+            f"{config.source}: no image has a mask. For {images[0]}, looked for {expected}."
+        )
+    paired = MaskedImages([], [])
+    for image, masks in zip(images, found):
+        if masks:
+            paired.images.append(image)
+            paired.masks.append(masks[0])
+        else:
+            cause = f"is left out; it has no {layout.expected(image)}"
+            problems.append(Problem(image, None, cause, "targets.missing", all_need_masks, image))
+    return paired

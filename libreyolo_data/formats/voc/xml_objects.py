@@ -1,0 +1,111 @@
+"""One `<object>` of a VOC file, with the polygons and turned boxes that labelling tools add."""
+
+import math
+from typing import Literal
+from xml.etree.ElementTree import Element
+
+import numpy as np
+
+from ...structures.rectangles import rectangle_corners, turn_boxes
+from ..common.named import Named
+from ..common.number_rows import number_or_nan
+
+SIDES = ("xmin", "ymin", "xmax", "ymax")
+# 1 and 0: the number of the first pixel, in boxes that include both ends. "edges": boxes are x, y, x + w, y + h.
+Origin = Literal[0, 1, "edges"]
+_NO_BOX = "an object needs a name, and one bndbox with the numbers xmin, ymin, xmax and ymax"
+
+
+def read_object(element: Element, origin: Origin, line: int) -> Named:
+    """Return one object in pixels. Raises `ValueError` for one that makes no sense."""
+    name = element.findtext("name", "").strip()
+    difficult = element.findtext("difficult", "").strip().lower() in ("1", "true")
+    polygons = [_polygon(polygon) for polygon in element.findall("polygon") if len(polygon)]
+    if not name:
+        raise ValueError(_NO_BOX)
+
+    turned_box = element.find("robndbox")
+    if turned_box is not None:
+        return Named(name, _robndbox_corners(turned_box), difficult, line, polygons, is_turned=True)
+
+    x1, y1, x2, y2 = _box(element, polygons, origin)
+    degrees = 0 if polygons else _cvat_rotation(element)
+    if degrees:
+        corners = turn_boxes(np.array([[x1, y1, x2, y2]]), np.array([degrees]))
+        return Named(name, corners.ravel().tolist(), difficult, line, is_turned=True)
+    return Named(name, (x1, y1, x2, y1, x2, y2, x1, y2), difficult, line, polygons)
+
+
+def written_sides(element: Element) -> list[float]:
+    """Return the numbers of an object's first bndbox, with NaN for each that is missing."""
+    box = element.find("bndbox")
+    if box is None:
+        return [math.nan] * len(SIDES)
+    return _numbers(box, SIDES)
+
+
+def number_or_zero(text: str | None) -> float:
+    """Return the finite number that `text` spells, or else 0."""
+    number = number_or_nan(text or "")
+    return number if math.isfinite(number) else 0
+
+
+def _numbers(element: Element, tags: tuple[str, ...]) -> list[float]:
+    return [number_or_nan(element.findtext(tag, "")) for tag in tags]
+
+
+def _box(element: Element, polygons: list[list[float]], origin: Origin) -> list[float]:
+    """Return the xyxy edges of an object's bndbox, or of its polygons if it has none."""
+    box_count = len(element.findall("bndbox"))
+    if polygons and box_count == 0:
+        points = np.concatenate(polygons).reshape(-1, 2)
+        return [*points.min(axis=0), *points.max(axis=0)]
+    sides = written_sides(element)
+    if box_count != 1 or not all(map(math.isfinite, sides)):
+        raise ValueError(_NO_BOX)
+    return _edges(sides, origin)
+
+
+def _edges(sides: list[float], origin: Origin) -> list[float]:
+    """Return the xyxy box of a bndbox's numbers."""
+    x1, y1, x2, y2 = sides
+    last_pixel = 0 if origin == "edges" else 1  # A box that includes both ends is one pixel larger.
+    if x2 + last_pixel < x1 or y2 + last_pixel < y1:
+        raise ValueError("the box has a negative width or height")
+    if origin == "edges":
+        return sides
+    # Counting from 1 must not push a box that starts at 0 out of the image.
+    left = max(x1 - origin, min(x1, 0))
+    top = max(y1 - origin, min(y1, 0))
+    return [left, top, x2 + 1 - origin, y2 + 1 - origin]
+
+
+def _robndbox_corners(element: Element) -> list[float]:
+    """Return x, y of the four corners of roLabelImg's turned box."""
+    rectangle = _numbers(element, ("cx", "cy", "w", "h", "angle"))
+    if not all(map(math.isfinite, rectangle)) or min(rectangle[2:4]) < 0:
+        raise ValueError("a robndbox needs the numbers cx, cy, w, h and angle, and no negative size")
+    return rectangle_corners(np.array([rectangle])).ravel().tolist()
+
+
+def _cvat_rotation(element: Element) -> float:
+    """Return the degrees that the box is turned clockwise about its centre."""
+    for attribute in element.findall("attributes/attribute"):
+        if attribute.findtext("name", "").strip() == "rotation":
+            return number_or_zero(attribute.findtext("value")) % 360
+    return 0
+
+
+def _polygon(element: Element) -> list[float]:
+    """Return x, y, ... from `<x1><y1><x2>...`, or from points that each hold `<x>` and `<y>`."""
+    xs = _coordinates(element, "x")
+    ys = _coordinates(element, "y")
+    if len(xs) != len(ys) or len(xs) < 3 or not all(map(math.isfinite, xs + ys)):
+        raise ValueError("a polygon needs three or more points, as the numbers x1, y1, x2, y2 and so on")
+    return [value for point in zip(xs, ys) for value in point]
+
+
+def _coordinates(polygon: Element, axis: str) -> list[float]:
+    return [
+        number_or_nan(each.text or "") for each in polygon.iter() if each.tag.rstrip("0123456789") == axis
+    ]
