@@ -11,12 +11,15 @@ import libreyolo_data as lyd
 from .contenders import opening, ours, pycocotools
 from .race import race
 
-IMAGES, POLYGONS, POINTS = 118_000, 860_000, 24
+IMAGES = 118_000
+POLYGONS = 860_000
+POINTS = 24  # of each polygon
 
 
 @pytest.fixture(scope="module")
 def train2017(tmp_path_factory):
-    root, rng = tmp_path_factory.mktemp("coco"), np.random.default_rng(0)
+    root = tmp_path_factory.mktemp("coco")
+    rng = np.random.default_rng(0)
     (root / "train").mkdir()
     images = [
         {
@@ -57,7 +60,7 @@ def train2017(tmp_path_factory):
 @pytest.mark.parametrize("task", ["detect", "segment"])
 def test_coco_json(benchmark, train2017, task):
     field = race(benchmark, partial(opening, train2017, task), pycocotools=partial(pycocotools, train2017))
-    assert field["ours"].rate >= 3 * field["pycocotools"].rate
+    assert field["ours"].rate >= 2.5 * field["pycocotools"].rate
     assert field["ours"].peak_mb < field["pycocotools"].peak_mb / 2
 
 

@@ -18,18 +18,23 @@ def call(*command, cwd):
     return done.stdout
 
 
+def uv(folder, *arguments):
+    pytest.importorskip("uv")
+    return call(sys.executable, "-m", "uv", *arguments, cwd=folder)
+
+
 def installed(folder, *requirements):
     """Return the `bin` folder of a new environment. uv links packages, so torch is fetched only once."""
-    uv = [sys.executable, "-m", pytest.importorskip("uv").__name__]
-    call(*uv, "venv", "--python", sys.executable, "venv", cwd=folder)
-    call(*uv, "pip", "install", "--python", "venv/bin/python", *requirements, cwd=folder)
+    uv(folder, "venv", "--python", sys.executable, "venv")
+    uv(folder, "pip", "install", "--python", "venv/bin/python", *requirements)
     return folder / "venv" / "bin"
 
 
 @pytest.mark.parametrize("kind", ["wheel", "sdist", "git"])
 def test_the_demo_runs_and_the_bundled_configs_resolve(tmp_path, kind, monkeypatch):
     monkeypatch.delenv("PYTHONPATH", raising=False)
-    (folder := tmp_path / "my prøject").mkdir()
+    folder = tmp_path / "my prøject"
+    folder.mkdir()
     call("git", "clone", "-q", ROOT, "clone", cwd=tmp_path)
     if kind != "git":
         call(sys.executable, "-m", "build", f"--{kind}", "--outdir", "dist", "clone", cwd=tmp_path)
@@ -47,23 +52,30 @@ print(len(describe("coco8").names))"""
     assert call(tools / "python", "-c", code, cwd=folder).strip() == "80"
 
 
+def declared_requirements():
+    config = configparser.ConfigParser()
+    config.read(ROOT / "setup.cfg")
+    return config["options"]["install_requires"].strip().splitlines()
+
+
+def pinned_to_oldest(requirement):
+    """Turn `name>=1,<2; marker` into `name==1; marker`."""
+    return re.sub(r">=([^,;]*)[^;]*", r"==\1", requirement, count=1)
+
+
 def test_the_oldest_declared_versions_pass_the_tests(tmp_path):
-    (config := configparser.ConfigParser()).read(ROOT / "setup.cfg")
-    oldest = [re.sub(">=([^,]*).*", r"==\1", line) for line in config["options"]["install_requires"].split()]
-    tools = installed(tmp_path, *oldest, "pytest", "pytest-timeout")
-    ignored = [f"--ignore=tests/test_{name}.py" for name in ("docs", "feed")]
-    call(
-        sys.executable,
-        "-m",
-        "uv",
-        "pip",
-        "install",
-        "--python",
-        tools / "python",
-        "--no-deps",
-        ROOT,
-        cwd=tmp_path,
-    )
-    assert " passed" in call(
-        tools / "python", "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider", *ignored, cwd=ROOT
-    )
+    oldest = map(pinned_to_oldest, declared_requirements())
+    python = installed(tmp_path, *oldest, "pytest", "pytest-timeout") / "python"
+    uv(tmp_path, "pip", "install", "--python", python, "--no-deps", ROOT)
+    # These need LibreYOLO or the notebook tools, which a plain install does not have.
+    ignored = ["--ignore=tests/test_docs.py", "--ignore-glob=tests/integrations/test_feed*.py"]
+    output = call(python, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider", *ignored, cwd=ROOT)
+    assert " passed" in output
+
+
+@pytest.mark.parametrize("extras", ["", "[libreyolo]", "[libreyolo,test,bench]"])
+def test_every_install_has_one_opencv(tmp_path, extras):
+    call("git", "clone", "-q", ROOT, "clone", cwd=tmp_path)
+    (tmp_path / "requirements.in").write_text(f"./clone{extras}")
+    resolved = uv(tmp_path, "pip", "compile", "--python", sys.executable, "requirements.in")
+    assert re.findall(r"(?m)^opencv[\w-]*", resolved) == ["opencv-python"]
