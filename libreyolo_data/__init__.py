@@ -47,25 +47,33 @@ if TYPE_CHECKING:
     from .transforms import ForTorchvision as ForTorchvision
 
 _SUBMODULES = ("doctor", "transforms")
-_LAZY = {
-    "augment": ("Augment",),
-    "batch": ("Batch",),
-    "datasets": (
-        *("Dataset", "DetectDataset", "SegmentDataset", "PoseDataset", "OBBDataset", "SemanticDataset"),
-        *("PanopticDataset", "ClassifyDataset", "RestoreDataset", "DenseDataset", "load", "merge"),
-    ),
-    "datasets.tensors": ("collate",),
-    "tools.conversion": ("convert",),
-    "integrations.darknet": ("darknet_truth",),
-    "datasets.splits": ("split",),
-    "tools.synthetic": ("make_dataset",),
-    "device": ("ImageOnly",),
-    "loader.loader": ("Loader",),
-    "loader.samplers": ("RepeatFactorSampler",),
-    "integrations.libreyolo": ("feed",),
-    "transforms": ("ForTorchvision",),
+# The module that each public name is imported from on first use.
+_HOMES = {
+    "Augment": "augment",
+    "Batch": "batch",
+    "Dataset": "datasets",
+    "DetectDataset": "datasets",
+    "SegmentDataset": "datasets",
+    "PoseDataset": "datasets",
+    "OBBDataset": "datasets",
+    "SemanticDataset": "datasets",
+    "PanopticDataset": "datasets",
+    "ClassifyDataset": "datasets",
+    "RestoreDataset": "datasets",
+    "DenseDataset": "datasets",
+    "load": "datasets",
+    "merge": "datasets",
+    "collate": "datasets.tensors",
+    "convert": "tools.conversion",
+    "darknet_truth": "integrations.darknet",
+    "split": "datasets.splits",
+    "make_dataset": "tools.synthetic",
+    "ImageOnly": "device",
+    "Loader": "loader.loader",
+    "RepeatFactorSampler": "loader.samplers",
+    "feed": "integrations.libreyolo",
+    "ForTorchvision": "transforms",
 }
-_HOMES = {name: module for module, names in _LAZY.items() for name in names}
 
 __all__ = [
     "ConfigError",
@@ -85,7 +93,8 @@ def __getattr__(name: str) -> Any:
     if name in _SUBMODULES:
         return importlib.import_module(f".{name}", __name__)
     if name in _HOMES:
-        return getattr(importlib.import_module(f".{_HOMES[name]}", __name__), name)
+        home = importlib.import_module(f".{_HOMES[name]}", __name__)
+        return getattr(home, name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

@@ -31,7 +31,7 @@ _CLASSES = (
     ClassifyDataset,
     RestoreDataset,
 )
-DATASETS: dict[str, Callable[..., Dataset]] = {kind.task: kind for kind in _CLASSES}
+DATASETS: dict[str, Callable[..., Dataset]] = {cls.task: cls for cls in _CLASSES}
 DATASETS |= {task: partial(DenseDataset, task=task) for task in DENSE_TASKS}
 
 

@@ -2,11 +2,21 @@
 
 import os
 from collections import defaultdict
+from typing import NamedTuple
 
 import numpy as np
 
 from ...io.paths import Listing
+from ...io.stores import ByteStore
 from ...structures.index import Index
+
+
+class _Meaning(NamedTuple):
+    """What two samples of one image file share if one merely repeats the other."""
+
+    name: str
+    label_file: str  # with its links followed
+    classes: bytes
 
 
 def without_copies(index: Index, listing: Listing) -> Index:
@@ -15,38 +25,57 @@ def without_copies(index: Index, listing: Listing) -> Index:
     A link with a label file or a name of its own is there on purpose, and stays. So does a line that a list repeats.
     """
     images = list(index.images.paths)
+    has_bare_images = not index.label_files.filled.all()
     copies = []
-    for rows in _same_files(images, listing, with_file_links=not index.label_files.filled.all()):
-        rows.sort(key=lambda row: (not index.label_files[row], os.path.realpath(images[row]) != images[row]))
-        kept = {_meaning(index, rows[0]): images[rows[0]]}
-        for row in rows[1:]:
-            is_bare = not index.label_files[row] and not index.schema.kind.is_whole_image
-            original = images[rows[0]] if is_bare else kept.setdefault(_meaning(index, row), images[row])
-            if images[row] != original and (index.label_files[rows[0]] or _same_name(images[row], original)):
-                copies.append(row)
+    for rows in _same_files(images, listing, with_file_links=has_bare_images):
+        copies += _copies_among(rows, images, index, listing.store)
     if not copies:
         return index
     dropped = {images[row] for row in copies}
     problems = tuple(problem for problem in index.problems if problem.image not in dropped)
-    return index.take(np.delete(np.arange(len(index)), copies)).replace(problems=problems)
+    kept = np.delete(np.arange(len(index)), copies)
+    return index.take(kept).replace(problems=problems)
 
 
-def _same_name(image: str, other: str) -> bool:
-    return os.path.basename(image) == os.path.basename(other)
+def _copies_among(rows: list[int], images: list[str], index: Index, store: ByteStore) -> list[int]:
+    """Return those of the `rows` of one image file that add nothing to the others."""
+
+    def preference(row: int) -> tuple[bool, bool]:
+        is_bare = not index.label_files[row]
+        is_link = store.real_path(images[row]) != images[row]
+        return is_bare, is_link
+
+    best, *others = sorted(rows, key=preference)
+    image_with = {_meaning(index, best, store): images[best]}
+    copies = []
+    for row in others:
+        if index.label_files[row] or index.schema.kind.is_whole_image:
+            original = image_with.setdefault(_meaning(index, row, store), images[row])
+        else:
+            original = images[best]
+        if images[row] == original:
+            continue
+        if index.label_files[best] or os.path.basename(images[row]) == os.path.basename(original):
+            copies.append(row)
+    return copies
 
 
-def _meaning(index: Index, row: int) -> tuple[str, str, bytes]:
-    """Return what two samples of one image file share if one merely repeats the other."""
+def _meaning(index: Index, row: int, store: ByteStore) -> _Meaning:
     label_file = index.label_files[row]
-    name = os.path.basename(index.images.paths[row])
-    return name, label_file and os.path.realpath(label_file), index.objects[row].labels.tobytes()
+    return _Meaning(
+        name=os.path.basename(index.images.paths[row]),
+        label_file=store.real_path(label_file) if label_file else "",
+        classes=index.objects[row].labels.tobytes(),
+    )
 
 
 def _same_files(images: list[str], listing: Listing, with_file_links: bool) -> list[list[int]]:
     """Return the groups of rows whose images are one file."""
-    real_folders = {folder: os.path.realpath(folder) for folder in {i.rpartition(os.sep)[0] for i in images}}
-    has_file_links = with_file_links and any(map(listing.linked_files, real_folders))
-    if len(set(real_folders.values())) == len(real_folders) and not has_file_links:
+    folders = {image.rpartition(os.sep)[0] for image in images}
+    real_folders = {folder: listing.store.real_path(folder) for folder in folders}
+    has_folder_links = len(set(real_folders.values())) < len(folders)
+    has_file_links = with_file_links and any(map(listing.linked_files, folders))
+    if not has_folder_links and not has_file_links:
         return []
     groups = defaultdict(list)
     for row, image in enumerate(images):

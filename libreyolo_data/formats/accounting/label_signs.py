@@ -5,13 +5,15 @@ import re
 import zipfile
 from collections.abc import Iterator, Sequence
 
-import webencodings
-
 from ...io.paths import Listing, is_image, stem_of
+from ...io.stores import ByteStore
+from ..common.number_rows import as_utf8
 
 TEXT_EXTENSIONS = (".txt", ".xml", ".json", ".jsonl", ".ndjson", ".csv")
 RUN_FOLDERS = ("runs", "wandb", "mlruns", "lightning_logs")  # trainers write their predictions there
 _READ_BYTES = 32 << 20
+_IMAGES_SAMPLED = 20
+_TEXTS_READ = 20  # of each folder
 
 _LABEL_FOLDER = re.compile(
     r"label|annot|mask|ground.?truth|^(gt|ann|xml|txt|json)s?([^a-z]|$)|^gt(fine|coarse)$"
@@ -34,55 +36,59 @@ _SHAPE_PATTERNS = {
 }
 
 
-def _head(path: str) -> bytes:
-    if not os.path.isfile(path):
+def _head(path: str, store: ByteStore) -> bytes:
+    """Return the start of a text file as UTF-8, or nothing if it cannot be read."""
+    if not store.is_file(path):
         return b""
     try:
-        with open(path, "rb") as file:
-            data = file.read(min(os.path.getsize(path), _READ_BYTES))
+        with store.open(path) as file:
+            return as_utf8(file.read(min(store.size(path), _READ_BYTES)))
     except OSError:
         return b""
-    return data if data.isascii() else webencodings.decode(data, "utf-8")[0].encode()
 
 
-def holds_labels(path: str) -> bool:
+def holds_labels(path: str, store: ByteStore) -> bool:
     """Whether a text file has the coordinates of some object. Lists, notes and empty label files have none."""
     pattern = _SHAPE_PATTERNS.get(os.path.splitext(path)[1].lower())
-    return pattern is not None and re.search(pattern, _head(path)) is not None
+    return pattern is not None and re.search(pattern, _head(path, store)) is not None
 
 
-def holds_rows(path: str) -> bool:
+def holds_rows(path: str, store: ByteStore) -> bool:
     """Whether a file has a line of coordinates, whatever its extension."""
-    return re.search(_FOUR_NUMBERS, _head(path)) is not None
+    return re.search(_FOUR_NUMBERS, _head(path, store)) is not None
 
 
-def is_note(path: str) -> bool:
-    """Whether a text file has words, and no line with four numbers, as a caption or a README does."""
-    text = _head(path)
+def is_note(path: str, store: ByteStore) -> bool:
+    """Whether a file is a `.txt` with words, and no line with four numbers, as a caption or a README is."""
+    if not path.lower().endswith(".txt"):
+        return False
+    text = _head(path, store)
     if re.search(rb"[A-Za-z]{3}", text) is None:
         return False
     return all(len(re.findall(rb"\d[\d.]*", line)) < 4 for line in text.splitlines())
 
 
-def is_empty_coco(path: str) -> bool:
+def is_empty_coco(path: str, store: ByteStore) -> bool:
     """Whether a file is a COCO JSON whose list of images is empty, as a failed export leaves."""
-    return path.lower().endswith(".json") and re.search(rb'"images"\s*:\s*\[\s*\]', _head(path)) is not None
+    if not path.lower().endswith(".json"):
+        return False
+    return re.search(rb'"images"\s*:\s*\[\s*\]', _head(path, store)) is not None
 
 
-def zipped_label_stems(path: str) -> set[str]:
+def zipped_label_stems(path: str, store: ByteStore) -> set[str]:
     """Return the stems of the label files in a zip file that are not empty."""
     try:
-        with zipfile.ZipFile(path) as archive:
+        with store.open(path) as file, zipfile.ZipFile(file) as archive:
             names = [entry.filename for entry in archive.infolist() if entry.file_size]
     except (OSError, ValueError, NotImplementedError, zipfile.BadZipFile):
         return set()
     return {stem_of(name) for name in names if name.lower().endswith(TEXT_EXTENSIONS)}
 
 
-def names_an_image(path: str, images: Sequence[str]) -> bool:
+def names_an_image(path: str, images: Sequence[str], store: ByteStore) -> bool:
     """Whether a file names one of a spread of `images`: in full, or by a stem that starts a line."""
-    text = _head(path)
-    for image in images[:: len(images) // 20 + 1]:
+    text = _head(path, store)
+    for image in images[:: len(images) // _IMAGES_SAMPLED + 1]:
         name = re.escape(os.fsencode(os.path.basename(image)))
         # The name comes first in the pattern, since that makes the search many times as fast.
         if re.search(name + rb"(?<![\w-]" + name + rb")", text):
@@ -99,16 +105,19 @@ def is_prediction(name: str) -> bool:
 
 def is_label_folder(name: str) -> bool:
     """Whether a folder is named as those with labels or per-pixel targets are."""
-    lower = name.lower()
-    return (lower in _TARGET_FOLDERS or _LABEL_FOLDER.search(lower) is not None) and not is_prediction(name)
+    if is_prediction(name):
+        return False
+    return name.lower() in _TARGET_FOLDERS or _LABEL_FOLDER.search(name.lower()) is not None
 
 
 def parallel_folders(folder: str, position: int, listing: Listing) -> Iterator[tuple[str, str]]:
     """Yield the paths that differ from `folder` in the part at `position`, each after its own name there."""
     parts = folder.split(os.sep)
-    for name in listing.forgiving().folders(os.sep.join(parts[:position]) or os.sep):
+    above = parts[:position]
+    below = parts[position + 1 :]
+    for name in listing.forgiving().folders(os.sep.join(above) or os.sep):
         if name != parts[position]:
-            yield name, os.sep.join([*parts[:position], name, *parts[position + 1 :]])
+            yield name, os.sep.join([*above, name, *below])
 
 
 def has_labels(image_folder: str, listing: Listing) -> bool:
@@ -118,11 +127,15 @@ def has_labels(image_folder: str, listing: Listing) -> bool:
     stems = {stem_of(name) for name in names if is_image(name)}
     if not stems:
         return False
-    texts = sorted(
-        name for name in names if name.lower().endswith(TEXT_EXTENSIONS) and not is_prediction(name)
-    )
-    if any(holds_labels(os.path.join(image_folder, name)) for name in texts[:20]):
-        return True
+    texts = [name for name in names if name.lower().endswith(TEXT_EXTENSIONS) and not is_prediction(name)]
+    for name in sorted(texts)[:_TEXTS_READ]:
+        if holds_labels(os.path.join(image_folder, name), listing.store):
+            return True
+    return _has_parallel_labels(image_folder, stems, listing)
+
+
+def _has_parallel_labels(image_folder: str, stems: set[str], listing: Listing) -> bool:
+    """Whether a label tree has a file for one of the `stems`, with or without an ending such as `_mask`."""
     parts = image_folder.lower().split(os.sep)
     positions = [position for position, part in enumerate(parts) if part in _IMAGE_FOLDERS]
     if not positions:

@@ -20,13 +20,15 @@ _SEARCH_DEPTH = 3  # below a guessed root, for images that are in no split
 
 def account(config: Config, split: str, index: Index) -> Index:
     """Return `index` with a problem for whatever looks like its labels or its images, and was not read."""
-    problems = [*_unread_labels(config, split, index), *_left_out_images(config, split)]
-    return index.replace(problems=(*index.problems, *problems))
+    unread = _unread_labels(config, split, index)
+    left_out = _left_out_images(config, split)
+    return index.replace(problems=(*index.problems, *unread, *left_out))
 
 
 def _unread_labels(config: Config, split: str, index: Index) -> list[Problem]:
     if not index.schema.kind.has_boxes or index.images.spans is not None:
         return []
+    # A file for all images, such as COCO's, that gives no object at all labels none of them.
     is_empty_table = not len(index.objects.values) and index.ids is not None
     if index.label_files.filled.all() and not is_empty_table:
         return []
@@ -38,15 +40,18 @@ def _unread_labels(config: Config, split: str, index: Index) -> list[Problem]:
 
 def _left_out_images(config: Config, split: str) -> Iterator[Problem]:
     """Report the labelled images that splits guessed from folder names leave out."""
-    if not config.source.is_dir() or config.own_split(split) != next(iter(config.splits)):
+    store = config.store
+    if not store.is_folder(str(config.source)):
         return
-    entries = [entry for name in config.splits for entry in config.entries(name)]
-    if not all(entry.is_dir() for entry in entries):
+    if config.own_split(split) != next(iter(config.splits)):
+        return  # they are reported once, with the first split
+    entries = [str(entry) for name in config.splits for entry in config.entries(name)]
+    if not all(map(store.is_folder, entries)):
         return  # a list picks its images on purpose
-    taken = {os.path.realpath(entry) for entry in entries}
+    taken = set(map(store.real_path, entries))
     listing = config.listing.forgiving()
     is_classify = config.keys.get("format") == "folders"
-    classes = set(listing.folders(str(entries[0]))) if is_classify else set()
+    classes = set(listing.folders(entries[0])) if is_classify else set()
     for folder in _folders_outside(str(config.root), taken, listing, _SEARCH_DEPTH):
         if os.path.basename(folder) in classes or has_labels(folder, listing):
             cause = "holds labelled images that are in no split. To use them, name every split's folders in a YAML"
@@ -55,18 +60,21 @@ def _left_out_images(config: Config, split: str) -> Iterator[Problem]:
 
 def _folders_outside(folder: str, taken: set[str], listing: Listing, depth: int) -> Iterator[str]:
     """Yield `folder` and those below it, except the splits, label trees, runs and other datasets."""
-    if os.path.realpath(folder) in taken:
+    if listing.store.real_path(folder) in taken:
         return
-    if depth < _SEARCH_DEPTH and any(name.endswith((".yaml", ".yml")) for name in listing.files(folder)):
+    is_root = depth == _SEARCH_DEPTH
+    if not is_root and any(name.endswith((".yaml", ".yml")) for name in listing.files(folder)):
         return
     yield folder
-    for name in listing.folders(folder) if depth else ():
+    if depth == 0:
+        return
+    for name in listing.folders(folder):
         if not is_label_folder(name) and not is_prediction(name):
             yield from _folders_outside(os.path.join(folder, name), taken, listing, depth - 1)
 
 
 def is_rectangle(outlines: Outlines) -> NDArray[np.bool_]:
-    """Return which masks are the whole of their box, as those are that stand in for a missing mask."""
+    """Return which of the (N,) masks are the whole of their box, as those are that stand in for a missing mask."""
     points = all_points(outlines)
     found = points.counts == 4
     quads = points.take(np.flatnonzero(found))
@@ -84,7 +92,8 @@ def lack_of_objects(index: Index, split: str, crowds: bool = False) -> str | Non
             f"all its {len(objects):,} objects are marked as crowds, which are left out. "
             "Set `iscrowd` to 0 in the labels, or pass crowds=True"
         )
-    if not len(objects) and split.startswith("train"):
-        where = next(filter(None, index.label_files), None)
-        return f"none of its {len(index):,} images has an object" + (f"; {where} gives none" if where else "")
-    return None
+    if len(objects) or not split.startswith("train"):
+        return None
+    lack = f"none of its {len(index):,} images has an object"
+    example = next(filter(None, index.label_files), None)
+    return f"{lack}; {example} gives none" if example else lack

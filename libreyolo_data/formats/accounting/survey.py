@@ -6,10 +6,13 @@ from collections import Counter
 from pathlib import Path
 
 from ...io.paths import Listing, is_image
+from ...io.stores import ByteStore
 from .label_signs import holds_labels, is_empty_coco, is_prediction
 
 _FOLDERS_SEARCHED = 200
 _FOLDERS_SHOWN = 8
+_KINDS_SHOWN = 3
+_FILES_READ = 5  # of each folder
 
 
 def survey(root: Path, listing: Listing) -> str:
@@ -22,16 +25,9 @@ def survey(root: Path, listing: Listing) -> str:
         names = sorted(listing.files(folder))
         if not names or any(map(is_prediction, place.split(os.sep))):
             continue
-        kinds = Counter("image" if is_image(name) else os.path.splitext(name)[1] or "other" for name in names)
-        counts = ", ".join(
-            f"{count:,} {kind} file{'s' * (count > 1)}" for kind, count in kinds.most_common(3)
-        )
-        texts = [name for name in names if not is_image(name)][:5]
-        example = next((name for name in texts if holds_labels(os.path.join(folder, name))), None)
-        if example:
-            with_labels.append(f"{place}{os.sep} ({counts}; {example} looks like labels)")
-        elif empty := next((name for name in texts if is_empty_coco(os.path.join(folder, name))), None):
-            with_labels.append(f"{place}{os.sep} ({counts}; {empty} is a COCO file that lists no images)")
+        counts = _counts_by_kind(names)
+        if remark := _remark_on_labels(folder, names, listing.store):
+            with_labels.append(f"{place}{os.sep} ({counts}; {remark})")
         else:
             others.append(f"{place}{os.sep} ({counts})")
     found = with_labels + others
@@ -39,3 +35,29 @@ def survey(root: Path, listing: Listing) -> str:
         return f"{root} holds no files."
     more = " and more" if len(found) > _FOLDERS_SHOWN else ""
     return f"Found in {root}: {', '.join(found[:_FOLDERS_SHOWN])}{more}."
+
+
+def _counts_by_kind(names: list[str]) -> str:
+    """Return words such as `12 image files, 1 .txt file`."""
+    phrases = []
+    for kind, count in Counter(map(_kind_of, names)).most_common(_KINDS_SHOWN):
+        noun = "files" if count > 1 else "file"
+        phrases.append(f"{count:,} {kind} {noun}")
+    return ", ".join(phrases)
+
+
+def _kind_of(name: str) -> str:
+    if is_image(name):
+        return "image"
+    return os.path.splitext(name)[1] or "other"
+
+
+def _remark_on_labels(folder: str, names: list[str], store: ByteStore) -> str | None:
+    texts = [name for name in names if not is_image(name)][:_FILES_READ]
+    for name in texts:
+        if holds_labels(os.path.join(folder, name), store):
+            return f"{name} looks like labels"
+    for name in texts:
+        if is_empty_coco(os.path.join(folder, name), store):
+            return f"{name} is a COCO file that lists no images"
+    return None

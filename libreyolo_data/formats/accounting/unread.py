@@ -29,7 +29,9 @@ _ABOUT_A_SHAPE = re.compile(r"num|count|scores?|conf(idence)?|mode|format|ids?|a
 
 
 def _words(key: str) -> set[str]:
-    return set(re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", "_", key).lower()))
+    """Return the words of a key in lower case, whether it is written `box_angle` or `boxAngle`."""
+    with_underscores = re.sub("(?<=[a-z])(?=[A-Z])", "_", key)
+    return set(re.findall("[a-z]+", with_underscores.lower()))
 
 
 @lru_cache(maxsize=1024)

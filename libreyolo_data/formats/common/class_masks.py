@@ -22,6 +22,7 @@ from .names_files import read_names
 
 _PixelValue = Annotated[int, Meta(ge=0, le=65535)]
 _VALUE_KEYS = ("ignore_index", "label_mapping", "reduce_zero_label")
+_IGNORED = -1  # the class of a value that is ignored
 _WHITES = (255, 65535)
 _SAMPLE = 100  # masks of each split
 _FEWEST_BLANK = 3  # one or two blank masks may be backgrounds
@@ -45,9 +46,10 @@ class Legend(NamedTuple):
 def read_legend(config: Config) -> Legend:
     """Read CVAT's `labelmap.txt`, or else labelme's `class_names.txt`."""
     legend = _read_labelmap(config)
-    if not legend.names and (path := _find(config, "class_names.txt")):
-        return Legend(tuple(read_names(path)))
-    return legend
+    if legend.names:
+        return legend
+    path = _find(config, "class_names.txt")
+    return Legend(tuple(read_names(path, config.store))) if path else legend
 
 
 def _find(config: Config, wanted: str) -> Path | None:
@@ -58,20 +60,38 @@ def _find(config: Config, wanted: str) -> Path | None:
 def _read_labelmap(config: Config) -> Legend:
     """Read lines of `name:R,G,B:parts:actions`. Other tools' files of this name have no colours."""
     path = _find(config, "labelmap.txt")
+    if path is None:
+        return Legend()
     names: list[str] = []
     palette: list[tuple[int, int]] = []
     odd_lines = []
-    for number, line in read_lines(path) if path else []:
+    for number, line in read_lines(path, store=config.store):
         name, *fields = line.split(":")
-        colour = _COLOUR.fullmatch(fields[0].strip()) if fields else None
-        if colour and max(map(int, colour.groups())) <= 255:
-            palette.append((int.from_bytes(bytes(map(int, colour.groups())), "little"), len(names)))
+        colour = _packed_colour(fields[0]) if fields else None
+        if colour is not None:
+            palette.append((colour, len(names)))
         elif not fields or fields[0].strip():  # Datumaro leaves the colour empty where there are no masks
             odd_lines.append(number)
         names.append(name.strip())
     if palette and odd_lines:  # taken for a class, such a line would shift the ids
         raise ConfigError(f"{path}:{odd_lines[0]}: expected a name and its colour, as in `cone:250,50,83`.")
     return Legend(tuple(names), tuple(palette))
+
+
+def _packed_colour(text: str) -> int | None:
+    """Return `R,G,B` as the one number that a `Palette` knows it by, or None if it is no colour."""
+    found = _COLOUR.fullmatch(text.strip())
+    if found is None:
+        return None
+    channels = [int(channel) for channel in found.groups()]
+    if max(channels) > 255:
+        return None
+    return int.from_bytes(bytes(channels), "little")
+
+
+def _declares_values(config: Config) -> bool:
+    """Whether the description says anything about what mask values mean."""
+    return any(key in config.keys for key in _VALUE_KEYS)
 
 
 def _palette(config: Config, names: Sequence[str], fallback: Palette) -> Palette:
@@ -81,7 +101,7 @@ def _palette(config: Config, names: Sequence[str], fallback: Palette) -> Palette
         return fallback
     colours = [colour for colour, _ in legend.palette]
     own = [(colour, value) for colour, value in legend.palette if colours.count(colour) == 1]
-    if set(legend.names) <= set(names) and not any(key in config.keys for key in _VALUE_KEYS):
+    if set(legend.names) <= set(names) and not _declares_values(config):
         own = [(colour, names.index(legend.names[value])) for colour, value in own]
     void = [(colour, value) for colour, value in fallback if value == maps.IGNORE and colour not in colours]
     return (*own, *void)
@@ -92,19 +112,62 @@ def _declared_codec(config: Config, count: int) -> ClassCodec:
     ignore = maps.IGNORE if count <= maps.IGNORE else maps.WIDE_IGNORE
     void = config.get("ignore_index", _PixelValue, ignore)
     mapping = config.get("label_mapping", dict[Annotated[int, Meta(le=65535)], str | int], {})
-    first = int(config.get("reduce_zero_label", bool, False))
+    first_value = 1 if config.get("reduce_zero_label", bool, False) else 0
     if not mapping:
-        classes = {0: -1} | {value + first: value for value in range(count)} | {ignore: -1, void: -1}
+        classes = {0: _IGNORED}  # unless a class has that value
+        classes |= {first_value + class_id: class_id for class_id in range(count)}
+        classes |= {ignore: _IGNORED, void: _IGNORED}
         return ClassCodec(tuple(classes.items()), ignore)
-    classes = {ignore: -1, void: -1}
-    for value, target in ((value, str(target)) for value, target in mapping.items() if value >= 0):
-        is_ignored = target in ("ignore_label", "ignore", "null", "~", "", str(ignore), str(void))
-        if not is_ignored and not (target.isdecimal() and int(target) < count):
+
+    classes = {ignore: _IGNORED, void: _IGNORED}
+    for value, written in mapping.items():
+        if value < 0:
+            continue  # Cityscapes lists -1, which no mask can hold
+        target = str(written)
+        if target in ("ignore_label", "ignore", "null", "~", "", str(ignore), str(void)):
+            classes[value] = _IGNORED
+        elif target.isdecimal() and int(target) < count:
+            classes[value] = int(target)
+        else:
             raise ConfigError(
                 f"{config.source}: `label_mapping` sends {value} to {target}, which is no class id."
             )
-        classes[value] = -1 if is_ignored else int(target)
     return ClassCodec(tuple(classes.items()), ignore, ignores_others=True)
+
+
+class _MaskSample:
+    """The values of the masks that were read so far."""
+
+    def __init__(self, codec: ClassCodec) -> None:
+        self.seen: set[int] = set()
+        self._codec = codec
+        self._class_of = dict(codec.classes)
+
+    def finds_a_class(self, splits: Iterable[Files], most: int) -> bool:
+        """Read up to `most` masks of each split, stopping at one that has a class other than 0."""
+        for files in splits:
+            rows = range(0, len(files), len(files) // most + 1)
+            for values in _values(self._codec, files, rows):
+                self.seen.update(values)
+                if any(self._class_of.get(value, _IGNORED) > 0 for value in values):
+                    return True
+        return False
+
+    @property
+    def is_black_and_white(self) -> bool:
+        """Whether white was seen, and otherwise only black."""
+        return self.seen <= {0, *_WHITES} and not self.seen.isdisjoint(_WHITES)
+
+    @property
+    def is_all_class_0(self) -> bool:
+        """Whether only black was seen, and stands for class 0."""
+        return self.seen == {0} and self._class_of.get(0) == 0
+
+    @property
+    def has_ignored_values(self) -> bool:
+        """Whether a value was seen that is ignored. One that is no class either raises when its mask is read."""
+        unlisted = _IGNORED if self._codec.ignores_others else 0
+        return any(self._class_of.get(value, unlisted) == _IGNORED for value in self.seen)
 
 
 def class_codec(
@@ -121,50 +184,60 @@ def class_codec(
         palette: The colours of masks saved in colour, unless the dataset lists its own.
     """
     codec = replace(_declared_codec(config, len(names)), palette=_palette(config, names, palette))
-    class_of = dict(codec.classes)
     if config.listed_names:
-        _check_reachable(config, names, set(class_of.values()))
-    is_declared = any(key in config.keys for key in _VALUE_KEYS)
-    if len(names) == 1 and is_declared:
+        _check_reachable(config, names, {class_id for _, class_id in codec.classes})
+    if len(names) == 1 and _declares_values(config):
         return codec
-    seen: set[int] = set()
+    return _fitted_to_masks(codec, config, names, masks, other_masks)
 
-    def finds_a_class(splits: Iterable[Files], most: int) -> bool:
-        """Add the values of up to `most` masks of each split to `seen`, stopping at a class other than 0."""
-        for files in splits:
-            for values in _values(codec, files, range(0, len(files), len(files) // most + 1)):
-                seen.update(values)
-                if any(class_of.get(value, -1) > 0 for value in values):
-                    return True
-        return False
 
-    def white_is_foreground() -> bool:
-        return len(names) == 2 and not is_declared and seen != {0} and bool(seen) and seen <= {0, *_WHITES}
-
-    if finds_a_class([masks], _SAMPLE):
+def _fitted_to_masks(
+    codec: ClassCodec,
+    config: Config,
+    names: Sequence[str],
+    masks: Files,
+    other_masks: Callable[[], Iterable[Files]],
+) -> ClassCodec:
+    """Return `codec` if the masks show a class under it, or else the codec of black and white masks, or raise."""
+    sample = _MaskSample(codec)
+    if sample.finds_a_class([masks], _SAMPLE):
         return codec  # as with the very first mask of most datasets
     others: list[Files] = []
     with contextlib.suppress(DataError):  # reported when that split is opened
         others.extend(other_masks())
-    if finds_a_class(others, _SAMPLE):
+    if sample.finds_a_class(others, _SAMPLE):
         return codec
-    # A blank sample settles nothing, and only all the masks can show that a class never appears.
-    large = [files for files in (masks, *others) if len(files) >= _SAMPLE]
-    if not white_is_foreground() and len(names) > 1 and finds_a_class(large, sys.maxsize):
-        return codec
-    if white_is_foreground():
-        whites = [(white, 1) for white in _WHITES if white in seen]
+
+    may_be_binary = len(names) == 2 and not _declares_values(config)
+    looks_binary = may_be_binary and sample.is_black_and_white
+    if len(names) > 1 and not looks_binary:
+        # A blank sample proves nothing, and only all the masks can show that a class never appears.
+        large = [files for files in (masks, *others) if len(files) >= _SAMPLE]
+        if sample.finds_a_class(large, sys.maxsize):
+            return codec
+    if may_be_binary and sample.is_black_and_white:
+        whites = [(white, 1) for white in _WHITES if white in sample.seen]
         return replace(codec, classes=((0, 0), *whites), advice=_IF_NOT_BINARY)
-    is_blank = seen == {0} and len(names) > 1 and class_of.get(0) == 0 and len(masks) >= _FEWEST_BLANK
-    if is_blank and len(list(_values(codec, masks, range(len(masks))))) == len(masks):  # none is unreadable
+
+    is_blank = len(names) > 1 and sample.is_all_class_0 and len(masks) >= _FEWEST_BLANK
+    if is_blank and _are_all_readable(codec, masks):
         raise ConfigError(
             f"{config.source}: every mask, such as {masks.name(0)}, is 0 throughout, so that "
-            f"{', '.join(map(repr, names[1:6]))} can never appear. Export the masks again."
+            f"{_later_classes(names)} can never appear. Export the masks again."
         )
-    # A value that is neither a class nor ignored raises by itself, with its file's name.
-    if any(class_of.get(value, -1 if codec.ignores_others else 0) < 0 for value in seen):
-        raise ConfigError(_all_ignored(config, names, seen))
+    if sample.has_ignored_values:
+        raise ConfigError(_explain_ignored_values(config, names, sample.seen))
     return codec
+
+
+def _are_all_readable(codec: ClassCodec, masks: Files) -> bool:
+    readable = sum(1 for _ in _values(codec, masks, range(len(masks))))
+    return readable == len(masks)
+
+
+def _later_classes(names: Sequence[str]) -> str:
+    """Return the first few classes after class 0, for a message."""
+    return ", ".join(map(repr, names[1:6]))
 
 
 def _check_reachable(config: Config, names: Sequence[str], reachable: set[int]) -> None:
@@ -178,7 +251,7 @@ def _check_reachable(config: Config, names: Sequence[str], reachable: set[int]) 
             )
 
 
-def _all_ignored(config: Config, names: Sequence[str], seen: set[int]) -> str:
+def _explain_ignored_values(config: Config, names: Sequence[str], seen: set[int]) -> str:
     found = f"{config.source}: the masks hold the values {sorted(seen)[:10]}"
     if len(names) == 1:
         return (
@@ -188,12 +261,13 @@ def _all_ignored(config: Config, names: Sequence[str], seen: set[int]) -> str:
     values = sorted(seen) if 1 < len(seen) <= len(names) else [0, max(seen)]
     mapping = {value: number for number, value in enumerate(values)}
     return (
-        f"{found}, so that {', '.join(map(repr, names[1:6]))} can never appear. Say which value is which class, "
+        f"{found}, so that {_later_classes(names)} can never appear. Say which value is which class, "
         f"as in `label_mapping: {mapping}`, and keep only those classes in `names`."
     )
 
 
 def _values(codec: ClassCodec, files: Files, rows: range) -> Iterator[set[int]]:
+    """Yield the distinct values of each mask at `rows` that can be read."""
     for row in rows:
         try:
             stored = decode_values(files.read(row), files.name(row))

@@ -1,50 +1,62 @@
-"""Formats with one label file per image: finding those files, and what they are not paired with."""
+"""Formats with one label file per image: finding their split folders, and pairing each image with its file."""
 
 import itertools
 import os
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from ...config import Config, splits_by_name
 from ...errors import DatasetNotFoundError, Problem
-from ...io.paths import Layout, Listing, find_orphans, find_targets, is_image, stem_of
-from ..accounting.label_signs import has_labels, holds_labels, is_note, is_prediction
+from ...io.paths import Layout, Listing, find_targets, is_image, stem_of
+from ..accounting.label_signs import has_labels, is_note, is_prediction
+from ..accounting.orphans import orphan_labels, orphan_problems, unpaired_images
 from ..accounting.survey import survey
-from .names_files import NAME_FILES, gather_names
+from .names_files import gather_names
 
 _FOLDERS_SEARCHED = 20
 
 
 def image_folders(path: Path, listing: Listing, name: str = "images") -> dict[str, list[str]]:
     """Return the splits of a folder that holds `images/<split>`, `<split>/images` or just `images`."""
-    if own := _subfolder(path, name):
-        splits = _split_folders(path / own, listing)
-        if not splits:
-            return {"train": [own]}
-        return {split: [f"{own}/{each}" for each in names] for split, names in splits.items()}
-    parts = {each: _subfolder(path / each, name) for each in listing.folders(str(path))}
-    folders = {each: f"{each}/{own}" for each, own in parts.items() if own}
-    splits = splits_by_name(list(folders))
+    spelled = _subfolder(path, name, listing)
+    if spelled is None:
+        return _splits_above(path, name, listing)
+    splits = _split_folders(path / spelled, listing)
+    if not splits:
+        return {"train": [spelled]}
+    return {split: [f"{spelled}/{folder}" for folder in folders] for split, folders in splits.items()}
+
+
+def _splits_above(path: Path, name: str, listing: Listing) -> dict[str, list[str]]:
+    """Return the splits of a folder that holds `<split>/images`."""
+    entry_of = {}
+    for folder in listing.folders(str(path)):
+        if spelled := _subfolder(path / folder, name, listing):
+            entry_of[folder] = f"{folder}/{spelled}"
+    splits = splits_by_name(list(entry_of))
     if len(splits) == 1:
+        # One such name among other labelled folders is no split, so all of them are for training.
         (named,) = splits.values()
-        others = [
-            each for each in folders if each not in named and _is_labelled(path / folders[each], listing)
-        ]
-        if others:
-            splits = {"train": sorted(named + others)}
-    return {split: [folders[each] for each in names] for split, names in splits.items()}
+        unnamed = [folder for folder in entry_of if folder not in named]
+        labelled = [folder for folder in unnamed if _is_labelled(path / entry_of[folder], listing)]
+        if labelled:
+            splits = {"train": sorted(named + labelled)}
+    return {split: [entry_of[folder] for folder in folders] for split, folders in splits.items()}
 
 
-def _subfolder(path: Path, name: str) -> str | None:
+def _subfolder(path: Path, name: str, listing: Listing) -> str | None:
     """Return how the folder `name` in `path` is spelled, if there is one."""
-    spellings = (name, name.capitalize(), name.upper())
-    return next((each for each in spellings if os.path.isdir(path / each)), None)
+    for spelling in (name, name.capitalize(), name.upper()):
+        if listing.store.is_folder(str(path / spelling)):
+            return spelling
+    return None
 
 
 def _is_labelled(folder: Path, listing: Listing) -> bool:
-    return any(has_labels(each, listing) for each in listing.forgiving().tree(str(folder)))
+    return any(has_labels(below, listing) for below in listing.forgiving().tree(str(folder)))
 
 
 def _split_folders(path: Path, listing: Listing) -> dict[str, list[str]]:
@@ -82,18 +94,42 @@ def folders_with_labels_beside(path: Path, listing: Listing, extension: str) -> 
 
 def has_target_folder(config: Config, layout: Layout) -> bool:
     """Whether the folder that `layout` expects for some split exists, apart from the images' own."""
-    entries = [str(entry) for split in config.splits for entry in config.entries(split)]
-    return any(
-        folder not in (None, entry) and os.path.isdir(str(folder))
-        for entry in entries
-        for folder in [layout.find_folder(entry, config.listing)]
-    )
+    for split in config.splits:
+        for entry in map(str, config.entries(split)):
+            folder = layout.find_folder(entry, config.listing)
+            if folder is not None and folder != entry and config.store.is_folder(folder):
+                return True
+    return False
 
 
 def with_names_file(config: Config, layout: Layout) -> Config:
     """Return `config` with the names from files such as `classes.txt` in its root and label folders."""
     names = gather_names(config, layout)
     return replace(config, keys={**config.keys, "names": names}) if names else config
+
+
+def other_splits(config: Config, split: str) -> list[str]:
+    """Return the other splits that are on disk. Where no names are given, all of them decide the classes."""
+    store = config.store
+    own_entries = config.entries(split)
+    others = []
+    for name in config.splits:
+        entries = config.entries(name)
+        if entries == own_entries:
+            continue
+        if all(store.is_folder(entry) or store.is_file(entry) for entry in map(str, entries)):
+            others.append(name)
+    return others
+
+
+class _Pairing(NamedTuple):
+    """What one layout finds."""
+
+    layout: Layout
+    matches: list[tuple[str, ...]]  # the files that fit each image, best first
+
+    def count_paired(self) -> int:
+        return sum(map(bool, self.matches))
 
 
 def pair_labels(
@@ -104,111 +140,80 @@ def pair_labels(
     One layout serves the whole split: the one that finds the most files.
     """
     listing = config.listing
-    options = [(layout, find_targets(images, layout, listing)) for layout in layouts]
-    layout, found = max(options, key=lambda option: sum(map(bool, option[1])))
-    label_files = [paths[0] if paths else "" for paths in found]
-    for image, paths in zip(images, found):
-        if len(paths) > 1:
-            cause = f"{paths[1]} differs only in letter case, and both fit {image}"
-            problems.append(Problem(paths[0], None, cause, "files.case_collision", True, image))
+    pairings = [_Pairing(layout, find_targets(images, layout, listing)) for layout in layouts]
+    best = max(pairings, key=_Pairing.count_paired)
+    label_files = [paths[0] if paths else "" for paths in best.matches]
+    problems += _case_collisions(images, best)
 
     bare = [image for image, path in zip(images, label_files) if not path]
-    strays = {
-        paths[0]: image
-        for other in dict.fromkeys([*layouts, replace(layout, sources=(), beside=True)])
-        for image, paths in zip(bare, find_targets(bare, other, listing))
-        if paths and not (paths[0].lower().endswith(".txt") and is_note(paths[0]))
-    }
-    for path, image in strays.items():
-        cause = f"is not where this dataset's labels lie. Move it to {layout.expected(image)}"
-        cause += "" if any(label_files) else ", or set `format: darknet` for labels beside their images"
+    has_label_files = len(bare) < len(images)
+    beside = replace(best.layout, sources=(), beside=True)
+    misplaced = _misplaced_labels(bare, [*layouts, beside], listing)
+    for path, image in misplaced.items():
+        cause = f"is not where this dataset's labels lie. Move it to {best.layout.expected(image)}"
+        if not has_label_files:
+            cause += ", or set `format: darknet` for labels beside their images"
         problems.append(Problem(path, None, cause, "files.stray_label", True, image))
-    if images and len(bare) == len(images) and not strays and split != "test":
-        expected = " or ".join(dict.fromkeys(filter(None, (each.expected(images[0]) for each in layouts))))
-        raise DatasetNotFoundError(
-            f"{config.source}: no image of `{split}` has a label file. For {images[0]}, looked for {expected}. "
-            + survey(config.root, listing)
-        )
-    rivals = (
-        b[0]
-        for _, others in options
-        if others is not found
-        for a, b in zip(found, others)
-        if a and b and a != b
-    )
-    if rival := next(rivals, None):
-        problems.append(
-            Problem(rival, None, "a second set of label files, which is not read", "files.second_layout")
-        )
+    if images and not has_label_files and not misplaced and split != "test":
+        raise _no_labels_error(config, split, images[0], layouts)
+    if rival := _rival_label_file(best, pairings):
+        cause = "a second set of label files, which is not read"
+        problems.append(Problem(rival, None, cause, "files.second_layout"))
 
-    used = set(itertools.chain.from_iterable(found))
-    orphans = _orphans(config, split, images, used, layout)
-    problems += [Problem(path, None, "no image has this name", "files.orphan_label") for path in orphans]
+    used = set(itertools.chain.from_iterable(best.matches))
+    orphans = orphan_labels(config, split, images, used, best.layout)
+    problems += orphan_problems(orphans)
     if orphans and bare:
-        problems += _unpaired(images, set(bare) - set(strays.values()), orphans, layout, listing)
-    if len(used) < sum(map(len, found)):
-        users = Counter(path for path, _ in set(zip(label_files, images)) if path)
-        cause = "is the label file of several images, which differ only in their extension"
-        problems += [
-            Problem(path, None, cause, "files.case_collision") for path in sorted(users) if users[path] > 1
-        ]
+        unexplained = set(bare) - set(misplaced.values())
+        problems += unpaired_images(images, unexplained, orphans, best.layout, listing)
+    if len(used) < sum(map(len, best.matches)):
+        problems += _shared_label_files(images, label_files)
     return label_files
 
 
-def _orphans(config: Config, split: str, images: list[str], used: set[str], layout: Layout) -> list[str]:
-    """Return the label files of the split that belong to no image, also in folders that mirror none."""
-    listing = config.listing.forgiving()
-    orphans = find_orphans(images, used, layout, listing)
-    for entry in map(str, config.entries(split)):
-        top = layout.find_folder(entry, listing) if os.path.isdir(entry) else None
-        if top is None or top == entry or not listing.folders(top):
+def _case_collisions(images: list[str], pairing: _Pairing) -> Iterator[Problem]:
+    for image, paths in zip(images, pairing.matches):
+        if len(paths) > 1:
+            cause = f"{paths[1]} differs only in letter case, and both fit {image}"
+            yield Problem(paths[0], None, cause, "files.case_collision", True, image)
+
+
+def _misplaced_labels(bare: list[str], layouts: list[Layout], listing: Listing) -> dict[str, str]:
+    """Return the label files that some layout finds for the `bare` images, each with its image."""
+    image_of = {}
+    for layout in dict.fromkeys(layouts):
+        for image, paths in zip(bare, find_targets(bare, layout, listing)):
+            if paths and not is_note(paths[0], listing.store):
+                image_of[paths[0]] = image
+    return image_of
+
+
+def _no_labels_error(
+    config: Config, split: str, image: str, layouts: Sequence[Layout]
+) -> DatasetNotFoundError:
+    paths = filter(None, (layout.expected(image) for layout in layouts))
+    expected = " or ".join(dict.fromkeys(paths))
+    return DatasetNotFoundError(
+        f"{config.source}: no image of `{split}` has a label file. For {image}, looked for {expected}. "
+        + survey(config.root, config.listing)
+    )
+
+
+def _rival_label_file(best: _Pairing, pairings: list[_Pairing]) -> str | None:
+    """Return a file that another layout finds for an image that has a label file already."""
+    for other in pairings:
+        if other is best:
             continue
-        with_images = (folder for folder in listing.tree(entry) if any(map(is_image, listing.files(folder))))
-        paired = {layout.find_folder(folder, listing) or folder for folder in with_images}
-        unpaired = [folder for folder in listing.tree(top) if folder not in paired and listing.files(folder)]
-        linked = set(map(os.path.realpath, paired)) if unpaired else set()
-        for folder in unpaired:
-            if os.path.realpath(folder) not in linked:
-                paths = (os.path.join(folder, name) for name in sorted(listing.files(folder)))
-                orphans += [path for path in paths if path.lower().endswith(layout.extensions)]
-    lists = {str(entry) for name in config.splits for entry in config.entries(name)}
-    orphans = [path for path in orphans if os.path.basename(path) not in NAME_FILES and path not in lists]
-    return [path for path in orphans if not (path.lower().endswith(".txt") and is_note(path))]
+        for own_paths, other_paths in zip(best.matches, other.matches):
+            if own_paths and other_paths and own_paths != other_paths:
+                return other_paths[0]
+    return None
 
 
-def _unpaired(
-    images: list[str], bare: set[str], orphans: list[str], layout: Layout, listing: Listing
-) -> Iterator[Problem]:
-    """Refuse the `bare` images of folders where orphans are too many to be leftovers of deleted images."""
-    by_image_folder = defaultdict(list)
-    for image in images:
-        by_image_folder[image.rpartition(os.sep)[0]].append(image)
-    by_label_folder = defaultdict(list)
-    for path in filter(holds_labels, orphans):
-        by_label_folder[os.path.dirname(path)].append(path)
-    paired = {folder: layout.find_folder(folder, listing) or "" for folder in by_image_folder}
-    unpaired = [
-        path for folder in by_label_folder.keys() - paired.values() for path in by_label_folder[folder]
-    ]
-    for folder, neighbours in by_image_folder.items():
-        without = [image for image in neighbours if image in bare]
-        spare = by_label_folder[paired[folder]]
-        if len(without) == len(neighbours):
-            spare = spare or unpaired
-        elif min(len(spare), len(without)) < max(3, len(neighbours) / 10):
-            continue
-        if spare:
-            first = min(spare)
-            for image in without:
-                cause = f"has no label file at {layout.expected(image)}, while {first} pairs with no image"
-                yield Problem(image, None, cause, "files.stray_label", True, image)
-
-
-def other_splits(config: Config, split: str) -> list[str]:
-    """Return the other splits that are on disk. Where no names are given, all of them decide the classes."""
-    own = config.entries(split)
-    return [
-        name
-        for name in config.splits
-        if config.entries(name) != own and all(map(Path.exists, config.entries(name)))
-    ]
+def _shared_label_files(images: list[str], label_files: list[str]) -> list[Problem]:
+    # A list may name one image twice, which shares nothing.
+    pairs = set(zip(label_files, images))
+    image_counts = Counter(path for path, _ in pairs if path)
+    shared = sorted(path for path, count in image_counts.items() if count > 1)
+    cause = "is the label file of several images, which differ only in their extension"
+    return [Problem(path, None, cause, "files.case_collision") for path in shared]

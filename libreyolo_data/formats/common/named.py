@@ -5,12 +5,16 @@ from typing import NamedTuple
 
 import cv2
 import numpy as np
+from numpy.typing import NDArray
 
 from ...errors import DataError, Problem
 from ...io.images import Size
+from ...io.stores import LOCAL, ByteStore
 from ...structures.columns import Ragged, Strings, to_offsets
 from ...structures.index import Files, Index, Objects, Schema
 from ...structures.outlines import Outlines, Rings, with_quads
+
+_LIMIT = 1e9  # coordinates are clipped to this, so that they stay finite as float32
 
 
 class Named(NamedTuple):
@@ -38,7 +42,10 @@ EMPTY = Document([], [])
 def class_names(documents: Iterable[Document], known: Sequence[Sequence[str]]) -> tuple[str, ...]:
     """Return the first `known` list that has all the classes, or else the classes in sorted order."""
     found = {each.name for document in documents for each in document.objects}
-    return tuple(next((names for names in known if found <= set(names)), sorted(found)))
+    for names in known:
+        if found <= set(names):
+            return tuple(names)
+    return tuple(sorted(found))
 
 
 def to_index(
@@ -47,69 +54,76 @@ def to_index(
     documents: list[Document],
     schema: Schema,
     problems: list[Problem],
+    store: ByteStore = LOCAL,
 ) -> Index:
     """Return the index of parsed `documents`. Each labelled image's header is read, for its true size."""
-    ids = {name: number for number, name in reversed(list(enumerate(schema.names)))}
-    files = Files.at(images)
-    sizes, as_stored = np.ones((len(images), 2), np.float32), np.zeros(len(images), bool)
+    ids: dict[str, int] = {}
+    for number, name in enumerate(schema.names):
+        ids.setdefault(name, number)
+    files = Files.at(images, store)
+    sizes = np.ones((len(images), 2), np.float32)
+    as_stored = np.zeros(len(images), bool)
     for row, (image, path, document) in enumerate(zip(images, label_files, documents)):
-        found = [(problem.line, problem.cause, problem.kind, problem.fatal) for problem in document.problems]
-        found += [
-            (
-                each.line or None,
-                f"the class {each.name!r} is not in `names`",
-                "labels.class_out_of_range",
-                True,
-            )
-            for each in document.objects
-            if each.name not in ids
-        ]
+        found = _label_problems(document, ids, path, image)
         try:
-            if document.objects:
-                header = files.header(row)
-                as_stored[row] = document.size == header.stored != header.upright
-                sizes[row] = header.stored if as_stored[row] else header.upright
-                if document.size not in (None, header.stored, header.upright):
-                    cause = (
-                        f"records the size {document.size}, but the image is {header.upright}, which is used"
-                    )
-                    found.append((None, cause, "labels.size_mismatch", False))
+            header = files.header(row) if document.objects else None
         except DataError as error:
-            problems.append(
-                Problem(image, None, str(error).removeprefix(f"{image}: "), "images.corrupt", True, image)
-            )
-        problems += [Problem(path, *rest, image) for rest in found]
+            cause = str(error).removeprefix(f"{image}: ")
+            problems.append(Problem(image, None, cause, "images.corrupt", True, image))
+            header = None
+        if header is not None:
+            # A recorded size that fits a turned image only as it is stored shows where the labels were drawn.
+            as_stored[row] = document.size == header.stored and header.stored != header.upright
+            sizes[row] = header.stored if as_stored[row] else header.upright
+            if document.size not in (None, header.stored, header.upright):
+                cause = f"records the size {document.size}, but the image is {header.upright}, which is used"
+                found.append(Problem(path, None, cause, "labels.size_mismatch", False, image))
+        problems += found
 
-    rows = [each for document in documents for each in document.objects]
+    named = [each for document in documents for each in document.objects]
     counts = [len(document.objects) for document in documents]
-    corners = np.array([each.points for each in rows], np.float64).reshape(-1, 4, 2).clip(-1e9, 1e9)
-    object_sizes = np.repeat(sizes, counts, axis=0)
+    objects = _to_objects(named, np.repeat(sizes, counts, axis=0), ids, schema)
+    by_image = Ragged(objects, to_offsets(counts))
+    return Index(files, by_image, Strings(label_files), schema, tuple(problems), as_stored)
+
+
+def _label_problems(document: Document, ids: dict[str, int], path: str, image: str) -> list[Problem]:
+    """Return a label file's own problems, now tied to its image, and one for each object of an unknown class."""
+    found = [Problem(path, own.line, own.cause, own.kind, own.fatal, image) for own in document.problems]
+    for each in document.objects:
+        if each.name not in ids:
+            cause = f"the class {each.name!r} is not in `names`"
+            found.append(Problem(path, each.line or None, cause, "labels.class_out_of_range", True, image))
+    return found
+
+
+def _to_objects(
+    named: list[Named], sizes: NDArray[np.float32], ids: dict[str, int], schema: Schema
+) -> Objects:
+    """Return the columns of N objects. `sizes` (N, 2) has the width and height of each one's image."""
+    pixels = np.array([each.points for each in named], np.float64).reshape(-1, 4, 2).clip(-_LIMIT, _LIMIT)
     if schema.kind.has_corners:
-        for row, each in enumerate(rows):
+        for row, each in enumerate(named):
             if each.polygons:
-                points = np.concatenate(each.polygons).reshape(-1, 2).clip(-1e9, 1e9).astype(np.float32)
-                corners[row] = cv2.boxPoints(cv2.minAreaRect(points))
-    corners = (corners / object_sizes[:, None]).astype(np.float32)
-    objects = Objects(
-        np.array([ids.get(each.name, 0) for each in rows], np.int32),
-        np.concatenate([corners.min(axis=1), corners.max(axis=1)], axis=1),
-        np.array([each.line for each in rows], np.int32),
-        difficult=np.array([each.difficult for each in rows], bool),
+                points = np.concatenate(each.polygons).reshape(-1, 2).clip(-_LIMIT, _LIMIT)
+                pixels[row] = cv2.boxPoints(cv2.minAreaRect(points.astype(np.float32)))
+    corners = (pixels / sizes[:, None]).astype(np.float32)
+    return Objects(
+        labels=np.array([ids.get(each.name, 0) for each in named], np.int32),
+        boxes=np.concatenate([corners.min(axis=1), corners.max(axis=1)], axis=1),
+        lines=np.array([each.line for each in named], np.int32),
+        difficult=np.array([each.difficult for each in named], bool),
         corners=corners if schema.kind.has_corners else None,
-        outlines=_outlines(rows, corners, object_sizes) if schema.kind.has_masks else None,
-    )
-    return Index(
-        files, Ragged(objects, to_offsets(counts)), Strings(label_files), schema, tuple(problems), as_stored
+        outlines=_outlines(named, corners, sizes) if schema.kind.has_masks else None,
     )
 
 
-def _outlines(objects: list[Named], corners: np.ndarray, sizes: np.ndarray) -> Outlines:
-    """Return each object's polygons as fractions of its image's size, or else its (4, 2) `corners`."""
-    rings = [np.reshape(ring, (-1, 2)) / size for each, size in zip(objects, sizes) for ring in each.polygons]
-    points = np.concatenate([np.zeros((0, 2)), *rings]).clip(-1e9, 1e9).astype(np.float32)
+def _outlines(named: list[Named], corners: NDArray[np.float32], sizes: NDArray[np.float32]) -> Outlines:
+    """Return each object's polygons as fractions of its (N, 2) image size, or else its (N, 4, 2) `corners`."""
+    rings = [np.reshape(ring, (-1, 2)) / size for each, size in zip(named, sizes) for ring in each.polygons]
+    points = np.concatenate([np.zeros((0, 2)), *rings]).clip(-_LIMIT, _LIMIT).astype(np.float32)
     polygons = Ragged(points, to_offsets([len(ring) for ring in rings]))
-    outlines = Ragged(
-        Rings(polygons, np.zeros(len(rings), bool)), to_offsets([len(each.polygons) for each in objects])
-    )
+    is_hole = np.zeros(len(rings), bool)
+    outlines = Ragged(Rings(polygons, is_hole), to_offsets([len(each.polygons) for each in named]))
     is_bare = outlines.counts == 0
     return with_quads(outlines, corners[is_bare], is_bare)

@@ -9,6 +9,7 @@ import numpy as np
 from ...config import Config
 from ...errors import ConfigError, DataError, Problem
 from ...io.paths import Layout, Listing
+from ...io.stores import LOCAL, ByteStore
 from ...io.text import read_text
 from ...structures.index import Index
 from ..accounting.label_signs import holds_labels
@@ -16,20 +17,20 @@ from ..accounting.label_signs import holds_labels
 NAME_FILES = ("classes.txt", "labels.txt", "obj.names", "_darknet.labels")
 
 
-def read_names(path: Path) -> list[str]:
+def read_names(path: Path, store: ByteStore = LOCAL) -> list[str]:
     """Read one class name per line. A blank line between names would shift the ids, so it is refused."""
-    names = [line.strip() for line in read_text(path).rstrip().split("\n")]
+    text = read_text(path, store=store)
+    names = [line.strip() for line in text.rstrip().split("\n")]
     if "" in names:
-        raise ConfigError(
-            f"{path}:{names.index('') + 1}: a blank line leaves a class with no name. Remove it."
-        )
+        line = names.index("") + 1
+        raise ConfigError(f"{path}:{line}: a blank line leaves a class with no name. Remove it.")
     return names
 
 
 def _names_file_in(folder: str, listing: Listing) -> Path | None:
     for name in NAME_FILES:
         # `labels.txt` may also be the label file of `labels.jpg`.
-        if name in listing.files(folder) and not holds_labels(os.path.join(folder, name)):
+        if name in listing.files(folder) and not holds_labels(os.path.join(folder, name), listing.store):
             return Path(folder, name)
     return None
 
@@ -46,20 +47,27 @@ def _nearest_names_file(config: Config, folder: str) -> Path | None:
 def names_files(config: Config, layout: Layout) -> list[Path]:
     """Return the names files of all splits' label folders."""
     entries = [str(entry) for split in config.splits for entry in config.entries(split)]
-    tops = filter(None, (layout.find_folder(entry, config.listing) for entry in entries))
-    folders = (folder for top in tops for folder in config.listing.forgiving().tree(top))
-    return list(dict.fromkeys(filter(None, (_nearest_names_file(config, folder) for folder in folders))))
+    found = []
+    for entry in entries:
+        top = layout.find_folder(entry, config.listing)
+        if not top:
+            continue
+        for folder in config.listing.forgiving().tree(top):
+            if path := _nearest_names_file(config, folder):
+                found.append(path)
+    return list(dict.fromkeys(found))
 
 
 def gather_names(config: Config, layout: Layout) -> list[str]:
     """Return the names in the first names file, and then those that only later ones have."""
-    general = (
-        _names_file_in(str(folder), config.listing) for folder in (config.root, config.root / "labels")
-    )
+    paths = []
+    for folder in (config.root, config.root / "labels"):
+        if path := _names_file_in(str(folder), config.listing):
+            paths.append(path)
     names: list[str] = []
-    for path in [*filter(None, general), *names_files(config, layout)]:
+    for path in paths + names_files(config, layout):
         known = set(names)
-        names += [name for name in read_names(path) if name not in known]
+        names += [name for name in read_names(path, config.store) if name not in known]
     return names
 
 
@@ -68,42 +76,62 @@ def match_classes_by_name(
 ) -> Index:
     """Renumber the objects of those label `folders` whose names file is in another order than the dataset's."""
     names = index.schema.names
-    nearest = {folder: _nearest_names_file(config, folder) for folder in folders}
-    orders = {path: _names_if_known(path, names) for path in set(nearest.values()) if path}
-    orders = {path: own for path, own in orders.items() if tuple(own) != names[: len(own)]}
+    names_file_of = {folder: _nearest_names_file(config, folder) for folder in folders}
+    orders = {}
+    for path in set(filter(None, names_file_of.values())):
+        order = _names_if_known(path, names, config.store)
+        if order != names[: len(order)]:
+            orders[path] = order
     if not orders:
         return index
-    everywhere = {*orders, *(path for layout in layouts for path in names_files(config, layout))}
-    if not config.source.is_dir() and len({tuple(_names_if_known(path, names)) for path in everywhere}) == 1:
+
+    # If every names file disagrees with a YAML in the same way, either of the two may be out of date.
+    everywhere = set(orders)
+    for layout in layouts:
+        everywhere.update(names_files(config, layout))
+    all_orders = {_names_if_known(path, names, config.store) for path in everywhere}
+    if len(all_orders) == 1 and not config.store.is_folder(str(config.source)):
         raise ConfigError(
             f"{min(orders)} has the classes in another order than `names` in {config.source}. "
             "Give `names` that order, or delete the file if it is out of date."
         )
+    return _renumbered(index, names_file_of, orders)
 
+
+def _renumbered(
+    index: Index, names_file_of: dict[str, Path | None], orders: dict[Path, tuple[str, ...]]
+) -> Index:
+    """Return `index` with the dataset's ids in the label folders whose names file is among `orders`."""
+    names = index.schema.names
+    new_ids = {path: np.array([names.index(name) for name in order]) for path, order in orders.items()}
     labels = index.objects.values.labels.copy()
+    offsets = index.objects.offsets
     problems = list(index.problems)
-    new_ids = {path: np.array([names.index(name) for name in own]) for path, own in orders.items()}
     for row, label_file in enumerate(index.label_files):
-        path = nearest.get(os.path.dirname(label_file))
+        path = names_file_of.get(os.path.dirname(label_file))
         if path not in new_ids:
             continue
-        own_labels = labels[index.objects.offsets[row] : index.objects.offsets[row + 1]]
+        own_labels = labels[offsets[row] : offsets[row + 1]]
         is_named = (own_labels >= 0) & (own_labels < len(new_ids[path]))
         if is_named.all():
             own_labels[:] = new_ids[path][own_labels]
-        else:
-            cause = f"class {own_labels[~is_named][0]} is not in {path}"
-            line = index.objects[row].lines[~is_named][0]  # type: ignore[index]
-            image = index.images.name(row)
-            problems.append(Problem(label_file, int(line), cause, "labels.class_out_of_range", True, image))
+            continue
+        lines = index.objects[row].lines
+        assert lines is not None  # text labels record them
+        first = np.flatnonzero(~is_named)[0]
+        cause = f"class {own_labels[first]} is not in {path}"
+        image = index.images.name(row)
+        problems.append(
+            Problem(label_file, int(lines[first]), cause, "labels.class_out_of_range", True, image)
+        )
     objects = index.objects.holding(index.objects.values.replace(labels=labels))
     return index.replace(objects=objects, problems=tuple(problems))
 
 
-def _names_if_known(path: Path, names: Sequence[str]) -> list[str]:
+def _names_if_known(path: Path, names: Sequence[str], store: ByteStore) -> tuple[str, ...]:
     """Return the names in a file, or none if it is unreadable or the dataset calls its classes otherwise."""
     try:
-        own = read_names(path)
+        own = read_names(path, store)
     except DataError:
-        return []
-    return own if set(own) <= set(names) else []
+        return ()
+    return tuple(own) if set(own) <= set(names) else ()

@@ -1,12 +1,12 @@
 """Pairing images with target files that lie in a folder which the description names."""
 
 import os
-import re
 from dataclasses import dataclass, replace
 
 from ...config import Config, usual_split
 from ...errors import ConfigError, DatasetNotFoundError, Problem
-from ...io.paths import Layout, Listing, find_orphans, find_targets, stem_of
+from ...io.paths import Layout, find_targets
+from ..accounting.orphans import orphan_problems, orphan_targets
 from ..accounting.survey import survey
 
 
@@ -17,9 +17,9 @@ class Folder:
     key: str
     default: str
     extensions: tuple[str, ...]
-    suffixes: tuple[str, ...] = ("",)
-    source: str = "images"
-    image_suffix: str = ""
+    suffixes: tuple[str, ...] = ("",)  # added to an image's stem
+    source: str = "images"  # the folder in an image's path that this one stands in for
+    image_suffix: str = ""  # taken off an image's stem first
 
 
 def per_split(config: Config, key: str, split: str) -> str | None:
@@ -37,30 +37,39 @@ def per_split(config: Config, key: str, split: str) -> str | None:
 def search(
     config: Config, split: str, images: list[str], folder: Folder
 ) -> tuple[Layout, list[tuple[str, ...]]]:
-    """Return the layout that finds targets for the split, and each image's matches.
+    """Return the layout that finds targets for the split, and each image's matches."""
+    layouts = _possible_layouts(config, split, images, folder)
+    for layout in layouts:
+        matches = find_targets(images, layout, config.listing)
+        if any(matches):
+            return layout, matches
+    return layouts[0], [()] * len(images)
 
-    The folder's name either replaces a folder in the image's path, or is a path from the root that mirrors
-    the split's own folder. One per split is always the latter.
+
+def _possible_layouts(config: Config, split: str, images: list[str], folder: Folder) -> list[Layout]:
+    """Return what the name of `folder` may mean, most likely first.
+
+    It either replaces a folder in the image's path, or is a path from the root that mirrors the split's
+    own folder. One per split is always the latter.
     """
     name = per_split(config, folder.key, split) or folder.default
     image_suffix = config.get("image_stem_suffix", str, folder.image_suffix)
     named = Layout((folder.source,), name, folder.extensions, folder.suffixes, image_suffix)
     mirrored = replace(named, sources=_bases(config, split, images), target=str(config.locate(name)))
-    layouts = [mirrored] if isinstance(config.keys.get(folder.key), dict) else [named, mirrored]
-    if len(layouts) > 1 and images and named.folder(os.path.dirname(images[0])) is None:
+    if isinstance(config.keys.get(folder.key), dict):
+        return [mirrored]
+    if images and named.folder(os.path.dirname(images[0])) is None:
+        # The images' path has no folder to replace, so the targets may lie beside their folder instead.
         parent = os.path.dirname(os.path.dirname(images[0]))
-        layouts = [mirrored, replace(mirrored, target=os.path.join(parent, name))]
-    for layout in layouts:
-        if any(found := find_targets(images, layout, config.listing)):
-            return layout, found
-    return layouts[0], [()] * len(images)
+        return [mirrored, replace(mirrored, target=os.path.join(parent, name))]
+    return [named, mirrored]
 
 
 def _bases(config: Config, split: str, images: list[str]) -> tuple[str, ...]:
     """Return the folders that the split's images lie under."""
     entries = [str(entry) for entry in config.entries(split)]
     bases = [os.path.dirname(entry.partition("*")[0]) if "*" in entry else entry for entry in entries]
-    if all(map(os.path.isdir, bases)) or not images:
+    if all(map(config.store.is_folder, bases)) or not images:
         return tuple(bases)
     return (os.path.commonpath({os.path.dirname(image) for image in images}),)
 
@@ -89,24 +98,6 @@ def pair(
             cause = f"has no target; looked for {layout.expected(image)}"
             problems.append(Problem(image, None, cause, "targets.missing", True, image))
     if required and not os.path.isabs(layout.target):  # a folder given by its path may serve other splits too
-        problems += _orphans(images, found, layout, config.listing)
+        used = {path for paths in found for path in paths}
+        problems += orphan_problems(orphan_targets(images, used, layout, config.listing))
     return [paths[0] if paths else "" for paths in found]
-
-
-def _orphans(
-    images: list[str], found: list[tuple[str, ...]], layout: Layout, listing: Listing
-) -> list[Problem]:
-    """Report the targets that no image has. Further files of an image, such as `a_color.png`, are none."""
-    spare = find_orphans(images, {path for paths in found for path in paths}, layout, listing)
-    if not spare:
-        return []
-    folders = {os.path.dirname(image) for image in images}
-    names = (name for folder in folders for name in listing.files(folder))
-    stems = {stem_of(name).removesuffix(layout.image_suffix) for name in names}
-
-    def has_image(path: str) -> bool:
-        name = os.path.basename(path)
-        return any(name[: cut.start()] in stems for cut in re.finditer("[_.-]", name))
-
-    orphans = (path for path in spare if not has_image(path))
-    return [Problem(path, None, "no image has this name", "files.orphan_label") for path in orphans]

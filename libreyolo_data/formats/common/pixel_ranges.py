@@ -1,4 +1,4 @@
-"""Settling, for a whole dataset, which pixel values are black and white."""
+"""Deciding, for a whole dataset, which pixel values are black and white."""
 
 import contextlib
 import math
@@ -28,7 +28,7 @@ def with_pixel_ranges(index: Index, config: Config) -> Index:
         )
     given = _given_range(config)
     if given is None and index.pixel_ranges is not None:
-        return index  # its sources have settled theirs
+        return index  # its sources each have their own
     headers = _sampled_headers(index.images)
     if headers and all(header.extra_bands for header in headers.values()):
         row, header = headers.popitem()
@@ -38,11 +38,16 @@ def with_pixel_ranges(index: Index, config: Config) -> Index:
         spreads += _spreads(index.maps, _sampled_headers(index.maps))
     if given is not None:
         _check_given(given, spreads, config)
-        return index.replace(pixel_ranges=np.tile(np.array(given, np.float64), (len(index), 1)))
+        return _with_range(index, given)
     if not spreads:
         return index
-    inferred = _inferred_range(spreads + _spreads_of_other_images(index, config), config)
-    return index.replace(pixel_ranges=np.tile(np.array(inferred, np.float64), (len(index), 1)))
+    spreads += _spreads_of_other_images(index, config)
+    return _with_range(index, _inferred_range(spreads, config))
+
+
+def _with_range(index: Index, pixel_range: PixelRange) -> Index:
+    row = np.array(pixel_range, np.float64)
+    return index.replace(pixel_ranges=np.tile(row, (len(index), 1)))
 
 
 def _given_range(config: Config) -> PixelRange | None:
@@ -59,7 +64,8 @@ def _check_given(given: PixelRange, spreads: list[Spread], config: Config) -> No
     if not spreads:
         return
     spread = Spread.joined(spreads)
-    if spread.lowest < spread.highest and (spread.lowest >= given.high or spread.highest <= given.low):
+    is_outside = spread.lowest >= given.high or spread.highest <= given.low
+    if is_outside and spread.lowest < spread.highest:
         raise ConfigError(
             f"{config.source}: `pixel_range` would make the images one flat colour, since their values are "
             f"from {spread.lowest:g} to {spread.highest:g}. Correct it."
@@ -70,12 +76,14 @@ def _inferred_range(spreads: list[Spread], config: Config) -> PixelRange:
     """Return the range of the images' type. Whole numbers and floats must each fill their own."""
     inferred = PixelRange()
     for is_float in (True, False):
-        if alike := [spread for spread in spreads if spread.is_float == is_float]:
-            spread = Spread.joined(alike)
-            filled = spread.filled_range()
-            if filled is None:
-                raise ConfigError(f"{config.source}: its images have {spread.advice()}")
-            inferred = filled
+        alike = [spread for spread in spreads if spread.is_float == is_float]
+        if not alike:
+            continue
+        joined = Spread.joined(alike)
+        filled = joined.filled_range()
+        if filled is None:
+            raise ConfigError(f"{config.source}: its images have {joined.advice()}")
+        inferred = filled
     return inferred
 
 
@@ -93,9 +101,11 @@ def _sampled_headers(files: Files) -> dict[int, Header]:
 def _spreads(files: Files, headers: dict[int, Header]) -> list[Spread]:
     spreads = []
     for row, header in headers.items():
-        if header.is_deep:
-            with contextlib.suppress(DataError):
-                spreads.append(Spread.of(decode_deep(files.read(row), header, files.name(row))))
+        if not header.is_deep:
+            continue
+        with contextlib.suppress(DataError):  # reported when the sample is read
+            values = decode_deep(files.read(row), header, files.name(row))
+            spreads.append(Spread.of(values))
     return spreads
 
 
@@ -107,6 +117,6 @@ def _spreads_of_other_images(index: Index, config: Config) -> list[Spread]:
         with contextlib.suppress(DataError):  # such as a split of ids or records, which names no image files
             images = split_images(config, split)[0]
             if own.isdisjoint(images):
-                files = Files.at(images)
+                files = Files.at(images, config.store)
                 spreads += _spreads(files, _sampled_headers(files))
     return spreads

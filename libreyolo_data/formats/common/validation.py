@@ -5,6 +5,7 @@ from collections import Counter
 from typing import Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ...errors import DataWarning, LabelError, Problem, list_problems
 from ...structures.geometry import is_flat, quads_as_polygons
@@ -26,82 +27,109 @@ _SUMMARIES = {
 
 def audit(index: Index) -> list[Problem]:
     """Return what is wrong with the objects of `index`, beyond what its reader found."""
-    objects, count = index.objects.values, len(index.schema.names)
+    objects = index.objects.values
+    problems: list[Problem] = []
+
+    def report(marks: NDArray[np.bool_], kind: str, cause: str, fatal: bool) -> None:
+        problems.extend(index.object_problems(np.flatnonzero(marks), kind, cause, fatal))
+
+    class_count = len(index.schema.names)
+    is_unknown = (objects.labels < 0) | (objects.labels >= class_count)
+    cause = f"class {{label}} is not in the dataset's names, which run from 0 to {class_count - 1}"
+    report(is_unknown, "labels.class_out_of_range", cause, fatal=True)
+
     x1, y1, x2, y2 = objects.boxes.T
-    unknown = (objects.labels < 0) | (objects.labels >= count)
-    negative = (x2 < x1) | (y2 < y1)
-    empty = _is_empty(objects) & ~negative
-    overhang = ((np.minimum(x1, y1) < -ROUNDING) | (np.maximum(x2, y2) > 1 + ROUNDING)) & ~empty & ~negative
-    no_name = f"class {{label}} is not in the dataset's names, which run from 0 to {count - 1}"
-    checks = [
-        (unknown, "labels.class_out_of_range", no_name, True),
-        (negative, "labels.degenerate_box", "the box has a negative width or height", True),
-        (empty, "labels.degenerate_box", "the object has no area inside the image, and is left out", False),
-        (overhang, "labels.overhang", "the object reaches past the edge of the image", False),
-    ]
-    far_out = f"a point of the object lies over {MAX_REACH} times the image's size away from it"
-    checks.append((_is_far_out(objects), "labels.syntax", far_out, True))
+    is_negative = (x2 < x1) | (y2 < y1)
+    report(is_negative, "labels.degenerate_box", "the box has a negative width or height", fatal=True)
+
+    is_empty = _is_empty(objects) & ~is_negative
+    cause = "the object has no area inside the image, and is left out"
+    report(is_empty, "labels.degenerate_box", cause, fatal=False)
+
+    reaches_out = (np.minimum(x1, y1) < -ROUNDING) | (np.maximum(x2, y2) > 1 + ROUNDING)
+    cause = "the object reaches past the edge of the image"
+    report(reaches_out & ~is_empty & ~is_negative, "labels.overhang", cause, fatal=False)
+
+    cause = f"a point of the object lies over {MAX_REACH} times the image's size away from it"
+    report(_is_far_out(objects), "labels.syntax", cause, fatal=True)
+
     if objects.keypoints is not None:
-        outside = (np.abs(objects.keypoints[..., :2] - 0.5) > 0.5 + ROUNDING).any(axis=(1, 2))
-        checks.append(
-            (outside, "keypoints.outside", "a keypoint lies outside the image; the loader hides it", False)
-        )
-    return [
-        problem
-        for bad, kind, cause, fatal in checks
-        for problem in index.object_problems(np.flatnonzero(bad), kind, cause, fatal)
-    ]
+        from_centre = np.abs(objects.keypoints[..., :2] - 0.5)
+        is_outside = (from_centre > 0.5 + ROUNDING).any(axis=(1, 2))
+        cause = "a keypoint lies outside the image; the loader hides it"
+        report(is_outside, "keypoints.outside", cause, fatal=False)
+    return problems
 
 
-def _is_far_out(objects: Objects) -> np.ndarray:
-    far = np.zeros(len(objects), bool)
+def _is_far_out(objects: Objects) -> NDArray[np.bool_]:
+    """Return which of the (N,) objects have a point too far from the image. NaN counts as too far."""
+    is_far = np.zeros(len(objects), bool)
     if objects.corners is not None:
-        far = ~(np.abs(objects.corners) <= MAX_REACH).all(axis=(1, 2))
+        is_far = ~(np.abs(objects.corners) <= MAX_REACH).all(axis=(1, 2))
     if objects.outlines is not None:
         points = all_points(objects.outlines)
-        if not -MAX_REACH <= points.values.min(initial=0) <= points.values.max(initial=0) <= MAX_REACH:
-            far[points.owners[~(np.abs(points.values) <= MAX_REACH).all(axis=1)]] = True
-    return far
+        # The extremes clear nearly every dataset, and cost far less than a verdict on each point.
+        lowest = points.values.min(initial=0)
+        highest = points.values.max(initial=0)
+        if not -MAX_REACH <= lowest <= highest <= MAX_REACH:
+            is_near = (np.abs(points.values) <= MAX_REACH).all(axis=1)
+            is_far[points.owners[~is_near]] = True
+    return is_far
 
 
-def _is_empty(objects: Objects) -> np.ndarray:
+def _is_empty(objects: Objects) -> NDArray[np.bool_]:
+    """Return which of the (N,) objects have no area inside their image."""
     x1, y1, x2, y2 = objects.boxes.T
-    empty = (np.minimum(x2, 1) <= np.maximum(x1, 0)) | (np.minimum(y2, 1) <= np.maximum(y1, 0))
+    has_no_width = np.minimum(x2, 1) <= np.maximum(x1, 0)
+    has_no_height = np.minimum(y2, 1) <= np.maximum(y1, 0)
+    is_empty: NDArray[np.bool_] = has_no_width | has_no_height
     if objects.corners is not None:
-        empty |= is_flat(quads_as_polygons(objects.corners))
-    return empty
+        is_empty |= is_flat(quads_as_polygons(objects.corners))
+    return is_empty
 
 
 def validate_labels(index: Index, on_error: OnError, where: str) -> Index:
     """Raise for malformed labels or leave their images out; clip boxes; warn once about it all."""
     problems = [*index.problems, *audit(index)]
-    fatal = sorted((p for p in problems if p.fatal), key=lambda p: (p.file, p.line or 0))
+    fatal = [problem for problem in problems if problem.fatal]
+    fatal.sort(key=lambda problem: (problem.file, problem.line or 0))
     skipped = {problem.image for problem in fatal}
-    is_kept = np.array([name not in skipped for name in index.images.names] if skipped else [], bool)
-    if fatal and on_error == "raise":
-        has_rest = (
-            (index.objects.counts[is_kept] > 0).any() if index.schema.kind.has_labels else is_kept.any()
-        )
-        advice = 'Correct these, or pass on_error="skip" to leave those images out.'
-        raise LabelError(
-            f"{where} cannot be used as it is ({len(fatal)} in all):\n{list_problems(fatal)}\n"
-            + (advice if has_rest else "Correct these; no labelled image is left without them.")
-        )
-    if skipped:
+    if fatal:
+        is_kept = np.array([name not in skipped for name in index.images.names], bool)
+        if on_error == "raise":
+            raise LabelError(
+                f"{where} cannot be used as it is ({len(fatal)} in all):\n{list_problems(fatal)}\n"
+                + _advice(index, is_kept)
+            )
         index = index.take(is_kept)
-        problems = [p for p in problems if p.fatal or p.image not in skipped]
+        problems = [problem for problem in problems if problem.fatal or problem.image not in skipped]
         if not len(index):
             raise LabelError(f"{where} has no usable image:\n{list_problems(fatal)}")
+
     objects = index.objects
-    if (empty := _is_empty(objects.values)).any():
-        objects = objects.filter(~empty)
-    objects = objects.holding(objects.values.replace(boxes=np.clip(objects.values.boxes, 0, 1)))
+    is_empty = _is_empty(objects.values)
+    if is_empty.any():
+        objects = objects.filter(~is_empty)
+    clipped = np.clip(objects.values.boxes, 0, 1)
+    objects = objects.holding(objects.values.replace(boxes=clipped))
     if problems:
-        counts = Counter(_SUMMARIES.get(p.kind, "other notes") for p in problems if not p.fatal)
-        counts += Counter({"images left out": len(skipped)})
-        summary = ", ".join(f"{what}: {count}" for what, count in counts.items())
-        message = (
-            f"{where}: {summary}. `dataset.problems` lists them; the first:\n{list_problems(problems, 3)}"
-        )
-        warnings.warn(message, DataWarning, stacklevel=5)
+        warnings.warn(_summary(where, problems, len(skipped)), DataWarning, stacklevel=5)
     return index.replace(objects=objects, problems=tuple(problems))
+
+
+def _advice(index: Index, is_kept: NDArray[np.bool_]) -> str:
+    """Return what to do about malformed labels. Skipping is offered only if it leaves something to use."""
+    is_usable = is_kept
+    if index.schema.kind.has_labels:
+        is_usable = is_kept & (index.objects.counts > 0)
+    if is_usable.any():
+        return 'Correct these, or pass on_error="skip" to leave those images out.'
+    return "Correct these; no labelled image is left without them."
+
+
+def _summary(where: str, problems: list[Problem], skipped_count: int) -> str:
+    counts = Counter(_SUMMARIES.get(problem.kind, "other notes") for problem in problems if not problem.fatal)
+    if skipped_count:
+        counts["images left out"] = skipped_count
+    listed = ", ".join(f"{what}: {count}" for what, count in counts.items())
+    return f"{where}: {listed}. `dataset.problems` lists them; the first:\n{list_problems(problems, 3)}"

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import yaml
+from numpy.typing import NDArray
 
 from ...errors import ConfigError
 from ...io.images import Size
@@ -50,12 +51,13 @@ class Item:
             return self.objects
         return self.objects.replace(outlines=traced_outlines(self.objects, self.size))
 
-    def pixel_boxes(self) -> np.ndarray:
+    def pixel_boxes(self) -> NDArray[np.float64]:
         """Return the (N, 4) xyxy boxes in pixels."""
-        return to_pixels(self.objects.boxes.reshape(-1, 2, 2), self.size).reshape(-1, 4)
+        corners = self.objects.boxes.reshape(-1, 2, 2)
+        return to_pixels(corners, self.size).reshape(-1, 4)
 
 
-def to_pixels(points: np.ndarray, size: Size) -> np.ndarray:
+def to_pixels(points: NDArray[np.floating], size: Size) -> NDArray[np.float64]:
     """Return (..., 2) fractions as pixels, rounded so that float32's error does not show."""
     return (points.astype(np.float64) * size).round(3)
 
@@ -80,16 +82,17 @@ class Sink:
 
     def save(self, name: str, content: bytes | str) -> None:
         """Write one file."""
-        self.path(name).write_bytes(content.encode() if isinstance(content, str) else content)
+        data = content.encode() if isinstance(content, str) else content
+        self.path(name).write_bytes(data)
 
     def save_yaml(self, keys: Mapping[str, Any]) -> None:
         """Write the dataset's YAML."""
-        self.save(
-            "data.yaml", yaml.safe_dump(keys, sort_keys=False, allow_unicode=True, default_flow_style=None)
-        )
+        text = yaml.safe_dump(keys, sort_keys=False, allow_unicode=True, default_flow_style=None)
+        self.save("data.yaml", text)
 
     def save_names(self, name: str) -> None:
         """Write the class names, one per line."""
-        if odd := [text for text in self.schema.names if len(text.strip().splitlines()) != 1]:
-            raise ConfigError(f"The class name {odd[0]!r} does not fit on one line of {name}. Rename it.")
+        for text in self.schema.names:
+            if len(text.strip().splitlines()) != 1:
+                raise ConfigError(f"The class name {text!r} does not fit on one line of {name}. Rename it.")
         self.save(name, "".join(f"{text}\n" for text in self.schema.names))
