@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path, PureWindowsPath
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 from ..errors import DownloadError
 from ..io.storage import require_space
@@ -29,8 +29,15 @@ _DAMAGE = (
     EOFError,
     RuntimeError,
 )
+_TAR_MAGIC_END = 262  # a tar's first header has "ustar" just before this offset
 
-Member = tuple[str, int, Callable[[], IO[bytes] | None]]  # name, size, and what opens it
+
+class _Member(NamedTuple):
+    """A file in an archive."""
+
+    name: str
+    size: int  # bytes, once unpacked
+    open: Callable[[], Any]  # returns a binary file
 
 
 def is_archive(path: Path) -> bool:
@@ -39,14 +46,17 @@ def is_archive(path: Path) -> bool:
         if file.read(4) == b"PK\x03\x04":
             return True
     with _reading(path), _decompressed(path) as file:
-        return file.read(262).endswith(b"ustar")
+        return file.read(_TAR_MAGIC_END).endswith(b"ustar")
 
 
 def _decompressed(path: Path) -> Any:
     """Open a file for reading, through the compression that its first bytes name."""
     with path.open("rb") as file:
         head = file.read(6)
-    return next((opener for start, opener in _COMPRESSIONS if head.startswith(start)), open)(path, "rb")
+    for start, open_compressed in _COMPRESSIONS:
+        if head.startswith(start):
+            return open_compressed(path, "rb")
+    return path.open("rb")
 
 
 @contextmanager
@@ -67,38 +77,55 @@ def unpack(archive: Path, folder: Path) -> None:
     """Unpack `archive` into the new `folder`, after checking all of its members."""
     folder.mkdir(parents=True)
     with _reading(archive), ExitStack() as stack:
-        members, total, free = [], 0, shutil.disk_usage(folder).free
-        for name, size, opener in _members(archive, stack):
-            parts = PureWindowsPath(name)  # splits at both kinds of slash, and knows drives
-            if parts.anchor or ".." in parts.parts or not parts.parts:
-                raise DownloadError(f"{archive.name}: the member {name!r} would land outside the dataset.")
-            members.append((folder.joinpath(*parts.parts), opener))
+        free = shutil.disk_usage(folder).free
+        total = 0
+        members = []
+        paths = []
+        for member in _members(archive, stack):
+            paths.append(_destination(member, archive, folder))
+            members.append(member)
             if len(members) > MAX_MEMBERS:
                 raise DownloadError(f"{archive.name}: more than the limit of {MAX_MEMBERS:,} files.")
-            if (total := total + size + _BLOCK) > free:
-                break
+            total += member.size + _BLOCK
+            if total > free:
+                break  # it is refused below, and listing the rest could take long
         require_space(folder, total, f"Unpacking {archive.name}")
-        for path, opener in members:
+
+        for member, path in zip(members, paths):
             path.parent.mkdir(parents=True, exist_ok=True)
-            with opener() as source, path.open("wb") as target:  # type: ignore[union-attr]
+            with member.open() as source, path.open("wb") as target:
                 shutil.copyfileobj(source, target)
 
 
-def _members(archive: Path, stack: ExitStack) -> Iterator[Member]:
+def _destination(member: _Member, archive: Path, folder: Path) -> Path:
+    """Return the path in `folder` that `member` is unpacked to."""
+    name = PureWindowsPath(member.name)  # splits at both kinds of slash, and knows drives
+    if name.anchor or ".." in name.parts or not name.parts:
+        raise DownloadError(f"{archive.name}: the member {member.name!r} would land outside the dataset.")
+    return folder.joinpath(*name.parts)
+
+
+def _members(archive: Path, stack: ExitStack) -> Iterator[_Member]:
+    """Return the archive's files, which can be opened until `stack` is closed."""
     file = stack.enter_context(archive.open("rb"))
     if file.peek(2).startswith(b"PK"):
-        zipped = zipfile.ZipFile(file)
-        yield from (
-            (info.filename, info.file_size, partial(zipped.open, info))
-            for info in zipped.infolist()
-            if not info.is_dir()
-        )
-        return
+        return _zip_members(file)
+    return _tar_members(archive, stack)
+
+
+def _zip_members(file: IO[bytes]) -> Iterator[_Member]:
+    zipped = zipfile.ZipFile(file)
+    for info in zipped.infolist():
+        if not info.is_dir():
+            yield _Member(info.filename, info.file_size, partial(zipped.open, info))
+
+
+def _tar_members(archive: Path, stack: ExitStack) -> Iterator[_Member]:
     content = stack.enter_context(_decompressed(archive))
     tar = stack.enter_context(tarfile.open(fileobj=content, mode="r:"))  # noqa: SIM115
     for member in tar:
         if member.isfile():
-            yield member.name, member.size, partial(tar.extractfile, member)
+            yield _Member(member.name, member.size, partial(tar.extractfile, member))
         elif not member.isdir():
             raise DownloadError(f"{archive.name}: the member {member.name!r} is a link or a device.")
     # `tarfile` takes a missing or broken header for the end, which a whole archive marks with a block of zeros.

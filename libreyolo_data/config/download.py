@@ -1,27 +1,22 @@
-"""A dataset's `download` key: a URL, a list of steps, or a Python script."""
+"""A dataset's `download` key: a URL, a list of steps, or a Python script.
 
-import builtins
+Downloads are written to this machine's disk, so they are looked for there and not through a store.
+"""
+
 import os
 import shutil
 import warnings
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from types import SimpleNamespace
-from typing import Any
 
-import yaml
 from msgspec import Struct
 
 from ..errors import ConfigError, DataWarning, DownloadError
 from ..io.storage import digest, locked
-from ..io.text import read_text
 from .archives import check_whole, is_archive, merge, unpack
 from .description import Config
 from .fetch import fetch, file_name
-
-ASSETS_URL = (
-    "https://github.com/ultralytics/assets/releases/download/v0.0.0"  # scripts import it by this name
-)
+from .scripts import run_script
 
 
 class Step(Struct, forbid_unknown_fields=True):
@@ -38,22 +33,25 @@ def ensure(config: Config, split: str | None, allow_scripts: bool) -> None:
     value = config.get("download", str | list[Step])
     entries = [entry for name in ("train", "val") for entry in config.splits.get(name, ())]
     if isinstance(value, str) and not _is_url(value):
-        if not _is_present(config.root, entries) or _scratch(config.root).with_suffix(".script").exists():
-            _run_script(config, value, entries, allow_scripts)
+        _ensure_by_script(config, value, entries, allow_scripts)
         return
-    for step in [Step(value.strip(), entries)] if isinstance(value, str) else value:
+    steps = [Step(url=value.strip(), provides=entries)] if isinstance(value, str) else value
+    for step in steps:
         if split is None or step.splits is None or split in step.splits:
             _run_step(config, step)
 
 
 def fetch_missing(config: Config, base_url: str, folder: Path, names: Iterable[str]) -> None:
     """Fetch single files into `folder`."""
-    for name in (name for name in names if not (folder / name).exists()):
+    for name in names:
+        target = folder / name
+        if target.exists():
+            continue
         if file_name(name) != name:
             raise DownloadError(f"{config.source}: {name!r} is no plain file name, so it is not downloaded.")
-        with locked(_scratch(config.root).with_suffix(".lock")):
-            if not (folder / name).exists():
-                fetch(f"{base_url.rstrip('/')}/{name}", folder / name, _scratch(config.root))
+        with locked(_lock_file(config.root)):
+            if not target.exists():  # another process may have fetched it while this one waited
+                fetch(f"{base_url.rstrip('/')}/{name}", target, _scratch(config.root))
 
 
 def _is_url(value: str) -> bool:
@@ -61,16 +59,27 @@ def _is_url(value: str) -> bool:
 
 
 def _scratch(root: Path) -> Path:
+    """Return the folder in which downloads lie until they are whole."""
+    name = f".{root.name}.download"
+    if root.exists() and not os.access(root.parent, os.W_OK):
+        return root / name
     # Beside the root, so that it is on the same disk and that all machines sharing it see one lock.
-    return (
-        root.parent if os.access(root.parent, os.W_OK) or not root.exists() else root
-    ) / f".{root.name}.download"
+    return root.parent / name
+
+
+def _lock_file(root: Path) -> Path:
+    return _scratch(root).with_suffix(".lock")
 
 
 def _is_present(root: Path, entries: Sequence[str]) -> bool:
-    config = Config(root, root, {})
-    paths = (config.locate(entry.partition("*")[0]) for entry in entries)
-    return any(path.is_file() or (path.is_dir() and any(path.iterdir())) for path in paths)
+    """Whether any of the entries is a file, or a folder that holds something."""
+    config = Config(source=root, root=root, keys={})
+    for entry in entries:
+        before_pattern = entry.partition("*")[0]
+        path = config.locate(before_pattern)
+        if path.is_file() or (path.is_dir() and any(path.iterdir())):
+            return True
+    return False
 
 
 def _run_step(config: Config, step: Step) -> None:
@@ -79,24 +88,26 @@ def _run_step(config: Config, step: Step) -> None:
         raise ConfigError(
             f"{config.source}: a download needs an http or https `url`, and an `into` inside the root."
         )
-    work = _scratch(config.root) / digest(step.url, step.into)
+    scratch = _scratch(config.root)
+    work = scratch / digest(step.url, step.into)
     ready = work / "ready"  # exists from when all is unpacked until all is in place, so a kill is made good
     if _is_present(config.root, provides) and not ready.exists():
         return
-    with locked(work.parent.with_suffix(".lock")):
+    with locked(_lock_file(config.root)):
         if not ready.exists():
             if _is_present(config.root, provides):
                 return
             _stage(step, provides, work).rename(ready)
         merge(ready, config.root)
         shutil.rmtree(work)
-        if not any(work.parent.iterdir()):
-            work.parent.rmdir()
+        if not any(scratch.iterdir()):
+            scratch.rmdir()
 
 
 def _stage(step: Step, provides: list[str], work: Path) -> Path:
     """Return a folder that holds the download as the root should."""
-    archive, tree = work / "file" / file_name(step.url), work / "tree"
+    archive = work / "file" / file_name(step.url)
+    tree = work / "tree"
     if not archive.exists():
         fetch(step.url, archive, work)
     shutil.rmtree(tree, ignore_errors=True)
@@ -120,9 +131,8 @@ def _stage(step: Step, provides: list[str], work: Path) -> Path:
 
 def _unwrap(content: Path, entries: list[str], work: Path) -> None:
     """Move up what the one folder of `content` that has `entries` holds. A README may lie beside that folder."""
-    folders = [
-        path for path in content.iterdir() if path.is_dir() and not path.name.startswith((".", "__MACOSX"))
-    ]
+    visible = [path for path in content.iterdir() if not path.name.startswith((".", "__MACOSX"))]
+    folders = [path for path in visible if path.is_dir()]
     if len(folders) > 1:
         folders = [folder for folder in folders if _is_present(folder, entries)]
     if len(folders) == 1:
@@ -133,7 +143,15 @@ def _unwrap(content: Path, entries: list[str], work: Path) -> None:
         wrapper.rename(content)
 
 
-def _run_script(config: Config, script: str, entries: list[str], is_allowed: bool) -> None:
+def _ensure_by_script(config: Config, script: str, entries: list[str], is_allowed: bool) -> None:
+    # This file exists while the script runs, so that one that was killed is run again.
+    unfinished = _scratch(config.root).with_suffix(".script")
+
+    def is_done() -> bool:
+        return _is_present(config.root, entries) and not unfinished.exists()
+
+    if is_done():
+        return
     if not is_allowed:
         message = (
             f"{config.source}: the dataset is missing, and its download script runs only with "
@@ -141,49 +159,9 @@ def _run_script(config: Config, script: str, entries: list[str], is_allowed: boo
         )
         warnings.warn(message, DataWarning, stacklevel=2)
         return
-
-    def download(
-        urls: str | Iterable[str], dir: str | Path = ".", unzip: bool = True, delete: bool = True, **_: Any
-    ) -> None:
-        for url in [urls] if isinstance(urls, str | Path) else urls:
-            folder, name = Path(dir).absolute(), file_name(str(url))
-            work = _scratch(config.root) / digest(url)
-            fetch(str(url), work / name, work)
-            shutil.rmtree(work / "tree", ignore_errors=True)
-            if is_unpacked := unzip and is_archive(work / name):
-                unpack(work / name, work / "tree")
-                merge(work / "tree", folder)
-            if not (is_unpacked and delete):
-                merge(work / name, folder / name)
-            shutil.rmtree(work)
-
-    helpers = {"download": download, "ASSETS_URL": ASSETS_URL}
-
-    def importer(name: str, *context: Any, **named: Any) -> Any:
-        wanted = set(context[2] or ()) if len(context) > 2 else set()
-        if (
-            name.startswith(("ultralytics.utils", "libreyolo.data.utils"))
-            and wanted
-            and wanted <= set(helpers)
-        ):
-            return SimpleNamespace(**helpers)
-        return __import__(name, *context, **named)
-
-    unfinished = _scratch(config.root).with_suffix(".script")
-    with locked(unfinished.with_suffix(".lock")):
-        if _is_present(config.root, entries) and not unfinished.exists():
+    with locked(_lock_file(config.root)):
+        if is_done():  # another process ran it while this one waited
             return
         unfinished.touch()
-        names: dict[str, Any] = {
-            "yaml": yaml.safe_load(read_text(config.source).expandtabs(4)) | {"path": str(config.root)},
-            "path": config.root,
-        }
-        names |= helpers
-        names |= {
-            "yaml_file": config.source,
-            "Path": Path,
-            "os": os,
-            "__builtins__": vars(builtins) | {"__import__": importer},
-        }
-        exec(compile(script, f"{config.source} (download)", "exec"), names)
+        run_script(config, script, _scratch(config.root))
         unfinished.unlink()

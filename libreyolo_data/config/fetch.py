@@ -3,6 +3,7 @@
 import os
 import sys
 import time
+from http import HTTPStatus
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
@@ -19,16 +20,24 @@ from rich.progress import (
 
 from ..errors import DownloadError
 from ..io.storage import digest, require_space
+from ..io.text import escaped
 
 ATTEMPTS = 5  # in a row without progress
 FIRST_PAUSE = 1.0  # seconds; doubles with each attempt
 _TIMEOUT = 30
 _CHUNK = 1 << 16
+_PASSING_CLIENT_ERRORS = (
+    HTTPStatus.REQUEST_TIMEOUT,
+    HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE,
+    HTTPStatus.TOO_MANY_REQUESTS,
+)
 
 
 def file_name(url: str) -> str:
     """Return a safe name for what `url` serves."""
-    return os.path.basename(unquote(urlsplit(url).path).replace("\\", "/")).lstrip(".") or "download"
+    path = unquote(urlsplit(url).path).replace("\\", "/")
+    name = os.path.basename(path).lstrip(".")
+    return name or "download"
 
 
 def fetch(url: str, target: Path, scratch: Path) -> None:
@@ -36,25 +45,44 @@ def fetch(url: str, target: Path, scratch: Path) -> None:
     scratch.mkdir(parents=True, exist_ok=True)
     part = scratch / f"{digest(url)}.part"
     part.touch()
-    failures, furthest = 0, part.stat().st_size
+    _fetch_with_retries(url, part)
+    target.parent.mkdir(parents=True, exist_ok=True)
+    part.replace(target)
+    _version_file(part).unlink(missing_ok=True)
+
+
+def _fetch_with_retries(url: str, part: Path) -> None:
+    failures = 0  # in a row without progress
+    furthest = part.stat().st_size
     while True:
         try:
             _attempt(url, part)
-            break
+            return
         except requests.RequestException as error:
-            status = 500 if error.response is None else error.response.status_code
-            failures = 1 if part.stat().st_size > furthest else failures + 1
-            furthest = max(furthest, part.stat().st_size)
-            if status < 500 and status not in (408, 416, 429):
+            if not _is_worth_retrying(error):
                 raise DownloadError(f"{url} could not be downloaded ({error}).") from error
+            size = part.stat().st_size
+            if size > furthest:
+                furthest = size
+                failures = 0
+            failures += 1
             if failures >= ATTEMPTS:
                 raise DownloadError(
                     f"{url} could not be downloaded ({error}). Opening it again resumes."
                 ) from error
             time.sleep(FIRST_PAUSE * 2 ** (failures - 1))
-    target.parent.mkdir(parents=True, exist_ok=True)
-    part.replace(target)
-    part.with_suffix(".version").unlink(missing_ok=True)
+
+
+def _is_worth_retrying(error: requests.RequestException) -> bool:
+    if error.response is None:  # the connection failed
+        return True
+    status = error.response.status_code
+    return status >= HTTPStatus.INTERNAL_SERVER_ERROR or status in _PASSING_CLIENT_ERRORS
+
+
+def _version_file(part: Path) -> Path:
+    """Return the file that holds the `_version` of what `part` is the start of."""
+    return part.with_suffix(".version")
 
 
 def _version(response: requests.Response) -> str:
@@ -62,40 +90,50 @@ def _version(response: requests.Response) -> str:
     if response.headers.get("Content-Encoding", "identity") != "identity":
         return ""  # a range counts encoded bytes, and we keep decoded ones
     tag = response.headers.get("ETag", "")
-    is_strong = tag and not tag.startswith("W/")  # a weak tag never matches
-    return tag if is_strong else response.headers.get("Last-Modified", "")
+    if tag and not tag.startswith("W/"):  # a weak tag never matches
+        return tag
+    return response.headers.get("Last-Modified", "")
 
 
 def _attempt(url: str, part: Path) -> None:
-    have, version = part.stat().st_size, part.with_suffix(".version")
+    """Fetch the rest of `part`, or all of it if the server's file has changed or cannot be resumed."""
+    offset = part.stat().st_size
+    version_file = _version_file(part)
+    version = version_file.read_text() if version_file.exists() else ""
     headers = {"Accept-Encoding": "identity"}
-    if have and version.exists() and version.read_text():  # the rest only if it is still the same file
-        headers |= {"Range": f"bytes={have}-", "If-Range": version.read_text()}
+    if offset and version:
+        headers["Range"] = f"bytes={offset}-"
+        headers["If-Range"] = version
+
     with requests.get(url, headers=headers, stream=True, timeout=_TIMEOUT) as response:
-        is_rest = response.status_code == 206 and response.headers.get("Content-Range", "").startswith(
-            f"bytes {have}-"
-        )
-        if response.status_code in (206, 416) and not is_rest:
-            version.unlink(missing_ok=True)
+        is_partial = response.status_code == HTTPStatus.PARTIAL_CONTENT
+        is_rest = is_partial and response.headers.get("Content-Range", "").startswith(f"bytes {offset}-")
+        is_range_refused = response.status_code == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE
+        if is_range_refused or (is_partial and not is_rest):
+            version_file.unlink(missing_ok=True)  # so that the next attempt starts over
             raise requests.ConnectionError("the server sent another range than was asked for")
         response.raise_for_status()
-        have, size = have if is_rest else 0, int(response.headers.get("Content-Length", 0))
+        size = int(response.headers.get("Content-Length", 0))
         require_space(part.parent, size, url)
-        columns = (
-            TextColumn("{task.description}", markup=False),
-            BarColumn(),
-            DownloadColumn(),
-            TransferSpeedColumn(),
-            TimeRemainingColumn(),
-        )
-        with (
-            open(part, "ab" if is_rest else "wb") as file,
-            Progress(*columns, console=Console(file=sys.stderr)) as bar,
-        ):
+
+        with open(part, "ab" if is_rest else "wb") as file, _progress_bar() as bar:
             if not is_rest:
-                version.write_text(_version(response))
-            task = bar.add_task(
-                ascii(file_name(url))[1:-1], total=have + size if size else None, completed=have
-            )
+                # The old bytes are gone by now, so they can never pass for the start of the new version.
+                version_file.write_text(_version(response))
+                offset = 0
+            total = offset + size if size else None
+            task = bar.add_task(escaped(file_name(url)), total=total, completed=offset)
             for chunk in response.iter_content(_CHUNK):
-                bar.advance(task, file.write(chunk))
+                written = file.write(chunk)
+                bar.advance(task, written)
+
+
+def _progress_bar() -> Progress:
+    return Progress(
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        DownloadColumn(),
+        TransferSpeedColumn(),
+        TimeRemainingColumn(),
+        console=Console(file=sys.stderr),
+    )

@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Callable
+from typing import Any
 
 import cv2
 import numpy as np
@@ -10,39 +11,60 @@ from PIL import Image
 from PIL.ExifTags import Base as Tag
 
 from ...errors import ImageError
+from . import png_header
 from .headers import Header, check_bands, decoding, read_header
 from .jpeg import decode_jpeg, with_its_end
+from .jpeg_segments import END_BYTES
 from .ranges import PixelRange, to_8_bit
 
 Detail = Callable[[int, int], float]  # upright width, height -> the share of that resolution needed
+
+# The next three tables are by EXIF orientation.
+_CV2_FLIPS = {2: 1, 3: -1, 4: 0, 6: 1, 7: -1, 8: 0}  # 1 mirrors left to right, 0 top to bottom, and -1 both
 _UNDOING = {6: 8, 8: 6}  # every other orientation undoes itself
+_PILLOW_UNDOING = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_90,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_270,
+}
+_LARGEST_JPEG_STEP = 8  # libjpeg-turbo can decode at down to an eighth
+_LEAST_REDUCED_JPEG_SIDE = 64  # a smaller JPEG is decoded in full, and shrunk afterwards
 
 
-def turn_upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
+def turn_upright(pixels: NDArray[Any], orientation: int) -> NDArray[Any]:
     """Return (H, W, ...) `pixels`, stored with this EXIF `orientation`, as a viewer shows them."""
     if orientation >= 5:
         pixels = cv2.transpose(pixels)
-    flip = {2: 1, 3: -1, 4: 0, 6: 1, 7: -1, 8: 0}.get(orientation)
-    return pixels if flip is None else cv2.flip(pixels, flip)
+    if orientation in _CV2_FLIPS:
+        pixels = cv2.flip(pixels, _CV2_FLIPS[orientation])
+    return pixels
 
 
-def shrink(pixels: np.ndarray, across: int, down: int) -> np.ndarray:
-    """Return the means of blocks of `across` x `down` pixels, starting at the top left."""
+def shrink(pixels: NDArray[Any], across: int, down: int) -> NDArray[Any]:
+    """Return the means of blocks of `across` x `down` of (H, W, ...) `pixels`, starting at the top left."""
     while across > 1 or down > 1:  # halving is OpenCV's vectorised case
-        fx, fy = 2 if across > 1 else 1, 2 if down > 1 else 1
-        odd_rows, odd_columns = pixels.shape[0] % fy, pixels.shape[1] % fx
+        x_factor = 2 if across > 1 else 1
+        y_factor = 2 if down > 1 else 1
+        odd_rows = pixels.shape[0] % y_factor
+        odd_columns = pixels.shape[1] % x_factor
         if odd_rows or odd_columns:
             pixels = cv2.copyMakeBorder(pixels, 0, odd_rows, 0, odd_columns, cv2.BORDER_REPLICATE)
-        size = (pixels.shape[1] // fx, pixels.shape[0] // fy)
+        size = (pixels.shape[1] // x_factor, pixels.shape[0] // y_factor)
         # At exactly a half this is the mean too, and along one axis it is four times as fast as INTER_AREA.
         pixels = cv2.resize(pixels, size, interpolation=cv2.INTER_LINEAR)
-        across, down = across // fx, down // fy
+        across //= x_factor
+        down //= y_factor
     return pixels
 
 
 def reduction(share: float) -> int:
     """Return the largest power of two that an image can shrink by and keep `share` of its resolution."""
-    return 1 << (max(1, int(1 / share + 1e-9)).bit_length() - 1)
+    factor = max(1, int(1 / share + 1e-9))  # the margin keeps rounding from turning 4 into 3.999...
+    return 2 ** (factor.bit_length() - 1)
 
 
 def reduced_origin(header: Header, step: int) -> tuple[float, float]:
@@ -51,10 +73,11 @@ def reduced_origin(header: Header, step: int) -> tuple[float, float]:
     The last row and column of a reduced image reach past the edge, and a turn can bring them to the front.
     """
     width, height = header.upright
-    return (
-        -(-width % step) if header.orientation in (2, 3, 6, 7) else 0,
-        -(-height % step) if header.orientation in (3, 4, 7, 8) else 0,
-    )
+    overhang_x = -width % step
+    overhang_y = -height % step
+    x = -overhang_x if header.orientation in (2, 3, 6, 7) else 0
+    y = -overhang_y if header.orientation in (3, 4, 7, 8) else 0
+    return x, y
 
 
 def decode_rgb(
@@ -66,104 +89,133 @@ def decode_rgb(
     """
     check_bands(header, name)
     with decoding(name):
-        pixels: np.ndarray | None = None
-        done = 1
+        pixels: NDArray[Any] | None = None
+        decoded_step = 1  # the part of `step` that the decoder itself has done
         if header.is_deep:
             pixels = to_8_bit(decode_deep(data, header, name), pixel_range, name)
-            pixels = cv2.cvtColor(pixels, cv2.COLOR_GRAY2RGB) if pixels.ndim == 2 else pixels
+            if pixels.ndim == 2:
+                pixels = cv2.cvtColor(pixels, cv2.COLOR_GRAY2RGB)
         elif header.format == "JPEG":
-            done = min(step, 8) if max(header.stored) >= 64 else 1
-            pixels = decode_jpeg(data, header.stored, done)
-        elif header.format == "PNG" and data[24] == 8 and data[25] in (2, 6):
+            if max(header.stored) >= _LEAST_REDUCED_JPEG_SIDE:
+                decoded_step = min(step, _LARGEST_JPEG_STEP)
+            pixels = decode_jpeg(data, header.stored, decoded_step)
+        elif header.format == "PNG" and _is_8_bit_colour(data):
             pixels = _decode_png(data)
         if pixels is None:
             pixels = _decode_with_pillow(data, header)
-            done = 1
+            decoded_step = 1
+
         if pixel_range is not None and pixel_range.maps_8_bit and not header.is_deep:
             pixels = to_8_bit(pixels, pixel_range, name)
-        return turn_upright(shrink(pixels, step // done, step // done), header.orientation)
+        remaining_step = step // decoded_step
+        pixels = shrink(pixels, remaining_step, remaining_step)
+        return turn_upright(pixels, header.orientation)
+
+
+def _is_8_bit_colour(png: bytes) -> bool:
+    return png_header.bit_depth(png) == 8 and png_header.colour_type(png) in (png_header.RGB, png_header.RGBA)
 
 
 def decode_deep(data: bytes, header: Header, name: str) -> NDArray[np.number]:
     """Return the (H, W) or (H, W, 3) values of an image of more than 8 bits, as they are stored."""
     with decoding(name):
-        values = None
         if header.format == "PNG":
             values = _decode_png(data)
-        elif header.mode in ("RGB", "RGBA"):  # Pillow would keep only the high byte
-            values = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
-            if values is None:
-                raise ValueError("its pixel data is damaged")
-            values = np.ascontiguousarray(values[..., 2::-1])
-            if header.format == "TIFF":  # OpenCV turns these whatever it is told
-                turn = read_header(data, name).orientation
-                values = turn_upright(values, _UNDOING.get(turn, turn))
-        if values is None:
-            image = _open_as_stored(data)
-            if not image.mode.startswith(("I", "F")):  # such as CMYK, which Pillow has cut to 8 bits
-                return np.array(image.convert("RGB"), np.uint16) * 257
-            values = _native(np.array(image))
-        return values
+            if values is not None:
+                return values
+        elif header.mode in ("RGB", "RGBA"):
+            return _decode_deep_colour(data, header, name)
+        image = _open_as_stored(data)
+        if not image.mode.startswith(("I", "F")):  # such as CMYK, which Pillow has cut to 8 bits
+            return np.array(image.convert("RGB"), np.uint16) * 257  # 255 becomes 65535
+        return _native(np.array(image))
+
+
+def _decode_deep_colour(data: bytes, header: Header, name: str) -> NDArray[np.number]:
+    """Decode to (H, W, 3) RGB with OpenCV. Pillow would keep only the high byte."""
+    bgr = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
+    if bgr is None:
+        raise ValueError("its pixel data is damaged")
+    values = np.ascontiguousarray(bgr[..., 2::-1])
+    if header.format == "TIFF":
+        # OpenCV turns a TIFF whatever it is told. The caller may have changed the orientation in `header`.
+        applied = read_header(data, name).orientation
+        values = turn_upright(values, _UNDOING.get(applied, applied))
+    return values
 
 
 def _open_as_stored(data: bytes) -> Image.Image:
     """Decode with Pillow, leaving the pixels as they are stored."""
     image = Image.open(io.BytesIO(data))
     image.info.pop("xmp", None)  # Pillow turns a TIFF as it loads it, even by an orientation in XMP
-    if image.format == "TIFF" and (orientation := image.getexif().get(Tag.Orientation, 1)) in range(2, 9):
-        undo = Image.Transpose
-        turns = [undo.FLIP_LEFT_RIGHT, undo.ROTATE_180, undo.FLIP_TOP_BOTTOM, undo.TRANSPOSE]
-        return image.transpose([*turns, undo.ROTATE_90, undo.TRANSVERSE, undo.ROTATE_270][orientation - 2])
+    if image.format == "TIFF":
+        orientation = image.getexif().get(Tag.Orientation, 1)
+        if orientation in _PILLOW_UNDOING:
+            return image.transpose(_PILLOW_UNDOING[orientation])
     image.load()
     return image
 
 
 def _decode_with_pillow(data: bytes, header: Header) -> NDArray[np.uint8]:
-    if header.format == "JPEG" and not data.endswith(b"\xff\xd9"):
+    if header.format == "JPEG" and not data.endswith(END_BYTES):
         data = with_its_end(data) or data
     image = _open_as_stored(data)
     image.info.pop("transparency", None)
     return np.array(image.convert("RGB"))
 
 
-def decode_values(data: bytes, name: str, as_stored: bool = False) -> np.ndarray:
+def decode_values(data: bytes, name: str, as_stored: bool = False) -> NDArray[Any]:
     """Return the numbers in a mask or map at their full depth: (H, W), or (H, W, C) in RGB order.
 
     A palette file gives its indices. Any EXIF orientation is applied, unless `as_stored`.
     """
     with decoding(name):
         if data.startswith(b"\x93NUMPY"):
-            values = np.load(io.BytesIO(data), allow_pickle=False)
-            if values.ndim not in (2, 3) or values.dtype.kind not in "buif" or not values.size:
-                raise ImageError(
-                    f"{name}: expected a 2-D or 3-D array of numbers, not {values.dtype} {values.shape}."
-                )
-            return _native(values)
+            return _decode_npy(data, name)
         header = read_header(data, name)
-        values = _decode_png(data) if header.format == "PNG" and data[24] >= 8 and data[25] != 3 else None
-        if values is not None and _is_drawn_in_alpha(data, values):
+        values = None
+        if header.format == "PNG" and _opencv_keeps_values(data):
+            values = _decode_png(data)
+        if values is None:
+            values = _native(np.array(_open_as_stored(data)))
+        elif _is_drawn_in_alpha(data, values):
             raise ImageError(f"{name}: its shapes are only in the alpha channel. Save that as a grey image.")
-        return turn_upright(
-            _native(np.array(_open_as_stored(data))) if values is None else values,
-            1 if as_stored else header.orientation,
+        return values if as_stored else turn_upright(values, header.orientation)
+
+
+def _decode_npy(data: bytes, name: str) -> NDArray[Any]:
+    values = np.load(io.BytesIO(data), allow_pickle=False)
+    if values.ndim not in (2, 3) or values.dtype.kind not in "buif" or not values.size:
+        raise ImageError(
+            f"{name}: expected a 2-D or 3-D array of numbers, not {values.dtype} {values.shape}."
         )
+    return _native(values)
 
 
-def _is_drawn_in_alpha(png: bytes, values: np.ndarray) -> bool:
+def _opencv_keeps_values(png: bytes) -> bool:
+    """OpenCV stretches values of fewer than 8 bits, and turns a palette's indices into colours."""
+    return png_header.bit_depth(png) >= 8 and png_header.colour_type(png) != png_header.PALETTE
+
+
+def _is_drawn_in_alpha(png: bytes, values: NDArray[Any]) -> bool:
     """Whether a PNG, whose other channels are `values`, is of one colour and varies only in its transparency."""
-    if not png[25] & 4 or (values != values[0, 0]).any():
+    has_alpha = png_header.colour_type(png) & png_header.ALPHA_BIT
+    if not has_alpha or (values != values[0, 0]).any():
         return False
     alpha = np.array(_open_as_stored(png).getchannel("A"))
     return bool(alpha.min() < alpha.max())
 
 
-def _native(values: np.ndarray) -> np.ndarray:
-    return np.ascontiguousarray(values, np.uint8 if values.dtype == bool else values.dtype.newbyteorder("="))
+def _native(values: NDArray[Any]) -> NDArray[Any]:
+    """Return `values` contiguous and in this machine's byte order, with booleans as 0 and 1."""
+    if values.dtype == bool:
+        return np.ascontiguousarray(values, np.uint8)
+    return np.ascontiguousarray(values, values.dtype.newbyteorder("="))
 
 
-def _decode_png(data: bytes) -> np.ndarray | None:
-    """Decode with OpenCV, which unlike Pillow keeps 16-bit colour. Alpha is dropped."""
-    flags = cv2.IMREAD_COLOR_RGB if data[25] & 2 else cv2.IMREAD_GRAYSCALE
-    return cv2.imdecode(
-        np.frombuffer(data, np.uint8), flags | cv2.IMREAD_ANYDEPTH | cv2.IMREAD_IGNORE_ORIENTATION
-    )
+def _decode_png(png: bytes) -> NDArray[Any] | None:
+    """Decode to (H, W) or (H, W, 3) with OpenCV, which unlike Pillow keeps 16-bit colour. Alpha is dropped."""
+    has_colour = png_header.colour_type(png) & png_header.COLOUR_BIT
+    flags = cv2.IMREAD_COLOR_RGB if has_colour else cv2.IMREAD_GRAYSCALE
+    flags |= cv2.IMREAD_ANYDEPTH | cv2.IMREAD_IGNORE_ORIENTATION
+    return cv2.imdecode(np.frombuffer(png, np.uint8), flags)

@@ -10,16 +10,26 @@ from PIL import Image, TiffImagePlugin
 from PIL.ExifTags import Base as Tag
 
 from ...errors import DataError, ImageError
+from . import jpeg_segments, png_header
 
 MAX_SIDE = 32_000  # OpenCV's warps address pixels with 16 bits
 MAX_PIXELS = 178_000_000  # just under Pillow's own limit
 PNG_START_BYTES = 25  # up to its bit depth
 _JPEG_MODES = {1: "L", 3: "RGB"}
-_PNG_MODES = {2: "RGB", 3: "P", 4: "LA", 6: "RGBA"}
+_PNG_MODES = {
+    png_header.RGB: "RGB",
+    png_header.PALETTE: "P",
+    png_header.GREY_ALPHA: "LA",
+    png_header.RGBA: "RGBA",
+}
 _COLOUR_PFM = re.compile(rb"PF\s+(\d{1,9})\s+(\d{1,9})\s")
 _DEEP_PPM = re.compile(rb"P6\s+(?:#.*\s+)?\d+\s+\d+\s+65535\s")
 _TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0")
-_TIFF_COLOURS = {0: 1, 1: 1, 3: 1, 5: 4}  # by PhotometricInterpretation; the others have three
+_TIFF_COLOURS = {0: 1, 1: 1, 3: 1, 5: 4}  # channels by PhotometricInterpretation; the others have three
+_TIFF_PALETTE = 3  # a PhotometricInterpretation
+_TIFF_MODES = {1: "L", 3: "RGB", 4: "CMYK"}  # by the number of channels
+_TIFF_UNMARKED_ALPHA = (2,)  # the ExtraSamples of a file that has none
+_TIFF_PREVIEW_OR_MASK = 0b101  # bits of NewSubfileType
 _MOST_PAGES = 1000
 
 Size = tuple[int, int]  # width, height
@@ -39,7 +49,8 @@ class Header:
     @property
     def upright(self) -> Size:
         """The size that a viewer shows."""
-        return self.stored[::-1] if self.orientation >= 5 else self.stored
+        is_turned_sideways = self.orientation >= 5
+        return self.stored[::-1] if is_turned_sideways else self.stored
 
 
 @contextmanager
@@ -63,7 +74,8 @@ def read_header(data: bytes, name: str) -> Header:
             if data.startswith(_TIFF_STARTS):
                 header = _tiff_header(data)
             elif found := _COLOUR_PFM.match(data):  # Pillow reads only grey ones
-                header = Header("PFM", (int(found[1]), int(found[2])), 1, "RGB", is_deep=True)
+                size = (int(found[1]), int(found[2]))
+                header = Header("PFM", size, orientation=1, mode="RGB", is_deep=True)
             else:
                 header = _pillow_header(data, name)
     _check_size(header.stored, name)
@@ -75,50 +87,61 @@ def _pillow_header(data: bytes, name: str) -> Header:
         _check_size(image.size, name)
         if image.format == "PNG":
             image.load()  # its EXIF may follow its pixels
-        # Pillow falls back on an orientation in XMP. OpenCV, browsers and labelling tools do not.
-        exif_only = Image.Image()
-        exif_only.info = {
-            key: image.info[key] for key in ("exif", "Raw profile type exif") if key in image.info
-        }
-        orientation = _orientation(exif_only.getexif().get(Tag.Orientation))
         is_deep = (
             image.mode.startswith(("I", "F"))
-            or (image.format == "PNG" and data[24] == 16)
+            or (image.format == "PNG" and png_header.bit_depth(data) == 16)
             or bool(_DEEP_PPM.match(data))
         )
         format = "JPEG" if image.format == "MPO" else str(image.format)
-        return Header(format, image.size, orientation, image.mode, is_deep)
+        return Header(format, image.size, _exif_orientation(image), image.mode, is_deep)
 
 
-def _orientation(value: object) -> int:
-    return next((known for known in range(1, 9) if known == value), 1)
+def _exif_orientation(image: Image.Image) -> int:
+    # Pillow falls back on an orientation in XMP. OpenCV, browsers and labelling tools do not.
+    exif_only = Image.Image()
+    for key in ("exif", "Raw profile type exif"):
+        if key in image.info:
+            exif_only.info[key] = image.info[key]
+    return _valid_orientation(exif_only.getexif().get(Tag.Orientation))
+
+
+def _valid_orientation(value: object) -> int:
+    """Return a tag's value as an integer from 1 to 8. Any other value means upright."""
+    for orientation in range(1, 9):
+        if value == orientation:
+            return orientation
+    return 1
 
 
 def _tiff_header(data: bytes) -> Header:
     """Read a TIFF's tags. Pillow would not open one of float colours or of many bands."""
     first, *others = _tiff_pages(data)
     size = (int(first[Tag.ImageWidth]), int(first[Tag.ImageLength]))
-    kind = first.get(Tag.PhotometricInterpretation, 1)
-    colours = _TIFF_COLOURS.get(kind, 3)
-    spare = max(first.get(Tag.SamplesPerPixel, colours) - colours, 0)
-    # A spare channel is alpha unless it is marked as 0, for "unspecified".
-    has_alpha = spare > 0 and any(first.get(Tag.ExtraSamples, (2,)))
-    # Previews and the levels of a pyramid are smaller, and bit 2 marks a transparency mask.
-    pages = sum(
-        (page.get(Tag.ImageWidth), page.get(Tag.ImageLength)) == size
-        and not page.get(Tag.NewSubfileType, 0) & 5
-        for page in others
-    )
-    mode = "P" if kind == 3 else {1: "L", 3: "RGB", 4: "CMYK"}[colours]
-    if has_alpha and mode in ("L", "RGB"):
-        mode += "A"
+    interpretation = first.get(Tag.PhotometricInterpretation, 1)
+    colours = _TIFF_COLOURS.get(interpretation, 3)
+    mode = "P" if interpretation == _TIFF_PALETTE else _TIFF_MODES[colours]
+
+    extra_bands = max(first.get(Tag.SamplesPerPixel, colours) - colours, 0)
+    # An extra channel is alpha unless it is marked as 0, for "unspecified".
+    if extra_bands and any(first.get(Tag.ExtraSamples, _TIFF_UNMARKED_ALPHA)):
+        extra_bands -= 1
+        if mode in ("L", "RGB"):
+            mode += "A"
+    for page in others:
+        # Previews, transparency masks and the smaller levels of a pyramid are no bands.
+        page_size = (page.get(Tag.ImageWidth), page.get(Tag.ImageLength))
+        if page_size == size and not page.get(Tag.NewSubfileType, 0) & _TIFF_PREVIEW_OR_MASK:
+            extra_bands += 1
+
     is_deep = max(first.get(Tag.BitsPerSample, (1,))) > 8
-    orientation = _orientation(first.get(Tag.Orientation))
-    return Header("TIFF", size, orientation, mode, is_deep, spare - has_alpha + pages)
+    orientation = _valid_orientation(first.get(Tag.Orientation))
+    return Header("TIFF", size, orientation, mode, is_deep, extra_bands)
 
 
 def _tiff_pages(data: bytes) -> Iterator[TiffImagePlugin.ImageFileDirectory_v2]:
-    start = data[: 16 if data[2] == ord("+") else 8]  # a BigTIFF's is longer
+    """Yield the tags of each page. A damaged file's pages may form a loop."""
+    is_big_tiff = data[2] == ord("+")
+    start = data[:16] if is_big_tiff else data[:8]
     stream = io.BytesIO(data)
     at = TiffImagePlugin.ImageFileDirectory_v2(start).next
     seen: set[int] = set()
@@ -144,30 +167,26 @@ def check_bands(header: Header, name: str) -> None:
 
 
 def _check_size(size: Size, name: str) -> None:
-    if max(size) > MAX_SIDE or not 0 < size[0] * size[1] <= MAX_PIXELS:
+    width, height = size
+    if max(size) > MAX_SIDE or not 0 < width * height <= MAX_PIXELS:
         raise ImageError(
-            f"{name}: {size[0]}x{size[1]} pixels is outside the limits of {MAX_SIDE:,} a side and "
+            f"{name}: {width}x{height} pixels is outside the limits of {MAX_SIDE:,} a side and "
             f"{MAX_PIXELS:,} in all. Cut the image into tiles."
         )
 
 
 def _plain_jpeg_header(data: bytes) -> Header | None:
     """Read the size of a JPEG that cannot hold an orientation. Pillow would hold the GIL 30 times as long."""
-    at = 2 if data.startswith(b"\xff\xd8") else len(data)
-    while at + 9 < len(data) and data[at] == 0xFF:
-        marker, end = data[at + 1], at + 2 + (data[at + 2] << 8 | data[at + 3])
-        if marker == 0xE1 or marker == 0xDA:  # EXIF or XMP; or pixel data, with no size before it
+    for segment in jpeg_segments.segments(data):
+        if segment.marker == jpeg_segments.EXIF:
             return None
-        if marker in (0xC0, 0xC1, 0xC2):
-            if data[end : end + 2] == b"\xff\xe1":
+        if segment.marker in jpeg_segments.HUFFMAN_FRAMES:
+            frame = jpeg_segments.Frame(segment.content(data))
+            exif_follows = data.startswith(b"\xff\xe1", segment.end)
+            if exif_follows or not frame.is_whole:
                 return None
-            return Header(
-                "JPEG",
-                (data[at + 7] << 8 | data[at + 8], data[at + 5] << 8 | data[at + 6]),
-                1,
-                _JPEG_MODES.get(data[at + 9], "CMYK"),
-            )
-        at = end
+            mode = _JPEG_MODES.get(frame.channel_count, "CMYK")
+            return Header("JPEG", frame.size, orientation=1, mode=mode)
     return None
 
 
@@ -178,18 +197,17 @@ def is_8_bit_png(start: bytes) -> bool:
 
 def _plain_png_header(data: bytes) -> Header | None:
     """Read the size of a whole PNG that holds no orientation. Pillow would decode it to find that out."""
-    at = 8 if data.startswith(b"\x89PNG\r\n\x1a\n") else len(data)
+    if not data.startswith(png_header.SIGNATURE):
+        return None
+    # A chunk is its length, its kind, its content and a checksum. All but the content take four bytes.
+    at = len(png_header.SIGNATURE)
     while at + 12 <= len(data):
         kind = data[at + 4 : at + 8]
         if kind == b"eXIf" or data.startswith(b"Raw profile type exif", at + 8):
             return None
-        if kind == b"IEND" and at > 32:
-            return Header(
-                "PNG",
-                (int.from_bytes(data[16:20]), int.from_bytes(data[20:24])),
-                1,
-                _PNG_MODES.get(data[25], "L"),
-                is_deep=data[24] == 16,
-            )
+        if kind == b"IEND" and at >= png_header.END_OF_HEADER:
+            mode = _PNG_MODES.get(png_header.colour_type(data), "L")
+            is_deep = png_header.bit_depth(data) == 16
+            return Header("PNG", png_header.size(data), orientation=1, mode=mode, is_deep=is_deep)
         at += 12 + int.from_bytes(data[at : at + 4])
     return None

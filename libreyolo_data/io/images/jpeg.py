@@ -1,37 +1,40 @@
 """Decoding JPEGs, and telling a file that stops a few bytes early from one that has lost pixels."""
 
-import re
-from collections.abc import Iterator
+import math
 
 import numpy as np
 import simplejpeg
 from numpy.typing import NDArray
 
 from .headers import Size
+from .jpeg_segments import ARITHMETIC_FRAMES, END, END_BYTES, HUFFMAN_FRAMES, SCAN, Frame, segments
 
 # libjpeg's warnings for lost pixel data. It fills the gap with grey, and Pillow lets some of these pass.
 _ENDS_EARLY = "premature end"
 _LOST_PIXELS = (_ENDS_EARLY, "bad huffman", "bad arithmetic", "instead of rst")
-_MARKER = re.compile(rb"\xff[^\x00\x01\xd0-\xd8\xff]")  # the start of a segment, or the end of the image
-_FRAMES = (0xC0, 0xC1, 0xC2, 0xC9, 0xCA)
-_SCAN = 0xDA
-_END = b"\xff\xd9"
+_FRAMES = HUFFMAN_FRAMES + ARITHMETIC_FRAMES
 _MOST_CUT_OFF = 0.1  # of a file without its end; in a tiny image, one row of blocks is much of the picture
 _UNWRITTEN = bytes(64)  # a download that broke off may have left the rest of its file as zeros
 _FILLERS = (b"\xa7\x5c" * 64, b"\x35\xe9" * 64, b"\xfa\x12" * 64)  # any bytes that are no marker
 
 
 def decode_jpeg(data: bytes, size: Size, step: int) -> NDArray[np.uint8] | None:
-    """Decode at 1 / `step` with libjpeg-turbo, or return None for a file that only Pillow reads correctly."""
-    width = -(-size[0] // step) if step > 1 else 0
-    height = -(-size[1] // step) if step > 1 else 0
+    """Decode to (H, W, 3) RGB at 1 / `step`, or return None for a file that only Pillow reads correctly."""
+    width = 0  # to libjpeg-turbo, a least size of 0 means the full size
+    height = 0
+    if step > 1:
+        width = math.ceil(size[0] / step)
+        height = math.ceil(size[1] / step)
     try:
-        if simplejpeg.decode_jpeg_header(data)[2] in ("CMYK", "YCCK"):
+        _, _, colour_space, _ = simplejpeg.decode_jpeg_header(data)
+        if colour_space in ("CMYK", "YCCK"):
             return None
         return simplejpeg.decode_jpeg(data, min_width=width, min_height=height)
     except ValueError as error:
-        if _ENDS_EARLY in str(error).lower() and (mended := with_its_end(data)):
-            return simplejpeg.decode_jpeg(mended, min_width=width, min_height=height, strict=False)
+        if _ENDS_EARLY in str(error).lower():
+            mended = with_its_end(data)
+            if mended is not None:
+                return simplejpeg.decode_jpeg(mended, min_width=width, min_height=height, strict=False)
         if _has_lost_pixels(error):
             raise
         return None  # harmless oddities, such as spare bytes between segments
@@ -43,36 +46,28 @@ def _has_lost_pixels(error: ValueError) -> bool:
 
 def with_its_end(data: bytes) -> bytes | None:
     """Return the JPEG with an end marker, or None if it lacks more than part of its last row of blocks."""
-    segments = list(_segments(data))
-    frame = next((content for marker, _, content in segments if marker in _FRAMES), b"")
-    scans = [content for marker, _, content in segments if marker == _SCAN]
-    if len(frame) < 9 or _finished_channels(scans) < frame[5]:
+    found = list(segments(data, whole_image=True))
+    frames = [Frame(segment.content(data)) for segment in found if segment.marker in _FRAMES]
+    if not frames or not frames[0].is_whole:
         return None
-    last_marker, last_start, _ = segments[-1]
-    has_end = last_marker == _END[1]
-    body = data[:last_start] if has_end else data
+    frame = frames[0]
+    scans = [segment.content(data) for segment in found if segment.marker == SCAN]
+    if _finished_channels(scans) < frame.channel_count:
+        return None
+
+    has_end = found[-1].marker == END
+    body = data[: found[-1].start] if has_end else data
     if body.endswith(_UNWRITTEN):
         body = body.rstrip(b"\0")
     body = body.rstrip(b"\xff")
     try:
-        simplejpeg.decode_jpeg(body + _END, "GRAY")
+        simplejpeg.decode_jpeg(body + END_BYTES, "GRAY")
     except ValueError as error:
         if _has_lost_pixels(error):
             lost = _share_lost_from_last_row(body, frame)
             if lost is None or (not has_end and lost > _MOST_CUT_OFF):
                 return None
-    return body + _END
-
-
-def _segments(data: bytes) -> Iterator[tuple[int, int, bytes]]:
-    """Yield the marker, position and content of each segment, up to the end of the first image."""
-    at = 0
-    while found := _MARKER.search(data, at):
-        if found[0] == _END:
-            yield _END[1], found.start(), b""
-            return
-        at = found.end() + int.from_bytes(data[found.end() : found.end() + 2])
-        yield found[0][1], found.start(), data[found.end() + 2 : at]
+    return body + END_BYTES
 
 
 def _finished_channels(scans: list[bytes]) -> int:
@@ -80,24 +75,31 @@ def _finished_channels(scans: list[bytes]) -> int:
     finished: set[int] = set()
     for scan in scans:
         # A scan's header lists its channels, and ends with its last coefficient and its lowest bit.
-        if len(scan) >= 6 and scan[-2] == 63 and scan[-1] & 0x0F == 0:
-            finished.update(scan[1:-3:2])
+        if len(scan) < 6:
+            continue
+        last_coefficient = scan[-2]
+        lowest_bit = scan[-1] & 0x0F
+        if last_coefficient == 63 and lowest_bit == 0:
+            channel_ids = scan[1:-3:2]
+            finished.update(channel_ids)
     return len(finished)
 
 
-def _share_lost_from_last_row(body: bytes, frame: bytes) -> float | None:
+def _share_lost_from_last_row(body: bytes, frame: Frame) -> float | None:
     """Return the share of the image that has no data, or None unless that lies in the last row of blocks.
 
     libjpeg does not say where it ran out. The first pixels that change when bytes are appended do.
     """
-    block_height = 8 * max(sampling & 0x0F for sampling in frame[7::3])
-    plain = simplejpeg.decode_jpeg(body + _END, fastupsample=True, strict=False)
+    block_height = 8 * max(sampling & 0x0F for sampling in frame.samplings)
+    plain = simplejpeg.decode_jpeg(body + END_BYTES, fastupsample=True, strict=False)
     last_row = (len(plain) - 1) // block_height * block_height
     for filler in _FILLERS:
-        filled = simplejpeg.decode_jpeg(body + filler + _END, fastupsample=True, strict=False)
+        filled = simplejpeg.decode_jpeg(body + filler + END_BYTES, fastupsample=True, strict=False)
         if not np.array_equal(filled[:last_row], plain[:last_row]):
             return None
-        changed = np.flatnonzero((filled[last_row:] != plain[last_row:]).any(axis=(0, 2)))
-        if len(changed):
-            return float(plain[last_row:, changed[0] :].size / plain.size)
+        is_changed = filled[last_row:] != plain[last_row:]
+        changed_columns = np.flatnonzero(is_changed.any(axis=(0, 2)))
+        if len(changed_columns):
+            lost = plain[last_row:, changed_columns[0] :]
+            return float(lost.size / plain.size)
     return None  # the gap is not at the end

@@ -50,12 +50,15 @@ class Spread(NamedTuple):
         finite = values[np.isfinite(values)] if is_float else values.ravel()
         if not finite.size:
             return cls(0, 0, 0, 0, is_float)
-        step = finite.size // _VALUES_TO_MEASURE // 6 * 6 + 1  # shares no factor with the number of channels
-        low, high = np.quantile(finite[::step], [_OUTLIERS, 1 - _OUTLIERS], method="nearest").tolist()
+        lowest = float(finite.min())
+        highest = float(finite.max())
+        # A stride of 6 k + 1 shares no factor with the number of channels, so every channel is measured.
+        stride = finite.size // _VALUES_TO_MEASURE // 6 * 6 + 1
+        low, high = np.quantile(finite[::stride], [_OUTLIERS, 1 - _OUTLIERS], method="nearest").tolist()
         if low == high:  # all that the image shows is in those few pixels
-            low = float(finite.min())
-            high = float(finite.max())
-        return cls(float(finite.min()), float(finite.max()), low, high, is_float)
+            low = lowest
+            high = highest
+        return cls(lowest, highest, low, high, is_float)
 
     @classmethod
     def joined(cls, spreads: list["Spread"]) -> "Spread":
@@ -71,7 +74,8 @@ class Spread(NamedTuple):
     def filled_range(self) -> PixelRange | None:
         """Return the range of the values' type if they fill it: 0..65535, or 0..1 or 0..255 for floats."""
         width = self.usual_high - self.usual_low
-        for top in _FLOAT_TOPS if self.is_float else (_TOP_16_BIT,):
+        tops = _FLOAT_TOPS if self.is_float else (_TOP_16_BIT,)
+        for top in tops:
             # 14-bit data never passes a quarter of 16 bits, and thermal data lies in a narrow band.
             reaches_up = self.usual_high > top / 4 or self.highest == 0
             is_wide = width >= top / 8 or width == 0
@@ -121,23 +125,34 @@ def to_8_bit(values: NDArray[np.number], pixel_range: PixelRange | None, name: s
     is_float = values.dtype.kind == "f"
     if is_float:
         values = np.nan_to_num(values, posinf=0, neginf=0)
+    top = _white_level(values, pixel_range, name)  # raises for values that fill no range, also integers
+    if is_float:
+        return _stretched(values, 0, top)
+    return (np.clip(values, 0, _TOP_16_BIT) >> 8).astype(np.uint8)
+
+
+def _white_level(values: NDArray[np.number], pixel_range: PixelRange | None, name: str) -> float:
+    """Return the value that is white in an image whose dataset was given no range, or raise if none fits."""
     highest = float(values.max())
     if pixel_range is None:
-        top: float = 1 if highest <= 1 else 255
-    elif pixel_range.is_inferred and is_float == (pixel_range.high in _FLOAT_TOPS):
+        return 1 if highest <= 1 else 255
+
+    is_float = values.dtype.kind == "f"
+    range_is_float = pixel_range.high in _FLOAT_TOPS
+    if pixel_range.is_inferred and is_float == range_is_float:
         top = pixel_range.high
         is_far_darker = top == 255 and 0 < highest <= 1  # a 0..1 image among 0..255 ones
         if is_far_darker or not _lie_within(float(values.min()), highest, top):
             raise ImageError(
                 f"{name}: unlike the dataset's other images, it has {Spread.of(values).advice()}"
             )
-    elif own := Spread.of(values).filled_range():
-        top = own.high
-    else:
-        raise ImageError(f"{name}: it has {Spread.of(values).advice()}")
-    if is_float:
-        return _stretched(values, 0, top)
-    return (np.clip(values, 0, _TOP_16_BIT) >> 8).astype(np.uint8)
+        return top
+
+    spread = Spread.of(values)
+    own_range = spread.filled_range()
+    if own_range is None:
+        raise ImageError(f"{name}: it has {spread.advice()}")
+    return own_range.high
 
 
 def _stretched(values: NDArray[np.number], low: float, high: float) -> NDArray[np.uint8]:

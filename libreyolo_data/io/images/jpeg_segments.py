@@ -1,0 +1,85 @@
+"""Walking the segments of a JPEG file. Each is 0xFF, a marker, a two-byte length and its content."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+BASELINE_FRAME = 0xC0
+HUFFMAN_FRAMES = (BASELINE_FRAME, 0xC1, 0xC2)  # baseline, extended and progressive
+ARITHMETIC_FRAMES = (0xC9, 0xCA)
+HUFFMAN_TABLES = 0xC4
+END = 0xD9
+SCAN = 0xDA
+EXIF = 0xE1  # XMP has the same marker
+COMMENT = 0xFE
+START_BYTES = b"\xff\xd8"
+END_BYTES = b"\xff\xd9"
+# After 0xFF, the bytes left out here are pixel data, padding, or a marker that has no content.
+_MARKER = re.compile(rb"\xff[^\x00\x01\xd0-\xd8\xff]")
+
+
+class Segment(NamedTuple):
+    """Where one segment lies in its file."""
+
+    marker: int
+    start: int  # of its 0xFF
+    end: int  # past its last byte, even if the file is cut off before that
+
+    def content(self, data: bytes) -> bytes:
+        """Return what follows the marker and the length."""
+        return data[self.start + 4 : self.end]
+
+
+def segments(data: bytes | memoryview, whole_image: bool = False) -> Iterator[Segment]:
+    """Yield a JPEG's segments up to the first scan's header, for as long as each directly follows the last.
+
+    Args:
+        whole_image: Pass over pixel data and stray bytes too, and go on to the end of the first image.
+    """
+    if data[:2] != START_BYTES:
+        return
+    find_marker = _MARKER.search if whole_image else _MARKER.match
+    end = len(START_BYTES)
+    while found := find_marker(data, end):
+        start = found.start()
+        marker = data[start + 1]
+        if marker == END:
+            yield Segment(END, start, start + 2)
+            return
+        end = start + 2 + int.from_bytes(data[start + 2 : start + 4])  # the length counts its own two bytes
+        yield Segment(marker, start, end)
+        if marker == SCAN and not whole_image:
+            return
+
+
+class Frame(NamedTuple):
+    """The content of a frame segment, which describes the picture."""
+
+    content: bytes
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether it describes at least one channel."""
+        return len(self.content) >= 9
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """The width and height."""
+        height = int.from_bytes(self.content[1:3])
+        width = int.from_bytes(self.content[3:5])
+        return width, height
+
+    @property
+    def channel_count(self) -> int:
+        """1 for grey, 3 for colour and 4 for CMYK."""
+        return self.content[5]
+
+    @property
+    def channel_ids(self) -> bytes:
+        """One byte for each channel."""
+        return self.content[6::3]
+
+    @property
+    def samplings(self) -> bytes:
+        """One byte for each channel: its sampling factor across in the high four bits, and down in the low."""
+        return self.content[7::3]
