@@ -6,18 +6,23 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..config import numbered_names
 from ..errors import ConfigError
-from ..structures.columns import concat
-from ..structures.index import Index, Schema, trainable
+from ..structures.columns import Ragged, concat
+from ..structures.index import Index, Objects, Schema, Skeleton, trainable
 from ..structures.maps import WIDE_IGNORE
+
+_DROPPED = -1  # in place of a class's new id
 
 
 def class_ids(classes: Sequence[int | str], names: Sequence[str]) -> list[int]:
     """Return the ids of `classes`, given by id or by name."""
+    if isinstance(classes, str):
+        classes = [classes]
     ids = []
-    for wanted in [classes] if isinstance(classes, str) else classes:
+    for wanted in classes:
         found = [i for i, name in enumerate(names) if wanted in (i, name)]
         if not found:
             raise ConfigError(f"There is no class {wanted!r}. The classes are: {', '.join(names[:100])}.")
@@ -25,7 +30,7 @@ def class_ids(classes: Sequence[int | str], names: Sequence[str]) -> list[int]:
     return ids
 
 
-def relabel(index: Index, ids: np.ndarray, names: Sequence[str]) -> Index:
+def relabel(index: Index, ids: NDArray[np.int64], names: Sequence[str]) -> Index:
     """Give class c the id `ids[c]` among `names`, or drop it where that is -1.
 
     Dropped pixels become ignore or void, and an image of a dropped class leaves a classification dataset.
@@ -34,33 +39,51 @@ def relabel(index: Index, ids: np.ndarray, names: Sequence[str]) -> Index:
     if not old.kind.has_labels and old.maps[0].field != "masks":
         raise ConfigError(f"A {old.task} dataset has no classes to choose from.")
     schema = _renamed(old, ids, tuple(names))
+    objects = _relabelled_objects(index, ids)
+    index = index.replace(objects=objects, schema=schema)
+    if index.codecs is not None:
+        codecs = _relabelled_codecs(index.codecs, ids, fill=int(schema.maps[0].fill))
+        index = index.replace(codecs=codecs)
+    if old.kind.is_whole_image:
+        return index.take(objects.counts > 0)
+    return index
+
+
+def _relabelled_objects(index: Index, ids: NDArray[np.int64]) -> Ragged[Objects]:
+    kind = index.schema.kind
     objects = index.objects.values
     labels = ids[objects.labels].astype(np.int32)
-    if old.kind.is_segment or (not old.kind.has_labels and objects.outlines is not None):
-        # These objects stand for pixels, which must be told from those of no object.
-        ignored = (labels < 0) | (False if objects.ignored is None else objects.ignored)
-        changed = index.objects.holding(objects.replace(labels=np.maximum(labels, 0), ignored=ignored))
-    else:
-        changed = index.objects.holding(objects.replace(labels=labels)).filter(labels >= 0)
-    index = index.replace(objects=changed, schema=schema)
-    if index.codecs is not None:
-        distinct = {id(codec): codec for codec in index.codecs}
-        by_identity = {key: codec.relabel(ids, int(schema.maps[0].fill)) for key, codec in distinct.items()}
-        index = index.replace(codecs=np.array([by_identity[id(codec)] for codec in index.codecs], object))
-    return index.take(changed.counts > 0) if old.kind.is_whole_image else index
+    is_dropped = labels < 0
+    stand_for_pixels = kind.is_segment or (not kind.has_labels and objects.outlines is not None)
+    if not stand_for_pixels:
+        return index.objects.holding(objects.replace(labels=labels)).filter(~is_dropped)
+    # A dropped object stays as an ignored one, since its pixels must be told from those of no object.
+    ignored = is_dropped if objects.ignored is None else is_dropped | objects.ignored
+    return index.objects.holding(objects.replace(labels=np.maximum(labels, 0), ignored=ignored))
 
 
-def _renamed(schema: Schema, ids: np.ndarray, names: tuple[str, ...]) -> Schema:
-    new_name = {old: names[new] for old, new in zip(schema.names, ids) if new >= 0}
-    things = frozenset(new_name[name] for name in schema.things if name in new_name)
-    if fused := things & {new for old, new in new_name.items() if old not in schema.things}:
-        raise ConfigError(f"{min(fused)!r} would be both a thing and stuff. Fuse only classes of one kind.")
+def _relabelled_codecs(codecs: NDArray[np.object_], ids: NDArray[np.int64], fill: int) -> NDArray[np.object_]:
+    """Return the (n,) codec of each sample. Samples that shared a codec still share one."""
+    distinct = {id(codec): codec for codec in codecs}
+    relabelled = {key: codec.relabel(ids, fill) for key, codec in distinct.items()}
+    return np.array([relabelled[id(codec)] for codec in codecs], object)
+
+
+def _renamed(schema: Schema, ids: NDArray[np.int64], names: tuple[str, ...]) -> Schema:
+    """Return `schema` with the classes `names`, among which its class c has the id `ids[c]`."""
+    new_name = {old_name: names[new_id] for old_name, new_id in zip(schema.names, ids) if new_id >= 0}
+    things = frozenset(new_name[name] for name in new_name if name in schema.things)
+    stuff = frozenset(new_name[name] for name in new_name if name not in schema.things)
+    both = things & stuff
+    if both:
+        raise ConfigError(f"{min(both)!r} would be both a thing and stuff. Fuse only classes of one kind.")
     skeleton = schema.skeleton
     if skeleton is not None:
         by_class = {new_name[name]: points for name, points in skeleton.names_by_class if name in new_name}
         skeleton = replace(skeleton, names_by_class=tuple(by_class.items()))
     maps = schema.maps
     if not schema.kind.has_labels and len(names) > maps[0].fill:
+        # The value that marks ignored pixels would now be a class.
         maps = (replace(maps[0], fill=WIDE_IGNORE),)
     return replace(schema, names=names, things=things, skeleton=skeleton, maps=maps)
 
@@ -72,7 +95,8 @@ def select(index: Index, classes: Sequence[int | str] | None, single_cls: bool) 
     names = index.schema.names
     ids = np.zeros(len(names), np.int64) if single_cls else np.arange(len(names))
     if classes is not None:
-        ids[np.setdiff1d(np.arange(len(names)), class_ids(classes, names))] = -1
+        unwanted = np.setdiff1d(np.arange(len(names)), class_ids(classes, names))
+        ids[unwanted] = _DROPPED
     return relabel(index, ids, ("object",) if single_cls else names)
 
 
@@ -85,25 +109,34 @@ def remap(
     drop_emptied: bool,
 ) -> Index:
     """Keep, drop and rename classes, and number what is left from 0. See `Dataset.remap`."""
-    old = index.schema.names
-    class_ids(list(rename), old)
-    dropped = set(class_ids(drop, old))
-    kept = [i for i in (range(len(old)) if keep is None else class_ids(keep, old)) if i not in dropped]
-    renamed = {i: rename.get(old[i], old[i]) for i in kept}
-    names = list(dict.fromkeys(renamed.values() if order is None else order))
-    number = {name: at for at, name in enumerate(names)}
-    if missing := [name for name in renamed.values() if name not in number]:
-        raise ConfigError(f"The class {missing[0]!r} is not in `order`. Add it, or drop it.")
+    old_names = index.schema.names
+    class_ids(list(rename), old_names)  # raises for a class that does not exist
+    dropped = set(class_ids(drop, old_names))
+    kept = range(len(old_names)) if keep is None else class_ids(keep, old_names)
+    new_name_of = {}  # by old id
+    for old_id in kept:
+        if old_id not in dropped:
+            old_name = old_names[old_id]
+            new_name_of[old_id] = rename.get(old_name, old_name)
+
+    names = list(dict.fromkeys(new_name_of.values() if order is None else order))
+    id_of = {name: new_id for new_id, name in enumerate(names)}
+    ids = np.full(len(old_names), _DROPPED, np.int64)
+    for old_id, name in new_name_of.items():
+        if name not in id_of:
+            raise ConfigError(f"The class {name!r} is not in `order`. Add it, or drop it.")
+        ids[old_id] = id_of[name]
     if not names:
         raise ConfigError("No class would be left.")
-    result = relabel(
-        index, np.array([number[renamed[i]] if i in renamed else -1 for i in range(len(old))]), names
-    )
+
+    result = relabel(index, ids, names)
     if not drop_emptied or index.schema.kind.is_whole_image:
         return result
     if not index.schema.kind.has_labels:
         raise ConfigError(f'empty="drop" needs objects, and a {index.schema.task} dataset has none.')
-    return result.take((trainable(result.objects).counts > 0) | (trainable(index.objects).counts == 0))
+    has_objects = trainable(result.objects).counts > 0
+    was_background = trainable(index.objects).counts == 0
+    return result.take(has_objects | was_background)
 
 
 def _numbered(names: Sequence[str]) -> list[tuple[str, int]]:
@@ -118,45 +151,86 @@ def _numbered(names: Sequence[str]) -> list[tuple[str, int]]:
 
 def merge_indexes(indexes: Sequence[Index]) -> Index:
     """Join indexes of one task. Classes are matched by name, in the order in which they first appear."""
-    first = indexes[0].schema
-    skeleton = next(
-        (i.schema.skeleton for i in indexes if i.schema.skeleton and i.schema.skeleton.flip_idx),
-        first.skeleton,
-    )
-    for schema in (index.schema for index in indexes):
-        if schema.task != first.task or [kind.scale for kind in schema.maps] != [
-            kind.scale for kind in first.maps
-        ]:
-            raise ConfigError(
-                f"Only datasets of one task and scale can be merged, not {first.task} and {schema.task}."
-            )
-        if skeleton and (own := schema.skeleton):
-            pairs = (
-                (own.count, skeleton.count),
-                (own.flip_idx, skeleton.flip_idx),
-                (own.names, skeleton.names),
-            )
-            if any(a and b and a != b for a, b in pairs):
-                raise ConfigError(
-                    "These datasets' keypoints differ in number, names or `flip_idx`, so they cannot be merged."
-                )
-        if schema.names != first.names and any(
-            each.names == numbered_names(len(each.names)) for each in (schema, first)
-        ):
+    schemas = [index.schema for index in indexes]
+    first = schemas[0]
+    skeleton = _merged_skeleton(schemas)
+    for schema in schemas:
+        _check_same_task(first, schema)
+        _check_same_keypoints(skeleton, schema.skeleton)
+        _check_classes_have_names(first, schema)
+    things = _merged_things(schemas)
+    if any(schema.names != first.names for schema in schemas):
+        indexes = _with_the_same_classes(indexes)
+    merged_schema = replace(indexes[0].schema, things=things, skeleton=skeleton)
+    problems = tuple(problem for index in indexes for problem in index.problems)
+    return concat(indexes).replace(schema=merged_schema, problems=problems)
+
+
+def _merged_skeleton(schemas: Sequence[Schema]) -> Skeleton | None:
+    """Return the first skeleton that can be mirrored, or else that of the first schema."""
+    for schema in schemas:
+        if schema.skeleton is not None and schema.skeleton.flip_idx:
+            return schema.skeleton
+    return schemas[0].skeleton
+
+
+def _check_same_task(first: Schema, other: Schema) -> None:
+    first_scales = [kind.scale for kind in first.maps]
+    other_scales = [kind.scale for kind in other.maps]
+    if other.task != first.task or other_scales != first_scales:
+        raise ConfigError(
+            f"Only datasets of one task and scale can be merged, not {first.task} and {other.task}."
+        )
+
+
+def _check_same_keypoints(merged: Skeleton | None, other: Skeleton | None) -> None:
+    if merged is None or other is None:
+        return
+    if (
+        _contradict(merged.count, other.count)
+        or _contradict(merged.flip_idx, other.flip_idx)
+        or _contradict(merged.names, other.names)
+    ):
+        raise ConfigError(
+            "These datasets' keypoints differ in number, names or `flip_idx`, so they cannot be merged."
+        )
+
+
+def _contradict(one: object, other: object) -> bool:
+    """Whether both values are given, and they differ."""
+    return bool(one) and bool(other) and one != other
+
+
+def _check_classes_have_names(first: Schema, other: Schema) -> None:
+    if other.names == first.names:
+        return
+    for names in (first.names, other.names):
+        if names == numbered_names(len(names)):
             raise ConfigError(
                 "Classes are matched by name, and one of these datasets has only numbers. Give it `names`."
             )
-    things = frozenset[str]().union(*(index.schema.things for index in indexes))
-    if both := things & {name for index in indexes for name in set(index.schema.names) - index.schema.things}:
+
+
+def _merged_things(schemas: Sequence[Schema]) -> frozenset[str]:
+    things: set[str] = set()
+    stuff: set[str] = set()
+    for schema in schemas:
+        things |= schema.things
+        stuff |= set(schema.names) - schema.things
+    both = things & stuff
+    if both:
         raise ConfigError(f"{min(both)!r} is a thing in one dataset, and stuff in another.")
-    if any(index.schema.names != first.names for index in indexes):
-        classes = [_numbered(index.schema.names) for index in indexes]
-        ids = {key: number for number, key in enumerate(dict.fromkeys(itertools.chain(*classes)))}
-        names = [name for name, _ in ids]
-        indexes = [
-            relabel(index, np.array([ids[key] for key in own]), names) for index, own in zip(indexes, classes)
-        ]
-    problems = tuple(problem for index in indexes for problem in index.problems)
-    return concat(indexes).replace(
-        schema=replace(indexes[0].schema, things=things, skeleton=skeleton), problems=problems
-    )
+    return frozenset(things)
+
+
+def _with_the_same_classes(indexes: Sequence[Index]) -> list[Index]:
+    """Return the indexes, each relabelled to have the classes of all."""
+    classes_of_each = [_numbered(index.schema.names) for index in indexes]
+    all_classes = dict.fromkeys(itertools.chain.from_iterable(classes_of_each))
+    id_of = {key: class_id for class_id, key in enumerate(all_classes)}
+    names = [name for name, _ in all_classes]
+    relabelled = []
+    for index, classes in zip(indexes, classes_of_each):
+        ids = np.array([id_of[key] for key in classes])
+        relabelled.append(relabel(index, ids, names))
+    return relabelled

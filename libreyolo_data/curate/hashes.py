@@ -7,74 +7,123 @@ from functools import lru_cache
 
 import cv2
 import numpy as np
+from numpy.typing import NDArray
 
 from ..io.images import Detail
 from ..samples.reading import Sample
 
-THUMBNAIL_DETAIL: Detail = lambda width, height: 100 / min(width, height)  # noqa: E731
+Positions = NDArray[np.intp]  # (P,) into an array
+
+_THUMBNAIL_WIDTH = 9
+_THUMBNAIL_HEIGHT = 8
+_DECODED_SIDE = 100  # the least that an image's shorter side is decoded at
+_HASH_BITS = 64
+_EFFECTIVE_BITS = 0.75 * _HASH_BITS  # real hashes are uneven, so a bit is counted as less than one
+_SORT_COST = 40  # of sorting one hash, in comparisons of two
+_MOST_AGREEING_BLOCKS = 6
+
+THUMBNAIL_DETAIL: Detail = lambda width, height: _DECODED_SIDE / min(width, height)  # noqa: E731
+
+
+def _bicubic(distance: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Return the weight of Pillow's bicubic filter at each distance from its centre."""
+    inner = (1.5 * distance - 2.5) * distance * distance + 1
+    outer = ((2.5 - 0.5 * distance) * distance - 4) * distance + 2
+    return np.select([distance < 1, distance < 2], [inner, outer], default=0)
 
 
 @lru_cache(maxsize=1024)
-def _weights(full: int, origin: float, step: int, count: int, cells: int) -> np.ndarray:
-    """Return the (count, cells) weights of a bicubic reduction, as Pillow's, for pixels `step` wide."""
-    x = np.abs(((np.arange(full) + 0.5) * cells / full)[:, None] - (np.arange(cells) + 0.5))
-    kernel = np.where(
-        x < 1, (1.5 * x - 2.5) * x * x + 1, np.where(x < 2, ((2.5 - 0.5 * x) * x - 4) * x + 2, 0)
-    )
-    weights = np.zeros((count, cells), np.float32)
-    np.add.at(weights, ((np.arange(full) - origin) // step).astype(int), kernel / kernel.sum(axis=0))
+def _weights(full: int, origin: float, step: int, decoded: int, cells: int) -> NDArray[np.float32]:
+    """Return the (decoded, cells) weights that reduce one axis of an image as Pillow's bicubic filter does.
+
+    Args:
+        full: The pixels along this axis at full size.
+        origin: Where the first decoded pixel starts, in those pixels.
+        step: How many of those pixels a decoded one covers.
+        decoded: The decoded pixels along this axis.
+        cells: The pixels of the thumbnail along this axis.
+    """
+    pixels = np.arange(full)
+    pixel_centres = (pixels + 0.5) * cells / full
+    cell_centres = np.arange(cells) + 0.5
+    kernel = _bicubic(np.abs(pixel_centres[:, None] - cell_centres))  # (full, cells)
+    # A decoded pixel gets the weights of all the pixels that it covers.
+    covering_pixel = ((pixels - origin) // step).astype(int)
+    weights = np.zeros((decoded, cells), np.float32)
+    np.add.at(weights, covering_pixel, kernel / kernel.sum(axis=0))
     return weights
 
 
-def thumbnail(sample: Sample) -> np.ndarray:
-    """Return the image in grey, 9 wide and 8 high."""
+def thumbnail(sample: Sample) -> NDArray[np.float32]:
+    """Return the image as (8, 9) grey levels, whole numbers from 0 to 255."""
     grey = cv2.cvtColor(sample.pixels, cv2.COLOR_RGB2GRAY).astype(np.float32)
-    across, down = (
-        _weights(sample.size[a], sample.origin[a], sample.step, grey.shape[1 - a], 9 - a) for a in (0, 1)
-    )
+    decoded_height, decoded_width = grey.shape
+    width, height = sample.size
+    left, top = sample.origin
+    across = _weights(width, left, sample.step, decoded_width, _THUMBNAIL_WIDTH)
+    down = _weights(height, top, sample.step, decoded_height, _THUMBNAIL_HEIGHT)
     return np.rint(down.T @ (grey @ across)).clip(0, 255)
 
 
-def dhash(thumbnails: np.ndarray) -> np.ndarray:
+def dhash(thumbnails: NDArray[np.number]) -> NDArray[np.uint64]:
     """Return 64 bits per (N, 8, 9) thumbnail, set where a pixel is brighter than its left neighbour."""
-    return np.packbits(thumbnails[:, :, 1:] > thumbnails[:, :, :-1]).view(">u8").astype(np.uint64)
+    is_brighter = thumbnails[:, :, 1:] > thumbnails[:, :, :-1]
+    return np.packbits(is_brighter).view(">u8").astype(np.uint64)
 
 
 def sweep(
-    count: int, may_pair: Callable[[np.ndarray, np.ndarray], np.ndarray]
-) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Yield the pairs i < j of sorted items that `may_pair`, which must fail for all later j once it fails."""
-    active = np.arange(count)
+    count: int, may_pair: Callable[[Positions, Positions], NDArray[np.bool_]]
+) -> Iterator[tuple[Positions, Positions]]:
+    """Yield the pairs i < j of sorted items that `may_pair`, which must fail for all later j once it fails.
+
+    Each step yields all the pairs that lie one distance apart, as an array of i and an array of j.
+    """
+    active = np.arange(count)  # the items that have paired at every distance so far
     for gap in range(1, count):
-        active = active[: np.searchsorted(active, count - gap)]
-        if not len(active := active[may_pair(active, active + gap)]):
+        with_a_partner = np.searchsorted(active, count - gap)
+        active = active[:with_a_partner]
+        active = active[may_pair(active, active + gap)]
+        if not len(active):
             return
         yield active, active + gap
 
 
-def near_pairs(hashes: np.ndarray, distance: int) -> np.ndarray:
+def near_pairs(hashes: NDArray[np.uint64], distance: int) -> NDArray[np.int64]:
     """Return the (P, 2) positions of all pairs of distinct `hashes` that differ in `distance` bits or fewer.
 
     Cut into `distance + k` blocks, two such hashes agree on some k blocks, so only those that do are compared.
     More blocks mean more sorts but smaller buckets, and k is chosen to keep both near linear.
     """
+    count = len(hashes)
+    agreeing = min(range(1, _MOST_AGREEING_BLOCKS + 1), key=lambda k: _search_cost(count, distance, k))
+    edges = np.linspace(0, _HASH_BITS, distance + agreeing + 1).astype(int).tolist()
+    block_masks = [(1 << high) - (1 << low) for low, high in itertools.pairwise(edges)]
 
-    def cost(k: int) -> float:  # real hashes are uneven, so a bit is counted as less than one
-        return math.comb(distance + k, k) * (40 + len(hashes) / 2 ** (0.75 * 64 * k / (distance + k)))
+    # The pair i < j is kept as i * count + j, so that `unique` drops one that several choices of blocks find.
+    packed_pairs = np.zeros(0, np.int64)
+    for chosen in itertools.combinations(block_masks, agreeing):
+        parts = [packed_pairs]
+        for first, second in _near_pairs_that_agree(hashes, np.uint64(sum(chosen)), distance):
+            parts.append(np.minimum(first, second) * count + np.maximum(first, second))
+        packed_pairs = np.unique(np.concatenate(parts))
+    return np.column_stack(np.divmod(packed_pairs, max(count, 1)))
 
-    k = min(range(1, 7), key=cost)
-    edges = np.linspace(0, 64, distance + k + 1).astype(int).tolist()
-    blocks, found = (
-        [(1 << high) - (1 << low) for low, high in itertools.pairwise(edges)],
-        np.zeros(0, np.int64),
-    )
-    for chosen in itertools.combinations(blocks, k):
-        order = np.argsort(hashes & np.uint64(sum(chosen)))
-        ordered, new = hashes[order], [found]
-        keys = ordered & np.uint64(sum(chosen))
-        for a, b in sweep(len(keys), lambda a, b, keys=keys: keys[a] == keys[b]):  # type: ignore[misc]
-            close = np.bitwise_count(ordered[a] ^ ordered[b]) <= distance
-            a, b = order[a[close]], order[b[close]]
-            new.append(np.minimum(a, b) * len(hashes) + np.maximum(a, b))
-        found = np.unique(np.concatenate(new))
-    return np.column_stack(np.divmod(found, max(len(hashes), 1)))
+
+def _search_cost(count: int, distance: int, agreeing: int) -> float:
+    """Estimate the work for each of `count` hashes, if pairs must agree on this many blocks."""
+    blocks = distance + agreeing
+    sorts = math.comb(blocks, agreeing)
+    bucket_size = count / 2 ** (_EFFECTIVE_BITS * agreeing / blocks)
+    return sorts * (_SORT_COST + bucket_size)
+
+
+def _near_pairs_that_agree(
+    hashes: NDArray[np.uint64], mask: np.uint64, distance: int
+) -> Iterator[tuple[Positions, Positions]]:
+    """Yield the pairs of `hashes` that are equal under `mask`, and differ in `distance` bits or fewer."""
+    order = np.argsort(hashes & mask)
+    ordered = hashes[order]
+    keys = ordered & mask
+    for first, second in sweep(len(keys), lambda i, j: keys[i] == keys[j]):
+        is_near = np.bitwise_count(ordered[first] ^ ordered[second]) <= distance
+        yield order[first[is_near]], order[second[is_near]]

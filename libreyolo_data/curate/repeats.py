@@ -22,24 +22,29 @@ def join_repeats(index: Index) -> Index:
         owners[rows] = position
         if len(rows) > 1:
             is_kept[_repeated_objects(index, rows)] = False
+
     kept = np.flatnonzero(is_kept)
     kept_owners = owners[index.objects.owners[kept]]
-    order = np.argsort(kept_owners, kind="stable")
-    objects = Ragged.grouped(index.objects.values.take(kept[order]), kept_owners[order], len(rows_of))
-    return index.take(np.array([rows[0] for rows in rows_of.values()])).replace(objects=objects)
+    by_image = np.argsort(kept_owners, kind="stable")
+    values = index.objects.values.take(kept[by_image])
+    objects = Ragged.grouped(values, kept_owners[by_image], len(rows_of))
+    first_rows = np.array([rows[0] for rows in rows_of.values()])
+    return index.take(first_rows).replace(objects=objects)
 
 
 def _repeated_objects(index: Index, rows: list[int]) -> list[int]:
     """Return the objects that an earlier one of these entries of one image has too."""
     offsets = index.objects.offsets
-    seen = set[tuple[object, ...]]()
+    seen: set[tuple[object, ...]] = set()
     repeated = []
     for row in rows:
-        own = {at: _identity(index.objects.values, at) for at in range(offsets[row], offsets[row + 1])}
-        repeated += [at for at, key in own.items() if key in seen]
+        positions = range(offsets[row], offsets[row + 1])
+        identities = [_identity(index.objects.values, at) for at in positions]
+        repeated += [at for at, identity in zip(positions, identities) if identity in seen]
         if row != rows[0]:
-            _check_joinable(index, rows[0], row, adds_objects=not seen.issuperset(own.values()))
-        seen.update(own.values())
+            adds_objects = not seen.issuperset(identities)
+            _check_joinable(index, rows[0], row, adds_objects)
+        seen.update(identities)
     return repeated
 
 
@@ -49,7 +54,8 @@ def _identity(objects: Objects, at: int) -> tuple[object, ...]:
     parts: list[object] = [column[at].tobytes() for column in arrays if column is not None]
     if objects.outlines is not None:
         points = objects.outlines.values.points
-        start, end = points.offsets[objects.outlines.offsets[at : at + 2]]
+        start = points.offsets[objects.outlines.offsets[at]]
+        end = points.offsets[objects.outlines.offsets[at + 1]]
         parts.append(points.values[start:end].tobytes())
     if objects.rles is not None:
         parts.append(objects.rles[at])
@@ -57,6 +63,7 @@ def _identity(objects: Objects, at: int) -> tuple[object, ...]:
 
 
 def _check_joinable(index: Index, first: int, row: int, adds_objects: bool) -> None:
+    """Raise unless the entry `row` can be joined with `first`, the first entry of the same image."""
     if index.maps is not None:
         is_at_odds = adds_objects or index.maps.name(first) != index.maps.name(row)
     elif index.schema.kind.is_whole_image:

@@ -1,163 +1,110 @@
 """Sharing samples out among splits, in groups that stay together."""
 
-import itertools
-import os
-import re
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import ConfigError
-from ..io.paths import stem_of
 from ..io.storage import digest
-from ..samples.reading import read_sample
 from ..structures.columns import Ragged
 from ..structures.index import Index, trainable
-from .hashes import THUMBNAIL_DETAIL, dhash, near_pairs, thumbnail
+from .groups import group_keys, twins
 
-NEAR_DISTANCE = 4
-_ROBOFLOW = re.compile(r"(.+)\.rf\.[0-9a-zA-Z]+")
+__all__ = ["assign", "twins"]
 
-
-def _key(name: str, group: str) -> str:
-    """Return what a sample shares with its group. It leaves out where the dataset lies, which may change."""
-    folder, stem = os.path.basename(os.path.dirname(name)), stem_of(name)
-    if group == "folder":
-        return folder
-    if group in ("variants", "near"):
-        return found[1] if (found := _ROBOFLOW.fullmatch(stem)) else stem
-    if group == "none":
-        return f"{folder}/{os.path.basename(name)}"
-    try:
-        found = re.search(group, os.path.basename(name))
-    except re.error as error:
-        raise ConfigError(f"The group {group!r} is no regular expression: {error}.") from None
-    if found:
-        return found[found.re.groups and 1] or ""
-    raise ConfigError(
-        f"The pattern {group!r} does not match {name}. A group is variants, folder, near, none, or a pattern."
-    )
-
-
-def group_keys(index: Index, group: str) -> list[str]:
-    """Return each sample's group."""
-    keys = [_key(name, group) for name in index.images.names]
-    return _joined_by_looks(index, keys) if group == "near" else keys
-
-
-def _hashes(index: Index, rows: Sequence[int]) -> NDArray[np.uint64]:
-    with ThreadPoolExecutor() as pool:
-        thumbnails = pool.map(lambda row: thumbnail(read_sample(index, row, THUMBNAIL_DETAIL)), rows)
-        return dhash(np.array(list(thumbnails)))
-
-
-def _joined_by_looks(index: Index, keys: list[str]) -> list[str]:
-    """Return `keys`, with one key for all groups that have images which look alike."""
-    distinct, first, same = np.unique(
-        _hashes(index, range(len(index))), return_index=True, return_inverse=True
-    )
-    parents = {key: key for key in keys}
-
-    def root(key: str) -> str:
-        while parents[key] != key:
-            parents[key] = parents[parents[key]]
-            key = parents[key]
-        return key
-
-    for a, b in [*enumerate(first[same].tolist()), *first[near_pairs(distinct, NEAR_DISTANCE)].tolist()]:
-        low, high = sorted((root(keys[a]), root(keys[b])))
-        parents[high] = low
-    return [root(key) for key in keys]
-
-
-def twins(index: Index, is_kept: NDArray[np.bool_], group: str) -> NDArray[np.bool_]:
-    """Return which of the (n,) samples are not kept, but share a group with one that is."""
-    if group == "none" or not is_kept.any():
-        return np.zeros(len(index), bool)
-    names = list(index.images.names)
-    keys = [_key(name, group) for name in names]
-    if group in ("variants", "near"):
-        # Many datasets count from 0 in each split, so a plain stem makes twins only of images that look alike.
-        keys = [key if key != stem_of(name) else name for key, name in zip(keys, names)]
-    if group == "near":
-        keys = _joined_by_looks(index, keys)
-    kept = set(itertools.compress(keys, is_kept))
-    is_twin = np.array([key in kept for key in keys], bool)
-    if group == "variants":
-        is_twin[_namesakes_that_look_alike(index, is_kept)] = True
-    return is_twin & ~is_kept
-
-
-def _namesakes_that_look_alike(index: Index, is_kept: NDArray[np.bool_]) -> list[int]:
-    """Return the samples that have the stem and the looks of one that is kept."""
-    stems = [stem_of(name) for name in index.images.names]
-    kept: dict[str, list[int]] = {}
-    for row in np.flatnonzero(is_kept).tolist():
-        kept.setdefault(stems[row], []).append(row)
-    rows = [row for row in np.flatnonzero(~is_kept).tolist() if stems[row] in kept]
-    if not rows:
-        return []
-    compared = rows + [row for stem in {stems[row] for row in rows} for row in kept[stem]]
-    hashes = np.zeros(len(index), np.uint64)
-    hashes[compared] = _hashes(index, compared)
-    return [
-        row for row in rows if np.bitwise_count(hashes[kept[stems[row]]] ^ hashes[row]).min() <= NEAR_DISTANCE
-    ]
+_DRAW_DIGITS = 13  # hexadecimal digits; these 52 bits fit a float exactly
 
 
 def assign(
     index: Index, shares: Mapping[str, float], seed: int, group: str, stratify: bool
-) -> dict[str, np.ndarray]:
+) -> dict[str, NDArray[np.intp]]:
     """Return the rows of each split that has a share.
 
     Unless stratified, a group's split depends only on its key and the seed, so adding images moves none.
     """
     if min(shares.values()) < 0 or shares["train"] <= 0:
         raise ValueError("The shares of val and test must be 0 or more, and leave some for train.")
-    shares = {name: share for name, share in shares.items() if share}
-    keys, groups = np.unique(np.array(group_keys(index, group), object), return_inverse=True)
-    draws = np.array([int(digest(seed, key)[:13], 16) / 16**13 for key in keys])
-    if len(keys) < len(shares):
+    splits = [name for name in shares if shares[name]]
+    split_shares = [shares[name] for name in splits]
+
+    key_of_row = np.array(group_keys(index, group), object)
+    keys, group_of_row = np.unique(key_of_row, return_inverse=True)
+    if len(keys) < len(splits):
         raise ConfigError(
-            f"The images form {len(keys)} groups under {group!r}, which are too few for {len(shares)} splits."
+            f"The images form {len(keys)} groups under {group!r}, which are too few for {len(splits)} splits."
         )
+    draws = np.array([_draw(seed, key) for key in keys])
     if stratify:
-        chosen = _stratified(index, groups, draws, list(shares.values()))
+        split_of_group = _stratified(index, group_of_row, draws, split_shares)
     else:
-        chosen = np.searchsorted(np.cumsum(list(shares.values()))[:-1], draws, "right")
-    rows = {name: np.flatnonzero(chosen[groups] == at) for at, name in enumerate(shares)}
-    if empty := [name for name in rows if not len(rows[name])]:
-        advice = "Try" if not index.schema.kind.has_labels else "Stratify, or try"
-        raise ConfigError(
-            f"With {len(keys)} groups, `{empty[0]}` gets no image. {advice} another seed, share or group."
-        )
+        boundaries = np.cumsum(split_shares)[:-1]
+        split_of_group = np.searchsorted(boundaries, draws, "right")
+
+    split_of_row = split_of_group[group_of_row]
+    rows = {}
+    for number, name in enumerate(splits):
+        rows[name] = np.flatnonzero(split_of_row == number)
+        if not len(rows[name]):
+            advice = "Stratify, or try" if index.schema.kind.has_labels else "Try"
+            raise ConfigError(
+                f"With {len(keys)} groups, `{name}` gets no image. {advice} another seed, share or group."
+            )
     return rows
 
 
-def _stratified(index: Index, groups: np.ndarray, draws: np.ndarray, shares: Sequence[float]) -> np.ndarray:
-    """Place the groups with the rarest classes first, each where its rarest class is most wanted."""
+def _draw(seed: int, key: str) -> float:
+    """Return a number in [0, 1) that depends only on the seed and a group's key."""
+    digits = digest(seed, key)[:_DRAW_DIGITS]
+    return int(digits, 16) / 16**_DRAW_DIGITS
+
+
+def _stratified(
+    index: Index, group_of_row: NDArray[np.intp], draws: NDArray[np.float64], shares: Sequence[float]
+) -> NDArray[np.intp]:
+    """Return the (G,) split of each group, as a position in `shares`.
+
+    The groups with the rarest classes are placed first, each where its rarest class is most wanted. Images are
+    counted as one more class, which decides for groups without objects and breaks ties.
+    """
     if not index.schema.kind.has_labels:
         raise ConfigError(f"A {index.schema.task} dataset has no objects whose classes could be stratified.")
-    objects, width = trainable(index.objects), len(index.schema.names) + 1  # the last column counts images
-    cells = np.concatenate(
-        [groups[objects.owners] * width + objects.values.labels, groups * width + width - 1]
-    )
-    cells, counts = np.unique(cells, return_counts=True)
-    owners, classes = np.divmod(cells, width)
-    totals, held = (
-        np.bincount(classes, counts, width),
-        Ragged.grouped(np.column_stack([classes, counts]), owners, len(draws)),
-    )
-    rarity = np.where(np.arange(width) < width - 1, totals, np.inf)
-    wanted, chosen = np.outer(shares, totals), np.zeros(len(draws), np.int64)
-    order = np.lexsort((draws, np.minimum.reduceat(rarity[classes], held.offsets[:-1])))
+    image_class = len(index.schema.names)
+    class_counts = _class_counts(index, group_of_row, len(draws), image_class)
+    classes, counts = class_counts.values.T
+    totals = np.bincount(classes, weights=counts, minlength=image_class + 1)
+    frequency = totals.astype(np.float64)
+    frequency[image_class] = np.inf  # so that it is the rarest only in a group without objects
+    lowest_frequency = np.minimum.reduceat(frequency[classes], class_counts.offsets[:-1])
+    order = np.lexsort((draws, lowest_frequency))  # the last key comes first
+
+    wanted = np.outer(shares, totals)  # (splits, classes) how many each split still lacks
+    split_of_group = np.zeros(len(draws), np.intp)
     for group in order.tolist():
-        own, amounts = held[group].T
-        chosen[group] = np.lexsort((wanted[:, -1], wanted[:, own[rarity[own].argmin()]].round(6)))[-1]
-        wanted[chosen[group], own] -= amounts
-    for empty in np.setdiff1d(np.arange(len(shares)), chosen):  # its share is less than one group
-        fullest = np.bincount(chosen).argmax()
-        chosen[order[chosen[order] == fullest][-1]] = empty
-    return chosen
+        own_classes, own_counts = class_counts[group].T
+        rarest = own_classes[frequency[own_classes].argmin()]
+        rarest_wanted = wanted[:, rarest].round(6)  # rounding errors must not break a tie
+        split = np.lexsort((wanted[:, image_class], rarest_wanted))[-1]
+        split_of_group[group] = split
+        wanted[split, own_classes] -= own_counts
+
+    # A split whose share is less than one group takes the last that was placed in the fullest split.
+    for empty_split in np.setdiff1d(np.arange(len(shares)), split_of_group):
+        fullest = np.bincount(split_of_group).argmax()
+        groups_in_fullest = order[split_of_group[order] == fullest]
+        split_of_group[groups_in_fullest[-1]] = empty_split
+    return split_of_group
+
+
+def _class_counts(
+    index: Index, group_of_row: NDArray[np.intp], group_count: int, image_class: int
+) -> Ragged[NDArray[np.int64]]:
+    """Return, for each group, a (class, count) row for each class in it. Its images count as `image_class`."""
+    objects = trainable(index.objects)
+    # A group and a class are packed into one number, so that one sort counts all pairs.
+    stride = image_class + 1
+    object_pairs = group_of_row[objects.owners] * stride + objects.values.labels
+    image_pairs = group_of_row * stride + image_class
+    pairs, counts = np.unique(np.concatenate([object_pairs, image_pairs]), return_counts=True)
+    groups, classes = np.divmod(pairs, stride)
+    return Ragged.grouped(np.column_stack([classes, counts]), groups, group_count)
