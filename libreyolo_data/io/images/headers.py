@@ -183,7 +183,7 @@ def _plain_jpeg_header(data: bytes) -> Header | None:
         if segment.marker in jpeg_segments.HUFFMAN_FRAMES:
             frame = jpeg_segments.Frame(segment.content(data))
             exif_follows = data.startswith(b"\xff\xe1", segment.end)
-            if exif_follows or not frame.is_whole:
+            if exif_follows or not frame.has_size:
                 return None
             mode = _JPEG_MODES.get(frame.channel_count, "CMYK")
             return Header("JPEG", frame.size, orientation=1, mode=mode)

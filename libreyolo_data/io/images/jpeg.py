@@ -48,7 +48,7 @@ def with_its_end(data: bytes) -> bytes | None:
     """Return the JPEG with an end marker, or None if it lacks more than part of its last row of blocks."""
     found = list(segments(data, whole_image=True))
     frames = [Frame(segment.content(data)) for segment in found if segment.marker in _FRAMES]
-    if not frames or not frames[0].is_whole:
+    if not frames or not frames[0].has_a_channel:
         return None
     frame = frames[0]
     scans = [segment.content(data) for segment in found if segment.marker == SCAN]

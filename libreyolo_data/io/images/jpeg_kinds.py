@@ -26,7 +26,7 @@ def is_usual_kind(data: bytes) -> bool:
         return False
     frame = Frame(by_marker[BASELINE_FRAME].content(data))
     scan = by_marker[SCAN].content(data)
-    if not frame.is_whole or not scan:
+    if not frame.has_a_channel or not scan:
         return False
     width, height = frame.size
     is_one_scan = scan[0] == frame.channel_count  # a scan's header starts with its number of channels

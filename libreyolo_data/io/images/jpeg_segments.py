@@ -58,8 +58,13 @@ class Frame(NamedTuple):
     content: bytes
 
     @property
-    def is_whole(self) -> bool:
-        """Whether it describes at least one channel."""
+    def has_size(self) -> bool:
+        """Whether it is long enough for `size` and `channel_count`."""
+        return len(self.content) >= 6
+
+    @property
+    def has_a_channel(self) -> bool:
+        """Whether it is long enough to describe the first channel too."""
         return len(self.content) >= 9
 
     @property
