@@ -1,21 +1,31 @@
-"""From the values in a target file to a map. Each dataset's conventions are the fields of its codec."""
+"""From the values in a target file to a map. Each dataset's conventions are the fields of its codec.
+
+The `repr` of a codec is part of the keys in stored caches, so its class name and fields must stay as they are.
+"""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
+from numpy.typing import NDArray
 
 from ..errors import LabelError
 from ..io.images.colours import Palette, distinct, has_colours, look_up_colours, packed_colours
 from ..structures.index import Objects
-from ..structures.maps import squared_lengths, to_unit
+from ..structures.maps import IGNORE, squared_lengths, to_unit
 from ..structures.outlines import rasterise, with_points
 
 _LEVELS = 1 << 16
 _STRIP = 1 << 15  # pixels worked on at once, so that the steps between stay in the processor's cache
-_UNKNOWN, _UNMAPPED = 2, 1
+# What a value in a class mask may be, from best to worst.
+_LISTED = 0
+_UNMAPPED = 1  # ignored, with a note
+_UNKNOWN = 2  # an error
+_MOST_NAMED = 10  # values, colours or ids in one message
+
+Maps = tuple[NDArray[Any], ...]  # as the schema lists them
 
 
 class Note(NamedTuple):
@@ -28,9 +38,9 @@ class Note(NamedTuple):
 class Raw(NamedTuple):
     """What a codec is given."""
 
-    values: np.ndarray  # (H, W) or (H, W, C), as in the file
+    values: NDArray[Any]  # (H, W) or (H, W, C), as in the file
     name: str
-    mask: np.ndarray | None  # (H, W) bool, from the sample's second file
+    mask: NDArray[np.bool_] | None  # (H, W), from the sample's second file
     objects: Objects | None  # the sample's, if the codec asks for them
     notes: list[Note]  # for remarks about the whole dataset
 
@@ -41,20 +51,40 @@ class Codec:
     is_rgb = False  # decode the file as an image, not as raw values
     needs_objects = False
 
-    def decode(self, raw: Raw) -> tuple[np.ndarray, ...]:
+    def decode(self, raw: Raw) -> Maps:
         """Return the sample's maps."""
         raise NotImplementedError
 
-    def relabel(self, ids: np.ndarray, ignore: int) -> "Codec":
+    def relabel(self, ids: NDArray[np.integer], ignore: int) -> "Codec":
         """Return the codec that gives class `ids[c]` for class c, and `ignore` where that is -1."""
         return self
 
 
-def one_channel(values: np.ndarray, name: str, what: str) -> np.ndarray:
+def one_channel(values: NDArray[Any], name: str, what: str) -> NDArray[Any]:
     """Return the (H, W) values, which may have been saved as equal colour channels."""
-    if values.ndim == 3 and values.shape[2] > 2 and (values[..., :3] != values[..., :1]).any():
+    if values.ndim == 2:
+        return values
+    if values.shape[2] > 2 and _channels_differ(values):
         raise LabelError(f"{name}: {what} has one channel, but this is a colour image.")
-    return values if values.ndim == 2 else np.ascontiguousarray(values[..., 0])
+    return np.ascontiguousarray(values[..., 0])
+
+
+def _channels_differ(values: NDArray[Any]) -> bool:
+    return bool((values[..., :3] != values[..., :1]).any())
+
+
+def _is_float(values: NDArray[Any]) -> bool:
+    return values.dtype.kind == "f"
+
+
+def _class_dtype(ignore: int) -> type[np.integer]:
+    """Return the dtype of a class map with this ignore value."""
+    return np.uint8 if ignore == IGNORE else np.int32
+
+
+def _look_up(values: NDArray[np.integer], table: NDArray[Any]) -> NDArray[Any]:
+    """Return `table[values]`. OpenCV is quicker at that, but takes only 8-bit values."""
+    return cv2.LUT(values, table[:256]) if values.dtype == np.uint8 else table[values]
 
 
 @dataclass(frozen=True)
@@ -62,29 +92,34 @@ class ClassCodec(Codec):
     """Pixel values to class ids."""
 
     classes: tuple[tuple[int, int], ...]  # pixel value, and its class or -1 for ignore
-    ignore: int = 255
+    ignore: int = IGNORE
     ignores_others: bool = False  # a value not in `classes` is ignored, and not an error
     palette: Palette = ()  # for masks saved in colour
     advice: str = "Add them to `names`, or set `ignore_index` or `label_mapping`."  # for other values
 
     @cached_property
-    def _tables(self) -> tuple[np.ndarray, np.ndarray]:
-        ids = np.full(_LEVELS, self.ignore, np.uint8 if self.ignore == 255 else np.int32)
-        status = np.full(_LEVELS, _UNMAPPED if self.ignores_others else _UNKNOWN, np.uint8)
+    def _class_of_value(self) -> NDArray[np.integer]:
+        table = np.full(_LEVELS, self.ignore, _class_dtype(self.ignore))
         values, classes = np.array(self.classes, np.int64).reshape(-1, 2).T
-        ids[values], status[values] = np.where(classes < 0, self.ignore, classes), 0
-        return ids, status
+        table[values] = np.where(classes < 0, self.ignore, classes)
+        return table
 
-    def mask_values(self, stored: np.ndarray, name: str) -> np.ndarray:
+    @cached_property
+    def _status_of_value(self) -> NDArray[np.uint8]:
+        table = np.full(_LEVELS, _UNMAPPED if self.ignores_others else _UNKNOWN, np.uint8)
+        table[[value for value, _ in self.classes]] = _LISTED
+        return table
+
+    def mask_values(self, stored: NDArray[Any], name: str) -> NDArray[Any]:
         """Return the (H, W) values that a mask file's pixels stand for."""
         if self.palette and has_colours(stored):
             values = look_up_colours(stored, self.palette)
             if values.min() >= 0:
                 return values
-            if (stored[..., :3] != stored[..., :1]).any():  # else it holds values, saved as equal channels
-                unknown = [
-                    tuple(int(-1 - each).to_bytes(3, "little")) for each in np.unique(values[values < 0])[:10]
-                ]
+            if _channels_differ(stored):  # otherwise it holds values, saved as equal channels
+                # A colour that is not in the palette is given as -1 less its packed channels.
+                packed = -1 - np.unique(values[values < 0])[:_MOST_NAMED]
+                unknown = [tuple(colour.to_bytes(3, "little")) for colour in packed.tolist()]
                 raise LabelError(
                     f"{name}: the colours {unknown} belong to no class. List each class as `name:R,G,B` in "
                     "`labelmap.txt`, in the dataset's folder.",
@@ -92,33 +127,29 @@ class ClassCodec(Codec):
                 )
         return one_channel(stored, name, "a class mask")
 
-    def decode(self, raw: Raw) -> tuple[np.ndarray, ...]:
+    def decode(self, raw: Raw) -> Maps:
         values = self.mask_values(raw.values, raw.name)
-        if values.dtype.kind == "f" or (
-            values.itemsize > 2 and not 0 <= values.min() <= values.max() < _LEVELS
-        ):
+        may_be_too_large = values.itemsize > 2
+        if _is_float(values) or (may_be_too_large and not 0 <= values.min() <= values.max() < _LEVELS):
             raise LabelError(f"{raw.name}: a class mask holds whole numbers from 0 to {_LEVELS - 1}.")
-        ids, status = (
-            cv2.LUT(values, table[:256]) if values.dtype == np.uint8 else table[values]
-            for table in self._tables
-        )
-        if worst := status.max():
-            odd = np.flatnonzero(np.bincount(values[status > 0])).tolist()
-            if worst == _UNKNOWN:
-                raise LabelError(
-                    f"{raw.name}: the values {odd[:10]} are neither a class nor the ignore value. "
-                    + self.advice,
-                    "masks.unknown_values",
-                )
-            raw.notes.extend(
-                Note(
-                    "masks.unknown_values", f"mask value {value} is not in `label_mapping`, so it is ignored"
-                )
-                for value in odd
-            )
-        return (ids,)
+        self._check_values(values, raw)
+        return (_look_up(values, self._class_of_value),)
 
-    def relabel(self, ids: np.ndarray, ignore: int) -> "ClassCodec":
+    def _check_values(self, values: NDArray[np.integer], raw: Raw) -> None:
+        """Raise for values that are not in `classes`, or note them if they are to be ignored."""
+        statuses = _look_up(values, self._status_of_value)
+        worst = statuses.max()
+        if worst == _LISTED:
+            return
+        unlisted = np.flatnonzero(np.bincount(values[statuses != _LISTED])).tolist()
+        if worst == _UNKNOWN:
+            cause = f"the values {unlisted[:_MOST_NAMED]} are neither a class nor the ignore value"
+            raise LabelError(f"{raw.name}: {cause}. {self.advice}", "masks.unknown_values")
+        for value in unlisted:
+            cause = f"mask value {value} is not in `label_mapping`, so it is ignored"
+            raw.notes.append(Note("masks.unknown_values", cause))
+
+    def relabel(self, ids: NDArray[np.integer], ignore: int) -> "ClassCodec":
         classes = tuple((value, -1 if old < 0 else int(ids[old])) for value, old in self.classes)
         return replace(self, classes=classes, ignore=ignore)
 
@@ -128,26 +159,27 @@ class PaintedCodec(Codec):
     """No file: the sample's polygons, painted in order over a background class."""
 
     background: int  # -1 for ignore
-    ignore: int = 255
+    ignore: int = IGNORE
     needs_objects = True
 
-    def decode(self, raw: Raw) -> tuple[np.ndarray, ...]:
-        objects, size = raw.objects, (raw.values.shape[1], raw.values.shape[0])
+    def decode(self, raw: Raw) -> Maps:
+        objects = raw.objects
         assert objects is not None and objects.outlines is not None
-        dtype = np.uint8 if self.ignore == 255 else np.int32
-        classes = np.full(size[::-1], self.ignore if self.background < 0 else self.background, dtype)
+        height, width = raw.values.shape[:2]
+        size = (width, height)
+        background = self.ignore if self.background < 0 else self.background
+        classes = np.full((height, width), background, _class_dtype(self.ignore))
         points = objects.outlines.values.points
-        patches = rasterise(with_points(objects.outlines, points.holding(points.values * size)), size)
-        labels = (
-            objects.labels
-            if objects.ignored is None
-            else np.where(objects.ignored, self.ignore, objects.labels)
-        )
+        in_pixels = with_points(objects.outlines, points.holding(points.values * size))
+        patches = rasterise(in_pixels, size)
+        labels = objects.labels
+        if objects.ignored is not None:
+            labels = np.where(objects.ignored, self.ignore, labels)
         for patch, label in zip(patches, labels.tolist()):
             classes[patch.place][patch.pixels] = label
         return (classes,)
 
-    def relabel(self, ids: np.ndarray, ignore: int) -> "PaintedCodec":
+    def relabel(self, ids: NDArray[np.integer], ignore: int) -> "PaintedCodec":
         return PaintedCodec(-1 if self.background < 0 else int(ids[self.background]), ignore)
 
 
@@ -158,15 +190,19 @@ class SegmentCodec(Codec):
     is_rgb = True
     needs_objects = True
 
-    def decode(self, raw: Raw) -> tuple[np.ndarray, ...]:
+    def decode(self, raw: Raw) -> Maps:
         assert raw.objects is not None and raw.objects.ids is not None
         ids = packed_colours(raw.values)
-        present, listed = set(distinct(ids).tolist()) - {0}, set(raw.objects.ids.tolist())
+        present = set(distinct(ids).tolist()) - {0}
+        listed = set(raw.objects.ids.tolist())
         if present != listed:
-            where = "the PNG but not the JSON" if present - listed else "the JSON but not the PNG"
-            raise LabelError(
-                f"{raw.name}: the segment ids {sorted(present - listed or listed - present)[:10]} are in {where}."
-            )
+            if present - listed:
+                unmatched = present - listed
+                where = "the PNG but not the JSON"
+            else:
+                unmatched = listed - present
+                where = "the JSON but not the PNG"
+            raise LabelError(f"{raw.name}: the segment ids {sorted(unmatched)[:_MOST_NAMED]} are in {where}.")
         if raw.objects.ignored is not None:
             for segment in raw.objects.ids[raw.objects.ignored]:
                 ids[ids == segment] = 0
@@ -179,7 +215,7 @@ class CleanCodec(Codec):
 
     is_rgb = True
 
-    def decode(self, raw: Raw) -> tuple[np.ndarray, ...]:
+    def decode(self, raw: Raw) -> Maps:
         return (raw.values,) if raw.mask is None else (raw.values, raw.mask.view(np.uint8))
 
 
@@ -189,23 +225,31 @@ class DepthCodec(Codec):
 
     scale: float | None
 
-    def decode(self, raw: Raw) -> tuple[np.ndarray, ...]:
+    def decode(self, raw: Raw) -> Maps:
         values = one_channel(raw.values, raw.name, "a depth map")
         depth = values.astype(np.float32)
-        if values.dtype.kind == "f":
+        if _is_float(values):
             depth[~np.isfinite(depth)] = 0
         else:
             depth /= self.scale or 256
             if self.scale is None:
-                raw.notes.append(
-                    Note(
-                        "depth.scale",
-                        "`depth_scale` is not set, so depth is divided by 256; millimetres need 1000",
-                    )
-                )
+                cause = "`depth_scale` is not set, so depth is divided by 256; millimetres need 1000"
+                raw.notes.append(Note("depth.scale", cause))
         if values.dtype.kind != "u":
             np.maximum(depth, 0, out=depth)
-        return (depth if raw.mask is None else depth * raw.mask,)
+        if raw.mask is not None:
+            depth = depth * raw.mask
+        return (depth,)
+
+
+@dataclass
+class _NormalCounts:
+    """How many pixels of a normal map are of each sort."""
+
+    expected: int = 0  # they should hold a normal
+    off_unit: int = 0  # of those, their length is not near 1
+    valid: int = 0
+    facing_away: int = 0  # of the valid ones
 
 
 @dataclass(frozen=True)
@@ -215,7 +259,7 @@ class NormalCodec(Codec):
     frame: str  # opencv: y down, z away. opengl: y up, z towards the viewer
     allows_8bit: bool
 
-    def decode(self, raw: Raw) -> tuple[np.ndarray, ...]:
+    def decode(self, raw: Raw) -> Maps:
         values = raw.values
         if values.ndim != 3 or values.shape[2] < 3 or values.dtype not in (np.uint16, np.uint8):
             raise LabelError(f"{raw.name}: a normal map is a 16-bit RGB PNG.")
@@ -223,31 +267,44 @@ class NormalCodec(Codec):
             raise LabelError(
                 f"{raw.name}: 8-bit normals are coarse. Set `normals_8bit: true` to use them anyway."
             )
-        signs = np.array([1, 1, 1] if self.frame == "opencv" else [1, -1, -1])
-        to_vector = np.column_stack([np.diag(signs * 2 / np.iinfo(values.dtype).max), -signs])
-        normals = np.empty((*values.shape[:2], 3), np.float32)
-        meant = off_unit = usable = away = 0
-        step = max(1, _STRIP // values.shape[1])
-        for rows in (slice(top, top + step) for top in range(0, len(values), step)):
-            vectors = cv2.transform(values[rows, :, :3].astype(np.float32), to_vector)
-            squared = squared_lengths(vectors)
-            valid = (squared >= 0.5**2) & (squared <= 1.5**2)  # black, white and mid-grey mean "no normal"
-            mask = valid if raw.mask is None else raw.mask[rows]
-            meant += int(np.count_nonzero(mask))
-            off_unit += int(np.count_nonzero(mask & ((squared < 0.9**2) | (squared > 1.1**2))))
-            valid = valid & mask
-            usable += int(np.count_nonzero(valid))
-            away += int(np.count_nonzero(valid & (vectors[..., 2] > 0.01)))
-            normals[rows] = to_unit(vectors, squared, valid)
-        if off_unit > 0.01 * meant:
+        normals, counts = self._unit_vectors(values, raw.mask)
+        if counts.off_unit > 0.01 * counts.expected:
             cause = "some normals are not of unit length; they are scaled, or invalid if off by half"
             raw.notes.append(Note("normals.not_unit", cause))
-        if 2 * away > usable:
+        if 2 * counts.facing_away > counts.valid:
             other = "opengl" if self.frame == "opencv" else "opencv"
             raise LabelError(
                 f"{raw.name}: most normals face away from the camera. Set `normals_frame: {other}`."
             )
         return (normals,)
+
+    def _unit_vectors(
+        self, values: NDArray[Any], mask: NDArray[np.bool_] | None
+    ) -> tuple[NDArray[np.float32], _NormalCounts]:
+        """Return the (H, W, 3) normals in OpenCV's frame, with zeros where invalid, and their counts."""
+        signs = np.array([1, 1, 1] if self.frame == "opencv" else [1, -1, -1])
+        gains = signs * 2 / np.iinfo(values.dtype).max
+        to_vector = np.column_stack([np.diag(gains), -signs])  # (3, 4), from the range of the dtype to -1..1
+        height, width = values.shape[:2]
+        normals = np.empty((height, width, 3), np.float32)
+        counts = _NormalCounts()
+        strip_height = max(1, _STRIP // width)
+        for top in range(0, height, strip_height):
+            rows = slice(top, top + strip_height)
+            vectors = cv2.transform(values[rows, :, :3].astype(np.float32), to_vector)
+            squared = squared_lengths(vectors)
+            # Black, white and mid-grey mean "no normal", and their lengths are far from 1.
+            is_normal = (squared >= 0.5**2) & (squared <= 1.5**2)
+            is_off_unit = (squared < 0.9**2) | (squared > 1.1**2)
+            is_expected = is_normal if mask is None else mask[rows]
+            is_valid = is_normal & is_expected
+            normals[rows] = to_unit(vectors, squared, is_valid)
+
+            counts.expected += int(np.count_nonzero(is_expected))
+            counts.off_unit += int(np.count_nonzero(is_expected & is_off_unit))
+            counts.valid += int(np.count_nonzero(is_valid))
+            counts.facing_away += int(np.count_nonzero(is_valid & (vectors[..., 2] > 0.01)))
+        return normals, counts
 
 
 @dataclass(frozen=True)
@@ -256,16 +313,19 @@ class EdgeCodec(Codec):
 
     invert: bool
 
-    def decode(self, raw: Raw) -> tuple[np.ndarray, ...]:
+    def decode(self, raw: Raw) -> Maps:
         values = one_channel(raw.values, raw.name, "an edge map")
         edges = values.astype(np.float32)
-        if values.dtype.kind != "f" and values.max() == 1:
-            raw.notes.append(
-                Note("edges.binary", "some edge maps hold only 0 and 1; in those, 1 is a full edge")
-            )
-        elif values.dtype.kind != "f":
-            edges /= np.iinfo(values.dtype).max
+        if not _is_float(values):
+            if values.max() == 1:
+                cause = "some edge maps hold only 0 and 1; in those, 1 is a full edge"
+                raw.notes.append(Note("edges.binary", cause))
+            else:
+                edges /= np.iinfo(values.dtype).max
         if not 0 <= edges.min() <= edges.max() <= 1:
             raise LabelError(f"{raw.name}: edge values must be finite, and from 0 to 1.")
-        edges = 1 - edges if self.invert else edges
-        return (edges if raw.mask is None else np.where(raw.mask, edges, np.float32(-1)),)
+        if self.invert:
+            edges = 1 - edges
+        if raw.mask is not None:
+            edges = np.where(raw.mask, edges, np.float32(-1))
+        return (edges,)

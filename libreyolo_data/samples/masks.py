@@ -2,7 +2,8 @@
 
 import itertools
 from collections.abc import Iterator
-from functools import lru_cache
+from dataclasses import dataclass
+from typing import Any
 
 import cv2
 import numpy as np
@@ -14,8 +15,15 @@ from ..io.images import Size, decode_values
 from ..io.images.colours import instance_values
 from ..structures.columns import Ragged, concat, to_offsets
 from ..structures.geometry import extents
-from ..structures.index import Objects
+from ..structures.index import Files, Objects
 from ..structures.outlines import MAX_REACH, Outlines, Patch, Rings, rasterise, with_points
+
+# A character of COCO's run-length strings, less that of "0", holds 5 bits of a number and a flag.
+_DIGIT_BITS = 5
+_DIGIT_MASK = 0b011111
+_SIGN_BIT = 0b010000  # in the last digit of a number
+_MORE_FOLLOWS = 0b100000
+_MOST_DIGITS = 7
 
 
 def _pixel_points(rings: Rings, size: Size) -> NDArray[np.float64]:
@@ -28,45 +36,55 @@ def _pixel_points(rings: Rings, size: Size) -> NDArray[np.float64]:
 def pixel_polygons(rings: Rings, size: Size) -> list[list[float]]:
     """Return flat `x, y, ...` lists in pixels. Rounding undoes float32's error, so COCO's numbers come back."""
     numbers = _pixel_points(rings, size).round(3).ravel().tolist()
-    return [numbers[start:end] for start, end in itertools.pairwise((2 * rings.points.offsets).tolist())]
+    offsets = (2 * rings.points.offsets).tolist()
+    return [numbers[start:end] for start, end in itertools.pairwise(offsets)]
 
 
-def expand_runs(counts: str) -> np.ndarray:
+def expand_runs(counts: str) -> NDArray[np.int64]:
     """Return the run lengths in COCO's string form: signed groups of 5 bits, as steps from two runs back."""
-    codes = np.frombuffer(counts.encode(), np.uint8).astype(np.int64) - 48
-    ends = np.flatnonzero(codes & 32 == 0)
-    lengths = np.diff(ends, prepend=-1)
-    if (
-        not len(ends)
-        or ends[-1] != len(codes) - 1
-        or lengths.max() > 7
-        or codes.min() < 0
-        or codes.max() > 63
-    ):
+    codes = np.frombuffer(counts.encode(), np.uint8).astype(np.int64) - ord("0")
+    last_digits = np.flatnonzero((codes & _MORE_FOLLOWS) == 0)
+    lengths = np.diff(last_digits, prepend=-1)
+    is_complete = len(last_digits) > 0 and last_digits[-1] == len(codes) - 1
+    if not is_complete or lengths.max() > _MOST_DIGITS or codes.min() < 0 or codes.max() > 63:
         raise ValueError("`counts` is not a COCO run-length string")
-    starts = ends + 1 - lengths
-    runs = np.add.reduceat((codes & 31) << 5 * (np.arange(len(codes)) - np.repeat(starts, lengths)), starts)
-    runs -= (codes[ends] >> 4 & 1) << 5 * lengths
-    runs[1::2], runs[2::2] = runs[1::2].cumsum(), runs[2::2].cumsum()
+
+    # Each number is in two's complement, with its lowest digit first.
+    first_digits = last_digits + 1 - lengths
+    places = np.arange(len(codes)) - np.repeat(first_digits, lengths)
+    runs = np.add.reduceat((codes & _DIGIT_MASK) << (_DIGIT_BITS * places), first_digits)
+    is_negative = (codes[last_digits] & _SIGN_BIT) != 0
+    runs -= is_negative.astype(np.int64) << (_DIGIT_BITS * lengths)
+
+    # The first three numbers are lengths, and each later one is the step from two runs back.
+    runs[1::2] = runs[1::2].cumsum()
+    runs[2::2] = runs[2::2].cumsum()
     return runs
 
 
 def decode_rle(counts: str, height: int) -> Patch:
     """Return the mask of compressed COCO run lengths. pycocotools would fill and transpose the whole image."""
-    runs = expand_runs(counts)
-    if not len(filled := np.flatnonzero(runs[1::2])):
+    runs = expand_runs(counts)  # clear and set by turns
+    set_runs = 2 * np.flatnonzero(runs[1::2]) + 1
+    if not len(set_runs):
         return Patch((slice(0, 0), slice(0, 0)), np.zeros((0, 0), bool))
-    first, last = 2 * filled[0] + 1, 2 * filled[-1] + 2
+
     # Runs go down one column after another. Only the columns from the first set pixel to the last are made.
-    (left, above), runs = divmod(int(runs[:first].sum()), height), runs[first:last]
-    runs = np.concatenate([[above], runs, [-(above + runs.sum()) % height]])
-    columns = np.repeat(np.arange(len(runs)) % 2 == 1, runs).view(np.uint8).reshape(-1, height)
-    top, _, rows, _ = cv2.boundingRect(columns)
-    place = slice(top, top + rows), slice(left, left + len(columns))
-    return Patch(place, cv2.transpose(columns[:, place[0]]).view(bool))
+    first = set_runs[0]
+    inner_runs = runs[first : set_runs[-1] + 1]
+    left, clear_above = divmod(int(runs[:first].sum()), height)
+    clear_below = -(clear_above + inner_runs.sum()) % height
+    runs = np.concatenate([[clear_above], inner_runs, [clear_below]])
+    is_set = np.arange(len(runs)) % 2 == 1
+    by_column = np.repeat(is_set, runs).view(np.uint8).reshape(-1, height)
+
+    top, _, row_count, _ = cv2.boundingRect(by_column)  # x runs down the image here
+    rows = slice(top, top + row_count)
+    columns = slice(left, left + len(by_column))
+    return Patch((rows, columns), cv2.transpose(by_column[:, rows]).view(bool))
 
 
-def encode_rle(mask: np.ndarray) -> str:
+def encode_rle(mask: NDArray[Any]) -> str:
     """Return the compressed COCO run-length counts of an (H, W) 0/1 mask."""
     return coco_mask.encode(np.asfortranarray(mask, np.uint8))["counts"].decode()
 
@@ -80,7 +98,7 @@ def instance_patches(objects: Objects, size: Size) -> Iterator[Patch]:
         yield drawn if stored is None else stored
 
 
-def instance_masks(objects: Objects, size: Size) -> Iterator[np.ndarray]:
+def instance_masks(objects: Objects, size: Size) -> Iterator[NDArray[np.uint8]]:
     """Yield each object's (H, W) 0/1 uint8 mask."""
     for patch in instance_patches(objects, size):
         mask = np.zeros(size[::-1], np.uint8)
@@ -88,22 +106,37 @@ def instance_masks(objects: Objects, size: Size) -> Iterator[np.ndarray]:
         yield mask
 
 
-def value_boxes(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def stacked_masks(objects: Objects, size: Size) -> NDArray[np.uint8]:
+    """Return the (N, H, W) 0/1 masks of all objects."""
+    width, height = size
+    masks = np.zeros((len(objects), height, width), np.uint8)
+    for mask, patch in zip(masks, instance_patches(objects, size)):
+        mask[patch.place] = patch.pixels
+    return masks
+
+
+def value_boxes(values: NDArray[Any]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     """Return the sorted values above 0 of an (H, W) map, and the xyxy box of each, in one pass."""
+    # Each row is cut into runs of one value. The box of a value is the extent of its runs.
     is_start = np.ones(values.shape, bool)
     np.not_equal(values[:, 1:], values[:, :-1], out=is_start[:, 1:])
     starts = np.flatnonzero(is_start)
-    (ys, xs), lengths = np.divmod(starts, values.shape[1]), np.diff(starts, append=values.size)
+    lengths = np.diff(starts, append=values.size)
+    ys, xs = np.divmod(starts, values.shape[1])
+    run_boxes = np.stack([xs, ys, xs + lengths, ys + 1], axis=1)
+
     found, owners = np.unique(values.ravel()[starts], return_inverse=True)
-    runs = np.stack([xs, ys, xs + lengths, ys + 1], axis=1)[np.argsort(owners)].reshape(-1, 2)
-    boxes = extents(Ragged(runs, 2 * to_offsets(np.bincount(owners))))
-    return found[found > 0].astype(np.int64), boxes[found > 0]
+    corners = run_boxes[np.argsort(owners)].reshape(-1, 2)
+    boxes = extents(Ragged(corners, 2 * to_offsets(np.bincount(owners))))
+    is_object = found > 0
+    return found[is_object].astype(np.int64), boxes[is_object]
 
 
 def has_stored_masks(objects: Objects) -> bool:
     """Whether any object is given as pixels, and not as polygons."""
-    columns = (objects.rles, None if objects.mask_files is None else objects.mask_files.paths)
-    return any(column is not None and column.filled.any() for column in columns)
+    if objects.rles is not None and objects.rles.filled.any():
+        return True
+    return objects.mask_files is not None and bool(objects.mask_files.paths.filled.any())
 
 
 def traced_outlines(objects: Objects, size: Size) -> Outlines:
@@ -120,31 +153,53 @@ def traced_outlines(objects: Objects, size: Size) -> Outlines:
     return Ragged(concat(parts), to_offsets([len(part) for part in parts]))
 
 
+@dataclass(frozen=True, eq=False)
+class _MaskFile:
+    """The decoded pixels of a file that holds one instance or several."""
+
+    values: NDArray[Any]  # (H, W)
+    boxes: dict[int, list[int]]  # xyxy around the pixels of each value, if values tell instances apart
+
+    @classmethod
+    def read(cls, files: Files, row: int, size: Size, has_instance_values: bool) -> "_MaskFile":
+        """Read a file, which must have the `size` of its image."""
+        name = files.name(row)
+        stored = decode_values(files.read(row), name)
+        values = instance_values(stored) if has_instance_values else np.atleast_3d(stored)[..., 0]
+        width, height = size
+        if values.shape != (height, width):
+            raise LabelError(
+                f"{name}: {values.shape[1]}x{values.shape[0]}, but its image is {width}x{height}."
+            )
+        if not has_instance_values:
+            return cls(values, {})
+        found, boxes = value_boxes(values)
+        return cls(values, dict(zip(found.tolist(), boxes.tolist())))
+
+    def patch(self, value: int) -> Patch:
+        """Return the pixels of this value; for 0, all those above 0."""
+        height, width = self.values.shape
+        x1, y1, x2, y2 = self.boxes.get(value, (0, 0, width, height))
+        place = (slice(y1, y2), slice(x1, x2))
+        return Patch(place, self.values[place] == value if value else self.values > 0)
+
+
 def _stored_masks(objects: Objects, size: Size) -> Iterator[Patch | None]:
     """Yield the part of each object's mask that may be set; None for one of polygons."""
     files = objects.mask_files
-
-    @lru_cache(maxsize=1)  # the instances of one file follow each other
-    def read(place: tuple[str, int]) -> tuple[np.ndarray, dict[int, list[int]]]:
-        assert files is not None
-        stored = decode_values(files.read(row), files.name(row))
-        values = np.atleast_3d(stored)[..., 0] if objects.mask_values is None else instance_values(stored)
-        if values.shape != size[::-1]:
-            raise LabelError(
-                f"{files.name(row)}: {values.shape[1]}x{values.shape[0]}, but its image is {size[0]}x{size[1]}."
-            )
-        return values, {} if objects.mask_values is None else dict(
-            zip(*(found.tolist() for found in value_boxes(values)))
-        )
-
+    values = objects.mask_values
+    last_location = None
     for row in range(len(objects)):
-        if objects.rles is not None and (counts := objects.rles[row]):
-            yield decode_rle(counts, size[1])
+        counts = "" if objects.rles is None else objects.rles[row]
+        if counts:
+            yield decode_rle(counts, height=size[1])
         elif files is not None and files.paths[row]:
-            values, boxes = read((files.paths[row], 0 if files.spans is None else files.spans[row, 0]))
-            value = 0 if objects.mask_values is None else int(objects.mask_values[row])
-            x1, y1, x2, y2 = boxes.get(value, (0, 0, *size))
-            place = slice(y1, y2), slice(x1, x2)
-            yield Patch(place, values[place] == value if value else values > 0)
+            # The instances of one file follow each other, so each file is decoded once.
+            offset = 0 if files.spans is None else files.spans[row, 0]
+            location = (files.paths[row], offset)
+            if location != last_location:
+                mask_file = _MaskFile.read(files, row, size, has_instance_values=values is not None)
+                last_location = location
+            yield mask_file.patch(0 if values is None else int(values[row]))
         else:
             yield None

@@ -1,10 +1,11 @@
 """Reading one sample of an index from disk."""
 
 from dataclasses import dataclass, replace
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import cv2
 import numpy as np
+from numpy.typing import NDArray
 
 from ..errors import DataError, LabelError, Problem
 from ..io.images import (
@@ -18,7 +19,7 @@ from ..io.images import (
     reduction,
 )
 from ..io.images.ranges import PixelRange
-from ..structures.index import Index, trainable
+from ..structures.index import Index
 from ..structures.outlines import Outlines
 from .map_codecs import Note, Raw
 from .masks import has_stored_masks, traced_outlines
@@ -33,20 +34,21 @@ class SampleInfo:
     size: Size  # of the full image that the labels refer to
     step: int = 1
     origin: tuple[float, float] = (0, 0)
-    maps: tuple[np.ndarray, ...] = ()  # as the schema lists them; never reduced
+    maps: tuple[NDArray[Any], ...] = ()  # as the schema lists them; never reduced
     notes: tuple[Note, ...] = ()  # what reading it showed about the dataset's conventions
     outlines: Outlines | None = None  # of its objects, if some had to be traced from pixels
 
     def without_image(self) -> "SampleInfo":
         """Return a copy that holds nothing more than this class does."""
-        return SampleInfo(**{name: getattr(self, name) for name in SampleInfo.__dataclass_fields__})
+        values = {name: getattr(self, name) for name in SampleInfo.__dataclass_fields__}
+        return SampleInfo(**values)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Sample(SampleInfo):
     """One decoded sample."""
 
-    pixels: np.ndarray  # (h, w, 3) uint8 RGB
+    pixels: NDArray[np.uint8]  # (h, w, 3) RGB
 
 
 AnySample = TypeVar("AnySample", bound=SampleInfo)
@@ -55,7 +57,7 @@ AnySample = TypeVar("AnySample", bound=SampleInfo)
 def read_info(index: Index, row: int, header: Header, detail: Detail | None) -> tuple[SampleInfo, Header]:
     """Read the targets of sample `row`, given its file's header. Also return the view that they refer to."""
     view = labelled_view(index, row, header)
-    maps: tuple[np.ndarray, ...] = ()
+    maps: tuple[NDArray[Any], ...] = ()
     notes: tuple[Note, ...] = ()
     if index.codecs is not None:
         view, raw = _read_raw(index, row, view)
@@ -63,20 +65,24 @@ def read_info(index: Index, row: int, header: Header, detail: Detail | None) -> 
         notes = tuple(raw.notes)
     step = 1 if detail is None else reduction(detail(*view.upright))
     origin = reduced_origin(view, step)
-    return SampleInfo(row, index.images.name(row), view.upright, step, origin, maps, notes), view
+    info = SampleInfo(row, index.images.name(row), view.upright, step, origin, maps, notes)
+    return info, view
 
 
 def read_sample(
     index: Index, row: int, detail: Detail | None = None, file: tuple[bytes, Header] | None = None
 ) -> Sample:
-    """Decode sample `row`, at reduced size if `detail` says that less than half its resolution is needed."""
+    """Decode sample `row`, at reduced size if `detail` says that less than half its resolution is needed.
+
+    `file` is the image's bytes and header, if they have been read already.
+    """
     if file is None:
         data = index.images.read(row)
         header = read_header(data, index.images.name(row))
     else:
         data, header = file
     info, view = read_info(index, row, header, detail)
-    pixels: np.ndarray = decode_rgb(data, view, info.name, info.step, pixel_range_of(index, row))
+    pixels: NDArray[Any] = decode_rgb(data, view, info.name, info.step, pixel_range_of(index, row))
     if index.swapped is not None and index.swapped[row]:
         pixels = cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB)
     return Sample(**vars(info), pixels=pixels)
@@ -93,72 +99,102 @@ def pixel_range_of(index: Index, row: int) -> PixelRange:
 def labelled_view(index: Index, row: int, header: Header | None = None) -> Header:
     """Return the sample's header, with no orientation if its labels refer to the pixels as stored."""
     header = header or index.images.header(row)
-    if index.as_stored is not None and index.as_stored[row]:
+    if _is_labelled_as_stored(index, row):
         header = replace(header, orientation=1)
-    if index.sizes is not None and (recorded := tuple(index.sizes[row].tolist()))[0]:
-        return _view_that_fits(
-            header, recorded, 1, index.images.name(row), f"its size in {index.label_files[row]}"
-        )
-    return header
+    if index.sizes is None:
+        return header
+    width, height = index.sizes[row].tolist()
+    if not width:
+        return header
+    what = f"its size in {index.label_files[row]}"
+    return _view_that_fits(header, (width, height), 1, index.images.name(row), what)
 
 
-def _view_that_fits(header: Header, size: tuple[int, ...], scale: int, name: str, what: str) -> Header:
-    """Return the upright view, or the stored one if only that is `size` / `scale`, rounded down."""
+def _is_labelled_as_stored(index: Index, row: int) -> bool:
+    return index.as_stored is not None and bool(index.as_stored[row])
+
+
+def _view_that_fits(header: Header, size: Size, scale: int, name: str, what: str) -> Header:
+    """Return the upright view, or the stored one if only that is `size` / `scale`, rounded down.
+
+    The error for a size that fits neither calls the image `name`, and the thing of that size `what`.
+    """
     for view in (header, replace(header, orientation=1)):
         if view.upright == (size[0] // scale, size[1] // scale):
             return view
     width, height = header.upright
-    expected = (
-        f", not {scale} times that. Check `scale`" if scale > 1 else ". Targets are never resized to fit"
-    )
-    raise LabelError(
-        f"{name}: the image is {width}x{height}, but {what} is {size[0]}x{size[1]}{expected}.", "targets.size"
-    )
+    mismatch = f"{name}: the image is {width}x{height}, but {what} is {size[0]}x{size[1]}"
+    if scale > 1:
+        raise LabelError(f"{mismatch}, not {scale} times that. Check `scale`.", "targets.size")
+    raise LabelError(f"{mismatch}. Targets are never resized to fit.", "targets.size")
 
 
 def _read_raw(index: Index, row: int, header: Header) -> tuple[Header, Raw]:
+    """Return the view of the image that the sample's target fits, and what its codec is to be given."""
     assert index.codecs is not None
-    as_stored = index.as_stored is not None and bool(index.as_stored[row])
-    name, codec, scale = index.images.name(row), index.codecs[row], index.schema.maps[0].scale
+    codec = index.codecs[row]
+    name = index.images.name(row)
     objects = index.objects[row] if codec.needs_objects else None
     if codec.needs_objects and not codec.is_rgb:  # it is painted, and has no file
-        return header, Raw(np.empty((*header.upright[::-1], 0)), name, None, objects, [])
+        width, height = header.upright
+        return header, Raw(np.empty((height, width, 0)), name, None, objects, [])
 
     assert index.maps is not None
-    target, data = index.maps.name(row), index.maps.read(row)
-    if codec.is_rgb:
-        own = read_header(data, target)
-        own = replace(own, orientation=1) if as_stored else own
-        pixel_range = pixel_range_of(index, row) if index.schema.maps[0].is_image else None
-        values = decode_rgb(data, own, target, pixel_range=pixel_range)
-    else:
-        values = decode_values(data, target, as_stored)
-    header = _view_that_fits(header, values.shape[1::-1], scale, name, target)
-    width, height = header.upright
+    target_name = index.maps.name(row)
+    values = _read_target_values(index, row, target_name, codec.is_rgb)
+    target_height, target_width = values.shape[:2]
+    scale = index.schema.maps[0].scale
+    view = _view_that_fits(header, (target_width, target_height), scale, name, target_name)
+    width, height = view.upright
     values = values[: height * scale, : width * scale]
+    mask = _read_mask(index, row, view.upright)
+    return view, Raw(values, f"{target_name} (of {name})", mask, objects, [])
 
-    mask = None
-    if index.masks is not None and index.masks.paths[row]:
-        mask = decode_values(index.masks.read(row), index.masks.name(row), as_stored)
-        if mask.shape[:2] != (height, width):
-            found = f"{index.masks.name(row)} is {mask.shape[1]}x{mask.shape[0]}"
-            raise LabelError(f"{name}: the image is {width}x{height}, but {found}.", "targets.size")
-        mask = np.isfinite(mask) & (mask > 0)
-        mask = mask if mask.ndim == 2 else mask[..., :3].any(axis=2)
-    return header, Raw(values, f"{target} (of {name})", mask, objects, [])
+
+def _read_target_values(index: Index, row: int, name: str, is_rgb: bool) -> NDArray[Any]:
+    """Return the (H, W) or (H, W, C) values in the sample's target file, which is called `name`."""
+    assert index.maps is not None
+    data = index.maps.read(row)
+    as_stored = _is_labelled_as_stored(index, row)
+    if not is_rgb:
+        return decode_values(data, name, as_stored)
+    header = read_header(data, name)
+    if as_stored:
+        header = replace(header, orientation=1)
+    pixel_range = pixel_range_of(index, row) if index.schema.maps[0].is_image else None
+    return decode_rgb(data, header, name, pixel_range=pixel_range)
+
+
+def _read_mask(index: Index, row: int, size: Size) -> NDArray[np.bool_] | None:
+    """Return (H, W) where the sample's second target file is set, if it has one."""
+    if index.masks is None or not index.masks.paths[row]:
+        return None
+    name = index.masks.name(row)
+    values = decode_values(index.masks.read(row), name, _is_labelled_as_stored(index, row))
+    width, height = size
+    if values.shape[:2] != (height, width):
+        found = f"{name} is {values.shape[1]}x{values.shape[0]}"
+        raise LabelError(
+            f"{index.images.name(row)}: the image is {width}x{height}, but {found}.", "targets.size"
+        )
+    is_set = np.isfinite(values) & (values > 0)
+    return is_set if is_set.ndim == 2 else is_set[..., :3].any(axis=2)
 
 
 def with_outlines(sample: AnySample, index: Index) -> AnySample:
     """Return `sample` with the outlines of its training objects, if any of them is given as pixels."""
-    objects = index.objects.values
-    if objects.rles is None and objects.mask_files is None:
+    all_objects = index.objects.values
+    if all_objects.rles is None and all_objects.mask_files is None:
         return sample
-    own = trainable(index.objects.take(np.array([sample.row]))).values
-    return replace(sample, outlines=traced_outlines(own, sample.size)) if has_stored_masks(own) else sample
+    objects = index.training_objects(sample.row)
+    if not has_stored_masks(objects):
+        return sample
+    return replace(sample, outlines=traced_outlines(objects, sample.size))
 
 
 def unreadable(index: Index, row: int, error: DataError) -> Problem:
     """Return the record of a sample that `read_sample` refused."""
     name = index.images.name(row)
     kind = error.kind if isinstance(error, LabelError) else "images.corrupt"
-    return Problem(name, None, str(error).removeprefix(f"{name}: "), kind, True, name)
+    cause = str(error).removeprefix(f"{name}: ")
+    return Problem(name, None, cause, kind, fatal=True, image=name)

@@ -11,18 +11,19 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, Self, TypeVar, overload
 
 import numpy as np
+from numpy.typing import NDArray
 
 T = TypeVar("T")
 
 
-def to_offsets(counts: Any) -> np.ndarray:
+def to_offsets(counts: Any) -> NDArray[np.int64]:
     """Return the (N + 1,) boundaries of N runs with these lengths."""
     offsets = np.zeros(len(counts) + 1, np.int64)
     np.cumsum(counts, out=offsets[1:])
     return offsets
 
 
-def ranges(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
+def ranges(starts: NDArray[np.integer], counts: NDArray[np.integer]) -> NDArray[np.int64]:
     """Return `start, start + 1, ...` for `count` steps, for each pair in turn."""
     offsets = to_offsets(counts)
     return np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], counts)
@@ -34,21 +35,29 @@ class Table:
     __dataclass_fields__: ClassVar[dict[str, Any]]
 
     def _columns(self) -> dict[str, Any]:
-        kinds = (np.ndarray, Table, Ragged, Strings)
-        values = ((name, getattr(self, name)) for name in self.__dataclass_fields__)
-        return {name: value for name, value in values if isinstance(value, kinds)}
+        """Return the fields that have a value for each row."""
+        column_types = (np.ndarray, Table, Ragged, Strings)
+        columns = {}
+        for name in self.__dataclass_fields__:
+            value = getattr(self, name)
+            if isinstance(value, column_types):
+                columns[name] = value
+        return columns
 
     def __len__(self) -> int:
-        return len(next(iter(vars(self).values())))
+        first_column = next(iter(vars(self).values()))
+        return len(first_column)
 
     def replace(self, **fields: Any) -> Self:
         """Return a copy with other values for some fields."""
         return dataclasses.replace(self, **fields)
 
-    def take(self, rows: np.ndarray) -> Self:
+    def take(self, rows: NDArray[Any]) -> Self:
         """Return these rows, given as positions or as a mask."""
-        rows = np.flatnonzero(rows) if rows.dtype == bool else rows
-        return self.replace(**{name: _take(column, rows) for name, column in self._columns().items()})
+        if rows.dtype == bool:
+            rows = np.flatnonzero(rows)
+        taken = {name: _take(column, rows) for name, column in self._columns().items()}
+        return self.replace(**taken)
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,10 +65,10 @@ class Ragged(Generic[T]):
     """Rows of varying length: row i is `values[offsets[i] : offsets[i + 1]]`."""
 
     values: T  # an array or a Table
-    offsets: np.ndarray  # (N + 1,) int64, from 0
+    offsets: NDArray[np.int64]  # (N + 1,), from 0
 
     @classmethod
-    def grouped(cls, values: T, owners: np.ndarray, rows: int) -> "Ragged[T]":
+    def grouped(cls, values: T, owners: NDArray[np.integer], rows: int) -> "Ragged[T]":
         """Group `values` into `rows` rows; `owners` names the row of each and is sorted."""
         return cls(values, to_offsets(np.bincount(owners, minlength=rows)))
 
@@ -70,24 +79,25 @@ class Ragged(Generic[T]):
         return _take(self.values, np.arange(self.offsets[row], self.offsets[row + 1]))
 
     @property
-    def counts(self) -> np.ndarray:
+    def counts(self) -> NDArray[np.int64]:
         """The length of each row."""
         return self.offsets[1:] - self.offsets[:-1]
 
     @property
-    def owners(self) -> np.ndarray:
+    def owners(self) -> NDArray[np.int64]:
         """The row that each value belongs to."""
         return np.repeat(np.arange(len(self)), self.counts)
 
-    def take(self, rows: np.ndarray) -> "Ragged[T]":
+    def take(self, rows: NDArray[np.integer]) -> "Ragged[T]":
         """Return the rows at these positions."""
         starts = self.offsets[rows]
         counts = self.offsets[rows + 1] - starts
         return Ragged(_take(self.values, ranges(starts, counts)), to_offsets(counts))
 
-    def filter(self, keep: np.ndarray) -> "Ragged[T]":
+    def filter(self, keep: NDArray[np.bool_]) -> "Ragged[T]":
         """Return the same rows, holding only the values where `keep` is true."""
-        return Ragged(_take(self.values, np.flatnonzero(keep)), to_offsets(keep)[self.offsets])
+        kept_before = to_offsets(keep)  # how many values are kept before each position
+        return Ragged(_take(self.values, np.flatnonzero(keep)), kept_before[self.offsets])
 
     def holding(self, values: Any) -> "Ragged[Any]":
         """Return the same rows over other values."""
@@ -98,9 +108,11 @@ class Strings(Sequence[str]):
     """A read-only list of strings, packed into one buffer."""
 
     def __init__(self, items: Iterable[str] = ()) -> None:
-        data = io.BytesIO()
-        sizes = np.fromiter((data.write(item.encode("utf-8", "surrogateescape")) for item in items), np.int64)
-        self._data, self._offsets = data.getvalue(), to_offsets(sizes)
+        # The items are written as they come, so that no list of them all is ever held.
+        buffer = io.BytesIO()
+        sizes = (buffer.write(item.encode("utf-8", "surrogateescape")) for item in items)
+        self._offsets = to_offsets(np.fromiter(sizes, np.int64))
+        self._data = buffer.getvalue()
 
     def __len__(self) -> int:
         return len(self._offsets) - 1
@@ -110,7 +122,7 @@ class Strings(Sequence[str]):
     @overload
     def __getitem__(self, row: slice) -> list[str]: ...
     def __getitem__(self, row: int | slice) -> str | list[str]:
-        at = range(len(self))[row]
+        at = range(len(self))[row]  # a range resolves negative rows and slices, and checks the bounds
         if isinstance(at, range):
             return [self[i] for i in at]
         return self._data[self._offsets[at] : self._offsets[at + 1]].decode("utf-8", "surrogateescape")
@@ -123,32 +135,36 @@ class Strings(Sequence[str]):
         return isinstance(other, Strings | list | tuple) and list(self) == list(other)
 
     def __repr__(self) -> str:
-        return repr(self[:]) if len(self) <= 10 else f"{self[:3]!r}"[:-1] + f", ... {len(self)} in all]"
+        if len(self) <= 10:
+            return repr(self[:])
+        first = ", ".join(repr(item) for item in self[:3])
+        return f"[{first}, ... {len(self)} in all]"
 
     @property
-    def filled(self) -> np.ndarray:
+    def filled(self) -> NDArray[np.bool_]:
         """Where the string is not empty."""
         return self._offsets[1:] > self._offsets[:-1]
 
-    def rows_without_ending(self, endings: tuple[str, ...]) -> np.ndarray:
+    def rows_without_ending(self, endings: tuple[str, ...]) -> NDArray[np.int64]:
         """Return the positions of the strings that have none of these lower-case ASCII `endings`, in any case."""
         text = np.frombuffer(self._data, np.uint8)
         rows = np.arange(len(self))
         for ending in endings:
             is_long_enough = self._offsets[rows + 1] - self._offsets[rows] >= len(ending)
             places = self._offsets[rows[is_long_enough] + 1, None] + np.arange(-len(ending), 0)
-            tails = np.frombuffer(text[places].tobytes().lower(), f"S{len(ending)}")
+            lower_case = text[places].tobytes().lower()
+            tails = np.frombuffer(lower_case, f"S{len(ending)}")
             has_it = np.zeros(len(rows), bool)
             has_it[is_long_enough] = tails == ending.encode()
             rows = rows[~has_it]
         return rows
 
-    def take(self, rows: np.ndarray) -> "Strings":
+    def take(self, rows: NDArray[np.integer]) -> "Strings":
         """Return the strings at these positions."""
         return Strings(map(self.__getitem__, rows.tolist()))
 
 
-def _take(column: Any, rows: np.ndarray) -> Any:
+def _take(column: Any, rows: NDArray[np.integer]) -> Any:
     return column.take(rows, axis=0) if isinstance(column, np.ndarray) else column.take(rows)
 
 
@@ -160,28 +176,37 @@ def _blank(like: Any, rows: int) -> Any:
         return Ragged(_blank(like.values, 0), np.zeros(rows + 1, np.int64))
     if isinstance(like, Strings):
         return Strings([""] * rows)
-    return like.replace(**{name: _blank(column, rows) for name, column in like._columns().items()})
+    blanks = {name: _blank(column, rows) for name, column in like._columns().items()}
+    return like.replace(**blanks)
 
 
 def concat(parts: Sequence[T]) -> T:
     """Join columns of one kind end to end. A table column that only some parts have is blank in the rest."""
-    items: Sequence[Any] = parts
-    joined: Any = items[0]
-    if len(items) == 1:
-        return joined
-    if isinstance(joined, np.ndarray):
-        joined = np.concatenate(items)
-    elif isinstance(joined, Ragged):
-        joined = Ragged(concat([p.values for p in items]), to_offsets(concat([p.counts for p in items])))
-    elif isinstance(joined, Strings):
-        joined = Strings(itertools.chain(*items))
-    else:
-        likes = {name: column for part in items for name, column in part._columns().items()}
-        columns = {
-            name: concat(
-                [_blank(like, len(p)) if getattr(p, name) is None else getattr(p, name) for p in items]
-            )
-            for name, like in likes.items()
-        }
-        joined = joined.replace(**columns)
-    return joined
+    return parts[0] if len(parts) == 1 else _concat_several(parts)
+
+
+def _concat_several(parts: Sequence[Any]) -> Any:
+    first = parts[0]
+    if isinstance(first, np.ndarray):
+        return np.concatenate(parts)
+    if isinstance(first, Ragged):
+        values = concat([part.values for part in parts])
+        counts = concat([part.counts for part in parts])
+        return Ragged(values, to_offsets(counts))
+    if isinstance(first, Strings):
+        return Strings(itertools.chain.from_iterable(parts))
+    return _concat_tables(parts)
+
+
+def _concat_tables(tables: Sequence[Table]) -> Table:
+    examples: dict[str, Any] = {}  # one column of each name that any of the tables has
+    for table in tables:
+        examples.update(table._columns())
+    joined = {}
+    for name, example in examples.items():
+        columns = []
+        for table in tables:
+            column = getattr(table, name)
+            columns.append(_blank(example, len(table)) if column is None else column)
+        joined[name] = concat(columns)
+    return tables[0].replace(**joined)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..errors import ImageError, Problem
 from ..io.images import Header, read_header
@@ -18,6 +19,7 @@ from .outlines import Outlines
 
 MAX_FILE_BYTES = 2000 << 20  # what one read can return
 _HEADER_BYTES = 1 << 16
+_JPEG_START = b"\xff\xd8"
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,7 +27,7 @@ class Files(Table):
     """Where encoded images lie."""
 
     paths: Strings
-    spans: np.ndarray | None = None  # (n, 2) int64 offset and length within the file; length 0 for all of it
+    spans: NDArray[np.int64] | None = None  # (n, 2) offset and length within the file; length 0 for all of it
     titles: Strings | None = None  # what to call those that are only part of a file
     store: ByteStore = LOCAL
 
@@ -37,15 +39,19 @@ class Files(Table):
     @cached_property
     def names(self) -> Strings:
         """What each is called in messages and in `dataset.files`."""
-        if self.titles is None or self.titles.filled.all():
-            return self.paths if self.titles is None else self.titles
+        if self.titles is None:
+            return self.paths
+        if self.titles.filled.all():
+            return self.titles
         return Strings(title or path for title, path in zip(self.titles, self.paths))
 
     def name(self, row: int) -> str:
         """Return what one is called."""
-        return (self.titles is not None and self.titles[row]) or self.paths[row]
+        title = "" if self.titles is None else self.titles[row]
+        return title or self.paths[row]
 
     def _span(self, row: int) -> list[int]:
+        """Return the offset and length of one."""
         return [0, 0] if self.spans is None else self.spans[row].tolist()
 
     def request(self, rows: Sequence[int]) -> None:
@@ -66,7 +72,7 @@ class Files(Table):
         except OSError as error:
             raise ImageError(f"{self.name(row)}: cannot be read ({error.strerror}).") from None
 
-    def read_into(self, row: int, out: np.ndarray) -> bool:
+    def read_into(self, row: int, out: NDArray[np.uint8]) -> bool:
         """Read the start of one straight into the bytes `out`, and return whether that filled them."""
         offset, _ = self._span(row)
         try:
@@ -84,33 +90,35 @@ class Files(Table):
     def header(self, row: int) -> Header:
         """Return the header of one, reading little more than that if it is a JPEG."""
         data = self.read(row, _HEADER_BYTES)
-        if data.startswith(b"\xff\xd8"):
+        if data.startswith(_JPEG_START):
             with contextlib.suppress(ImageError):
                 return read_header(data, self.name(row))
-        return read_header(data if len(data) < _HEADER_BYTES else self.read(row), self.name(row))
+        if len(data) >= _HEADER_BYTES:
+            data = self.read(row)
+        return read_header(data, self.name(row))
 
 
 @dataclass(frozen=True, eq=False)
 class Objects(Table):
     """Labelled objects. Coordinates are fractions of the image's width and height."""
 
-    labels: np.ndarray  # (N,) int32 class ids
-    boxes: np.ndarray  # (N, 4) float32 xyxy
-    lines: np.ndarray | None = None  # (N,) int32 line in the label file
-    ids: np.ndarray | None = None  # (N,) int64 annotation id or segment id
-    areas: np.ndarray | None = None  # (N,) float64 in pixels, as recorded; 0 if not
-    crowds: np.ndarray | None = None  # (N,) bool: a region of many objects
-    difficult: np.ndarray | None = None  # (N,) bool
-    from_polygon: np.ndarray | None = None  # (N,) bool: the box is the extent of a polygon row
-    ignored: np.ndarray | None = None  # (N,) bool: kept for export and evaluation, but no training object
+    labels: NDArray[np.int32]  # (N,) class ids
+    boxes: NDArray[np.float32]  # (N, 4) xyxy
+    lines: NDArray[np.int32] | None = None  # (N,) line in the label file
+    ids: NDArray[np.int64] | None = None  # (N,) annotation id or segment id
+    areas: NDArray[np.float64] | None = None  # (N,) in pixels, as recorded; 0 if not
+    crowds: NDArray[np.bool_] | None = None  # (N,) a region of many objects
+    difficult: NDArray[np.bool_] | None = None  # (N,)
+    from_polygon: NDArray[np.bool_] | None = None  # (N,) the box is the extent of a polygon row
+    ignored: NDArray[np.bool_] | None = None  # (N,) kept for export and evaluation, but no training object
     attributes: Strings | None = None  # COCO's `attributes` as JSON text, kept for export; empty if none
-    keypoints: np.ndarray | None = None  # (N, K, 3) float32 x, y, visibility
-    corners: np.ndarray | None = None  # (N, 4, 2) float32, of an oriented box
+    keypoints: NDArray[np.float32] | None = None  # (N, K, 3) x, y, visibility
+    corners: NDArray[np.float32] | None = None  # (N, 4, 2) of an oriented box
     # An instance's mask is one of these three. It has no rings if it is given as pixels.
     outlines: Outlines | None = None
     rles: Strings | None = None  # compressed COCO run lengths
     mask_files: Files | None = None
-    mask_values: np.ndarray | None = None  # (N,) int64: its pixels in that file; 0 for all above 0
+    mask_values: NDArray[np.int64] | None = None  # (N,) its pixels in that file; 0 for all above 0
 
 
 @dataclass(frozen=True)
@@ -140,14 +148,15 @@ class Schema:
         """What an object is."""
         return KIND_OF_TASK[self.task]
 
-    def is_thing(self, labels: np.ndarray) -> np.ndarray:
+    def is_thing(self, labels: NDArray[np.integer]) -> NDArray[np.bool_]:
         """Return which of these class ids are countable."""
         return np.array([name in self.things for name in self.names], bool)[labels]
 
 
 def no_objects(count: int) -> Ragged[Objects]:
     """Return the objects of `count` samples that have none."""
-    return Ragged(Objects(np.zeros(0, np.int32), np.zeros((0, 4), np.float32)), np.zeros(count + 1, np.int64))
+    empty = Objects(labels=np.zeros(0, np.int32), boxes=np.zeros((0, 4), np.float32))
+    return Ragged(empty, np.zeros(count + 1, np.int64))
 
 
 def trainable(objects: Ragged[Objects]) -> Ragged[Objects]:
@@ -164,40 +173,42 @@ class Index(Table):
     label_files: Strings  # where each sample's objects came from; empty if nowhere
     schema: Schema
     problems: tuple[Problem, ...] = ()
-    as_stored: np.ndarray | None = None  # (n,) bool: labels refer to the pixels as stored, whatever EXIF says
-    swapped: np.ndarray | None = None  # (n,) bool: the file has red and blue exchanged
-    sizes: np.ndarray | None = (
-        None  # (n, 2) int32 width and height that the labels were made for; 0 if unknown
-    )
-    ids: np.ndarray | None = None  # (n,) int64 image ids as recorded
+    # (n,) where labels refer to the pixels as stored, whatever EXIF says.
+    as_stored: NDArray[np.bool_] | None = None
+    swapped: NDArray[np.bool_] | None = None  # (n,) the file has red and blue exchanged
+    # (n, 2) width and height that the labels were made for; 0 if unknown.
+    sizes: NDArray[np.int32] | None = None
+    ids: NDArray[np.int64] | None = None  # (n,) image ids as recorded
     maps: Files | None = None  # the per-pixel target
     masks: Files | None = None  # where that is valid, or what to inpaint; empty if there is none
-    codecs: np.ndarray | None = None  # (n,) references to the few `Codec`s that read `maps`
-    pixel_ranges: np.ndarray | None = None  # (n, 3) float64 rows of `PixelRange`; zeros for none
+    codecs: NDArray[np.object_] | None = None  # (n,) references to the few `Codec`s that read `maps`
+    pixel_ranges: NDArray[np.float64] | None = None  # (n, 3) rows of `PixelRange`; zeros for none
 
-    def object_problems(self, rows: np.ndarray, kind: str, cause: str, fatal: bool = False) -> list[Problem]:
+    def training_objects(self, row: int) -> Objects:
+        """Return the objects of one sample, without the ignored ones."""
+        return trainable(self.objects.take(np.array([row]))).values
+
+    def object_problems(
+        self, rows: NDArray[np.integer], kind: str, cause: str, fatal: bool = False
+    ) -> list[Problem]:
         """Return a problem for each object at `rows`, with its file and line. `cause` may use `{label}`."""
         objects = self.objects.values
         samples = np.searchsorted(self.objects.offsets, rows, "right") - 1
-        return [
-            Problem(
-                self.label_files[sample],
-                None if objects.lines is None else int(objects.lines[row]) or None,
-                (cause.format(label=objects.labels[row]) + self._whereabouts(row, sample)).lstrip(),
-                kind,
-                fatal,
-                self.images.name(sample),
-            )
-            for row, sample in zip(rows.tolist(), samples.tolist())
-        ]
+        problems = []
+        for row, sample in zip(rows.tolist(), samples.tolist()):
+            line = 0 if objects.lines is None else int(objects.lines[row])
+            text = cause.format(label=objects.labels[row])
+            if not line:
+                text += f" ({self._object_name(row, sample)})"
+            file = self.label_files[sample]
+            problems.append(Problem(file, line or None, text.lstrip(), kind, fatal, self.images.name(sample)))
+        return problems
 
-    def _whereabouts(self, row: int, sample: int) -> str:
-        objects = self.objects.values
-        if objects.lines is not None and objects.lines[row]:
-            return ""
-        which = (
-            f"object {row - self.objects.offsets[sample] + 1}"
-            if objects.ids is None
-            else f"id {objects.ids[row]}"
-        )
-        return f" ({which} of {os.path.basename(self.images.name(sample))})"
+    def _object_name(self, row: int, sample: int) -> str:
+        """Return what to call an object that has no line in a label file."""
+        ids = self.objects.values.ids
+        image = os.path.basename(self.images.name(sample))
+        if ids is not None:
+            return f"id {ids[row]} of {image}"
+        number = row - self.objects.offsets[sample] + 1
+        return f"object {number} of {image}"

@@ -5,13 +5,22 @@ While it is read and moved, a map is one (H, W) or (H, W, C) array that also hol
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import cv2
 import numpy as np
+from numpy.typing import NDArray
 
-Fields = Mapping[str, np.ndarray]
-IGNORE, WIDE_IGNORE = 255, 65535  # in a class map; the second where 255 is itself a class
+Fields = Mapping[str, NDArray[Any]]
+IGNORE = 255  # in a class map
+WIDE_IGNORE = 65535  # in a class map where 255 is itself a class
+
+
+class FieldLayout(NamedTuple):
+    """How a trainer gets one field of a map."""
+
+    channels: tuple[int, ...]  # the dimensions before height and width
+    dtype: str
 
 
 @dataclass(frozen=True)
@@ -26,23 +35,24 @@ class MapKind:
     is_vectors: ClassVar[bool] = False
     is_image: ClassVar[bool] = False
 
-    def layout(self) -> dict[str, tuple[tuple[int, ...], str]]:
+    def layout(self) -> dict[str, FieldLayout]:
         """Return the leading dimensions and dtype of each field that a trainer gets."""
-        return {self.field: ((), self.dtype)}
+        return {self.field: FieldLayout((), self.dtype)}
 
-    def store(self, values: np.ndarray, fields: Fields) -> None:
+    def store(self, values: NDArray[Any], fields: Fields) -> None:
         """Write one map into arrays laid out as `layout` says."""
         fields[self.field][...] = values
 
-    def load(self, fields: Fields) -> np.ndarray:
+    def load(self, fields: Fields) -> NDArray[Any]:
         """Undo `store`."""
         return fields[self.field].astype(np.int32)
 
-    def to_fields(self, values: np.ndarray) -> dict[str, np.ndarray]:
+    def to_fields(self, values: NDArray[Any]) -> dict[str, NDArray[Any]]:
         """Return one map as a trainer gets it."""
-        fields = {
-            name: np.empty((*lead, *values.shape[:2]), dtype) for name, (lead, dtype) in self.layout().items()
-        }
+        height, width = values.shape[:2]
+        fields = {}
+        for name, layout in self.layout().items():
+            fields[name] = np.empty((*layout.channels, height, width), layout.dtype)
         self.store(values, fields)
         return fields
 
@@ -55,12 +65,12 @@ class CleanImage(MapKind):
     sampling = "smooth"
     is_image = True
 
-    def to_fields(self, values: np.ndarray) -> dict[str, np.ndarray]:
+    def to_fields(self, values: NDArray[Any]) -> dict[str, NDArray[Any]]:
         planes = np.empty((3, *values.shape[:2]), values.dtype)
         cv2.split(values, list(planes))
         return {self.field: planes}
 
-    def load(self, fields: Fields) -> np.ndarray:
+    def load(self, fields: Fields) -> NDArray[Any]:
         return np.ascontiguousarray(fields[self.field].transpose(1, 2, 0))
 
 
@@ -70,14 +80,14 @@ class Depth(MapKind):
 
     field: str = "map"
 
-    def layout(self) -> dict[str, tuple[tuple[int, ...], str]]:
-        return {"map": ((1,), "float32"), "valid": ((), "bool")}
+    def layout(self) -> dict[str, FieldLayout]:
+        return {"map": FieldLayout((1,), "float32"), "valid": FieldLayout((), "bool")}
 
-    def store(self, values: np.ndarray, fields: Fields) -> None:
+    def store(self, values: NDArray[Any], fields: Fields) -> None:
         np.greater(values, self.fill, out=fields["valid"])
         np.maximum(values, 0, out=fields["map"][0])
 
-    def load(self, fields: Fields) -> np.ndarray:
+    def load(self, fields: Fields) -> NDArray[Any]:
         return np.where(fields["valid"], fields["map"][0], self.fill).astype(np.float32)
 
 
@@ -97,24 +107,27 @@ class Normals(MapKind):
     sampling = "smooth"
     is_vectors = True
 
-    def layout(self) -> dict[str, tuple[tuple[int, ...], str]]:
-        return {"map": ((3,), "float32"), "valid": ((), "bool")}
+    def layout(self) -> dict[str, FieldLayout]:
+        return {"map": FieldLayout((3,), "float32"), "valid": FieldLayout((), "bool")}
 
-    def store(self, values: np.ndarray, fields: Fields) -> None:
+    def store(self, values: NDArray[Any], fields: Fields) -> None:
         cv2.split(values, list(fields["map"]))
         np.any(fields["map"], axis=0, out=fields["valid"])
 
-    def load(self, fields: Fields) -> np.ndarray:
-        return np.ascontiguousarray((fields["map"] * fields["valid"]).transpose(1, 2, 0), np.float32)
+    def load(self, fields: Fields) -> NDArray[Any]:
+        planes = fields["map"] * fields["valid"]
+        return np.ascontiguousarray(planes.transpose(1, 2, 0), np.float32)
 
 
-def squared_lengths(vectors: np.ndarray) -> np.ndarray:
+def squared_lengths(vectors: NDArray[Any]) -> NDArray[Any]:
     """Return the (H, W) squared lengths of (H, W, 3) float32 `vectors`."""
     x, y, z = cv2.split(vectors)
-    return cv2.accumulateSquare(z, cv2.accumulateSquare(y, x * x))
+    total = cv2.accumulateSquare(y, x * x)
+    return cv2.accumulateSquare(z, total)
 
 
-def to_unit(vectors: np.ndarray, squared: np.ndarray, valid: np.ndarray) -> np.ndarray:
+def to_unit(vectors: NDArray[Any], squared: NDArray[np.float32], valid: NDArray[np.bool_]) -> NDArray[Any]:
     """Return `vectors`, whose squared lengths are given, at length 1 where `valid` and 0 elsewhere."""
     gains = valid / np.sqrt(np.maximum(squared, np.float32(1e-12)))
-    return cv2.multiply(vectors, cv2.cvtColor(gains, cv2.COLOR_GRAY2RGB))
+    gains_by_channel = cv2.cvtColor(gains, cv2.COLOR_GRAY2RGB)
+    return cv2.multiply(vectors, gains_by_channel)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 if TYPE_CHECKING:
-    from .index import Schema
+    from .index import Objects, Schema
 
 Arrays = dict[str, NDArray[Any]]  # by the names of `Batch`'s fields
 
@@ -22,6 +22,18 @@ class PixelObjects:
     keypoints: NDArray[np.floating] | None = None  # (N, K, 3) x, y, visibility
     masks: NDArray[np.uint8] | None = None  # (N, H, W) 0 or 1
     ids: NDArray[np.int64] | None = None  # (N,) segment ids
+
+    @classmethod
+    def scaled(cls, objects: "Objects", size: NDArray[Any]) -> "PixelObjects":
+        """Return an index's `objects`, without masks, on a picture whose width and height are `size` (2,)."""
+        boxes = (objects.boxes.reshape(-1, 2, 2) * size).reshape(-1, 4)
+        scaled = cls(objects.labels, boxes, ids=objects.ids)
+        if objects.corners is not None:
+            scaled.corners = objects.corners * size
+        if objects.keypoints is not None:
+            points = objects.keypoints[..., :2] * size
+            scaled.keypoints = np.concatenate([points, objects.keypoints[..., 2:]], axis=-1)
+        return scaled
 
 
 @dataclass(frozen=True)

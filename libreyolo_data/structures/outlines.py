@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .columns import Ragged, Table, concat, ranges, to_offsets
-from .geometry import Polygons, box_corners, extents, quads_as_polygons, successors
+from .geometry import Coordinates, Polygons, box_corners, extents, quads_as_polygons, successors
 
 MAX_REACH = 10  # in image sizes; drawing a polygon takes memory in proportion to its length
 _FINE = 5  # COCO draws outlines on a grid with this many steps to a pixel
@@ -18,7 +18,7 @@ class Rings(Table):
     """Closed polygons. An object is the union of its rings, less those that are holes."""
 
     points: Polygons
-    holes: np.ndarray  # (R,) bool
+    holes: NDArray[np.bool_]  # (R,)
 
 
 Outlines = Ragged[Rings]  # each row is one object
@@ -26,27 +26,30 @@ Outlines = Ragged[Rings]  # each row is one object
 
 def single_rings(polygons: Polygons) -> Outlines:
     """Return one object per polygon."""
-    return Ragged(Rings(polygons, np.zeros(len(polygons), bool)), np.arange(len(polygons) + 1))
+    rings = Rings(polygons, holes=np.zeros(len(polygons), bool))
+    return Ragged(rings, np.arange(len(polygons) + 1))
 
 
 def no_outlines(count: int) -> Outlines:
     """Return `count` objects without rings."""
-    rings = Rings(Ragged(np.zeros((0, 2), np.float32), np.zeros(1, np.int64)), np.zeros(0, bool))
+    no_polygons = Ragged(np.zeros((0, 2), np.float32), np.zeros(1, np.int64))
+    rings = Rings(no_polygons, holes=np.zeros(0, bool))
     return Ragged(rings, np.zeros(count + 1, np.int64))
 
 
-def or_rectangles(outlines: Outlines, boxes: np.ndarray, where: np.ndarray) -> Outlines:
+def or_rectangles(outlines: Outlines, boxes: Coordinates, where: NDArray[np.bool_]) -> Outlines:
     """Return `outlines`, with the rectangle of its box for each object `where` is true."""
     return with_quads(outlines, box_corners(boxes[where]), where)
 
 
-def with_quads(outlines: Outlines, corners: np.ndarray, where: np.ndarray) -> Outlines:
+def with_quads(outlines: Outlines, corners: Coordinates, where: NDArray[np.bool_]) -> Outlines:
     """Return `outlines`, with the (M, 4, 2) `corners` for the M objects `where` is true."""
     if not where.any():
         return outlines
+    quads = single_rings(quads_as_polygons(corners))
     rows = np.arange(len(outlines))
     rows[where] = len(outlines) + np.arange(len(corners))
-    return concat([outlines, single_rings(quads_as_polygons(corners))]).take(rows)
+    return concat([outlines, quads]).take(rows)
 
 
 def all_points(outlines: Outlines) -> Polygons:
@@ -60,19 +63,21 @@ def with_points(outlines: Outlines, points: Polygons) -> Outlines:
     return outlines.holding(Rings(points, outlines.values.holes))
 
 
-def trace(mask: np.ndarray) -> Rings:
+def trace(mask: NDArray[np.uint8]) -> Rings:
     """Return rings along the edges of the set pixels of a 0/1 uint8 `mask`. Drawing them gives it back."""
     x, y, width, height = cv2.boundingRect(mask)
     if not width:
         return no_outlines(0).values
     # OpenCV traces through the centres of border pixels. At twice the size, each rounds to a pixel's corner.
-    doubled = cv2.resize(
-        mask[y : y + height, x : x + width], None, fx=2, fy=2, interpolation=cv2.INTER_NEAREST
-    )
-    contours, tree = cv2.findContours(doubled, cv2.RETR_CCOMP, cv2.CHAIN_APPROX_SIMPLE)
-    points = ((np.concatenate(contours)[:, 0] + 1) // 2 + (x, y)).astype(np.float32)
+    cropped = mask[y : y + height, x : x + width]
+    doubled = cv2.resize(cropped, None, fx=2, fy=2, interpolation=cv2.INTER_NEAREST)
+    contours, hierarchy = cv2.findContours(doubled, cv2.RETR_CCOMP, cv2.CHAIN_APPROX_SIMPLE)
+    corners = (np.concatenate(contours)[:, 0] + 1) // 2
+    points = (corners + np.array([x, y])).astype(np.float32)
     polygons = Ragged(points, to_offsets([len(contour) for contour in contours]))
-    return Rings(polygons.filter((points != points[successors(polygons)]).any(axis=1)), tree[0, :, 3] >= 0)
+    differs_from_next = (points != points[successors(polygons)]).any(axis=1)
+    has_parent = hierarchy[0, :, 3] >= 0
+    return Rings(polygons.filter(differs_from_next), holes=has_parent)
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,12 +85,14 @@ class Patch:
     """An object's mask, within its own box."""
 
     place: tuple[slice, slice]  # rows and columns of the whole mask
-    pixels: np.ndarray  # bool
+    pixels: NDArray[np.bool_]  # (h, w)
 
     def traced(self) -> Rings:
         """Return rings along its edges, in pixels of the whole mask."""
-        rings, corner = trace(self.pixels.view(np.uint8)), (self.place[1].start, self.place[0].start)
-        return rings.replace(points=rings.points.holding(rings.points.values + np.array(corner, np.float32)))
+        rows, columns = self.place
+        rings = trace(self.pixels.view(np.uint8))
+        points = rings.points.values + np.array([columns.start, rows.start], np.float32)
+        return rings.replace(points=rings.points.holding(points))
 
 
 def rasterise(
@@ -125,7 +132,13 @@ def rasterise(
     origins = starts[:-1] - boxes[:, 0] * heights
     positions = origins[objects] + columns * own_heights + rows
     pixels = _fill(positions, rings, outlines.values.holes, starts[-1])
+    return _cut_patches(pixels, boxes, starts)
 
+
+def _cut_patches(
+    pixels: NDArray[np.uint8], boxes: NDArray[np.int64], starts: NDArray[np.int64]
+) -> list[Patch]:
+    """Return a patch for each of (N, 4) xyxy `boxes`, whose `pixels` lie column by column from its start."""
     patches = []
     for (x1, y1, x2, y2), start, end in zip(boxes.tolist(), starts.tolist(), starts[1:].tolist()):
         by_column = pixels[start:end].reshape(x2 - x1, y2 - y1)
@@ -189,7 +202,7 @@ def _fill(
     offsets = rings * (length + 1)  # `rings` is ascending, so sorting keeps each crossing with its ring
     positions = np.sort(offsets + positions) - offsets
     steps = np.where(holes[rings], -1, 1)
-    steps[1::2] *= -1
+    steps[1::2] *= -1  # every second crossing leads out
     order = np.argsort(positions, kind="stable")
     is_inside = np.concatenate([[False], np.cumsum(steps[order]) > 0])
     bounds = np.concatenate([[0], positions[order], [length]])
