@@ -12,6 +12,18 @@ from .structures.index import Schema
 from .viz.draw import contact_sheet, draw_sample, to_jpeg
 
 _MOST_SHOWN = 16  # in a notebook
+# The fields with a row for each object, in a batch that has `batch_index`. Instance masks are one more.
+_PER_OBJECT = (
+    "batch_index",
+    "labels",
+    "boxes",
+    "xywhr",
+    "keypoints",
+    "visibility",
+    "segment_ids",
+    "is_thing",
+)
+_BOX_CORNERS = [0, 1, 2, 1, 2, 3, 0, 3]  # the columns of an xyxy box that give its four corners
 
 # Lightning and FSDP cast every floating-point field of a dataclass to the model's precision, and bfloat16
 # would move a box by up to 2 px in 640. An `InitVar` is no field to them, though `replace` still takes it.
@@ -54,8 +66,24 @@ class Batch:
     map: NeverCast[Tensor | None] = None  # (B, C, H, W) float32 depth, normals or edges
     valid: Tensor | None = None  # (B, H, W) bool
 
-    def __post_init__(self, *never_cast: Any) -> None:
-        self.matrices, self.schema, self.labels, self.boxes, self.xywhr, self.keypoints, self.map = never_cast
+    def __post_init__(  # type: ignore[override]  # to mypy, `NeverCast` marks an ordinary field
+        self,
+        matrices: Tensor,
+        schema: Schema,
+        labels: Tensor | None,
+        boxes: Tensor | None,
+        xywhr: Tensor | None,
+        keypoints: Tensor | None,
+        map: Tensor | None,
+    ) -> None:
+        # A dataclass does not store its `InitVar`s. It passes them here, in the order of their declaration.
+        self.matrices = matrices
+        self.schema = schema
+        self.labels = labels
+        self.boxes = boxes
+        self.xywhr = xywhr
+        self.keypoints = keypoints
+        self.map = map
 
     @property
     def names(self) -> list[str]:
@@ -76,17 +104,17 @@ class Batch:
         """Return every tensor by name."""
         return {name: value for name, value in vars(self).items() if isinstance(value, Tensor)}
 
-    def _map(self, function: Callable[[Tensor], Tensor]) -> "Batch":
+    def _apply(self, function: Callable[[Tensor], Tensor]) -> "Batch":
         changes: dict[str, Any] = {name: function(value) for name, value in self.tensors().items()}
         return replace(self, **changes)
 
     def to(self, device: torch.device | str | int, non_blocking: bool = False) -> "Batch":
         """Return the batch on `device`."""
-        return self._map(lambda tensor: tensor.to(torch.device(device), non_blocking=non_blocking))
+        return self._apply(lambda tensor: tensor.to(torch.device(device), non_blocking=non_blocking))
 
     def pin_memory(self) -> "Batch":
         """Return the batch in page-locked memory."""
-        return self._map(Tensor.pin_memory)
+        return self._apply(Tensor.pin_memory)
 
     def draw(self) -> Image.Image:
         """Return a picture of the samples, with their labels and class names."""
@@ -95,24 +123,22 @@ class Batch:
     def pictures(self) -> list[Image.Image]:
         """Return one picture per sample. Normalised images are stretched back to the visible range."""
         tensors = self.to("cpu").tensors()
-        tensors |= {name: _to_bytes(tensors[name]) for name in ("images", "targets") if name in tensors}
+        for name in ("images", "targets"):
+            if name in tensors:
+                tensors[name] = _to_bytes(tensors[name])
         arrays = {name: tensor.numpy() for name, tensor in tensors.items()}
-        per_object = {
-            "boxes",
-            "labels",
-            "keypoints",
-            "visibility",
-            "segment_ids",
-            "is_thing",
-            "xywhr",
-            "batch_index",
-        }
-        per_object |= {"masks"} if self.masks is not None and self.masks.dtype == torch.uint8 else set()
+        per_object = set(_PER_OBJECT)
+        if self.masks is not None and self.masks.dtype == torch.uint8:
+            per_object.add("masks")
+
         pictures = []
         for sample in range(len(self)):
-            rows = arrays["batch_index"] == sample if "batch_index" in arrays else sample
-            target = {name: array[rows if name in per_object else sample] for name, array in arrays.items()}
-            pictures.append(draw_sample(target["images"].transpose(1, 2, 0), target, self.schema))
+            object_rows = arrays["batch_index"] == sample if "batch_index" in arrays else sample
+            target = {}
+            for name, array in arrays.items():
+                target[name] = array[object_rows] if name in per_object else array[sample]
+            pixels = target["images"].transpose(1, 2, 0)
+            pictures.append(draw_sample(pixels, target, self.schema))
         return pictures
 
     def points_to_original(self, points: Tensor, sample: int | Tensor) -> Tensor:
@@ -131,9 +157,10 @@ class Batch:
                 f"sample must be one position, or one for each of the {len(points)} rows, "
                 f"not {tuple(sample.shape)}."
             )
-        return _project(
-            points, self.matrices[sample].to(points.device).reshape(-1, *[1] * (points.ndim - 2), 3, 3)
-        )
+        matrices = self.matrices[sample].to(points.device)
+        # All points of a row share its matrix.
+        inner_dimensions = (1,) * (points.ndim - 2)
+        return _project(points, matrices.reshape(-1, *inner_dimensions, 3, 3))
 
     def boxes_to_original(self, boxes: Tensor, sample: int | Tensor) -> Tensor:
         """Map `boxes` back to the original image: xyxy (N, 4), or the corners (N, 8) of oriented boxes.
@@ -147,8 +174,8 @@ class Batch:
             )
         if boxes.shape[1] == 8:
             return self.points_to_original(boxes.reshape(-1, 4, 2), sample).reshape(-1, 8)
-        corners = self.points_to_original(boxes[:, [0, 1, 2, 1, 2, 3, 0, 3]].reshape(-1, 4, 2), sample)
-        limit = self.original_sizes[sample].to(corners).reshape(-1, 1, 2).flip(-1)
+        corners = self.points_to_original(boxes[:, _BOX_CORNERS].reshape(-1, 4, 2), sample)
+        limit = self.original_sizes[sample].to(corners).reshape(-1, 1, 2).flip(-1)  # width and height
         corners = corners.clamp(min=0).minimum(limit)
         return torch.cat([corners.amin(1), corners.amax(1)], dim=1)
 
@@ -162,16 +189,19 @@ class Batch:
         if values.ndim < 2 or self.original_sizes[sample].ndim != 1:
             raise ValueError("map_to_original takes the (..., h, w) values of one sample, and its position.")
         height, width = self.original_sizes[sample].tolist()
-        ys, xs = (torch.arange(side, device=values.device) + 0.5 for side in (height, width))
-        centres = torch.stack(torch.meshgrid(xs, ys, indexing="xy"), dim=-1)
-        grid = _project(centres, self.matrices[sample].to(values.device).inverse())
-        grid = grid * 2 / grid.new_tensor(self.images.shape[:1:-1]) - 1
+        xs = torch.arange(width, device=values.device) + 0.5
+        ys = torch.arange(height, device=values.device) + 0.5
+        centres = torch.stack(torch.meshgrid(xs, ys, indexing="xy"), dim=-1)  # (height, width, 2)
+        in_batch = _project(centres, self.matrices[sample].to(values.device).inverse())
+        # `grid_sample` takes places from -1 to 1 across the image.
+        batch_height, batch_width = self.images.shape[2:]
+        grid = in_batch * 2 / in_batch.new_tensor([batch_width, batch_height]) - 1
+
         planes = values.reshape(1, -1, *values.shape[-2:]).float()
         mode = "bilinear" if values.is_floating_point() else "nearest"
-        result = torch.nn.functional.grid_sample(planes, grid[None], mode, "border", align_corners=False)[0]
-        return (
-            (result * (grid.abs() <= 1).all(-1)).reshape(*values.shape[:-2], height, width).to(values.dtype)
-        )
+        sampled = torch.nn.functional.grid_sample(planes, grid[None], mode, "border", align_corners=False)[0]
+        is_shown = (grid.abs() <= 1).all(-1)
+        return (sampled * is_shown).reshape(*values.shape[:-2], height, width).to(values.dtype)
 
     def _require_one_original(self) -> None:
         if any(len(files) > 1 for files in self.sources):
@@ -181,13 +211,16 @@ class Batch:
 
 
 def _project(points: Tensor, matrices: Tensor) -> Tensor:
+    """Return (..., 2) `points` moved by (..., 3, 3) `matrices`."""
     # No matmul: autocast would run it in half precision.
     moved = (matrices[..., :2] * points.float().unsqueeze(-2)).sum(-1) + matrices[..., 2]
     return moved[..., :2] / moved[..., 2:]
 
 
 def _to_bytes(images: Tensor) -> Tensor:
+    """Return `images` as uint8. The range 0..1 becomes 0..255, and is widened to hold all values."""
     if not images.is_floating_point():
         return images
-    low, high = min(images.min().item(), 0), max(images.max().item(), 1)
+    low = min(images.min().item(), 0)
+    high = max(images.max().item(), 1)
     return ((images.float() - low) * (255 / (high - low))).round().byte()

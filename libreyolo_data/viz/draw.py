@@ -5,16 +5,39 @@ import colorsys
 import io
 import math
 from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
+from ..io.images import Size
 from ..structures.geometry import box_corners
 from ..structures.index import Schema
 
-_GAP = 4
-Target = Mapping[str, np.ndarray]  # one sample's, with the keys of a `Batch`; `masks` may be at a stride
+_GAP = 4  # pixels between the pictures of a contact sheet
+_SHEET_WIDTH = 1800  # pixels; a contact sheet is wider only if it would otherwise be taller than wide
+_LONGEST_NAME = 40  # characters
+_VISIBLE = 2  # of a keypoint; 1 is hidden, and 0 is not labelled
+Target = Mapping[str, NDArray[Any]]  # one sample's, with the keys of a `Batch`; `masks` may be at a stride
+
+
+class _Region(NamedTuple):
+    """An area to tint."""
+
+    mask: NDArray[Any]  # (h, w), not 0 inside
+    label: int
+    colour_number: int
+
+
+class _Tag(NamedTuple):
+    """A class name to write above a point."""
+
+    x: float
+    y: float
+    label: int
+    suffix: str = ""
 
 
 def class_colour(label: int) -> tuple[int, int, int]:
@@ -23,135 +46,178 @@ def class_colour(label: int) -> tuple[int, int, int]:
     return round(255 * red), round(255 * green), round(255 * blue)
 
 
-def draw_sample(pixels: np.ndarray, target: Target, schema: Schema) -> Image.Image:
+def draw_sample(pixels: NDArray[Any], target: Target, schema: Schema) -> Image.Image:
     """Return (H, W, 3) uint8 `pixels` with the target drawn on them, or beside them if it is a picture."""
-    if "targets" in target or "map" in target:
-        beside = target["targets"].transpose(1, 2, 0) if "targets" in target else _map_picture(target)
-        return Image.fromarray(np.hstack([_resize(pixels, beside.shape), beside]))
-    pixels, tags = pixels.copy(), []
-    for mask, label, colour in _regions(target, schema):
-        inside = _resize(mask.astype(np.uint8), pixels.shape)
-        pixels[inside > 0] = pixels[inside > 0] // 2 + np.array(class_colour(colour)) // 2
-        if "boxes" not in target and inside.any():
-            x, y = cv2.minMaxLoc(cv2.distanceTransform(np.pad(inside, 1), cv2.DIST_L1, 3))[3]
-            tags.append((x, y, label, ""))
+    if "targets" in target:
+        return _side_by_side(pixels, target["targets"].transpose(1, 2, 0))
+    if "map" in target:
+        return _side_by_side(pixels, _map_picture(target))
+
+    pixels = pixels.copy()
+    tags = _tint_regions(pixels, _regions(target, schema), with_tags="boxes" not in target)
     picture = Image.fromarray(pixels)
-    pen, width = ImageDraw.Draw(picture), max(1, round(max(picture.size) / 320))
+    pen = ImageDraw.Draw(picture)
+    line_width = max(1, round(max(picture.size) / 320))
     if "boxes" in target:
-        boxes = target["boxes"]
-        corners = boxes.reshape(-1, 4, 2) if boxes.shape[1] == 8 else box_corners(boxes - (0, 0, 1, 1))
-        for ring, label in zip(corners.tolist(), target["labels"].tolist()):
-            pen.line([tuple(point) for point in (*ring, ring[0])], class_colour(label), width)
-            x, y = min(ring, key=lambda point: point[::-1])
-            tags.append((x, y, label, ""))
+        tags += _draw_boxes(pen, target, line_width)
     if "keypoints" in target and schema.skeleton:
-        _draw_points(pen, target, schema.skeleton.limbs, width)
+        _draw_keypoints(pen, target, schema.skeleton.limbs, line_width)
     if schema.kind.is_whole_image:
-        shares = (
-            target["labels"] if target["labels"].ndim else np.arange(len(schema.names)) == target["labels"]
-        )
-        for line, label in enumerate(np.flatnonzero(shares).tolist(), 1):
-            tags.append(
-                (
-                    0,
-                    line * max(14, max(picture.size) // 32),
-                    label,
-                    "" if shares[label] == 1 else f" {shares[label]:.2f}",
-                )
-            )
+        line_height = max(14, max(picture.size) // 32)
+        tags += _image_tags(target["labels"], len(schema.names), line_height)
     _draw_tags(picture, tags, schema.names)
     return picture
 
 
-def _resize(pixels: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    return cv2.resize(pixels, shape[1::-1], interpolation=cv2.INTER_NEAREST)
+def resize_nearest(values: NDArray[Any], size: Size) -> NDArray[Any]:
+    """Return (H, W) or (H, W, C) `values` at `size`, taking each from the nearest pixel."""
+    return cv2.resize(values, size, interpolation=cv2.INTER_NEAREST)
 
 
-def _regions(target: Target, schema: Schema) -> list[tuple[np.ndarray, int, int]]:
-    """Return the mask, class and colour number of each area to tint."""
-    if "segments" in target:
-        segments = enumerate(zip(target["segment_ids"], target["labels"].tolist(), target["is_thing"]))
-        return [
-            (target["segments"] == id, label, label + thing * (at + 1)) for at, (id, label, thing) in segments
-        ]
-    if "masks" not in target:
-        return []
-    masks = target["masks"]
-    if "labels" not in target:
-        return [
-            (masks == label, label, label) for label in np.unique(masks).tolist() if label < len(schema.names)
-        ]
-    labels = target["labels"].tolist()
-    return [
-        (masks[at] if masks.ndim == 3 else masks == at + 1, label, label) for at, label in enumerate(labels)
-    ]
+def _side_by_side(left: NDArray[np.uint8], right: NDArray[np.uint8]) -> Image.Image:
+    """Return two (H, W, 3) pictures as one, both at the size of the `right` one."""
+    height, width = right.shape[:2]
+    return Image.fromarray(np.hstack([resize_nearest(left, (width, height)), right]))
 
 
-def _map_picture(target: Target) -> np.ndarray:
-    """Return vectors as colours, and single values on a colour scale. Invalid pixels are black."""
-    values, valid = target["map"], target["valid"]
+def _map_picture(target: Target) -> NDArray[Any]:
+    """Return (H, W, 3) uint8: vectors as colours, or single values on a colour scale. Invalid pixels are black."""
+    values = target["map"]
+    valid = target["valid"]
+    colours: NDArray[Any]
     if len(values) == 3:
-        colours: np.ndarray = ((values.transpose(1, 2, 0) * (1, -1, -1) + 1) * 127.5).astype(np.uint8)
+        # Normal maps are usually shown with y up and z towards the viewer.
+        vectors = values.transpose(1, 2, 0) * (1, -1, -1)
+        colours = ((vectors + 1) * 127.5).astype(np.uint8)
     else:
-        levels = cv2.normalize(
-            values[0],
-            np.zeros(valid.shape, np.uint8),
-            0,
-            255,
-            cv2.NORM_MINMAX,
-            cv2.CV_8U,
-            valid.astype(np.uint8),
-        )
+        black = np.zeros(valid.shape, np.uint8)
+        levels = cv2.normalize(values[0], black, 0, 255, cv2.NORM_MINMAX, cv2.CV_8U, valid.astype(np.uint8))
         colours = cv2.applyColorMap(levels, cv2.COLORMAP_VIRIDIS)[..., ::-1]
     return colours * valid[..., None]
 
 
-def _draw_points(
-    pen: ImageDraw.ImageDraw, target: Target, limbs: Sequence[tuple[int, int]], width: int
-) -> None:
-    for points, seen in zip(target["keypoints"].tolist(), target["visibility"].tolist()):
-        for a, b in limbs:
-            if 0 < min(a, b) <= max(a, b) <= len(seen) and seen[a - 1] and seen[b - 1]:
-                pen.line([*points[a - 1], *points[b - 1]], "white", width)
-        for number, (point, visibility) in enumerate(zip(points, seen)):
-            if visibility:  # a hidden point is a ring
-                pen.circle(
-                    point,
-                    2 * width + 1,
-                    class_colour(number) if visibility == 2 else None,
-                    class_colour(number),
-                )
+def _regions(target: Target, schema: Schema) -> list[_Region]:
+    if "segments" in target:
+        return _segment_regions(target)
+    if "masks" not in target:
+        return []
+    masks = target["masks"]
+    if "labels" not in target:  # a class map
+        labels = [label for label in np.unique(masks).tolist() if label < len(schema.names)]
+        return [_Region(masks == label, label, label) for label in labels]
+    regions = []
+    for row, label in enumerate(target["labels"].tolist()):
+        # With `overlap`, one (h, w) map numbers all instances from 1.
+        mask = masks[row] if masks.ndim == 3 else masks == row + 1
+        regions.append(_Region(mask, label, label))
+    return regions
 
 
-def _draw_tags(
-    picture: Image.Image, tags: Sequence[tuple[float, float, int, str]], names: Sequence[str]
+def _segment_regions(target: Target) -> list[_Region]:
+    regions = []
+    for row, label in enumerate(target["labels"].tolist()):
+        # Countable segments of one class get different colours, so that they can be told apart.
+        colour_number = label + row + 1 if target["is_thing"][row] else label
+        regions.append(_Region(target["segments"] == target["segment_ids"][row], label, colour_number))
+    return regions
+
+
+def _tint_regions(pixels: NDArray[np.uint8], regions: Sequence[_Region], with_tags: bool) -> list[_Tag]:
+    """Tint (H, W, 3) `pixels` in place. If asked, return a tag at the innermost point of each region."""
+    height, width = pixels.shape[:2]
+    tags = []
+    for region in regions:
+        mask = resize_nearest(region.mask.astype(np.uint8), (width, height))
+        inside = mask > 0
+        pixels[inside] = pixels[inside] // 2 + np.array(class_colour(region.colour_number)) // 2
+        if with_tags and inside.any():
+            distances = cv2.distanceTransform(np.pad(mask, 1), cv2.DIST_L1, 3)
+            _, _, _, (x, y) = cv2.minMaxLoc(distances)
+            tags.append(_Tag(x, y, region.label))
+    return tags
+
+
+def _draw_boxes(pen: ImageDraw.ImageDraw, target: Target, line_width: int) -> list[_Tag]:
+    """Draw upright or oriented boxes, and return a tag at the top corner of each."""
+    boxes = target["boxes"]
+    # Lines are drawn on pixels, and an upright box's last pixel is the one before its right or bottom edge.
+    all_corners = boxes.reshape(-1, 4, 2) if boxes.shape[1] == 8 else box_corners(boxes - (0, 0, 1, 1))
+    tags = []
+    for corners, label in zip(all_corners.tolist(), target["labels"].tolist()):
+        points = [(x, y) for x, y in corners]
+        pen.line([*points, points[0]], class_colour(label), line_width)
+        top, left = min((y, x) for x, y in points)
+        tags.append(_Tag(left, top, label))
+    return tags
+
+
+def _draw_keypoints(
+    pen: ImageDraw.ImageDraw, target: Target, limbs: Sequence[tuple[int, int]], line_width: int
 ) -> None:
-    """Write each class's name, and a note, above a point."""
-    pen, font = ImageDraw.Draw(picture), ImageFont.load_default(max(10, max(picture.size) // 40))
-    for x, y, label, note in tags:
-        text = (" ".join(names[label].split())[:40] if 0 <= label < len(names) else str(label)) + note
-        _, _, right, bottom = pen.textbbox((0, 0), text, font)
-        x, y = max(0, min(x, picture.width - right - 2)), max(0, y - bottom)
-        pen.rectangle([x, y, x + right + 2, y + bottom], class_colour(label))
-        pen.text((x + 1, y), text, "black", font)
+    radius = 2 * line_width + 1
+    for points, visibilities in zip(target["keypoints"].tolist(), target["visibility"].tolist()):
+        # Limbs count their points from 1.
+        labelled = {number for number, visibility in enumerate(visibilities, 1) if visibility}
+        for start, end in limbs:
+            if start in labelled and end in labelled:
+                pen.line([*points[start - 1], *points[end - 1]], "white", line_width)
+        for number, (point, visibility) in enumerate(zip(points, visibilities)):
+            if visibility:
+                colour = class_colour(number)
+                fill = colour if visibility == _VISIBLE else None  # a hidden point is a ring
+                pen.circle(point, radius, fill, colour)
+
+
+def _image_tags(labels: NDArray[Any], class_count: int, line_height: int) -> list[_Tag]:
+    """Return a line for each class of a whole image, given its one class id or the (classes,) share of each."""
+    shares = labels if labels.ndim else np.arange(class_count) == labels
+    tags = []
+    for line, label in enumerate(np.flatnonzero(shares).tolist(), 1):
+        suffix = "" if shares[label] == 1 else f" {shares[label]:.2f}"
+        tags.append(_Tag(0, line * line_height, label, suffix))
+    return tags
+
+
+def _draw_tags(picture: Image.Image, tags: Sequence[_Tag], names: Sequence[str]) -> None:
+    pen = ImageDraw.Draw(picture)
+    font = ImageFont.load_default(max(10, max(picture.size) // 40))
+    for tag in tags:
+        text = _short_name(tag.label, names) + tag.suffix
+        _, _, text_width, text_height = pen.textbbox((0, 0), text, font)
+        left = max(0, min(tag.x, picture.width - text_width - 2))
+        top = max(0, tag.y - text_height)
+        pen.rectangle([left, top, left + text_width + 2, top + text_height], class_colour(tag.label))
+        pen.text((left + 1, top), text, "black", font)
+
+
+def _short_name(label: int, names: Sequence[str]) -> str:
+    """Return a class's name on one line, or its id if it has no name."""
+    if not 0 <= label < len(names):
+        return str(label)
+    return " ".join(names[label].split())[:_LONGEST_NAME]
 
 
 def contact_sheet(pictures: Sequence[Image.Image]) -> Image.Image:
     """Return `pictures` side by side in a grid."""
-    width, height = (max(picture.size[axis] for picture in pictures) + _GAP for axis in (0, 1))
-    columns = min(len(pictures), max(math.ceil(math.sqrt(len(pictures) * height / width)), 1800 // width))
-    columns = math.ceil(len(pictures) / math.ceil(len(pictures) / columns))
-    sheet = Image.new(
-        "RGB", (columns * width + _GAP, math.ceil(len(pictures) / columns) * height + _GAP), "white"
-    )
-    for at, picture in enumerate(pictures):
-        sheet.paste(picture, (at % columns * width + _GAP, at // columns * height + _GAP))
+    count = len(pictures)
+    cell_width = max(picture.width for picture in pictures) + _GAP
+    cell_height = max(picture.height for picture in pictures) + _GAP
+    columns_of_square = math.ceil(math.sqrt(count * cell_height / cell_width))
+    most_columns = max(columns_of_square, _SHEET_WIDTH // cell_width)
+    rows = math.ceil(count / most_columns)
+    columns = math.ceil(count / rows)  # this fills the rows as evenly as can be
+
+    sheet = Image.new("RGB", (columns * cell_width + _GAP, rows * cell_height + _GAP), "white")
+    for position, picture in enumerate(pictures):
+        row, column = divmod(position, columns)
+        sheet.paste(picture, (column * cell_width + _GAP, row * cell_height + _GAP))
     return sheet
 
 
 def to_jpeg(picture: Image.Image) -> bytes:
     """Return `picture` as a JPEG file."""
-    picture.save(buffer := io.BytesIO(), "JPEG", quality=85)
+    buffer = io.BytesIO()
+    picture.save(buffer, "JPEG", quality=85)
     return buffer.getvalue()
 
 

@@ -1,68 +1,90 @@
 """Small pictures of an index's samples, with their labels as written."""
 
+from typing import Any
+
 import cv2
 import numpy as np
+from numpy.typing import NDArray
 
 from ..errors import DataError
-from ..io.images import decode_rgb, read_header
+from ..io.images import Size, decode_rgb, read_header
 from ..samples.masks import instance_masks
-from ..samples.reading import read_sample
-from ..structures.index import Index
-from .draw import data_url, draw_sample
+from ..samples.reading import Sample, read_sample
+from ..structures.index import Index, Objects
+from ..structures.object_kinds import Arrays, PixelObjects
+from .draw import data_url, draw_sample, resize_nearest
 
 _SIDE = 320
 _MOST_MASKS = 200  # drawn on one thumbnail
+# Labels as written may lie anywhere. They are drawn no farther than one image size outside the image.
+_LOWEST = -1
+_HIGHEST = 2
 
 
 def thumbnail_url(index: Index, row: int) -> str | None:
     """Return the image with its labels as a data URL; without its maps if those are at fault."""
     try:
-        try:
-            sample = read_sample(index, row, lambda width, height: _SIDE / max(width, height))
-            pixels, size, maps = sample.pixels, sample.size, sample.maps
-        except DataError:
-            header = read_header(data := index.images.read(row), "")
-            pixels, size, maps = decode_rgb(data, header, ""), header.upright, ()
-        shown = np.maximum(np.array(size) * _SIDE // max(size), 1)
-        objects, schema, target = index.objects[row], index.schema, {}
-        if maps:
-            small = maps[0][
-                tuple(np.ix_(*(np.arange(new) * old // new for new, old in zip(shown[::-1], maps[0].shape))))
-            ]
-            target = schema.maps[0].to_fields(np.ascontiguousarray(small))
-        if schema.kind.is_whole_image:
-            target["labels"] = objects.labels[0]
-        elif schema.kind.is_segment:
-            target |= {
-                "labels": objects.labels,
-                "segment_ids": np.array(objects.ids),
-                "is_thing": schema.is_thing(objects.labels),
-            }
-        elif schema.kind.has_labels:
-            points = objects.boxes.reshape(-1, 2, 2) if objects.corners is None else objects.corners
-            target |= {
-                "labels": objects.labels,
-                "boxes": (points.clip(-1, 2) * shown).reshape(-1, 2 * points.shape[1]),
-            }
-        if objects.keypoints is not None:
-            target |= {
-                "keypoints": objects.keypoints[..., :2].clip(-1, 2) * shown,
-                "visibility": objects.keypoints[..., 2],
-            }
-        if (
-            schema.kind.has_masks
-            and maps == ()
-            and 0 < len(objects) <= _MOST_MASKS
-            and np.abs(objects.boxes).max() < 2
-        ):
-            target["masks"] = np.array(
-                [
-                    cv2.resize(mask, shown.tolist(), interpolation=cv2.INTER_NEAREST)
-                    for mask in instance_masks(objects, size)
-                ]
-            )
+        sample = _read(index, row)
+        size = _thumbnail_size(sample.size)
+        target = _target(index, sample, size)
     except DataError:
         return None
-    return data_url(
-        draw_sample(cv2.resize(pixels, shown.tolist(), interpolation=cv2.INTER_AREA), target, schema)
-    )
+    pixels = cv2.resize(sample.pixels, size, interpolation=cv2.INTER_AREA)
+    return data_url(draw_sample(pixels, target, index.schema))
+
+
+def _read(index: Index, row: int) -> Sample:
+    """Return the sample, or only its image if the whole of it cannot be read."""
+    try:
+        return read_sample(index, row, detail=lambda width, height: _SIDE / max(width, height))
+    except DataError:
+        name = index.images.name(row)
+        data = index.images.read(row)
+        header = read_header(data, name)
+        return Sample(row, name, header.upright, pixels=decode_rgb(data, header, name))
+
+
+def _thumbnail_size(size: Size) -> Size:
+    width, height = size
+    longest = max(size)
+    return max(width * _SIDE // longest, 1), max(height * _SIDE // longest, 1)
+
+
+def _target(index: Index, sample: Sample, size: Size) -> Arrays:
+    """Return the labels of `sample` on a thumbnail of this `size`."""
+    schema = index.schema
+    target = {}
+    if sample.maps:
+        target = schema.maps[0].to_fields(_shrink_map(sample.maps[0], size))
+    objects = index.objects[sample.row]
+    in_pixels = PixelObjects.scaled(_drawable(objects), np.array(size))
+    if schema.kind.has_masks and _are_masks_drawn(objects):
+        masks = instance_masks(objects, sample.size)
+        in_pixels.masks = np.array([resize_nearest(mask, size) for mask in masks])
+    return target | schema.kind.to_sample_arrays(in_pixels, schema, np.float64)
+
+
+def _shrink_map(values: NDArray[Any], size: Size) -> NDArray[Any]:
+    """Return an (H, W) or (H, W, C) map at `size`, without blending any of its values."""
+    width, height = size
+    rows = np.arange(height) * values.shape[0] // height
+    columns = np.arange(width) * values.shape[1] // width
+    return np.ascontiguousarray(values[np.ix_(rows, columns)])
+
+
+def _drawable(objects: Objects) -> Objects:
+    """Return `objects` within reach of the image, and with any invalid visibility shown as hidden."""
+    objects = objects.replace(boxes=objects.boxes.clip(_LOWEST, _HIGHEST))
+    if objects.corners is not None:
+        objects = objects.replace(corners=objects.corners.clip(_LOWEST, _HIGHEST))
+    if objects.keypoints is not None:
+        keypoints = objects.keypoints.clip(_LOWEST, _HIGHEST)
+        is_valid = np.isin(objects.keypoints[..., 2], (0, 1, 2))
+        keypoints[~is_valid, 2] = 1
+        objects = objects.replace(keypoints=keypoints)
+    return objects
+
+
+def _are_masks_drawn(objects: Objects) -> bool:
+    """Whether the masks are few enough, and near enough to the image, to be drawn quickly."""
+    return 0 < len(objects) <= _MOST_MASKS and bool(np.abs(objects.boxes).max() < _HIGHEST)
