@@ -6,16 +6,17 @@ import torch
 from torchvision.transforms.v2 import functional as F
 
 from .datasets import Dataset
-from .datasets.guard import Transform, guard
+from .datasets.safe_transforms import Transform, make_safe
 
 
 def keeping_targets(transform: Any, dataset: Dataset) -> Transform:
     """Return a v2 `transform` as `transforms=` would run it, to apply to `dataset`'s samples yourself."""
-    return guard(transform, dataset.index.schema)
+    return make_safe(transform, dataset.index.schema)
 
 
 class ForTorchvision(torch.nn.Module):
     """Make a sample fit torchvision's detectors: a float image, and labels + 1 since 0 is their background."""
 
     def forward(self, image: torch.Tensor, target: dict[str, Any]) -> tuple[torch.Tensor, dict[str, Any]]:
-        return F.to_dtype(image, torch.float32, scale=True), {**target, "labels": target["labels"] + 1}
+        float_image = F.to_dtype(image, torch.float32, scale=True)
+        return float_image, {**target, "labels": target["labels"] + 1}

@@ -21,10 +21,16 @@ from ..io.option_names import checks_options
 from ..io.text import printable
 from ..samples.map_codecs import Note
 from ..samples.reading import Sample, read_sample, unreadable
+from ..samples.substitution import substitute
 from ..structures.index import Index, trainable
 from ..viz.thumbnails import thumbnail_url
 
 Transform = Callable[[Any, Any], tuple[Any, Any]]
+
+# What a notebook shows of a dataset.
+_SHOWN_IMAGES = 4
+_SHOWN_NAMES = 100
+_SHOWN_PROBLEMS = 5
 
 
 class Dataset(torch.utils.data.Dataset):
@@ -84,11 +90,12 @@ class Dataset(torch.utils.data.Dataset):
 
     @transforms.setter
     def transforms(self, transforms: Transform | None) -> None:
-        self._transforms = self._guarded = transforms
+        self._transforms = transforms
+        self._safe_transforms = transforms
         if transforms is not None:
-            from .guard import guard
+            from .safe_transforms import make_safe  # this imports torchvision, which is slow
 
-            self._guarded = guard(transforms, self.index.schema)
+            self._safe_transforms = make_safe(transforms, self.index.schema)
 
     @property
     def names(self) -> list[str]:
@@ -109,33 +116,34 @@ class Dataset(torch.utils.data.Dataset):
         return len(self.index)
 
     def __getitem__(self, position: int) -> tuple[Any, Any]:
-        from .tensors import to_pair
+        from .tensors import to_pair  # this imports torchvision, which is slow
 
         sample = self._read(position)
-        pair = to_pair(
-            sample, trainable(self.index.objects.take(np.array([sample.row]))).values, self.index.schema
-        )
-        return pair if self._guarded is None else self._guarded(*pair)
+        image, target = to_pair(sample, self.index.training_objects(sample.row), self.index.schema)
+        if self._safe_transforms is None:
+            return image, target
+        return self._safe_transforms(image, target)
 
     def __repr__(self) -> str:
-        objects = (
-            f" {len(trainable(self.index.objects).values)} objects,"
-            if self.index.schema.kind.has_labels
-            else ""
-        )
-        counts = f"{len(self)} images,{objects} {len(self.names)} classes"
-        return f"{type(self).__name__}({self.split}: {counts}, {len(self.problems)} problems)"
+        counts = [f"{len(self)} images"]
+        if self.index.schema.kind.has_labels:
+            counts.append(f"{len(trainable(self.index.objects).values)} objects")
+        counts.append(f"{len(self.names)} classes")
+        counts.append(f"{len(self.problems)} problems")
+        return f"{type(self).__name__}({self.split}: {', '.join(counts)})"
 
     def _repr_html_(self) -> str:
-        urls = (
-            thumbnail_url(self.index, row)
-            for row in np.unique(np.linspace(0, len(self) - 1, min(len(self), 4), dtype=int)).tolist()
-        )
-        pictures = "".join(
-            f'<img src="{url}" style="height:180px;margin:2px;display:inline">' for url in urls if url
-        )
-        lines = [repr(self), ", ".join(self.names[:100]), *list_problems(self.problems, 5).splitlines()]
-        return f"<p>{'<br>'.join(html.escape(printable(line)) for line in lines)}</p>{pictures}"
+        lines = [repr(self), ", ".join(self.names[:_SHOWN_NAMES])]
+        lines += list_problems(self.problems, _SHOWN_PROBLEMS).splitlines()
+        text = "<br>".join(html.escape(printable(line)) for line in lines)
+
+        rows = np.linspace(0, len(self) - 1, min(len(self), _SHOWN_IMAGES), dtype=int)
+        pictures = ""
+        for row in np.unique(rows).tolist():
+            url = thumbnail_url(self.index, row)
+            if url:
+                pictures += f'<img src="{url}" style="height:180px;margin:2px;display:inline">'
+        return f"<p>{text}</p>{pictures}"
 
     def __add__(self, other: Any) -> Any:
         if not isinstance(other, Dataset):
@@ -145,8 +153,10 @@ class Dataset(torch.utils.data.Dataset):
     def with_index(self, index: Index) -> Self:
         """Return a dataset like this one, of other samples or classes."""
         dataset = copy.copy(self)
-        dataset.index, dataset.transforms = index, self.transforms
-        dataset.problems, dataset._recorded = list(self.problems), set(self._recorded)
+        dataset.index = index
+        dataset.transforms = self.transforms  # setting them checks them against the new schema
+        dataset.problems = list(self.problems)
+        dataset._recorded = set(self._recorded)
         return dataset
 
     @checks_options()
@@ -181,10 +191,12 @@ class Dataset(torch.utils.data.Dataset):
 
     def record(self, problem: Problem) -> None:
         """Add what reading a sample showed to `problems`, and warn once."""
-        if problem not in self._recorded:
-            self._recorded.add(problem)
-            self.problems.append(problem)
-            warnings.warn(f"Skipped {problem}" if problem.fatal else str(problem), DataWarning, stacklevel=3)
+        if problem in self._recorded:
+            return
+        self._recorded.add(problem)
+        self.problems.append(problem)
+        message = f"Skipped {problem}" if problem.fatal else str(problem)
+        warnings.warn(message, DataWarning, stacklevel=3)
 
     def note(self, notes: Iterable[Note]) -> None:
         """Record remarks about the dataset as a whole."""
@@ -192,42 +204,52 @@ class Dataset(torch.utils.data.Dataset):
             self.record(Problem(self.source, None, note.cause, note.kind))
 
     def _read(self, position: int) -> Sample:
-        row = range(len(self))[operator.index(position)]
-        for attempt in range(len(self)):
-            try:
-                sample = read_sample(self.index, (row + attempt) % len(self))
-                self.note(sample.notes)
-                return sample
-            except DataError as error:
-                if self.on_error == "raise" or not self.is_training:
-                    raise
-                self.record(unreadable(self.index, (row + attempt) % len(self), error))
-        raise ImageError(f"No image of this dataset can be read. The last: {self.problems[-1]}")
+        """Return the sample at `position`. In training with `on_error="skip"`, it may be a substitute."""
+        rows = range(len(self))
+        row = rows[operator.index(position)]
+        result = self._sample_or_error(row)
+        if isinstance(result, DataError):
+            if self.on_error == "raise" or not self.is_training:
+                raise result
+            result = substitute(self.index, rows, row, result, self._sample_or_error, self.record)
+        if isinstance(result, DataError):
+            raise ImageError(f"No image of this dataset can be read. The last: {self.problems[-1]}")
+        self.note(result.notes)
+        return result
+
+    def _sample_or_error(self, row: int) -> Sample | DataError:
+        try:
+            return read_sample(self.index, row)
+        except DataError as error:
+            return error
 
     def _leave_out_unreadable(self) -> None:
         # An evaluation split cannot substitute another sample, and its length must be known now.
-        def check(row: int) -> Problem | None:
+        def problem_of(row: int) -> Problem | None:
             try:
-                read_sample(self.index, row, lambda width, height: 1 / 8)
+                read_sample(self.index, row, detail=lambda width, height: 1 / 8)  # the quickest decoding
             except DataError as error:
                 return unreadable(self.index, row, error)
             return None
 
         with ThreadPoolExecutor() as pool:
-            found = list(pool.map(check, range(len(self))))
-        for problem in filter(None, found):
-            self.record(problem)
-        self.index = self.index.take(np.array([problem is None for problem in found]))
+            problems = list(pool.map(problem_of, range(len(self))))
+        for problem in problems:
+            if problem is not None:
+                self.record(problem)
+        is_readable = np.array([problem is None for problem in problems])
+        self.index = self.index.take(is_readable)
 
 
 def merge(*datasets: Dataset) -> Dataset:
     """Return one dataset with the samples of all, in order. Classes are matched by name, and no image is copied."""
     if not datasets or not all(isinstance(dataset, Dataset) for dataset in datasets):
         raise TypeError("merge takes datasets from lyd.load.")
-    first = datasets[0]
-    if len({(id(dataset.transforms), type(dataset).__getitem__) for dataset in datasets}) > 1:
+    # A subclass may transform its samples in a `__getitem__` of its own.
+    ways_to_transform = {(id(dataset.transforms), type(dataset).__getitem__) for dataset in datasets}
+    if len(ways_to_transform) > 1:
         raise ValueError("These datasets have different transforms. Merge them first, then set `transforms`.")
-    merged = first.with_index(merge_indexes([dataset.index for dataset in datasets]))
+    merged = datasets[0].with_index(merge_indexes([dataset.index for dataset in datasets]))
     merged.problems = [problem for dataset in datasets for problem in dataset.problems]
     merged.on_error = "skip" if all(dataset.on_error == "skip" for dataset in datasets) else "raise"
     return merged

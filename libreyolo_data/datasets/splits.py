@@ -22,10 +22,9 @@ def split(
             or the file names in which a regular expression finds the same text.
         stratify: Share each class out in these proportions. Otherwise adding images never moves others.
     """
+    shares = {"train": 1 - val - test, "val": val, "test": test}
     parts = {}
-    for name, rows in assign(
-        dataset.index, {"train": 1 - val - test, "val": val, "test": test}, seed, group, stratify
-    ).items():
+    for name, rows in assign(dataset.index, shares, seed, group, stratify).items():
         parts[name] = dataset.with_index(dataset.index.take(rows))
         parts[name].split = name
     return parts

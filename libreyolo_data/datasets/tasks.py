@@ -80,7 +80,8 @@ class RestoreDataset(Dataset):
         """Return the (H, W) pixels to fill in, from `mask_dir`. `transforms=` does not apply to it."""
         if len(self.index.schema.maps) < 2:
             raise ConfigError("This dataset has no `mask_dir`.")
-        return torch.from_numpy(self._read(position).maps[1].view(np.bool_))
+        _clean_image, mask = self._read(position).maps
+        return torch.from_numpy(mask.view(np.bool_))
 
 
 class DenseDataset(Dataset):
@@ -92,14 +93,10 @@ class DenseDataset(Dataset):
     def __init__(
         self, source: Source, split: str | None = None, *, task: str | None = None, **options: Any
     ) -> None:
-        source = prepare(
-            source, split or "train", options.get("allow_download_scripts", False), options.get("format")
-        )
-        fitting = [
-            found
-            for found in ([task] if task else fitting_tasks(source, source.own_split(split)))
-            if found in DENSE_TASKS
-        ]
+        allow_download_scripts = options.get("allow_download_scripts", False)
+        source = prepare(source, split or "train", allow_download_scripts, options.get("format"))
+        candidates = [task] if task else fitting_tasks(source, source.own_split(split))
+        fitting = [candidate for candidate in candidates if candidate in DENSE_TASKS]
         if len(fitting) != 1:
             raise ConfigError(f"{source.source}: pass task= with one of {', '.join(fitting or DENSE_TASKS)}.")
         self.task = fitting[0]

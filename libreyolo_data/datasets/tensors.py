@@ -6,93 +6,106 @@ module on first use. Naming `collate` imports it too, before a `DataLoader` fork
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torchvision import tv_tensors
 
 from ..io.images import Size
-from ..samples.masks import instance_patches
+from ..samples.masks import stacked_masks
 from ..samples.reading import Sample
 from ..structures.index import Objects, Schema
 from ..structures.maps import CleanImage
+from ..structures.object_kinds import PixelObjects
 
 _SMALL = 1 << 18  # bytes; copying more would cost what pooling saves
 _POOLED = (torch.Tensor, tv_tensors.Image, tv_tensors.Mask, tv_tensors.BoundingBoxes, tv_tensors.KeyPoints)
 
 
+class _Entry(NamedTuple):
+    """A tensor in a list or a dict: `container[key]`."""
+
+    container: Any
+    key: Any
+    tensor: torch.Tensor
+
+
 def collate(samples: Sequence[tuple[Any, Any]]) -> tuple[list[Any], list[Any]]:
     """Return a list of images and a list of targets, as torchvision's detectors take them."""
-    images, targets = [image for image, _ in samples], [target for _, target in samples]
+    images = [image for image, _ in samples]
+    targets = [target for _, target in samples]
     if torch.utils.data.get_worker_info() is not None:
         targets = [target.copy() if type(target) is dict else target for target in targets]
-        _pool_small_tensors([images, targets, *(target for target in targets if type(target) is dict)])
+        dict_targets = [target for target in targets if type(target) is dict]
+        _pool_small_tensors([images, targets, *dict_targets])
     return images, targets
 
 
-def _pool_small_tensors(holders: list[Any]) -> None:
+def _pool_small_tensors(containers: list[Any]) -> None:
     """Make the small tensors in some lists and dicts views of one tensor per dtype.
 
     A worker sends each storage through a shared file of its own, and receiving one takes the trainer as long
     as decoding a small image does.
     """
-    places = defaultdict(list)
-    for holder in holders:
-        for key, value in holder.items() if type(holder) is dict else enumerate(holder):
+    groups = defaultdict(list)
+    for container in containers:
+        items = container.items() if type(container) is dict else enumerate(container)
+        for key, value in items:
             if type(value) in _POOLED and value.layout == torch.strided and value.nbytes < _SMALL:
-                places[value.dtype, value.device].append((holder, key, value))
-    for group in places.values():
-        flat = [value.as_subclass(torch.Tensor).flatten() for _, _, value in group]
-        for (holder, key, value), part in zip(group, torch.cat(flat).split(list(map(len, flat)))):
-            part = part.view(value.shape)
-            holder[key] = part if type(value) is torch.Tensor else tv_tensors.wrap(part, like=value)
+                groups[value.dtype, value.device].append(_Entry(container, key, value))
+    for entries in groups.values():
+        flat = [entry.tensor.as_subclass(torch.Tensor).flatten() for entry in entries]
+        parts = torch.cat(flat).split([len(tensor) for tensor in flat])
+        for entry, part in zip(entries, parts):
+            view = part.view(entry.tensor.shape)
+            if type(entry.tensor) is not torch.Tensor:
+                view = tv_tensors.wrap(view, like=entry.tensor)
+            entry.container[entry.key] = view
 
 
 def to_pair(sample: Sample, objects: Objects, schema: Schema) -> tuple[tv_tensors.Image, Any]:
-    """Return the image and target of one sample, given its training objects."""
-    image = tv_tensors.Image(torch.from_numpy(CleanImage().to_fields(sample.pixels)["targets"]))
-    if schema.kind.is_whole_image:
-        return image, int(objects.labels[0])
+    """Return the image and target of one sample, given its training objects.
+
+    A target of several parts is a dict. One of a single part is just that part.
+    """
+    planes = CleanImage().to_fields(sample.pixels)["targets"]
+    image = tv_tensors.Image(torch.from_numpy(planes))
+
     arrays = schema.maps[0].to_fields(sample.maps[0]) if schema.maps else {}
-    if schema.kind.has_labels:
-        arrays |= _object_arrays(objects, sample.size, schema)
-    target = wrap(arrays, sample.size)
-    return image, target if len(target) > 1 else target.popitem()[1]
+    in_pixels = PixelObjects.scaled(objects, np.array(sample.size, np.float32))
+    if schema.kind.has_masks and objects.outlines is not None:
+        in_pixels.masks = stacked_masks(objects, sample.size)
+    arrays |= schema.kind.to_sample_arrays(in_pixels, schema)
+
+    target = to_tensors(arrays, sample.size)
+    if len(target) > 1:
+        return image, target
+    (only_part,) = target.values()
+    return image, only_part
 
 
-def _object_arrays(objects: Objects, size: Size, schema: Schema) -> dict[str, np.ndarray]:
-    scale, labels = np.array(size, np.float32), objects.labels.astype(np.int64)
-    if schema.kind.is_segment:
-        return {"segment_ids": np.array(objects.ids), "labels": labels, "is_thing": schema.is_thing(labels)}
-    points = objects.boxes.reshape(-1, 2, 2) if objects.corners is None else objects.corners
-    arrays = {"boxes": (points * scale).reshape(-1, 2 * points.shape[1]), "labels": labels}
-    if objects.outlines is not None:
-        arrays["masks"] = np.zeros((len(objects), *size[::-1]), np.uint8)
-        for mask, patch in zip(arrays["masks"], instance_patches(objects, size)):
-            mask[patch.place] = patch.pixels
-    if objects.keypoints is not None:
-        arrays["keypoints"] = objects.keypoints[..., :2] * scale
-        arrays["visibility"] = objects.keypoints[..., 2].astype(np.int64)
-    return arrays
+def to_tensors(arrays: Mapping[str, NDArray[Any]], size: Size) -> dict[str, Any]:
+    """Return the target arrays of an image of this `size` as the tensor types that their names call for."""
+    return {name: _to_tensor(name, array, size) for name, array in arrays.items()}
 
 
-def wrap(arrays: Mapping[str, np.ndarray], size: Size) -> dict[str, Any]:
-    """Return target arrays as the tensor types that their names call for."""
-    target: dict[str, Any] = {}
-    for name, array in arrays.items():
-        tensor = torch.from_numpy(array)
-        if name == "boxes" and array.shape[1] == 8:  # clamping would turn an oriented box
-            tensor = tv_tensors.BoundingBoxes(
-                tensor, format="XYXYXYXY", canvas_size=size[::-1], clamping_mode=None
-            )
-        elif name == "boxes":
-            tensor = tv_tensors.BoundingBoxes(tensor, format="XYXY", canvas_size=size[::-1])
-        elif name == "keypoints":
-            tensor = tv_tensors.KeyPoints(tensor, canvas_size=size[::-1])
-        elif name in ("masks", "segments", "map", "valid"):
-            tensor = tv_tensors.Mask(tensor)
-        elif name == "targets":
-            tensor = tv_tensors.Image(tensor)
-        target[name] = tensor
-    return target
+def _to_tensor(name: str, array: NDArray[Any], size: Size) -> torch.Tensor | int:
+    if array.ndim == 0:  # the class of the whole image
+        return int(array)
+    tensor = torch.from_numpy(array)
+    canvas_size = size[::-1]
+    if name == "boxes" and array.shape[1] == 8:  # clamping would turn an oriented box
+        return tv_tensors.BoundingBoxes(
+            tensor, format="XYXYXYXY", canvas_size=canvas_size, clamping_mode=None
+        )
+    if name == "boxes":
+        return tv_tensors.BoundingBoxes(tensor, format="XYXY", canvas_size=canvas_size)
+    if name == "keypoints":
+        return tv_tensors.KeyPoints(tensor, canvas_size=canvas_size)
+    if name in ("masks", "segments", "map", "valid"):
+        return tv_tensors.Mask(tensor)
+    if name == "targets":
+        return tv_tensors.Image(tensor)
+    return tensor
