@@ -75,14 +75,15 @@ def read(config: Config, split: str, task: str) -> Index:
     if task == "segment" and (has_masks or _has_mask_folder(config, task)):
         masked = pair_masks(config, listed.paths, "segment", listed.all_need_masks, problems)
         label_files = pair_labels(config, split, masked.images, XML_LAYOUTS, problems)
-        index = to_index(masked.images, label_files, xml_files.read(label_files), schema, problems)
+        documents = xml_files.read(label_files)
+        index = to_index(masked.images, label_files, documents, schema, problems, config.store)
         return with_instances(index, Files.at(masked.masks, config.store)) if masked.masks else index
 
     label_files = pair_labels(config, split, listed.paths, XML_LAYOUTS, problems)
     documents = xml_files.read(label_files)
     if task == "segment":
         problems += _boxes_as_masks(config, documents)
-    return to_index(listed.paths, label_files, documents, schema, problems)
+    return to_index(listed.paths, label_files, documents, schema, problems, config.store)
 
 
 def _has_mask_folder(config: Config, task: str) -> bool:

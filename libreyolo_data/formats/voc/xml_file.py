@@ -5,7 +5,6 @@ import re
 from collections.abc import Sequence
 from xml.etree.ElementTree import Element, ParseError
 
-import webencodings
 from defusedxml import DefusedXmlException
 from defusedxml.ElementTree import fromstring
 
@@ -14,7 +13,7 @@ from ...io.images import Size
 from ...io.stores import ByteStore
 from ..accounting import unread
 from ..common.named import EMPTY, Document, Named
-from ..common.number_rows import MAX_LABEL_BYTES, number_or_nan
+from ..common.number_rows import MAX_LABEL_BYTES, as_utf8, number_or_nan
 from .xml_objects import SIDES, Origin, number_or_zero, read_object, written_sides
 
 _SHAPE_TAGS = {"bndbox", "robndbox", "polygon"}
@@ -55,12 +54,11 @@ class _Parser:
         if isinstance(data, OSError):
             self._refuse(f"cannot be read ({data})")
             return Document([], self._problems)
-        if not data.isascii():
-            data = webencodings.decode(data, "utf-8")[0].encode()
-        root = self._root(data)
+        text = as_utf8(data)
+        root = self._root(text)
         if root is None:
             return Document([], self._problems)
-        objects = self._objects(root, data)
+        objects = self._objects(root, text)
         self._refuse_shapes_outside_objects(root)
         return Document(objects, self._problems, _recorded_size(root))
 
