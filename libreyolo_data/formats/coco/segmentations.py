@@ -3,6 +3,7 @@
 import itertools
 import math
 import re
+import struct
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -113,7 +114,11 @@ def _to_columns(rows: list[Sequence[Polygon]]) -> Ragged[Ragged[NDArray[np.float
     """Return the coordinates of each polygon of each row."""
     polygons = list(itertools.chain.from_iterable(rows))
     offsets = to_offsets(list(map(len, polygons)))
-    coordinates = np.fromiter(itertools.chain.from_iterable(polygons), np.float64, offsets[-1])
+    numbers: list[float] = []
+    for polygon in polygons:
+        numbers += polygon
+    # `struct` converts Python floats twice as fast as NumPy does, and a large file has tens of millions.
+    coordinates = np.frombuffer(struct.pack(f"{len(numbers)}d", *numbers), np.float64)
     return Ragged(Ragged(coordinates, offsets), to_offsets(list(map(len, rows))))
 
 
