@@ -3,46 +3,78 @@
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..structures.columns import ranges
 from .recipe import Augment
 
-BASE, MIXED, CUT, PASTED = range(4)  # how a canvas enters its sample
+# A canvas's role says how it enters its sample. Canvases are laid on in this order.
+BASE = 0  # it fills the sample
+MIXED = 1  # mixup blends it in
+CUT = 2  # cutmix takes a rectangle from it
+PASTED = 3  # copy-paste takes some of its instances
 
 
 @dataclass(frozen=True, eq=False)
 class Picks:
-    """A sample is a base canvas, and any laid over it. A canvas is one tile, or a mosaic of four.
+    """B samples, made of C canvases, made of T tiles. A tile shows one source image.
 
+    A sample is a base canvas, and any laid over it. A canvas is one tile, or a mosaic of four.
     Canvas i < B is the base of sample i, and its first tile is that sample's main image.
     """
 
     batch_size: int
-    samples: np.ndarray  # (C,) the sample that each canvas is part of
-    roles: np.ndarray  # (C,) ascending
-    is_mosaic: np.ndarray  # (C,)
-    canvases: np.ndarray  # (T,) the canvas of each tile, ascending
-    quadrants: np.ndarray  # (T,) place in the mosaic: 0 top left, 1 top right, 2 bottom left, 3 bottom right
-    positions: np.ndarray  # (T,) the tile's image, as a position in the epoch's order
+    samples: NDArray[np.int64]  # (C,) the sample that each canvas is part of
+    roles: NDArray[np.int64]  # (C,) ascending
+    is_mosaic: NDArray[np.bool_]  # (C,)
+    canvases: NDArray[np.int64]  # (T,) the canvas of each tile, ascending
+    quadrants: NDArray[np.int64]  # (T,) in a mosaic: 0 top left, 1 top right, 2 bottom left, 3 bottom right
+    positions: NDArray[np.int64]  # (T,) the tile's image, as a position in the epoch's order
+
+    @property
+    def first_tiles(self) -> NDArray[np.int64]:
+        """(C,) the first tile of each canvas."""
+        return np.searchsorted(self.canvases, np.arange(len(self.samples)))
 
 
-def draw_picks(recipe: Augment, own: np.ndarray, window: range, rng: np.random.Generator) -> Picks:
-    """Choose partners from `window` for the samples at the positions `own`."""
-    count = len(own)
-    mix, paste = rng.random((2, count))
-    base_is_mosaic, is_lone = rng.random(count) < recipe.mosaic, recipe.mixup_partner == "lone"
-    may_mix = base_is_mosaic | (not (is_lone and recipe.mosaic))
-    roles, samples = np.nonzero(
-        [mix >= 0, (mix < recipe.mixup) & may_mix, mix >= 1 - recipe.cutmix, paste < recipe.copy_paste]
-    )
-    is_mosaic = (rng.random(len(samples)) < recipe.mosaic) & (roles == MIXED) & (not is_lone)
-    is_mosaic[:count] = base_is_mosaic
-    tiles = np.where(is_mosaic, 4, 1)
-    canvases = np.repeat(np.arange(len(samples)), tiles)
+def draw_picks(recipe: Augment, own: NDArray[np.int64], window: range, rng: np.random.Generator) -> Picks:
+    """Choose partners from `window` for the samples at the (B,) positions `own`."""
+    batch_size = len(own)
+    has_role, base_is_mosaic = _draw_roles(recipe, batch_size, rng)
+    roles, samples = np.nonzero(has_role)
+
+    may_be_mosaic = (roles == MIXED) & (recipe.mixup_partner != "lone")
+    is_mosaic = (rng.random(len(samples)) < recipe.mosaic) & may_be_mosaic
+    is_mosaic[:batch_size] = base_is_mosaic
+    tile_counts = np.where(is_mosaic, 4, 1)
+    canvases = np.repeat(np.arange(len(samples)), tile_counts)
+
     positions = rng.integers(window.start, window.stop, len(canvases))
-    positions[np.searchsorted(canvases, np.arange(count))] = own
+    main_tiles = np.searchsorted(canvases, np.arange(batch_size))
+    positions[main_tiles] = own
     if recipe.copy_paste_mode == "flip":
         is_pasted = roles[canvases] == PASTED
         positions[is_pasted] = own[samples[canvases[is_pasted]]]
-    quadrants = ranges(rng.integers(4, size=len(samples)), tiles) % 4
-    return Picks(count, samples, roles, is_mosaic, canvases, quadrants, positions)
+
+    # Each mosaic starts at a random quadrant, so that its main image may be in any of them.
+    first_quadrants = rng.integers(4, size=len(samples))
+    quadrants = ranges(first_quadrants, tile_counts) % 4
+    return Picks(batch_size, samples, roles, is_mosaic, canvases, quadrants, positions)
+
+
+def _draw_roles(
+    recipe: Augment, batch_size: int, rng: np.random.Generator
+) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+    """Return (4, B) whether each sample has a canvas of each role, and (B,) whether its base is a mosaic."""
+    mix_draws = rng.random(batch_size)
+    paste_draws = rng.random(batch_size)
+    base_is_mosaic = rng.random(batch_size) < recipe.mosaic
+
+    # Mixup and cutmix take opposite ends of one draw, so no sample gets both.
+    has_role = np.ones((4, batch_size), bool)
+    has_role[MIXED] = mix_draws < recipe.mixup
+    has_role[CUT] = mix_draws >= 1 - recipe.cutmix
+    has_role[PASTED] = paste_draws < recipe.copy_paste
+    if recipe.mixup_partner == "lone" and recipe.mosaic:
+        has_role[MIXED] &= base_is_mosaic
+    return has_role, base_is_mosaic

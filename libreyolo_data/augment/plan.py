@@ -1,97 +1,129 @@
-"""The geometry of a batch: one matrix per tile, which moves both its pixels and its labels."""
+"""The plan of a batch: one matrix per tile, which moves both its pixels and its labels."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..io.images import Size
 from ..structures import geometry
 from ..structures.geometry import Polygons
+from .picks import BASE, PASTED
+from .randaugment import Operation
 
-Window = tuple[np.ndarray, np.ndarray]  # (T, 3, 3) matrices and (T, 4) xyxy boxes
+
+class Viewport(NamedTuple):
+    """An image that T tiles are drawn into. What falls outside a tile's box there is cut off."""
+
+    matrices: NDArray[np.float64]  # (T, 3, 3) from source pixels to the pixels of that image
+    boxes: NDArray[np.float64]  # (T, 4) xyxy in those pixels
 
 
 @dataclass(frozen=True, eq=False)
 class Plan:
     """Where each of T source images goes, in B samples made of C canvases (see `Picks`).
 
-    A source point is shown if it lies in its tile's crop, and each window's matrix puts it in that
-    window's box. The last window's matrix leads to the output.
+    A source point is shown if it lies in its tile's crop, and inside every viewport. The first viewport is
+    the rendered sample, each later warp adds one, and the last is the output.
     """
 
     size: Size  # of the output
     batch_size: int
-    samples: np.ndarray  # (C,) the sample of each canvas
-    roles: np.ndarray  # (C,)
-    weights: np.ndarray  # (C,) the canvas's share of its sample
-    canvases: np.ndarray  # (T,) the canvas of each tile, ascending
-    sizes: np.ndarray  # (T, 2) width and height of each source
-    crops: np.ndarray  # (T, 4) xyxy in source pixels
-    windows: tuple[Window, ...]
-    seed: int = 0  # for draws that depend on the labels or the pixels
+    samples: NDArray[np.int64]  # (C,) the sample of each canvas
+    roles: NDArray[np.int64]  # (C,) ascending
+    weights: NDArray[np.float64]  # (C,) the canvas's share of its sample
+    canvases: NDArray[np.int64]  # (T,) the canvas of each tile, ascending
+    sizes: NDArray[np.float64]  # (T, 2) width and height of each source
+    crops: NDArray[np.float64]  # (T, 4) xyxy in source pixels
+    viewports: tuple[Viewport, ...]
+    operations: dict[int, list[Operation]] = field(default_factory=dict)  # RandAugment's, by canvas
+    # A coin for each object of the tiles, in order: one on a pasted canvas is pasted if its coin is true.
+    # The last go unused if some objects are not trained on. None if no canvas is pasted.
+    paste_coins: NDArray[np.bool_] | None = None
 
     @property
-    def matrices(self) -> np.ndarray:
+    def matrices(self) -> NDArray[np.float64]:
         """(T, 3, 3) from source pixels to output pixels."""
-        return self.windows[-1][0]
+        return self.viewports[-1].matrices
 
     @cached_property
-    def tile_samples(self) -> np.ndarray:
-        """(T,) the sample of each tile."""
-        return self.samples[self.canvases]
-
-    @cached_property
-    def first_tiles(self) -> np.ndarray:
-        """(C + 1,) where each canvas's tiles start, and then T."""
-        return np.searchsorted(self.canvases, np.arange(len(self.samples) + 1))
-
-    @property
-    def main_tiles(self) -> np.ndarray:
-        """(B,) the tile that shows each sample's main image."""
-        return self.first_tiles[: self.batch_size]
-
-    @property
-    def frames(self) -> np.ndarray:
-        """(C, 4) xyxy whole pixels: the part of its sample that each canvas may fill."""
-        return self.windows[0][1][self.first_tiles[:-1]].astype(np.int64)
-
-    @cached_property
-    def inverses(self) -> np.ndarray:
+    def inverses(self) -> NDArray[np.float64]:
         """(T, 3, 3) from output pixels to source pixels."""
         return np.linalg.inv(self.matrices)
 
     @cached_property
-    def upright(self) -> bool:
-        """Whether every tile stays a rectangle with sides along the axes, which needs no polygon clipping."""
-        m = np.concatenate([matrices for matrices, _ in self.windows])
-        return not (m[:, 2, :2].any() or (m[:, 0, :2] * m[:, 1, :2]).any())
+    def tile_samples(self) -> NDArray[np.int64]:
+        """(T,) the sample of each tile."""
+        return self.samples[self.canvases]
 
     @cached_property
-    def visible(self) -> np.ndarray:
+    def first_tiles(self) -> NDArray[np.int64]:
+        """(C + 1,) where each canvas's tiles start, and then T."""
+        return np.searchsorted(self.canvases, np.arange(len(self.samples) + 1))
+
+    @property
+    def main_tiles(self) -> NDArray[np.int64]:
+        """(B,) the tile that shows each sample's main image."""
+        return self.first_tiles[: self.batch_size]
+
+    @property
+    def is_pasted(self) -> NDArray[np.bool_]:
+        """(T,) whether each tile gives instances to copy-paste."""
+        return self.roles[self.canvases] == PASTED
+
+    @property
+    def frames(self) -> NDArray[np.int64]:
+        """(C, 4) xyxy whole pixels: the part of its sample that each canvas may fill."""
+        return self.viewports[0].boxes[self.first_tiles[:-1]].astype(np.int64)
+
+    @property
+    def has_perspective(self) -> bool:
+        """Whether some tile's matrix is not affine."""
+        return bool(self.matrices[:, 2, :2].any())
+
+    @cached_property
+    def upright(self) -> bool:
+        """Whether every tile stays a rectangle with sides along the axes, which needs no polygon clipping."""
+        matrices = np.concatenate([viewport.matrices for viewport in self.viewports])
+        if matrices[:, 2, :2].any():
+            return False
+        # An axis that moves a point both across and down has been rotated or sheared.
+        is_slanted = matrices[:, 0, :2] * matrices[:, 1, :2] != 0
+        return not is_slanted.any()
+
+    @cached_property
+    def visible(self) -> NDArray[np.float64]:
         """(T, 4) the box around what is shown of each source, in source pixels."""
         if not self.upright:
             return geometry.extents(self._shown)
         visible = self.crops
-        for matrices, boxes in self.windows:
+        for matrices, boxes in self.viewports:
             inverses = self.inverses if matrices is self.matrices else np.linalg.inv(matrices)
             visible = geometry.intersect(visible, geometry.move_upright(boxes, inverses))
         return visible
 
     @cached_property
-    def planes(self) -> np.ndarray:
+    def planes(self) -> NDArray[np.float64]:
         """(T, M, 3) half-planes in source pixels that together bound what is shown."""
-        identity = np.broadcast_to(np.eye(3), self.matrices.shape)
-        windows = [(identity, self.visible)] if self.upright else [(identity, self.crops), *self.windows]
-        return np.concatenate([geometry.half_planes(*window) for window in windows], axis=1)
+        identities = np.broadcast_to(np.eye(3), self.matrices.shape)
+        if self.upright:
+            return geometry.half_planes(identities, self.visible)
+        planes = [geometry.half_planes(identities, self.crops)]
+        for matrices, boxes in self.viewports:
+            planes.append(geometry.half_planes(matrices, boxes))
+        return np.concatenate(planes, axis=1)
 
     @cached_property
     def _shown(self) -> Polygons:
+        """What is shown of each source, in source pixels, for a plan that is not upright."""
         crops = geometry.quads_as_polygons(geometry.box_corners(self.crops))
-        return geometry.clip_polygons(crops, self.planes[:, 4:])
+        viewport_planes = self.planes[:, 4:]  # the first four are the crop's own
+        return geometry.clip_polygons(crops, viewport_planes)
 
     @cached_property
-    def bounds(self) -> np.ndarray:
+    def bounds(self) -> NDArray[np.float64]:
         """(T, 4) the box around each tile in the output."""
         if self.upright:
             return geometry.move_upright(self.visible, self.matrices)
@@ -106,53 +138,63 @@ class Plan:
         return bool((hidden < 1e-6).all())
 
     @property
-    def shown_areas(self) -> np.ndarray:
+    def shown_areas(self) -> NDArray[np.float64]:
         """(T,) the area of what is shown of each source, in source pixels."""
-        return geometry.box_areas(self.visible) if self.upright else geometry.polygon_areas(self._shown)
+        if self.upright:
+            return geometry.box_areas(self.visible)
+        return geometry.polygon_areas(self._shown)
 
     @property
     def is_warped_again(self) -> bool:
         """Whether finished samples go through more warps, as those of the user's modules."""
-        return len(self.windows) > 1
+        return len(self.viewports) > 1
+
+    def then(self, matrices: NDArray[np.float64], size: Size) -> "Plan":
+        """Return the plan of warping each finished sample by `matrices` (B, 3, 3) into an image of `size`."""
+        viewport = Viewport(
+            matrices=matrices[self.tile_samples] @ self.matrices,
+            boxes=_whole_boxes(size, len(self.canvases)),
+        )
+        return replace(self, size=size, viewports=(*self.viewports, viewport))
 
     def as_rendered(self) -> "Plan":
         """Return the plan without the warps that `then` has added."""
         width, height = self.frames[0, 2:].tolist()  # a base canvas fills its sample
-        return replace(self, size=(width, height), windows=self.windows[:1])
+        return replace(self, size=(width, height), viewports=self.viewports[:1])
 
     def later_warps(self) -> "Plan":
         """Return only the warps that `then` has added. Each canvas is one tile, whose source is its sample."""
         rendered = self.as_rendered()
         tiles = self.first_tiles[:-1]
-        windows = [
-            (matrices[tiles] @ rendered.inverses[tiles], boxes[tiles]) for matrices, boxes in self.windows[1:]
-        ]
+        viewports = []
+        for matrices, boxes in self.viewports[1:]:
+            from_rendered = matrices[tiles] @ rendered.inverses[tiles]
+            viewports.append(Viewport(from_rendered, boxes[tiles]))
         return replace(
             self,
             canvases=np.arange(len(tiles)),
             sizes=np.full((len(tiles), 2), rendered.size, np.float64),
             crops=self.frames.astype(np.float64),
-            windows=tuple(windows),
+            viewports=tuple(viewports),
         )
 
-    def then(self, matrices: np.ndarray, size: Size) -> "Plan":
-        """Return the plan of warping each finished sample by `matrices` (B, 3, 3) into a frame of `size`."""
-        frames = np.tile([0.0, 0.0, *size], (len(self.canvases), 1))
-        window = matrices[self.tile_samples] @ self.matrices, frames
-        return replace(self, size=size, windows=(*self.windows, window))
 
-
-def lone_plan(matrix: np.ndarray, before: Size, after: Size) -> Plan:
-    """Return the plan of warping one image of size `before` by `matrix` into a frame of size `after`."""
-    first, window = np.zeros(1, np.int64), (matrix[None], np.array([[0.0, 0.0, *after]]))
+def lone_plan(matrix: NDArray[np.float64], before: Size, after: Size) -> Plan:
+    """Return the plan of warping one image of size `before` by a (3, 3) `matrix` into one of size `after`."""
     return Plan(
-        after,
-        1,
-        first,
-        first,
-        np.ones(1),
-        first,
-        np.array([before], float),
-        np.array([[0.0, 0.0, *before]]),
-        (window,),
+        size=after,
+        batch_size=1,
+        samples=np.zeros(1, np.int64),
+        roles=np.full(1, BASE),
+        weights=np.ones(1),
+        canvases=np.zeros(1, np.int64),
+        sizes=np.array([before], np.float64),
+        crops=_whole_boxes(before, 1),
+        viewports=(Viewport(matrix[None], _whole_boxes(after, 1)),),
     )
+
+
+def _whole_boxes(size: Size, count: int) -> NDArray[np.float64]:
+    """Return (count, 4) xyxy boxes that each cover an image of `size`."""
+    width, height = size
+    return np.full((count, 4), (0, 0, width, height), np.float64)

@@ -4,10 +4,11 @@ from dataclasses import dataclass
 
 import cv2
 import numpy as np
+from numpy.typing import NDArray
 
-from ..augment.picks import PASTED
 from ..augment.plan import Plan
 from ..augment.recipe import Augment
+from ..augment.refusals import check_mirroring
 from ..structures import geometry
 from ..structures.columns import Ragged, Table
 from ..structures.geometry import Polygons
@@ -18,140 +19,191 @@ from ..structures.rectangles import enclose, fit_rectangles
 UNCUT = 1 - 1e-5  # the share left of an object that only rounding has touched
 LEAST_SIDE = 1e-3  # pixels; a cut object with a shorter side has no area, but for rounding
 KEEP_ALL = Augment.none(min_side=0, min_visible=0)  # drops only objects of which nothing shows
-_ON_EDGE = 1e-6
+_LEAST_SHARE = 1e-9  # of an object that shows at all
+_ON_EDGE = 1e-6  # a point this near a tile's edge was put there by clipping
+_TOLERANCE = 1e-2  # a point this little outside a shape counts as inside
 
 
 @dataclass(frozen=True, eq=False)
 class Moved(Table):
-    """Objects in output pixels."""
+    """N objects in output pixels."""
 
-    rows: np.ndarray  # (N,) position among the objects that were given
-    tiles: np.ndarray  # (N,)
-    boxes: np.ndarray  # (N, 4) xyxy around what shows
-    left: np.ndarray  # (N,) the share that shows
-    sides: np.ndarray | None = None  # (N,) the shorter side, where it is not that of the box
-    corners: np.ndarray | None = None  # (N, 4, 2)
+    rows: NDArray[np.int64]  # (N,) position among the objects that were given
+    tiles: NDArray[np.int64]  # (N,)
+    boxes: NDArray[np.float64]  # (N, 4) xyxy around what shows
+    left: NDArray[np.float64]  # (N,) the share that shows
+    sides: NDArray[np.float64] | None = None  # (N,) the shorter side, where it is not that of the box
+    corners: NDArray[np.float64] | None = None  # (N, 4, 2)
     outlines: Outlines | None = None
-    limits: np.ndarray | None = None  # (N, 4) xyxy around its image, if its outline may reach past that
-    keypoints: np.ndarray | None = None  # (N, K, 3)
+    limits: NDArray[np.float64] | None = (
+        None  # (N, 4) xyxy around its image, if its outline may reach past it
+    )
+    keypoints: NDArray[np.float64] | None = None  # (N, K, 3) x, y and visibility
 
-    def surviving(self, recipe: Augment) -> np.ndarray:
-        """Return which objects are whole, or cut and still large enough."""
-        sides = (self.boxes[:, 2:] - self.boxes[:, :2]).min(axis=1) if self.sides is None else self.sides
-        is_enough = (self.left >= max(recipe.min_visible, 1e-9)) & (sides >= max(recipe.min_side, LEAST_SIDE))
-        return (self.left >= UNCUT) | is_enough
+    def surviving(self, recipe: Augment) -> NDArray[np.bool_]:
+        """Return (N,) which objects are whole, or cut and still large enough."""
+        sides = self.sides
+        if sides is None:
+            sides = (self.boxes[:, 2:] - self.boxes[:, :2]).min(axis=1)
+        is_whole = self.left >= UNCUT
+        shows_enough = self.left >= max(recipe.min_visible, _LEAST_SHARE)
+        is_thick_enough = sides >= max(recipe.min_side, LEAST_SIDE)
+        return is_whole | (shows_enough & is_thick_enough)
 
 
 def move_objects(objects: Ragged[Objects], plan: Plan, recipe: Augment, skeleton: Skeleton | None) -> Moved:
     """Return the objects that survive, in the order of their samples, given those of each tile's source."""
-    tiles, source = objects.owners, objects.values
-    sizes = plan.sizes[tiles]
-    moved = Moved(
-        np.arange(len(tiles)), tiles, *_move_boxes(source.boxes * sizes[:, [0, 1, 0, 1]], tiles, plan)
-    )
-    if source.outlines is not None or source.corners is not None:
-        shows = moved.left > 0
-        if plan.roles[-1] == PASTED:
-            shows &= (plan.roles[plan.canvases[tiles]] != PASTED) | (
-                np.random.default_rng(plan.seed).random(len(tiles)) < 0.5
-            )
-        moved = moved.take(shows)
-        if source.outlines is not None:
-            moved = _move_outlines(moved, source.outlines.take(moved.rows), plan)
-        elif source.corners is not None:
-            moved = _move_corners(moved, source.corners[moved.rows] * sizes[moved.rows, None], plan)
-    kept = np.flatnonzero(moved.surviving(recipe))
-    moved = moved.take(kept[np.argsort(plan.tile_samples[moved.tiles[kept]], kind="stable")])
+    source = objects.values
+    moved = _move_boxes(source.boxes, objects.owners, plan)
+    if source.outlines is not None:
+        moved = _showing(moved, plan)
+        moved = _move_outlines(moved, source.outlines.take(moved.rows), plan)
+    elif source.corners is not None:
+        moved = _showing(moved, plan)
+        moved = _move_corners(moved, source.corners[moved.rows], plan)
+
+    survivors = np.flatnonzero(moved.surviving(recipe))
+    samples = plan.tile_samples[moved.tiles[survivors]]
+    moved = moved.take(survivors[np.argsort(samples, kind="stable")])
+
     if source.keypoints is not None and skeleton is not None:
-        return moved.replace(
-            keypoints=_move_keypoints(source.keypoints[moved.rows], moved.tiles, plan, skeleton)
-        )
+        keypoints = _move_keypoints(source.keypoints[moved.rows], moved.tiles, plan, skeleton)
+        moved = moved.replace(keypoints=keypoints)
     return moved
 
 
-def _move_boxes(boxes: np.ndarray, tiles: np.ndarray, plan: Plan) -> tuple[np.ndarray, np.ndarray]:
-    """Return the output box around what is shown of each source box, and the share of it that is shown."""
+def _showing(moved: Moved, plan: Plan) -> Moved:
+    """Return the objects whose box shows at all, without those that copy-paste passes over."""
+    shows = moved.left > 0
+    if plan.paste_coins is not None:
+        shows &= ~plan.is_pasted[moved.tiles] | plan.paste_coins[moved.rows]
+    return moved.take(shows)
+
+
+def _move_boxes(boxes: NDArray[np.floating], tiles: NDArray[np.int64], plan: Plan) -> Moved:
+    """Move (N, 4) xyxy `boxes`, given as shares of their images, to the box around what shows of each."""
+    boxes = boxes * plan.sizes[tiles][:, [0, 1, 0, 1]]
+    matrices = plan.matrices[tiles]
     if plan.upright:
-        shown = geometry.intersect(boxes, plan.visible[tiles])
-        moved, areas = geometry.move_upright(shown, plan.matrices[tiles]), geometry.box_areas(shown)
+        shown_boxes = geometry.intersect(boxes, plan.visible[tiles])
+        shown_areas = geometry.box_areas(shown_boxes)
+        moved_boxes = geometry.move_upright(shown_boxes, matrices)
     else:
-        parts = geometry.clip_polygons(
-            geometry.quads_as_polygons(geometry.box_corners(boxes)), plan.planes[tiles]
-        )
-        moved, areas = (
-            geometry.extents(geometry.move_polygons(parts, plan.matrices[tiles])),
-            geometry.polygon_areas(parts),
-        )
-    return np.clip(moved, 0, plan.size * 2), areas / np.maximum(geometry.box_areas(boxes), 1e-30)
+        whole = geometry.quads_as_polygons(geometry.box_corners(boxes))
+        shown = geometry.clip_polygons(whole, plan.planes[tiles])
+        shown_areas = geometry.polygon_areas(shown)
+        moved_boxes = geometry.extents(geometry.move_polygons(shown, matrices))
+    return Moved(
+        rows=np.arange(len(tiles)),
+        tiles=tiles,
+        boxes=_clip_to_output(moved_boxes, plan),
+        left=shown_areas / np.maximum(geometry.box_areas(boxes), 1e-30),
+    )
 
 
-def _share_left(before: np.ndarray, after: np.ndarray, of_box: np.ndarray) -> np.ndarray:
-    """Return the share of each shape's area that shows. One whose whole box shows was not cut."""
-    return np.where(of_box >= UNCUT, 1, np.divide(after, before, out=of_box.copy(), where=before > 1e-6))
+def _clip_to_output(boxes: NDArray[np.float64], plan: Plan) -> NDArray[np.float64]:
+    width, height = plan.size
+    return np.clip(boxes, 0, (width, height, width, height))
 
 
-def _move_corners(moved: Moved, corners: np.ndarray, plan: Plan) -> Moved:
-    """A whole box keeps its corners. A cut one keeps its angle, and shrinks to what shows."""
-    whole, matrices = geometry.quads_as_polygons(corners), plan.matrices[moved.tiles]
-    parts = geometry.clip_polygons(whole, plan.planes[moved.tiles])
-    left = _share_left(geometry.polygon_areas(whole), geometry.polygon_areas(parts), moved.left)
-    corners, cut = geometry.move_points(corners, matrices), np.flatnonzero(left < UNCUT)
-    shown = geometry.move_polygons(parts.take(cut), matrices[cut])
-    corners[cut] = enclose(shown, fit_rectangles(corners[cut])[:, 4])
-    sides = np.linalg.norm(corners[:, 1:3] - corners[:, :2], axis=2).min(axis=1)
-    return moved.replace(corners=corners, left=left, sides=sides)
+def _share_left(
+    whole_areas: NDArray[np.floating], shown_areas: NDArray[np.floating], share_of_box: NDArray[np.float64]
+) -> NDArray[np.float64]:
+    """Return (N,) the share of each shape's area that shows. One with no area takes that of its box."""
+    shares = np.divide(shown_areas, whole_areas, out=share_of_box.copy(), where=whole_areas > 1e-6)
+    # A shape whose whole box shows was not cut.
+    return np.where(share_of_box >= UNCUT, 1, shares)
+
+
+def _move_corners(moved: Moved, corners: NDArray[np.floating], plan: Plan) -> Moved:
+    """Add oriented boxes, given their (N, 4, 2) `corners` as shares of their images.
+
+    A whole box keeps its corners. A cut one keeps its angle, and shrinks to what shows.
+    """
+    corners = corners * plan.sizes[moved.tiles, None]
+    matrices = plan.matrices[moved.tiles]
+    whole = geometry.quads_as_polygons(corners)
+    shown = geometry.clip_polygons(whole, plan.planes[moved.tiles])
+    left = _share_left(geometry.polygon_areas(whole), geometry.polygon_areas(shown), moved.left)
+
+    moved_corners = geometry.move_points(corners, matrices)
+    cut = np.flatnonzero(left < UNCUT)
+    angles = fit_rectangles(moved_corners[cut])[:, 4]
+    moved_corners[cut] = enclose(geometry.move_polygons(shown.take(cut), matrices[cut]), angles)
+
+    first_two_edges = moved_corners[:, 1:3] - moved_corners[:, :2]
+    sides = np.linalg.norm(first_two_edges, axis=2).min(axis=1)
+    return moved.replace(corners=moved_corners, left=left, sides=sides)
 
 
 def _move_outlines(moved: Moved, outlines: Outlines, plan: Plan) -> Moved:
-    owners, rings = outlines.owners, outlines.values
-    tiles = moved.tiles[owners]
-    whole = rings.points.holding(
-        rings.points.values * np.repeat(plan.sizes[tiles], rings.points.counts, axis=0)
-    )
-    parts = geometry.clip_polygons(whole, plan.planes[tiles])
-    signs = np.where(rings.holes, -1, 1)
-    before, after = (
-        np.bincount(owners, signs * geometry.polygon_areas(p), len(moved)) for p in (whole, parts)
-    )
-    outlines = with_points(outlines, geometry.move_polygons(parts, plan.matrices[tiles]))
-    real = _is_real(whole, parts, plan.planes[tiles])
-    boxes = geometry.extents(all_points(outlines).filter(real))
+    """Add `outlines`, given as shares of their images, and box each object by what shows of its outline."""
+    ring_owners = outlines.owners
+    ring_tiles = moved.tiles[ring_owners]
+    matrices = plan.matrices[ring_tiles]
+    planes = plan.planes[ring_tiles]
+
+    points = outlines.values.points
+    image_sizes = np.repeat(plan.sizes[ring_tiles], points.counts, axis=0)
+    whole = points.holding(points.values * image_sizes)
+    shown = geometry.clip_polygons(whole, planes)
+
+    signs = np.where(outlines.values.holes, -1, 1)
+    whole_areas = np.bincount(ring_owners, signs * geometry.polygon_areas(whole), len(moved))
+    shown_areas = np.bincount(ring_owners, signs * geometry.polygon_areas(shown), len(moved))
+
+    shown_outlines = with_points(outlines, geometry.move_polygons(shown, matrices))
+    own_points = all_points(shown_outlines).filter(_is_on_polygon(whole, shown, planes))
     moved = moved.replace(
-        outlines=outlines, boxes=np.clip(boxes, 0, plan.size * 2), left=_share_left(before, after, moved.left)
+        outlines=shown_outlines,
+        boxes=_clip_to_output(geometry.extents(own_points), plan),
+        left=_share_left(whole_areas, shown_areas, moved.left),
     )
-    if parts is whole or not plan.shows_all:
+    if shown is whole or not plan.shows_all:
         return moved
     # Clipping shifts an edge on COCO's grid, so an outline that only overhangs its image is drawn as it is.
-    outlines = with_points(outlines, geometry.move_polygons(whole, plan.matrices[tiles]))
-    return moved.replace(outlines=outlines, limits=plan.bounds[moved.tiles])
+    whole_outlines = with_points(outlines, geometry.move_polygons(whole, matrices))
+    return moved.replace(outlines=whole_outlines, limits=plan.bounds[moved.tiles])
 
 
-def _is_real(whole: Polygons, parts: Polygons, planes: np.ndarray) -> np.ndarray:
-    """Return which points of clipped `parts` belong to their polygon: a bridge may round a tile's corner."""
-    owners, points = parts.owners, parts.values
+def _is_on_polygon(whole: Polygons, clipped: Polygons, planes: NDArray[np.float64]) -> NDArray[np.bool_]:
+    """Return which points of the `clipped` polygons belong to the `whole` ones.
+
+    Clipping joins the pieces of a polygon along the tile's edges, and such a bridge may round a corner of the
+    tile that the polygon does not cover.
+    """
+    points = clipped.values
+    point_counts = clipped.counts
     edges_touched = np.zeros(len(points), np.int8)
     for plane in planes.transpose(1, 2, 0):
-        a, b, c = np.repeat(plane, parts.counts, axis=1)
+        a, b, c = np.repeat(plane, point_counts, axis=1)
         edges_touched += np.abs(a * points[:, 0] + b * points[:, 1] + c) < _ON_EDGE
-    real = np.ones(len(points), bool)
-    for at in np.flatnonzero(edges_touched > 1).tolist():
-        real[at] = (
-            cv2.pointPolygonTest(whole[owners[at]].astype(np.float32), points[at].tolist(), True) > -1e-2
-        )
-    return real
+
+    owners = clipped.owners
+    is_on_polygon = np.ones(len(points), bool)
+    for corner in np.flatnonzero(edges_touched > 1).tolist():
+        polygon = whole[owners[corner]].astype(np.float32)
+        depth = cv2.pointPolygonTest(polygon, points[corner].tolist(), measureDist=True)
+        is_on_polygon[corner] = depth > -_TOLERANCE
+    return is_on_polygon
 
 
-def _move_keypoints(keypoints: np.ndarray, tiles: np.ndarray, plan: Plan, skeleton: Skeleton) -> np.ndarray:
-    points, planes = keypoints[..., :2] * plan.sizes[tiles, None], plan.planes[tiles]
-    distances = points @ planes[..., :2].transpose(0, 2, 1) + planes[:, None, :, 2]
-    shows = (distances > -1e-2).all(axis=2) & (keypoints[..., 2] > 0)
+def _move_keypoints(
+    keypoints: NDArray[np.floating], tiles: NDArray[np.int64], plan: Plan, skeleton: Skeleton
+) -> NDArray[np.float64]:
+    """Move (N, K, 3) `keypoints`, given as shares of their images. One that does not show becomes zeros."""
+    points = keypoints[..., :2] * plan.sizes[tiles, None]
+    visibility = keypoints[..., 2:]
+    planes = plan.planes[tiles]
+    depths = points @ planes[..., :2].transpose(0, 2, 1) + planes[:, None, :, 2]  # (N, K, M)
+    shows = (depths > -_TOLERANCE).all(axis=2, keepdims=True) & (visibility > 0)
+
     points = np.clip(geometry.move_points(points, plan.matrices[tiles]), 0, plan.size)
-    moved = np.where(shows[..., None], np.concatenate([points, keypoints[..., 2:]], axis=2), 0)
-    is_mirrored = np.linalg.det(plan.matrices) < 0
-    if is_mirrored.any():
-        if skeleton.flip_idx is None:
-            raise ValueError(
-                "A transform mirrors the image, but the dataset has no `flip_idx` to swap left and right."
-            )
-        moved[is_mirrored[tiles]] = moved[is_mirrored[tiles]][:, skeleton.flip_idx]
+    moved = np.where(shows, np.concatenate([points, visibility], axis=2), 0)
+
+    tile_is_mirrored = np.linalg.det(plan.matrices) < 0
+    if tile_is_mirrored.any():
+        check_mirroring(skeleton)
+        is_mirrored = tile_is_mirrored[tiles]
+        moved[is_mirrored] = moved[is_mirrored][:, skeleton.flip_idx]
     return moved

@@ -1,6 +1,7 @@
 """The images of a batch, rendered straight into its buffer."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import cv2
 import numpy as np
@@ -11,59 +12,76 @@ from ..augment.plan import Plan
 from ..augment.recipe import Augment
 from ..samples.reading import SampleInfo
 from ..structures.geometry import scale_and_shift
-from .randaugment import rand_augment
+from .randaugment import apply_operations
 from .tiles import Painter
 
-Levels = tuple[Sequence[float], Sequence[float]]  # per channel: float = level * gain + offset
-UNIT: Levels = ((1 / 255,) * 3, (0.0,) * 3)
+Levels = tuple[
+    Sequence[float], Sequence[float]
+]  # gains and offsets per channel: float = level * gain + offset
+UNIT: Levels = ((1 / 255, 1 / 255, 1 / 255), (0.0, 0.0, 0.0))
 
 
-def pixel_grids(sources: Sequence[SampleInfo]) -> np.ndarray:
+def pixel_grids(sources: Sequence[SampleInfo]) -> NDArray[np.float64]:
     """Return (T, 3, 3) matrices from each source's full-size pixels to the pixels that were decoded."""
-    grid = np.array([(source.step, source.step, *source.origin) for source in sources], np.float64)
-    return scale_and_shift(1 / grid[:, :2], -grid[:, 2:] / grid[:, :2])
+    steps = np.array([(source.step, source.step) for source in sources], np.float64)
+    origins = np.array([source.origin for source in sources], np.float64)
+    return scale_and_shift(1 / steps, -origins / steps)
 
 
 def compose(
     plan: Plan,
-    grids: np.ndarray,
-    pixels: Sequence[np.ndarray],
+    grids: NDArray[np.float64],
+    pixels: Sequence[NDArray[np.uint8]],
     recipe: Augment,
-    covers: Mapping[int, np.ndarray],
-) -> Iterator[np.ndarray]:
-    """Yield each sample as (H, W, 4), which OpenCV warps faster, or as RGB if it is only copied.
+    covers: Mapping[int, NDArray[np.bool_]],
+) -> Iterator[NDArray[np.uint8]]:
+    """Yield each sample as (H, W, 4), which OpenCV warps faster, or as (H, W, 3) if it is only copied.
 
-    Each overwrites the last. `covers` says, for the samples that have any, which pixels are pasted.
+    Each overwrites the last.
+
+    Args:
+        grids: From `pixel_grids`.
+        pixels: The (h, w, 3) source of each tile.
+        covers: For the samples that have any, (H, W) which pixels are pasted.
     """
-    painter, rng = Painter(plan, grids), recipe.randaugment and np.random.default_rng(plan.seed)
-    base, layer = np.empty((2, *plan.size[::-1], 4), np.uint8)
-    plain = np.empty((*plan.size[::-1], 3), np.uint8)
-    layers: dict[int, list[int]] = {}
-    for canvas, sample in enumerate(plan.samples[plan.batch_size :].tolist(), plan.batch_size):
-        layers.setdefault(sample, []).append(canvas)
+    painter = Painter(plan, grids)
+    width, height = plan.size
+    base, layer = np.empty((2, height, width, 4), np.uint8)
+    rgb = np.empty((height, width, 3), np.uint8)
 
-    def paint(canvas: int, out: np.ndarray) -> np.ndarray:
+    def paint(canvas: int, out: NDArray[np.uint8]) -> None:
         painter.paint(canvas, pixels, out, recipe.pad)
-        if rng and plan.roles[canvas] != CUT:  # a warp would move the cut-out away from its rectangle
-            rand_augment(out, recipe.randaugment, recipe.magnitude, recipe.pad, rng)
-        return out
+        if canvas in plan.operations:
+            apply_operations(out, plan.operations[canvas], recipe.pad)
 
-    for sample in range(plan.batch_size):
-        if not rng and sample not in layers and painter.only_copies(sample):
-            yield paint(sample, plain)
+    # Canvas i is the base of sample i.
+    for sample, upper_canvases in enumerate(_upper_canvases(plan)):
+        if not plan.operations and not upper_canvases and painter.only_copies(sample):
+            paint(sample, rgb)
+            yield rgb
             continue
         paint(sample, base)
-        for canvas in layers.get(sample, ()):
+        for canvas in upper_canvases:
             if plan.roles[canvas] == MIXED:
                 paint(canvas, layer)
                 _blacken_around(layer, plan.frames[canvas])
                 cv2.addWeighted(base, plan.weights[sample], layer, plan.weights[canvas], 0, base)
             elif plan.roles[canvas] == CUT:
+                paint(canvas, layer)
                 x1, y1, x2, y2 = plan.frames[canvas]
-                base[y1:y2, x1:x2] = paint(canvas, layer)[y1:y2, x1:x2]
+                base[y1:y2, x1:x2] = layer[y1:y2, x1:x2]
             elif sample in covers:
-                cv2.copyTo(paint(canvas, layer), covers[sample].view(np.uint8), base)
+                paint(canvas, layer)
+                cv2.copyTo(layer, covers[sample].view(np.uint8), base)
         yield base
+
+
+def _upper_canvases(plan: Plan) -> list[list[int]]:
+    """Return for each sample the canvases that are laid over its base, in order."""
+    canvases: list[list[int]] = [[] for _ in range(plan.batch_size)]
+    for canvas in range(plan.batch_size, len(plan.samples)):
+        canvases[plan.samples[canvas]].append(canvas)
+    return canvases
 
 
 def _blacken_around(image: NDArray[np.uint8], frame: NDArray[np.int64]) -> None:
@@ -73,19 +91,31 @@ def _blacken_around(image: NDArray[np.uint8], frame: NDArray[np.int64]) -> None:
 
 
 def write_planes(
-    canvases: Iterator[np.ndarray], out: np.ndarray, colour: np.ndarray | None, levels: Levels
+    canvases: Iterator[NDArray[np.uint8]],
+    out: NDArray[Any],
+    colour: NDArray[np.float32] | None,
+    levels: Levels,
 ) -> None:
-    """Write RGB or RGBA `canvases` into `out` (B, 3, H, W), which is uint8, or float32 scaled by `levels`."""
-    plain, coloured = np.empty((2, *out.shape[2:], 3), np.uint8)
-    planes = list(np.empty((4, *out.shape[2:]), np.uint8))
+    """Write RGB or RGBA `canvases` into `out` (B, 3, H, W), which is uint8, or float32 scaled by `levels`.
+
+    `colour` has the (B, 3, 4) colour matrices, if any are to be applied.
+    """
+    height, width = out.shape[2:]
+    rgb, coloured = np.empty((2, height, width, 3), np.uint8)
+    planes = list(np.empty((4, height, width), np.uint8))
+    gains, offsets = levels
     for sample, image in enumerate(canvases):
-        if colour is not None:  # only its three-channel case is vectorised
-            rgb = image if image.shape[2] == 3 else cv2.cvtColor(image, cv2.COLOR_RGBA2RGB, plain)
-            image = cv2.transform(rgb, colour[sample], coloured)
+        if colour is not None:
+            if image.shape[2] == 4:  # OpenCV's transform is vectorised only for three channels
+                image = cv2.cvtColor(image, cv2.COLOR_RGBA2RGB, rgb)
+            image = cv2.transform(image, colour[sample], coloured)
+        channel_count = image.shape[2]
         if out.dtype == np.uint8:
-            cv2.split(image, [*out[sample], planes[3]][: image.shape[2]])
+            red, green, blue = out[sample]
+            unused_alpha = planes[3]
+            cv2.split(image, [red, green, blue, unused_alpha][:channel_count])
             continue
-        cv2.split(image, planes[: image.shape[2]])
-        for plane, channel, gain, offset in zip(planes, out[sample], *levels):
-            # The one scaling conversion that OpenCV's Python API offers; twice as fast as NumPy's.
+        cv2.split(image, planes[:channel_count])
+        for plane, channel, gain, offset in zip(planes, out[sample], gains, offsets):
+            # This is the one scaling conversion that OpenCV's Python API offers, and twice as fast as NumPy's.
             cv2.addWeighted(plane, gain, plane, 0, offset, channel, cv2.CV_32F)

@@ -1,90 +1,143 @@
-"""RandAugment (Cubuk et al., 2020) on uint8 RGB pixels, with the usual fourteen operations and strengths."""
+"""RandAugment's operations (Cubuk et al., 2020) on (H, W, 3) uint8 RGB pixels, with the usual strengths.
 
-from collections.abc import Callable
+Each takes the pixels, a strength from -1 to 1, and the grey that pads what a warp uncovers.
+"""
+
+from collections.abc import Callable, Sequence
 
 import cv2
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from ..augment.effects import LUMA
+from ..augment.randaugment import Operation
 
-Operation = Callable[[np.ndarray, float, int], np.ndarray]  # pixels, signed strength in -1..1, padding
+Pixels = NDArray[np.uint8]
+
+# What a strength of 1 means.
+_MOST_SHEAR = 0.3
+_MOST_SHIFT = 150 / 331  # as a share of the image's side
+_MOST_TURN = np.pi / 6
+_MOST_GAIN = 0.9  # added to a gain of 1
+_MOST_DROPPED_BITS = 4
+
 _LEVELS = np.arange(256.0)
 _SMOOTH = np.array([[1, 1, 1], [1, 5, 1], [1, 1, 1]], np.float32) / 13
 
 
-def _table(pixels: np.ndarray, levels: np.ndarray) -> np.ndarray:
-    """Map levels by a table of 256, or by one per channel."""
-    return cv2.LUT(pixels, np.clip(levels, 0, 255).astype(np.uint8).reshape(1, 256, -1))
+def apply_operations(canvas: Pixels, operations: Sequence[Operation], pad: int) -> None:
+    """Apply `operations` to an (H, W, 4) RGBA `canvas`, in place."""
+    pixels = cv2.cvtColor(canvas, cv2.COLOR_RGBA2RGB)
+    for name, strength in operations:
+        pixels = OPERATIONS[name](pixels, strength, pad)
+    cv2.cvtColor(pixels, cv2.COLOR_RGB2RGBA, canvas)
 
 
-def _warp(linear: Callable[[float], list], shift: tuple[float, float] = (0, 0)) -> Operation:
-    def operation(pixels: np.ndarray, strength: float, pad: int) -> np.ndarray:
-        size, matrix = np.array(pixels.shape[1::-1]), np.array(linear(strength), np.float64)
-        offset = (np.eye(2) - matrix) @ (size - 1) / 2 + (strength * size * shift).round()
-        return cv2.warpAffine(
-            pixels, np.column_stack([matrix, offset]), size.tolist(), borderValue=(pad,) * 3
-        )
-
-    return operation
+def _identity(pixels: Pixels, _strength: float, _pad: int) -> Pixels:
+    return pixels
 
 
-def _rotation(strength: float) -> list:
-    cos, sin = np.cos(np.pi / 6 * strength), np.sin(np.pi / 6 * strength)
-    return [[cos, sin], [-sin, cos]]
+def _shear_x(pixels: Pixels, strength: float, pad: int) -> Pixels:
+    return _warp(pixels, [[1, _MOST_SHEAR * strength], [0, 1]], (0, 0), pad)
 
 
-def _saturation(pixels: np.ndarray, strength: float, _pad: int) -> np.ndarray:
-    return cv2.transform(pixels, (1 + 0.9 * strength) * np.eye(3) - 0.9 * strength * LUMA)
+def _shear_y(pixels: Pixels, strength: float, pad: int) -> Pixels:
+    return _warp(pixels, [[1, 0], [_MOST_SHEAR * strength, 1]], (0, 0), pad)
 
 
-def _contrast(pixels: np.ndarray, strength: float, _pad: int) -> np.ndarray:
-    return _table(pixels, _LEVELS + 0.9 * strength * (_LEVELS - LUMA @ cv2.mean(pixels)[:3]))
+def _translate_x(pixels: Pixels, strength: float, pad: int) -> Pixels:
+    shift = round(strength * pixels.shape[1] * _MOST_SHIFT)
+    return _warp(pixels, np.eye(2), (shift, 0), pad)
 
 
-def _sharpness(pixels: np.ndarray, strength: float, _pad: int) -> np.ndarray:
-    kernel = -0.9 * strength * _SMOOTH
-    kernel[1, 1] += 1 + 0.9 * strength
+def _translate_y(pixels: Pixels, strength: float, pad: int) -> Pixels:
+    shift = round(strength * pixels.shape[0] * _MOST_SHIFT)
+    return _warp(pixels, np.eye(2), (0, shift), pad)
+
+
+def _rotate(pixels: Pixels, strength: float, pad: int) -> Pixels:
+    cos = np.cos(_MOST_TURN * strength)
+    sin = np.sin(_MOST_TURN * strength)
+    return _warp(pixels, [[cos, sin], [-sin, cos]], (0, 0), pad)
+
+
+def _brightness(pixels: Pixels, strength: float, _pad: int) -> Pixels:
+    return _look_up(pixels, _LEVELS * (1 + _MOST_GAIN * strength))
+
+
+def _saturation(pixels: Pixels, strength: float, _pad: int) -> Pixels:
+    change = _MOST_GAIN * strength
+    return cv2.transform(pixels, (1 + change) * np.eye(3) - change * LUMA)
+
+
+def _contrast(pixels: Pixels, strength: float, _pad: int) -> Pixels:
+    mean_grey = LUMA @ cv2.mean(pixels)[:3]
+    return _look_up(pixels, _LEVELS + _MOST_GAIN * strength * (_LEVELS - mean_grey))
+
+
+def _sharpness(pixels: Pixels, strength: float, _pad: int) -> Pixels:
+    change = _MOST_GAIN * strength
+    kernel = -change * _SMOOTH
+    kernel[1, 1] += 1 + change
     return cv2.filter2D(pixels, -1, kernel)
 
 
-def _posterise(pixels: np.ndarray, strength: float, _pad: int) -> np.ndarray:
-    return pixels & (0xFF << round(4 * abs(strength)) & 0xFF)
+def _posterise(pixels: Pixels, strength: float, _pad: int) -> Pixels:
+    dropped_bits = round(_MOST_DROPPED_BITS * abs(strength))
+    kept_bits = (0xFF << dropped_bits) & 0xFF
+    return pixels & kept_bits
 
 
-def _per_channel(function: Callable[[np.ndarray], np.ndarray]) -> Operation:
-    return lambda pixels, *_: cv2.merge([function(channel) for channel in cv2.split(pixels)])
+def _solarise(pixels: Pixels, strength: float, _pad: int) -> Pixels:
+    threshold = 255 * (1 - abs(strength))
+    return _look_up(pixels, np.where(threshold <= _LEVELS, 255 - _LEVELS, _LEVELS))
 
 
-def _stretch(channel: np.ndarray) -> np.ndarray:
-    low, high = cv2.minMaxLoc(channel)[:2]
-    return channel if low == high else _table(channel, (_LEVELS - low) * 255 / (high - low))
+def _autocontrast(pixels: Pixels, _strength: float, _pad: int) -> Pixels:
+    return cv2.merge([_stretch(channel) for channel in cv2.split(pixels)])
 
 
-OPERATIONS: dict[str, Operation] = {
-    "identity": lambda pixels, *_: pixels,
-    "shear_x": _warp(lambda strength: [[1, 0.3 * strength], [0, 1]]),
-    "shear_y": _warp(lambda strength: [[1, 0], [0.3 * strength, 1]]),
-    "translate_x": _warp(lambda _: [[1, 0], [0, 1]], (150 / 331, 0)),
-    "translate_y": _warp(lambda _: [[1, 0], [0, 1]], (0, 150 / 331)),
-    "rotate": _warp(_rotation),
-    "brightness": lambda pixels, strength, _: _table(pixels, _LEVELS * (1 + 0.9 * strength)),
+def _equalise(pixels: Pixels, _strength: float, _pad: int) -> Pixels:
+    return cv2.merge([cv2.equalizeHist(channel) for channel in cv2.split(pixels)])
+
+
+OPERATIONS: dict[str, Callable[[Pixels, float, int], Pixels]] = {
+    "identity": _identity,
+    "shear_x": _shear_x,
+    "shear_y": _shear_y,
+    "translate_x": _translate_x,
+    "translate_y": _translate_y,
+    "rotate": _rotate,
+    "brightness": _brightness,
     "saturation": _saturation,
     "contrast": _contrast,
     "sharpness": _sharpness,
     "posterise": _posterise,
-    "solarise": lambda pixels, s, _: _table(
-        pixels, np.where(255 * (1 - abs(s)) <= _LEVELS, 255 - _LEVELS, _LEVELS)
-    ),
-    "autocontrast": _per_channel(_stretch),
-    "equalise": _per_channel(cv2.equalizeHist),
+    "solarise": _solarise,
+    "autocontrast": _autocontrast,
+    "equalise": _equalise,
 }
 
 
-def rand_augment(
-    canvas: np.ndarray, count: int, magnitude: float, pad: int, rng: np.random.Generator
-) -> None:
-    """Apply `count` random operations to an RGBA `canvas`, in place."""
-    pixels, operations = cv2.cvtColor(canvas, cv2.COLOR_RGBA2RGB), list(OPERATIONS.values())
-    for draw in rng.integers(2 * len(operations), size=count).tolist():
-        pixels = operations[draw // 2](pixels, (-1) ** draw * magnitude / 30, pad)
-    cv2.cvtColor(pixels, cv2.COLOR_RGB2RGBA, canvas)
+def _warp(pixels: Pixels, linear: ArrayLike, shift: tuple[int, int], pad: int) -> Pixels:
+    """Apply a (2, 2) `linear` map about the image's centre, and then `shift` by whole pixels."""
+    height, width = pixels.shape[:2]
+    linear = np.array(linear, np.float64)
+    last_pixel = np.array([width - 1, height - 1])
+    offset = (np.eye(2) - linear) @ last_pixel / 2 + shift
+    matrix = np.column_stack([linear, offset])
+    return cv2.warpAffine(pixels, matrix, (width, height), borderValue=(pad, pad, pad))
+
+
+def _stretch(channel: Pixels) -> Pixels:
+    """Spread the levels of an (H, W) `channel` over 0 to 255."""
+    low, high, _, _ = cv2.minMaxLoc(channel)
+    if low == high:
+        return channel
+    return _look_up(channel, (_LEVELS - low) * 255 / (high - low))
+
+
+def _look_up(pixels: Pixels, new_levels: NDArray[np.float64]) -> Pixels:
+    """Replace each level by its entry in (256,) `new_levels`."""
+    table = np.clip(new_levels, 0, 255).astype(np.uint8)
+    return cv2.LUT(pixels, table)

@@ -15,7 +15,7 @@ from ..structures.columns import Ragged, concat
 from ..structures.index import Index, Objects, trainable
 from ..structures.maps import MapKind
 from ..structures.rectangles import fit_rectangles
-from .instances import Covers, draw_covers, fill_masks, find_pasted, mask_size, occlude
+from .instances import Covers, rasterise_covers, fill_masks, find_pasted, mask_size, occlude
 from .maps import magnified, move_maps
 from .objects import move_objects
 from .pixels import UNIT, compose, write_planes
@@ -116,8 +116,10 @@ class Targets:
         mask_covers: Covers = {}
         if plan.roles[-1] == PASTED:
             pasted = find_pasted(objects, moved, plan, self.recipe)
-            covers = draw_covers(pasted, plan, 1)
-            mask_covers = covers if self.mask_stride == 1 else draw_covers(pasted, plan, self.mask_stride)
+            covers = rasterise_covers(pasted, plan, 1)
+            mask_covers = (
+                covers if self.mask_stride == 1 else rasterise_covers(pasted, plan, self.mask_stride)
+            )
             moved = occlude(moved, pasted, covers, plan, self.recipe)
         arrays = {
             "boxes": moved.boxes.astype(np.float32),

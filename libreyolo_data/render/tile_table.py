@@ -79,7 +79,7 @@ def _blocks(to_source: NDArray[np.float64], centres: NDArray[np.float64]) -> NDA
 def _edges(plan: Plan, to_output: NDArray[np.float64]) -> NDArray[np.int64]:
     if plan.upright:
         return np.zeros((len(to_output), 0, 3), np.int64)
-    # The last window is the output's own frame, which a tile's rect already lies in.
+    # The last viewport is the output's own frame, which a tile's rect already lies in.
     edges = plan.planes[:, :-4] @ plan.inverses @ to_output
     lengths = np.hypot(edges[..., :1], edges[..., 1:2])
     edges /= np.maximum(lengths, 1e-30)
