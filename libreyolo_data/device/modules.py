@@ -1,19 +1,28 @@
 """The user's own kornia modules, and the matrices that let labels follow them."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from ..augment.refusals import PADS_WITH_COPIES
 from ..io.images import Size
 
 _PHOTOMETRIC_PACKAGES = ("kornia.color.", "kornia.enhance.", "kornia.filters.", "kornia.morphology.")
-_RESIZING = ("BlurPool", "ZCA", "Raw", "Yuv42")  # parts of the names of those in them that change the size
+# The modules of those packages that change an image's size have one of these in their name.
+_RESIZING = ("BlurPool", "ZCA", "Raw", "Yuv42")
+_REFLECTING_MODES = ("reflect", "reflection", "circular")
 _HALF_PIXEL = np.array([[1, 0, 0.5], [0, 1, 0.5], [0, 0, 1]])
 
-Warp = tuple[np.ndarray, Size]  # (B, 3, 3) matrices, and the size of the images after them
+
+class Warp(NamedTuple):
+    """What one module did to the geometry of B images."""
+
+    matrices: NDArray[np.float64]  # (B, 3, 3) from pixels before it to pixels after it
+    size: Size  # of the images after it
 
 
 class ImageOnly(nn.Module):
@@ -33,42 +42,55 @@ class UserModules:
     def __init__(self, modules: nn.Module | Sequence[nn.Module], device: torch.device) -> None:
         self._modules = list(modules) if isinstance(modules, Sequence) else [modules]
         self._device = device
-        self.moves = any([_moves(leaf) for leaf in _leaves(self._modules, drawn=False)])  # noqa: C419
-        for leaf in _leaves(self._modules, drawn=False):
-            if not _is_augmentation(leaf):  # kornia's draw on the host, and follow their input's device
+        leaves = list(_leaves(self._modules, drawn=False))
+        warping = [leaf for leaf in leaves if _moves(leaf)]
+        self.moves = bool(warping)
+        self._nonzero_padding = [type(leaf).__name__ for leaf in warping if not _pads_with_zeros(leaf)]
+        for leaf in leaves:
+            # kornia's augmentations draw on the host, and follow the device of their input.
+            if not _is_augmentation(leaf):
                 leaf.to(device)
-        warping = filter(_moves, _leaves(self._modules, drawn=False))
-        self._padding_otherwise = [type(leaf).__name__ for leaf in warping if not _pads_with_zeros(leaf)]
 
     def require_zero_padding(self) -> None:
         """Raise if a module would pad an input with something that its clean image does not get."""
-        if self._padding_otherwise:
+        if self._nonzero_padding:
             raise ValueError(
-                f"gpu_transforms: {self._padding_otherwise[0]} would pad the input unlike its clean image. "
+                f"gpu_transforms: {self._nonzero_padding[0]} would pad the input unlike its clean image. "
                 "Pad with zeros."
             )
 
     def __call__(self, images: Tensor, seed: int) -> tuple[Tensor, list[Warp]]:
         """Return the changed images and each warp that they went through."""
         warps = []
-        cuda = [self._device] if self._device.type == "cuda" else []
-        with torch.random.fork_rng(cuda, device_type="cuda"):
+        gpus = [self._device] if self._device.type == "cuda" else []
+        # kornia draws from torch's global generators, which get their state back afterwards.
+        with torch.random.fork_rng(gpus, device_type="cuda"):
             torch.default_generator.manual_seed(seed)
-            for device in cuda:
-                torch.cuda.default_generators[device.index].manual_seed(seed)
+            for gpu in gpus:
+                torch.cuda.default_generators[gpu.index].manual_seed(seed)
             for module in _leaves(self._modules, drawn=True):
-                before = images.shape
                 if _moves(module):
-                    params = module.forward_parameters(before)
-                    images = module(images, params=params)
-                    warps.append((_matrices(module, params, before), (images.shape[3], images.shape[2])))
-                    continue
-                images = module(images)
-                if (len(images), *images.shape[2:]) != (before[0], *before[2:]):
-                    raise ValueError(
-                        f"gpu_transforms: {type(module).__name__} changed the size of the images."
-                    )
+                    images, warp = _run_warp(module, images)
+                    warps.append(warp)
+                else:
+                    images = _run_filter(module, images)
         return images, warps
+
+
+def _run_warp(module: Any, images: Tensor) -> tuple[Tensor, Warp]:
+    params = module.forward_parameters(images.shape)
+    warped = module(images, params=params)
+    height, width = warped.shape[2:]
+    return warped, Warp(_matrices(module, params, images.shape), (width, height))
+
+
+def _run_filter(module: Any, images: Tensor) -> Tensor:
+    """Run a module that should move no pixel. It may change the number of channels, but no other size."""
+    before = images.shape
+    images = module(images)
+    if len(images) != before[0] or images.shape[2:] != before[2:]:
+        raise ValueError(f"gpu_transforms: {type(module).__name__} changed the size of the images.")
+    return images
 
 
 def _leaves(modules: Sequence[Any], drawn: bool) -> Iterator[Any]:
@@ -76,9 +98,11 @@ def _leaves(modules: Sequence[Any], drawn: bool) -> Iterator[Any]:
     import kornia.augmentation as K
 
     for module in modules:
-        if type(module) in (K.AugmentationSequential, K.ImageSequential) and drawn:
-            yield from _leaves([child for _, child in module.get_forward_sequence()], drawn)
-        elif type(module) in (K.AugmentationSequential, K.ImageSequential, nn.Sequential):
+        is_kornia_container = type(module) in (K.AugmentationSequential, K.ImageSequential)
+        if is_kornia_container and drawn:
+            children = [child for _, child in module.get_forward_sequence()]
+            yield from _leaves(children, drawn)
+        elif is_kornia_container or type(module) is nn.Sequential:
             yield from _leaves(list(module), drawn)
         else:
             yield module
@@ -96,15 +120,14 @@ def _moves(module: Any) -> bool:
 
     name = type(module).__name__
     if isinstance(module, K.GeometricAugmentationBase2D):
-        if _padding_mode(module) in ("reflect", "reflection", "circular"):
-            raise ValueError(
-                f"gpu_transforms: {name} would pad with unlabelled copies of objects. Pad with zeros."
-            )
+        if _padding_mode(module) in _REFLECTING_MODES:
+            raise ValueError(f"gpu_transforms: {name} {PADS_WITH_COPIES}. Pad with zeros.")
         return True
-    is_filter = type(module).__module__.startswith(_PHOTOMETRIC_PACKAGES) and not any(
-        w in name for w in _RESIZING
-    )
-    if is_filter or isinstance(module, K.IntensityAugmentationBase2D | ImageOnly | nn.Identity):
+    if isinstance(module, K.IntensityAugmentationBase2D | ImageOnly | nn.Identity):
+        return False
+    is_photometric = type(module).__module__.startswith(_PHOTOMETRIC_PACKAGES)
+    resizes = any(part in name for part in _RESIZING)
+    if is_photometric and not resizes:
         return False
     raise ValueError(
         f"gpu_transforms: labels cannot follow {name}. Use kornia's intensity augmentations and those "
@@ -113,6 +136,7 @@ def _moves(module: Any) -> bool:
 
 
 def _padding_mode(module: Any) -> str:
+    """Return how a warp pads. kornia's modules name this in two ways, and give a string or an enum."""
     mode = module.flags.get("padding_mode", module.flags.get("pad_mode", "constant"))
     return getattr(mode, "name", mode).lower()
 
@@ -125,7 +149,7 @@ def _pads_with_zeros(module: Any) -> bool:
     return not any(torch.as_tensor(fill).any() for fill in fills if fill is not None)
 
 
-def _matrices(module: Any, params: dict[str, Tensor], shape: torch.Size) -> np.ndarray:
+def _matrices(module: Any, params: dict[str, Tensor], shape: torch.Size) -> NDArray[np.float64]:
     """Work a module's matrices out again on the host; reading its own would wait for the device."""
     blank = torch.zeros(()).expand(shape)
     matrices = module.generate_transformation_matrix(blank, params, module.flags).double().numpy()

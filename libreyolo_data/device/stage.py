@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -35,13 +36,16 @@ class Finish:
     def __post_init__(self) -> None:
         if self.dtype != torch.uint8 and not self.dtype.is_floating_point:
             raise ValueError(f"dtype must be torch.uint8 or a floating-point type, not {self.dtype}.")
-        if self.normalize and (self.dtype == torch.uint8 or not (self.mean_and_std[1] > 0).all()):
+        if not self.normalize:
+            return
+        if self.dtype == torch.uint8 or not (self.mean_and_std[1] > 0).all():
             raise ValueError("normalize needs a floating-point dtype, and deviations above 0.")
 
     @property
     def mean_and_std(self) -> NDArray[np.float64]:
         """(2, 3) for red, green and blue."""
-        return np.array([np.broadcast_to(np.array(part, np.float64), 3) for part in self.normalize or (0, 1)])
+        parts = self.normalize or (0, 1)
+        return np.array([np.broadcast_to(np.array(part, np.float64), 3) for part in parts])
 
 
 class Stage:
@@ -61,61 +65,44 @@ class Stage:
         self.does_colour = finish.colour_on_device and render == "host"
         self._bgr = finish.bgr
         has_effects = bool(recipe.blur or recipe.noise or recipe.erasing)
-        self._has_work = self.does_colour or has_effects or finish.modules is not None
-        self._flips = finish.bgr and self._has_work
-        is_direct = not self._has_work and finish.dtype in _KERNEL_DTYPES
+        # These steps need RGB from 0 to 1, so scaling and the order of the channels must wait for them.
+        self._has_steps = self.does_colour or has_effects or finish.modules is not None
+        is_direct = not self._has_steps and finish.dtype in _KERNEL_DTYPES
         self.kernel_dtype = finish.dtype if is_direct else torch.float32
 
         # On the CPU the workers also convert to float. For a GPU, bytes are a quarter as much to copy.
-        host_writes_floats = (
-            render == "host"
-            and self.device.type == "cpu"
-            and not self.does_colour
-            and self.dtype != torch.uint8
-        )
-        is_folded = not self._has_work and (host_writes_floats or render == "device")
-        mean, std = finish.mean_and_std
-        levels: Levels = ((1 / 255 / std).tolist(), (-mean / std).tolist()) if is_folded else UNIT
+        stays_on_cpu = render == "host" and self.device.type == "cpu"
+        host_writes_floats = stays_on_cpu and not self.does_colour and self.dtype != torch.uint8
+        renderer_normalizes = not self._has_steps and (host_writes_floats or render == "device")
         self.output = Output(
             dtype=np.dtype(np.float32 if host_writes_floats else np.uint8),
-            levels=levels,
-            bgr=finish.bgr and not self._has_work,
+            levels=_normalizing_levels(finish) if renderer_normalizes else UNIT,
+            bgr=finish.bgr and not self._has_steps,
             coloured=not self.does_colour,
             defers_targets=finish.modules is not None and finish.modules.moves,
         )
-        self._normalize = None
-        if finish.normalize and not is_folded:
+
+        # (2, 3) in the renderer's order of channels, if normalising is left to this stage.
+        self._mean_and_std: NDArray[np.float32] | None = None
+        if finish.normalize and not renderer_normalizes:
             order = [2, 1, 0] if self.output.bgr else [0, 1, 2]
-            self._normalize = np.array([mean[order], std[order]], np.float32)
+            self._mean_and_std = finish.mean_and_std[:, order].astype(np.float32, order="C")
 
     @torch.no_grad()
     def __call__(self, images: Tensor, effects: Effects) -> tuple[Tensor, list[Warp]]:
         """Return the finished images, and the warps of the user's modules. `images` may be overwritten."""
-        if images.dtype == self.dtype and not self._has_work and self._normalize is None:
+        if images.dtype == self.dtype and not self._has_steps and self._mean_and_std is None:
             return images, []
         warps: list[Warp] = []
         with torch.autocast(self.device.type, enabled=False):
             if images.dtype == torch.uint8:
                 images = images.float().mul_(1 / 255)
-            if self.does_colour and effects.colour is not None:
-                images = self._recolour(images, effects.colour)
-            if effects.blur is not None:
-                self._blur(images, effects.blur)
-            if effects.noise is not None:
-                self._add_noise(images, effects.noise, effects.seed)
-            if effects.erase is not None:
-                for image, (x1, y1, x2, y2) in zip(images, effects.erase.tolist()):
-                    if x2 > x1:
-                        image[:, y1:y2, x1:x2].fill_(_ERASED)
-            if self.modules is not None:  # before normalising: kornia's modules expect 0..1, and clamp to it
-                images, warps = self.modules(images, effects.seed ^ 1)
-            if self._normalize is not None:
-                mean, std = self._upload(self._normalize).view(2, 3, 1, 1)
-                images = images.contiguous().sub_(mean).div_(std)
-            if self.dtype == torch.uint8:
-                images = images.mul(255).round_().clamp_(0, 255)
-            images = images.to(self.dtype)
-            return (images.flip(1) if self._flips else images).contiguous(), warps
+            images = self._apply_effects(images, effects)
+            # kornia's modules expect values from 0 to 1 and clamp to them, so they run before normalising.
+            if self.modules is not None:
+                modules_seed = effects.seed ^ 1  # not that of the noise
+                images, warps = self.modules(images, modules_seed)
+            return self._to_final_form(images), warps
 
     def convert(self, images: Tensor) -> Tensor:
         """Return target images in the batch's dtype and channel order, with no effect and no normalisation."""
@@ -127,29 +114,70 @@ class Stage:
             images = images.float().mul_(1 / 255)
         return images.to(self.dtype)
 
-    def _upload(self, array: np.ndarray) -> Tensor:
+    def _apply_effects(self, images: Tensor, effects: Effects) -> Tensor:
+        """Return (B, 3, H, W) float `images`, from 0 to 1, with their effects. They may be overwritten."""
+        if self.does_colour and effects.colour is not None:
+            images = self._recolour(images, effects.colour)
+        if effects.blur is not None:
+            self._blur(images, effects.blur)
+        if effects.noise is not None:
+            self._add_noise(images, effects.noise, effects.seed)
+        if effects.erase is not None:
+            _erase(images, effects.erase)
+        return images
+
+    def _to_final_form(self, images: Tensor) -> Tensor:
+        """Return float `images` normalised, and in the batch's dtype and order of channels."""
+        if self._mean_and_std is not None:
+            mean, std = self._upload(self._mean_and_std).view(2, 3, 1, 1)
+            images = images.contiguous().sub_(mean).div_(std)
+        if self.dtype == torch.uint8:
+            images = images.mul(255).round_().clamp_(0, 255)
+        images = images.to(self.dtype)
+        if self._bgr and not self.output.bgr:
+            images = images.flip(1)
+        return images.contiguous()
+
+    def _upload(self, array: NDArray[Any]) -> Tensor:
         return to_device(torch.from_numpy(array), self.device)
 
-    def _recolour(self, images: Tensor, colour: np.ndarray) -> Tensor:
+    def _recolour(self, images: Tensor, colour: NDArray[np.float32]) -> Tensor:
         matrices = self._upload(colour)
-        mixed = torch.baddbmm(matrices[..., 3:] / 255, matrices[..., :3], images.flatten(2))
+        offsets = matrices[..., 3:] / 255
+        mixed = torch.baddbmm(offsets, matrices[..., :3], images.flatten(2))
         return mixed.clamp_(0, 1).view_as(images)
 
-    def _blur(self, images: Tensor, sigmas: np.ndarray) -> None:
+    def _blur(self, images: Tensor, sigmas: NDArray[np.float64]) -> None:
         from kornia.filters import filter2d_separable, get_gaussian_kernel1d
 
-        if len(chosen := np.flatnonzero(sigmas)):
-            width = 2 * math.ceil(3 * sigmas.max()) + 1
-            chosen_sigmas = torch.from_numpy(sigmas[chosen, None]).float()
-            kernels = to_device(get_gaussian_kernel1d(width, chosen_sigmas), self.device)
-            rows = self._upload(chosen)
-            images.index_copy_(
-                0, rows, filter2d_separable(images.index_select(0, rows), kernels, kernels, "replicate")
-            )
+        chosen = np.flatnonzero(sigmas)
+        if not len(chosen):
+            return
+        kernel_width = 2 * math.ceil(3 * sigmas.max()) + 1
+        chosen_sigmas = torch.from_numpy(sigmas[chosen, None]).float()
+        kernels = to_device(get_gaussian_kernel1d(kernel_width, chosen_sigmas), self.device)
+        rows = self._upload(chosen)
+        blurred = filter2d_separable(images.index_select(0, rows), kernels, kernels, "replicate")
+        images.index_copy_(0, rows, blurred)
 
-    def _add_noise(self, images: Tensor, deviations: np.ndarray, seed: int) -> None:
+    def _add_noise(self, images: Tensor, deviations: NDArray[np.float64], seed: int) -> None:
         generator = torch.Generator(self.device).manual_seed(seed)
         noise = torch.empty_like(images[0])
         for image, deviation in zip(images, deviations.tolist()):
             if deviation:
-                image.add_(noise.normal_(generator=generator), alpha=deviation).clamp_(0, 1)
+                noise.normal_(generator=generator)
+                image.add_(noise, alpha=deviation).clamp_(0, 1)
+
+
+def _normalizing_levels(finish: Finish) -> Levels:
+    """Return the gains and offsets that take levels from 0..255 straight to normalised values."""
+    mean, std = finish.mean_and_std
+    gains = 1 / 255 / std
+    offsets = -mean / std
+    return gains.tolist(), offsets.tolist()
+
+
+def _erase(images: Tensor, rectangles: NDArray[np.int64]) -> None:
+    for image, (x1, y1, x2, y2) in zip(images, rectangles.tolist()):
+        if x2 > x1:
+            image[:, y1:y2, x1:x2].fill_(_ERASED)
