@@ -51,7 +51,7 @@ class Plan:
     @cached_property
     def inverses(self) -> NDArray[np.float64]:
         """(T, 3, 3) from output pixels to source pixels."""
-        return np.linalg.inv(self.matrices)
+        return np.asarray(np.linalg.inv(self.matrices), np.float64)
 
     @cached_property
     def tile_samples(self) -> NDArray[np.int64]:

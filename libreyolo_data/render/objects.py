@@ -107,7 +107,7 @@ def _clip_to_output(boxes: NDArray[np.float64], plan: Plan) -> NDArray[np.float6
 
 
 def _share_left(
-    whole_areas: NDArray[np.floating], shown_areas: NDArray[np.floating], share_of_box: NDArray[np.float64]
+    whole_areas: NDArray[np.number], shown_areas: NDArray[np.number], share_of_box: NDArray[np.float64]
 ) -> NDArray[np.float64]:
     """Return (N,) the share of each shape's area that shows. One with no area takes that of its box."""
     shares = np.divide(shown_areas, whole_areas, out=share_of_box.copy(), where=whole_areas > 1e-6)

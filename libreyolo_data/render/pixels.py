@@ -107,8 +107,10 @@ def write_planes(
     for sample, image in enumerate(canvases):
         if colour is not None:
             if image.shape[2] == 4:  # OpenCV's transform is vectorised only for three channels
-                image = cv2.cvtColor(image, cv2.COLOR_RGBA2RGB, rgb)
-            image = cv2.transform(image, colour[sample], coloured)
+                cv2.cvtColor(image, cv2.COLOR_RGBA2RGB, rgb)
+                image = rgb
+            cv2.transform(image, colour[sample], coloured)
+            image = coloured
         channel_count = image.shape[2]
         if out.dtype == np.uint8:
             red, green, blue = out[sample]

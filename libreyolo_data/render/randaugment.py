@@ -4,15 +4,16 @@ Each takes the pixels, a strength from -1 to 1, and the grey that pads what a wa
 """
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import cv2
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from ..augment.effects import LUMA
 from ..augment.randaugment import Operation
 
-Pixels = NDArray[np.uint8]
+Pixels = NDArray[Any]  # always uint8, but OpenCV's annotations do not promise that
 
 # What a strength of 1 means.
 _MOST_SHEAR = 0.3
@@ -38,11 +39,13 @@ def _identity(pixels: Pixels, _strength: float, _pad: int) -> Pixels:
 
 
 def _shear_x(pixels: Pixels, strength: float, pad: int) -> Pixels:
-    return _warp(pixels, [[1, _MOST_SHEAR * strength], [0, 1]], (0, 0), pad)
+    linear = np.array([[1, _MOST_SHEAR * strength], [0, 1]])
+    return _warp(pixels, linear, (0, 0), pad)
 
 
 def _shear_y(pixels: Pixels, strength: float, pad: int) -> Pixels:
-    return _warp(pixels, [[1, 0], [_MOST_SHEAR * strength, 1]], (0, 0), pad)
+    linear = np.array([[1, 0], [_MOST_SHEAR * strength, 1]])
+    return _warp(pixels, linear, (0, 0), pad)
 
 
 def _translate_x(pixels: Pixels, strength: float, pad: int) -> Pixels:
@@ -58,7 +61,8 @@ def _translate_y(pixels: Pixels, strength: float, pad: int) -> Pixels:
 def _rotate(pixels: Pixels, strength: float, pad: int) -> Pixels:
     cos = np.cos(_MOST_TURN * strength)
     sin = np.sin(_MOST_TURN * strength)
-    return _warp(pixels, [[cos, sin], [-sin, cos]], (0, 0), pad)
+    linear = np.array([[cos, sin], [-sin, cos]])
+    return _warp(pixels, linear, (0, 0), pad)
 
 
 def _brightness(pixels: Pixels, strength: float, _pad: int) -> Pixels:
@@ -119,10 +123,9 @@ OPERATIONS: dict[str, Callable[[Pixels, float, int], Pixels]] = {
 }
 
 
-def _warp(pixels: Pixels, linear: ArrayLike, shift: tuple[int, int], pad: int) -> Pixels:
+def _warp(pixels: Pixels, linear: NDArray[np.float64], shift: tuple[int, int], pad: int) -> Pixels:
     """Apply a (2, 2) `linear` map about the image's centre, and then `shift` by whole pixels."""
     height, width = pixels.shape[:2]
-    linear = np.array(linear, np.float64)
     last_pixel = np.array([width - 1, height - 1])
     offset = (np.eye(2) - linear) @ last_pixel / 2 + shift
     matrix = np.column_stack([linear, offset])

@@ -138,4 +138,4 @@ def _inside(edges: list[list[int]], width: int, height: int) -> NDArray[np.uint8
     steps = np.ndarray((width + 1, width), np.uint8, buffer=ones_then_zeros, offset=width, strides=(-1, 1))
     before_end = steps[np.maximum(ends, 0)]
     before_start = steps[np.minimum(starts, width)]
-    return cv2.subtract(before_end, before_start)
+    return np.asarray(cv2.subtract(before_end, before_start), np.uint8)
