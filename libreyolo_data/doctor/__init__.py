@@ -2,8 +2,9 @@
 
 from ..errors import DataError as DoctorError
 from ..errors import DatasetNotFoundError
+from .findings import Finding, Severity
 from .registry import UnknownCheckError
-from .report import Finding, Report, Severity
+from .report import Report
 from .runner import diagnose
 from .settings import DoctorConfig
 

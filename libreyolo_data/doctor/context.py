@@ -1,20 +1,21 @@
 """A dataset as the checks see it: each split read as it is written, with nothing clipped or left out."""
 
+import itertools
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..config import Config
-from ..errors import ConfigError, DataError, Problem
-from ..formats import fitting_tasks, format_name, read_index
+from ..errors import DataError, Problem
 from ..formats.common.validation import audit
-from ..structures.index import Index
+from ..structures.index import Index, Objects
 from ..structures.object_kinds import ObjectKind
-from .report import Finding, Severity
+from .findings import Finding, Severity
 from .scan import Scan
 from .settings import DoctorConfig
 
@@ -25,41 +26,73 @@ class Split:
 
     name: str
     index: Index
-    scan: Scan | None = None
+    scan: Scan | None = None  # set once its images are decoded
+
+    @property
+    def objects(self) -> Objects:
+        """The N objects of all its images."""
+        return self.index.objects.values
 
     @cached_property
     def problems(self) -> list[Problem]:
         """All that the loader would raise or report. Read it only after any scan."""
-        return [*self.index.problems, *audit(self.index), *(self.scan.problems if self.scan else ())]
+        problems = [*self.index.problems, *audit(self.index)]
+        if self.scan is not None:
+            problems += self.scan.problems
+        return problems
+
+    def problems_of_kind(self, kind: str) -> list[Problem]:
+        """Return the problems whose id is `kind`."""
+        return [problem for problem in self.problems if problem.kind == kind]
 
     @cached_property
-    def class_counts(self) -> np.ndarray:
-        """The objects of each named class."""
-        labels, count = self.index.objects.values.labels, len(self.index.schema.names)
-        return np.bincount(labels[(labels >= 0) & (labels < count)], minlength=count)
+    def class_counts(self) -> NDArray[np.int64]:
+        """The (classes,) number of objects of each named class."""
+        labels = self.objects.labels
+        class_count = len(self.index.schema.names)
+        is_named = (labels >= 0) & (labels < class_count)
+        return np.bincount(labels[is_named], minlength=class_count)
 
     @cached_property
-    def xywh(self) -> np.ndarray:
-        """Each object's centre and size, as fractions."""
-        boxes = self.index.objects.values.boxes.astype(np.float64)
-        return np.concatenate([(boxes[:, :2] + boxes[:, 2:]) / 2, boxes[:, 2:] - boxes[:, :2]], axis=1)
+    def xywh(self) -> NDArray[np.float64]:
+        """The (N, 4) centre and size of each object, as fractions of its image."""
+        boxes = self.objects.boxes.astype(np.float64)
+        centres = (boxes[:, :2] + boxes[:, 2:]) / 2
+        sizes = boxes[:, 2:] - boxes[:, :2]
+        return np.concatenate([centres, sizes], axis=1)
 
     @cached_property
-    def image_sizes(self) -> np.ndarray:
-        """The (N, 2) size of each object's image; zeros where it was not decoded."""
-        return (np.zeros((len(self.index), 2)) if self.scan is None else self.scan.sizes)[
-            self.index.objects.owners
-        ]
+    def image_sizes(self) -> NDArray[np.int64]:
+        """The (N, 2) width and height of each object's image in pixels; zeros where it was not decoded."""
+        if self.scan is None:
+            return np.zeros((len(self.objects), 2), np.int64)
+        return self.scan.sizes[self.index.objects.owners]
 
     @property
     def background(self) -> int:
-        """The images without objects."""
-        return int((self.index.objects.counts == 0).sum()) if self.index.schema.kind.has_labels else 0
+        """The number of images without objects."""
+        if not self.index.schema.kind.has_labels:
+            return 0
+        return int((self.index.objects.counts == 0).sum())
+
+    def image_place(self, row: int) -> Problem:
+        """Return an image as a place that a finding can point to."""
+        name = self.index.images.name(int(row))
+        return Problem(name, None, "", image=name)
+
+    def object_places(self, rows: NDArray[np.int64]) -> list[Problem]:
+        """Return objects as places that a finding can point to, each with its file and line."""
+        return self.index.object_problems(rows, kind="", cause="")
+
+
+def file_place(path: str) -> Problem:
+    """Return a file as a place that a finding can point to."""
+    return Problem(path, None, "")
 
 
 @dataclass(eq=False)
-class Exam:
-    """Everything that checks work from."""
+class CheckContext:
+    """Everything that checks work from, and the ways in which they make findings."""
 
     config: Config | None  # None for a dataset that is already open
     task: str
@@ -69,108 +102,108 @@ class Exam:
 
     @property
     def names(self) -> tuple[str, ...]:
-        """The class names."""
-        return next((split.index.schema.names for split in self.splits.values()), ())
+        """The class names, which all splits share."""
+        if not self.splits:
+            return ()
+        first = next(iter(self.splits.values()))
+        return first.index.schema.names
 
     def with_kind(self, *kinds: ObjectKind) -> Iterator[Split]:
         """Yield the splits, if their objects are of one of these kinds."""
-        return (split for split in self.splits.values() if split.index.schema.kind in kinds)
+        for split in self.splits.values():
+            if split.index.schema.kind in kinds:
+                yield split
 
     def scanned(self) -> Iterator[tuple[Split, Scan]]:
-        """Yield the splits whose images were decoded."""
-        return ((split, split.scan) for split in self.splits.values() if split.scan)
+        """Yield the splits whose images were decoded, each with its scan."""
+        for split in self.splits.values():
+            if split.scan is not None:
+                yield split, split.scan
 
     def finding(
         self,
         severity: Severity,
         message: str,
-        split: str | None,
+        split: str | None = None,
         places: Iterable[Problem] = (),
         count: int | None = None,
         **details: Any,
     ) -> Finding:
-        """Return a finding, which the runner gives its check's id. Only the first `places` are drawn."""
-        examples = [place for _, place in zip(range(self.settings.max_examples), places)]
+        """Return a finding, which the runner gives its check's id. Only the first `places` are consumed."""
+        examples = list(itertools.islice(places, self.settings.max_examples))
         paths = list(dict.fromkeys(Path(place.file) for place in examples))
         return Finding(
-            "", severity, message, split, paths, count if count is None else int(count), details, examples
+            check_id="",
+            severity=severity,
+            message=message,
+            split=split,
+            paths=paths,
+            count=None if count is None else int(count),
+            details=details,
+            locations=examples,
         )
 
-    def of_objects(
-        self, split: Split, marks: np.ndarray, severity: Severity, what: str, **details: Any
-    ) -> Iterator[Finding]:
-        """Yield a finding about the marked objects, if there are any."""
-        if len(rows := np.flatnonzero(marks)):
-            places = split.index.object_problems(rows[: self.settings.max_examples], "", "")
-            yield self.finding(severity, f"{what}: {len(rows):,}.", split.name, places, len(rows), **details)
+    def counted_finding(
+        self,
+        severity: Severity,
+        what: str,
+        split: str | None,
+        places: Iterable[Problem],
+        count: int,
+        **details: Any,
+    ) -> Finding:
+        """Return a finding whose message is `what` and then the count, as in "Empty files: 3."."""
+        return self.finding(severity, f"{what}: {count:,}.", split, places, count, **details)
 
-    def of_images(
-        self, split: Split, marks: np.ndarray, severity: Severity, what: str, **details: Any
+    def object_findings(
+        self, split: Split, is_marked: NDArray[np.bool_], severity: Severity, what: str, **details: Any
     ) -> Iterator[Finding]:
-        """Yield a finding about the marked images, if there are any."""
-        if len(rows := np.flatnonzero(marks)):
-            yield self.finding(
-                severity, f"{what}: {len(rows):,}.", split.name, images_at(split, rows), len(rows), **details
-            )
+        """Yield a finding about the objects where `is_marked` (N,) is true, if there are any."""
+        rows = np.flatnonzero(is_marked)
+        if len(rows):
+            places = split.object_places(rows[: self.settings.max_examples])
+            yield self.counted_finding(severity, what, split.name, places, len(rows), **details)
+
+    def image_findings(
+        self, split: Split, is_marked: NDArray[np.bool_], severity: Severity, what: str
+    ) -> Iterator[Finding]:
+        """Yield a finding about the images where `is_marked` (images,) is true, if there are any."""
+        rows = np.flatnonzero(is_marked)
+        if len(rows):
+            yield self.counted_finding(severity, what, split.name, map(split.image_place, rows), len(rows))
+
+    def problem_findings(
+        self, kind: str, what: str, severity: Severity = Severity.WARNING
+    ) -> Iterator[Finding]:
+        """Yield what the readers found of one kind. Whatever stops the loader is an error."""
+        for split in self.splits.values():
+            problems = split.problems_of_kind(kind)
+            fatal = [problem for problem in problems if problem.fatal]
+            if fatal:
+                yield self.counted_finding(Severity.ERROR, what, split.name, fatal, len(fatal))
+            tolerated = [problem for problem in problems if not problem.fatal]
+            if tolerated:
+                yield self.counted_finding(severity, what, split.name, tolerated, len(tolerated))
 
     def stats(self) -> dict[str, Any]:
         """Return the dataset's figures."""
-        splits = {
-            name: {
+        splits = {}
+        for name, split in self.splits.items():
+            splits[name] = {
                 "images": len(split.index),
-                "instances": len(split.index.objects.values),
+                "instances": len(split.objects),
                 "background": split.background,
             }
-            for name, split in self.splits.items()
-        }
-        counts = self.splits["train"].class_counts.tolist() if "train" in self.splits else []
+        train_counts = {}
+        if "train" in self.splits:
+            counts = self.splits["train"].class_counts.tolist()
+            train_counts = {name: count for name, count in zip(self.names, counts) if count}
         return {
-            "yaml": str(self.config.source if self.config else "dataset"),
-            "root": str(self.config.root if self.config else ""),
+            "yaml": str(self.config.source) if self.config else "dataset",
+            "root": str(self.config.root) if self.config else "",
             "nc": len(self.names) or None,
             "splits": splits,
-            "train_instance_counts": {name: count for name, count in zip(self.names, counts) if count},
-            "images_scanned": any(self.scanned()),
+            "train_instance_counts": train_counts,
+            "images_scanned": any(split.scan is not None for split in self.splits.values()),
             "task": self.task,
         }
-
-
-def images_at(split: Split, rows: Iterable[int]) -> Iterator[Problem]:
-    """Yield the images at `rows` as places."""
-    return (
-        Problem(name, None, "", image=name) for name in (split.index.images.name(int(row)) for row in rows)
-    )
-
-
-def examine(config: Config, task: str | None, settings: DoctorConfig) -> Exam:
-    """Read every split that can be read."""
-    # With the names and `nc` at odds, which is a finding, the labels are still worth checking.
-    readable = replace(
-        config, keys={k: v for k, v in config.keys.items() if k != "nc" or not config.keys.get("names")}
-    )
-    exam = Exam(config, task or _likely_task(readable), settings)
-    for name in config.splits:
-        if name in ("trainval", "minival") and len(config.splits) > 1:
-            continue  # these overlap the others by design
-        try:
-            index = read_index(readable, name, exam.task)
-            if exam.splits and index.schema.names != exam.names:
-                raise ConfigError(
-                    f"{config.source}: `{name}` has other classes than the split before it. Give `names`."
-                )
-            exam.splits[name] = Split(name, index)
-        except DataError as error:
-            exam.failures[name] = error
-    return exam
-
-
-def _likely_task(config: Config) -> str:
-    for split in config.splits:
-        try:
-            fitting = fitting_tasks(config, split)
-        except DataError:
-            continue  # reported when the split is read
-        return (
-            "segment" if "segment" in fitting and format_name(config) in ("coco", "tfrecord") else fitting[0]
-        )
-    return "detect"

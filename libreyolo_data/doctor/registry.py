@@ -4,16 +4,19 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from ..errors import DataError
-from .context import Exam
-from .report import Finding, Severity
+from .context import CheckContext
+from .findings import Finding, Severity
 
-Run = Callable[[Exam], Iterator[Finding]]
+CheckFunction = Callable[[CheckContext], Iterator[Finding]]
+
+# A split that cannot be read passes every other check, so this one runs unless it is skipped by name.
+_ALWAYS_RUN = "config.unreadable"
 
 
 class Check(NamedTuple):
     """A check, and whether it needs the images decoded."""
 
-    run: Run
+    run: CheckFunction
     decodes: bool
 
 
@@ -24,60 +27,59 @@ class UnknownCheckError(DataError, ValueError):
 CHECKS: dict[str, Check] = {}
 
 
-def check(check_id: str, decodes: bool = False) -> Callable[[Run], Run]:
-    """Register a check."""
+def check(check_id: str, decodes: bool = False) -> Callable[[CheckFunction], CheckFunction]:
+    """Return a decorator that registers a check under an id of the form `family.name`."""
 
-    def register(run: Run) -> Run:
-        CHECKS[check_id] = Check(run, decodes)
-        return run
+    def register(function: CheckFunction) -> CheckFunction:
+        CHECKS[check_id] = Check(function, decodes)
+        return function
 
     return register
-
-
-def of_problems(exam: Exam, kind: str, what: str, severity: Severity = Severity.WARNING) -> Iterator[Finding]:
-    """Yield what the readers found of one kind. Whatever stops the loader is an error."""
-    for split in exam.splits.values():
-        for is_fatal in (True, False):
-            if found := [
-                problem for problem in split.problems if problem.kind == kind and problem.fatal == is_fatal
-            ]:
-                yield exam.finding(
-                    Severity.ERROR if is_fatal else severity,
-                    f"{what}: {len(found):,}.",
-                    split.name,
-                    found,
-                    len(found),
-                )
 
 
 def check_problems(
     kind: str, what: str, severity: Severity = Severity.WARNING, decodes: bool = False
 ) -> None:
     """Register a check that reports the readers' problems of one kind, under that id."""
-    check(kind, decodes)(lambda exam: of_problems(exam, kind, what, severity))
+
+    @check(kind, decodes)
+    def run(context: CheckContext) -> Iterator[Finding]:
+        return context.problem_findings(kind, what, severity)
 
 
 def select_checks(only: Iterable[str], skip: Iterable[str], fast: bool) -> dict[str, Check]:
-    """Return the checks to run."""
-
-    def matching(selectors: Iterable[str]) -> set[str]:
-        found = set()
-        for selector in filter(
-            None, map(str.strip, selectors.split(",") if isinstance(selectors, str) else selectors)
-        ):
-            if not (ids := {each for each in CHECKS if selector in (each, each.partition(".")[0])}):
-                families = ", ".join(sorted({each.partition(".")[0] for each in CHECKS}))
-                raise UnknownCheckError(
-                    f"There is no check {selector!r}. Give a check's id, or a family: {families}."
-                )
-            found |= ids
-        return found
-
-    wanted = (matching(only) or set(CHECKS)) - matching(skip)
-    chosen = {
-        each: check for each, check in CHECKS.items() if each in wanted and not (fast and check.decodes)
-    }
+    """Return the checks to run, by id."""
+    wanted = _matching_ids(only) or set(CHECKS)
+    skipped = _matching_ids(skip)
+    chosen = {}
+    for check_id, candidate in CHECKS.items():
+        is_too_slow = fast and candidate.decodes
+        if check_id in wanted and check_id not in skipped and not is_too_slow:
+            chosen[check_id] = candidate
     if not chosen:
         raise UnknownCheckError("No check is left to run.")
-    # A split that cannot be read passes every other check, so this one runs unless it is skipped by name.
-    return chosen | {each: CHECKS[each] for each in {"config.unreadable"} - matching(skip)}
+    if _ALWAYS_RUN not in skipped:
+        chosen[_ALWAYS_RUN] = CHECKS[_ALWAYS_RUN]
+    return chosen
+
+
+def _family(check_id: str) -> str:
+    return check_id.partition(".")[0]
+
+
+def _matching_ids(selectors: Iterable[str]) -> set[str]:
+    """Return the checks that ids or families name. These may also come as one string, with commas between."""
+    if isinstance(selectors, str):
+        selectors = selectors.split(",")
+    found = set()
+    for selector in map(str.strip, selectors):
+        if not selector:
+            continue
+        ids = {check_id for check_id in CHECKS if selector in (check_id, _family(check_id))}
+        if not ids:
+            families = sorted({_family(check_id) for check_id in CHECKS})
+            raise UnknownCheckError(
+                f"There is no check {selector!r}. Give a check's id, or a family: {', '.join(families)}."
+            )
+        found |= ids
+    return found

@@ -1,49 +1,12 @@
-"""Findings, and the report that holds them."""
+"""The doctor's report: its findings and the dataset's figures, as text, JSON or a page."""
 
+import html
 from dataclasses import dataclass, field
-from enum import StrEnum
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from ..errors import Problem
 from ..io.text import printable
-
-if TYPE_CHECKING:
-    from .context import Exam
-
-
-class Severity(StrEnum):
-    """An error fails the check, and a warning fails a strict one."""
-
-    ERROR = "error"
-    WARNING = "warning"
-    INFO = "info"
-
-
-@dataclass
-class Finding:
-    """One thing that a check found. `count` is the total; `paths` and `locations` are the first examples."""
-
-    check_id: str
-    severity: Severity
-    message: str
-    split: str | None = None
-    paths: list[Path] = field(default_factory=list)
-    count: int | None = None
-    details: dict[str, Any] = field(default_factory=dict)
-    locations: list[Problem] = field(default_factory=list)
-
-    def to_dict(self) -> dict[str, Any]:
-        """Return the finding for JSON, without what is unset."""
-        optional: dict[str, Any] = {
-            "split": self.split,
-            "count": self.count,
-            "paths": list(map(str, self.paths)),
-            "details": self.details,
-        }
-        optional["locations"] = [{"file": p.file, "line": p.line, "cause": p.cause} for p in self.locations]
-        always = {"check_id": self.check_id, "severity": self.severity.value, "message": self.message}
-        return always | {key: value for key, value in optional.items() if value or value == 0}
+from .context import CheckContext
+from .findings import Finding, Severity
 
 
 @dataclass(repr=False)
@@ -53,41 +16,42 @@ class Report:
     findings: list[Finding]
     stats: dict[str, Any]
     skipped_checks: list[str] = field(default_factory=list)
-    exam: "Exam | None" = field(default=None, compare=False)
+    context: CheckContext | None = field(default=None, compare=False)  # for the page's plots and thumbnails
 
-    def _of(self, severity: Severity) -> list[Finding]:
+    def _with_severity(self, severity: Severity) -> list[Finding]:
         return [finding for finding in self.findings if finding.severity is severity]
 
     @property
     def errors(self) -> list[Finding]:
         """What stops the loader, or would spoil training."""
-        return self._of(Severity.ERROR)
+        return self._with_severity(Severity.ERROR)
 
     @property
     def warnings(self) -> list[Finding]:
         """What is probably a mistake."""
-        return self._of(Severity.WARNING)
+        return self._with_severity(Severity.WARNING)
 
     @property
     def infos(self) -> list[Finding]:
         """What is worth knowing."""
-        return self._of(Severity.INFO)
+        return self._with_severity(Severity.INFO)
 
     def summary(self) -> dict[str, int]:
         """Return the number of findings of each severity."""
-        return {f"{severity}s": len(self._of(severity)) for severity in Severity}
+        return {"errors": len(self.errors), "warnings": len(self.warnings), "infos": len(self.infos)}
 
     def exit_code(self, strict: bool = False) -> int:
         """Return 1 if there are errors, or with `strict` warnings; else 0."""
-        return int(bool(self.errors or (strict and self.warnings)))
+        if self.errors or (strict and self.warnings):
+            return 1
+        return 0
 
     def to_dict(self) -> dict[str, Any]:
         """Return the report for JSON."""
-        findings = [finding.to_dict() for finding in self.findings]
         return {
             "summary": self.summary(),
             "stats": self.stats,
-            "findings": findings,
+            "findings": [finding.to_dict() for finding in self.findings],
             "skipped_checks": list(self.skipped_checks),
         }
 
@@ -100,35 +64,45 @@ class Report:
                 f"{split['background']:,} background"
             )
         for finding in self.findings:
-            lines += [
-                "",
-                f"{finding.severity.upper():8}{finding.check_id}{f' [{finding.split}]' if finding.split else ''}",
-                f"        {finding.message}",
-            ]
-            lines += [
-                f"          {str(problem).removesuffix(': ')}" for problem in finding.locations[:max_paths]
-            ]
-            if len(finding.locations) > max_paths:
-                lines.append("          ...")
-        totals = ", ".join(
-            f"{count} {name[:-1] if count == 1 else name}" for name, count in self.summary().items()
-        )
-        lines += [
-            "",
-            f"{totals}.{f' {len(self.skipped_checks)} checks were skipped.' if self.skipped_checks else ''}",
-        ]
+            lines.append("")
+            lines += _finding_lines(finding, max_paths)
+        lines.append("")
+        lines.append(self._totals_line())
         return "\n".join(printable(line).replace("\n", "\\n") for line in lines)
+
+    def _totals_line(self) -> str:
+        totals = []
+        for plural, count in self.summary().items():
+            noun = plural.removesuffix("s") if count == 1 else plural
+            totals.append(f"{count} {noun}")
+        line = ", ".join(totals) + "."
+        if self.skipped_checks:
+            line += f" {len(self.skipped_checks)} checks were skipped."
+        return line
 
     def render_html(self) -> str:
         """Return one self-contained page, with plots and thumbnails."""
-        from .page import render_page
+        from .page import render_page  # imports jinja2, which most runs do not need
 
-        return render_page(self)
+        assert self.context is not None
+        return render_page(self.context, self.findings, self.stats, self.summary(), self.skipped_checks)
 
-    __repr__ = render_human
+    def __repr__(self) -> str:
+        return self.render_human()
 
     def _repr_html_(self) -> str:
-        import html
-
         page = html.escape(self.render_html())
         return f'<iframe sandbox style="width:100%;height:640px;border:0" srcdoc="{page}"></iframe>'
+
+
+def _finding_lines(finding: Finding, max_paths: int) -> list[str]:
+    heading = f"{finding.severity.upper():8}{finding.check_id}"
+    if finding.split:
+        heading += f" [{finding.split}]"
+    lines = [heading, f"        {finding.message}"]
+    for place in finding.locations[:max_paths]:
+        text = str(place).removesuffix(": ")  # a place without a cause ends in a colon
+        lines.append(f"          {text}")
+    if len(finding.locations) > max_paths:
+        lines.append("          ...")
+    return lines

@@ -9,20 +9,13 @@ from ..formats import describe, prepare
 from ..io.option_names import checks_options
 from ..structures.index import Index
 from ..structures.object_kinds import KIND_OF_TASK
-from .checks import balance as check_balance
-from .checks import config as check_config
-from .checks import files as check_files
-from .checks import images as check_images
-from .checks import labels as check_labels
-from .checks import shapes as check_shapes
-from .checks import targets as check_targets
-from .context import Exam, Split, examine
-from .registry import CHECKS, UnknownCheckError, select_checks
-from .report import Finding, Report, Severity
-from .scan import scan_images
+from . import checks  # noqa: F401 - importing the checks registers them
+from .context import CheckContext, Split
+from .findings import Finding, Severity
+from .reading import read_context, scan_splits
+from .registry import CHECKS, Check, UnknownCheckError, select_checks
+from .report import Report
 from .settings import DoctorConfig
-
-FAMILIES = (check_config, check_files, check_labels, check_balance, check_images, check_shapes, check_targets)
 
 
 @checks_options()
@@ -49,36 +42,40 @@ def diagnose(
         autodownload: Fetch a missing dataset from its URL.
     """
     settings = config or DoctorConfig(imgsz=imgsz or DoctorConfig.imgsz)
-    checks = select_checks(only, skip, fast)
+    chosen = select_checks(only, skip, fast)
     if task is not None and task not in KIND_OF_TASK:
         raise UnknownCheckError(f"There is no task {task!r}. Choose from {', '.join(KIND_OF_TASK)}.")
-    if isinstance(getattr(data, "index", None), Index):
-        exam = Exam(None, data.task, settings, {data.split: Split(data.split, data.index)})
-    else:
-        exam = examine(prepare(data, None) if autodownload else describe(data), task, settings)
-    if any(check.decodes for check in checks.values()):
-        for split in exam.splits.values():
-            twin = next(
-                (other.scan for other in exam.splits.values() if other.scan and _same_files(other, split)),
-                None,
-            )
-            split.scan = twin or scan_images(
-                split.index, f"Decoding {split.name}", settings.workers, progress
-            )
+
+    context = _context_of(data, task, settings, autodownload)
+    if any(check.decodes for check in chosen.values()):
+        scan_splits(context, progress)
 
     findings = []
-    for check_id, check in checks.items():
-        try:
-            findings += [replace(finding, check_id=check_id) for finding in check.run(exam)]
-        except DataError as error:
-            findings.append(Finding(check_id, Severity.ERROR, str(error)))
-        except Exception as error:  # one check's fault must neither hide the others' findings nor pass
-            findings.append(Finding(check_id, Severity.ERROR, f"The check failed to run: {error!r}"))
-    findings.sort(
-        key=lambda finding: (list(Severity).index(finding.severity), finding.check_id, finding.split or "")
-    )
-    return Report(findings, exam.stats(), sorted(set(CHECKS) - set(checks)), exam)
+    for check_id, check in chosen.items():
+        findings += _run_check(check_id, check, context)
+    findings.sort(key=_errors_first)
+    skipped = sorted(set(CHECKS) - set(chosen))
+    return Report(findings, context.stats(), skipped, context)
 
 
-def _same_files(a: Split, b: Split) -> bool:
-    return a.index.images.names == b.index.images.names and a.index.label_files == b.index.label_files
+def _context_of(data: Any, task: str | None, settings: DoctorConfig, autodownload: bool) -> CheckContext:
+    is_open_dataset = isinstance(getattr(data, "index", None), Index)
+    if is_open_dataset:
+        split = Split(data.split, data.index)
+        return CheckContext(config=None, task=data.task, settings=settings, splits={split.name: split})
+    config = prepare(data, None) if autodownload else describe(data)
+    return read_context(config, task, settings)
+
+
+def _run_check(check_id: str, check: Check, context: CheckContext) -> list[Finding]:
+    try:
+        return [replace(finding, check_id=check_id) for finding in check.run(context)]
+    except DataError as error:
+        return [Finding(check_id, Severity.ERROR, str(error))]
+    except Exception as error:  # one check's fault must neither hide the others' findings nor pass
+        return [Finding(check_id, Severity.ERROR, f"The check failed to run: {error!r}")]
+
+
+def _errors_first(finding: Finding) -> tuple[int, str, str]:
+    rank = list(Severity).index(finding.severity)
+    return rank, finding.check_id, finding.split or ""

@@ -3,13 +3,14 @@
 import hashlib
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..curate.hashes import THUMBNAIL_DETAIL, thumbnail
 from ..errors import DataError, Problem
@@ -19,26 +20,121 @@ from ..samples.reading import read_sample, unreadable, with_outlines
 from ..structures.index import Index
 from ..structures.maps import Depth
 
-_CHUNK = 64
+_ROWS_PER_CHUNK = 64
+_DEPTH_STRIDE = 4  # the median depth is taken from every fourth pixel of every fourth row
 
 
 @dataclass(eq=False)
 class Scan:
-    """What each of n images turned out to be. Where it is not `ok`, only its digest may be set."""
+    """What each of n images turned out to be. Of one that was not decoded, only the digest may be set."""
 
-    ok: np.ndarray
-    digests: np.ndarray  # SHA-1; empty if the file cannot be read or is empty
-    sizes: np.ndarray  # (n, 2)
-    modes: np.ndarray
-    orientations: np.ndarray
-    thumbnails: np.ndarray  # (n, 8, 9)
-    depths: np.ndarray  # the median valid depth, or NaN
-    has_pixels: np.ndarray | None = None  # (classes,) bool, for class masks: some mask has the class
+    is_decoded: NDArray[np.bool_]  # (n,)
+    digests: NDArray[np.bytes_]  # (n,) SHA-1; empty if the file cannot be read or is empty
+    sizes: NDArray[np.int64]  # (n, 2) width and height in pixels
+    modes: NDArray[np.str_]  # (n,) Pillow's names, such as "RGB"
+    orientations: NDArray[np.uint8]  # (n,) as EXIF numbers them; 1 is upright
+    thumbnails: NDArray[np.uint8]  # (n, 8, 9) grey
+    depths: NDArray[np.float64]  # (n,) the median valid depth, or NaN
+    has_pixels: NDArray[np.bool_] | None = None  # (classes,) for class masks: some mask has the class
     problems: list[Problem] = field(default_factory=list)
 
 
+def scan_images(index: Index, title: str, workers: int | None, progress: bool) -> Scan:
+    """Read every sample as the loader would."""
+    scanner = _Scanner(index)
+    chunk_starts = range(0, len(index), _ROWS_PER_CHUNK)
+    pool = ThreadPoolExecutor(workers or os.cpu_count())
+    try:
+        with _progress_bar(title, len(index), progress) as advance:
+            for problems in pool.map(scanner.read_chunk, chunk_starts):
+                scanner.scan.problems += problems
+                advance(_ROWS_PER_CHUNK)
+    finally:
+        pool.shutdown(cancel_futures=True)
+    return scanner.scan
+
+
+def _empty_scan(index: Index) -> Scan:
+    count = len(index)
+    scan = Scan(
+        is_decoded=np.zeros(count, bool),
+        digests=np.zeros(count, "S20"),
+        sizes=np.zeros((count, 2), np.int64),
+        modes=np.zeros(count, "U6"),
+        orientations=np.zeros(count, np.uint8),
+        thumbnails=np.zeros((count, 8, 9), np.uint8),
+        depths=np.full(count, np.nan),
+    )
+    schema = index.schema
+    if not schema.kind.has_labels and schema.maps[0].field == "masks":
+        scan.has_pixels = np.zeros(len(schema.names), bool)
+    return scan
+
+
+class _Scanner:
+    """Fills a `Scan`. Several threads may use it at once, each for rows of its own."""
+
+    def __init__(self, index: Index) -> None:
+        self.scan = _empty_scan(index)
+        self._index = index
+        self._has_depth = any(type(kind) is Depth for kind in index.schema.maps)
+        # The reader has reported the targets that are missing; their images are still worth a look.
+        self._images_without_target = {
+            problem.image for problem in index.problems if problem.kind == "targets.missing"
+        }
+        self._index_without_targets = index.replace(codecs=None)
+
+    def read_chunk(self, start: int) -> list[Problem]:
+        """Scan the rows of one chunk, and return their problems."""
+        end = min(start + _ROWS_PER_CHUNK, len(self._index))
+        problems = []
+        for row in range(start, end):
+            problems += self._read_row(row)
+        return problems
+
+    def _read_row(self, row: int) -> list[Problem]:
+        index = self._index
+        scan = self.scan
+        name = index.images.name(row)
+        readable = self._index_without_targets if name in self._images_without_target else index
+        try:
+            data = index.images.read(row)
+            if data:
+                scan.digests[row] = hashlib.sha1(data).digest()
+            header = read_header(data, name)
+            sample = read_sample(readable, row, THUMBNAIL_DETAIL, (data, header))
+            sample = with_outlines(sample, index)
+        except DataError as error:
+            return [unreadable(index, row, error)]
+
+        scan.is_decoded[row] = True
+        scan.sizes[row] = sample.size
+        scan.thumbnails[row] = thumbnail(sample)
+        scan.modes[row] = header.mode
+        scan.orientations[row] = header.orientation
+        if sample.maps:
+            self._record_target(row, sample.maps[0])
+        return [
+            Problem(index.label_files[row], None, note.cause, note.kind, fatal=False, image=sample.name)
+            for note in sample.notes
+        ]
+
+    def _record_target(self, row: int, target: NDArray[Any]) -> None:
+        """Note the classes in an (H, W) class mask, or the median of an (H, W) depth map."""
+        has_pixels = self.scan.has_pixels
+        if has_pixels is not None:
+            classes = distinct(target)
+            has_pixels[classes[classes < len(has_pixels)]] = True
+        if self._has_depth:
+            depths = target[::_DEPTH_STRIDE, ::_DEPTH_STRIDE]
+            valid = depths[depths > 0]
+            if len(valid):
+                self.scan.depths[row] = np.median(valid)
+
+
 @contextmanager
-def _progress(title: str, total: int, is_shown: bool) -> Iterator[Any]:
+def _progress_bar(title: str, total: int, is_shown: bool) -> Iterator[Callable[[int], None]]:
+    """Yield a function that advances the bar by a number of images."""
     if not is_shown:
         yield lambda count: None
         return
@@ -48,66 +144,3 @@ def _progress(title: str, total: int, is_shown: bool) -> Iterator[Any]:
     with Progress(console=Console(file=sys.stderr), transient=True, disable=not sys.stderr.isatty()) as bar:
         task = bar.add_task(title, total=total)
         yield lambda count: bar.advance(task, count)
-
-
-def scan_images(index: Index, title: str, workers: int | None, progress: bool) -> Scan:
-    """Read every sample as the loader would."""
-    count = len(index)
-    scan = Scan(
-        ok=np.zeros(count, bool),
-        digests=np.zeros(count, "S20"),
-        sizes=np.zeros((count, 2), np.int64),
-        modes=np.zeros(count, "U6"),
-        orientations=np.zeros(count, np.uint8),
-        thumbnails=np.zeros((count, 8, 9), np.uint8),
-        depths=np.full(count, np.nan),
-    )
-    if not index.schema.kind.has_labels and index.schema.maps[0].field == "masks":
-        scan.has_pixels = np.zeros(len(index.schema.names), bool)
-    # The reader has reported the targets that are missing; their images are still worth a look.
-    untargeted, bare = (
-        {p.image for p in index.problems if p.kind == "targets.missing"},
-        index.replace(codecs=None),
-    )
-    has_depth = any(type(kind) is Depth for kind in index.schema.maps)
-
-    def read(row: int) -> list[Problem]:
-        try:
-            data = index.images.read(row)
-            scan.digests[row] = data and hashlib.sha1(data).digest()
-            header = read_header(data, index.images.name(row))
-            sample = with_outlines(
-                read_sample(
-                    bare if index.images.name(row) in untargeted else index,
-                    row,
-                    THUMBNAIL_DETAIL,
-                    (data, header),
-                ),
-                index,
-            )
-        except DataError as error:
-            return [unreadable(index, row, error)]
-        scan.ok[row], scan.sizes[row], scan.thumbnails[row] = True, sample.size, thumbnail(sample)
-        scan.modes[row], scan.orientations[row] = header.mode, header.orientation
-        if scan.has_pixels is not None and sample.maps:
-            classes = distinct(sample.maps[0])
-            scan.has_pixels[classes[classes < len(scan.has_pixels)]] = True
-        if has_depth and sample.maps and len(valid := (some := sample.maps[0][::4, ::4])[some > 0]):
-            scan.depths[row] = np.median(valid)
-        return [
-            Problem(index.label_files[row], None, note.cause, note.kind, False, sample.name)
-            for note in sample.notes
-        ]
-
-    def read_chunk(start: int) -> list[Problem]:
-        return [problem for row in range(start, min(start + _CHUNK, count)) for problem in read(row)]
-
-    pool = ThreadPoolExecutor(workers or os.cpu_count())
-    try:
-        with _progress(title, count, progress) as advance:
-            for found in pool.map(read_chunk, range(0, count, _CHUNK)):
-                scan.problems += found
-                advance(_CHUNK)
-    finally:
-        pool.shutdown(cancel_futures=True)
-    return scan

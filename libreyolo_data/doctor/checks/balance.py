@@ -1,109 +1,122 @@
 """Checks of how objects are spread over classes and splits."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from ..context import Exam
+from ..context import CheckContext
+from ..findings import Finding, Severity
 from ..registry import check
-from ..report import Finding, Severity
 
-_WORTH_TELLING = 1.5
-
-
-def _counts(exam: Exam, name: str) -> np.ndarray | None:
-    split = exam.splits.get(name)
-    return split.class_counts if split and len(split.index) and split.index.schema.kind.has_labels else None
+_LEAST_IMBALANCE = 1.5  # a smaller ratio between two classes is not worth telling
+_MOST_NAMES = 10  # in one message
 
 
-def _of_classes(
-    exam: Exam,
-    marks: np.ndarray,
+def _class_counts(context: CheckContext, name: str) -> NDArray[np.int64] | None:
+    """Return a split's (classes,) object counts, or None if it is missing, empty or not labelled by class."""
+    split = context.splits.get(name)
+    if split is None or not len(split.index) or not split.index.schema.kind.has_labels:
+        return None
+    return split.class_counts
+
+
+def _class_findings(
+    context: CheckContext,
+    is_marked: NDArray[np.bool_],
     severity: Severity,
     what: str,
     split: str | None = None,
-    values: np.ndarray | None = None,
+    values: NDArray[Any] | None = None,
 ) -> Iterator[Finding]:
-    if names := [exam.names[at] for at in np.flatnonzero(marks)]:
-        message = (
-            f"{what}: {', '.join(names[:10])}{f' and {len(names) - 10} more' if len(names) > 10 else ''}."
-        )
-        yield exam.finding(
-            severity,
-            message,
-            split,
-            count=len(names),
-            classes=names if values is None else dict(zip(names, values[marks].tolist())),
-        )
+    """Yield a finding about the classes where `is_marked` (classes,) is true, if there are any.
+
+    Args:
+        values: (classes,) a figure for each class, which goes into the finding's details.
+    """
+    names = [context.names[label] for label in np.flatnonzero(is_marked)]
+    if not names:
+        return
+    listed = ", ".join(names[:_MOST_NAMES])
+    if len(names) > _MOST_NAMES:
+        listed += f" and {len(names) - _MOST_NAMES} more"
+    classes = names if values is None else dict(zip(names, values[is_marked].tolist()))
+    yield context.finding(severity, f"{what}: {listed}.", split, count=len(names), classes=classes)
 
 
 @check("balance.class_zero_instances")
-def class_zero_instances(exam: Exam) -> Iterator[Finding]:
-    if (train := _counts(exam, "train")) is not None:
-        yield from _of_classes(
-            exam, train == 0, Severity.WARNING, "Classes with no object to learn from", "train"
-        )
-    for split, scan in exam.scanned():
-        if scan.has_pixels is not None and scan.ok.any():
-            yield from _of_classes(
-                exam, ~scan.has_pixels, Severity.WARNING, "Classes with no pixel", split.name
-            )
+def class_zero_instances(context: CheckContext) -> Iterator[Finding]:
+    train = _class_counts(context, "train")
+    if train is not None:
+        what = "Classes with no object to learn from"
+        yield from _class_findings(context, train == 0, Severity.WARNING, what, "train")
+    for split, scan in context.scanned():
+        if scan.has_pixels is not None and scan.is_decoded.any():
+            what = "Classes with no pixel"
+            yield from _class_findings(context, ~scan.has_pixels, Severity.WARNING, what, split.name)
 
 
 @check("balance.class_few_instances")
-def class_few_instances(exam: Exam) -> Iterator[Finding]:
-    if (train := _counts(exam, "train")) is not None:
-        few = exam.settings.few_instances
-        yield from _of_classes(
-            exam,
-            (train > 0) & (train < few),
-            Severity.WARNING,
-            f"Classes with fewer than {few} objects",
-            "train",
-            train,
-        )
+def class_few_instances(context: CheckContext) -> Iterator[Finding]:
+    train = _class_counts(context, "train")
+    if train is None:
+        return
+    few = context.settings.few_instances
+    is_rare = (train > 0) & (train < few)
+    what = f"Classes with fewer than {few} objects"
+    yield from _class_findings(context, is_rare, Severity.WARNING, what, "train", values=train)
 
 
 @check("balance.imbalance")
-def imbalance(exam: Exam) -> Iterator[Finding]:
-    if (train := _counts(exam, "train")) is not None and train.any():
-        most, least = train.argmax(), np.where(train > 0, train, np.inf).argmin()
-        if (ratio := float(train[most] / train[least])) >= _WORTH_TELLING:
-            severity = Severity.WARNING if ratio > exam.settings.imbalance_warn_ratio else Severity.INFO
-            message = (
-                f"{exam.names[most]} has {train[most]:,} objects, {ratio:.1f} times as many as "
-                f"{exam.names[least]}."
-            )
-            yield exam.finding(severity, message, "train", ratio=round(ratio, 1))
+def imbalance(context: CheckContext) -> Iterator[Finding]:
+    train = _class_counts(context, "train")
+    if train is None or not train.any():
+        return
+    commonest = train.argmax()
+    rarest = np.where(train > 0, train, np.inf).argmin()  # of the classes that have objects
+    ratio = float(train[commonest] / train[rarest])
+    if ratio < _LEAST_IMBALANCE:
+        return
+    severity = Severity.WARNING if ratio > context.settings.imbalance_warn_ratio else Severity.INFO
+    message = (
+        f"{context.names[commonest]} has {train[commonest]:,} objects, {ratio:.1f} times as many as "
+        f"{context.names[rarest]}."
+    )
+    yield context.finding(severity, message, "train", ratio=round(ratio, 1))
 
 
 @check("balance.split_coverage")
-def split_coverage(exam: Exam) -> Iterator[Finding]:
-    if (train := _counts(exam, "train")) is not None and (val := _counts(exam, "val")) is not None:
-        yield from _of_classes(
-            exam, (val > 0) & (train == 0), Severity.WARNING, "Classes in val but not in train"
-        )
-        yield from _of_classes(
-            exam, (train > 0) & (val == 0), Severity.WARNING, "Classes in train but not in val"
-        )
+def split_coverage(context: CheckContext) -> Iterator[Finding]:
+    train = _class_counts(context, "train")
+    val = _class_counts(context, "val")
+    if train is None or val is None:
+        return
+    is_only_in_val = (val > 0) & (train == 0)
+    yield from _class_findings(context, is_only_in_val, Severity.WARNING, "Classes in val but not in train")
+    is_only_in_train = (train > 0) & (val == 0)
+    yield from _class_findings(context, is_only_in_train, Severity.WARNING, "Classes in train but not in val")
 
 
 @check("balance.background_ratio")
-def background_ratio(exam: Exam) -> Iterator[Finding]:
-    for split in exam.splits.values():
-        if split.background:
-            ratio = split.background / len(split.index)
-            severity = Severity.WARNING if ratio > exam.settings.background_warn_ratio else Severity.INFO
-            message = f"Images with no object: {split.background:,}, or {ratio:.1%}."
-            yield exam.finding(severity, message, split.name, count=split.background, ratio=round(ratio, 4))
+def background_ratio(context: CheckContext) -> Iterator[Finding]:
+    for split in context.splits.values():
+        count = split.background
+        if not count:
+            continue
+        ratio = count / len(split.index)
+        severity = Severity.WARNING if ratio > context.settings.background_warn_ratio else Severity.INFO
+        message = f"Images with no object: {count:,}, or {ratio:.1%}."
+        yield context.finding(severity, message, split.name, count=count, ratio=round(ratio, 4))
 
 
 @check("balance.split_skew")
-def split_skew(exam: Exam) -> Iterator[Finding]:
-    train, val = _counts(exam, "train"), _counts(exam, "val")
-    if train is not None and val is not None and train.any() and val.any():
-        gaps, limit = np.abs(train / train.sum() - val / val.sum()), exam.settings.split_skew_points
-        what = (
-            f"Classes whose share of the objects differs between train and val by over {100 * limit:g} points"
-        )
-        yield from _of_classes(exam, gaps > limit, Severity.INFO, what, values=gaps.round(3))
+def split_skew(context: CheckContext) -> Iterator[Finding]:
+    train = _class_counts(context, "train")
+    val = _class_counts(context, "val")
+    if train is None or val is None or not train.any() or not val.any():
+        return
+    gaps = np.abs(train / train.sum() - val / val.sum())
+    limit = context.settings.split_skew_points
+    what = f"Classes whose share of the objects differs between train and val by over {100 * limit:g} points"
+    yield from _class_findings(context, gaps > limit, Severity.INFO, what, values=gaps.round(3))

@@ -3,85 +3,95 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from ...config import is_yaml, numbered_names
-from ...errors import DataError, EmptySplitError, Problem
+from ...config import Config, is_yaml, numbered_names
+from ...errors import EmptySplitError
 from ...formats import format_name
-from ..context import Exam
-from ..registry import check, of_problems
-from ..report import Finding, Severity
+from ..context import CheckContext, file_place
+from ..findings import Finding, Severity
+from ..registry import check
 
 
 @check("config.missing_names")
-def missing_names(exam: Exam) -> Iterator[Finding]:
-    config = exam.config
-    is_text = (
-        config
-        and is_yaml(config.source)
-        and format_name(config) == "yolo"
-        and exam.task in ("detect", "segment", "pose", "obb")
-    )
-    if config and is_text and not config.keys.get("names"):
-        yield exam.finding(Severity.ERROR, "The YAML has no `names`.", None)
-    elif (
-        exam.names
-        and exam.names == numbered_names(len(exam.names))
-        and not (config and config.keys.get("names"))
-    ):
-        yield exam.finding(Severity.WARNING, "The classes have numbers but no names.", None)
+def missing_names(context: CheckContext) -> Iterator[Finding]:
+    config = context.config
+    if config is not None:
+        needs_names = _needs_names(config, context.task)
+        if config.keys.get("names"):
+            return
+        if needs_names:
+            yield context.finding(Severity.ERROR, "The YAML has no `names`.")
+            return
+    if context.names and context.names == numbered_names(len(context.names)):
+        yield context.finding(Severity.WARNING, "The classes have numbers but no names.")
+
+
+def _needs_names(config: Config, task: str) -> bool:
+    """Whether this is a YAML over text labels, which give their classes only as numbers."""
+    if not is_yaml(config.source) or format_name(config) != "yolo":
+        return False
+    return task in ("detect", "segment", "pose", "obb")
 
 
 @check("config.nc_names_mismatch")
-def nc_names_mismatch(exam: Exam) -> Iterator[Finding]:
-    if exam.config and isinstance(names := exam.config.keys.get("names"), list | dict) and names:
-        count = exam.config.get("nc", int, len(names))
-        if count != len(names):
-            yield exam.finding(
-                Severity.ERROR,
-                f"`nc` is {count}, but `names` has {len(names)}.",
-                None,
-                nc=count,
-                names=len(names),
-            )
+def nc_names_mismatch(context: CheckContext) -> Iterator[Finding]:
+    if context.config is None:
+        return
+    names = context.config.keys.get("names")
+    if not names or not isinstance(names, list | dict):
+        return
+    count = context.config.get("nc", int, len(names))
+    if count != len(names):
+        message = f"`nc` is {count}, but `names` has {len(names)}."
+        yield context.finding(Severity.ERROR, message, nc=count, names=len(names))
 
 
 @check("config.missing_split")
-def missing_split(exam: Exam) -> Iterator[Finding]:
-    for name, severity in (("train", Severity.ERROR), ("val", Severity.WARNING)):
-        if exam.config and not exam.config.any_split and name not in exam.config.splits:
-            yield exam.finding(severity, f"There is no `{name}` split.", None)
+def missing_split(context: CheckContext) -> Iterator[Finding]:
+    config = context.config
+    if config is None or config.any_split:
+        return
+    if "train" not in config.splits:
+        yield context.finding(Severity.ERROR, "There is no `train` split.")
+    if "val" not in config.splits:
+        yield context.finding(Severity.WARNING, "There is no `val` split.")
 
 
-def _missing(exam: Exam, name: str) -> list[Problem]:
-    entries = exam.config.entries(name) if exam.config else []
-    return [Problem(str(path), None, "") for path in entries if "*" not in str(path) and not path.exists()]
+def _missing_paths(context: CheckContext, split: str) -> list[str]:
+    """Return the paths that the description gives for `split`, and that lead to nothing."""
+    if context.config is None:
+        return []
+    store = context.config.store
+    paths = [str(entry) for entry in context.config.entries(split) if "*" not in str(entry)]
+    return [path for path in paths if not store.is_file(path) and not store.is_folder(path)]
 
 
-def _is_not_found(exam: Exam, name: str, error: DataError) -> bool:
-    return isinstance(error, EmptySplitError) or bool(_missing(exam, name))
+def _is_not_found(context: CheckContext, split: str) -> bool:
+    """Whether `split` could not be read because its files are not there."""
+    if isinstance(context.failures[split], EmptySplitError):
+        return True
+    return bool(_missing_paths(context, split))
 
 
 @check("config.path_not_found")
-def path_not_found(exam: Exam) -> Iterator[Finding]:
-    for name, error in exam.failures.items():
-        if _is_not_found(exam, name, error):
-            missing = _missing(exam, name)
-            yield exam.finding(Severity.ERROR, str(error), name, missing, len(missing) or 1)
+def path_not_found(context: CheckContext) -> Iterator[Finding]:
+    for split, error in context.failures.items():
+        if _is_not_found(context, split):
+            paths = _missing_paths(context, split)
+            count = max(len(paths), 1)  # a split whose folder is there, but empty, counts once
+            yield context.finding(Severity.ERROR, str(error), split, map(file_place, paths), count)
 
 
 @check("config.unreadable")
-def unreadable(exam: Exam) -> Iterator[Finding]:
-    for name, error in exam.failures.items():
-        if not _is_not_found(exam, name, error):
-            yield exam.finding(Severity.ERROR, str(error), name)
+def unreadable(context: CheckContext) -> Iterator[Finding]:
+    for split, error in context.failures.items():
+        if not _is_not_found(context, split):
+            yield context.finding(Severity.ERROR, str(error), split)
 
 
 @check("config.duplicate_names")
-def duplicate_names(exam: Exam) -> Iterator[Finding]:
-    if repeated := {name: count for name, count in Counter(exam.names).items() if count > 1}:
-        yield exam.finding(
-            Severity.WARNING,
-            f"Several classes share a name: {', '.join(repeated)}.",
-            None,
-            duplicates=repeated,
-        )
-    yield from of_problems(exam, "config.duplicate_names", "Files in which categories share a name")
+def duplicate_names(context: CheckContext) -> Iterator[Finding]:
+    repeated = {name: count for name, count in Counter(context.names).items() if count > 1}
+    if repeated:
+        message = f"Several classes share a name: {', '.join(repeated)}."
+        yield context.finding(Severity.WARNING, message, duplicates=repeated)
+    yield from context.problem_findings("config.duplicate_names", "Files in which categories share a name")

@@ -6,15 +6,17 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ...errors import Problem
+from ...config import Config
 from ...formats import format_name
 from ...formats.common.names_files import NAME_FILES
 from ...io.paths import is_image
+from ...structures.index import Index
 from ...structures.object_kinds import BOXED_KINDS, IMAGE_LABEL
-from ..context import Exam, images_at
-from ..registry import check, check_problems, of_problems
-from ..report import Finding, Severity
+from ..context import CheckContext, file_place
+from ..findings import Finding, Severity
+from ..registry import check, check_problems
 
+# Files that commonly lie among images, and that nobody expects to be read as one.
 _COMPANIONS = (".txt", ".cache", ".json", ".xml", ".yaml", ".yml", ".csv", ".npy", ".names", ".labels")
 
 check_problems("files.missing_image", "Listed images that are not on disk")
@@ -31,129 +33,130 @@ check_problems("records.channel_order", "Doubts about the order of the colours")
 
 
 @check("files.missing_label")
-def missing_label(exam: Exam) -> Iterator[Finding]:
-    for split in exam.with_kind(*BOXED_KINDS):
-        yield from exam.of_images(
-            split,
-            ~split.index.label_files.filled,
-            Severity.INFO,
-            "Images with no label file, which are background",
-        )
+def missing_label(context: CheckContext) -> Iterator[Finding]:
+    what = "Images with no label file, which are background"
+    for split in context.with_kind(*BOXED_KINDS):
+        yield from context.image_findings(split, ~split.index.label_files.filled, Severity.INFO, what)
 
 
 @check("files.unused_images")
-def unused_images(exam: Exam) -> Iterator[Finding]:
-    yield from of_problems(exam, "files.unused_images", "Folders of labelled images that are in no split")
-    config = exam.config
-    if config is None or exam.failures or config.any_split or format_name(config) != "coco":
+def unused_images(context: CheckContext) -> Iterator[Finding]:
+    what = "Folders of labelled images that are in no split"
+    yield from context.problem_findings("files.unused_images", what)
+
+    config = context.config
+    if config is None or context.failures or config.any_split or format_name(config) != "coco":
         return
-    listed = {path for split in exam.splits.values() for path in split.index.images.paths}
-    folders = {os.path.dirname(path) for path in listed}
-    files = (os.path.join(folder, name) for folder in folders for name in config.listing.files(folder))
-    if unlisted := sorted(set(filter(is_image, files)) - listed):
-        message = f"Images that no JSON lists, and that are not used: {len(unlisted):,}."
-        places = (Problem(path, None, "") for path in unlisted)
-        yield exam.finding(Severity.INFO, message, None, places, len(unlisted))
+    listed: set[str] = set()
+    for split in context.splits.values():
+        listed.update(split.index.images.paths)
+    present: set[str] = set()
+    for folder in {os.path.dirname(path) for path in listed}:
+        present.update(os.path.join(folder, name) for name in config.listing.files(folder) if is_image(name))
+    unlisted = sorted(present - listed)
+    if unlisted:
+        what = "Images that no JSON lists, and that are not used"
+        yield context.counted_finding(Severity.INFO, what, None, map(file_place, unlisted), len(unlisted))
 
 
 @check("files.orphan_label")
-def orphan_label(exam: Exam) -> Iterator[Finding]:
-    orphans = {
-        problem.file
-        for split in exam.splits.values()
-        for problem in split.problems
-        if problem.kind == "files.orphan_label"
-    }
-    if exam.config and not exam.failures and not {"slice", "sources"} & set(exam.config.keys):
-        # Also those whose image is on disk, but in no split.
-        used = {
-            path
-            for split in exam.splits.values()
-            for path in split.index.label_files
-            if path.endswith(".txt")
-        }
-        folders = {path.rpartition(os.sep)[0] for path in used}
-        used |= {str(entry) for name in exam.config.splits for entry in exam.config.entries(name)}
-        files = (
-            f"{folder}{os.sep}{name}"
-            for folder in folders
-            for name in exam.config.listing.files(folder)
-            if name.endswith(".txt") and name not in NAME_FILES
-        )
-        orphans |= set(files) - used
+def orphan_label(context: CheckContext) -> Iterator[Finding]:
+    orphans = _unused_label_files(context)
+    for split in context.splits.values():
+        orphans.update(problem.file for problem in split.problems_of_kind("files.orphan_label"))
     if orphans:
-        places = (Problem(path, None, "") for path in sorted(orphans))
-        yield exam.finding(
-            Severity.WARNING,
-            f"Label files that belong to no image of any split: {len(orphans):,}.",
-            None,
-            places,
-            len(orphans),
-        )
+        what = "Label files that belong to no image of any split"
+        places = map(file_place, sorted(orphans))
+        yield context.counted_finding(Severity.WARNING, what, None, places, len(orphans))
+
+
+def _unused_label_files(context: CheckContext) -> set[str]:
+    """Return the text files among the labels that no split uses, even if their images are on disk."""
+    config = context.config
+    if config is None or context.failures:
+        return set()
+    if "slice" in config.keys or "sources" in config.keys:  # these leave samples out on purpose
+        return set()
+    used: set[str] = set()
+    for split in context.splits.values():
+        used.update(path for path in split.index.label_files if path.endswith(".txt"))
+    present = set()
+    for folder in {path.rpartition(os.sep)[0] for path in used}:
+        for name in config.listing.files(folder):
+            if name.endswith(".txt") and name not in NAME_FILES:
+                present.add(f"{folder}{os.sep}{name}")
+    for name in config.splits:  # a split's list of images may lie among the labels
+        used.update(str(entry) for entry in config.entries(name))
+    return present - used
 
 
 @check("files.unsupported_ext")
-def unsupported_ext(exam: Exam) -> Iterator[Finding]:
-    yield from of_problems(exam, "files.unsupported_ext", "Lines of a list that name no image")
-    for name in exam.splits if exam.config and format_name(exam.config) != "tfrecord" else ():
-        assert exam.config is not None
-        files = (path for entry in exam.config.entries(name) for path in exam.config.listing.walk(str(entry)))
-        if others := sorted(
-            path for path in files if not is_image(path) and not path.lower().endswith(_COMPANIONS)
-        ):
-            places = (Problem(path, None, "") for path in others)
-            yield exam.finding(
-                Severity.WARNING,
-                f"Files among the images that are not read: {len(others):,}.",
-                name,
-                places,
-                len(others),
-            )
+def unsupported_ext(context: CheckContext) -> Iterator[Finding]:
+    yield from context.problem_findings("files.unsupported_ext", "Lines of a list that name no image")
+
+    config = context.config
+    if config is None or format_name(config) == "tfrecord":
+        return
+    what = "Files among the images that are not read"
+    for split in context.splits:
+        paths = _foreign_files(config, split)
+        if paths:
+            yield context.counted_finding(Severity.WARNING, what, split, map(file_place, paths), len(paths))
+
+
+def _foreign_files(config: Config, split: str) -> list[str]:
+    """Return the sorted files in a split's folders that are neither images nor their usual companions."""
+    paths = []
+    for entry in config.entries(split):
+        for path in config.listing.walk(str(entry)):
+            if not is_image(path) and not path.lower().endswith(_COMPANIONS):
+                paths.append(path)
+    return sorted(paths)
 
 
 @check("files.case_collision")
-def case_collision(exam: Exam) -> Iterator[Finding]:
-    yield from (
-        found
-        for found in of_problems(exam, "files.case_collision", "Images with two label files")
-        if found.severity is Severity.ERROR
-    )
-    for split in exam.splits.values():
-        if (
-            split.index.schema.kind.is_whole_image
-            or split.index.images.spans is not None
-            or split.index.ids is not None
-        ):
-            continue  # their labels do not follow from a file's name
+def case_collision(context: CheckContext) -> Iterator[Finding]:
+    for finding in context.problem_findings("files.case_collision", "Images with two label files"):
+        if finding.severity is Severity.ERROR:
+            yield finding
+
+    what = "Groups of images that share one label file"
+    for split in context.splits.values():
+        if not _finds_labels_by_name(split.index):
+            continue
         stems = [path.rpartition(".")[0].lower() for path in split.index.images.paths]
-        if shared := {stem for stem, count in Counter(stems).items() if count > 1}:
-            places = images_at(split, (row for row, stem in enumerate(stems) if stem in shared))
-            yield exam.finding(
-                Severity.WARNING,
-                f"Groups of images that share one label file: {len(shared):,}.",
-                split.name,
-                places,
-                len(shared),
-            )
+        shared = {stem for stem, count in Counter(stems).items() if count > 1}
+        if shared:
+            places = (split.image_place(row) for row, stem in enumerate(stems) if stem in shared)
+            yield context.counted_finding(Severity.WARNING, what, split.name, places, len(shared))
+
+
+def _finds_labels_by_name(index: Index) -> bool:
+    """Whether an image's labels follow from its file name, and not from its folder, its record or its id."""
+    if index.schema.kind.is_whole_image:
+        return False
+    return index.images.spans is None and index.ids is None
 
 
 @check("classes.missing_folder")
-def missing_folder(exam: Exam) -> Iterator[Finding]:
-    for split in exam.with_kind(IMAGE_LABEL):
-        if missing := [name for name, count in zip(exam.names, split.class_counts) if not count]:
+def missing_folder(context: CheckContext) -> Iterator[Finding]:
+    for split in context.with_kind(IMAGE_LABEL):
+        missing = [name for name, count in zip(context.names, split.class_counts) if not count]
+        if missing:
             message = f"Classes with no image in this split: {', '.join(missing[:10])}."
-            yield exam.finding(Severity.WARNING, message, split.name, count=len(missing), classes=missing)
+            yield context.finding(Severity.WARNING, message, split.name, count=len(missing), classes=missing)
 
 
 @check("coco.duplicate_id")
-def duplicate_id(exam: Exam) -> Iterator[Finding]:
-    yield from of_problems(exam, "coco.duplicate_id", "Images whose id is not theirs alone")
-    for split in exam.with_kind(*BOXED_KINDS) if exam.config and "sources" not in exam.config.keys else ():
-        if (ids := split.index.objects.values.ids) is not None and ids.any():
-            _, same, counts = np.unique(ids, return_inverse=True, return_counts=True)
-            yield from exam.of_objects(
-                split,
-                counts[same] > 1,
-                Severity.WARNING,
-                "Annotations that share an id, which misleads pycocotools",
-            )
+def duplicate_id(context: CheckContext) -> Iterator[Finding]:
+    yield from context.problem_findings("coco.duplicate_id", "Images whose id is not theirs alone")
+
+    # Samples that were pooled from several files may share ids through no fault of those files.
+    if context.config is None or "sources" in context.config.keys:
+        return
+    what = "Annotations that share an id, which misleads pycocotools"
+    for split in context.with_kind(*BOXED_KINDS):
+        ids = split.objects.ids
+        if ids is not None and ids.any():
+            _, groups, group_sizes = np.unique(ids, return_inverse=True, return_counts=True)
+            yield from context.object_findings(split, group_sizes[groups] > 1, Severity.WARNING, what)

@@ -3,15 +3,16 @@
 from collections.abc import Iterator
 
 import numpy as np
+from numpy.typing import NDArray
 
-from ...curate.hashes import sweep
 from ...errors import Problem
 from ...formats.accounting.leftovers import lack_of_objects
-from ...structures.geometry import box_areas, intersect
 from ...structures.object_kinds import BOXED_KINDS, BOXES
-from ..context import Exam, Split
+from ..context import CheckContext, Split
+from ..findings import Finding, Severity
 from ..registry import check, check_problems
-from ..report import Finding, Severity
+
+_FEWEST_IMAGES_TO_COMPARE = 20  # fewer say too little about how many objects are usual
 
 check_problems("labels.syntax", "Rows or files that cannot be read")
 check_problems("labels.class_out_of_range", "Objects of a class that has no name")
@@ -21,179 +22,125 @@ check_problems("labels.size_mismatch", "Label files that record another size tha
 check_problems("labels.inclusive_box", "Boxes that were one pixel short of their mask", Severity.INFO)
 
 
-@check("labels.no_objects")
-def no_objects(exam: Exam) -> Iterator[Finding]:
-    for split in exam.splits.values():
-        if exam.config and (lack := lack_of_objects(split.index, split.name)):
-            yield exam.finding(Severity.ERROR, f"The split does not open: {lack}.", split.name)
+def _is_in_range(context: CheckContext, split: Split) -> NDArray[np.bool_]:
+    """Return which of the (N,) objects have their centre and size between 0 and 1."""
+    reach = np.abs(split.xywh - 0.5)
+    return (reach <= 0.5 + context.settings.coord_tolerance).all(axis=1)
 
 
-def _in_range(exam: Exam, split: Split) -> np.ndarray:
-    return (np.abs(split.xywh - 0.5) <= 0.5 + exam.settings.coord_tolerance).all(axis=1)
-
-
-def _has_area(split: Split) -> np.ndarray:
+def _has_area(split: Split) -> NDArray[np.bool_]:
     return (split.xywh[:, 2] > 0) & (split.xywh[:, 3] > 0)
 
 
+def is_sound_box(context: CheckContext, split: Split) -> NDArray[np.bool_]:
+    """Return which of the (N,) boxes are in range and have an area. The rest are errors already."""
+    return _is_in_range(context, split) & _has_area(split)
+
+
+def _has_known_image_size(split: Split) -> NDArray[np.bool_]:
+    return split.image_sizes[:, 0] > 0
+
+
+def _relative_sides(split: Split) -> NDArray[np.float64]:
+    """Return the boxes' (N, 2) sides as shares of their image's longer side. An unknown image is square."""
+    image_sizes = np.where(_has_known_image_size(split)[:, None], split.image_sizes, 1)
+    longer_sides = np.maximum(image_sizes[:, :1], image_sizes[:, 1:])
+    return split.xywh[:, 2:] * image_sizes / longer_sides
+
+
+@check("labels.no_objects")
+def no_objects(context: CheckContext) -> Iterator[Finding]:
+    if context.config is None:  # the dataset is open already
+        return
+    for split in context.splits.values():
+        lack = lack_of_objects(split.index, split.name)
+        if lack:
+            yield context.finding(Severity.ERROR, f"The split does not open: {lack}.", split.name)
+
+
 @check("labels.polygon_line")
-def polygon_line(exam: Exam) -> Iterator[Finding]:
-    for split in exam.with_kind(BOXES):
-        if (marks := split.index.objects.values.from_polygon) is not None:
-            yield from exam.of_objects(
-                split, marks, Severity.INFO, "Polygon rows, whose extent is used as the box"
-            )
+def polygon_line(context: CheckContext) -> Iterator[Finding]:
+    what = "Polygon rows, whose extent is used as the box"
+    for split in context.with_kind(BOXES):
+        if split.objects.from_polygon is not None:
+            yield from context.object_findings(split, split.objects.from_polygon, Severity.INFO, what)
 
 
 @check("labels.coords_out_of_range")
-def coords_out_of_range(exam: Exam) -> Iterator[Finding]:
-    for split in exam.with_kind(*BOXED_KINDS):
-        index, in_range = split.index, _in_range(exam, split)
-        # The reader refuses more than a box can show: a stray keypoint, or a single corner.
-        refused = {(p.file, p.line): p for p in split.problems if p.kind == "labels.coords_out_of_range"}
-        places = {
-            (p.file, p.line or p.cause): p for p in index.object_problems(np.flatnonzero(~in_range), "", "")
-        } | refused
+def coords_out_of_range(context: CheckContext) -> Iterator[Finding]:
+    for split in context.with_kind(*BOXED_KINDS):
+        is_in_range = _is_in_range(context, split)
+        places = _places_out_of_range(split, is_in_range)
         if places:
-            message = f"Objects with a centre or size outside 0..1, perhaps in pixels: {len(places):,}."
-            yield exam.finding(Severity.ERROR, message, split.name, places.values(), len(places))
-        spills = (np.abs(index.objects.values.boxes - 0.5) > 0.5 + exam.settings.box_spill_tolerance).any(
-            axis=1
-        )
-        yield from exam.of_objects(
-            split, spills & in_range, Severity.WARNING, "Objects that reach past the edge of the image"
-        )
+            what = "Objects with a centre or size outside 0..1, perhaps in pixels"
+            yield context.counted_finding(Severity.ERROR, what, split.name, places, len(places))
+
+        reach = np.abs(split.objects.boxes - 0.5)
+        is_spilling = (reach > 0.5 + context.settings.box_spill_tolerance).any(axis=1)
+        what = "Objects that reach past the edge of the image"
+        yield from context.object_findings(split, is_spilling & is_in_range, Severity.WARNING, what)
+
+
+def _places_out_of_range(split: Split, is_in_range: NDArray[np.bool_]) -> list[Problem]:
+    """Return the objects that are out of range by their box or by the reader's word, each of them once."""
+    places: dict[tuple[str, int | str | None], Problem] = {}
+    for place in split.object_places(np.flatnonzero(~is_in_range)):
+        # In a format without lines, only the cause tells the objects of a file apart.
+        places[place.file, place.line or place.cause] = place
+    # The reader refuses more than a box can show: a stray keypoint, or a single corner.
+    for problem in split.problems_of_kind("labels.coords_out_of_range"):
+        places[problem.file, problem.line] = problem
+    return list(places.values())
 
 
 @check("labels.degenerate_box")
-def degenerate_box(exam: Exam) -> Iterator[Finding]:
-    for split in exam.with_kind(*BOXED_KINDS):
-        yield from exam.of_objects(
-            split, ~_has_area(split), Severity.ERROR, "Boxes with a width or height of 0 or less"
-        )
-
-
-def _proportions(split: Split) -> tuple[np.ndarray, np.ndarray]:
-    """Return each box's sides as shares of its image's longer side, and whether that image's shape is known."""
-    is_known = split.image_sizes[:, 0] > 0
-    sizes = np.where(is_known[:, None], split.image_sizes, 1)
-    return split.xywh[:, 2:] * sizes / np.maximum(sizes[:, :1], sizes[:, 1:]), is_known
+def degenerate_box(context: CheckContext) -> Iterator[Finding]:
+    what = "Boxes with a width or height of 0 or less"
+    for split in context.with_kind(*BOXED_KINDS):
+        yield from context.object_findings(split, ~_has_area(split), Severity.ERROR, what)
 
 
 @check("labels.tiny_object")
-def tiny_object(exam: Exam) -> Iterator[Finding]:
-    imgsz, least = exam.settings.imgsz, exam.settings.tiny_box_px
-    for split in exam.with_kind(*BOXED_KINDS):
-        marks = (
-            (_proportions(split)[0].min(axis=1) * imgsz < least) & _has_area(split) & _in_range(exam, split)
-        )
-        yield from exam.of_objects(
-            split,
-            marks,
-            Severity.WARNING,
-            f"Boxes under {least:g} px at imgsz {imgsz}",
-            imgsz=imgsz,
-            threshold_px=least,
+def tiny_object(context: CheckContext) -> Iterator[Finding]:
+    imgsz = context.settings.imgsz
+    least = context.settings.tiny_box_px
+    what = f"Boxes under {least:g} px at imgsz {imgsz}"
+    for split in context.with_kind(*BOXED_KINDS):
+        short_sides = _relative_sides(split).min(axis=1) * imgsz
+        is_tiny = (short_sides < least) & is_sound_box(context, split)
+        yield from context.object_findings(
+            split, is_tiny, Severity.WARNING, what, imgsz=imgsz, threshold_px=least
         )
 
 
 @check("labels.huge_box")
-def huge_box(exam: Exam) -> Iterator[Finding]:
-    for split in exam.with_kind(*BOXED_KINDS):
-        marks = (split.xywh[:, 2] * split.xywh[:, 3] > exam.settings.huge_box_area) & _in_range(exam, split)
-        yield from exam.of_objects(
-            split,
-            marks,
-            Severity.WARNING,
-            f"Boxes that cover over {exam.settings.huge_box_area:.0%} of their image",
-        )
+def huge_box(context: CheckContext) -> Iterator[Finding]:
+    limit = context.settings.huge_box_area
+    what = f"Boxes that cover over {limit:.0%} of their image"
+    for split in context.with_kind(*BOXED_KINDS):
+        areas = split.xywh[:, 2] * split.xywh[:, 3]
+        is_huge = (areas > limit) & _is_in_range(context, split)
+        yield from context.object_findings(split, is_huge, Severity.WARNING, what)
 
 
 @check("labels.extreme_aspect")
-def extreme_aspect(exam: Exam) -> Iterator[Finding]:
-    for split in exam.with_kind(*BOXED_KINDS):
-        sides, is_known = _proportions(split)
-        marks = sides.max(axis=1) > sides.min(axis=1) * exam.settings.extreme_box_aspect * (2 - is_known)
-        yield from exam.of_objects(
-            split,
-            marks & _has_area(split) & _in_range(exam, split),
-            Severity.WARNING,
-            "Boxes that are extremely thin",
-        )
-
-
-@check("labels.duplicate_box")
-def duplicate_box(exam: Exam) -> Iterator[Finding]:
-    for split in exam.with_kind(*BOXED_KINDS):
-        count, rows = _duplicates(
-            split, np.flatnonzero(_in_range(exam, split) & _has_area(split)), exam.settings.duplicate_box_iou
-        )
-        if count:
-            places = split.index.object_problems(rows[: exam.settings.max_examples], "", "")
-            yield exam.finding(
-                Severity.WARNING,
-                f"Pairs of nearly equal boxes of one class: {count:,}.",
-                split.name,
-                places,
-                count,
-            )
-
-
-def _duplicates(split: Split, rows: np.ndarray, least: float) -> tuple[int, np.ndarray]:
-    """Return the number of such pairs, and the later object of each. Only boxes that start close are compared."""
-    objects = split.index.objects
-    groups = objects.owners[rows] << 32 | objects.values.labels[rows].view(np.uint32)
-    order = np.lexsort((objects.values.boxes[rows, 0], groups))
-    rows, groups = rows[order], groups[order]
-    boxes, count, marks = (
-        objects.values.boxes[rows].astype(np.float64),
-        0,
-        np.zeros(len(objects.values), bool),
-    )
-    reach = boxes[:, 0] + (boxes[:, 2] - boxes[:, 0]) * (1 - least)
-    for a, b in sweep(len(rows), lambda a, b: (groups[a] == groups[b]) & (boxes[b, 0] <= reach[a])):
-        shared = box_areas(intersect(boxes[a], boxes[b]))
-        same = shared > least * (box_areas(boxes[a]) + box_areas(boxes[b]) - shared)
-        if (corners := objects.values.corners) is not None:  # two that cross have one extent
-            gaps = (
-                np.abs(corners[rows[a], :, None] - corners[rows[b], None]).max(axis=3).min(axis=2).max(axis=1)
-            )
-            same &= gaps <= 2 * (1 - least) * (boxes[a, 2:] - boxes[a, :2]).max(axis=1)
-        count += int(same.sum())
-        marks[np.maximum(rows[a], rows[b])[same]] = True
-    return count, np.flatnonzero(marks)
+def extreme_aspect(context: CheckContext) -> Iterator[Finding]:
+    aspect = context.settings.extreme_box_aspect
+    for split in context.with_kind(*BOXED_KINDS):
+        sides = _relative_sides(split)
+        # An image that was not decoded may be oblong, which makes a box seem thinner than it is.
+        allowance = np.where(_has_known_image_size(split), 1, 2)
+        is_thin = sides.max(axis=1) > sides.min(axis=1) * aspect * allowance
+        is_thin &= is_sound_box(context, split)
+        yield from context.object_findings(split, is_thin, Severity.WARNING, "Boxes that are extremely thin")
 
 
 @check("labels.crowded_image")
-def crowded_image(exam: Exam) -> Iterator[Finding]:
-    for split in exam.with_kind(*BOXED_KINDS):
-        if len(counts := split.index.objects.counts) >= 20:
-            limit = max(3 * np.percentile(counts, 99), exam.settings.crowded_min_objects)
-            yield from exam.of_images(
-                split, counts > limit, Severity.INFO, f"Images with more than {limit:.0f} objects"
-            )
-
-
-@check("labels.identical_files")
-def identical_files(exam: Exam) -> Iterator[Finding]:
-    for split in exam.with_kind(*BOXED_KINDS):
-        index = split.index
-        objects, ends = index.objects.values, (index.objects.offsets * 20).tolist()
-        packed = np.column_stack([objects.boxes.view(np.int32), objects.labels]).tobytes()
-        groups: dict[bytes, list[int]] = {}
-        for row in np.flatnonzero(index.objects.counts).tolist():
-            groups.setdefault(packed[ends[row] : ends[row + 1]], []).append(row)
-        if rows := [
-            row
-            for group in groups.values()
-            if len(group) >= exam.settings.identical_label_files
-            for row in group
-        ]:
-            places = (Problem(index.label_files[row], None, "", image=index.images.name(row)) for row in rows)
-            yield exam.finding(
-                Severity.WARNING,
-                f"Images whose labels are the same as several others': {len(rows):,}.",
-                split.name,
-                places,
-                len(rows),
-            )
+def crowded_image(context: CheckContext) -> Iterator[Finding]:
+    for split in context.with_kind(*BOXED_KINDS):
+        counts = split.index.objects.counts
+        if len(counts) < _FEWEST_IMAGES_TO_COMPARE:
+            continue
+        limit = max(3 * np.percentile(counts, 99), context.settings.crowded_min_objects)
+        what = f"Images with more than {limit:.0f} objects"
+        yield from context.image_findings(split, counts > limit, Severity.INFO, what)

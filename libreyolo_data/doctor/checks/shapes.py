@@ -1,17 +1,19 @@
 """Checks of polygons, keypoints and oriented boxes."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ...curate.hashes import sweep
 from ...formats.common.skeleton import mirror_by_name
 from ...structures.geometry import Polygons, is_flat, polygon_areas, quads_as_polygons, successors
+from ...structures.index import Objects
 from ...structures.object_kinds import ORIENTED_BOXES
 from ...structures.rectangles import fit_rectangles
-from ..context import Exam, Split
+from ..context import CheckContext
+from ..findings import Finding, Severity
 from ..registry import check, check_problems
-from ..report import Finding, Severity
 
 _RINGS_AT_ONCE = 20_000
 _CLEAR = 1e-7  # of the image: a crossing nearer than this to an end point is a touch
@@ -24,39 +26,38 @@ check_problems("keypoints.visibility", "Objects with a visibility other than 0, 
 check_problems("keypoints.outside", "Objects with a labelled keypoint outside the image")
 
 
-def _rings(exam: Exam) -> Iterator[tuple[Split, Polygons, np.ndarray]]:
-    """Yield the polygons of each split that has any, and the object of each."""
-    for split in exam.splits.values():
-        objects = split.index.objects.values
-        if objects.outlines is not None:
-            yield split, objects.outlines.values.points, objects.outlines.owners
-        elif objects.corners is not None:
-            yield split, quads_as_polygons(objects.corners), np.arange(len(objects))
-
-
-def _any_ring(split: Split, marks: np.ndarray, owners: np.ndarray) -> np.ndarray:
-    return np.bincount(owners[marks], minlength=len(split.index.objects.values)) > 0
+def _objects_with_ring(objects: Objects, test: Callable[[Polygons], NDArray[np.bool_]]) -> NDArray[np.bool_]:
+    """Return which of the (N,) objects have a ring that `test` marks. An oriented box is one ring."""
+    if objects.corners is not None and objects.outlines is None:
+        return test(quads_as_polygons(objects.corners))
+    has_ring = np.zeros(len(objects), bool)
+    if objects.outlines is not None:
+        is_marked = test(objects.outlines.values.points)
+        has_ring[objects.outlines.owners[is_marked]] = True
+    return has_ring
 
 
 @check("polygons.degenerate")
-def degenerate(exam: Exam) -> Iterator[Finding]:
-    for split, polygons, owners in _rings(exam):
-        yield from exam.of_objects(
-            split,
-            _any_ring(split, is_flat(polygons), owners),
-            Severity.WARNING,
-            "Objects with a polygon that has no area",
-        )
+def degenerate(context: CheckContext) -> Iterator[Finding]:
+    what = "Objects with a polygon that has no area"
+    for split in context.splits.values():
+        has_flat_ring = _objects_with_ring(split.objects, is_flat)
+        yield from context.object_findings(split, has_flat_ring, Severity.WARNING, what)
 
 
 @check("polygons.self_crossing")
-def self_crossing(exam: Exam) -> Iterator[Finding]:
-    for split, polygons, owners in _rings(exam):
-        chunks = np.array_split(np.arange(len(polygons)), len(polygons) // _RINGS_AT_ONCE + 1)
-        marks = np.concatenate([_crosses_itself(polygons.take(chunk)) for chunk in chunks])
-        yield from exam.of_objects(
-            split, _any_ring(split, marks, owners), Severity.WARNING, "Objects whose outline crosses itself"
-        )
+def self_crossing(context: CheckContext) -> Iterator[Finding]:
+    what = "Objects whose outline crosses itself"
+    for split in context.splits.values():
+        has_crossing = _objects_with_ring(split.objects, _crossing_rings)
+        yield from context.object_findings(split, has_crossing, Severity.WARNING, what)
+
+
+def _crossing_rings(polygons: Polygons) -> NDArray[np.bool_]:
+    """Return which rings cross themselves. They are taken in chunks, to bound the memory that this needs."""
+    chunk_count = len(polygons) // _RINGS_AT_ONCE + 1
+    chunks = np.array_split(np.arange(len(polygons)), chunk_count)
+    return np.concatenate([_crosses_itself(polygons.take(chunk)) for chunk in chunks])
 
 
 def _crosses_itself(polygons: Polygons) -> np.ndarray:
@@ -78,41 +79,41 @@ def _crosses_itself(polygons: Polygons) -> np.ndarray:
 
 
 @check("obb.not_rectangle", decodes=True)
-def not_rectangle(exam: Exam) -> Iterator[Finding]:
-    for split in exam.with_kind(ORIENTED_BOXES):
-        assert split.index.objects.values.corners is not None
-        corners = split.index.objects.values.corners * split.image_sizes[:, None]
-        marks = (
-            polygon_areas(quads_as_polygons(corners))
-            < exam.settings.rectangle_fill * fit_rectangles(corners)[:, 2:4].prod(axis=1) - 1e-6
-        )
-        yield from exam.of_objects(
-            split, marks, Severity.WARNING, "Oriented boxes that are far from rectangles"
-        )
+def not_rectangle(context: CheckContext) -> Iterator[Finding]:
+    what = "Oriented boxes that are far from rectangles"
+    for split in context.with_kind(ORIENTED_BOXES):
+        assert split.objects.corners is not None
+        corners = split.objects.corners * split.image_sizes[:, None]  # right angles hold only in pixels
+        areas = polygon_areas(quads_as_polygons(corners))
+        rectangle_areas = fit_rectangles(corners)[:, 2:4].prod(axis=1)
+        is_far = areas < context.settings.rectangle_fill * rectangle_areas - 1e-6
+        yield from context.object_findings(split, is_far, Severity.WARNING, what)
 
 
 @check("keypoints.unlabelled")
-def unlabelled(exam: Exam) -> Iterator[Finding]:
-    for split in exam.splits.values():
-        if (points := split.index.objects.values.keypoints) is not None:
-            yield from exam.of_objects(
-                split, points[..., 2].sum(axis=1) == 0, Severity.INFO, "Objects with no labelled keypoint"
-            )
+def unlabelled(context: CheckContext) -> Iterator[Finding]:
+    what = "Objects with no labelled keypoint"
+    for split in context.splits.values():
+        if split.objects.keypoints is not None:
+            visibilities = split.objects.keypoints[..., 2]
+            yield from context.object_findings(split, visibilities.sum(axis=1) == 0, Severity.INFO, what)
 
 
 @check("keypoints.flip_idx")
-def flip_idx(exam: Exam) -> Iterator[Finding]:
-    skeleton = next((split.index.schema.skeleton for split in exam.splits.values()), None)
-    if skeleton is None:
+def flip_idx(context: CheckContext) -> Iterator[Finding]:
+    first = next(iter(context.splits.values()), None)
+    if first is None or first.index.schema.skeleton is None:
         return
-    given, by_name = skeleton.flip_idx, mirror_by_name(skeleton.names or ())
+    skeleton = first.index.schema.skeleton
+    given = skeleton.flip_idx
     if given is None:
-        yield exam.finding(Severity.INFO, "There is no `flip_idx`, so images are never mirrored.", None)
-    elif [given[point] for point in given] != list(range(skeleton.count)):
-        yield exam.finding(
-            Severity.ERROR, "Mirroring twice by `flip_idx` does not give the points back.", None
-        )
-    elif by_name not in (None, given):
-        yield exam.finding(
-            Severity.WARNING, f"By the keypoints' names, `flip_idx` should be {list(by_name or ())}.", None
-        )
+        yield context.finding(Severity.INFO, "There is no `flip_idx`, so images are never mirrored.")
+        return
+    mirrored_twice = [given[point] for point in given]
+    if mirrored_twice != list(range(skeleton.count)):
+        yield context.finding(Severity.ERROR, "Mirroring twice by `flip_idx` does not give the points back.")
+        return
+    by_name = mirror_by_name(skeleton.names or ())
+    if by_name is not None and by_name != given:
+        message = f"By the keypoints' names, `flip_idx` should be {list(by_name)}."
+        yield context.finding(Severity.WARNING, message)

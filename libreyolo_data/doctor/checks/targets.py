@@ -4,9 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ..context import Exam
-from ..registry import check, check_problems, of_problems
-from ..report import Finding, Severity
+from ..context import CheckContext
+from ..findings import Finding, Severity
+from ..registry import check, check_problems
+
+_OTHER_UNIT = 100  # a depth that is this many times off is probably in another unit
 
 check_problems("targets.missing", "Images with no target file")
 check_problems("targets.ambiguous", "Images with several possible target files")
@@ -20,22 +22,21 @@ check_problems("edges.binary", "Edge maps that hold only 0 and 1", Severity.INFO
 
 
 @check("depth.scale", decodes=True)
-def depth_scale(exam: Exam) -> Iterator[Finding]:
-    yield from of_problems(exam, "depth.scale", "Whole-number depth maps read without a `depth_scale`")
-    low, high = exam.settings.depth_range
-    for split, scan in exam.scanned():
-        if np.isfinite(scan.depths).any():
-            typical = float(np.nanmedian(scan.depths))
-            if not low <= typical <= high:
-                message = (
-                    f"The typical depth is {typical:.3g}, which is no likely number of metres. Check "
-                    "`depth_scale`."
-                )
-                yield exam.finding(Severity.WARNING, message, split.name, median=typical)
-            odd = (scan.depths > 100 * typical) | (scan.depths < typical / 100)
-            yield from exam.of_images(
-                split,
-                odd,
-                Severity.WARNING,
-                "Images whose depth is 100 times off the others', as if in another unit",
+def depth_scale(context: CheckContext) -> Iterator[Finding]:
+    what = "Whole-number depth maps read without a `depth_scale`"
+    yield from context.problem_findings("depth.scale", what)
+
+    lowest, highest = context.settings.depth_range
+    for split, scan in context.scanned():
+        if not np.isfinite(scan.depths).any():
+            continue
+        typical = float(np.nanmedian(scan.depths))
+        if not lowest <= typical <= highest:
+            message = (
+                f"The typical depth is {typical:.3g}, which is no likely number of metres. "
+                "Check `depth_scale`."
             )
+            yield context.finding(Severity.WARNING, message, split.name, median=typical)
+        is_odd = (scan.depths > _OTHER_UNIT * typical) | (scan.depths < typical / _OTHER_UNIT)
+        what = f"Images whose depth is {_OTHER_UNIT} times off the others', as if in another unit"
+        yield from context.image_findings(split, is_odd, Severity.WARNING, what)

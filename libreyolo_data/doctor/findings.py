@@ -1,0 +1,51 @@
+"""What a check finds, and how serious that is."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+from pathlib import Path
+from typing import Any
+
+from ..errors import Problem
+
+
+class Severity(StrEnum):
+    """An error fails the check, and a warning fails a strict one."""
+
+    ERROR = "error"
+    WARNING = "warning"
+    INFO = "info"
+
+
+@dataclass
+class Finding:
+    """One thing that a check found. `count` is the total; `paths` and `locations` are the first examples."""
+
+    check_id: str
+    severity: Severity
+    message: str
+    split: str | None = None
+    paths: list[Path] = field(default_factory=list)
+    count: int | None = None
+    details: dict[str, Any] = field(default_factory=dict)
+    locations: list[Problem] = field(default_factory=list)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the finding for JSON, without what is unset."""
+        result: dict[str, Any] = {
+            "check_id": self.check_id,
+            "severity": self.severity.value,
+            "message": self.message,
+        }
+        if self.split:
+            result["split"] = self.split
+        if self.count is not None:
+            result["count"] = self.count
+        if self.paths:
+            result["paths"] = [str(path) for path in self.paths]
+        if self.details:
+            result["details"] = self.details
+        if self.locations:
+            result["locations"] = [
+                {"file": place.file, "line": place.line, "cause": place.cause} for place in self.locations
+            ]
+        return result
