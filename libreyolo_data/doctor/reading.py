@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from ..config import Config
 from ..errors import ConfigError, DataError
-from ..formats import fitting_tasks, format_name, read_index
+from ..formats import choose_task, read_index
 from .context import CheckContext, Split
 from .scan import Scan, scan_images
 from .settings import DoctorConfig
@@ -15,12 +15,13 @@ _OVERLAPPING_SPLITS = ("trainval", "minival")  # these share images with the oth
 def read_context(config: Config, task: str | None, settings: DoctorConfig) -> CheckContext:
     """Read every split that can be read."""
     readable = _without_class_count(config)
-    context = CheckContext(config, task or _likely_task(readable), settings)
+    task = task or choose_task(readable, list(readable.splits), "likeliest")
+    context = CheckContext(config, task, settings)
     for name in config.splits:
         if name in _OVERLAPPING_SPLITS and len(config.splits) > 1:
             continue
         try:
-            index = read_index(readable, name, context.task)
+            index = read_index(readable, name, task)
         except DataError as error:
             context.failures[name] = error
             continue
@@ -39,18 +40,6 @@ def _without_class_count(config: Config) -> Config:
     if keys.get("names"):
         keys.pop("nc", None)
     return replace(config, keys=keys)
-
-
-def _likely_task(config: Config) -> str:
-    for split in config.splits:
-        try:
-            fitting = fitting_tasks(config, split)
-        except DataError:
-            continue  # reported when the split is read
-        if "segment" in fitting and format_name(config) in ("coco", "tfrecord"):
-            return "segment"
-        return fitting[0]
-    return "detect"
 
 
 def scan_splits(context: CheckContext, progress: bool) -> None:

@@ -2,62 +2,28 @@
 
 import os
 import warnings
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol, cast
+from typing import Any, cast
 
 import numpy as np
 
-from ..errors import ConfigError, DataWarning, ImageError, LossError
+from ..errors import ConfigError, DataWarning, ImageError
 from ..formats import Source, prepare
-from ..formats.coco import writer as coco_export
 from ..formats.common.skeleton import skeleton_keys
 from ..formats.common.validation import OnError
-from ..formats.common.writing import ImageRules, Item, Sink
-from ..formats.darknet import writer as darknet_export
-from ..formats.tfrecord import writer as tfrecord_export
-from ..formats.voc import writer as voc_export
-from ..formats.yolo import writer as yolo_export
+from ..formats.common.writing import Sink
+from ..formats.tasks import OBJECT_TASKS
 from ..io.option_names import checks_options
 from ..io.storage import staged
-from ..structures.index import Index
-from .destinations import (
-    may_be_read_with,
-    refuse_inside_dataset,
-    refuse_unless_free,
-    source_check,
-    with_its_sources,
-)
+from ..structures.index import Index, Schema
+from .destinations import may_be_read_with, refuse_inside_dataset
 from .items import WrittenImage, export_items, without_unreadable
-from .losses import DESCRIPTIONS, count_losses, without
+from .losses import count_losses, loss_error, without
+from .overwriting import refuse_unless_free, source_check
 from .read_back import check_copy, config_in, reopen
-from .sources import OBJECT_TASKS, Datasets, by_split, is_described, open_splits
-
-
-class Writer(Protocol):
-    """What a format's writer provides."""
-
-    @property
-    def CANNOT_HOLD(self) -> tuple[str, ...]:
-        """The kinds of label that it loses, as `losses.DESCRIPTIONS` names them."""
-
-    @property
-    def IMAGES(self) -> ImageRules:
-        """What its readers need of an image file."""
-
-    def write(self, sink: Sink, split: str, items: Iterable[Item]) -> dict[str, Any]:
-        """Write one split, and return its keys for the dataset's YAML."""
-
-
-WRITERS: dict[str, Writer] = {
-    "yolo": yolo_export,
-    "coco": coco_export,
-    "voc": voc_export,
-    "darknet": darknet_export,
-    "tfrecord": tfrecord_export.OBJECT_DETECTION_API,
-    "tfds": tfrecord_export.TFDS,
-}
+from .sources import Datasets, OpenSource, is_described, open_described, open_datasets
+from .writers import SHARDED_FORMATS, WRITERS
 
 
 @dataclass
@@ -98,89 +64,114 @@ def convert(
     """
     if to not in WRITERS:
         raise ValueError(f"There is no format {to!r}. Choose from {', '.join(WRITERS)}.")
-    writer = WRITERS[to]
-    if shards < 1 or (shards > 1 and not isinstance(writer, tfrecord_export.RecordWriter)):
+    if shards < 1 or (shards > 1 and to not in SHARDED_FORMATS):
         raise ValueError("shards must be 1 or more, and applies only to tfrecord and tfds.")
-    if is_described(source):
-        config = prepare(cast(Source, source), None)
-        indexes = open_splits(config, task, on_error)
-        configs = with_its_sources(config)
-        origins = [str(each.source) for each in configs]
-    else:
-        datasets = by_split(source)
-        indexes = {split: dataset.index for split, dataset in datasets.items()}
-        configs = []
-        origins = [dataset.source for dataset in datasets.values()]
-    task = next(iter(indexes.values())).schema.task
-    if task not in OBJECT_TASKS:
-        raise ConfigError(f"Only detect, segment, pose and obb data can be converted, and this is {task}.")
-
+    opened = _open(source, task, on_error)
     root = Path(destination).expanduser().resolve()
-    refuse_unless_free(root, overwrite, origins, configs, indexes.values())
-    refuse_inside_dataset(root, configs, indexes.values())
+    refuse_unless_free(root, overwrite, opened)
+    refuse_inside_dataset(root, opened)
+
+    indexes = opened.indexes
     if on_error == "skip":
         indexes = {split: without_unreadable(index) for split, index in indexes.items()}
-    lost = count_losses(indexes.values(), writer.CANNOT_HOLD)
+    cannot_hold = WRITERS[to].CANNOT_HOLD
+    lost = count_losses(indexes.values(), cannot_hold)
     if lost and not accept_loss:
-        listed = "".join(f"\n  {count:,} {DESCRIPTIONS[kind]}" for kind, count in lost.items())
-        raise LossError(
-            f"The format {to} cannot hold:{listed}\nPass accept_loss=True to convert anyway.", lost
-        )
+        raise loss_error(to, lost)
+    indexes = {split: without(index, cannot_hold) for split, index in indexes.items()}
 
-    indexes = {split: without(index, writer.CANNOT_HOLD) for split, index in indexes.items()}
-    counts = {split: len(index) for split, index in indexes.items()}
-    at_risk = [each for each in configs if may_be_read_with(root, each)]
+    image_counts = {split: len(index) for split, index in indexes.items()}
+    at_risk = [config for config in opened.configs if may_be_read_with(root, config)]
     with staged(root, overwrite, source_check(root, at_risk)) as stage:
-        sink = Sink(stage, next(iter(indexes.values())).schema, counts, shards)
-        try:
-            images = _write(writer, sink, indexes)
-        except ImageError as error:
-            raise ImageError(f'{error}\nPass on_error="skip" to leave such images out.') from error
-        for split, index in indexes.items():
-            found = reopen(config_in(stage), split, index)
-            check_copy(index, images[split], found, has_boxes=writer is not yolo_export)
-    if writer is yolo_export and "images" in root.parts:
-        message = (
-            f"LibreYOLO's own loader puts `labels` for every `images` in a path, so it finds no labels in {root}. "
-            "Move the folder to a path without that name before you train with that loader."
-        )
-        warnings.warn(message, DataWarning, stacklevel=2)
+        sink = Sink(stage, _schema(indexes), image_counts, shards)
+        images = _write_and_read_back(to, sink, indexes)
+    if to == "yolo" and "images" in root.parts:
+        _warn_of_images_in_path(root)
     return Conversion(
         yaml=root / "data.yaml",
-        images=counts,
+        images=image_counts,
         objects=sum(len(index.objects.values) for index in indexes.values()),
-        reencoded=sum(image.is_reencoded for split in images.values() for image in split),
+        reencoded=sum(image.is_reencoded for image in images),
         lost=lost,
     )
 
 
-def _write(writer: Writer, sink: Sink, indexes: dict[str, Index]) -> dict[str, list[WrittenImage]]:
+def _open(source: Source | Datasets, task: str | None, on_error: OnError) -> OpenSource:
+    if is_described(source):
+        config = prepare(cast(Source, source), None)
+        opened = open_described(config, task, on_error)
+    else:
+        opened = open_datasets(source)
+    task = _schema(opened.indexes).task
+    if task not in OBJECT_TASKS:
+        raise ConfigError(f"Only detect, segment, pose and obb data can be converted, and this is {task}.")
+    return opened
+
+
+def _schema(indexes: dict[str, Index]) -> Schema:
+    """Return the schema of the first split, which stands for all."""
+    first = next(iter(indexes.values()))
+    return first.schema
+
+
+def _write_and_read_back(to: str, sink: Sink, indexes: dict[str, Index]) -> list[WrittenImage]:
+    """Write the dataset, raise unless it reads back as `indexes`, and return the images of all splits."""
+    try:
+        images_by_split = _write(to, sink, indexes)
+    except ImageError as error:
+        raise ImageError(f'{error}\nPass on_error="skip" to leave such images out.') from error
+    images = []
+    for split, index in indexes.items():
+        found = reopen(config_in(sink.root), split, index)
+        # YOLO's text rows hold a polygon or a box, never both.
+        check_copy(index, images_by_split[split], found, has_boxes=to != "yolo")
+        images += images_by_split[split]
+    return images
+
+
+def _write(to: str, sink: Sink, indexes: dict[str, Index]) -> dict[str, list[WrittenImage]]:
     """Write all splits and the YAML, and return each split's images."""
+    writer = WRITERS[to]
     schema = sink.schema
     keys: dict[str, Any] = {"task": schema.task}
-    images: dict[str, list[WrittenImage]] = {split: [] for split in indexes}
-    stems = set[str]()
+    images: dict[str, list[WrittenImage]] = {}
+    taken_stems: set[str] = set()
     for split, index in indexes.items():
         if not len(index):
             raise ConfigError(f"`{split}` has no images. Leave it out of the datasets that you pass.")
-        if writer is not voc_export:  # only VOC keeps all splits' images in one folder
-            stems.clear()
-        items = export_items(with_annotation_ids(index), writer.IMAGES, stems, images[split])
+        if to != "voc":  # only VOC keeps all splits' images in one folder
+            taken_stems.clear()
+        images[split] = []
+        items = export_items(with_annotation_ids(index), writer.IMAGES, taken_stems, images[split])
         for key, value in writer.write(sink, split, items).items():
-            keys[key] = keys.get(key, {}) | value if isinstance(value, dict) else value
-    keys |= {"nc": len(schema.names), "names": list(schema.names)}
+            if isinstance(value, dict):  # such as `annotations`, to which each split adds an entry
+                keys[key] = keys.get(key, {}) | value
+            else:
+                keys[key] = value
+    keys["nc"] = len(schema.names)
+    keys["names"] = list(schema.names)
     if schema.skeleton:
         keys |= skeleton_keys(schema.skeleton)
     sink.save_yaml(keys)
     return images
 
 
+def _warn_of_images_in_path(root: Path) -> None:
+    message = (
+        f"LibreYOLO's own loader puts `labels` for every `images` in a path, so it finds no labels in {root}. "
+        "Move the folder to a path without that name before you train with that loader."
+    )
+    warnings.warn(message, DataWarning, stacklevel=3)
+
+
 def with_annotation_ids(index: Index) -> Index:
     """Return `index` with an id for every object: its own, unless that is missing or an earlier one has it."""
     objects = index.objects.values
     ids = np.zeros(len(objects), np.int64) if objects.ids is None else objects.ids.copy()
-    is_kept = np.zeros(len(ids), bool)
-    is_kept[np.unique(ids, return_index=True)[1]] = True
-    is_kept &= ids != 0  # COCOeval takes id 0 for "no match"
-    ids[~is_kept] = ids.max(initial=0) + 1 + np.arange(np.count_nonzero(~is_kept))
+    _, first_uses = np.unique(ids, return_index=True)
+    needs_id = np.ones(len(ids), bool)
+    needs_id[first_uses] = False
+    needs_id |= ids == 0  # COCOeval takes id 0 for "no match"
+    first_free_id = ids.max(initial=0) + 1
+    ids[needs_id] = first_free_id + np.arange(np.count_nonzero(needs_id))
     return index.replace(objects=index.objects.holding(objects.replace(ids=ids)))

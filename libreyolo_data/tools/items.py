@@ -16,7 +16,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import DataError, DataWarning
-from ..formats.coco.structure import Coco, read_json
 from ..formats.common.writing import ImageRules, Item
 from ..io.images import Header, Size, read_header
 from ..io.images.headers import decoding
@@ -27,6 +26,10 @@ from ..samples.reading import labelled_view, pixel_range_of, read_sample
 from ..structures.index import Index, Objects
 
 _UNSAFE = re.compile(r'[\x00-\x1f\x85\u2028\u2029\ud800-\udfff\\:*?"<>|#]')
+_RESERVED_STEMS = ("classes", "labels")  # an image's label file must not pass for a list of class names
+_MOST_STEM_BYTES = 200  # file systems allow 255, and a number and an extension may yet be added
+_JPEG_END = b"\xff\xd9"
+_JPEG_QUALITY = 95
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,10 +57,12 @@ def export_items(
         format = header.format
         is_reencoded = not _reads_alike(index, row, header, rules) or _is_cut_short(data, header, title)
         if is_reencoded:
-            format = "JPEG" if format == "JPEG" and not rules.is_lossless else "PNG"
+            if format != "JPEG" or rules.is_lossless:
+                format = "PNG"
             pixels = read_sample(index, row, file=(data, header)).pixels
             data = _encode(pixels, format)
-            size = (pixels.shape[1], pixels.shape[0])
+            height, width = pixels.shape[:2]
+            size = (width, height)
         else:
             size = labelled_view(index, row, header).upright
         name = _free_name(title, format, rules, stems)
@@ -65,12 +70,17 @@ def export_items(
         yield Item(name, ids[row], data, format, size, objects)
 
 
+def eighth_size(*_: object) -> float:
+    """Ask `read_sample` for an eighth of an image's size, at which a JPEG decodes quickest."""
+    return 1 / 8
+
+
 def without_unreadable(index: Index) -> Index:
     """Return `index` without the images that fail to decode, and warn of those."""
 
     def failure(row: int) -> str | None:
         try:
-            read_sample(index, row, lambda *_: 1 / 8)
+            read_sample(index, row, eighth_size)
         except DataError as error:
             return str(error)
         return None
@@ -82,24 +92,29 @@ def without_unreadable(index: Index) -> Index:
         return index
     message = f"Images left out, since they cannot be read: {len(causes):,}. The first is {causes[0]}"
     warnings.warn(printable(message), DataWarning, stacklevel=3)
-    return index.take(np.array([cause is None for cause in failures], bool))
+    is_readable = np.array([cause is None for cause in failures], bool)
+    return index.take(is_readable)
 
 
 def _each_images_objects(index: Index) -> Iterator[Objects]:
     """Yield `index.objects[row]` for each row. Slicing the arrays is several times as fast as that."""
     columns = {name: column for name, column in vars(index.objects.values).items() if column is not None}
     for start, end in itertools.pairwise(index.objects.offsets.tolist()):
-        own: dict[str, Any] = {
-            name: column[start:end] if isinstance(column, np.ndarray) else column.take(np.arange(start, end))
-            for name, column in columns.items()
-        }
+        own: dict[str, Any] = {}
+        for name, column in columns.items():
+            if isinstance(column, np.ndarray):
+                own[name] = column[start:end]
+            else:
+                own[name] = column.take(np.arange(start, end))
         yield Objects(**own)
 
 
 def _image_ids(index: Index) -> Sequence[int | str]:
     """Return the images' own ids if those tell them apart, and else count from 1."""
     ids = _text_ids(index) if index.ids is None else index.ids.tolist()
-    return ids if len(set(ids)) == len(index) else range(1, len(index) + 1)
+    if len(set(ids)) == len(index):
+        return ids
+    return range(1, len(index) + 1)
 
 
 def _text_ids(index: Index) -> list[int | str]:
@@ -107,14 +122,21 @@ def _text_ids(index: Index) -> list[int | str]:
     path = index.label_files[0]
     if not path.lower().endswith(".json") or len(set(index.label_files)) > 1:
         return []
-    records: dict[str, list[tuple[str, int | str]]] = {}
+    from ..formats.coco.structure import Coco, read_json
+
+    records_by_basename: dict[str, list[tuple[str, int | str]]] = {}
     for record in read_json(Path(path), Coco).images:
-        name = os.path.normpath(record.file_name.replace("\\", "/"))
-        records.setdefault(os.path.basename(name), []).append((name, record.id))
+        file_name = os.path.normpath(record.file_name.replace("\\", "/"))
+        namesakes = records_by_basename.setdefault(os.path.basename(file_name), [])
+        namesakes.append((file_name, record.id))
     ids = []
     for image in index.images.names:
-        namesakes = records.get(os.path.basename(image), [])
-        ids += [id for name, id in namesakes if len(namesakes) == 1 or image.endswith(os.sep + name)][:1]
+        namesakes = records_by_basename.get(os.path.basename(image), [])
+        for file_name, image_id in namesakes:
+            # Where several records share a base name, their folders tell them apart.
+            if len(namesakes) == 1 or image.endswith(os.sep + file_name):
+                ids.append(image_id)
+                break
     return ids
 
 
@@ -133,7 +155,7 @@ def _reads_alike(index: Index, row: int, header: Header, rules: ImageRules) -> b
 
 def _is_cut_short(data: bytes, header: Header, name: str) -> bool:
     """Whether this is a JPEG without an end marker, which Pillow and torchvision refuse."""
-    if header.format != "JPEG" or data.endswith(b"\xff\xd9"):
+    if header.format != "JPEG" or data.endswith(_JPEG_END):
         return False
     with decoding(name):
         whole = with_its_end(data)
@@ -142,8 +164,10 @@ def _is_cut_short(data: bytes, header: Header, name: str) -> bool:
 
 def _encode(pixels: NDArray[np.uint8], format: str) -> bytes:
     """Return (H, W, 3) RGB `pixels` as a JPEG or PNG file."""
-    options = [cv2.IMWRITE_JPEG_QUALITY, 95] if format == "JPEG" else []
-    return cv2.imencode(f".{format.lower()}", pixels[..., ::-1], options)[1].tobytes()
+    options = [cv2.IMWRITE_JPEG_QUALITY, _JPEG_QUALITY] if format == "JPEG" else []
+    bgr = pixels[..., ::-1]
+    _, encoded = cv2.imencode(f".{format.lower()}", bgr, options)
+    return encoded.tobytes()
 
 
 def _free_name(title: str, format: str, rules: ImageRules, stems: set[str]) -> str:
@@ -153,8 +177,9 @@ def _free_name(title: str, format: str, rules: ImageRules, stems: set[str]) -> s
     extension = name.removeprefix(stem)
     if extension not in rules.extensions[format]:
         extension = rules.extensions[format][0]
-    stem = rules.safe_stem(stem.encode()[:200].decode(errors="ignore").strip() or "image")
-    while stem.lower() in stems or stem.lower() in ("classes", "labels"):
+    shortened = stem.encode()[:_MOST_STEM_BYTES].decode(errors="ignore").strip()
+    stem = rules.safe_stem(shortened or "image")
+    while stem.lower() in stems or stem.lower() in _RESERVED_STEMS:
         stem = f"{stem}-{len(stems)}"
     stems.add(stem.lower())
     return stem + extension

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from pathlib import Path
+from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
@@ -10,13 +10,16 @@ from numpy.typing import NDArray
 
 from ..config import Config, usual_split
 from ..errors import ConfigError, DataError
-from ..formats import Source, fitting_tasks, format_name, open_index, read_index, richest_task
+from ..formats import Source, choose_task, describe, format_of, open_index, read_index
 from ..formats.common.validation import OnError
+from ..formats.selection import parts_of
+from ..formats.tasks import several_tasks_error
+from ..io.stores import ByteStore
 from ..structures.geometry import box_areas, polygon_areas, quads_as_polygons
 from ..structures.index import Index, Objects
 from .read_back import quietly
 
-OBJECT_TASKS = ("detect", "segment", "pose", "obb")
+_SAME_AREA = 1e-3  # two areas that differ by a smaller share count as one
 
 
 @runtime_checkable
@@ -31,6 +34,15 @@ class Opened(Protocol):
 Datasets = Opened | Iterable[Opened] | Mapping[str, Opened]
 
 
+@dataclass(frozen=True)
+class OpenSource:
+    """The splits that are to be written, and where they came from."""
+
+    indexes: dict[str, Index]  # by split
+    configs: list[Config]  # of every dataset that holds its samples; none if it was passed already open
+    origins: list[str]  # the files or folders that it was opened from
+
+
 def is_described(source: Source | Datasets) -> bool:
     """Whether `source` is something to open, and not datasets that are open already."""
     if isinstance(source, Mapping):
@@ -38,38 +50,66 @@ def is_described(source: Source | Datasets) -> bool:
     return isinstance(source, str | os.PathLike | Config)
 
 
-def by_split(source: Any) -> dict[str, Opened]:
-    """Return the dataset of each split, from one dataset, several, or a mapping such as `split` returns."""
+def open_described(config: Config, task: str | None, on_error: OnError) -> OpenSource:
+    """Open every split of a description."""
+    indexes = open_splits(config, task, on_error)
+    configs = with_its_sources(config)
+    return OpenSource(indexes, configs, origins=[str(each.source) for each in configs])
+
+
+def with_its_sources(config: Config) -> list[Config]:
+    """Return `config` and, if it is the result of a split, the datasets that hold its samples."""
+    with quietly():
+        sources = [describe(part.source) for part in parts_of(config)]
+    return [config, *sources]
+
+
+def open_datasets(source: Any) -> OpenSource:
+    """Take the splits from one dataset, several, or a mapping such as `split` returns."""
+    datasets = _as_list(source)
+    if isinstance(source, Mapping):
+        splits = [usual_split(key) for key in source]
+        if not set(splits) <= {"train", "val", "test"}:
+            raise ConfigError(f"The datasets' keys must be train, val or test, and are {list(source)}.")
+    else:
+        splits = [dataset.split for dataset in datasets]
+    schemas = {dataset.index.schema for dataset in datasets}
+    if len(set(splits)) < len(splits) or len(schemas) != 1:
+        raise ConfigError("Pass one dataset per split, all with the same task and classes.")
+    indexes = {split: dataset.index for split, dataset in zip(splits, datasets)}
+    return OpenSource(indexes, configs=[], origins=[dataset.source for dataset in datasets])
+
+
+def _as_list(source: Any) -> list[Opened]:
     if isinstance(source, Mapping):
         datasets = list(source.values())
     elif isinstance(source, Iterable) and not isinstance(source, Opened):
         datasets = list(source)
     else:
         datasets = [source]
-    if odd := [dataset for dataset in datasets if not isinstance(dataset, Opened)]:
-        raise TypeError(
-            f"Expected datasets from lyd.load, lyd.merge or lyd.split, and got a {type(odd[0]).__name__}."
-        )
-    splits = [dataset.split for dataset in datasets]
-    if isinstance(source, Mapping):
-        splits = [usual_split(key) for key in source]
-        if not set(splits) <= {"train", "val", "test"}:
-            raise ConfigError(f"The datasets' keys must be train, val or test, and are {list(source)}.")
-    if len(set(splits)) < len(splits) or len({dataset.index.schema for dataset in datasets}) != 1:
-        raise ConfigError("Pass one dataset per split, all with the same task and classes.")
-    return dict(zip(splits, datasets))
+    for dataset in datasets:
+        if not isinstance(dataset, Opened):
+            raise TypeError(
+                f"Expected datasets from lyd.load, lyd.merge or lyd.split, and got a {type(dataset).__name__}."
+            )
+    return datasets
 
 
 def filled_splits(config: Config) -> list[str]:
     """Return the splits to write: all but a `test` that was never exported, or is an empty folder."""
     splits = config.present_splits
-    if "test" in splits and all(map(_holds_nothing, config.entries("test"))):
-        splits.remove("test")
+    if "test" in splits:
+        entries = config.entries("test")
+        if all(_is_empty_folder(str(entry), config.store) for entry in entries):
+            splits.remove("test")
     return splits or ["train"]
 
 
-def _holds_nothing(path: Path) -> bool:
-    return path.is_dir() and all(name.startswith(".") for name in os.listdir(path))
+def _is_empty_folder(path: str, store: ByteStore) -> bool:
+    """Whether `path` is a folder with nothing in it but hidden files."""
+    if not store.is_folder(path):
+        return False
+    return all(entry.name.startswith(".") for entry in store.list(path))
 
 
 def open_splits(config: Config, task: str | None, on_error: OnError) -> dict[str, Index]:
@@ -79,10 +119,12 @@ def open_splits(config: Config, task: str | None, on_error: OnError) -> dict[str
     def open_as(task: str) -> dict[str, Index]:
         return {split: open_index(config, task, split, on_error=on_error) for split in splits}
 
-    if task is not None or "task" in config.keys:
-        return open_as(task or richest_task(config))
-    task = _task_of_all_splits(config, splits)
+    is_stated = task is not None or "task" in config.keys
+    task = task or choose_task(config, splits, "richest")
     indexes = open_as(task)
+    if is_stated:
+        return indexes
+
     # A format's guess comes from a sample of the labels, so every label is now checked against it.
     if task in ("detect", "segment") and _has_keypoints(config, splits):
         task = "pose"
@@ -96,24 +138,9 @@ def open_splits(config: Config, task: str | None, on_error: OnError) -> dict[str
     return indexes
 
 
-def _task_of_all_splits(config: Config, splits: list[str]) -> str:
-    first = fitting_tasks(config, splits[0])
-    if not set(first) <= set(OBJECT_TASKS):
-        return richest_task(config)
-    fitting = [first, *(fitting_tasks(config, split) for split in splits[1:])]
-    richer = [found for tasks in fitting if (found := set(tasks) & set(OBJECT_TASKS) - {"detect"})]
-    if not richer:
-        return "detect"
-    common = set.intersection(*richer)
-    if len(common) != 1:
-        listed = ", ".join(sorted(set.union(*richer)))
-        raise ConfigError(f"{config.source} fits the tasks {listed}. Pass task= to choose one.")
-    return common.pop()
-
-
 def _objects_as(config: Config, split: str, task: str) -> Objects | None:
     """Return a split's objects under another task, in the formats whose objects can have several shapes."""
-    if format_name(config) not in ("coco", "tfrecord"):
+    if not format_of(config).has_several_shapes:
         return None
     try:
         with quietly():
@@ -125,7 +152,10 @@ def _objects_as(config: Config, split: str, task: str) -> Objects | None:
 def _has_keypoints(config: Config, splits: list[str]) -> bool:
     for split in splits:
         objects = _objects_as(config, split, "pose")
-        if objects is not None and objects.keypoints is not None and objects.keypoints[..., 2].any():
+        if objects is None or objects.keypoints is None:
+            continue
+        visibilities = objects.keypoints[..., 2]
+        if visibilities.any():
             return True
     return False
 
@@ -139,36 +169,40 @@ def _has_masks(config: Config, indexes: dict[str, Index]) -> bool:
         if objects is None:
             continue
         if own.corners is not None and len(own) == len(objects):
-            objects = objects.replace(corners=own.corners)
+            objects = objects.replace(corners=own.corners)  # so that an oriented box is not taken for a mask
         if has_own_mask(objects).any():
             return True
     return False
 
 
 def has_own_mask(objects: Objects) -> NDArray[np.bool_]:
-    """Return which objects have a mask that says more than their upright or oriented box does."""
+    """Return which of the (N,) objects have a mask that says more than their upright or oriented box does."""
     if objects.outlines is None:
         return np.zeros(len(objects), bool)
     rings = objects.outlines.values.points
     owners = objects.outlines.owners
-    points = np.bincount(owners, rings.counts, len(objects))
-    areas = np.bincount(owners, polygon_areas(rings), len(objects))
-    is_frame = np.isclose(areas, box_areas(objects.boxes), rtol=1e-3, atol=0)
+    point_counts = np.bincount(owners, weights=rings.counts, minlength=len(objects))
+    areas = np.bincount(owners, weights=polygon_areas(rings), minlength=len(objects))
+    fills_box = np.isclose(areas, box_areas(objects.boxes), rtol=_SAME_AREA, atol=0)
     if objects.corners is not None:
-        is_frame |= np.isclose(areas, polygon_areas(quads_as_polygons(objects.corners)), rtol=1e-3, atol=0)
-    return (points != 4) | ~is_frame
+        oriented_areas = polygon_areas(quads_as_polygons(objects.corners))
+        fills_box |= np.isclose(areas, oriented_areas, rtol=_SAME_AREA, atol=0)
+    is_only_box = (point_counts == 4) & fills_box
+    return ~is_only_box
 
 
 def _with_masks(index: Index, masked: Index, config: Config) -> Index:
     """Return `index` with the masks that the same objects have in `masked`."""
-    if index.images.names != masked.images.names or not np.array_equal(
-        index.objects.offsets, masked.objects.offsets
-    ):
-        raise ConfigError(
-            f"{config.source} fits the tasks {index.schema.task}, segment. Pass task= to choose one."
-        )
+    has_same_images = index.images.names == masked.images.names
+    if not has_same_images or not np.array_equal(index.objects.offsets, masked.objects.offsets):
+        raise several_tasks_error(config, [index.schema.task, "segment"])
     masks = masked.objects.values
     objects = index.objects.values.replace(
         outlines=masks.outlines, rles=masks.rles, mask_files=masks.mask_files, mask_values=masks.mask_values
     )
     return index.replace(objects=index.objects.holding(objects))
+
+
+def without_masks(objects: Objects) -> Objects:
+    """Return `objects` with no mask in any form."""
+    return objects.replace(outlines=None, rles=None, mask_files=None, mask_values=None)

@@ -1,0 +1,155 @@
+"""Writing splits as a YAML and a list of images for each. No image is copied."""
+
+import os
+from collections.abc import Iterable, Iterator
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..config import Config
+from ..config.description import BUNDLED
+from ..formats import format_of, selection
+from ..formats.common.names_files import names_files, read_names
+from ..formats.common.skeleton import skeleton_keys
+from ..formats.common.validation import validate_labels
+from ..formats.common.writing import Sink
+from ..formats.tasks import OBJECT_TASKS
+from ..io.paths import YOLO
+from ..io.storage import staged
+from ..structures.index import Index
+from .destinations import refuse_among_labels
+from .overwriting import source_check
+from .read_back import check_selection, config_in, quietly, reopen
+from .sources import filled_splits, with_its_sources
+
+Rows = dict[str, NDArray[np.int64]]  # for each split, the rows of its images in the pooled index
+
+# The keys of a source that say how its images and text labels are read, with their types.
+_READING_KEYS = {"format": str, "kpt_shape": list[int], "pixel_range": list[float], "channels": int}
+
+
+def write_lists(root: Path, configs: list[Config], whole: Index, rows: Rows) -> None:
+    """Write into `root` the splits of `whole`, which pools the samples of `configs`.
+
+    The lists are plain ones, which any YOLO tool reads, if those can say everything.
+    Otherwise the YAML names the sources, and the lists select samples from them.
+    """
+    refuse_among_labels(root)
+    is_plain = len(configs) == 1 and _has_label_files(whole, rows) and _can_be_listed(configs[0], whole)
+    keys: dict[str, Any] = {"task": whole.schema.task}
+    for split in rows:
+        keys[split] = f"{split}.txt"
+    keys["nc"] = len(whole.schema.names)
+    keys["names"] = list(whole.schema.names)
+    if is_plain:
+        keys |= _reading_keys(configs[0], whole)
+    else:
+        keys |= _selection_keys(root, configs)
+
+    sources = []
+    for config in configs:
+        sources += with_its_sources(config)
+    check_sources = source_check(root, sources)
+
+    # The lists' paths start where the lists lie, so they can be read back only there.
+    def check_placed() -> None:
+        check_sources()
+        for split, chosen in rows.items():
+            _read_back(root, split, whole.take(chosen))
+
+    with staged(root.resolve(), check_placed=check_placed) as stage:
+        sink = Sink(stage, whole.schema)
+        sink.save_yaml(keys)
+        images = np.array(whole.images.names, object)
+        for split, chosen in rows.items():
+            lines = _list_lines(root, images[chosen], is_plain)
+            sink.save(f"{split}.txt", "".join(f"{line}\n" for line in lines))
+
+
+def _list_lines(root: Path, images: Iterable[str], is_plain: bool) -> Iterable[str]:
+    if not is_plain:
+        return map(selection.format_line, _seen_from(root, images))
+    # Other tools put `labels` for `images` in a joined path as it is, so `images/out/../train` would lead nowhere.
+    if "images" in root.parts or "images" in root.resolve().parts:
+        return images
+    return _seen_from(root, images)
+
+
+def _read_back(root: Path, split: str, expected: Index) -> None:
+    found = reopen(config_in(root), split, expected)
+    with quietly():
+        found = validate_labels(found, "raise", f"`{split}` of {root}")
+        check_selection(expected, found)
+
+
+def _has_label_files(whole: Index, rows: Rows) -> bool:
+    """Whether each split but `test` has a label file. A plain list without one looks like a mistake."""
+    has_file = whole.label_files.filled
+    return all(has_file[chosen].any() for split, chosen in rows.items() if split != "test")
+
+
+def _can_be_listed(config: Config, whole: Index) -> bool:
+    """Whether any YOLO tool finds each image's labels from its path alone, and gives them these classes."""
+    if "sources" in config.keys or not format_of(config).has_text_rows:
+        return False
+    if whole.schema.task not in OBJECT_TASKS:
+        return False
+    for image, label_file in zip(whole.images.names, whole.label_files):
+        if not image.isprintable() or "\\" in image:
+            return False
+        if label_file and label_file != YOLO.expected(image):
+            return False
+    # We match the classes in a folder's own names file by name, and other tools go by number.
+    names = whole.schema.names
+    for path in names_files(config, YOLO):
+        own_names = tuple(read_names(path))
+        if set(own_names) <= set(names) and own_names != names[: len(own_names)]:
+            return False
+    return True
+
+
+def _reading_keys(config: Config, whole: Index) -> dict[str, Any]:
+    """Return the keys of the source that say how its images and text labels are read."""
+    keys = skeleton_keys(whole.schema.skeleton) if whole.schema.skeleton else {}
+    for key, kind in _READING_KEYS.items():
+        if key in config.keys:
+            keys[key] = config.get(key, kind)
+    return keys
+
+
+def _selection_keys(root: Path, configs: list[Config]) -> dict[str, Any]:
+    """Return the keys that name the datasets in which the lists' samples are found."""
+    parts = []
+    for config in configs:
+        parts += _parts(config)
+    paths = _seen_from(root, [part.source for part in parts])
+    sources = [{"source": path, "splits": part.splits} for path, part in zip(paths, parts)]
+    return {"version": selection.VERSION, "sources": sources}
+
+
+def _parts(config: Config) -> list[selection.Part]:
+    """Return the datasets that hold the samples of `config`, which may itself be the result of a split."""
+    if "sources" not in config.keys:
+        return [selection.Part(str(config.source), filled_splits(config))]
+    return selection.parts_of(config)
+
+
+def _seen_from(root: Path, paths: Iterable[str]) -> Iterator[str]:
+    """Yield `paths` relative to `root`, so that they can move together, or absolute where they cannot."""
+
+    @cache
+    def from_root(folder: str) -> str:
+        if folder == str(BUNDLED) or Path(folder).drive != root.drive:
+            return folder
+        relative = os.path.relpath(folder, root)
+        # Past a link, `..` leads to one place as text and to another on the disk.
+        if os.path.realpath(root / relative) != os.path.realpath(folder):
+            return folder
+        return f"./{relative}"  # Ultralytics starts only such lines at the list's folder
+
+    for path in paths:
+        folder, name = os.path.split(path)
+        yield os.path.join(from_root(folder), name)
