@@ -22,7 +22,7 @@ from .items import WrittenImage, export_items, without_unreadable
 from .losses import count_losses, loss_error, without
 from .overwriting import refuse_unless_free, source_check
 from .read_back import check_copy, config_in, reopen
-from .sources import Datasets, OpenSource, is_described, open_described, open_datasets
+from .sources import Datasets, OpenSource, is_described, open_datasets, open_described
 from .writers import SHARDED_FORMATS, WRITERS
 
 

@@ -114,7 +114,9 @@ def _dataset_folder_around(destination: Path, source: OpenSource) -> Path | None
         if folder is not None:
             return folder
     if not source.configs:  # open datasets have no description, so their files must tell
-        folder = image_folder_around(image, None) or _sample_folder_around(destination, source.indexes.values())
+        folder = image_folder_around(image, None) or _sample_folder_around(
+            destination, source.indexes.values()
+        )
         if folder is not None:
             return folder
 

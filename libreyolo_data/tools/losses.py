@@ -176,7 +176,9 @@ def without(index: Index, cannot_hold: Sequence[str]) -> Index:
     loses_second_shape = "second_shape" in cannot_hold and not index.schema.kind.has_masks
     if "masks" in cannot_hold or loses_second_shape:
         objects = without_masks(objects)
-    lost_columns = [name for name in ("keypoints", "corners", "difficult", "attributes") if name in cannot_hold]
+    lost_columns = [
+        name for name in ("keypoints", "corners", "difficult", "attributes") if name in cannot_hold
+    ]
     objects = objects.replace(**dict.fromkeys(lost_columns, None))
     if "empty_masks" in cannot_hold and objects.outlines is not None:
         is_blank = _has_blank_polygons(objects)
