@@ -262,9 +262,10 @@ def test_every_check_has_a_fault_and_every_kind_of_problem_a_check():
             source,
         )
     )
-    assert {kind for kind in kinds - set(CHECKS) if not kind.endswith(".txt")} == {
-        "labels.overhang"
-    }  # as coords_out_of_range
+    # File names, and the modules that the table of formats names, look like kinds too.
+    modules = {f"{path.parent.name}.{path.stem}" for path in Path(lyd.__file__).parent.rglob("*.py")}
+    unchecked = {kind for kind in kinds - set(CHECKS) - modules if not kind.endswith(".txt")}
+    assert unchecked == {"labels.overhang"}  # reported as coords_out_of_range
 
 
 @pytest.mark.parametrize("kind", sorted({kind for kind, *_ in FAULTS.values()}))
