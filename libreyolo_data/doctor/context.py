@@ -75,7 +75,7 @@ class Split:
             return 0
         return int((self.index.objects.counts == 0).sum())
 
-    def image_place(self, row: int) -> Problem:
+    def image_place(self, row: int | np.integer) -> Problem:
         """Return an image as a place that a finding can point to."""
         name = self.index.images.name(int(row))
         return Problem(name, None, "", image=name)

@@ -125,7 +125,7 @@ def _text_ids(index: Index) -> list[int | str]:
     from ..formats.coco.structure import Coco, read_json
 
     records_by_basename: dict[str, list[tuple[str, int | str]]] = {}
-    for record in read_json(Path(path), Coco).images:
+    for record in read_json(Path(path), Coco, index.images.store).images:
         file_name = os.path.normpath(record.file_name.replace("\\", "/"))
         namesakes = records_by_basename.setdefault(os.path.basename(file_name), [])
         namesakes.append((file_name, record.id))

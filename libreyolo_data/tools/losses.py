@@ -67,7 +67,7 @@ def _marks(index: Index, cannot_hold: Sequence[str]) -> dict[str, NDArray[np.boo
         marks["attributes"] = np.fromiter(map(_says_something, objects.attributes), bool, len(objects))
     if objects.keypoints is not None:
         visibilities = objects.keypoints[..., 2]
-        marks["keypoints"] = visibilities.any(axis=1)
+        marks["keypoints"] = np.count_nonzero(visibilities, axis=1) > 0
     if objects.corners is not None:
         marks["corners"] = np.ones(len(objects), bool)
     if objects.crowds is not None and "crowds" in cannot_hold:

@@ -75,8 +75,7 @@ def source_check(destination: Path, configs: Iterable[Config]) -> Callable[[], N
     """Return a function that raises if a source around `destination` no longer reads as it does now."""
     summaries: dict[Path, object] = {}
     for config in configs:
-        path = str(config.source)
-        can_be_reopened = config.store.is_file(path) or config.store.is_folder(path)  # a mapping cannot
+        can_be_reopened = config.store.exists(str(config.source))  # keys that were passed as a mapping cannot
         if can_be_reopened and real_path(destination).is_relative_to(real_path(config.root, config.store)):
             summaries[config.source] = _summary(config.source)
 

@@ -109,7 +109,8 @@ def _is_empty_folder(path: str, store: ByteStore) -> bool:
     """Whether `path` is a folder with nothing in it but hidden files."""
     if not store.is_folder(path):
         return False
-    return all(entry.name.startswith(".") for entry in store.list(path))
+    contents = store.list(path)
+    return all(name.startswith(".") for name in [*contents.files, *contents.folders])
 
 
 def open_splits(config: Config, task: str | None, on_error: OnError) -> dict[str, Index]:

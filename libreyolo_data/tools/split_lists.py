@@ -105,7 +105,7 @@ def _can_be_listed(config: Config, whole: Index) -> bool:
     # We match the classes in a folder's own names file by name, and other tools go by number.
     names = whole.schema.names
     for path in names_files(config, YOLO):
-        own_names = tuple(read_names(path))
+        own_names = tuple(read_names(path, config.store))
         if set(own_names) <= set(names) and own_names != names[: len(own_names)]:
             return False
     return True

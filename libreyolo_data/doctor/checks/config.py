@@ -62,7 +62,7 @@ def _missing_paths(context: CheckContext, split: str) -> list[str]:
         return []
     store = context.config.store
     paths = [str(entry) for entry in context.config.entries(split) if "*" not in str(entry)]
-    return [path for path in paths if not store.is_file(path) and not store.is_folder(path)]
+    return [path for path in paths if not store.exists(path)]
 
 
 def _is_not_found(context: CheckContext, split: str) -> bool:

@@ -24,8 +24,8 @@ check_problems("labels.inclusive_box", "Boxes that were one pixel short of their
 
 def _is_in_range(context: CheckContext, split: Split) -> NDArray[np.bool_]:
     """Return which of the (N,) objects have their centre and size between 0 and 1."""
-    reach = np.abs(split.xywh - 0.5)
-    return (reach <= 0.5 + context.settings.coord_tolerance).all(axis=1)
+    furthest = np.abs(split.xywh - 0.5).max(axis=1)
+    return furthest <= 0.5 + context.settings.coord_tolerance
 
 
 def _has_area(split: Split) -> NDArray[np.bool_]:

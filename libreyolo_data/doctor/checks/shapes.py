@@ -60,22 +60,37 @@ def _crossing_rings(polygons: Polygons) -> NDArray[np.bool_]:
     return np.concatenate([_crosses_itself(polygons.take(chunk)) for chunk in chunks])
 
 
-def _crosses_itself(polygons: Polygons) -> np.ndarray:
-    """Compare only the edges of a ring that overlap from left to right."""
+def _crosses_itself(polygons: Polygons) -> NDArray[np.bool_]:
+    """Return which rings cross themselves. Only edges that overlap from left to right are compared."""
+    # Each edge runs from a start to an end. Points are complex numbers, x + iy, so that products are short.
     starts = polygons.values.astype(np.float64) @ [1, 1j]
-    ends, rings = starts[successors(polygons)], polygons.owners
+    ends = starts[successors(polygons)]
+    rings = polygons.owners
+    # The edges of a ring lie together already, so this sorting leaves `rings` as it is.
     order = np.lexsort((np.minimum(starts.real, ends.real), rings))
-    starts, ends, marks = starts[order], ends[order], np.zeros(len(polygons), bool)
-    left, right = np.minimum(starts.real, ends.real), np.maximum(starts.real, ends.real)
+    starts = starts[order]
+    ends = ends[order]
+    lefts = np.minimum(starts.real, ends.real)
+    rights = np.maximum(starts.real, ends.real)
 
-    def parts(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-        along = (ends[a] - starts[a]).conj()
-        one, other = ((along * (points[b] - starts[a])).imag for points in (starts, ends))
-        return (one * other < 0) & (np.minimum(np.abs(one), np.abs(other)) > _CLEAR * np.abs(along))
+    def may_cross(first: NDArray[np.int64], second: NDArray[np.int64]) -> NDArray[np.bool_]:
+        return (rings[first] == rings[second]) & (lefts[second] < rights[first])
 
-    for a, b in sweep(len(starts), lambda a, b: (rings[a] == rings[b]) & (left[b] < right[a])):
-        marks[rings[a[parts(a, b) & parts(b, a)]]] = True
-    return marks
+    def separates(edges: NDArray[np.int64], others: NDArray[np.int64]) -> NDArray[np.bool_]:
+        """Return where the line through an edge has the two ends of the other edge on opposite sides."""
+        origins = starts[edges]
+        turn = (ends[edges] - origins).conj()
+        # These cross products are signed distances from the line, times the length of the edge.
+        start_sides = (turn * (starts[others] - origins)).imag
+        end_sides = (turn * (ends[others] - origins)).imag
+        nearest = np.minimum(np.abs(start_sides), np.abs(end_sides))
+        return (start_sides * end_sides < 0) & (nearest > _CLEAR * np.abs(turn))
+
+    has_crossing = np.zeros(len(polygons), bool)
+    for first, second in sweep(len(starts), may_cross):
+        is_crossing = separates(first, second) & separates(second, first)
+        has_crossing[rings[first[is_crossing]]] = True
+    return has_crossing
 
 
 @check("obb.not_rectangle", decodes=True)
