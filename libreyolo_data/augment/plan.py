@@ -179,7 +179,7 @@ class Plan:
         )
 
 
-def lone_plan(matrix: NDArray[np.float64], before: Size, after: Size) -> Plan:
+def lone_plan(matrix: NDArray[np.floating], before: Size, after: Size) -> Plan:
     """Return the plan of warping one image of size `before` by a (3, 3) `matrix` into one of size `after`."""
     return Plan(
         size=after,
@@ -190,7 +190,7 @@ def lone_plan(matrix: NDArray[np.float64], before: Size, after: Size) -> Plan:
         canvases=np.zeros(1, np.int64),
         sizes=np.array([before], np.float64),
         crops=_whole_boxes(before, 1),
-        viewports=(Viewport(matrix[None], _whole_boxes(after, 1)),),
+        viewports=(Viewport(matrix[None].astype(np.float64), _whole_boxes(after, 1)),),
     )
 
 
