@@ -4,161 +4,221 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from ...io.images import Header, read_header
+from ...io.images import Size, read_header
 from ...samples.masks import encode_rle
 from ..accounting import unread
-from .protos import Example, parse_example
+from .protos import parse_example
 
-Span = tuple[int, int]  # offset and length in the file
 OBJECT = "image/object/"
-SEMANTIC_MASK = "image/segmentation/class/encoded"
+BOX_SIDES = ("xmin", "ymin", "xmax", "ymax")
+SWAP_X_AND_Y = [1, 0, 3, 2]  # TFDS gives a box as ymin, xmin, ymax, xmax
+_CLASS_MASK = "image/segmentation/class/encoded"
 _API_SHAPES = re.compile(OBJECT + r"(bbox/([xy]min|[xy]max)|mask|keypoint/.*)|image/segmentation/class/.*")
+_TFDS_SHAPES = ("objects/bbox", _CLASS_MASK)
+_SEARCHED_BYTES = 64
+
+
+class ByteRange(NamedTuple):
+    """Where a value lies in its file. A length of 0 means that the record has no such value."""
+
+    offset: int
+    length: int
+
+
+NO_BYTES = ByteRange(0, 0)
 
 
 @dataclass(slots=True)
 class Record:
     """One image, without its bytes. Lists have an entry per object, or none."""
 
-    name: str = ""
-    image: Span = (0, 0)
-    size: tuple[int, int] = (0, 0)
-    as_stored: bool = False
-    is_tfds: bool = False
+    name: str
+    image: ByteRange
+    class_mask: ByteRange
+    size: Size  # of the frame that the labels are in
+    is_tfds: bool
+    as_stored: bool = False  # the labels fit the image before its EXIF orientation is applied
     first_label: int | None = None  # TFDS style: 0 or 1, if its other keys tell
-    boxes: np.ndarray = field(default_factory=lambda: np.zeros((0, 4), np.float32))
+    # (N, 4) xyxy, as fractions of the image
+    boxes: NDArray[np.float32] = field(default_factory=lambda: np.zeros((0, 4), np.float32))
     labels: Sequence[int] = ()
     texts: Sequence[str] = ()
     crowds: Sequence[int] = ()
     difficult: Sequence[int] = ()
     areas: Sequence[float] = ()
-    masks: Sequence[Span] = ()
+    masks: Sequence[ByteRange] = ()
     rles: Sequence[str] = ()
-    keypoints: Sequence[np.ndarray] = ()
-    semantic: Span = (0, 0)
+    keypoints: Sequence[NDArray[np.float32]] = ()  # each (K, 3) x, y, visibility
     unread_keys: Sequence[str] = ()  # those that seem to hold shapes or angles
 
 
-def read_example(payload: bytes, offset: int, where: str) -> Record:
-    """Read the payload that starts at `offset` in its file. Raises `ValueError` for one that makes no sense."""
-    example = parse_example(payload)
-    is_tfds = "image" in example and "image/encoded" not in example
-    if not is_tfds and "image/encoded" not in example:
-        raise ValueError(
-            f"it has neither `image/encoded` nor `image`, only {', '.join(sorted(example)[:10])}"
-        )
+class _Features:
+    """The features of one payload, with their types checked as they are taken."""
 
-    def values(key: str, kind: type | tuple[type, ...]) -> list[Any]:
-        found = list(example.get(key, ()))
-        if found and not isinstance(found[0], kind):
+    def __init__(self, payload: bytes, offset: int) -> None:
+        self.example = parse_example(payload)
+        self._payload = payload
+        self._offset = offset
+
+    def values(self, key: str, kind: type | tuple[type, ...]) -> list[Any]:
+        """Return the values of a feature, which are none if it is absent."""
+        values = list(self.example.get(key, ()))
+        if values and not isinstance(values[0], kind):
             raise ValueError(f"`{key}` holds values of the wrong type")
-        return found
+        return values
 
-    def span(data: bytes) -> Span:
-        at = payload.find(data[:64])  # searching for all of it would take longer than the checksum
-        while not payload.startswith(data, at):
-            at = payload.find(data[:64], at + 1)
-        return offset + at, len(data)
+    def first(self, key: str, default: bytes | int) -> Any:
+        """Return the first value of a feature, which must have the type of `default`."""
+        values = self.values(key, type(default))
+        return values[0] if values else default
 
-    data, name, width, height, semantic = (
-        (values(key, type(default)) or [default])[0]
-        for key, default in (
-            ("image" if is_tfds else "image/encoded", b""),
-            ("image/filename", b""),
-            ("image/width", 0),
-            ("image/height", 0),
-            (SEMANTIC_MASK, b""),
-        )
-    )
-    record = Record(
-        name.decode(errors="replace"), span(data), (width, height), is_tfds=is_tfds, semantic=span(semantic)
-    )
-    if data:
-        _settle_size(record, read_header(data, where))
-    lists = _tfds_lists(record, example, values) if is_tfds else _api_lists(record, example, values, span)
-    if unequal := [key for key, found in lists.items() if len(found) not in (0, len(record.boxes))]:
-        raise ValueError(
-            f"it has {len(record.boxes)} boxes, but {len(lists[unequal[0]])} values for `{unequal[0]}`"
-        )
+    def locate(self, data: bytes) -> ByteRange:
+        """Return where one of the values lies in the file."""
+        prefix = data[:_SEARCHED_BYTES]  # searching for all of it would take longer than the checksum
+        position = self._payload.find(prefix)
+        while not self._payload.startswith(data, position):
+            position = self._payload.find(prefix, position + 1)
+        return ByteRange(self._offset + position, len(data))
+
+
+def read_example(payload: bytes, offset: int) -> Record:
+    """Read the payload that starts at `offset` in its file. Raises `ValueError` for one that makes no sense."""
+    features = _Features(payload, offset)
+    record = _read_image(features)
+    if record.is_tfds:
+        _read_tfds_objects(record, features)
+    else:
+        _read_api_objects(record, features)
+
     if len(record.boxes) and not (record.labels or record.texts):
         raise ValueError("its objects have no classes")
     if not (np.abs(record.boxes - 0.5) <= 1).all():
         raise ValueError("a box is outside -0.5..1.5; coordinates are fractions of the image, not pixels")
-    record.unread_keys = [key for key in _geometry_keys(frozenset(example), is_tfds) if any(example[key])]
+    unread_keys = _unread_geometry_keys(frozenset(features.example), record.is_tfds)
+    record.unread_keys = [key for key in unread_keys if any(features.example[key])]
+    return record
+
+
+def _read_image(features: _Features) -> Record:
+    """Return a record with no objects yet."""
+    is_tfds = "image/encoded" not in features.example
+    if is_tfds and "image" not in features.example:
+        some_keys = ", ".join(sorted(features.example)[:10])
+        raise ValueError(f"it has neither `image/encoded` nor `image`, only {some_keys}")
+
+    image = features.first("image" if is_tfds else "image/encoded", b"")
+    name = features.first("image/filename", b"").decode(errors="replace")
+    width = features.first("image/width", 0)
+    height = features.first("image/height", 0)
+    class_mask = features.first(_CLASS_MASK, b"")
+    record = Record(name, features.locate(image), features.locate(class_mask), (width, height), is_tfds)
+    if image:
+        header = read_header(image, "its image")
+        is_turned = header.stored != header.upright
+        record.as_stored = is_turned and record.size == header.stored
+        record.size = header.stored if record.as_stored else header.upright
     return record
 
 
 @lru_cache(maxsize=64)  # the records of a file have the same keys
-def _geometry_keys(keys: frozenset[str], is_tfds: bool) -> list[str]:
+def _unread_geometry_keys(keys: frozenset[str], is_tfds: bool) -> list[str]:
     """Return the keys that are named like shapes or angles, and are not read."""
-    return [
-        key
-        for key in sorted(keys)
-        if (unread.names_a_shape(key) or unread.names_a_turn(key))
-        and not (key in ("objects/bbox", SEMANTIC_MASK) if is_tfds else _API_SHAPES.fullmatch(key))
-    ]
+    geometry_keys = [key for key in sorted(keys) if unread.names_a_shape(key) or unread.names_a_turn(key)]
+    if is_tfds:
+        return [key for key in geometry_keys if key not in _TFDS_SHAPES]
+    return [key for key in geometry_keys if not _API_SHAPES.fullmatch(key)]
 
 
-def _settle_size(record: Record, header: Header) -> None:
-    record.as_stored = record.size == header.stored != header.upright
-    record.size = header.stored if record.as_stored else header.upright
-
-
-def _tfds_lists(record: Record, example: Example, values: Any) -> dict[str, Sequence[Any]]:
-    flat = values("objects/bbox", float)
-    if len(flat) % 4:
-        raise ValueError(f"`objects/bbox` has {len(flat)} values, which is no multiple of 4")
-    record.boxes = np.array(flat, np.float32).reshape(-1, 4)[:, [1, 0, 3, 2]]
-    record.first_label = 0 if "objects/id" in example else 1 if "image/height" in example else None
-    record.labels, record.crowds = values("objects/label", int), values("objects/is_crowd", int)
-    record.areas = values("objects/area", (int, float))
-    record.difficult = values("objects/is_difficult", int)
-    return {
-        "objects/label": record.labels,
-        "objects/is_crowd": record.crowds,
-        "objects/area": record.areas,
-        "objects/is_difficult": record.difficult,
+def _read_tfds_objects(record: Record, features: _Features) -> None:
+    coordinates = features.values("objects/bbox", float)
+    if len(coordinates) % 4:
+        raise ValueError(f"`objects/bbox` has {len(coordinates)} values, which is no multiple of 4")
+    record.boxes = np.array(coordinates, np.float32).reshape(-1, 4)[:, SWAP_X_AND_Y]
+    if "objects/id" in features.example:
+        record.first_label = 0
+    elif "image/height" in features.example:
+        record.first_label = 1
+    record.labels = features.values("objects/label", int)
+    record.crowds = features.values("objects/is_crowd", int)
+    record.areas = features.values("objects/area", (int, float))
+    record.difficult = features.values("objects/is_difficult", int)
+    lists: dict[str, Sequence[Any]] = {
+        "label": record.labels,
+        "is_crowd": record.crowds,
+        "area": record.areas,
+        "is_difficult": record.difficult,
     }
+    _check_lengths(len(record.boxes), "objects/", lists)
 
 
-def _api_lists(record: Record, example: Example, values: Any, span: Any) -> dict[str, Sequence[Any]]:
-    sides = [values(f"{OBJECT}bbox/{side}", float) for side in ("xmin", "ymin", "xmax", "ymax")]
-    if len(set(map(len, sides))) > 1:
-        raise ValueError(
-            f"its xmin, ymin, xmax and ymax have {', '.join(str(len(side)) for side in sides)} values"
-        )
+def _read_api_objects(record: Record, features: _Features) -> None:
+    sides = [features.values(f"{OBJECT}bbox/{side}", float) for side in BOX_SIDES]
+    lengths = [len(side) for side in sides]
+    if len(set(lengths)) > 1:
+        raise ValueError(f"its xmin, ymin, xmax and ymax have {', '.join(map(str, lengths))} values")
     record.boxes = np.array(sides, np.float32).T
-    record.labels = values(f"{OBJECT}class/label", int)
-    record.texts = [text.decode(errors="replace") for text in values(f"{OBJECT}class/text", bytes)]
+    record.labels = features.values(f"{OBJECT}class/label", int)
+    record.texts = [text.decode(errors="replace") for text in features.values(f"{OBJECT}class/text", bytes)]
     # Open Images' records call a crowd a group.
-    record.crowds = values(f"{OBJECT}is_crowd", int) or values(f"{OBJECT}group_of", int)
-    record.difficult = values(f"{OBJECT}difficult", int)
-    record.areas = values(f"{OBJECT}area", (int, float))
-    masks = example.get(f"{OBJECT}mask", ())
-    if len(masks) and isinstance(masks[0], bytes):
-        record.masks = [span(mask) for mask in masks]
-    elif len(masks):
-        record.rles = [
-            encode_rle(mask > 0) for mask in np.array(masks, np.float32).reshape(-1, *record.size[::-1])
-        ]
-    if xs := values(f"{OBJECT}keypoint/x", float):
-        seen = values(f"{OBJECT}keypoint/visibility", int) or [2] * len(xs)
-        points = np.column_stack([xs, values(f"{OBJECT}keypoint/y", float), seen]).astype(np.float32)
-        points[(points[:, 2] == 0) | ~np.isfinite(points).all(axis=1)] = 0
-        # `num` counts an object's stored points, or in some writers only its labelled ones.
-        counts = values(f"{OBJECT}keypoint/num", int)
-        cuts = np.cumsum(counts)[:-1] if sum(counts) == len(xs) else max(len(record.boxes), 1)
-        record.keypoints = np.split(points, cuts)
-        if not np.isin(points[:, 2], (0, 1, 2)).all():
-            raise ValueError("a keypoint's visibility is not 0, 1 or 2")
-    found = {
+    record.crowds = features.values(f"{OBJECT}is_crowd", int) or features.values(f"{OBJECT}group_of", int)
+    record.difficult = features.values(f"{OBJECT}difficult", int)
+    record.areas = features.values(f"{OBJECT}area", (int, float))
+    _read_api_masks(record, features)
+    record.keypoints = _api_keypoints(features, len(record.boxes))
+    lists: dict[str, Sequence[Any]] = {
         "class/label": record.labels,
         "class/text": record.texts,
         "is_crowd": record.crowds,
         "difficult": record.difficult,
+        "area": record.areas,
+        "mask": record.masks or record.rles,
+        "keypoint/num": record.keypoints,
     }
-    found |= {"area": record.areas, "mask": record.masks or record.rles, "keypoint/num": record.keypoints}
-    return {OBJECT + key: value for key, value in found.items()}
+    _check_lengths(len(record.boxes), OBJECT, lists)
+
+
+def _read_api_masks(record: Record, features: _Features) -> None:
+    """Read the masks, which are an encoded image for each object, or else one list of all their pixels."""
+    values = features.example.get(f"{OBJECT}mask", ())
+    if not len(values):
+        return
+    if isinstance(values[0], bytes):
+        record.masks = [features.locate(encoded) for encoded in values]
+    else:
+        width, height = record.size
+        masks = np.array(values, np.float32).reshape(-1, height, width)
+        record.rles = [encode_rle(mask > 0) for mask in masks]
+
+
+def _api_keypoints(features: _Features, object_count: int) -> Sequence[NDArray[np.float32]]:
+    """Return each object's (K, 3) x, y and visibility, or nothing if the record has no keypoints."""
+    xs = features.values(f"{OBJECT}keypoint/x", float)
+    if not xs:
+        return ()
+    visibilities = features.values(f"{OBJECT}keypoint/visibility", int) or [2] * len(xs)
+    ys = features.values(f"{OBJECT}keypoint/y", float)
+    points = np.column_stack([xs, ys, visibilities]).astype(np.float32)
+    is_unlabelled = (points[:, 2] == 0) | ~np.isfinite(points).all(axis=1)
+    points[is_unlabelled] = 0
+
+    # `num` counts an object's stored points, or in some writers only its labelled ones.
+    counts = features.values(f"{OBJECT}keypoint/num", int)
+    if sum(counts) == len(points):
+        per_object = np.split(points, np.cumsum(counts)[:-1])
+    else:
+        per_object = np.split(points, max(object_count, 1))
+    if not np.isin(points[:, 2], (0, 1, 2)).all():
+        raise ValueError("a keypoint's visibility is not 0, 1 or 2")
+    return per_object
+
+
+def _check_lengths(box_count: int, key_prefix: str, lists: dict[str, Sequence[Any]]) -> None:
+    """Raise unless each list is empty or has a value for every box."""
+    for key, values in lists.items():
+        if len(values) not in (0, box_count):
+            raise ValueError(f"it has {box_count} boxes, but {len(values)} values for `{key_prefix}{key}`")

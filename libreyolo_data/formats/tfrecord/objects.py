@@ -1,0 +1,159 @@
+"""The objects of TFRecords as columns of an index: classes, boxes, masks and keypoints."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from ...config import Config
+from ...errors import ConfigError, DataError, Problem
+from ...io.images import decode_values
+from ...structures.columns import Ragged, Strings, concat, to_offsets
+from ...structures.index import Files, Index, Objects, Schema, Skeleton
+from ...structures.outlines import no_outlines, or_rectangles
+from ..accounting import unread
+from ..common.label_files import other_splits
+from ..common.skeleton import mirror_by_name, read_skeleton
+from .classes import UNKNOWN_CLASS, read_classes
+from .examples import Record
+from .scanning import scan_split
+
+_MASKS_TO_PROBE = 5
+_NO_KEYPOINTS = np.zeros((0, 3), np.float32)
+
+
+def with_objects(
+    index: Index,
+    records: list[Record],
+    masks: Files | None,
+    config: Config,
+    split: str,
+    problems: list[Problem],
+) -> Index:
+    """Return `index` with the objects of its `records`, and add to `problems`. `masks` has a row per object."""
+
+    def records_of_other_splits() -> Iterator[Record]:
+        for other in other_splits(config, split):
+            for scanned in scan_split(config, other):
+                if scanned.record is not None:
+                    yield scanned.record
+
+    task = index.schema.task
+    folder = Path(index.label_files[0]).parent
+    classes = read_classes(config, folder, records, records_of_other_splits, problems)
+    labels = np.array([label for record in records for label in classes.ids_of(record)], np.int32)
+    index = index.replace(objects=_plain_objects(records, labels), schema=Schema(task, classes.names))
+    problems += _unknown_class_problems(index, records, labels)
+
+    objects = index.objects.values
+    if masks is not None:
+        objects = objects.replace(boxes=_mend_inclusive_boxes(index, masks, problems))
+    if task == "segment":
+        objects = _with_masks(objects, records, masks, config, problems)
+    if task == "pose":
+        keypoints, skeleton = _keypoints(records, classes.keypoint_names, config)
+        objects = objects.replace(keypoints=keypoints)
+        index = index.replace(schema=Schema(task, classes.names, skeleton))
+    return index.replace(objects=index.objects.holding(objects))
+
+
+def _plain_objects(records: list[Record], labels: NDArray[np.int32]) -> Ragged[Objects]:
+    """Return the objects without masks or keypoints. One whose class is unknown gets class 0."""
+    counts = [len(record.boxes) for record in records]
+    areas = _per_object([record.areas for record in records], counts, 0)
+    crowds = _per_object([record.crowds for record in records], counts, 0)
+    difficult = _per_object([record.difficult for record in records], counts, 0)
+    objects = Objects(
+        np.maximum(labels, 0),
+        concat([record.boxes for record in records]),
+        areas=np.array(areas, float),
+        crowds=np.array(crowds, bool),
+        difficult=np.array(difficult, bool),
+    )
+    return Ragged(objects, to_offsets(counts))
+
+
+def _per_object(lists: list[Sequence[Any]], counts: list[int], default: Any) -> list[Any]:
+    """Join the records' `lists`. Where one is empty, each of that record's objects gets `default`."""
+    joined: list[Any] = []
+    for values, count in zip(lists, counts):
+        joined += values or [default] * count
+    return joined
+
+
+def _unknown_class_problems(index: Index, records: list[Record], labels: NDArray[np.int32]) -> list[Problem]:
+    problems: list[Problem] = []
+    offsets = index.objects.offsets
+    for row in np.flatnonzero(labels == UNKNOWN_CLASS).tolist():
+        image = int(np.searchsorted(offsets, row, "right")) - 1
+        written_classes = records[image].texts or records[image].labels
+        written = written_classes[row - offsets[image]]
+        cause = f"the class {written!r} is not in the names or the label map"
+        # The cause is used as a format string, so braces in a class's name must be doubled.
+        cause = cause.replace("{", "{{").replace("}", "}}")
+        problems += index.object_problems(np.array([row]), "labels.class_out_of_range", cause, True)
+    return problems
+
+
+def _with_masks(
+    objects: Objects, records: list[Record], masks: Files | None, config: Config, problems: list[Problem]
+) -> Objects:
+    """Give the objects their masks. One that has none gets its box as an outline, which is reported."""
+    counts = [len(record.boxes) for record in records]
+    rles = Strings(_per_object([record.rles for record in records], counts, ""))
+    has_no_mask = ~rles.filled
+    if masks is not None:
+        has_no_mask &= ~masks.paths.filled
+    problems += unread.boxes_as_masks(str(config.source), int(has_no_mask.sum()), len(objects))
+    outlines = or_rectangles(no_outlines(len(objects)), objects.boxes, has_no_mask)
+    return objects.replace(outlines=outlines, rles=rles, mask_files=masks)
+
+
+def _keypoints(
+    records: list[Record], label_map_names: tuple[str, ...], config: Config
+) -> tuple[NDArray[np.float32], Skeleton]:
+    """Return the (N, K, 3) keypoints and their skeleton. An object with fewer is filled with unlabelled ones."""
+    counts = [len(record.boxes) for record in records]
+    per_object = _per_object([record.keypoints for record in records], counts, _NO_KEYPOINTS)
+    most = max(map(len, per_object), default=0)
+
+    found_skeleton = None
+    if most:
+        names = label_map_names if len(label_map_names) == most else None
+        found_skeleton = Skeleton(most, mirror_by_name(names or ()), names)
+    skeleton = read_skeleton(config, found_skeleton)
+    if most > skeleton.count:
+        raise ConfigError(f"{config.source}: an object has {most} keypoints, more than `kpt_shape` allows.")
+
+    keypoints = np.zeros((len(per_object), skeleton.count, 3), np.float32)
+    for row, points in enumerate(per_object):
+        keypoints[row, : len(points)] = points
+    return keypoints, skeleton
+
+
+def _mend_inclusive_boxes(index: Index, masks: Files, problems: list[Problem]) -> NDArray[np.float32]:
+    """Return the (N, 4) boxes. Some writers store a mask's last pixel as the maximum, which is one pixel short."""
+    boxes = index.objects.values.boxes.copy()
+    mended_rows: list[int] = []
+    for tried, row in enumerate(np.flatnonzero(masks.paths.filled).tolist()):
+        if tried == _MASKS_TO_PROBE and len(mended_rows) < _MASKS_TO_PROBE:
+            break  # such a writer does it every time, so other files are spared decoding every mask
+        try:
+            values = decode_values(masks.read(row), masks.name(row))
+        except DataError:
+            continue  # reported when the sample is read
+        mask = np.atleast_3d(values)[..., 0] > 0
+        height, width = mask.shape
+        scale = np.array([width, height, width, height])
+        left, top, box_width, box_height = cv2.boundingRect(mask.view(np.uint8))
+        right = left + box_width
+        bottom = top + box_height
+        if np.allclose(boxes[row] * scale, (left, top, right - 1, bottom - 1), rtol=0, atol=0.01):
+            boxes[row] = (left, top, right, bottom) / scale
+            mended_rows.append(row)
+    cause = "the box ends on its mask's last pixel, and is extended to cover it"
+    problems += index.object_problems(np.array(mended_rows, np.int64), "labels.inclusive_box", cause)
+    return boxes
