@@ -1,14 +1,15 @@
 """DOTA text: `x1 y1 ... x4 y4 category difficult`, in pixels."""
 
+import errno
 import math
-from functools import cache
 from pathlib import Path
 
+import webencodings
+
 from ..config import Config, split_images
-from ..errors import DataError, Problem
+from ..errors import Problem
 from ..io.paths import YOLO, Layout, Listing, find_targets
-from ..io.readahead import ahead
-from ..io.text import read_lines
+from ..io.stores import ByteStore
 from ..structures.index import Index, Schema
 from .common.label_files import has_target_folder, image_folders, other_splits, pair_labels
 from .common.named import EMPTY, Document, Named, class_names, to_index
@@ -16,12 +17,31 @@ from .common.number_rows import MAX_LABEL_BYTES, number_or_nan
 
 TASKS = ("obb", "detect", "segment")
 _LAYOUT = Layout(("images",), "labelTxt", (".txt",), beside=True)
-_V1 = (
-    *("plane", "baseball-diamond", "bridge", "ground-track-field", "small-vehicle", "large-vehicle", "ship"),
-    *("tennis-court", "basketball-court", "storage-tank", "soccer-ball-field", "roundabout", "harbor"),
-    *("swimming-pool", "helicopter"),
+_SKIPPED_LINES = (
+    "#",
+    "imagesource",
+    "gsd",
+    "acquisition",
+)  # comments, and the header's facts about the image
+_CLASSES_V1 = (
+    "plane",
+    "baseball-diamond",
+    "bridge",
+    "ground-track-field",
+    "small-vehicle",
+    "large-vehicle",
+    "ship",
+    "tennis-court",
+    "basketball-court",
+    "storage-tank",
+    "soccer-ball-field",
+    "roundabout",
+    "harbor",
+    "swimming-pool",
+    "helicopter",
 )
-_VERSIONS = (_V1, (*_V1, "container-crane"), (*_V1, "container-crane", "airport", "helipad"))
+_CLASSES_V1_5 = (*_CLASSES_V1, "container-crane")
+_CLASSES_V2 = (*_CLASSES_V1_5, "airport", "helipad")
 
 
 def recognise(path: Path) -> Config | None:
@@ -42,43 +62,73 @@ def tasks(config: Config, split: str) -> list[str]:
 
 
 def read(config: Config, split: str, task: str) -> Index:
-    """Read one split."""
+    """Read one split. Without `names`, the classes are those found in all splits."""
     images, problems = split_images(config, split)
-    label_files, parse = pair_labels(config, split, images, [_LAYOUT], problems), cache(_parse)
-    names = config.listed_names and config.names
+    label_files = pair_labels(config, split, images, [_LAYOUT], problems)
+    documents = _read_documents(label_files, config.store)
+    names = config.names if config.listed_names else None
     if not names:
-        others = [image for other in other_splits(config, split) for image in split_images(config, other)[0]]
-        paths = [
-            *label_files,
-            *(found[0] for found in find_targets(others, _LAYOUT, config.listing) if found),
-        ]
-        names = class_names(map(parse, paths), _VERSIONS)
-    return to_index(images, label_files, list(map(parse, ahead(label_files))), Schema(task, names), problems)
+        other_documents = _read_documents(_label_files_of_other_splits(config, split), config.store)
+        names = class_names(documents + other_documents, (_CLASSES_V1, _CLASSES_V1_5, _CLASSES_V2))
+    return to_index(images, label_files, documents, Schema(task, names), problems, config.store)
 
 
-def _parse(path: str) -> Document:
-    if not path:
-        return EMPTY
-    document = Document([], [])
+def _label_files_of_other_splits(config: Config, split: str) -> list[str]:
+    images = []
+    for other in other_splits(config, split):
+        other_images, _ = split_images(config, other)
+        images += other_images
+    return [paths[0] for paths in find_targets(images, _LAYOUT, config.listing) if paths]
+
+
+def _read_documents(label_files: list[str], store: ByteStore) -> list[Document]:
+    """Return what each label file ("" for none) says."""
+    results = store.read_many([path for path in label_files if path], MAX_LABEL_BYTES)
+    return [_parse_file(path, next(results)) if path else EMPTY for path in label_files]
+
+
+def _parse_file(path: str, content: bytes | OSError) -> Document:
+    if isinstance(content, OSError):
+        if content.errno == errno.EFBIG:
+            return _unreadable(
+                path, f"larger than {MAX_LABEL_BYTES >> 20} MiB, the limit for a file of this kind."
+            )
+        return _unreadable(path, f"{content.strerror}.")
     try:
-        lines = read_lines(path, MAX_LABEL_BYTES)
-    except DataError as error:
-        return Document(
-            [], [Problem(path, None, str(error).removeprefix(path).lstrip(": "), "labels.syntax", True)]
-        )
-    for number, line in lines:
-        if line.lower().startswith(("imagesource", "gsd", "acquisition")):
-            continue
+        text, _ = webencodings.decode(content, "utf-8", errors="strict")
+    except UnicodeDecodeError as error:
+        bad_line = error.object[: error.start].count(b"\n") + 1
+        return _unreadable(path, f"{bad_line}: not UTF-8 text. Save the file as UTF-8.")
+
+    document = Document([], [])
+    lines = text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
+    for number, line in enumerate(lines, 1):
         fields = line.split()
-        points, words = [number_or_nan(field) for field in fields[:8]], fields[8:]
-        difficult = words.pop() if len(words) > 1 and words[-1].isdigit() else "0"
-        if (
-            words
-            and all(map(math.isfinite, points))
-            and not math.isfinite(number_or_nan(words[-1]) if len(words) > 1 else math.nan)
-        ):
-            document.objects.append(Named(" ".join(words), points, int(difficult) > 0, number))
-        else:
+        if not fields or fields[0].lower().startswith(_SKIPPED_LINES):
+            continue
+        found = _parse_object(fields, number)
+        if found is None:
             cause = "expected eight pixel coordinates, a class name, and perhaps 0 or 1 for difficult"
             document.problems.append(Problem(path, number, cause, "labels.syntax", True))
+        else:
+            document.objects.append(found)
     return document
+
+
+def _unreadable(path: str, cause: str) -> Document:
+    return Document([], [Problem(path, None, cause, "labels.syntax", True)])
+
+
+def _parse_object(fields: list[str], line: int) -> Named | None:
+    """Return the object that a line's fields describe, or None if they are malformed."""
+    corners = [number_or_nan(field) for field in fields[:8]]
+    words = fields[8:]  # a class name may have spaces
+    if not words or not all(map(math.isfinite, corners)):
+        return None
+    difficulty = "0"
+    if len(words) > 1 and words[-1].isdigit():
+        difficulty = words.pop()
+    # Any other number after the name, such as a confidence, would be taken for a part of it.
+    if len(words) > 1 and math.isfinite(number_or_nan(words[-1])):
+        return None
+    return Named(" ".join(words), corners, int(difficulty) > 0, line)

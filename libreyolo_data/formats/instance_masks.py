@@ -1,42 +1,60 @@
 """Instance masks: one single-channel image in which each value above 0 is one object."""
 
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..config import Config, split_images
 from ..errors import ConfigError, DataError, Problem
-from ..io.images import decode_values
+from ..io.images import Size, decode_values
 from ..io.paths import YOLO, Layout, Listing, stem_of
 from ..samples.map_codecs import one_channel
-from ..samples.masks import value_boxes
 from ..structures.columns import Ragged, Strings, concat, to_offsets
 from ..structures.index import Files, Index, Objects, Schema
 from ..structures.outlines import no_outlines
+from . import map_files
 from .common.label_files import has_target_folder, image_folders
 from .common.pairing import Folder, pair
-from .map_files import LOSSLESS
-from .map_files import recognise as recognise_maps
 
 TASKS = ("segment", "detect")
-_FOLDER = Folder("masks_dir", "masks", LOSSLESS, ("_mask", "", "_image"), image_suffix="_image")
+_FOLDER = Folder("masks_dir", "masks", map_files.LOSSLESS, ("_mask", "", "_image"), image_suffix="_image")
+
+
+@dataclass(frozen=True, eq=False)
+class _Instances:
+    """The objects in one mask."""
+
+    values: NDArray[np.int64]  # (N,) each object's value in the mask
+    boxes: NDArray[np.float64]  # (N, 4) xyxy, as fractions of the mask's size
+    size: Size
+
+
+_NO_INSTANCES = _Instances(np.zeros(0, np.int64), np.zeros((0, 4)), (1, 1))
 
 
 def recognise(path: Path) -> Config | None:
     """Describe a folder with `images` and `masks`, and no other targets."""
     listing = Listing()
     config = Config(path, path, {"format": "instance_masks", **image_folders(path, listing)}, listing)
-    has_masks = has_target_folder(config, Layout(("images",), "masks", ()))
-    return config if has_masks and not has_target_folder(config, YOLO) and not recognise_maps(path) else None
+    if not has_target_folder(config, Layout(("images",), "masks", ())):
+        return None
+    if has_target_folder(config, YOLO) or map_files.recognise(path):
+        return None
+    return config
 
 
 def tasks(config: Config, split: str) -> list[str]:
     """A bare folder's masks may as well hold classes, unless its files are named `..._image`."""
-    is_clear = config.source != config.root or all(
-        stem_of(image).endswith("_image") for image in split_images(config, split)[0]
-    )
-    return ["segment"] if is_clear else ["segment", "semantic"]
+    is_bare_folder = config.source == config.root
+    if not is_bare_folder:
+        return ["segment"]
+    images, _ = split_images(config, split)
+    if all(stem_of(image).endswith("_image") for image in images):
+        return ["segment"]
+    return ["segment", "semantic"]
 
 
 def read(config: Config, split: str, task: str) -> Index:
@@ -45,43 +63,50 @@ def read(config: Config, split: str, task: str) -> Index:
     if len(names) > 1:
         raise ConfigError(f"{config.source}: instance masks store no class, so `names` may have only one.")
     images, problems = split_images(config, split)
-    files = Files.at(pair(config, split, images, _FOLDER, problems))
+    masks = Files.at(pair(config, split, images, _FOLDER, problems), config.store)
+    per_image = _find_all_instances(masks, images, problems)
 
-    def scan(row: int) -> tuple[np.ndarray, np.ndarray, tuple[int, ...]] | DataError:
+    # The empty arrays give the columns their shape and type if there is no image.
+    values = concat([_NO_INSTANCES.values] + [instances.values for instances in per_image])
+    boxes = concat([_NO_INSTANCES.boxes] + [instances.boxes for instances in per_image])
+    offsets = to_offsets([len(instances.values) for instances in per_image])
+    columns = Objects(np.zeros(len(values), np.int32), boxes.astype(np.float32))
+    objects = Ragged(columns, offsets)
+    if task == "segment":
+        mask_files = masks.take(objects.owners)
+        columns = columns.replace(
+            outlines=no_outlines(len(values)), mask_files=mask_files, mask_values=values
+        )
+        objects = objects.holding(columns)
+
+    sizes = np.array([instances.size for instances in per_image], np.int32).reshape(-1, 2)
+    files = Files.at(images, config.store)
+    return Index(files, objects, Strings(masks.paths), Schema(task, names), tuple(problems), sizes=sizes)
+
+
+def _find_all_instances(masks: Files, images: list[str], problems: list[Problem]) -> list[_Instances]:
+    """Return the objects of each image. A mask that cannot be decoded has none, and adds to `problems`."""
+    # Imported here, since it imports pycocotools, which recognising this format does not need.
+    from ..samples.masks import value_boxes
+
+    def find_instances(row: int) -> _Instances | DataError:
+        name = masks.name(row)
+        if not name:
+            return _NO_INSTANCES
         try:
-            values = (
-                decode_values(files.read(row), files.name(row))
-                if files.name(row)
-                else np.zeros((1, 1), np.uint8)
-            )
-            values = one_channel(values, files.name(row), "an instance mask")
+            mask = one_channel(decode_values(masks.read(row), name), name, "an instance mask")
         except DataError as error:
             return error
-        return *value_boxes(values), values.shape[::-1]
+        height, width = mask.shape
+        values, pixel_boxes = value_boxes(mask)
+        return _Instances(values, pixel_boxes / (width, height, width, height), (width, height))
 
-    scans: list[tuple[np.ndarray, np.ndarray, tuple[int, ...]]] = [
-        (np.zeros(0, np.int64), np.zeros((0, 4)), (1, 1))
-    ] * len(images)
+    per_image = []
     with ThreadPoolExecutor() as pool:
-        for row, result in enumerate(pool.map(scan, range(len(images)))):
+        for image, result in zip(images, pool.map(find_instances, range(len(images)))):
             if isinstance(result, DataError):
-                problems.append(Problem(images[row], None, str(result), "targets.invalid", True, images[row]))
+                problems.append(Problem(image, None, str(result), "targets.invalid", True, image))
+                per_image.append(_NO_INSTANCES)
             else:
-                scans[row] = result
-    values = concat([np.zeros(0, np.int64), *(scan[0] for scan in scans)])
-    boxes = concat([np.zeros((0, 4)), *(scan[1] / (scan[2] * 2) for scan in scans)])
-    objects = Ragged(
-        Objects(np.zeros(len(values), np.int32), boxes.astype(np.float32)),
-        to_offsets([len(scan[0]) for scan in scans]),
-    )
-    if task == "segment":
-        stored = {
-            "outlines": no_outlines(len(values)),
-            "mask_files": files.take(objects.owners),
-            "mask_values": values,
-        }
-        objects = objects.holding(objects.values.replace(**stored))
-    sizes = np.array([scan[2] for scan in scans], np.int32).reshape(-1, 2)
-    return Index(
-        Files.at(images), objects, Strings(files.paths), Schema(task, names), tuple(problems), sizes=sizes
-    )
+                per_image.append(result)
+    return per_image

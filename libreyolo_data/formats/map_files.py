@@ -1,216 +1,233 @@
 """Per-pixel targets in files of their own: class masks, clean images, depth, normals and edges."""
 
-from collections.abc import Callable, Iterator
+import io
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Literal
 
 import numpy as np
 from msgspec import Meta
+from numpy.typing import NDArray
 from PIL import Image
 
 from ..config import Config, split_images
 from ..errors import ConfigError, Problem
 from ..io.paths import IMAGE_EXTENSIONS, Layout, Listing, stem_of
-from ..samples import map_codecs as codecs
+from ..io.stores import ByteStore
+from ..samples import map_codecs
 from ..structures import maps
 from ..structures.columns import Strings
 from ..structures.index import Files, Index, Schema, no_objects
 from .common.class_masks import class_codec, read_legend
 from .common.label_files import has_target_folder, image_folders, other_splits
 from .common.pairing import Folder, pair, search
-from .yolo import reader as yolo
+from .yolo import reader as yolo_reader
 
 TASKS = ("semantic", "restore", "depth", "normals", "edges")
 LOSSLESS = (".png", ".tif", ".tiff", ".bmp")
+_DEPTH_EXTENSIONS = (".png", ".npy", ".tif", ".tiff")
+_TARGET_FOLDERS = {"inputs": ("targets",), "images": ("depths", "normals", "edges")}  # by the images' folder
+_IMAGES_TO_INFER_FROM = 200
 
 
 @dataclass(frozen=True)
-class _Reading:
+class _TargetFormat:
     """How one task's files are read."""
 
     names: tuple[str, ...]
     kind: maps.MapKind
-    codec: codecs.Codec
-    mask: Folder | None = None
+    codec: map_codecs.Codec
+    mask_folder: Folder | None = None  # where masks lie that go with the targets
 
 
 def recognise(path: Path) -> Config | None:
     """Describe a folder with `inputs` and `targets`, or with `images` and `depths`, `normals` or `edges`."""
     listing = Listing()
-    for source, targets in (("inputs", ("targets",)), ("images", ("depths", "normals", "edges"))):
+    for source, targets in _TARGET_FOLDERS.items():
         config = Config(path, path, image_folders(path, listing, source), listing)
-        if any(has_target_folder(config, Layout((source,), target, ())) for target in targets):
-            return config
+        for target in targets:
+            if has_target_folder(config, Layout((source,), target, ())):
+                return config
     return None
-
-
-def _suffixes(config: Config, prefix: str, *default: str) -> tuple[str, ...]:
-    given = config.texts(f"{prefix}_stem_suffixes") + config.texts(f"{prefix}_stem_suffix")
-    return tuple(dict.fromkeys(given)) or default or ("",)
-
-
-def _folders(config: Config) -> dict[str, Folder]:
-    """Return where each task's targets lie."""
-    edge_extension = "." + config.get("edge_extension", str, ".png").lower().lstrip(".")
-    target_key = (
-        "targets_dir" if "targets_dir" in config.keys and "target_dir" not in config.keys else "target_dir"
-    )
-    return {
-        "semantic": Folder("masks_dir", "masks", LOSSLESS, _suffixes(config, "mask")),
-        "restore": Folder(
-            target_key,
-            "targets",
-            IMAGE_EXTENSIONS,
-            _suffixes(config, "target"),
-            config.get("input_dir", str, "inputs"),
-        ),
-        "depth": Folder(
-            "depths_dir",
-            "depths",
-            (".png", ".npy", ".tif", ".tiff"),
-            _suffixes(config, "depth", "", "_depth"),
-        ),
-        "normals": Folder("normals_dir", "normals", (".png",), _suffixes(config, "normal")),
-        "edges": Folder("edges_dir", "edges", (edge_extension,), _suffixes(config, "edge")),
-    }
 
 
 def tasks(config: Config, split: str) -> list[str]:
     """Return the tasks whose folder the description names, or else those whose usual folder holds targets."""
-    folders, images = _folders(config), split_images(config, split)[0]
-    found = [task for task, folder in folders.items() if folder.key in config.keys] or [
-        task
-        for task, folder in folders.items()
-        if any(search(config, split, images[:: len(images) // 200 + 1], folder)[1])
-    ]
-    masks_are_validity = bool({"normals", "edges"} & set(found))
-    return [task for task in found if task != "semantic" or not masks_are_validity]
-
-
-def _semantic(config: Config, split: str, masks: list[str]) -> _Reading:
-    names = config.names or read_legend(config).names
-    if not names:
-        raise ConfigError(f"{config.source}: class masks need `names` or `nc` in a dataset YAML.")
-
-    def other_masks() -> Iterator[Files]:
-        for other in other_splits(config, split):
-            found = search(config, other, split_images(config, other)[0], _folders(config)["semantic"])[1]
-            yield Files.at(paths[0] for paths in found if paths)
-
-    codec = class_codec(config, names, Files.at(filter(None, masks)), other_masks)
-    return _Reading(names, maps.MapKind(fill=codec.ignore), codec)
-
-
-def _restore(config: Config) -> _Reading:
-    kind = maps.CleanImage(scale=config.get("scale", Annotated[int, Meta(ge=1, le=64)], 1))
-    inpainting = replace(_folders(config)["restore"], key="mask_dir", suffixes=_suffixes(config, "mask"))
-    return _Reading(("image",), kind, codecs.CleanCodec(), inpainting if "mask_dir" in config.keys else None)
-
-
-def _depth(config: Config) -> _Reading:
-    scale = config.get("depth_scale", Annotated[float, Meta(gt=0, le=1e30)])
-    return _Reading(("depth",), maps.Depth(), codecs.DepthCodec(scale))
-
-
-def _validity(config: Config) -> Folder:
-    return _folders(config)["semantic"]
-
-
-def _normals(config: Config) -> _Reading:
-    frame = config.get("normals_frame", Literal["opencv", "opengl", "OpenCV", "OpenGL"], "opencv").lower()
-    codec = codecs.NormalCodec(frame, config.get("normals_8bit", bool, False))
-    return _Reading(("normal",), maps.Normals(), codec, _validity(config))
-
-
-def _edges(config: Config) -> _Reading:
-    return _Reading(
-        ("edge",), maps.Edges(), codecs.EdgeCodec(config.get("edge_invert", bool, False)), _validity(config)
-    )
-
-
-_READINGS: dict[str, Callable[[Config], _Reading]] = {
-    "restore": _restore,
-    "depth": _depth,
-    "normals": _normals,
-    "edges": _edges,
-}
+    folders = _folders(config)
+    images, _ = split_images(config, split)
+    found = [task for task, folder in folders.items() if folder.key in config.keys]
+    if not found:
+        step = len(images) // _IMAGES_TO_INFER_FROM + 1
+        spread = images[::step]
+        found = [task for task, folder in folders.items() if _has_targets(config, split, spread, folder)]
+    if "semantic" in found and ("normals" in found or "edges" in found):
+        found.remove("semantic")  # the masks then say which pixels are valid, and hold no classes
+    return found
 
 
 def read(config: Config, split: str, task: str) -> Index:
     """Read one split."""
     folder = _folders(config)[task]
     images, problems = split_images(config, split)
-    if (
-        task == "semantic"
-        and folder.key not in config.keys
-        and not any(search(config, split, images, folder)[1])
-        and yolo.tasks(config, split)
-    ):
-        return painted(yolo.read(config, split, task))
+    if task == "semantic" and _has_only_text_labels(config, split, images, folder):
+        return _painted_from_outlines(yolo_reader.read(config, split, task))
 
     targets = pair(config, split, images, folder, problems)
-    reading = _semantic(config, split, targets) if task == "semantic" else _READINGS[task](config)
-    kinds = [reading.kind]
+    target_format = _target_format(config, split, task, targets)
+    kind = target_format.kind
+    kinds = [kind]
     masks = None
     if task == "depth":
-        masks = _depth_masks(config, targets, folder)
-    elif reading.mask:
-        masks = pair(config, split, images, reading.mask, problems, required=reading.kind.is_image)
-        kinds += [maps.MapKind(dtype="bool")] if reading.kind.is_image else []
-    if reading.kind.scale > 1:
-        problems += _cropped_targets(images, targets, reading.kind.scale)
+        masks = _depth_masks(config, targets)
+    elif target_format.mask_folder:
+        masks = pair(config, split, images, target_format.mask_folder, problems, required=kind.is_image)
+        if kind.is_image:
+            kinds.append(maps.MapKind(dtype="bool"))  # an inpainting mask is a map of its own
+    if kind.scale > 1:
+        problems += _cropped_targets(images, targets, kind.scale, config.store)
+
     return Index(
-        Files.at(images),
+        Files.at(images, config.store),
         no_objects(len(images)),
         Strings(targets),
-        Schema(task, reading.names, maps=tuple(kinds)),
+        Schema(task, target_format.names, maps=tuple(kinds)),
         tuple(problems),
-        maps=Files.at(targets),
-        masks=masks and Files.at(masks),  # type: ignore[arg-type]
-        codecs=np.full(len(images), reading.codec),
+        maps=Files.at(targets, config.store),
+        masks=Files.at(masks, config.store) if masks else None,
+        codecs=np.full(len(images), target_format.codec),
     )
 
 
-def painted(index: Index) -> Index:
+def _folders(config: Config) -> dict[str, Folder]:
+    """Return where each task's targets lie."""
+    edge_extension = "." + config.get("edge_extension", str, ".png").lower().lstrip(".")
+    target_key = "target_dir"
+    if "targets_dir" in config.keys and "target_dir" not in config.keys:
+        target_key = "targets_dir"
+    mask_suffixes = _suffixes(config, "mask")
+    target_suffixes = _suffixes(config, "target")
+    input_folder = config.get("input_dir", str, "inputs")
+    depth_suffixes = _suffixes(config, "depth", default=("", "_depth"))
+    return {
+        "semantic": Folder("masks_dir", "masks", LOSSLESS, mask_suffixes),
+        "restore": Folder(target_key, "targets", IMAGE_EXTENSIONS, target_suffixes, input_folder),
+        "depth": Folder("depths_dir", "depths", _DEPTH_EXTENSIONS, depth_suffixes),
+        "normals": Folder("normals_dir", "normals", (".png",), _suffixes(config, "normal")),
+        "edges": Folder("edges_dir", "edges", (edge_extension,), _suffixes(config, "edge")),
+    }
+
+
+def _suffixes(config: Config, prefix: str, default: tuple[str, ...] = ("",)) -> tuple[str, ...]:
+    """Return what the description adds to an image's stem to name its target."""
+    given = config.texts(f"{prefix}_stem_suffixes") + config.texts(f"{prefix}_stem_suffix")
+    if not given:
+        return default
+    return tuple(dict.fromkeys(given))
+
+
+def _has_targets(config: Config, split: str, images: list[str], folder: Folder) -> bool:
+    _, matches = search(config, split, images, folder)
+    return any(matches)
+
+
+def _has_only_text_labels(config: Config, split: str, images: list[str], mask_folder: Folder) -> bool:
+    """Whether the split has YOLO labels, and class masks are neither declared nor found."""
+    if mask_folder.key in config.keys or _has_targets(config, split, images, mask_folder):
+        return False
+    return bool(yolo_reader.tasks(config, split))
+
+
+def _target_format(config: Config, split: str, task: str, targets: list[str]) -> _TargetFormat:
+    if task == "semantic":
+        return _semantic_format(config, split, targets)
+    if task == "restore":
+        return _restore_format(config)
+    if task == "depth":
+        scale = config.get("depth_scale", Annotated[float, Meta(gt=0, le=1e30)])
+        return _TargetFormat(("depth",), maps.Depth(), map_codecs.DepthCodec(scale))
+
+    # For the remaining tasks, the folder of class masks holds masks of the valid pixels.
+    validity_folder = _folders(config)["semantic"]
+    if task == "normals":
+        frame = config.get("normals_frame", Literal["opencv", "opengl", "OpenCV", "OpenGL"], "opencv")
+        normal_codec = map_codecs.NormalCodec(frame.lower(), config.get("normals_8bit", bool, False))
+        return _TargetFormat(("normal",), maps.Normals(), normal_codec, validity_folder)
+    edge_codec = map_codecs.EdgeCodec(config.get("edge_invert", bool, False))
+    return _TargetFormat(("edge",), maps.Edges(), edge_codec, validity_folder)
+
+
+def _semantic_format(config: Config, split: str, masks: list[str]) -> _TargetFormat:
+    names = config.names or read_legend(config).names
+    if not names:
+        raise ConfigError(f"{config.source}: class masks need `names` or `nc` in a dataset YAML.")
+
+    def masks_of_other_splits() -> Iterator[Files]:
+        for other in other_splits(config, split):
+            images, _ = split_images(config, other)
+            _, matches = search(config, other, images, _folders(config)["semantic"])
+            yield Files.at([paths[0] for paths in matches if paths], config.store)
+
+    own_masks = Files.at([path for path in masks if path], config.store)
+    codec = class_codec(config, names, own_masks, masks_of_other_splits)
+    return _TargetFormat(names, maps.MapKind(fill=codec.ignore), codec)
+
+
+def _restore_format(config: Config) -> _TargetFormat:
+    scale = config.get("scale", Annotated[int, Meta(ge=1, le=64)], 1)
+    inpainting_folder = None
+    if "mask_dir" in config.keys:
+        target_folder = _folders(config)["restore"]
+        inpainting_folder = replace(target_folder, key="mask_dir", suffixes=_suffixes(config, "mask"))
+    return _TargetFormat(("image",), maps.CleanImage(scale=scale), map_codecs.CleanCodec(), inpainting_folder)
+
+
+def _painted_from_outlines(index: Index) -> Index:
     """Turn objects with outlines into a semantic index, with `background` as an added last class."""
-    count = len(index.schema.names)
-    ignore = maps.IGNORE if count < maps.IGNORE else maps.WIDE_IGNORE
+    background = len(index.schema.names)
+    ignore = maps.IGNORE if background < maps.IGNORE else maps.WIDE_IGNORE
     schema = Schema("semantic", (*index.schema.names, "background"), maps=(maps.MapKind(fill=ignore),))
-    unknown = np.flatnonzero(index.objects.values.labels == count)
-    problems = index.object_problems(
-        unknown, "labels.class_out_of_range", "class {label} is not in `names`", True
-    )
-    codec = codecs.PaintedCodec(count, ignore)
-    return index.replace(
-        schema=schema, codecs=np.full(len(index), codec), problems=(*index.problems, *problems)
-    )
+    codecs = np.full(len(index), map_codecs.PaintedCodec(background, ignore))
+
+    # Once `background` is a class, the usual check of class ids would let these objects pass.
+    unknown = np.flatnonzero(index.objects.values.labels == background)
+    cause = "class {label} is not in `names`"
+    problems = index.object_problems(unknown, "labels.class_out_of_range", cause, True)
+    return index.replace(schema=schema, codecs=codecs, problems=(*index.problems, *problems))
 
 
-def _depth_masks(config: Config, targets: list[str], folder: Folder) -> list[str]:
+def _depth_masks(config: Config, targets: list[str]) -> list[str]:
+    """Return the mask of valid pixels that lies beside each depth map, or "" where there is none."""
     suffix = config.get("depth_mask_suffix", str, "_mask")
-    masks = []
-    for target in map(Path, targets):
-        names = (stem_of(target.name) + suffix + extension for extension in folder.extensions)
-        name = (
-            next(filter(config.listing.files(str(target.parent)).__contains__, names), None)
-            if target.name
-            else None
-        )
-        masks.append(str(target.with_name(name)) if name else "")
-    return masks
+    return [_depth_mask(Path(target), suffix, config.listing) if target else "" for target in targets]
 
 
-def _cropped_targets(images: list[str], targets: list[str], scale: int) -> list[Problem]:
+def _depth_mask(target: Path, suffix: str, listing: Listing) -> str:
+    neighbours = listing.files(str(target.parent))
+    for extension in _DEPTH_EXTENSIONS:
+        name = stem_of(target.name) + suffix + extension
+        if name in neighbours:
+            return str(target.with_name(name))
+    return ""
+
+
+def _cropped_targets(images: list[str], targets: list[str], scale: int, store: ByteStore) -> list[Problem]:
     """Report the targets that are under `scale` pixels too large, and so lose their last rows or columns."""
     problems = []
     for image, target in zip(images, targets):
         try:
-            with Image.open(image) as small, Image.open(target) as large:
-                spare = np.sort(large.size) - scale * np.sort(small.size)
+            image_sides = _sorted_sides(image, store)
+            target_sides = _sorted_sides(target, store)
         except (OSError, ValueError, Image.DecompressionBombError):
             continue  # reported when the sample is read
-        if spare.any() and ((spare >= 0) & (spare < scale)).all():
+        spare = target_sides - scale * image_sides
+        if spare.any() and spare.min() >= 0 and spare.max() < scale:
             cause = f"is up to {spare.max()} px larger than {scale} times {image}; cropped at the right and bottom"
             problems.append(Problem(target, None, cause, "targets.cropped", False, image))
     return problems
+
+
+def _sorted_sides(path: str, store: ByteStore) -> NDArray[np.int64]:
+    """Return an image's (2,) shorter and longer side in pixels, which EXIF orientation does not change."""
+    with io.BufferedReader(store.open(path)) as file, Image.open(file) as image:  # type: ignore[type-var]
+        return np.sort(image.size)

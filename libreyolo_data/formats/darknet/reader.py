@@ -8,66 +8,87 @@ from ...config import Config, usual_split
 from ...config.description import SPLITS
 from ...errors import ConfigError, DatasetNotFoundError
 from ...io.paths import BESIDE, Layout, Listing
+from ...io.stores import ByteStore
 from ...io.text import read_lines
 from ...structures.index import Index
 from ..common.label_files import folders_with_labels_beside, has_target_folder, with_names_file
 from ..common.names_files import read_names
-from ..yolo import reader as yolo
+from ..yolo import reader as yolo_reader
 
-TASKS = yolo.TASKS
-_LAYOUTS = (Layout(("images", "JPEGImages", "raw"), "labels", (".txt",), beside=True), BESIDE)
+TASKS = yolo_reader.TASKS
+_LABELS_FOLDER = Layout(("images", "JPEGImages", "raw"), "labels", (".txt",), beside=True)
+_LAYOUTS = (_LABELS_FOLDER, BESIDE)
 
 
 def recognise(path: Path) -> Config | None:
     """Describe a `.data` file, a folder that holds one, or a folder with labels beside the images."""
     listing = Listing()
-    files = (
-        [path]
-        if path.is_file()
-        else [f / name for f in (path, path / "data") for name in sorted(listing.files(str(f)))]
-    )
-    files = [file for file in files if file.suffix.lower() == ".data"]
-    if len(files) > 1:
-        raise ConfigError(f"{path} holds {', '.join(file.name for file in files)}. Pass the one you mean.")
-    if files:
-        return _describe(files[0])
-    config = Config(
-        path, path, {"format": "darknet", **folders_with_labels_beside(path, listing, ".txt")}, listing
-    )
-    # With a `labels` folder as well, it is a YOLO dataset with strays.
-    return (
-        with_names_file(config, BESIDE)
-        if config.splits and not has_target_folder(config, _LAYOUTS[0])
-        else None
-    )
+    data_files = _find_data_files(path, listing)
+    if len(data_files) > 1:
+        names = ", ".join(file.name for file in data_files)
+        raise ConfigError(f"{path} holds {names}. Pass the one you mean.")
+    if data_files:
+        return _read_data_file(data_files[0], listing.store)
+
+    splits = folders_with_labels_beside(path, listing, ".txt")
+    config = Config(path, path, {"format": "darknet", **splits}, listing)
+    if not config.splits:
+        return None
+    if has_target_folder(config, _LABELS_FOLDER):
+        return None  # it is a YOLO dataset with stray files among its images
+    return with_names_file(config, BESIDE)
 
 
-def _describe(path: Path) -> Config:
+def _find_data_files(path: Path, listing: Listing) -> list[Path]:
+    """Return `path` if it is a `.data` file, or else those in it and in its `data` folder."""
+    if listing.store.is_file(str(path)):
+        files = [path]
+    else:
+        files = []
+        for folder in (path, path / "data"):
+            files += [folder / name for name in sorted(listing.files(str(folder)))]
+    return [file for file in files if file.suffix.lower() == ".data"]
+
+
+def _read_data_file(path: Path, store: ByteStore) -> Config:
     keys: dict[str, Any] = {"format": "darknet"}
-    for number, line in read_lines(path):
-        key, equals, value = (part.strip() for part in line.partition("="))
-        key = usual_split(key)
-        if not equals and not line.startswith(";"):
+    for number, line in read_lines(path, store=store):
+        if "=" not in line and not line.startswith(";"):
             raise ConfigError(f"{path}:{number}: expected `key = value`.")
+        key, _, value = line.partition("=")
+        key = usual_split(key.strip())
+        value = value.strip()
         if key == "classes":
             keys["nc"] = value
         elif key in (*SPLITS, "names") and value:
-            # Relative to wherever Darknet ran. CVAT names a `data` folder that its export lacks.
-            value = value.strip("\"'").replace("\\", "/")
-            bases = (path.parent, path.parent.parent, Path.cwd())
-            tried = [*(base / value for base in bases), path.parent / os.path.basename(value)]
-            found = next(filter(Path.is_file, tried), None)
-            if found is None and key == "names":
-                raise DatasetNotFoundError(f"{path}:{number}: no file at {' or '.join(map(str, tried))}.")
-            keys[key] = read_names(found) if found and key == "names" else str(found or tried[0])
-    return Config(path, path.parent, keys)
+            candidates = _candidate_paths(path, value)
+            found = next((file for file in candidates if store.is_file(str(file))), None)
+            if key != "names":
+                keys[key] = str(found or candidates[0])
+            elif found:
+                keys[key] = read_names(found, store)
+            else:
+                tried = " or ".join(map(str, candidates))
+                raise DatasetNotFoundError(f"{path}:{number}: no file at {tried}.")
+    return Config(path, path.parent, keys, Listing(store))
+
+
+def _candidate_paths(data_file: Path, value: str) -> list[Path]:
+    """Return where a file that a `.data` file names may lie, the likeliest place first."""
+    written = value.strip("\"'").replace("\\", "/")
+    folder = data_file.parent
+    # The path is relative to wherever Darknet ran.
+    candidates = [base / written for base in (folder, folder.parent, Path.cwd())]
+    # CVAT names a `data` folder that its export lacks.
+    candidates.append(folder / os.path.basename(written))
+    return candidates
 
 
 def tasks(config: Config, split: str) -> list[str]:
     """Return the tasks that the split's labels fit."""
-    return yolo.tasks(config, split, _LAYOUTS)
+    return yolo_reader.tasks(config, split, _LAYOUTS)
 
 
 def read(config: Config, split: str, task: str) -> Index:
     """Read one split."""
-    return yolo.read(config, split, task, _LAYOUTS)
+    return yolo_reader.read(config, split, task, _LAYOUTS)

@@ -21,16 +21,23 @@ IMAGES = ImageRules({"JPEG": (".jpg",), "PNG": (".png",)}, _safe_stem)
 
 def write(sink: Sink, split: str, items: Iterable[Item]) -> dict[str, Any]:
     """Write one split, with labels beside the images, where every fork of Darknet looks."""
-    listed = []
+    image_lines = []
     for item in items:
-        listed.append(f"obj/{split}/{item.name}\n")
-        sink.save(f"obj/{split}/{item.name}", item.data)
+        image_path = f"obj/{split}/{item.name}"
+        image_lines.append(f"{image_path}\n")
+        sink.save(image_path, item.data)
         sink.save(f"obj/{split}/{item.stem}.txt", format_rows(item.objects))
-    sink.save(f"{split}.txt", "".join(listed))
+    sink.save(f"{split}.txt", "".join(image_lines))
     sink.save_names("obj.names")
-    lists = [f"{'valid' if name == 'val' else name} = {name}.txt\n" for name in sink.splits]
-    sink.save(
-        "obj.data",
-        f"classes = {len(sink.schema.names)}\n{''.join(lists)}names = obj.names\nbackup = backup/\n",
-    )
+    sink.save("obj.data", _data_file_text(sink))
     return {"format": "darknet", split: f"{split}.txt"}
+
+
+def _data_file_text(sink: Sink) -> str:
+    lines = [f"classes = {len(sink.schema.names)}"]
+    for split in sink.splits:
+        key = "valid" if split == "val" else split
+        lines.append(f"{key} = {split}.txt")
+    lines.append("names = obj.names")
+    lines.append("backup = backup/")
+    return "\n".join(lines) + "\n"

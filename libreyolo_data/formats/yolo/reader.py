@@ -8,10 +8,10 @@ import numpy as np
 
 from ...config import Config, numbered_names, split_images
 from ...config.description import MAX_CLASSES
-from ...errors import ConfigError, DatasetNotFoundError, LabelError
+from ...errors import ConfigError, DatasetNotFoundError, LabelError, Problem
 from ...io.paths import YOLO, Layout, Listing, find_targets
-from ...structures.columns import Strings
-from ...structures.index import Files, Index, Schema
+from ...structures.columns import Ragged, Strings
+from ...structures.index import Files, Index, Objects, Schema
 from ...structures.object_kinds import BOXES, INSTANCES, KIND_OF_TASK
 from ..common.label_files import has_target_folder, image_folders, other_splits, pair_labels, with_names_file
 from ..common.names_files import match_classes_by_name
@@ -34,68 +34,91 @@ def recognise(path: Path) -> Config | None:
 
 def tasks(config: Config, split: str, layouts: Sequence[Layout] = (YOLO,)) -> list[str]:
     """Return the tasks that the split's labels fit, judged from a spread of its files."""
-    images = split_images(config, split)[0]
-    found = [
-        paths[0] for layout in layouts for paths in find_targets(images, layout, config.listing) if paths
-    ]
-    if not found:
+    images, _ = split_images(config, split)
+    label_files = []
+    for layout in layouts:
+        label_files += [paths[0] for paths in find_targets(images, layout, config.listing) if paths]
+    if not label_files:
         return []
     if "kpt_shape" in config.keys:
         return ["pose"]
-    rows = sample_rows(found, _FILES_TO_INFER_FROM)
+    rows = sample_rows(label_files, _FILES_TO_INFER_FROM, config.store)
     if guess_keypoint_shape(rows):
         return ["pose"]
+
     counts = rows.fields.counts
-    if not ((counts > 5) & (counts % 2 == 1)).any():
+    is_polygon = (counts > 5) & (counts % 2 == 1)
+    if not is_polygon.any():
         return ["detect"]
     if (counts == 9).all():
         return ["obb", "segment"]
-    return ["detect", "segment"] if (counts == 5).any() else ["segment"]
+    if (counts == 5).any():
+        return ["detect", "segment"]
+    return ["segment"]
 
 
 def read(config: Config, split: str, task: str, layouts: Sequence[Layout] = (YOLO,)) -> Index:
-    """Read one split."""
-    index = _read(config, split, task, layouts)
+    """Read one split. Classes that have no names are numbered up to the highest id in any split."""
+    index = _read_split(config, split, task, layouts)
     if index.schema.names:
         return index
     highest = index.objects.values.labels.max(initial=0)
     for other in other_splits(config, split):
         try:
-            highest = _read(config, other, task, layouts).objects.values.labels.max(initial=highest)
+            other_index = _read_split(config, other, task, layouts)
         except DatasetNotFoundError:
-            continue  # that split's own error, when it is opened
-    return index.replace(
-        schema=Schema(task, numbered_names(min(highest + 1, MAX_CLASSES)), index.schema.skeleton)
-    )
+            continue  # that split reports the error when it is opened
+        highest = other_index.objects.values.labels.max(initial=highest)
+    names = numbered_names(min(highest + 1, MAX_CLASSES))
+    return index.replace(schema=Schema(task, names, index.schema.skeleton))
 
 
-def _read(config: Config, split: str, task: str, layouts: Sequence[Layout]) -> Index:
+def _read_split(config: Config, split: str, task: str, layouts: Sequence[Layout]) -> Index:
     images, problems = split_images(config, split)
     label_files = pair_labels(config, split, images, layouts, problems)
-    kpt_shape = keypoint_shape(config)
-    kind = RowKind(
-        KIND_OF_TASK[task] if KIND_OF_TASK[task].has_labels else INSTANCES, kpt_shape, task == "pose"
-    )
-    objects, unparsed = read_objects(label_files, images, kind)
-    is_polygons = kpt_shape is None and config.get("task", str, "").lower() in ("segment", "obb")
-    if not is_polygons and (kpt_shape is None or len(unparsed) > len(objects.values)):
-        is_long = np.full(len(objects.values), kind.objects != BOXES)
-        if objects.values.from_polygon is not None:
-            is_long = objects.values.from_polygon
-        with_long_rows = [label_files[row] for row in np.unique(objects.owners[is_long]).tolist()]
-        _check_keypoint_shape(config, with_long_rows + [problem.file for problem in unparsed])
-        if kpt_shape is None and not kind.objects.has_corners:
-            _check_line_breaks(config, with_long_rows)
+    kind = _row_kind(config, task)
+    objects, row_problems = read_objects(label_files, images, kind, config.store)
+    _check_long_rows(config, kind, label_files, objects, row_problems)
+
     skeleton = read_skeleton(config) if task == "pose" else None
     schema = Schema(task, config.names or (), skeleton)
-    index = Index(Files.at(images), objects, Strings(label_files), schema, (*problems, *unparsed))
-    folders = {path.rpartition(os.sep)[0] for path in label_files} - {""}
-    return match_classes_by_name(config, index, layouts, folders)
+    all_problems = (*problems, *row_problems)
+    index = Index(Files.at(images, config.store), objects, Strings(label_files), schema, all_problems)
+    label_folders = {path.rpartition(os.sep)[0] for path in label_files} - {""}
+    return match_classes_by_name(config, index, layouts, label_folders)
+
+
+def _row_kind(config: Config, task: str) -> RowKind:
+    object_kind = KIND_OF_TASK[task]
+    if not object_kind.has_labels:
+        object_kind = INSTANCES  # class masks are painted from the objects' outlines
+    return RowKind(object_kind, keypoint_shape(config), keeps_keypoints=task == "pose")
+
+
+def _check_long_rows(
+    config: Config, kind: RowKind, label_files: list[str], objects: Ragged[Objects], problems: list[Problem]
+) -> None:
+    """Raise if the rows of more than five fields seem to hold something else than they were read as."""
+    if kind.kpt_shape is not None:
+        if len(problems) <= len(objects.values):
+            return  # most rows fit `kpt_shape`
+    elif config.get("task", str, "").lower() in ("segment", "obb"):
+        return  # the description says that they are polygons
+
+    is_long = objects.values.from_polygon
+    if is_long is None:
+        is_long = np.full(len(objects.values), kind.objects != BOXES)
+    files_with_long_rows = [label_files[image] for image in np.unique(objects.owners[is_long]).tolist()]
+    files_with_problems = [problem.file for problem in problems]
+    _check_keypoint_shape(config, files_with_long_rows + files_with_problems)
+    if kind.kpt_shape is None and not kind.objects.has_corners:
+        _check_line_breaks(config, files_with_long_rows)
 
 
 def _check_line_breaks(config: Config, label_files: list[str]) -> None:
     """Raise if the rows that would be read as polygons are several boxes each."""
-    if are_joined_boxes(sample_rows(label_files, _FILES_TO_CHECK)):
+    rows = sample_rows(label_files, _FILES_TO_CHECK, config.store)
+    if are_joined_boxes(rows):
         raise LabelError(
             f"{config.source}: files such as {label_files[0]} seem to have several boxes on one line. Write each "
             "on a line of its own. If they are polygons, add `task: segment` to the dataset's YAML; if a box "
@@ -106,7 +129,8 @@ def _check_line_breaks(config: Config, label_files: list[str]) -> None:
 
 def _check_keypoint_shape(config: Config, label_files: list[str]) -> None:
     """Raise if the rows hold other keypoints than `kpt_shape` says. Read as polygons, they would move every box."""
-    shape = guess_keypoint_shape(sample_rows(label_files, _FILES_TO_CHECK))
+    rows = sample_rows(label_files, _FILES_TO_CHECK, config.store)
+    shape = guess_keypoint_shape(rows)
     given = keypoint_shape(config)
     if shape is None or shape == given:
         return

@@ -1,24 +1,25 @@
 """What a row of a YOLO label file means."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ...errors import Problem
-from ...io.readahead import ahead
+from ...io.stores import LOCAL, ByteStore
 from ...structures.columns import Ragged, concat, ranges, to_offsets
-from ...structures.geometry import extents
+from ...structures.geometry import Polygons, extents
 from ...structures.index import Objects
 from ...structures.object_kinds import ObjectKind
 from ...structures.outlines import or_rectangles, single_rings
-from ..common.number_rows import Rows, explain_non_number, parse_rows, read_bytes
+from ..common.number_rows import Rows, explain_non_number, parse_rows
+from .label_chunks import LabelChunk, read_chunks
 
-LOWEST, HIGHEST = -0.5, 1.5  # a coordinate outside these is no overhang, but another unit
-_CHUNK_BYTES = 1 << 20  # parsed at once: bounds the memory, and stays in the processor's cache
-
-Report = Callable[[int, int | None, str, str], None]  # sample, line, kind, cause
+# A coordinate outside these limits is no overhang, but another unit.
+_LOWEST = -0.5
+_HIGHEST = 1.5
+_INT32_LIMIT = 2.0**31
 
 
 @dataclass(frozen=True)
@@ -30,125 +31,181 @@ class RowKind:
     keeps_keypoints: bool = False
 
 
+class _Refusals:
+    """Collects the fatal problems of one chunk of label files."""
+
+    def __init__(self, chunk: LabelChunk, label_files: Sequence[str], images: Sequence[str]) -> None:
+        self.problems: list[Problem] = []
+        self._chunk = chunk
+        self._label_files = label_files
+        self._images = images
+        self._lines_of_file: dict[int, list[bytes]] = {}
+
+    def refuse_file(self, file: int, line: int | None, kind: str, cause: str) -> None:
+        """Record a problem of the chunk's file at position `file`."""
+        image = self._chunk.first_image + file
+        self.problems.append(Problem(self._label_files[image], line, cause, kind, True, self._images[image]))
+
+    def refuse_row(self, rows: Rows, row: int, kind: str, cause: str) -> None:
+        """Record a problem of one of the chunk's rows."""
+        self.refuse_file(int(rows.files[row]), int(rows.lines[row]), kind, cause)
+
+    def text_of(self, rows: Rows, row: int) -> bytes:
+        """Return a row as it is written."""
+        file = int(rows.files[row])
+        if file not in self._lines_of_file:
+            self._lines_of_file[file] = self._chunk.texts[file].splitlines()
+        return self._lines_of_file[file][rows.lines[row] - 1]
+
+
 def read_objects(
-    label_files: Sequence[str], images: Sequence[str], kind: RowKind
+    label_files: Sequence[str], images: Sequence[str], kind: RowKind, store: ByteStore
 ) -> tuple[Ragged[Objects], list[Problem]]:
     """Parse one label file per image ("" for none). Rows that cannot be parsed become problems."""
+    parts = []
     problems: list[Problem] = []
-
-    def report(sample: int, line: int | None, check: str, cause: str) -> None:
-        problems.append(Problem(label_files[sample], line, cause, check, True, images[sample]))
-
-    return concat(
-        [_parse(contents, first, kind, report) for first, contents in _chunks(label_files, report)]
-    ), problems
+    for chunk in read_chunks(label_files, store):
+        refusals = _Refusals(chunk, label_files, images)
+        parts.append(_parse_chunk(chunk, kind, refusals))
+        problems += refusals.problems
+    return concat(parts), problems
 
 
-def sample_rows(label_files: Sequence[str], limit: int) -> Rows:
+def sample_rows(label_files: Sequence[str], limit: int, store: ByteStore = LOCAL) -> Rows:
     """Return the rows of at most `limit` files, evenly spread. Those that cannot be read give none."""
-    spread = label_files[:: len(label_files) // limit + 1]
-    return concat([parse_rows(contents) for _, contents in _chunks(spread, lambda *_: None)])
+    step = len(label_files) // limit + 1
+    return concat([parse_rows(chunk.texts) for chunk in read_chunks(label_files[::step], store)])
 
 
-def _chunks(label_files: Sequence[str], report: Report) -> Iterator[tuple[int, list[bytes]]]:
-    first, size = 0, 0
-    contents: list[bytes] = []
-    for sample, path in enumerate(ahead(label_files)):
-        try:
-            data = read_bytes(path) if path else b""
-        except OSError as error:
-            report(sample, None, "labels.syntax", f"cannot be read ({error.strerror})")
-            data = b""
-        contents.append(data)
-        size += len(data)
-        if size > _CHUNK_BYTES:
-            yield first, contents
-            first, contents, size = sample + 1, [], 0
-    yield first, contents
+def _parse_chunk(chunk: LabelChunk, kind: RowKind, refusals: _Refusals) -> Ragged[Objects]:
+    """Return the objects of each file in the chunk."""
+    for file, error in chunk.errors.items():
+        refusals.refuse_file(file, None, "labels.syntax", f"cannot be read ({error.strerror})")
+    rows = _well_formed(parse_rows(chunk.texts), kind, refusals)
+    objects, is_outside = _to_objects(rows, kind)
 
-
-def _parse(contents: list[bytes], first: int, kind: RowKind, report: Report) -> Ragged[Objects]:
-    rows = parse_rows(contents)
-    lines_of = cache(lambda file: contents[file].splitlines())
-
-    def refuse(rows: Rows, bad: np.ndarray, check: str, cause: Callable[[np.ndarray, bytes], str]) -> None:
-        for row in np.flatnonzero(bad).tolist():
-            file, line = int(rows.files[row]), int(rows.lines[row])
-            report(first + file, line, check, cause(rows.fields[row], lines_of(file)[line - 1]))
-
-    counts, starts, values = rows.fields.counts, rows.fields.offsets[:-1], rows.fields.values
-    finite = np.logical_and.reduceat(np.isfinite(values), starts)
-    np.clip(values, -(2.0**31), 2.0**31, out=values)  # so that float32 holds them
-    refuse(rows, ~finite, "labels.syntax", lambda _, text: explain_non_number(text))
-    fits, expected = _field_rule(counts, kind)
-    refuse(
-        rows,
-        finite & ~fits,
-        "keypoints.count" if kind.kpt_shape else "labels.syntax",
-        lambda row, _: f"{len(row)} fields, but {expected}",
-    )
-    whole = (values[starts] == np.floor(values[starts])) & (np.abs(values[starts]) < 2**31)
-    refuse(rows, finite & fits & ~whole, "labels.syntax", lambda row, _: f"{row[0]:g} is not a class id")
-    if not (usable := finite & fits & whole).all():
-        rows = rows.take(usable)
-
-    objects, outside = _objects(rows, kind)
     if kind.kpt_shape and kind.keeps_keypoints:
-        points = _keypoints(rows, *kind.kpt_shape)
-        odd = np.isin(points[..., 2], (0, 1, 2)).sum(axis=1) < kind.kpt_shape[0]
-        refuse(rows, odd, "keypoints.visibility", lambda *_: "a keypoint's visibility is not 0, 1 or 2")
-        outside |= ((points[..., :2] < LOWEST) | (points[..., :2] > HIGHEST)).any(axis=(1, 2))
-        objects = objects.replace(keypoints=points)
-    refuse(rows, outside, "labels.coords_out_of_range", _explain_outside)
-    return Ragged.grouped(objects, rows.files, len(contents))
+        keypoints = _keypoints(rows, kind.kpt_shape)
+        objects = objects.replace(keypoints=keypoints)
+        has_valid_flags = np.isin(keypoints[..., 2], (0, 1, 2)).all(axis=1)
+        for row in _where(~has_valid_flags):
+            refusals.refuse_row(rows, row, "keypoints.visibility", "a keypoint's visibility is not 0, 1 or 2")
+        is_outside |= _is_outside(keypoints[..., :2]).any(axis=(1, 2))
+
+    for row in _where(is_outside):
+        refusals.refuse_row(rows, row, "labels.coords_out_of_range", _explain_outside(rows.fields[row]))
+    return Ragged.grouped(objects, rows.files, len(chunk.texts))
 
 
-def _field_rule(counts: np.ndarray, kind: RowKind) -> tuple[np.ndarray, str]:
+def _well_formed(rows: Rows, kind: RowKind, refusals: _Refusals) -> Rows:
+    """Return the rows that are a class id and a usable number of finite values, and refuse the others."""
+    values = rows.fields.values
+    starts = rows.fields.offsets[:-1]
+    counts = rows.fields.counts
+
+    is_finite = np.logical_and.reduceat(np.isfinite(values), starts)
+    np.clip(values, -_INT32_LIMIT, _INT32_LIMIT, out=values)  # so that float32 holds them
+    for row in _where(~is_finite):
+        refusals.refuse_row(rows, row, "labels.syntax", explain_non_number(refusals.text_of(rows, row)))
+
+    has_right_count, rule = _field_rule(counts, kind)
+    count_problem = "keypoints.count" if kind.kpt_shape else "labels.syntax"
+    for row in _where(is_finite & ~has_right_count):
+        refusals.refuse_row(rows, row, count_problem, f"{counts[row]} fields, but {rule}")
+
+    classes = values[starts]
+    has_class_id = (classes == np.floor(classes)) & (np.abs(classes) < _INT32_LIMIT)
+    for row in _where(is_finite & has_right_count & ~has_class_id):
+        refusals.refuse_row(rows, row, "labels.syntax", f"{classes[row]:g} is not a class id")
+
+    is_usable = is_finite & has_right_count & has_class_id
+    return rows if is_usable.all() else rows.take(is_usable)
+
+
+def _field_rule(counts: NDArray[np.int64], kind: RowKind) -> tuple[NDArray[np.bool_], str]:
     """Return which rows have a usable number of fields, and the rule in words."""
     if kind.kpt_shape:
-        full = 5 + kind.kpt_shape[0] * kind.kpt_shape[1]
-        fits = (counts == full) | ((counts == 5) & (not kind.keeps_keypoints))
-        return fits, f"kpt_shape {list(kind.kpt_shape)} needs {full}"
+        keypoint_count, depth = kind.kpt_shape
+        full_count = 5 + keypoint_count * depth
+        fits = counts == full_count
+        if not kind.keeps_keypoints:
+            fits |= counts == 5
+        return fits, f"kpt_shape {list(kind.kpt_shape)} needs {full_count}"
     if kind.objects.has_corners:
         return counts == 9, "an oriented box has 9: the class and four corners"
-    rule = "a box has 5 and a polygon 7, 9, 11, ...; remove any confidence or track id"
-    return (counts >= 5) & (counts % 2 == 1), rule
+    fits = (counts >= 5) & (counts % 2 == 1)
+    return fits, "a box has 5 and a polygon 7, 9, 11, ...; remove any confidence or track id"
 
 
-def _objects(rows: Rows, kind: RowKind) -> tuple[Objects, np.ndarray]:
+def _to_objects(rows: Rows, kind: RowKind) -> tuple[Objects, NDArray[np.bool_]]:
     """Return the objects of well-formed rows, and which of them have a coordinate far outside the image."""
-    counts, starts, values = rows.fields.counts, rows.fields.offsets[:-1], rows.fields.values
-    head = values[starts[:, None] + np.arange(1, 5)]
-    boxes = np.concatenate([head[:, :2] - head[:, 2:] / 2, head[:, :2] + head[:, 2:] / 2], axis=1)
-    is_polygon = (counts > 5) & (not kind.kpt_shape)
-    sizes = np.where(is_polygon, counts - 1, 0)
-    polygons = Ragged(
-        values[ranges(starts + 1, sizes)].reshape(-1, 2).astype(np.float32), to_offsets(sizes // 2)
-    )
-    boxes[is_polygon] = head[is_polygon] = extents(polygons)[is_polygon]
-    objects = Objects(values[starts].astype(np.int32), boxes.astype(np.float32), rows.lines.astype(np.int32))
+    values = rows.fields.values
+    starts = rows.fields.offsets[:-1]
+    is_polygon = np.zeros(len(rows), bool) if kind.kpt_shape else rows.fields.counts > 5
+    polygons = _polygons(rows, is_polygon)
+    polygon_extents = extents(polygons)[is_polygon]
+
+    written = values[starts[:, None] + np.arange(1, 5)]  # (N, 4) centre and size, if the row is a box
+    centres = written[:, :2]
+    half_sizes = written[:, 2:] / 2
+    boxes = np.concatenate([centres - half_sizes, centres + half_sizes], axis=1)
+    boxes[is_polygon] = polygon_extents
+    # Of a polygon's coordinates, only the extremes need to be checked.
+    written[is_polygon] = polygon_extents
+    is_outside = _is_outside(written).any(axis=1)
+
+    labels = values[starts].astype(np.int32)
+    objects = Objects(labels, boxes.astype(np.float32), rows.lines.astype(np.int32))
     if kind.objects.has_corners:
         objects = objects.replace(corners=polygons.values.reshape(-1, 4, 2))
     elif kind.objects.has_masks:
         objects = objects.replace(outlines=or_rectangles(single_rings(polygons), objects.boxes, ~is_polygon))
     elif is_polygon.any():
         objects = objects.replace(from_polygon=is_polygon)
-    return objects, ((head < LOWEST) | (head > HIGHEST)).any(axis=1)
+    return objects, is_outside
 
 
-def _keypoints(rows: Rows, count: int, depth: int) -> np.ndarray:
-    points = np.full((len(rows), count, 3), 2, np.float32)
-    points[..., :depth] = rows.fields.values.reshape(-1, 5 + count * depth)[:, 5:].reshape(-1, count, depth)
-    is_unlabelled = points[..., 2] == 0
-    if depth == 2:  # with no visibility to say so, tools write -1 or `0 0` for a missing point
-        is_unlabelled = (points[..., :2] < 0).any(axis=2) | (points[..., :2] == 0).all(axis=2)
-    points[is_unlabelled] = 0
-    return points
+def _polygons(rows: Rows, is_polygon: NDArray[np.bool_]) -> Polygons:
+    """Return a polygon for each row, which is empty where `is_polygon` (N,) is false."""
+    first_coordinates = rows.fields.offsets[:-1] + 1
+    coordinate_counts = np.where(is_polygon, rows.fields.counts - 1, 0)
+    coordinates = rows.fields.values[ranges(first_coordinates, coordinate_counts)]
+    points = coordinates.reshape(-1, 2).astype(np.float32)
+    return Ragged(points, to_offsets(coordinate_counts // 2))
 
 
-def _explain_outside(row: np.ndarray, _text: bytes) -> str:
-    value = max(
-        row[1:],
-        key=lambda value: (value != 2, abs(value - 0.5)) if not LOWEST <= value <= HIGHEST else (False, 0),
-    )
-    return f"{value:g} is outside {LOWEST}..{HIGHEST}; coordinates are fractions of the image, not pixels"
+def _keypoints(rows: Rows, kpt_shape: tuple[int, int]) -> NDArray[np.float32]:
+    """Return the (N, K, 3) x, y and visibility of well-formed rows. An unlabelled point is all zeros."""
+    count, depth = kpt_shape
+    fields = rows.fields.values.reshape(-1, 5 + count * depth)
+    keypoints = np.full((len(rows), count, 3), 2, np.float32)
+    keypoints[..., :depth] = fields[:, 5:].reshape(-1, count, depth)
+    if depth == 2:
+        # With no visibility to say so, tools write -1 or `0 0` for a missing point.
+        positions = keypoints[..., :2]
+        is_unlabelled = (positions < 0).any(axis=2) | (positions == 0).all(axis=2)
+    else:
+        is_unlabelled = keypoints[..., 2] == 0
+    keypoints[is_unlabelled] = 0
+    return keypoints
+
+
+def _is_outside(coordinates: NDArray[np.floating]) -> NDArray[np.bool_]:
+    return (coordinates < _LOWEST) | (coordinates > _HIGHEST)
+
+
+def _explain_outside(fields: NDArray[np.float64]) -> str:
+    """Name the row's value that lies farthest outside the image."""
+
+    def rank(value: float) -> tuple[bool, float]:
+        if _LOWEST <= value <= _HIGHEST:
+            return False, 0
+        # A 2 is probably a keypoint's visibility, so any other value outside the limits comes first.
+        return value != 2, abs(value - 0.5)
+
+    worst = max(fields[1:], key=rank)
+    return f"{worst:g} is outside {_LOWEST}..{_HIGHEST}; coordinates are fractions of the image, not pixels"
+
+
+def _where(is_marked: NDArray[np.bool_]) -> list[int]:
+    return np.flatnonzero(is_marked).tolist()

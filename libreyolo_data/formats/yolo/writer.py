@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from ...structures.columns import Ragged, to_offsets
 from ...structures.geometry import Polygons, box_corners, clip_polygons, extents
 from ...structures.index import Objects
-from ...structures.outlines import Rings
+from ...structures.outlines import Outlines, Rings
 from ..common.writing import COMMON_IMAGES, ImageRules, Item, Sink
 
 CANNOT_HOLD = (
@@ -51,47 +51,61 @@ def inside_image(polygons: Polygons) -> Polygons:
 
 def format_rows(objects: Objects) -> str:
     """Return the text of a label file."""
-    rows: Any
-    if objects.corners is not None:
-        rows = objects.corners.reshape(-1, 8)
-    elif objects.outlines is not None:
-        rows = _polygons(objects)
-    else:
-        low = objects.boxes[:, :2].astype(np.float64)
-        high = objects.boxes[:, 2:]
-        columns = [(low + high) / 2, high - low]
-        if objects.keypoints is not None:
-            columns.append(objects.keypoints.reshape(len(objects), 3 * objects.keypoints.shape[1]))
-        rows = np.concatenate(columns, axis=1)
     lines = []
-    for label, row in zip(objects.labels.tolist(), rows):
-        numbers = [f"{value:.7f}".rstrip("0").rstrip(".") for value in row.tolist()]
+    for label, coordinates in zip(objects.labels.tolist(), _coordinates(objects)):
+        numbers = [f"{value:.7f}".rstrip("0").rstrip(".") for value in coordinates.tolist()]
         lines.append(f"{label} {' '.join(numbers)}\n")
     return "".join(lines)
 
 
-def _polygons(objects: Objects) -> list[NDArray[np.floating]]:
+def _coordinates(objects: Objects) -> Iterable[NDArray[np.floating]]:
+    """Return, for each object, the numbers that follow its class id."""
+    if objects.corners is not None:
+        return objects.corners.reshape(-1, 8)
+    if objects.outlines is not None:
+        return _flat_polygons(objects.outlines, objects.boxes)
+    top_left = objects.boxes[:, :2].astype(np.float64)
+    bottom_right = objects.boxes[:, 2:]
+    centres = (top_left + bottom_right) / 2
+    sizes = bottom_right - top_left
+    columns = [centres, sizes]
+    if objects.keypoints is not None:
+        keypoint_count = objects.keypoints.shape[1]
+        columns.append(objects.keypoints.reshape(len(objects), 3 * keypoint_count))
+    return np.concatenate(columns, axis=1)
+
+
+def _flat_polygons(outlines: Outlines, boxes: NDArray[np.float32]) -> list[NDArray[np.floating]]:
     """Return one flat `x, y, ...` polygon per object."""
-    outlines = objects.outlines
-    assert outlines is not None
-    polygons = outlines.values.points
-    if (outlines.counts != 1).any():
-        rings = [
-            _one_ring(outlines[row]) if count else box_corners(objects.boxes[[row]])[0]
-            for row, count in enumerate(outlines.counts.tolist())
-        ]
-        polygons = Ragged(np.concatenate(rings), to_offsets([len(ring) for ring in rings]))
+    polygons = _one_polygon_each(outlines, boxes)
     if is_too_far_out(extents(polygons)).any():
         polygons = inside_image(polygons)
     numbers = polygons.values.ravel()
-    return [numbers[start:end] for start, end in itertools.pairwise((2 * polygons.offsets).tolist())]
+    offsets = (2 * polygons.offsets).tolist()
+    return [numbers[start:end] for start, end in itertools.pairwise(offsets)]
 
 
-def _one_ring(rings: Rings) -> np.ndarray:
-    """Fill holes, and join parts by seams of no width."""
-    ring, *others = (rings.points[row] for row in np.flatnonzero(~rings.holes).tolist())
-    for part in others:
-        here = np.abs(ring - part.mean(axis=0)).sum(axis=1).argmin()
-        there = np.abs(part - ring[here]).sum(axis=1).argmin()
-        ring = np.concatenate([ring[: here + 1], part[there:], part[: there + 1], ring[here:]])
-    return ring
+def _one_polygon_each(outlines: Outlines, boxes: NDArray[np.float32]) -> Polygons:
+    """Return each outline as a single polygon. An object that has no outline gets its (N, 4) xyxy box."""
+    if (outlines.counts == 1).all():
+        return outlines.values.points
+    polygons = []
+    for row, ring_count in enumerate(outlines.counts.tolist()):
+        if ring_count:
+            polygons.append(_join_rings(outlines[row]))
+        else:
+            polygons.append(box_corners(boxes[[row]])[0])
+    return Ragged(np.concatenate(polygons), to_offsets([len(polygon) for polygon in polygons]))
+
+
+def _join_rings(rings: Rings) -> NDArray[np.float32]:
+    """Return the (P, 2) points of one polygon in which holes are filled, and parts joined by seams of no width."""
+    parts = [rings.points[row] for row in np.flatnonzero(~rings.holes).tolist()]
+    joined = parts[0]
+    for part in parts[1:]:
+        # The seam leaves the polygon near the part, goes once around the part, and returns the same way.
+        seam_start = np.abs(joined - part.mean(axis=0)).sum(axis=1).argmin()
+        seam_end = np.abs(part - joined[seam_start]).sum(axis=1).argmin()
+        around_part = np.concatenate([part[seam_end:], part[: seam_end + 1]])
+        joined = np.concatenate([joined[: seam_start + 1], around_part, joined[seam_start:]])
+    return joined
