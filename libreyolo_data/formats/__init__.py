@@ -7,7 +7,7 @@ and `opening` reads one split. Each format is a module or a folder whose `read` 
 from .describing import Source, describe, prepare
 from .opening import open_index, read_index
 from .registry import FORMATS, Format, format_name, format_of
-from .tasks import choose_task, confirm_task, fitting_tasks, richest_task
+from .tasks import choose_task, confirm_task, fitting_tasks
 
 __all__ = [
     "FORMATS",
@@ -22,5 +22,4 @@ __all__ = [
     "open_index",
     "prepare",
     "read_index",
-    "richest_task",
 ]

@@ -64,8 +64,8 @@ def describe(source: Source, format: str | None = None) -> Config:
         return source
     if isinstance(source, Mapping):
         return _in_format(_describe_keys(source), format)
-    path = find_source(source)
     listing = Listing()
+    path = find_source(source, listing.store)
     if config := _describe_yaml(path, format, listing):
         return _in_format(config, format)
     if config := _recognise(path, format, listing):
@@ -89,7 +89,7 @@ def _describe_keys(keys: Mapping[str, Any]) -> Config:
 def _describe_yaml(path: Path, format: str | None, listing: Listing) -> Config | None:
     """Return the description in a YAML, or in the one dataset YAML that a folder holds."""
     if not listing.store.is_folder(str(path)):
-        return load_yaml(path) if is_yaml(path) else None
+        return load_yaml(path, listing.store) if is_yaml(path) else None
     if format not in (None, "yolo"):
         return None
     yamls = _dataset_yamls(path, listing)
@@ -100,7 +100,7 @@ def _describe_yaml(path: Path, format: str | None, listing: Listing) -> Config |
     file, keys = yamls.popitem()
     if isinstance(keys, DataError):
         raise keys
-    return from_keys(keys, file)
+    return from_keys(keys, file, listing.store)
 
 
 def _dataset_yamls(folder: Path, listing: Listing) -> dict[Path, Mapping[str, Any] | DataError]:
@@ -110,7 +110,7 @@ def _dataset_yamls(folder: Path, listing: Listing) -> dict[Path, Mapping[str, An
     for name in sorted(names):
         file = folder / name
         try:
-            keys = read_yaml(file)
+            keys = read_yaml(file, listing.store)
         except DataError as error:
             found[file] = error
             continue

@@ -8,7 +8,6 @@ import numpy as np
 from ..config import Config, usual_split
 from ..errors import ConfigError, LabelError, Problem
 from ..structures.index import Index
-from . import selection
 from .accounting.copies import without_copies
 from .accounting.leftovers import account, is_rectangle, lack_of_objects
 from .accounting.unread import boxes_as_masks
@@ -49,6 +48,8 @@ def open_index(
 def read_index(config: Config, split: str, task: str) -> Index:
     """Read one split as it is written, and account for what is not read. Nothing is clipped or refused yet."""
     if "sources" in config.keys:  # these were accounted for when they were split
+        from . import selection
+
         return selection.read(config, split, partial(_read, task=task))
     index = _read(config, split, task)
     if not format_of(config).lists_images:

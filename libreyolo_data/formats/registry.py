@@ -51,7 +51,7 @@ FORMATS = {
     "yolo": Format("yolo.reader", has_text_rows=True),
     "maps": Format("map_files"),
     "coco": Format("coco.reader", layouts="coco.layouts", lists_images=True, has_several_shapes=True),
-    "voc": Format("voc.reader"),
+    "voc": Format("voc.reader", layouts="voc.layouts"),
     "darknet": Format("darknet.reader", has_text_rows=True),
     "dota": Format("dota"),
     "tfrecord": Format("tfrecord.reader", lists_images=True, has_several_shapes=True),

@@ -83,7 +83,7 @@ def _past_links(config: Config) -> Config:
     """Return `config` rooted where its relative paths start, which a link to its folder may hide."""
     store = config.store
     sources = [str(config.locate(part.source)) for part in config.get("sources", list[Part], [])]
-    if all(store.is_file(source) or store.is_folder(source) for source in sources):
+    if all(map(store.exists, sources)):
         return config
     return replace(config, root=Path(store.real_path(str(config.root))))
 

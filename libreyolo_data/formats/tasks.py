@@ -7,6 +7,7 @@ import numpy as np
 
 from ..config import Config, usual_split
 from ..errors import ConfigError, DataError
+from ..io.stores import ByteStore
 from ..structures.index import Index
 from .accounting.leftovers import is_rectangle
 from .registry import candidate_formats, format_of
@@ -103,20 +104,15 @@ def confirm_task(config: Config, index: Index) -> None:
         return
     odd_files = list(index.label_files.take(np.unique(index.objects.owners[is_odd])))
     # A polygon may be a rectangle too, so only its row tells it from a box.
-    if task == "detect" or _has_box_rows(odd_files):
+    if task == "detect" or _has_box_rows(odd_files, config.store):
         raise ConfigError(
             f"{config.source} has both boxes and polygons, so it fits the tasks detect, segment. "
             "Pass task= to choose one."
         )
 
 
-def _has_box_rows(label_files: list[str]) -> bool:
+def _has_box_rows(label_files: list[str], store: ByteStore) -> bool:
     from .yolo.rows import sample_rows
 
-    every_row = sample_rows(label_files, len(label_files) + 1)
+    every_row = sample_rows(label_files, len(label_files) + 1, store)
     return bool((every_row.fields.counts == 5).any())
-
-
-def richest_task(config: Config) -> str:
-    """Return the one task that carries the most of the first split's labels."""
-    return choose_task(config, config.present_splits[:1] or ["train"], "richest")

@@ -110,14 +110,11 @@ def with_names_file(config: Config, layout: Layout) -> Config:
 
 def other_splits(config: Config, split: str) -> list[str]:
     """Return the other splits that are on disk. Where no names are given, all of them decide the classes."""
-    store = config.store
     own_entries = config.entries(split)
     others = []
     for name in config.splits:
         entries = config.entries(name)
-        if entries == own_entries:
-            continue
-        if all(store.is_folder(entry) or store.is_file(entry) for entry in map(str, entries)):
+        if entries != own_entries and all(config.store.exists(str(entry)) for entry in entries):
             others.append(name)
     return others
 
