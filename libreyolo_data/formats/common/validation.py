@@ -65,7 +65,7 @@ def _is_far_out(objects: Objects) -> NDArray[np.bool_]:
     """Return which of the (N,) objects have a point too far from the image. NaN counts as too far."""
     is_far = np.zeros(len(objects), bool)
     if objects.corners is not None:
-        is_far = ~(np.abs(objects.corners) <= MAX_REACH).all(axis=(1, 2))
+        is_far |= ~(np.abs(objects.corners) <= MAX_REACH).all(axis=(1, 2))
     if objects.outlines is not None:
         points = all_points(objects.outlines)
         # The extremes clear nearly every dataset, and cost far less than a verdict on each point.
