@@ -87,8 +87,8 @@ def _parse_chunk(chunk: LabelChunk, kind: RowKind, refusals: _Refusals) -> Ragge
     if kind.kpt_shape and kind.keeps_keypoints:
         keypoints = _keypoints(rows, kind.kpt_shape)
         objects = objects.replace(keypoints=keypoints)
-        has_valid_flags = np.isin(keypoints[..., 2], (0, 1, 2)).all(axis=1)
-        for row in _where(~has_valid_flags):
+        valid_counts = np.isin(keypoints[..., 2], (0, 1, 2)).sum(axis=1)
+        for row in _where(valid_counts < keypoints.shape[1]):
             refusals.refuse_row(rows, row, "keypoints.visibility", "a keypoint's visibility is not 0, 1 or 2")
         is_outside |= _is_outside(keypoints[..., :2]).any(axis=(1, 2))
 
@@ -152,7 +152,7 @@ def _to_objects(rows: Rows, kind: RowKind) -> tuple[Objects, NDArray[np.bool_]]:
     boxes[is_polygon] = polygon_extents
     # Of a polygon's coordinates, only the extremes need to be checked.
     written[is_polygon] = polygon_extents
-    is_outside = _is_outside(written).any(axis=1)
+    is_outside = np.logical_or.reduce(_is_outside(written), axis=1)
 
     labels = values[starts].astype(np.int32)
     objects = Objects(labels, boxes.astype(np.float32), rows.lines.astype(np.int32))

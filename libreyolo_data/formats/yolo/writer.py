@@ -68,7 +68,7 @@ def _coordinates(objects: Objects) -> Iterable[NDArray[np.floating]]:
     bottom_right = objects.boxes[:, 2:]
     centres = (top_left + bottom_right) / 2
     sizes = bottom_right - top_left
-    columns = [centres, sizes]
+    columns: list[NDArray[np.floating]] = [centres, sizes]
     if objects.keypoints is not None:
         keypoint_count = objects.keypoints.shape[1]
         columns.append(objects.keypoints.reshape(len(objects), 3 * keypoint_count))
