@@ -33,12 +33,6 @@ def digest(*parts: object) -> str:
     return hashlib.blake2b(repr(parts).encode(), digest_size=16).hexdigest()
 
 
-def fingerprint(path: str | Path) -> tuple[int, int, int, int]:
-    """Return what changes when a file does. Its change time moves even if its modification time is set back."""
-    status = os.stat(path)
-    return status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
-
-
 def require_space(folder: Path, size: int, what: str) -> None:
     """Raise unless `size` more bytes fit on the disk of `folder`."""
     free = shutil.disk_usage(folder).free
