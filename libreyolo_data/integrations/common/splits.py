@@ -148,7 +148,7 @@ def _with_coco_ground_truth(config: Config, split: str) -> Config:
     if name is None:
         return config
     annotations = _coco_annotations(name)
-    categories = read_json(config.root / annotations, Categories).categories
+    categories = read_json(config.root / annotations, Categories, config.store).categories
     category_names = {category.name for category in categories}
     if not category_names.issubset(config.names or ()):
         return config
