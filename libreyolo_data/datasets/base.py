@@ -15,7 +15,6 @@ from ..config import usual_split
 from ..curate.classes import merge_indexes, remap, select
 from ..errors import DataError, DataWarning, ImageError, Problem, list_problems
 from ..formats import Source, open_index, prepare
-from ..formats.coco.writer import to_pycocotools
 from ..formats.common.validation import OnError
 from ..io.option_names import checks_options
 from ..io.text import printable
@@ -187,6 +186,8 @@ class Dataset(torch.utils.data.Dataset):
 
         An image's id is its position in this dataset, as in `batch.indices`; a category's is its class id.
         """
+        from ..formats.coco.writer import to_pycocotools  # formats are imported only when they are needed
+
         return to_pycocotools(self.index)
 
     def record(self, problem: Problem) -> None:

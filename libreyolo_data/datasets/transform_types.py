@@ -78,8 +78,9 @@ def _why_step_is_refused(step: Any, schema: Schema) -> str | None:
     is_untracked = isinstance(step, _UNTRACKED) or type(step).__module__ == _V1_MODULE
     if is_untracked and why_refused(Change.UNTRACKED, schema):
         return "the target cannot follow it"
-    if isinstance(step, _PADDING) and (reason := why_refused(Change.NONZERO_PADDING, schema)):
-        return None if _pads_with_zero(step) else reason
+    pads_visibly = isinstance(step, _PADDING) and not _pads_with_zero(step)
+    if pads_visibly and (reason := why_refused(Change.NONZERO_PADDING, schema)):
+        return reason
     is_reflected = _padding_mode(step) not in ("constant", "edge")
     if is_reflected and (reason := why_refused(Change.REFLECTED_PADDING, schema)):
         return reason

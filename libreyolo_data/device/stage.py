@@ -23,7 +23,7 @@ _ERASED = 114 / 255  # close to the mean of photos, so close to 0 once normalise
 
 
 @dataclass(frozen=True)
-class Finish:
+class ImageOptions:
     """What the user asked of a loader's images, whatever the recipe."""
 
     device: torch.device
@@ -58,17 +58,17 @@ class Stage:
         kernel_dtype: The dtype that the device's renderer should write.
     """
 
-    def __init__(self, finish: Finish, recipe: Augment, render: Place) -> None:
-        self.device = finish.device
-        self.dtype = finish.dtype
-        self.modules = finish.modules
-        self.does_colour = finish.colour_on_device and render == "host"
-        self._bgr = finish.bgr
+    def __init__(self, options: ImageOptions, recipe: Augment, render: Place) -> None:
+        self.device = options.device
+        self.dtype = options.dtype
+        self.modules = options.modules
+        self.does_colour = options.colour_on_device and render == "host"
+        self._bgr = options.bgr
         has_effects = bool(recipe.blur or recipe.noise or recipe.erasing)
         # These steps need RGB from 0 to 1, so scaling and the order of the channels must wait for them.
-        self._has_steps = self.does_colour or has_effects or finish.modules is not None
-        is_direct = not self._has_steps and finish.dtype in _KERNEL_DTYPES
-        self.kernel_dtype = finish.dtype if is_direct else torch.float32
+        self._has_steps = self.does_colour or has_effects or options.modules is not None
+        is_direct = not self._has_steps and options.dtype in _KERNEL_DTYPES
+        self.kernel_dtype = options.dtype if is_direct else torch.float32
 
         # On the CPU the workers also convert to float. For a GPU, bytes are a quarter as much to copy.
         stays_on_cpu = render == "host" and self.device.type == "cpu"
@@ -77,16 +77,16 @@ class Stage:
         self.output = Output(
             dtype=np.dtype(np.float32 if host_writes_floats else np.uint8),
             levels=_normalizing_levels(finish) if renderer_normalizes else UNIT,
-            bgr=finish.bgr and not self._has_steps,
+            bgr=options.bgr and not self._has_steps,
             coloured=not self.does_colour,
-            defers_targets=finish.modules is not None and finish.modules.moves,
+            defers_targets=options.modules is not None and options.modules.moves,
         )
 
         # (2, 3) in the renderer's order of channels, if normalising is left to this stage.
         self._mean_and_std: NDArray[np.float32] | None = None
-        if finish.normalize and not renderer_normalizes:
+        if options.normalize and not renderer_normalizes:
             order = [2, 1, 0] if self.output.bgr else [0, 1, 2]
-            self._mean_and_std = finish.mean_and_std[:, order].astype(np.float32, order="C")
+            self._mean_and_std = options.mean_and_std[:, order].astype(np.float32, order="C")
 
     @torch.no_grad()
     def __call__(self, images: Tensor, effects: Effects) -> tuple[Tensor, list[Warp]]:
@@ -169,9 +169,9 @@ class Stage:
                 image.add_(noise, alpha=deviation).clamp_(0, 1)
 
 
-def _normalizing_levels(finish: Finish) -> Levels:
+def _normalizing_levels(options: ImageOptions) -> Levels:
     """Return the gains and offsets that take levels from 0..255 straight to normalised values."""
-    mean, std = finish.mean_and_std
+    mean, std = options.mean_and_std
     gains = 1 / 255 / std
     offsets = -mean / std
     return gains.tolist(), offsets.tolist()

@@ -17,9 +17,8 @@ TASKS = ("classify",)
 _FOLDERS_TO_CHECK = 20
 
 
-def recognise(path: Path, is_certain: bool = False) -> Config | None:
+def recognise(path: Path, listing: Listing, is_certain: bool = False) -> Config | None:
     """Describe a folder of split folders, or one of class folders. `is_certain` if the user named the format."""
-    listing = Listing()
     splits = _splits(path, listing)
     if any(_has_classes(folder, listing, is_certain) for folder in _split_folders(path, splits)):
         return Config(path, path, {"format": "folders", **splits}, listing)

@@ -130,13 +130,13 @@ def _recognise(path: Path, format: str | None, listing: Listing) -> Config | Non
     if format == "folders":
         from . import class_folders
 
-        return class_folders.recognise(path, is_certain=True)
+        return class_folders.recognise(path, listing, is_certain=True)
     if format is not None:
-        return FORMATS[format].recognise(path)
+        return FORMATS[format].recognise(path, listing)
 
     configs = {}
     for name, candidate in FORMATS.items():
-        if name != "folders" and (config := candidate.recognise(path)):
+        if name != "folders" and (config := candidate.recognise(path, listing)):
             configs[name] = config
     if "yolo" in configs:
         configs.pop("maps", None)  # the one description serves both, and the task decides
@@ -147,7 +147,7 @@ def _recognise(path: Path, format: str | None, listing: Listing) -> Config | Non
     if configs:
         return next(iter(configs.values()))
     # Last come the layouts that any folder of images could be.
-    if config := FORMATS["folders"].recognise(path):
+    if config := FORMATS["folders"].recognise(path, listing):
         return config
     if splits := image_folders(path, listing):
         return Config(path, path, splits, listing)

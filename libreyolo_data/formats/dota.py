@@ -44,9 +44,8 @@ _CLASSES_V1_5 = (*_CLASSES_V1, "container-crane")
 _CLASSES_V2 = (*_CLASSES_V1_5, "airport", "helipad")
 
 
-def recognise(path: Path) -> Config | None:
+def recognise(path: Path, listing: Listing) -> Config | None:
     """Describe a folder with `images` and `labelTxt`."""
-    listing = Listing()
     config = Config(path, path, {"format": "dota", **image_folders(path, listing)}, listing)
     return config if has_target_folder(config, _LAYOUT) else None
 

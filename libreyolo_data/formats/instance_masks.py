@@ -35,13 +35,12 @@ class _Instances:
 _NO_INSTANCES = _Instances(np.zeros(0, np.int64), np.zeros((0, 4)), (1, 1))
 
 
-def recognise(path: Path) -> Config | None:
+def recognise(path: Path, listing: Listing) -> Config | None:
     """Describe a folder with `images` and `masks`, and no other targets."""
-    listing = Listing()
     config = Config(path, path, {"format": "instance_masks", **image_folders(path, listing)}, listing)
     if not has_target_folder(config, Layout(("images",), "masks", ())):
         return None
-    if has_target_folder(config, YOLO) or map_files.recognise(path):
+    if has_target_folder(config, YOLO) or map_files.recognise(path, listing):
         return None
     return config
 

@@ -41,9 +41,8 @@ class _TargetFormat:
     mask_folder: Folder | None = None  # where masks lie that go with the targets
 
 
-def recognise(path: Path) -> Config | None:
+def recognise(path: Path, listing: Listing) -> Config | None:
     """Describe a folder with `inputs` and `targets`, or with `images` and `depths`, `normals` or `edges`."""
-    listing = Listing()
     for source, targets in _TARGET_FOLDERS.items():
         config = Config(path, path, image_folders(path, listing, source), listing)
         for target in targets:

@@ -7,6 +7,7 @@ from typing import Protocol, cast
 
 from ..config import Config
 from ..errors import ConfigError
+from ..io.listing import Listing
 from ..structures.index import Index
 from .common.record_names import is_record_file
 
@@ -40,10 +41,10 @@ class Format:
         """The module that reads it."""
         return cast(Reader, importlib.import_module(f".{self.module}", __package__))
 
-    def recognise(self, path: Path) -> Config | None:
+    def recognise(self, path: Path, listing: Listing) -> Config | None:
         """Describe a file or folder, if it is in this format."""
         module = importlib.import_module(f".{self.layouts or self.module}", __package__)
-        config: Config | None = module.recognise(path)
+        config: Config | None = module.recognise(path, listing)
         return config
 
 

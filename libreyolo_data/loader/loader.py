@@ -18,7 +18,7 @@ from ..batch import Batch
 from ..datasets import Dataset
 from ..device.buffers import Buffers
 from ..device.modules import UserModules
-from ..device.stage import Finish, Normalize, Stage
+from ..device.stage import ImageOptions, Normalize, Stage
 from ..errors import ImageError
 from ..io.option_names import checks_options, option_names
 from .builder import Builder, HostBatch
@@ -133,7 +133,7 @@ class Loader:
             cache = "ram" if cache else None
         cache = cache or None
         self._router = Router(self.device, render, decode, colour, cache)
-        self._finishing = Finish(
+        self._image_options = ImageOptions(
             device=self.device,
             dtype=dtype,
             normalize=normalize,
@@ -282,7 +282,7 @@ class Loader:
 
     def advice(self) -> list[str]:
         """Return what to change so that the caller waits less, judging from `stats`, and which route runs."""
-        stage = Stage(self._finishing, self.augment, self.stats.route.render if self.stats.route else "host")
+        stage = Stage(self._image_options, self.augment, self.stats.route.render if self.stats.route else "host")
         return self.stats.advice(
             spare_cores=default_workers() - self.workers,
             is_cached=self._router.cache is not None,
@@ -350,11 +350,11 @@ class Loader:
         """Return what the workers and the device stage need for a pass that starts at batch `first`."""
         rows = self._rows(epoch, is_new)
         recipe = self.augment.at_epoch(epoch, self.epochs)
-        kernel_dtype = Stage(self._finishing, recipe, "device").kernel_dtype
+        kernel_dtype = Stage(self._image_options, recipe, "device").kernel_dtype
         with self._uploader.on_stream():
             route = self._router.choose(recipe, self._builder, kernel_dtype)
         self.stats.route = route
-        stage = Stage(self._finishing, recipe, route.render)
+        stage = Stage(self._image_options, recipe, route.render)
         self._caches.begin(route)
         device_cache = self._caches.device
         run = Epoch(

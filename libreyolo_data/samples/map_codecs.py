@@ -35,7 +35,7 @@ class Note(NamedTuple):
     cause: str
 
 
-class Raw(NamedTuple):
+class RawTarget(NamedTuple):
     """What a codec is given."""
 
     values: NDArray[Any]  # (H, W) or (H, W, C), as in the file
@@ -51,7 +51,7 @@ class Codec:
     is_rgb = False  # decode the file as an image, not as raw values
     needs_objects = False
 
-    def decode(self, raw: Raw) -> Maps:
+    def decode(self, raw: RawTarget) -> Maps:
         """Return the sample's maps."""
         raise NotImplementedError
 
@@ -127,7 +127,7 @@ class ClassCodec(Codec):
                 )
         return one_channel(stored, name, "a class mask")
 
-    def decode(self, raw: Raw) -> Maps:
+    def decode(self, raw: RawTarget) -> Maps:
         values = self.mask_values(raw.values, raw.name)
         may_be_too_large = values.itemsize > 2
         if _is_float(values) or (may_be_too_large and not 0 <= values.min() <= values.max() < _LEVELS):
@@ -135,7 +135,7 @@ class ClassCodec(Codec):
         self._check_values(values, raw)
         return (_look_up(values, self._class_of_value),)
 
-    def _check_values(self, values: NDArray[np.integer], raw: Raw) -> None:
+    def _check_values(self, values: NDArray[np.integer], raw: RawTarget) -> None:
         """Raise for values that are not in `classes`, or note them if they are to be ignored."""
         statuses = _look_up(values, self._status_of_value)
         worst = statuses.max()
@@ -162,7 +162,7 @@ class PaintedCodec(Codec):
     ignore: int = IGNORE
     needs_objects = True
 
-    def decode(self, raw: Raw) -> Maps:
+    def decode(self, raw: RawTarget) -> Maps:
         objects = raw.objects
         assert objects is not None and objects.outlines is not None
         height, width = raw.values.shape[:2]
@@ -190,7 +190,7 @@ class SegmentCodec(Codec):
     is_rgb = True
     needs_objects = True
 
-    def decode(self, raw: Raw) -> Maps:
+    def decode(self, raw: RawTarget) -> Maps:
         assert raw.objects is not None and raw.objects.ids is not None
         ids = packed_colours(raw.values)
         present = set(distinct(ids).tolist()) - {0}
@@ -215,7 +215,7 @@ class CleanCodec(Codec):
 
     is_rgb = True
 
-    def decode(self, raw: Raw) -> Maps:
+    def decode(self, raw: RawTarget) -> Maps:
         return (raw.values,) if raw.mask is None else (raw.values, raw.mask.view(np.uint8))
 
 
@@ -225,7 +225,7 @@ class DepthCodec(Codec):
 
     scale: float | None
 
-    def decode(self, raw: Raw) -> Maps:
+    def decode(self, raw: RawTarget) -> Maps:
         values = one_channel(raw.values, raw.name, "a depth map")
         depth = values.astype(np.float32)
         if _is_float(values):
@@ -259,7 +259,7 @@ class NormalCodec(Codec):
     frame: str  # opencv: y down, z away. opengl: y up, z towards the viewer
     allows_8bit: bool
 
-    def decode(self, raw: Raw) -> Maps:
+    def decode(self, raw: RawTarget) -> Maps:
         values = raw.values
         if values.ndim != 3 or values.shape[2] < 3 or values.dtype not in (np.uint16, np.uint8):
             raise LabelError(f"{raw.name}: a normal map is a 16-bit RGB PNG.")
@@ -313,7 +313,7 @@ class EdgeCodec(Codec):
 
     invert: bool
 
-    def decode(self, raw: Raw) -> Maps:
+    def decode(self, raw: RawTarget) -> Maps:
         values = one_channel(raw.values, raw.name, "an edge map")
         edges = values.astype(np.float32)
         if not _is_float(values):

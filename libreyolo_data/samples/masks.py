@@ -8,7 +8,6 @@ from typing import Any
 import cv2
 import numpy as np
 from numpy.typing import NDArray
-from pycocotools import mask as coco_mask
 
 from ..errors import LabelError
 from ..io.images import Size, decode_values
@@ -86,6 +85,8 @@ def decode_rle(counts: str, height: int) -> Patch:
 
 def encode_rle(mask: NDArray[Any]) -> str:
     """Return the compressed COCO run-length counts of an (H, W) 0/1 mask."""
+    from pycocotools import mask as coco_mask  # most datasets never need it
+
     return coco_mask.encode(np.asfortranarray(mask, np.uint8))["counts"].decode()
 
 

@@ -21,7 +21,7 @@ from ..io.images import (
 from ..io.images.ranges import PixelRange
 from ..structures.index import Index
 from ..structures.outlines import Outlines
-from .map_codecs import Note, Raw
+from .map_codecs import Note, RawTarget
 from .masks import has_stored_masks, traced_outlines
 
 
@@ -129,7 +129,7 @@ def _view_that_fits(header: Header, size: Size, scale: int, name: str, what: str
     raise LabelError(f"{mismatch}. Targets are never resized to fit.", "targets.size")
 
 
-def _read_raw(index: Index, row: int, header: Header) -> tuple[Header, Raw]:
+def _read_raw(index: Index, row: int, header: Header) -> tuple[Header, RawTarget]:
     """Return the view of the image that the sample's target fits, and what its codec is to be given."""
     assert index.codecs is not None
     codec = index.codecs[row]
@@ -137,7 +137,7 @@ def _read_raw(index: Index, row: int, header: Header) -> tuple[Header, Raw]:
     objects = index.objects[row] if codec.needs_objects else None
     if codec.needs_objects and not codec.is_rgb:  # it is painted, and has no file
         width, height = header.upright
-        return header, Raw(np.empty((height, width, 0)), name, None, objects, [])
+        return header, RawTarget(np.empty((height, width, 0)), name, None, objects, [])
 
     assert index.maps is not None
     target_name = index.maps.name(row)
@@ -148,7 +148,7 @@ def _read_raw(index: Index, row: int, header: Header) -> tuple[Header, Raw]:
     width, height = view.upright
     values = values[: height * scale, : width * scale]
     mask = _read_mask(index, row, view.upright)
-    return view, Raw(values, f"{target_name} (of {name})", mask, objects, [])
+    return view, RawTarget(values, f"{target_name} (of {name})", mask, objects, [])
 
 
 def _read_target_values(index: Index, row: int, name: str, is_rgb: bool) -> NDArray[Any]:

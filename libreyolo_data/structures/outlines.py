@@ -37,7 +37,7 @@ def no_outlines(count: int) -> Outlines:
     return Ragged(rings, np.zeros(count + 1, np.int64))
 
 
-def or_rectangles(outlines: Outlines, boxes: Coordinates, where: NDArray[np.bool_]) -> Outlines:
+def with_rectangles(outlines: Outlines, boxes: Coordinates, where: NDArray[np.bool_]) -> Outlines:
     """Return `outlines`, with the rectangle of its box for each object `where` is true."""
     return with_quads(outlines, box_corners(boxes[where]), where)
 

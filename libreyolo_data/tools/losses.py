@@ -14,7 +14,7 @@ from ..samples.masks import has_stored_masks, traced_outlines
 from ..samples.reading import labelled_view
 from ..structures.geometry import box_areas, extents, quads_as_polygons
 from ..structures.index import Index, Objects
-from ..structures.outlines import or_rectangles
+from ..structures.outlines import with_rectangles
 from .sources import has_own_mask, without_masks
 
 DESCRIPTIONS = {
@@ -182,7 +182,7 @@ def without(index: Index, cannot_hold: Sequence[str]) -> Index:
     objects = objects.replace(**dict.fromkeys(lost_columns, None))
     if "empty_masks" in cannot_hold and objects.outlines is not None:
         is_blank = _has_blank_polygons(objects)
-        objects = objects.replace(outlines=or_rectangles(objects.outlines, objects.boxes, is_blank))
+        objects = objects.replace(outlines=with_rectangles(objects.outlines, objects.boxes, is_blank))
     if "outside" in cannot_hold:
         objects = _moved_inside(objects)
 

@@ -185,3 +185,8 @@ def test_a_transform_that_the_target_cannot_follow_is_named(generated, task, ste
 def test_a_step_that_the_task_cannot_take_raises(generated, task, step):
     with pytest.raises(ValueError, match=f"{task} cannot take {step}"):
         lyd.Loader(lyd.load(generated(task)), augment=lyd.Augment.for_task(task, **{step: 1}))
+
+
+def test_a_turn_that_torchvision_misplaces_is_refused_for_restoration_too(generated):
+    with pytest.raises(ValueError, match="center"):
+        lyd.load(generated("restore"), transforms=v2.RandomRotation(20, expand=True, center=(3, 3)))[0]

@@ -13,17 +13,17 @@ from libreyolo_data.config import yaml_file
 from libreyolo_data.formats import FORMATS, describing
 from libreyolo_data.formats.registry import Format
 
+from libreyolo_data.io.listing import Listing
+
 from ..helpers import flat, write
 
 FILES = {"images/train/a.png": flat(), "labels/train/a.txt": "0 0.5 0.5 0.25 0.25\n"}
 YAML = {"data.yaml": "train: images/train\nnames: [a]\n"}
 OPEN = """
 import json, sys
-from libreyolo_data import formats
+import libreyolo_data as lyd
 
-config = formats.describe(sys.argv[1])
-index = formats.open_index(config, formats.choose_task(config, ["train"]), "train")
-assert len(index.objects.values) == 1
+assert len(lyd.load(sys.argv[1])[0][1]["boxes"]) == 1
 print(json.dumps(list(sys.modules)))
 """
 
@@ -57,7 +57,7 @@ def test_recognising_a_folder_imports_no_parser_of_another_format(tmp_path):
 @pytest.mark.parametrize("name", FORMATS)
 def test_each_format_has_the_code_that_its_line_names(tmp_path, name):
     assert FORMATS[name].reader.TASKS
-    assert FORMATS[name].recognise(tmp_path) is None
+    assert FORMATS[name].recognise(tmp_path, Listing()) is None
 
 
 @pytest.fixture

@@ -112,3 +112,9 @@ def test_any_spelling_of_the_rows_gives_the_same_boxes_and_lines(tmp_path, seed,
     objects = lyd.DetectDataset(yolo(tmp_path, texts)).index.objects.values
     assert objects.boxes == pytest.approx(np.array(boxes), abs=1e-5)
     assert objects.lines.tolist() == lines
+
+
+def test_keypoint_rows_are_no_oriented_boxes_and_the_advice_works(generated):
+    with pytest.raises(lyd.ConfigError, match='task="pose" or task="detect"'):
+        lyd.load(generated("pose"), "obb")
+    assert len(lyd.load(generated("pose"), "detect")) == 12

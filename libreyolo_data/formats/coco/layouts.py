@@ -39,9 +39,8 @@ def json_of(config: Config, split: str, task: str = "") -> Path:
     return config.locate(per_split(config, key, split) or "")
 
 
-def recognise(path: Path) -> Config | None:
+def recognise(path: Path, listing: Listing) -> Config | None:
     """Describe a JSON file, or a folder with some in itself, in `annotations` or in its split folders."""
-    listing = Listing()
     if not listing.store.is_file(str(path)):
         files = _jsons_in(path, listing)
         if not files:

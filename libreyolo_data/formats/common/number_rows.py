@@ -33,11 +33,6 @@ def as_utf8(data: bytes) -> bytes:
     return text.encode()
 
 
-def read_bytes(path: str, store: ByteStore = LOCAL) -> bytes:
-    """Return a label file's text as UTF-8 with no byte-order mark. Raises `OSError`."""
-    return as_utf8(store.read(path, MAX_LABEL_BYTES))
-
-
 def parse_rows(contents: Sequence[bytes]) -> Rows:
     """Split each file into lines, and each line into numbers at white space."""
     text = _END_OF_FILE.join(contents) + _END_OF_FILE

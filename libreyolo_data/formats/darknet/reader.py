@@ -20,9 +20,8 @@ _LABELS_FOLDER = Layout(("images", "JPEGImages", "raw"), "labels", (".txt",), be
 _LAYOUTS = (_LABELS_FOLDER, BESIDE)
 
 
-def recognise(path: Path) -> Config | None:
+def recognise(path: Path, listing: Listing) -> Config | None:
     """Describe a `.data` file, a folder that holds one, or a folder with labels beside the images."""
-    listing = Listing()
     data_files = _find_data_files(path, listing)
     if len(data_files) > 1:
         names = ", ".join(file.name for file in data_files)

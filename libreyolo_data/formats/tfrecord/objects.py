@@ -13,7 +13,7 @@ from ...errors import ConfigError, DataError, Problem
 from ...io.images import decode_values
 from ...structures.columns import Ragged, Strings, concat, to_offsets
 from ...structures.index import Files, Index, Objects, Schema, Skeleton
-from ...structures.outlines import no_outlines, or_rectangles
+from ...structures.outlines import no_outlines, with_rectangles
 from ..accounting import unread
 from ..common.label_files import other_splits
 from ..common.skeleton import mirror_by_name, read_skeleton
@@ -108,7 +108,7 @@ def _with_masks(
     if masks is not None:
         has_no_mask &= ~masks.paths.filled
     problems += unread.boxes_as_masks(str(config.source), int(has_no_mask.sum()), len(objects))
-    outlines = or_rectangles(no_outlines(len(objects)), objects.boxes, has_no_mask)
+    outlines = with_rectangles(no_outlines(len(objects)), objects.boxes, has_no_mask)
     return objects.replace(outlines=outlines, rles=rles, mask_files=masks)
 
 

@@ -18,9 +18,8 @@ TASKS = ("detect", "segment", "pose", "semantic")
 _RECORDS_TO_INFER_FROM = 200
 
 
-def recognise(path: Path) -> Config | None:
+def recognise(path: Path, listing: Listing) -> Config | None:
     """Describe a TFRecord file, which stands for all shards of its set, or a folder that holds some."""
-    listing = Listing()
     is_file = listing.store.is_file(str(path))
     if is_file:
         root = path.parent

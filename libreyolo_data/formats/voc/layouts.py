@@ -26,9 +26,8 @@ class SplitImages(NamedTuple):
     all_need_masks: bool  # lists in ImageSets/Segmentation chose them all
 
 
-def recognise(path: Path) -> Config | None:
+def recognise(path: Path, listing: Listing) -> Config | None:
     """Describe a VOC folder, a devkit with one year, or images with XML files beside them."""
-    listing = Listing()
     root = _only_year(path, listing) or path
     has_labels = any(has_folder(root, name, listing) for name in ("Annotations", *MASK_FOLDERS.values()))
     if has_labels and has_folder(root, "JPEGImages", listing):

@@ -25,9 +25,8 @@ _FILES_TO_INFER_FROM = 2000
 _FILES_TO_CHECK = 200
 
 
-def recognise(path: Path) -> Config | None:
+def recognise(path: Path, listing: Listing) -> Config | None:
     """Describe a folder with `images` and `labels`."""
-    listing = Listing()
     config = Config(path, path, image_folders(path, listing), listing)
     return with_names_file(config, YOLO) if has_target_folder(config, YOLO) else None
 
@@ -92,7 +91,12 @@ def _row_kind(config: Config, task: str) -> RowKind:
     object_kind = KIND_OF_TASK[task]
     if not object_kind.has_labels:
         object_kind = INSTANCES  # class masks are painted from the objects' outlines
-    return RowKind(object_kind, keypoint_shape(config), keeps_keypoints=task == "pose")
+    kpt_shape = keypoint_shape(config)
+    if kpt_shape and object_kind.has_corners:
+        raise ConfigError(
+            f'{config.source} has `kpt_shape`, so its rows hold no oriented boxes. Pass task="pose" or task="detect".'
+        )
+    return RowKind(object_kind, kpt_shape, keeps_keypoints=task == "pose")
 
 
 def _check_long_rows(
