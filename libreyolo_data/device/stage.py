@@ -76,7 +76,7 @@ class Stage:
         renderer_normalizes = not self._has_steps and (host_writes_floats or render == "device")
         self.output = Output(
             dtype=np.dtype(np.float32 if host_writes_floats else np.uint8),
-            levels=_normalizing_levels(finish) if renderer_normalizes else UNIT,
+            levels=_normalizing_levels(options) if renderer_normalizes else UNIT,
             bgr=options.bgr and not self._has_steps,
             coloured=not self.does_colour,
             defers_targets=options.modules is not None and options.modules.moves,

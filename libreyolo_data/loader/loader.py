@@ -282,7 +282,9 @@ class Loader:
 
     def advice(self) -> list[str]:
         """Return what to change so that the caller waits less, judging from `stats`, and which route runs."""
-        stage = Stage(self._image_options, self.augment, self.stats.route.render if self.stats.route else "host")
+        stage = Stage(
+            self._image_options, self.augment, self.stats.route.render if self.stats.route else "host"
+        )
         return self.stats.advice(
             spare_cores=default_workers() - self.workers,
             is_cached=self._router.cache is not None,

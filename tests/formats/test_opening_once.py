@@ -12,7 +12,6 @@ import libreyolo_data as lyd
 from libreyolo_data.config import yaml_file
 from libreyolo_data.formats import FORMATS, describing
 from libreyolo_data.formats.registry import Format
-
 from libreyolo_data.io.listing import Listing
 
 from ..helpers import flat, write

@@ -7,7 +7,6 @@ import numpy as np
 import webencodings
 from numpy.typing import NDArray
 
-from ...io.stores import LOCAL, ByteStore
 from ...structures.columns import Ragged, Table, to_offsets
 
 MAX_LABEL_BYTES = 64 << 20

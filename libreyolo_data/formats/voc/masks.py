@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from ...errors import DataError, LabelError, Problem
 from ...io.images import decode_values
 from ...io.images.colours import distinct, instance_values
-from ...samples.map_codecs import ClassCodec, Raw
+from ...samples.map_codecs import ClassCodec, RawTarget
 from ...samples.masks import value_boxes
 from ...structures.columns import Ragged, Strings, concat, to_offsets
 from ...structures.index import Files, Index, Objects, Schema
@@ -50,7 +50,7 @@ def read_classes(files: Files, row: int, codec: ClassCodec) -> NDArray[np.intege
     """Return the (H, W) class ids of one class mask."""
     name = files.name(row)
     values = decode_values(files.read(row), name)
-    return codec.decode(Raw(values, name, None, None, []))[0]
+    return codec.decode(RawTarget(values, name, None, None, []))[0]
 
 
 def _invalid(mask: str, error: DataError, image: str) -> Problem:

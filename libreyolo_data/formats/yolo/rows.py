@@ -12,7 +12,7 @@ from ...structures.columns import Ragged, concat, ranges, to_offsets
 from ...structures.geometry import Polygons, extents
 from ...structures.index import Objects
 from ...structures.object_kinds import ObjectKind
-from ...structures.outlines import with_rectangles, single_rings
+from ...structures.outlines import single_rings, with_rectangles
 from ..common.number_rows import Rows, explain_non_number, parse_rows
 from .label_chunks import LabelChunk, read_chunks
 
@@ -159,7 +159,9 @@ def _to_objects(rows: Rows, kind: RowKind) -> tuple[Objects, NDArray[np.bool_]]:
     if kind.objects.has_corners:
         objects = objects.replace(corners=polygons.values.reshape(-1, 4, 2))
     elif kind.objects.has_masks:
-        objects = objects.replace(outlines=with_rectangles(single_rings(polygons), objects.boxes, ~is_polygon))
+        objects = objects.replace(
+            outlines=with_rectangles(single_rings(polygons), objects.boxes, ~is_polygon)
+        )
     elif is_polygon.any():
         objects = objects.replace(from_polygon=is_polygon)
     return objects, is_outside
