@@ -27,7 +27,7 @@ def picture_path(asked: Path | None, default_name: str, data: str | None) -> Pat
 
 def _objection_to_picture(path: Path, data: str | None) -> str | None:
     """Return why a picture cannot be written to `path`, or None if it can."""
-    from ..io.paths import is_image
+    from ..io.file_names import is_image
 
     if path.is_dir() or (_has_content(path) and not _is_own_picture(path)):
         return "exists, and was not written by this command"
@@ -76,7 +76,7 @@ def save_picture(picture: "Image", path: Path) -> None:
 def objection_to_page(path: Path) -> str | None:
     """Return why the doctor's page cannot be written to `path`, or None if it can."""
     from ..doctor.page import is_page
-    from ..io.paths import is_image
+    from ..io.file_names import is_image
 
     if path.is_dir() or (_has_content(path) and not is_page(path)):
         return (

@@ -135,11 +135,11 @@ def _tar_members(archive: Path, stack: ExitStack) -> Iterator[_Member]:
     content.seek(0, os.SEEK_END)  # checks the compression's own checksum
 
 
-def merge(source: Path, destination: Path) -> None:
+def move_into(source: Path, destination: Path) -> None:
     """Move `source` to `destination` by renaming. A file that is already there stays as it is."""
     if not destination.exists() and not destination.is_symlink():
         destination.parent.mkdir(parents=True, exist_ok=True)
         shutil.move(source, destination)
     elif source.is_dir() and destination.is_dir():
         for child in list(source.iterdir()):
-            merge(child, destination / child.name)
+            move_into(child, destination / child.name)

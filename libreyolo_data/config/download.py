@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from ..errors import ConfigError, DataWarning, DownloadError
 from ..io.storage import digest, locked
-from .archives import check_whole, is_archive, merge, unpack
+from .archives import check_whole, is_archive, move_into, unpack
 from .description import Config
 from .fetch import fetch, file_name
 from .scripts import run_script
@@ -98,7 +98,7 @@ def _run_step(config: Config, step: Step) -> None:
             if _is_present(config.root, provides):
                 return
             _stage(step, provides, work).rename(ready)
-        merge(ready, config.root)
+        move_into(ready, config.root)
         shutil.rmtree(work)
         if not any(scratch.iterdir()):
             scratch.rmdir()
@@ -117,7 +117,7 @@ def _stage(step: Step, provides: list[str], work: Path) -> Path:
             unpack(archive, content)
         else:
             check_whole(archive)
-            merge(archive, content / archive.name)
+            move_into(archive, content / archive.name)
         wanted = [entry.removeprefix("../") for entry in provides]
         if wanted and not _is_present(tree, wanted):
             _unwrap(content, [os.path.relpath(tree / entry, content) for entry in wanted], work)
@@ -138,7 +138,7 @@ def _unwrap(content: Path, entries: list[str], work: Path) -> None:
     if len(folders) == 1:
         shutil.rmtree(work / "wrapper", ignore_errors=True)
         wrapper = folders[0].rename(work / "wrapper")
-        merge(content, wrapper)  # in this direction, so that the dataset's own files win
+        move_into(content, wrapper)  # in this direction, so that the dataset's own files win
         shutil.rmtree(content)
         wrapper.rename(content)
 

@@ -12,7 +12,7 @@ import yaml
 
 from ..io.storage import digest
 from ..io.text import read_text
-from .archives import is_archive, merge, unpack
+from .archives import is_archive, move_into, unpack
 from .description import Config
 from .fetch import fetch, file_name
 
@@ -73,7 +73,7 @@ def _download_into(folder: Path, url: str, work: Path, unzip: bool, delete_archi
     is_unpacked = unzip and is_archive(file)
     if is_unpacked:
         unpack(file, tree)
-        merge(tree, folder)
+        move_into(tree, folder)
     if not (is_unpacked and delete_archive):
-        merge(file, folder / file.name)
+        move_into(file, folder / file.name)
     shutil.rmtree(work)

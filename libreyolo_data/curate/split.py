@@ -9,9 +9,7 @@ from ..errors import ConfigError
 from ..io.storage import digest
 from ..structures.columns import Ragged
 from ..structures.index import Index, trainable
-from .groups import group_keys, twins
-
-__all__ = ["assign", "twins"]
+from .groups import group_keys
 
 _DRAW_DIGITS = 13  # hexadecimal digits; these 52 bits fit a float exactly
 

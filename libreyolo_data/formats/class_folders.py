@@ -7,7 +7,8 @@ import numpy as np
 
 from ..config import Config, split_images, splits_by_name
 from ..errors import ConfigError, Problem
-from ..io.paths import Listing, is_image
+from ..io.file_names import is_image
+from ..io.listing import Listing
 from ..structures.columns import Ragged, Strings
 from ..structures.index import Files, Index, Objects, Schema
 from .accounting.class_signs import why_not_classes

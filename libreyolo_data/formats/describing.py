@@ -10,7 +10,7 @@ from typing import Any
 from ..config import Config, find_source, from_keys, is_yaml, load_yaml, usual_split
 from ..config.yaml_file import read_yaml
 from ..errors import ConfigError, DataError
-from ..io.paths import Listing
+from ..io.listing import Listing
 from .accounting.survey import survey
 from .common.label_files import image_folders
 from .registry import FORMATS

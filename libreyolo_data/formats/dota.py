@@ -8,7 +8,8 @@ import webencodings
 
 from ..config import Config, split_images
 from ..errors import Problem
-from ..io.paths import YOLO, Layout, Listing, find_targets
+from ..io.listing import Listing
+from ..io.paths import YOLO, TargetLayout, find_targets
 from ..io.stores import ByteStore
 from ..structures.index import Index, Schema
 from .common.label_files import has_target_folder, image_folders, other_splits, pair_labels
@@ -16,7 +17,7 @@ from .common.named import EMPTY, Document, Named, class_names, to_index
 from .common.number_rows import MAX_LABEL_BYTES, number_or_nan
 
 TASKS = ("obb", "detect", "segment")
-_LAYOUT = Layout(("images",), "labelTxt", (".txt",), beside=True)
+_LAYOUT = TargetLayout(("images",), "labelTxt", (".txt",), beside=True)
 _SKIPPED_LINES = (
     "#",
     "imagesource",

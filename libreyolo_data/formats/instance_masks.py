@@ -9,8 +9,10 @@ from numpy.typing import NDArray
 
 from ..config import Config, split_images
 from ..errors import ConfigError, DataError, Problem
+from ..io.file_names import stem_of
 from ..io.images import Size, decode_values
-from ..io.paths import YOLO, Layout, Listing, stem_of
+from ..io.listing import Listing
+from ..io.paths import YOLO, TargetLayout
 from ..samples.map_codecs import one_channel
 from ..structures.columns import Ragged, Strings, concat, to_offsets
 from ..structures.index import Files, Index, Objects, Schema
@@ -38,7 +40,7 @@ _NO_INSTANCES = _Instances(np.zeros(0, np.int64), np.zeros((0, 4)), (1, 1))
 def recognise(path: Path, listing: Listing) -> Config | None:
     """Describe a folder with `images` and `masks`, and no other targets."""
     config = Config(path, path, {"format": "instance_masks", **image_folders(path, listing)}, listing)
-    if not has_target_folder(config, Layout(("images",), "masks", ())):
+    if not has_target_folder(config, TargetLayout(("images",), "masks", ())):
         return None
     if has_target_folder(config, YOLO) or map_files.recognise(path, listing):
         return None

@@ -13,7 +13,9 @@ from PIL import Image
 
 from ..config import Config, split_images
 from ..errors import ConfigError, Problem
-from ..io.paths import IMAGE_EXTENSIONS, Layout, Listing, stem_of
+from ..io.file_names import IMAGE_EXTENSIONS, stem_of
+from ..io.listing import Listing
+from ..io.paths import TargetLayout
 from ..io.stores import ByteStore
 from ..samples import map_codecs
 from ..structures import maps
@@ -46,7 +48,7 @@ def recognise(path: Path, listing: Listing) -> Config | None:
     for source, targets in _TARGET_FOLDERS.items():
         config = Config(path, path, image_folders(path, listing, source), listing)
         for target in targets:
-            if has_target_folder(config, Layout((source,), target, ())):
+            if has_target_folder(config, TargetLayout((source,), target, ())):
                 return config
     return None
 

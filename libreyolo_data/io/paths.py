@@ -9,25 +9,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from .file_names import IMAGE_EXTENSIONS, fold, is_image, stem_of
+from .file_names import fold, is_image, stem_of
 from .listing import Listing
-
-__all__ = [
-    "BESIDE",
-    "IMAGE_EXTENSIONS",
-    "YOLO",
-    "Layout",
-    "Listing",
-    "find_orphans",
-    "find_targets",
-    "fold",
-    "is_image",
-    "stem_of",
-]
 
 
 @dataclass(frozen=True)
-class Layout:
+class TargetLayout:
     """Where the targets of an image lie."""
 
     sources: tuple[str, ...]  # the last folder with one of these names ...
@@ -105,11 +92,11 @@ class Layout:
         return os.path.join(folder, next(self.names(image)))
 
 
-YOLO = Layout(sources=("images",), target="labels", extensions=(".txt",), beside=True)
-BESIDE = Layout(sources=(), target="", extensions=(".txt",), beside=True)
+YOLO = TargetLayout(sources=("images",), target="labels", extensions=(".txt",), beside=True)
+BESIDE = TargetLayout(sources=(), target="", extensions=(".txt",), beside=True)
 
 
-def find_targets(images: Sequence[str], layout: Layout, listing: Listing) -> list[tuple[str, ...]]:
+def find_targets(images: Sequence[str], layout: TargetLayout, listing: Listing) -> list[tuple[str, ...]]:
     """Return, for each image, the existing files that `layout` pairs with it, best first.
 
     A name in another letter case matches only when no name matches exactly and no other image owns it,
@@ -140,7 +127,7 @@ class _TargetFolder:
         self,
         path: str,
         image_folder: str,
-        layout: Layout,
+        layout: TargetLayout,
         listing: Listing,
         folded_files: dict[str, set[str]],
     ) -> None:
@@ -200,13 +187,13 @@ class _TargetFolder:
         return groups
 
 
-def _target_names(files: Iterable[str], layout: Layout) -> Iterator[str]:
+def _target_names(files: Iterable[str], layout: TargetLayout) -> Iterator[str]:
     """Yield every name that a target of the images among `files` may have."""
     for image in filter(is_image, files):
         yield from layout.names(image)
 
 
-def find_orphans(images: Sequence[str], used: set[str], layout: Layout, listing: Listing) -> list[str]:
+def find_orphans(images: Sequence[str], used: set[str], layout: TargetLayout, listing: Listing) -> list[str]:
     """Return the target files, in the folders of those `used` by `images`, that belong to no image on disk."""
     image_folders_of: dict[str, list[str]] = {}  # by target folder
     for image_folder in {image.rpartition(os.sep)[0] for image in images}:

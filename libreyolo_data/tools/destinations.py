@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ..config import Config, is_yaml
 from ..errors import ConfigError
-from ..io.paths import is_image, stem_of
+from ..io.file_names import is_image, stem_of
 from ..io.stores import LOCAL, ByteStore
 from ..structures.index import Index
 from .sources import OpenSource

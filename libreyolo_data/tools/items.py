@@ -17,10 +17,10 @@ from numpy.typing import NDArray
 
 from ..errors import DataError, DataWarning
 from ..formats.common.writing import ImageRules, Item
+from ..io.file_names import is_image, stem_of
 from ..io.images import Header, Size, read_header
 from ..io.images.headers import decoding
 from ..io.images.jpeg import with_its_end
-from ..io.paths import is_image, stem_of
 from ..io.text import printable
 from ..samples.reading import labelled_view, pixel_range_of, read_sample
 from ..structures.index import Index, Objects

@@ -10,8 +10,9 @@ import numpy as np
 
 from ..config import Config
 from ..curate.classes import merge_indexes
+from ..curate.groups import twins
 from ..curate.repeats import join_repeats
-from ..curate.split import assign, twins
+from ..curate.split import assign
 from ..errors import ConfigError, DataWarning
 from ..formats import prepare
 from ..formats.accounting.leftovers import lack_of_objects

@@ -6,8 +6,8 @@ import torch
 from PIL import Image, ImageOps
 
 import libreyolo_data as lyd
+from libreyolo_data.io.file_names import is_image
 from libreyolo_data.io.images import decode_rgb, read_header, shrink
-from libreyolo_data.io.paths import is_image
 
 from ..helpers import box_row, encode, extent, flat, noise, shared_files, yolo
 

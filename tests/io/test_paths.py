@@ -1,12 +1,13 @@
 import pytest
 
-from libreyolo_data.io.paths import YOLO, Layout, Listing, find_targets
+from libreyolo_data.io.listing import Listing
+from libreyolo_data.io.paths import YOLO, TargetLayout, find_targets
 
 from ..helpers import write
 
-DARKNET = Layout(("images", "JPEGImages", "raw"), "labels", (".txt",), beside=True)
-MASKS = Layout(("images",), "masks", (".png",))
-INSTANCES = Layout(("images",), "masks", (".png",), ("_mask",), "_image")
+DARKNET = TargetLayout(("images", "JPEGImages", "raw"), "labels", (".txt",), beside=True)
+MASKS = TargetLayout(("images",), "masks", (".png",))
+INSTANCES = TargetLayout(("images",), "masks", (".png",), ("_mask",), "_image")
 
 
 @pytest.mark.parametrize(
@@ -33,7 +34,9 @@ def test_target_path(layout, image, target):
 
 def test_an_image_is_never_its_own_target(tmp_path):
     write(tmp_path, {"a.png": b""})
-    assert find_targets([str(tmp_path / "a.png")], Layout((), "", (".png",), beside=True), Listing()) == [()]
+    assert find_targets(
+        [str(tmp_path / "a.png")], TargetLayout((), "", (".png",), beside=True), Listing()
+    ) == [()]
 
 
 def test_letter_case_pairs_only_files_that_no_other_image_owns(tmp_path):

@@ -10,7 +10,7 @@ import torchvision
 from PIL import Image
 
 import libreyolo_data as lyd
-from libreyolo_data.integrations.libreyolo.export import export_validation
+from libreyolo_data.integrations.common.validation_copy import export_validation
 
 from ..cli.test_cli import run
 from ..helpers import box_row, encode, flat, write, yolo

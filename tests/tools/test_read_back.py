@@ -10,7 +10,7 @@ from PIL import Image
 
 import libreyolo_data as lyd
 from libreyolo_data.formats.common.writing import Item
-from libreyolo_data.integrations.libreyolo.export import export_validation
+from libreyolo_data.integrations.common.validation_copy import export_validation
 from libreyolo_data.structures.outlines import with_points
 
 from ..cli.test_cli import run

@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from ...io.paths import Listing, is_image, stem_of
+from ...io.file_names import is_image, stem_of
+from ...io.listing import Listing
 from ...io.stores import ByteStore
 from .label_signs import TEXT_EXTENSIONS, holds_labels
 

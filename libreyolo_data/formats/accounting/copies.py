@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...io.paths import Listing
+from ...io.listing import Listing
 from ...io.stores import ByteStore
 from ...structures.index import Index
 

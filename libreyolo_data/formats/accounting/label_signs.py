@@ -5,7 +5,8 @@ import re
 import zipfile
 from collections.abc import Iterator, Sequence
 
-from ...io.paths import Listing, is_image, stem_of
+from ...io.file_names import is_image, stem_of
+from ...io.listing import Listing
 from ...io.stores import ByteStore
 from ..common.number_rows import as_utf8
 

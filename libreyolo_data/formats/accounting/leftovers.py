@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from ...config import Config
 from ...errors import Problem
-from ...io.paths import Listing
+from ...io.listing import Listing
 from ...structures.geometry import box_areas, extents, polygon_areas
 from ...structures.index import Index
 from ...structures.outlines import Outlines, all_points

@@ -7,7 +7,9 @@ from collections.abc import Iterator
 
 from ...config import Config
 from ...errors import Problem
-from ...io.paths import Layout, Listing, find_orphans, is_image, stem_of
+from ...io.file_names import is_image, stem_of
+from ...io.listing import Listing
+from ...io.paths import TargetLayout, find_orphans
 from ..common.names_files import NAME_FILES
 from .label_signs import holds_labels, is_note
 
@@ -21,7 +23,9 @@ def orphan_problems(paths: list[str]) -> list[Problem]:
     return [Problem(path, None, "no image has this name", "files.orphan_label") for path in paths]
 
 
-def orphan_labels(config: Config, split: str, images: list[str], used: set[str], layout: Layout) -> list[str]:
+def orphan_labels(
+    config: Config, split: str, images: list[str], used: set[str], layout: TargetLayout
+) -> list[str]:
     """Return the label files of the split that belong to no image, also in folders that mirror none."""
     listing = config.listing.forgiving()
     paths = find_orphans(images, used, layout, listing)
@@ -34,7 +38,7 @@ def orphan_labels(config: Config, split: str, images: list[str], used: set[str],
     return [path for path in paths if not is_note(path, config.store)]
 
 
-def _folders_without_images(entry: str, layout: Layout, listing: Listing) -> list[str]:
+def _folders_without_images(entry: str, layout: TargetLayout, listing: Listing) -> list[str]:
     """Return the folders in the label tree of a split's `entry` that have files, and mirror no images."""
     store = listing.store
     top = layout.find_folder(entry, listing) if store.is_folder(entry) else None
@@ -51,7 +55,7 @@ def _folders_without_images(entry: str, layout: Layout, listing: Listing) -> lis
 
 
 def unpaired_images(
-    images: list[str], bare: set[str], orphans: list[str], layout: Layout, listing: Listing
+    images: list[str], bare: set[str], orphans: list[str], layout: TargetLayout, listing: Listing
 ) -> Iterator[Problem]:
     """Refuse the `bare` images of folders where orphans are too many to be leftovers of deleted images."""
     images_in = defaultdict(list)
@@ -81,7 +85,7 @@ def unpaired_images(
             yield Problem(image, None, cause, "files.stray_label", True, image)
 
 
-def orphan_targets(images: list[str], used: set[str], layout: Layout, listing: Listing) -> list[str]:
+def orphan_targets(images: list[str], used: set[str], layout: TargetLayout, listing: Listing) -> list[str]:
     """Return the per-pixel targets that no image has. Further files of an image, such as `a_color.png`, are none."""
     spare = find_orphans(images, used, layout, listing)
     if not spare:

@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 
 from ...config import Config, splits_by_name
-from ...io.paths import is_image, stem_of
+from ...io.file_names import is_image, stem_of
 from .label_signs import is_label_folder, is_prediction, parallel_folders
 
 

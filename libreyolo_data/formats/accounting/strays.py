@@ -9,7 +9,7 @@ from urllib.parse import unquote
 
 from ...config import Config, splits_by_name
 from ...errors import Problem
-from ...io.paths import IMAGE_EXTENSIONS, fold, stem_of
+from ...io.file_names import IMAGE_EXTENSIONS, fold, stem_of
 from .label_signs import (
     TEXT_EXTENSIONS,
     holds_labels,

@@ -5,7 +5,8 @@ import os
 from collections import Counter
 from pathlib import Path
 
-from ...io.paths import Listing, is_image
+from ...io.file_names import is_image
+from ...io.listing import Listing
 from ...io.stores import ByteStore
 from .label_signs import holds_labels, is_empty_coco, is_prediction
 

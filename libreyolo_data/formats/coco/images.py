@@ -12,7 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...errors import DataError, DatasetNotFoundError, Problem
-from ...io.paths import Listing, fold
+from ...io.file_names import fold
+from ...io.listing import Listing
 from ...structures.index import Files
 from .structure import ImageRecord
 

@@ -9,7 +9,8 @@ import msgspec
 
 from ...config import Config, splits_by_name
 from ...errors import ConfigError
-from ...io.paths import Listing, fold, is_image
+from ...io.file_names import fold, is_image
+from ...io.listing import Listing
 from ...io.stores import ByteStore
 from ..common.pairing import per_split
 from .images import find_moved

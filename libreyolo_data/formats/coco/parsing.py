@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Raw
 
 from ...errors import LabelError
-from ...io.paths import Listing
+from ...io.listing import Listing
 from ...io.stores import ByteStore
 from ..accounting import unread
 from .structure import (

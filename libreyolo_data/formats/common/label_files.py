@@ -10,7 +10,9 @@ from typing import NamedTuple
 
 from ...config import Config, splits_by_name
 from ...errors import DatasetNotFoundError, Problem
-from ...io.paths import Layout, Listing, find_targets, is_image, stem_of
+from ...io.file_names import is_image, stem_of
+from ...io.listing import Listing
+from ...io.paths import TargetLayout, find_targets
 from ..accounting.label_signs import has_labels, is_note, is_prediction
 from ..accounting.orphans import orphan_labels, orphan_problems, unpaired_images
 from ..accounting.survey import survey
@@ -92,7 +94,7 @@ def folders_with_labels_beside(path: Path, listing: Listing, extension: str) -> 
     return {"train": ["."]} if has_pair(".") else {}
 
 
-def has_target_folder(config: Config, layout: Layout) -> bool:
+def has_target_folder(config: Config, layout: TargetLayout) -> bool:
     """Whether the folder that `layout` expects for some split exists, apart from the images' own."""
     for split in config.splits:
         for entry in map(str, config.entries(split)):
@@ -102,7 +104,7 @@ def has_target_folder(config: Config, layout: Layout) -> bool:
     return False
 
 
-def with_names_file(config: Config, layout: Layout) -> Config:
+def with_names_file(config: Config, layout: TargetLayout) -> Config:
     """Return `config` with the names from files such as `classes.txt` in its root and label folders."""
     names = gather_names(config, layout)
     return replace(config, keys={**config.keys, "names": names}) if names else config
@@ -122,7 +124,7 @@ def other_splits(config: Config, split: str) -> list[str]:
 class _Pairing(NamedTuple):
     """What one layout finds."""
 
-    layout: Layout
+    layout: TargetLayout
     matches: list[tuple[str, ...]]  # the files that fit each image, best first
 
     def count_paired(self) -> int:
@@ -130,7 +132,7 @@ class _Pairing(NamedTuple):
 
 
 def pair_labels(
-    config: Config, split: str, images: list[str], layouts: Sequence[Layout], problems: list[Problem]
+    config: Config, split: str, images: list[str], layouts: Sequence[TargetLayout], problems: list[Problem]
 ) -> list[str]:
     """Return each image's label file, or "". Adds to `problems` whatever may hide a label.
 
@@ -175,7 +177,7 @@ def _case_collisions(images: list[str], pairing: _Pairing) -> Iterator[Problem]:
             yield Problem(paths[0], None, cause, "files.case_collision", True, image)
 
 
-def _misplaced_labels(bare: list[str], layouts: list[Layout], listing: Listing) -> dict[str, str]:
+def _misplaced_labels(bare: list[str], layouts: list[TargetLayout], listing: Listing) -> dict[str, str]:
     """Return the label files that some layout finds for the `bare` images, each with its image."""
     image_of = {}
     for layout in dict.fromkeys(layouts):
@@ -186,7 +188,7 @@ def _misplaced_labels(bare: list[str], layouts: list[Layout], listing: Listing) 
 
 
 def _no_labels_error(
-    config: Config, split: str, image: str, layouts: Sequence[Layout]
+    config: Config, split: str, image: str, layouts: Sequence[TargetLayout]
 ) -> DatasetNotFoundError:
     paths = filter(None, (layout.expected(image) for layout in layouts))
     expected = " or ".join(dict.fromkeys(paths))

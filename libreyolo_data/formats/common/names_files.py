@@ -8,7 +8,8 @@ import numpy as np
 
 from ...config import Config
 from ...errors import ConfigError, DataError, Problem
-from ...io.paths import Layout, Listing
+from ...io.listing import Listing
+from ...io.paths import TargetLayout
 from ...io.stores import LOCAL, ByteStore
 from ...io.text import read_text
 from ...structures.index import Index
@@ -44,7 +45,7 @@ def _nearest_names_file(config: Config, folder: str) -> Path | None:
     return found
 
 
-def names_files(config: Config, layout: Layout) -> list[Path]:
+def names_files(config: Config, layout: TargetLayout) -> list[Path]:
     """Return the names files of all splits' label folders."""
     entries = [str(entry) for split in config.splits for entry in config.entries(split)]
     found = []
@@ -58,7 +59,7 @@ def names_files(config: Config, layout: Layout) -> list[Path]:
     return list(dict.fromkeys(found))
 
 
-def gather_names(config: Config, layout: Layout) -> list[str]:
+def gather_names(config: Config, layout: TargetLayout) -> list[str]:
     """Return the names in the first names file, and then those that only later ones have."""
     paths = []
     for folder in (config.root, config.root / "labels"):
@@ -72,7 +73,7 @@ def gather_names(config: Config, layout: Layout) -> list[str]:
 
 
 def match_classes_by_name(
-    config: Config, index: Index, layouts: Sequence[Layout], folders: set[str]
+    config: Config, index: Index, layouts: Sequence[TargetLayout], folders: set[str]
 ) -> Index:
     """Renumber the objects of those label `folders` whose names file is in another order than the dataset's."""
     names = index.schema.names

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from ...config import Config, usual_split
 from ...errors import ConfigError, DatasetNotFoundError, Problem
-from ...io.paths import Layout, find_targets
+from ...io.paths import TargetLayout, find_targets
 from ..accounting.orphans import orphan_problems, orphan_targets
 from ..accounting.survey import survey
 
@@ -36,7 +36,7 @@ def per_split(config: Config, key: str, split: str) -> str | None:
 
 def search(
     config: Config, split: str, images: list[str], folder: Folder
-) -> tuple[Layout, list[tuple[str, ...]]]:
+) -> tuple[TargetLayout, list[tuple[str, ...]]]:
     """Return the layout that finds targets for the split, and each image's matches."""
     layouts = _possible_layouts(config, split, images, folder)
     for layout in layouts:
@@ -46,7 +46,7 @@ def search(
     return layouts[0], [()] * len(images)
 
 
-def _possible_layouts(config: Config, split: str, images: list[str], folder: Folder) -> list[Layout]:
+def _possible_layouts(config: Config, split: str, images: list[str], folder: Folder) -> list[TargetLayout]:
     """Return what the name of `folder` may mean, most likely first.
 
     It either replaces a folder in the image's path, or is a path from the root that mirrors the split's
@@ -54,7 +54,7 @@ def _possible_layouts(config: Config, split: str, images: list[str], folder: Fol
     """
     name = per_split(config, folder.key, split) or folder.default
     image_suffix = config.get("image_stem_suffix", str, folder.image_suffix)
-    named = Layout((folder.source,), name, folder.extensions, folder.suffixes, image_suffix)
+    named = TargetLayout((folder.source,), name, folder.extensions, folder.suffixes, image_suffix)
     mirrored = replace(named, sources=_bases(config, split, images), target=str(config.locate(name)))
     if isinstance(config.keys.get(folder.key), dict):
         return [mirrored]

@@ -10,8 +10,8 @@ import yaml
 from numpy.typing import NDArray
 
 from ...errors import ConfigError
+from ...io.file_names import stem_of
 from ...io.images import Size
-from ...io.paths import stem_of
 from ...samples.masks import has_stored_masks, traced_outlines
 from ...structures.index import Objects, Schema
 

@@ -7,7 +7,8 @@ from typing import Any
 from ...config import Config, usual_split
 from ...config.description import SPLITS
 from ...errors import ConfigError, DatasetNotFoundError
-from ...io.paths import BESIDE, Layout, Listing
+from ...io.listing import Listing
+from ...io.paths import BESIDE, TargetLayout
 from ...io.stores import ByteStore
 from ...io.text import read_lines
 from ...structures.index import Index
@@ -16,7 +17,7 @@ from ..common.names_files import read_names
 from ..yolo import reader as yolo_reader
 
 TASKS = yolo_reader.TASKS
-_LABELS_FOLDER = Layout(("images", "JPEGImages", "raw"), "labels", (".txt",), beside=True)
+_LABELS_FOLDER = TargetLayout(("images", "JPEGImages", "raw"), "labels", (".txt",), beside=True)
 _LAYOUTS = (_LABELS_FOLDER, BESIDE)
 
 

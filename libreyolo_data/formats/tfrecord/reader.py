@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ...config import Config, splits_by_name
 from ...errors import ConfigError
-from ...io.paths import Listing
+from ...io.listing import Listing
 from ...structures.index import Index
 from ..common.record_names import is_record_file
 from .shards import find_record_files, without_shard_number

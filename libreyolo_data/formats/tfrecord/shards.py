@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ...config import Config
 from ...errors import DatasetNotFoundError
-from ...io.paths import Listing
+from ...io.listing import Listing
 from ..common.record_names import is_record_file
 
 _SHARD_NUMBER = re.compile(r"-(?P<number>\d+)-of-(?P<count>\d+)")

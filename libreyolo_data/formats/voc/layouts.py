@@ -7,14 +7,16 @@ from typing import NamedTuple
 from ...config import Config, split_images, splits_by_name
 from ...config.description import SPLIT_ALIASES, SPLITS
 from ...errors import ConfigError, DatasetNotFoundError, EmptySplitError, Problem
-from ...io.paths import Layout, Listing, find_targets, is_image, stem_of
+from ...io.file_names import is_image, stem_of
+from ...io.listing import Listing
+from ...io.paths import TargetLayout, find_targets
 from ...io.text import read_lines
 from ..common.label_files import folders_with_labels_beside, image_folders, with_names_file
 
 _IMAGE_FOLDERS = ("JPEGImages", "images")
 _XML_FOLDERS = ("Annotations", "annotations")
-XML_LAYOUTS = [Layout(_IMAGE_FOLDERS, folder, (".xml",), beside=True) for folder in _XML_FOLDERS]
-XML_LAYOUTS.append(Layout((), "", (".xml",), beside=True))
+XML_LAYOUTS = [TargetLayout(_IMAGE_FOLDERS, folder, (".xml",), beside=True) for folder in _XML_FOLDERS]
+XML_LAYOUTS.append(TargetLayout((), "", (".xml",), beside=True))
 MASK_FOLDERS = {"segment": "SegmentationObject", "semantic": "SegmentationClass"}  # by task
 
 
@@ -132,12 +134,12 @@ def masks_of(config: Config, images: list[str], task: str) -> list[str]:
     return _existing_targets(config, images, _mask_layout(task))
 
 
-def _existing_targets(config: Config, images: list[str], layout: Layout) -> list[str]:
+def _existing_targets(config: Config, images: list[str], layout: TargetLayout) -> list[str]:
     return [found[0] for found in find_targets(images, layout, config.listing) if found]
 
 
-def _mask_layout(task: str) -> Layout:
-    return Layout(_IMAGE_FOLDERS, MASK_FOLDERS[task], (".png",))
+def _mask_layout(task: str) -> TargetLayout:
+    return TargetLayout(_IMAGE_FOLDERS, MASK_FOLDERS[task], (".png",))
 
 
 class MaskedImages(NamedTuple):

@@ -9,7 +9,8 @@ import numpy as np
 from ...config import Config, numbered_names, split_images
 from ...config.description import MAX_CLASSES
 from ...errors import ConfigError, DatasetNotFoundError, LabelError, Problem
-from ...io.paths import YOLO, Layout, Listing, find_targets
+from ...io.listing import Listing
+from ...io.paths import YOLO, TargetLayout, find_targets
 from ...structures.columns import Ragged, Strings
 from ...structures.index import Files, Index, Objects, Schema
 from ...structures.object_kinds import BOXES, INSTANCES, KIND_OF_TASK
@@ -31,7 +32,7 @@ def recognise(path: Path, listing: Listing) -> Config | None:
     return with_names_file(config, YOLO) if has_target_folder(config, YOLO) else None
 
 
-def tasks(config: Config, split: str, layouts: Sequence[Layout] = (YOLO,)) -> list[str]:
+def tasks(config: Config, split: str, layouts: Sequence[TargetLayout] = (YOLO,)) -> list[str]:
     """Return the tasks that the split's labels fit, judged from a spread of its files."""
     images, _ = split_images(config, split)
     label_files = []
@@ -56,7 +57,7 @@ def tasks(config: Config, split: str, layouts: Sequence[Layout] = (YOLO,)) -> li
     return ["segment"]
 
 
-def read(config: Config, split: str, task: str, layouts: Sequence[Layout] = (YOLO,)) -> Index:
+def read(config: Config, split: str, task: str, layouts: Sequence[TargetLayout] = (YOLO,)) -> Index:
     """Read one split. Classes that have no names are numbered up to the highest id in any split."""
     index = _read_split(config, split, task, layouts)
     if index.schema.names:
@@ -72,7 +73,7 @@ def read(config: Config, split: str, task: str, layouts: Sequence[Layout] = (YOL
     return index.replace(schema=Schema(task, names, index.schema.skeleton))
 
 
-def _read_split(config: Config, split: str, task: str, layouts: Sequence[Layout]) -> Index:
+def _read_split(config: Config, split: str, task: str, layouts: Sequence[TargetLayout]) -> Index:
     images, problems = split_images(config, split)
     label_files = pair_labels(config, split, images, layouts, problems)
     kind = _row_kind(config, task)
