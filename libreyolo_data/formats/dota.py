@@ -1,29 +1,22 @@
 """DOTA text: `x1 y1 ... x4 y4 category difficult`, in pixels."""
 
-import errno
 import math
 from pathlib import Path
-
-import webencodings
 
 from ..config import Config, split_images
 from ..errors import Problem
 from ..io.listing import Listing
 from ..io.paths import YOLO, TargetLayout, find_targets
-from ..io.stores import ByteStore
+from ..io.text import Lines
 from ..structures.index import Index, Schema
 from .common.label_files import has_target_folder, image_folders, other_splits, pair_labels
-from .common.named import EMPTY, Document, Named, class_names, to_index
-from .common.number_rows import MAX_LABEL_BYTES, number_or_nan
+from .common.named import Document, Named, class_names, to_index
+from .common.number_rows import number_or_nan
+from .common.text_documents import read_documents
 
 TASKS = ("obb", "detect", "segment")
 _LAYOUT = TargetLayout(("images",), "labelTxt", (".txt",), beside=True)
-_SKIPPED_LINES = (
-    "#",
-    "imagesource",
-    "gsd",
-    "acquisition",
-)  # comments, and the header's facts about the image
+_HEADER_KEYS = ("imagesource", "gsd", "acquisition")  # such lines hold facts about the image
 _CLASSES_V1 = (
     "plane",
     "baseball-diamond",
@@ -65,10 +58,11 @@ def read(config: Config, split: str, task: str) -> Index:
     """Read one split. Without `names`, the classes are those found in all splits."""
     images, problems = split_images(config, split)
     label_files = pair_labels(config, split, images, [_LAYOUT], problems)
-    documents = _read_documents(label_files, config.store)
+    documents = read_documents(label_files, config.store, _parse_file)
     names = config.names if config.listed_names else None
     if not names:
-        other_documents = _read_documents(_label_files_of_other_splits(config, split), config.store)
+        other_files = _label_files_of_other_splits(config, split)
+        other_documents = read_documents(other_files, config.store, _parse_file)
         names = class_names(documents + other_documents, (_CLASSES_V1, _CLASSES_V1_5, _CLASSES_V2))
     return to_index(images, label_files, documents, Schema(task, names), problems, config.store)
 
@@ -81,42 +75,18 @@ def _label_files_of_other_splits(config: Config, split: str) -> list[str]:
     return [paths[0] for paths in find_targets(images, _LAYOUT, config.listing) if paths]
 
 
-def _read_documents(label_files: list[str], store: ByteStore) -> list[Document]:
-    """Return what each label file ("" for none) says."""
-    results = store.read_many([path for path in label_files if path], MAX_LABEL_BYTES)
-    return [_parse_file(path, next(results)) if path else EMPTY for path in label_files]
-
-
-def _parse_file(path: str, content: bytes | OSError) -> Document:
-    if isinstance(content, OSError):
-        if content.errno == errno.EFBIG:
-            return _unreadable(
-                path, f"larger than {MAX_LABEL_BYTES >> 20} MiB, the limit for a file of this kind."
-            )
-        return _unreadable(path, f"{content.strerror}.")
-    try:
-        text, _ = webencodings.decode(content, "utf-8", errors="strict")
-    except UnicodeDecodeError as error:
-        bad_line = error.object[: error.start].count(b"\n") + 1
-        return _unreadable(path, f"{bad_line}: not UTF-8 text. Save the file as UTF-8.")
-
-    document = Document([], [])
-    lines = text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
-    for number, line in enumerate(lines, 1):
-        fields = line.split()
-        if not fields or fields[0].lower().startswith(_SKIPPED_LINES):
+def _parse_file(path: str, lines: Lines) -> Document:
+    document = Document(objects=[], problems=[])
+    for number, line in lines:
+        if line.lower().startswith(_HEADER_KEYS):
             continue
-        found = _parse_object(fields, number)
+        found = _parse_object(line.split(), number)
         if found is None:
             cause = "expected eight pixel coordinates, a class name, and perhaps 0 or 1 for difficult"
-            document.problems.append(Problem(path, number, cause, "labels.syntax", True))
+            document.problems.append(Problem(path, number, cause, "labels.syntax", fatal=True))
         else:
             document.objects.append(found)
     return document
-
-
-def _unreadable(path: str, cause: str) -> Document:
-    return Document([], [Problem(path, None, cause, "labels.syntax", True)])
 
 
 def _parse_object(fields: list[str], line: int) -> Named | None:
