@@ -17,7 +17,7 @@ from ..io.file_names import IMAGE_EXTENSIONS, stem_of
 from ..io.listing import Listing
 from ..io.paths import TargetLayout
 from ..io.stores import ByteStore
-from ..samples import map_codecs
+from ..samples import dense_codecs, map_codecs
 from ..structures import maps
 from ..structures.columns import Strings
 from ..structures.index import Files, Index, Schema, no_objects
@@ -146,15 +146,15 @@ def _target_format(config: Config, split: str, task: str, targets: list[str]) ->
         return _restore_format(config)
     if task == "depth":
         scale = config.get("depth_scale", Annotated[float, Meta(gt=0, le=1e30)])
-        return _TargetFormat(("depth",), maps.Depth(), map_codecs.DepthCodec(scale))
+        return _TargetFormat(("depth",), maps.Depth(), dense_codecs.DepthCodec(scale))
 
     # For the remaining tasks, the folder of class masks holds masks of the valid pixels.
     validity_folder = _folders(config)["semantic"]
     if task == "normals":
         frame = config.get("normals_frame", Literal["opencv", "opengl", "OpenCV", "OpenGL"], "opencv")
-        normal_codec = map_codecs.NormalCodec(frame.lower(), config.get("normals_8bit", bool, False))
+        normal_codec = dense_codecs.NormalCodec(frame.lower(), config.get("normals_8bit", bool, False))
         return _TargetFormat(("normal",), maps.Normals(), normal_codec, validity_folder)
-    edge_codec = map_codecs.EdgeCodec(config.get("edge_invert", bool, False))
+    edge_codec = dense_codecs.EdgeCodec(config.get("edge_invert", bool, False))
     return _TargetFormat(("edge",), maps.Edges(), edge_codec, validity_folder)
 
 
