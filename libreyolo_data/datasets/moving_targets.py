@@ -20,11 +20,8 @@ from ..structures.maps import MapKind
 from ..structures.object_kinds import PixelObjects
 from .tensors import to_tensors
 
-_MAP_FIELDS = (
-    "segments",
-    "map",
-    "valid",
-)  # their first dimension equals the number of objects only by chance
+# The first dimension of these equals the number of objects only by chance.
+_MAP_FIELDS = ("segments", "map", "valid")
 
 
 def move_target(target: Any, schema: Schema, matrix: NDArray[np.floating], before: Size, after: Size) -> Any:
@@ -116,7 +113,7 @@ def _with_masks(moved: Moved, masks: NDArray[np.uint8], plan: Plan) -> tuple[Mov
     # A box that was cut or turned is drawn anew around what shows of its mask.
     x, y, w, h = np.array([cv2.boundingRect(mask) for mask in moved_masks]).reshape(-1, 4).T
     mask_boxes = np.column_stack([x, y, x + w, y + h])
-    is_loose = (moved.left < UNCUT) | (not plan.upright)
+    is_loose = (moved.shown_share < UNCUT) | (not plan.upright)
     moved = moved.replace(boxes=np.where(is_loose[:, None], mask_boxes, moved.boxes))
     shows = (w > 0) | ~is_loose
     return moved.take(shows), moved_masks[shows]

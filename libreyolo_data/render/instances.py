@@ -16,7 +16,7 @@ from .objects import KEEP_ALL, Moved, move_objects
 
 Covers = dict[int, NDArray[np.bool_]]  # the (h, w) pasted pixels of each sample that has any
 
-_MOST_LEFT_IF_COVERED = 0.9999  # below `UNCUT`, so that an object that lost any pixel counts as cut
+_MOST_SHOWN_IF_COVERED = 0.9999  # below `UNCUT`, so that an object that lost any pixel counts as cut
 
 
 def mask_size(plan: Plan, stride: int) -> Size:
@@ -58,11 +58,11 @@ def occlude(moved: Moved, pasted: Moved, covers: Covers, plan: Plan, recipe: Aug
     areas = _areas(patches)
 
     boxes = moved.boxes.copy()
-    left = moved.left.copy()
+    shown_share = moved.shown_share.copy()
     for row in np.flatnonzero(areas < full_areas).tolist():
-        left[row] = min(left[row] * areas[row] / full_areas[row], _MOST_LEFT_IF_COVERED)
+        shown_share[row] = min(shown_share[row] * areas[row] / full_areas[row], _MOST_SHOWN_IF_COVERED)
         boxes[row] = _box_around(patches[row])
-    moved = moved.replace(boxes=boxes, left=left)
+    moved = moved.replace(boxes=boxes, shown_share=shown_share)
     return moved.take(moved.surviving(recipe))
 
 

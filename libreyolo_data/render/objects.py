@@ -16,7 +16,7 @@ from ..structures.index import Objects, Skeleton
 from ..structures.outlines import Outlines, all_points, with_points
 from ..structures.rectangles import enclose, fit_rectangles
 
-UNCUT = 1 - 1e-5  # the share left of an object that only rounding has touched
+UNCUT = 1 - 1e-5  # the shown share of an object that only rounding has touched
 LEAST_SIDE = 1e-3  # pixels; a cut object with a shorter side has no area, but for rounding
 KEEP_ALL = Augment.none(min_side=0, min_visible=0)  # drops only objects of which nothing shows
 _LEAST_SHARE = 1e-9  # of an object that shows at all
@@ -31,13 +31,12 @@ class Moved(Table):
     rows: NDArray[np.int64]  # (N,) position among the objects that were given
     tiles: NDArray[np.int64]  # (N,)
     boxes: NDArray[np.float64]  # (N, 4) xyxy around what shows
-    left: NDArray[np.float64]  # (N,) the share that shows
+    shown_share: NDArray[np.float64]  # (N,) of its area, from 0 to 1
     sides: NDArray[np.float64] | None = None  # (N,) the shorter side, where it is not that of the box
     corners: NDArray[np.float64] | None = None  # (N, 4, 2)
     outlines: Outlines | None = None
-    limits: NDArray[np.float64] | None = (
-        None  # (N, 4) xyxy around its image, if its outline may reach past it
-    )
+    # (N, 4) xyxy around its image, if its outline may reach past it
+    limits: NDArray[np.float64] | None = None
     keypoints: NDArray[np.float64] | None = None  # (N, K, 3) x, y and visibility
 
     def surviving(self, recipe: Augment) -> NDArray[np.bool_]:
@@ -45,8 +44,8 @@ class Moved(Table):
         sides = self.sides
         if sides is None:
             sides = (self.boxes[:, 2:] - self.boxes[:, :2]).min(axis=1)
-        is_whole = self.left >= UNCUT
-        shows_enough = self.left >= max(recipe.min_visible, _LEAST_SHARE)
+        is_whole = self.shown_share >= UNCUT
+        shows_enough = self.shown_share >= max(recipe.min_visible, _LEAST_SHARE)
         is_thick_enough = sides >= max(recipe.min_side, LEAST_SIDE)
         return is_whole | (shows_enough & is_thick_enough)
 
@@ -74,7 +73,7 @@ def move_objects(objects: Ragged[Objects], plan: Plan, recipe: Augment, skeleton
 
 def _showing(moved: Moved, plan: Plan) -> Moved:
     """Return the objects whose box shows at all, without those that copy-paste passes over."""
-    shows = moved.left > 0
+    shows = moved.shown_share > 0
     if plan.paste_coins is not None:
         shows &= ~plan.is_pasted[moved.tiles] | plan.paste_coins[moved.rows]
     return moved.take(shows)
@@ -97,7 +96,7 @@ def _move_boxes(boxes: NDArray[np.floating], tiles: NDArray[np.int64], plan: Pla
         rows=np.arange(len(tiles)),
         tiles=tiles,
         boxes=_clip_to_output(moved_boxes, plan),
-        left=shown_areas / np.maximum(geometry.box_areas(boxes), 1e-30),
+        shown_share=shown_areas / np.maximum(geometry.box_areas(boxes), 1e-30),
     )
 
 
@@ -106,7 +105,7 @@ def _clip_to_output(boxes: NDArray[np.float64], plan: Plan) -> NDArray[np.float6
     return np.clip(boxes, 0, (width, height, width, height))
 
 
-def _share_left(
+def _shown_share(
     whole_areas: NDArray[np.number], shown_areas: NDArray[np.number], share_of_box: NDArray[np.float64]
 ) -> NDArray[np.float64]:
     """Return (N,) the share of each shape's area that shows. One with no area takes that of its box."""
@@ -124,16 +123,18 @@ def _move_corners(moved: Moved, corners: NDArray[np.floating], plan: Plan) -> Mo
     matrices = plan.matrices[moved.tiles]
     whole = geometry.quads_as_polygons(corners)
     shown = geometry.clip_polygons(whole, plan.planes[moved.tiles])
-    left = _share_left(geometry.polygon_areas(whole), geometry.polygon_areas(shown), moved.left)
+    whole_areas = geometry.polygon_areas(whole)
+    shown_areas = geometry.polygon_areas(shown)
+    shown_share = _shown_share(whole_areas, shown_areas, moved.shown_share)
 
     moved_corners = geometry.move_points(corners, matrices)
-    cut = np.flatnonzero(left < UNCUT)
+    cut = np.flatnonzero(shown_share < UNCUT)
     angles = fit_rectangles(moved_corners[cut])[:, 4]
     moved_corners[cut] = enclose(geometry.move_polygons(shown.take(cut), matrices[cut]), angles)
 
     first_two_edges = moved_corners[:, 1:3] - moved_corners[:, :2]
     sides = np.linalg.norm(first_two_edges, axis=2).min(axis=1)
-    return moved.replace(corners=moved_corners, left=left, sides=sides)
+    return moved.replace(corners=moved_corners, shown_share=shown_share, sides=sides)
 
 
 def _move_outlines(moved: Moved, outlines: Outlines, plan: Plan) -> Moved:
@@ -157,7 +158,7 @@ def _move_outlines(moved: Moved, outlines: Outlines, plan: Plan) -> Moved:
     moved = moved.replace(
         outlines=shown_outlines,
         boxes=_clip_to_output(geometry.extents(own_points), plan),
-        left=_share_left(whole_areas, shown_areas, moved.left),
+        shown_share=_shown_share(whole_areas, shown_areas, moved.shown_share),
     )
     if shown is whole or not plan.shows_all:
         return moved

@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike, NDArray
 from ..augment.picks import CUT
 from ..augment.plan import Plan
 from ..augment.recipe import Augment
-from ..samples.map_codecs import distinct
+from ..io.images.colours import distinct
 from ..samples.reading import SampleInfo
 from ..structures import object_kinds
 from ..structures.columns import Ragged, concat

@@ -12,7 +12,7 @@ from msgspec import Meta, Raw, Struct
 
 from ...errors import ConfigError, DatasetNotFoundError, LabelError
 from ...io.images import MAX_SIDE
-from ...io.stores import LOCAL, ByteStore
+from ...io.stores import ByteStore
 
 MAX_JSON_BYTES = 8 << 30
 T = TypeVar("T")
@@ -102,7 +102,7 @@ class Rle(Struct, gc=False):
     counts: str | list[Annotated[int, Meta(ge=0, lt=2**32)]]
 
 
-def read_json(path: Path, kind: type[T], store: ByteStore = LOCAL) -> T:
+def read_json(path: Path, kind: type[T], store: ByteStore) -> T:
     """Read and decode a JSON file."""
     return decode_json(read_file(path, store), kind, path)
 
