@@ -43,6 +43,13 @@ def test_a_pages_code_runs_and_its_links_lead_somewhere(page, shapes_yaml, tmp_p
     assert [link for link in re.findall(r"\]\(([^)#:]+)\)", text) if not (page.parent / link).exists()] == []
 
 
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
+def test_a_link_to_a_section_finds_it(page):
+    for name, anchor in re.findall(r"\]\(([^)#:]*)#([^)]+)\)", page.read_text()):
+        headings = re.findall(r"^#+ (.*)", (page.parent / (name or page.name)).read_text(), re.M)
+        assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]
+
+
 def test_every_name_field_argument_and_check_is_documented():
     def missing(names, *pages):
         text = "".join((ROOT / "docs" / page).read_text() for page in pages)

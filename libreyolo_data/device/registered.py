@@ -7,9 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-_HEADROOM = (
-    1.25  # registering costs more than copying, so a block that grows a little should not need it again
-)
+# Registering costs more than copying, so a block that grows a little should not need it again.
+_HEADROOM = 1.25
 _PORTABLE = 1  # cudaHostRegisterPortable
 
 

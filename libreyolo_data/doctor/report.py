@@ -57,7 +57,7 @@ class Report:
 
     def render_human(self, max_paths: int = 3) -> str:
         """Return the report for a terminal. Control characters in names are spelled out."""
-        lines = [f"{self.stats['yaml']}: {self.stats['task']}, {self.stats['nc']} classes"]
+        lines = [f"{self.stats['yaml']}: {self.stats['task']}, {self.stats['nc'] or 0} classes"]
         for name, split in self.stats["splits"].items():
             lines.append(
                 f"  {name}: {split['images']:,} images, {split['instances']:,} objects, "

@@ -16,9 +16,8 @@ from ..device.renderer import Renderer
 from ..structures.timings import Timings
 from .builder import HostBatch
 
-_URGENT = (
-    -1
-)  # the stream's priority, so that the trainer's long queue of kernels does not hold up the next batch
+# The stream's priority, so that the trainer's long queue of kernels does not hold up the next batch.
+_URGENT = -1
 
 
 @dataclass(frozen=True, eq=False)

@@ -22,9 +22,8 @@ Refuse = Callable[[int, str], None]  # takes an annotation's position, and what 
 Polygon = Sequence[float]  # x, y, x, y, ... in pixels
 MAX_COORDINATE = 1e9  # Coordinates are clipped to this, so that they stay finite as float32.
 _DIGIT = re.compile(rb"\d")
-_CHUNK = (
-    256  # annotations whose numbers are Python floats at one time, so that they fit the processor's cache
-)
+# Annotations whose numbers are Python floats at one time, so that they fit the processor's cache.
+_CHUNK = 256
 _POLYGONS = msgspec.json.Decoder(tuple[tuple[float, ...], ...] | None)
 _ANY_SEGMENTATION = msgspec.json.Decoder(list[list[float] | float] | Rle | None, strict=False)
 
