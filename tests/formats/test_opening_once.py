@@ -20,10 +20,12 @@ FILES = {"images/train/a.png": flat(), "labels/train/a.txt": "0 0.5 0.5 0.25 0.2
 YAML = {"data.yaml": "train: images/train\nnames: [a]\n"}
 OPEN = """
 import json, sys
+import torchvision  # what it and Pillow import is not ours
 import libreyolo_data as lyd
 
+theirs = set(sys.modules)
 assert len(lyd.load(sys.argv[1])[0][1]["boxes"]) == 1
-print(json.dumps(list(sys.modules)))
+print(json.dumps(list(set(sys.modules) - theirs)))
 """
 
 
