@@ -59,6 +59,14 @@ class Table:
         taken = {name: _take(column, rows) for name, column in self._columns().items()}
         return self.replace(**taken)
 
+    def between(self, start: int, end: int) -> Self:
+        """Return a copy of consecutive rows. For the few of one image, this is much faster than `take`."""
+        fields = {}
+        for name in self.__dataclass_fields__:
+            value = getattr(self, name)
+            fields[name] = None if value is None else _between(value, start, end)
+        return type(self)(**fields)
+
 
 @dataclass(frozen=True, eq=False)
 class Ragged(Generic[T]):
@@ -76,7 +84,7 @@ class Ragged(Generic[T]):
         return len(self.offsets) - 1
 
     def __getitem__(self, row: int) -> T:
-        return _take(self.values, np.arange(self.offsets[row], self.offsets[row + 1]))
+        return _between(self.values, self.offsets[row], self.offsets[row + 1])
 
     @property
     def counts(self) -> NDArray[np.int64]:
@@ -125,7 +133,8 @@ class Strings(Sequence[str]):
         at = range(len(self))[row]  # a range resolves negative rows and slices, and checks the bounds
         if isinstance(at, range):
             return [self[i] for i in at]
-        return self._data[self._offsets[at] : self._offsets[at + 1]].decode("utf-8", "surrogateescape")
+        offsets = self._offsets
+        return self._data[offsets.item(at) : offsets.item(at + 1)].decode("utf-8", "surrogateescape")
 
     def __iter__(self) -> Iterator[str]:
         for start, end in itertools.pairwise(self._offsets.tolist()):
@@ -162,6 +171,17 @@ class Strings(Sequence[str]):
     def take(self, rows: NDArray[np.integer]) -> "Strings":
         """Return the strings at these positions."""
         return Strings(map(self.__getitem__, rows.tolist()))
+
+
+def _between(value: Any, start: int, end: int) -> Any:
+    """Return a copy of some rows of a column. Anything else is returned as it is."""
+    if isinstance(value, np.ndarray):
+        return value[start:end].copy()
+    if isinstance(value, Table):
+        return value.between(start, end)
+    if isinstance(value, Ragged | Strings):
+        return value.take(np.arange(start, end))
+    return value
 
 
 def _take(column: Any, rows: NDArray[np.integer]) -> Any:

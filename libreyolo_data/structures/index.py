@@ -186,7 +186,8 @@ class Index(Table):
 
     def training_objects(self, row: int) -> Objects:
         """Return the objects of one sample, without the ignored ones."""
-        return trainable(self.objects.take(np.array([row]))).values
+        objects = self.objects[row]
+        return objects if objects.ignored is None else objects.take(~objects.ignored)
 
     def object_problems(
         self, rows: NDArray[np.integer], kind: str, cause: str, fatal: bool = False

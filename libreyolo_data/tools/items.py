@@ -1,6 +1,5 @@
 """A split's samples on their way out: each image under a name and in an encoding that its readers find."""
 
-import itertools
 import os
 import re
 import warnings
@@ -8,7 +7,6 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import cv2
 import google_crc32c
@@ -23,7 +21,7 @@ from ..io.images.headers import decoding
 from ..io.images.jpeg import with_its_end
 from ..io.text import printable
 from ..samples.reading import labelled_view, pixel_range_of, read_sample
-from ..structures.index import Index, Objects
+from ..structures.index import Index
 
 _UNSAFE = re.compile(r'[\x00-\x1f\x85\u2028\u2029\ud800-\udfff\\:*?"<>|#]')
 _RESERVED_STEMS = ("classes", "labels")  # an image's label file must not pass for a list of class names
@@ -51,7 +49,7 @@ def export_items(
         stems: The stems that are taken, in lower case. Those of this split are added.
     """
     ids = _image_ids(index)
-    for row, (title, objects) in enumerate(zip(index.images.names, _each_images_objects(index))):
+    for row, title in enumerate(index.images.names):
         data = index.images.read(row)
         header = read_header(data, title)
         format = header.format
@@ -67,7 +65,7 @@ def export_items(
             size = labelled_view(index, row, header).upright
         name = _free_name(title, format, rules, stems)
         written.append(WrittenImage(name, size, google_crc32c.value(data), is_reencoded))
-        yield Item(name, ids[row], data, format, size, objects)
+        yield Item(name, ids[row], data, format, size, index.objects[row])
 
 
 def eighth_size(*_: object) -> float:
@@ -94,19 +92,6 @@ def without_unreadable(index: Index) -> Index:
     warnings.warn(printable(message), DataWarning, stacklevel=3)
     is_readable = np.array([cause is None for cause in failures], bool)
     return index.take(is_readable)
-
-
-def _each_images_objects(index: Index) -> Iterator[Objects]:
-    """Yield `index.objects[row]` for each row. Slicing the arrays is several times as fast as that."""
-    columns = {name: column for name, column in vars(index.objects.values).items() if column is not None}
-    for start, end in itertools.pairwise(index.objects.offsets.tolist()):
-        own: dict[str, Any] = {}
-        for name, column in columns.items():
-            if isinstance(column, np.ndarray):
-                own[name] = column[start:end]
-            else:
-                own[name] = column.take(np.arange(start, end))
-        yield Objects(**own)
 
 
 def _image_ids(index: Index) -> Sequence[int | str]:

@@ -66,13 +66,9 @@ def parse_example(payload: bytes) -> Example:
     example = {}
     for entry in _ExampleMessage.FromString(payload).features.feature:
         key = entry.key.decode(errors="replace")
-        # A feature sets at most one of its three kinds of list.
-        set_fields = entry.value.ListFields()
-        if set_fields:
-            _, value_list = set_fields[0]
-            example[key] = value_list.value
-        else:
-            example[key] = ()
+        # A feature sets at most one of its three kinds of list. Asking which takes longer than trying each.
+        feature = entry.value
+        example[key] = feature.int64_list.value or feature.bytes_list.value or feature.float_list.value
     return example
 
 

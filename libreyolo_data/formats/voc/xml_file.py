@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Sequence
+from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, ParseError
 
 from defusedxml import DefusedXmlException
@@ -75,7 +76,7 @@ class _Parser:
             self._warn("is empty, so its image is taken to have no objects", "labels.empty_xml")
             return None
         try:
-            root = fromstring(body)
+            root = _parse_xml(body)
         except ParseError as error:
             stripped_lines = data[: -len(body)].count(b"\n")
             self._refuse(f"not valid XML ({error})", stripped_lines + error.position[0])
@@ -144,6 +145,12 @@ def _object_lines(data: bytes, count: int) -> list[int]:
         counted_to = match.start()
         lines.append(line)
     return lines if len(lines) == count else [0] * count
+
+
+def _parse_xml(body: bytes) -> Element:
+    """Parse a file, refusing entities. Those need a `<!`, and without one the fast parser is just as safe."""
+    may_declare_entities = b"<!" in body or b"\0" in body  # in UTF-16, a zero byte would come between the two
+    return fromstring(body) if may_declare_entities else ElementTree.fromstring(body)
 
 
 def _origin_of(root: Element, given: Origin | None) -> Origin:

@@ -177,12 +177,12 @@ def _check_size(size: Size, name: str) -> None:
 
 def _plain_jpeg_header(data: bytes) -> Header | None:
     """Read the size of a JPEG that cannot hold an orientation. Pillow would hold the GIL 30 times as long."""
-    for segment in jpeg_segments.segments(data):
-        if segment.marker == jpeg_segments.EXIF:
+    for marker, start, end in jpeg_segments.header_segments(data):
+        if marker == jpeg_segments.EXIF:
             return None
-        if segment.marker in jpeg_segments.HUFFMAN_FRAMES:
-            frame = jpeg_segments.Frame(segment.content(data))
-            exif_follows = data.startswith(b"\xff\xe1", segment.end)
+        if marker in jpeg_segments.HUFFMAN_FRAMES:
+            frame = jpeg_segments.Frame(data[start + 4 : end])
+            exif_follows = data.startswith(b"\xff\xe1", end)
             if exif_follows or not frame.has_size:
                 return None
             mode = _JPEG_MODES.get(frame.channel_count, "CMYK")

@@ -7,7 +7,7 @@ import simplejpeg
 from numpy.typing import NDArray
 
 from .headers import Size
-from .jpeg_segments import ARITHMETIC_FRAMES, END, END_BYTES, HUFFMAN_FRAMES, SCAN, Frame, segments
+from .jpeg_segments import ARITHMETIC_FRAMES, END, END_BYTES, HUFFMAN_FRAMES, SCAN, Frame, all_segments
 
 # libjpeg's warnings for lost pixel data. It fills the gap with grey, and Pillow lets some of these pass.
 _ENDS_EARLY = "premature end"
@@ -46,7 +46,7 @@ def _has_lost_pixels(error: ValueError) -> bool:
 
 def with_its_end(data: bytes) -> bytes | None:
     """Return the JPEG with an end marker, or None if it lacks more than part of its last row of blocks."""
-    found = list(segments(data, whole_image=True))
+    found = list(all_segments(data))
     frames = [Frame(segment.content(data)) for segment in found if segment.marker in _FRAMES]
     if not frames or not frames[0].has_a_channel:
         return None

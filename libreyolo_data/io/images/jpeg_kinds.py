@@ -8,7 +8,16 @@ import numpy as np
 import simplejpeg
 from numpy.typing import NDArray
 
-from .jpeg_segments import BASELINE_FRAME, COMMENT, EXIF, HUFFMAN_TABLES, SCAN, Frame, segments
+from .jpeg_segments import (
+    BASELINE_FRAME,
+    COMMENT,
+    EXIF,
+    HUFFMAN_TABLES,
+    SCAN,
+    Frame,
+    Segment,
+    header_segments,
+)
 
 # The sampling factors of each channel: grey, 4:4:4, 4:2:2 and 4:2:0.
 _SAMPLINGS = (b"\x11", b"\x11\x11\x11", b"\x21\x11\x11", b"\x22\x11\x11")
@@ -21,7 +30,7 @@ MAX_PIXELS = 64_000_000
 
 def is_usual_kind(data: bytes) -> bool:
     """Whether `data` looks like a baseline JPEG in one scan, of a size and sampling that the hardware takes."""
-    by_marker = {segment.marker: segment for segment in segments(data)}
+    by_marker = {marker: Segment(marker, start, end) for marker, start, end in header_segments(data)}
     if not by_marker.keys() >= {BASELINE_FRAME, HUFFMAN_TABLES, SCAN}:
         return False
     frame = Frame(by_marker[BASELINE_FRAME].content(data))
@@ -55,12 +64,12 @@ def is_sound(data: bytes) -> bool:
 
 def has_exif(data: bytes) -> bool:
     """Whether a JPEG has a segment in which a decoder could find an orientation."""
-    return any(segment.marker == EXIF for segment in segments(data))
+    return any(marker == EXIF for marker, _, _ in header_segments(data))
 
 
 def hide_exif(data: NDArray[np.uint8]) -> None:
     """Turn a JPEG's EXIF into a comment, in place, so that the decoder leaves the pixels as they are stored."""
     view = data.data
-    for segment in segments(view):
-        if segment.marker == EXIF:
-            view[segment.start + 1] = COMMENT
+    for marker, start, _ in header_segments(view):
+        if marker == EXIF:
+            view[start + 1] = COMMENT

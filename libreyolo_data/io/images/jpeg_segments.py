@@ -16,6 +16,7 @@ START_BYTES = b"\xff\xd8"
 END_BYTES = b"\xff\xd9"
 # After 0xFF, the bytes left out here are pixel data, padding, or a marker that has no content.
 _MARKER = re.compile(rb"\xff[^\x00\x01\xd0-\xd8\xff]")
+_WITHOUT_CONTENT = frozenset((0x00, 0x01, *range(0xD0, END + 1), 0xFF))
 
 
 class Segment(NamedTuple):
@@ -30,26 +31,39 @@ class Segment(NamedTuple):
         return data[self.start + 4 : self.end]
 
 
-def segments(data: bytes | memoryview, whole_image: bool = False) -> Iterator[Segment]:
-    """Yield a JPEG's segments up to the first scan's header, for as long as each directly follows the last.
+def header_segments(data: bytes | memoryview) -> Iterator[tuple[int, int, int]]:
+    """Yield the segments up to the first scan's header, for as long as each directly follows the last.
 
-    Args:
-        whole_image: Pass over pixel data and stray bytes too, and go on to the end of the first image.
+    Each is the fields of a `Segment`. Every image passes here, and making the record would take twice as long.
     """
     if data[:2] != START_BYTES:
         return
-    find_marker = _MARKER.search if whole_image else _MARKER.match
+    start = len(START_BYTES)
+    last_start = len(data) - 4
+    while start <= last_start and data[start] == 0xFF:
+        marker = data[start + 1]
+        if marker in _WITHOUT_CONTENT:
+            return
+        end = start + 2 + (data[start + 2] << 8 | data[start + 3])  # the length counts its own two bytes
+        yield marker, start, end
+        if marker == SCAN:
+            return
+        start = end
+
+
+def all_segments(data: bytes) -> Iterator[Segment]:
+    """Yield the segments up to the end of the first image, passing over pixel data and stray bytes."""
+    if not data.startswith(START_BYTES):
+        return
     end = len(START_BYTES)
-    while found := find_marker(data, end):
+    while found := _MARKER.search(data, end):
         start = found.start()
         marker = data[start + 1]
         if marker == END:
             yield Segment(END, start, start + 2)
             return
-        end = start + 2 + int.from_bytes(data[start + 2 : start + 4])  # the length counts its own two bytes
+        end = start + 2 + int.from_bytes(data[start + 2 : start + 4])
         yield Segment(marker, start, end)
-        if marker == SCAN and not whole_image:
-            return
 
 
 class Frame(NamedTuple):
