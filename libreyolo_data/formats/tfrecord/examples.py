@@ -67,7 +67,7 @@ class _Features:
 
     def values(self, key: str, kind: type | tuple[type, ...]) -> list[Any]:
         """Return the values of a feature, which are none if it is absent."""
-        values = list(self.example.get(key, ()))
+        values = self.example.get(key, [])
         if values and not isinstance(values[0], kind):
             raise ValueError(f"`{key}` holds values of the wrong type")
         return values

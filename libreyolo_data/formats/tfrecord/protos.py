@@ -61,24 +61,30 @@ LabelMapMessage: Any = message_factory.GetMessageClass(_POOL.FindMessageTypeByNa
 Example = Mapping[str, Sequence[Any]]  # each feature's values, by its key
 
 
-def parse_example(payload: bytes) -> Example:
+def parse_example(payload: bytes) -> dict[str, list[Any]]:
     """Return each feature's list of values. Raises protobuf's `DecodeError`."""
     example = {}
-    for entry in _ExampleMessage.FromString(payload).features.feature:
+    # Slicing a repeated field gives a list, several times as fast as iterating over it.
+    for entry in _ExampleMessage.FromString(payload).features.feature[:]:
         key = entry.key.decode(errors="replace")
         # A feature sets at most one of its three kinds of list. Asking which takes longer than trying each.
         feature = entry.value
-        example[key] = feature.int64_list.value or feature.bytes_list.value or feature.float_list.value
+        values = feature.int64_list.value or feature.bytes_list.value or feature.float_list.value
+        example[key] = values[:]
     return example
 
 
 def serialise_example(**features_by_kind: Example) -> bytes:
     """Return an `Example` with the features given under `bytes_list`, `float_list` and `int64_list`."""
     example = _ExampleMessage()
+    entries = example.features.feature
     for kind, features in features_by_kind.items():
         for key, values in features.items():
-            entry = example.features.feature.add(key=key.encode())
+            entry = entries.add()
+            entry.key = key.encode()
             value_list = getattr(entry.value, kind)
-            value_list.SetInParent()  # so that an empty list still has its kind
-            value_list.value.extend(values)
+            if len(values):
+                value_list.value.extend(values)
+            else:
+                value_list.SetInParent()  # so that an empty list still has its kind
     return example.SerializeToString()

@@ -88,7 +88,7 @@ def _api_example(item: Item, schema: Schema) -> bytes:
         "image/filename": [item.name.encode()],
         "image/source_id": [str(item.id).encode()],
         "image/key/sha256": [hashlib.sha256(item.data).hexdigest().encode()],
-        f"{OBJECT}class/text": [schema.names[label].encode() for label in objects.labels],
+        f"{OBJECT}class/text": [schema.names[label].encode() for label in objects.labels.tolist()],
     }
     floats = {f"{OBJECT}bbox/{side}": values for side, values in zip(BOX_SIDES, objects.boxes.T.tolist())}
     floats[f"{OBJECT}area"] = _areas(item).tolist()
