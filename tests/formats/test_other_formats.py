@@ -1,5 +1,7 @@
 """Darknet, VOC, DOTA and instance masks, and telling formats apart."""
 
+import gc
+
 import numpy as np
 import pytest
 import torch
@@ -104,6 +106,17 @@ def test_voc_conventions(tmp_path):
     assert voc(tmp_path, xml(box=(8, 6, 23, 17)), voc_origin=0)[0][1]["boxes"].tolist() == BOX
     assert "voc_origin" in voc(tmp_path, xml(box=(0, 6, 23, 17))).problems[0].cause
     assert voc(tmp_path, xml(), encode(flat(), "PNG", 8))[0][0].shape == (3, 48, 64)
+
+
+@pytest.mark.parametrize("is_enabled", [True, False])
+def test_reading_voc_leaves_the_cycle_collector_as_it_was(tmp_path, is_enabled):
+    if not is_enabled:
+        gc.disable()
+    try:
+        voc(tmp_path, xml())
+        assert gc.isenabled() == is_enabled
+    finally:
+        gc.enable()
 
 
 BOMB = (

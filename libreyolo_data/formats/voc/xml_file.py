@@ -1,8 +1,10 @@
 """Pascal VOC annotation files, as VOC itself, CVAT, Roboflow, LabelMe and roLabelImg write them."""
 
+import gc
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, ParseError
 
@@ -38,8 +40,21 @@ class XmlFiles:
         """Return what each file holds. What is wrong with one is among its problems."""
         new_paths = [path for path in dict.fromkeys(paths) if path not in self._documents]
         for path, data in zip(new_paths, self._store.read_many(new_paths, MAX_LABEL_BYTES)):
-            self._documents[path] = _Parser(path, self._origin, self._ignored).parse(data)
+            with _collector_paused():
+                self._documents[path] = _Parser(path, self._origin, self._ignored).parse(data)
         return [self._documents[path] for path in paths]
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Pause Python's cycle collector, which a crowded file's tree would set off often. A tree has no cycles."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class _Parser:

@@ -90,6 +90,8 @@ def _robndbox_corners(element: Element) -> list[float]:
 
 def _cvat_rotation(element: Element) -> float:
     """Return the degrees that the box is turned clockwise about its centre."""
+    if element.find("attributes") is None:  # Looking for a tag is much quicker than following a path.
+        return 0
     for attribute in element.findall("attributes/attribute"):
         if attribute.findtext("name", "").strip() == "rotation":
             return number_or_zero(attribute.findtext("value")) % 360
