@@ -184,8 +184,8 @@ def _read_api_objects(record: Record, features: _Features) -> None:
 
 def _read_api_masks(record: Record, features: _Features) -> None:
     """Read the masks, which are an encoded image for each object, or else one list of all their pixels."""
-    values = features.example.get(f"{OBJECT}mask", ())
-    if not len(values):
+    values = features.example.get(f"{OBJECT}mask", [])
+    if not values:
         return
     if isinstance(values[0], bytes):
         record.masks = [features.locate(encoded) for encoded in values]
