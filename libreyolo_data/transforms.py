@@ -6,7 +6,8 @@ import torch
 from torchvision.transforms.v2 import functional as F
 
 from .datasets import Dataset
-from .datasets.safe_transforms import Transform, make_safe
+from .datasets.base import Transform
+from .datasets.safe_transforms import make_safe
 
 
 def keeping_targets(transform: Any, dataset: Dataset) -> Transform:

@@ -15,6 +15,7 @@ from ..io.images.colours import distinct
 from ..render.maps import move_maps
 from ..render.objects import KEEP_ALL, UNCUT, Moved, move_objects
 from ..structures.columns import Ragged
+from ..structures.geometry import enclosing_boxes
 from ..structures.index import Objects, Schema
 from ..structures.maps import MapKind
 from ..structures.object_kinds import PixelObjects
@@ -91,7 +92,7 @@ def _as_objects(target: dict[str, Any], schema: Schema, size: NDArray[Any]) -> O
         )
         boxes = F.convert_bounding_box_format(boxes, new_format=as_points)
     points = boxes.numpy().reshape(-1, boxes.shape[1] // 2, 2) / size
-    extents = np.concatenate([points.min(axis=1), points.max(axis=1)], axis=1)
+    extents = enclosing_boxes(points)
     keypoints = None
     if schema.skeleton:
         keypoints = np.dstack([target["keypoints"].numpy() / size, target["visibility"]])

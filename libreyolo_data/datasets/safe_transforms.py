@@ -6,7 +6,6 @@ given only the image, with a few points that show what it did, and the target is
 Plain boxes it moves rightly, but it keeps those of which nothing is left.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 import cv2
@@ -22,10 +21,9 @@ from ..render.objects import LEAST_SIDE
 from ..structures.geometry import box_corners
 from ..structures.index import Schema
 from ..structures.object_kinds import BOXES
+from .base import Transform
 from .moving_targets import move_target, select_objects
 from .transform_types import CONTAINERS, FLIPS, GEOMETRIC, PHOTOMETRIC, check_transform, expands
-
-Transform = Callable[[Any, Any], tuple[Any, Any]]
 
 # (4, 2) in fractions of the image. Where a transform puts these four points gives its matrix.
 _MARKERS = box_corners(np.array([[0.25, 0.25, 0.75, 0.75]]))[0]

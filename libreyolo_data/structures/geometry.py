@@ -44,6 +44,11 @@ def box_corners(boxes: Coordinates) -> Coordinates:
     return boxes[:, _CORNERS]
 
 
+def enclosing_boxes(points: Coordinates) -> Coordinates:
+    """Return the (N, 4) xyxy boxes around (N, K, 2) points."""
+    return np.concatenate([points.min(axis=1), points.max(axis=1)], axis=1)
+
+
 def move_upright(boxes: Coordinates, matrices: NDArray[np.floating]) -> Coordinates:
     """Return xyxy `boxes` moved by `matrices` that keep sides parallel to the axes."""
     corners = move_points(boxes.reshape(-1, 2, 2), matrices)

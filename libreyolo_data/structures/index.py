@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import ImageError, Problem
-from ..io.images import Header, read_header
+from ..io.images import Header, jpeg_segments, read_header
 from ..io.stores import LOCAL, ByteStore, Span, too_large
 from .columns import Ragged, Strings, Table
 from .maps import MapKind
@@ -19,7 +19,6 @@ from .outlines import Outlines
 
 MAX_FILE_BYTES = 2000 << 20  # what one read can return
 _HEADER_BYTES = 1 << 16
-_JPEG_START = b"\xff\xd8"
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,7 +89,7 @@ class Files(Table):
     def header(self, row: int) -> Header:
         """Return the header of one, reading little more than that if it is a JPEG."""
         data = self.read(row, _HEADER_BYTES)
-        if data.startswith(_JPEG_START):
+        if data.startswith(jpeg_segments.START_BYTES):
             with contextlib.suppress(ImageError):
                 return read_header(data, self.name(row))
         if len(data) >= _HEADER_BYTES:

@@ -120,9 +120,10 @@ def _write_and_read_back(to: str, sink: Sink, indexes: dict[str, Index]) -> list
         images_by_split = _write(to, sink, indexes)
     except ImageError as error:
         raise ImageError(f'{error}\nPass on_error="skip" to leave such images out.') from error
+    config = config_in(sink.root)
     images = []
     for split, index in indexes.items():
-        found = reopen(config_in(sink.root), split, index)
+        found = reopen(config, split, index)
         # YOLO's text rows hold a polygon or a box, never both.
         check_copy(index, images_by_split[split], found, has_boxes=to != "yolo")
         images += images_by_split[split]

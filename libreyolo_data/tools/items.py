@@ -19,6 +19,7 @@ from ..io.file_names import is_image, stem_of
 from ..io.images import Header, Size, read_header
 from ..io.images.headers import decoding
 from ..io.images.jpeg import with_its_end
+from ..io.images.jpeg_segments import END_BYTES
 from ..io.text import printable
 from ..samples.reading import labelled_view, pixel_range_of, read_sample
 from ..structures.index import Index
@@ -26,7 +27,6 @@ from ..structures.index import Index
 _UNSAFE = re.compile(r'[\x00-\x1f\x85\u2028\u2029\ud800-\udfff\\:*?"<>|#]')
 _RESERVED_STEMS = ("classes", "labels")  # an image's label file must not pass for a list of class names
 _MOST_STEM_BYTES = 200  # file systems allow 255, and a number and an extension may yet be added
-_JPEG_END = b"\xff\xd9"
 _JPEG_QUALITY = 95
 
 
@@ -140,7 +140,7 @@ def _reads_alike(index: Index, row: int, header: Header, rules: ImageRules) -> b
 
 def _is_cut_short(data: bytes, header: Header, name: str) -> bool:
     """Whether this is a JPEG without an end marker, which Pillow and torchvision refuse."""
-    if header.format != "JPEG" or data.endswith(_JPEG_END):
+    if header.format != "JPEG" or data.endswith(END_BYTES):
         return False
     with decoding(name):
         whole = with_its_end(data)

@@ -3,7 +3,6 @@
 import itertools
 from collections.abc import Mapping, Sequence
 from operator import attrgetter
-from typing import Any
 
 import cv2
 import msgspec
@@ -11,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...samples.masks import decode_rle
-from ...structures.geometry import box_corners, extents
+from ...structures.geometry import box_corners, enclosing_boxes, extents
 from ...structures.outlines import all_points
 from ...structures.rectangles import rectangle_corners
 from .segmentations import Refuse, ignore_refusal, read_segmentations, rle_box
@@ -19,11 +18,6 @@ from .structure import Annotation
 
 _NO_BOX = (np.nan,) * 4
 _NUMBERS = msgspec.json.Decoder(list[float] | None, strict=False)
-
-
-def enclosing_boxes(corners: NDArray[np.floating[Any]]) -> NDArray[np.floating[Any]]:
-    """Return the (N, 4) xyxy boxes around (N, 4, 2) corners."""
-    return np.concatenate([corners.min(axis=1), corners.max(axis=1)], axis=1)
 
 
 def read_boxes(

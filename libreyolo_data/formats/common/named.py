@@ -11,6 +11,7 @@ from ...errors import DataError, Problem
 from ...io.images import Size
 from ...io.stores import LOCAL, ByteStore
 from ...structures.columns import Ragged, Strings, to_offsets
+from ...structures.geometry import enclosing_boxes
 from ...structures.index import Files, Index, Objects, Schema
 from ...structures.outlines import Outlines, Rings, with_quads
 
@@ -110,7 +111,7 @@ def _to_objects(
     corners = (pixels / sizes[:, None]).astype(np.float32)
     return Objects(
         labels=np.array([ids.get(each.name, 0) for each in named], np.int32),
-        boxes=np.concatenate([corners.min(axis=1), corners.max(axis=1)], axis=1),
+        boxes=enclosing_boxes(corners),
         lines=np.array([each.line for each in named], np.int32),
         difficult=np.array([each.difficult for each in named], bool),
         corners=corners if schema.kind.has_corners else None,
