@@ -8,8 +8,8 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from .structures.index import Schema
-from .viz.draw import contact_sheet, draw_sample, to_jpeg
+from ..structures.index import Schema
+from ..viz.draw import contact_sheet, draw_sample, to_jpeg
 
 _MOST_SHOWN = 16  # in a notebook
 # The fields with a row for each object, in a batch that has `batch_index`. Instance masks are one more.

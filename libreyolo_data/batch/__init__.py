@@ -1,0 +1,3 @@
+"""What the loader yields, and its forms for other libraries."""
+
+from .batch import Batch
