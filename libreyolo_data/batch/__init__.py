@@ -1,3 +1,4 @@
 """What the loader yields, and its forms for other libraries."""
 
+from . import pytree
 from .batch import Batch

@@ -1,6 +1,6 @@
 """What the loader yields."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import InitVar, dataclass, replace
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
@@ -10,6 +10,10 @@ from torch import Tensor
 
 from ..structures.index import Schema
 from ..viz.draw import contact_sheet, draw_sample, to_jpeg
+from .for_torchvision import torchvision_inputs, torchvision_predictions
+from .for_transformers import transformers_inputs, transformers_predictions
+from .images import IMAGENET, Normalize, cast_images
+from .projecting import project
 
 _MOST_SHOWN = 16  # in a notebook
 # The fields with a row for each object, in a batch that has `batch_index`. Instance masks are one more.
@@ -23,6 +27,7 @@ _PER_OBJECT = (
     "segment_ids",
     "is_thing",
 )
+_IMAGE_FIELDS = ("images", "targets")
 _BOX_CORNERS = [0, 1, 2, 1, 2, 3, 0, 3]  # the columns of an xyxy box that give its four corners
 
 # Lightning and FSDP cast every floating-point field of a dataclass to the model's precision, and bfloat16
@@ -65,6 +70,9 @@ class Batch:
     targets: Tensor | None = None  # (B, 3, scale * H, scale * W) clean images, in the dtype of `images`
     map: NeverCast[Tensor | None] = None  # (B, C, H, W) float32 depth, normals or edges
     valid: Tensor | None = None  # (B, H, W) bool
+    normalize: Normalize | None = None  # what `images` were normalised by, in the order red, green, blue
+    bgr: bool = False  # whether blue comes first
+    mask_stride: int = 1  # pixels of `images` to a pixel of an instance mask, along each axis
 
     def __post_init__(  # type: ignore[override]  # to mypy, `NeverCast` marks an ordinary field
         self,
@@ -108,13 +116,88 @@ class Batch:
         changes: dict[str, Any] = {name: function(value) for name, value in self.tensors().items()}
         return replace(self, **changes)
 
-    def to(self, device: torch.device | str | int, non_blocking: bool = False) -> "Batch":
-        """Return the batch on `device`."""
-        return self._apply(lambda tensor: tensor.to(torch.device(device), non_blocking=non_blocking))
+    def to(
+        self,
+        device: torch.device | str | int | torch.dtype | Tensor | None = None,
+        dtype: torch.dtype | bool | None = None,
+        non_blocking: bool = False,
+        copy: bool = False,
+        *,
+        memory_format: torch.memory_format = torch.preserve_format,
+    ) -> "Batch":
+        """Return the batch on `device`, with its images in `dtype`. The arguments are those of `Tensor.to`.
+
+        `dtype` and `memory_format` apply only to `images` and restoration's `targets`. 0..255 in uint8 is
+        0..1 in floating point.
+        """
+        if isinstance(dtype, bool):  # as in to(torch.float16, True)
+            non_blocking = dtype
+            dtype = None
+        if isinstance(device, Tensor):
+            dtype = device.dtype
+            device = device.device
+        elif isinstance(device, torch.dtype):
+            dtype = device
+            device = None
+
+        # Convert on the GPU, if either end is one. A copy to the host may not have arrived when it returns.
+        converts_first = not self.images.is_cpu
+        batch = self._convert_images(dtype, memory_format) if converts_first else self
+        batch = batch._apply(lambda tensor: tensor.to(device=device, non_blocking=non_blocking, copy=copy))
+        return batch if converts_first else batch._convert_images(dtype, memory_format)
+
+    def _convert_images(self, dtype: torch.dtype | None, memory_format: torch.memory_format) -> "Batch":
+        if dtype is not None and dtype != torch.uint8 and not dtype.is_floating_point:
+            raise ValueError(f"dtype must be torch.uint8 or a floating-point type, not {dtype}.")
+        if dtype == torch.uint8 and self.normalize:
+            raise ValueError("Normalised images do not fit in uint8. Build the Loader without `normalize`.")
+        changes: dict[str, Any] = {}
+        for name in _IMAGE_FIELDS:
+            images = getattr(self, name)
+            if images is not None:
+                changes[name] = cast_images(images, dtype or images.dtype).to(memory_format=memory_format)
+        return replace(self, **changes)
 
     def pin_memory(self) -> "Batch":
         """Return the batch in page-locked memory."""
         return self._apply(Tensor.pin_memory)
+
+    def for_torchvision(self) -> tuple[Any, Any]:
+        """Return `images, targets` as torchvision's models take them.
+
+        For its detectors both are lists, and images are RGB from 0 to 1. Label 0 is their background, so
+        class k has label k + 1, and a model needs `num_classes=len(names) + 1`. For classification and
+        semantic segmentation both are tensors, ids are unchanged, and images have ImageNet's normalisation.
+        """
+        return torchvision_inputs(self)
+
+    def from_torchvision(self, predictions: Sequence[Mapping[str, Tensor]]) -> list[dict[str, Tensor]]:
+        """Return the `predictions` of a torchvision detector with the dataset's ids, as `Evaluator` takes them."""
+        return torchvision_predictions(predictions)
+
+    def for_transformers(
+        self, *, normalize: Normalize | None = IMAGENET, mask_padding: bool = True
+    ) -> dict[str, Any]:
+        """Return the keyword arguments of a transformers model: `pixel_values`, `labels` and any `pixel_mask`.
+
+        Args:
+            normalize: The mean and deviation that the model expects, or None for 0..1. They replace the
+                loader's.
+            mask_padding: Whether a detector's images are moved to the top left and their padding is masked,
+                with boxes relative to the unpadded image. Turn it off for a model that ignores `pixel_mask`.
+        """
+        return transformers_inputs(self, normalize, mask_padding)
+
+    def from_transformers(
+        self, predictions: Sequence[Mapping[str, Tensor]], *, mask_padding: bool = True
+    ) -> list[dict[str, Tensor]]:
+        """Return a detector's `predictions` in pixels of `images`, as `Evaluator` takes them.
+
+        Args:
+            predictions: What `post_process_object_detection` returns without `target_sizes`.
+            mask_padding: As given to `for_transformers`.
+        """
+        return transformers_predictions(self, predictions, mask_padding)
 
     def draw(self) -> Image.Image:
         """Return a picture of the samples, with their labels and class names."""
@@ -123,7 +206,7 @@ class Batch:
     def pictures(self) -> list[Image.Image]:
         """Return one picture per sample. Normalised images are stretched back to the visible range."""
         tensors = self.to("cpu").tensors()
-        for name in ("images", "targets"):
+        for name in _IMAGE_FIELDS:
             if name in tensors:
                 tensors[name] = _to_bytes(tensors[name])
         arrays = {name: tensor.numpy() for name, tensor in tensors.items()}
@@ -160,7 +243,7 @@ class Batch:
         matrices = self.matrices[sample].to(points.device)
         # All points of a row share its matrix.
         inner_dimensions = (1,) * (points.ndim - 2)
-        return _project(points, matrices.reshape(-1, *inner_dimensions, 3, 3))
+        return project(points, matrices.reshape(-1, *inner_dimensions, 3, 3))
 
     def boxes_to_original(self, boxes: Tensor, sample: int | Tensor) -> Tensor:
         """Map `boxes` back to the original image: xyxy (N, 4), or the corners (N, 8) of oriented boxes.
@@ -192,7 +275,7 @@ class Batch:
         xs = torch.arange(width, device=values.device) + 0.5
         ys = torch.arange(height, device=values.device) + 0.5
         centres = torch.stack(torch.meshgrid(xs, ys, indexing="xy"), dim=-1)  # (height, width, 2)
-        in_batch = _project(centres, self.matrices[sample].to(values.device).inverse())
+        in_batch = project(centres, self.matrices[sample].to(values.device).inverse())
         # `grid_sample` takes places from -1 to 1 across the image.
         batch_height, batch_width = self.images.shape[2:]
         grid = in_batch * 2 / in_batch.new_tensor([batch_width, batch_height]) - 1
@@ -208,13 +291,6 @@ class Batch:
             raise ValueError(
                 "These samples mix several images, so they have no one original. Use augment=False."
             )
-
-
-def _project(points: Tensor, matrices: Tensor) -> Tensor:
-    """Return (..., 2) `points` moved by (..., 3, 3) `matrices`."""
-    # No matmul: autocast would run it in half precision.
-    moved = (matrices[..., :2] * points.float().unsqueeze(-2)).sum(-1) + matrices[..., 2]
-    return moved[..., :2] / moved[..., 2:]
 
 
 def _to_bytes(images: Tensor) -> Tensor:

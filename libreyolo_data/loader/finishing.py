@@ -1,8 +1,12 @@
 """The last steps of a batch, in the caller's thread: the kornia stage, and targets that had to wait for it."""
 
+import numpy as np
+
 from ..batch import Batch
+from ..batch.images import Normalize
 from ..device.stage import Stage
 from ..device.transfer import arrays_to_device
+from ..render.pixels import UNIT
 from ..render.targets import Targets
 from ..structures.index import Schema
 from .builder import count_objects
@@ -30,4 +34,26 @@ def finish_batch(
     if "targets" in tensors:
         tensors["targets"] = stage.convert(tensors["targets"])
     main_files = [files[0] for files in host.files]
-    return Batch(files=main_files, sources=host.files, counts=counts, schema=schema, **tensors)
+    return Batch(
+        files=main_files,
+        sources=host.files,
+        counts=counts,
+        schema=schema,
+        normalize=_normalization(stage),
+        bgr=stage._bgr,
+        mask_stride=targets.mask_stride,
+        **tensors,
+    )
+
+
+def _normalization(stage: Stage) -> Normalize | None:
+    """Return the RGB means and deviations that the stage, or else its renderer, normalises by."""
+    if stage._mean_and_std is not None:
+        mean, std = stage._mean_and_std[:, ::-1] if stage.output.bgr else stage._mean_and_std
+    elif stage.output.levels != UNIT:
+        gains, offsets = np.array(stage.output.levels)
+        std = 1 / 255 / gains
+        mean = -offsets * std
+    else:
+        return None
+    return tuple(mean.tolist()), tuple(std.tolist())
