@@ -9,6 +9,7 @@ from ..samples.reading import SampleInfo
 from ..structures.columns import Ragged
 from ..structures.geometry import box_areas, intersect
 from ..structures.index import Index, trainable
+from .overlaps import source_boxes
 from .recipe import Augment
 
 _CROP_TRIES = 10
@@ -115,7 +116,7 @@ def _boxes_in_pixels(
     rows = np.array([source.row for source in sources])
     objects = trainable(index.objects.take(rows))
     owners = objects.owners
-    boxes = objects.holding(objects.values.boxes * np.tile(sizes, 2)[owners])
+    boxes = objects.holding(source_boxes(objects, sizes))
     number_in_image = np.arange(len(owners)) - objects.offsets[owners]
     return boxes.filter(number_in_image < _MOST_BOXES)
 

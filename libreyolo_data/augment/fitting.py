@@ -63,7 +63,8 @@ def fit_tiles(
     is_lone_partner = steps.is_lone_partner[picks.canvases]
 
     regions = draw_regions(recipe, sources, source_sizes, index, ~in_mosaic, rng)
-    resized = _draw_resized(recipe, regions, steps.early_flips[picks.canvases], is_lone_partner, size, rng)
+    flips = steps.early_flips[picks.canvases]
+    resized = _draw_resized(recipe, regions, flips, is_lone_partner, picks.main_tiles, size, rng)
 
     corners = _draw_corners(recipe, resized, is_lone_partner, rng)
     if recipe.max_class_share < 1:
@@ -89,15 +90,18 @@ def _draw_resized(
     regions: NDArray[np.float64],
     flips: NDArray[np.bool_],
     is_lone_partner: NDArray[np.bool_],
+    main_tiles: NDArray[np.int64],
     size: Size | None,
     rng: np.random.Generator,
 ) -> _Resized:
     count = len(regions)
     matrices, turned_sizes = _draw_turns(recipe, regions, flips, rng)
     size = _draw_output_size(recipe, size, turned_sizes, rng)
+    scales = _fit_scales(recipe, turned_sizes, np.array(size, np.float64))
+    if recipe.rect_stride:
+        size = _shrunk_to_shapes(size, turned_sizes[main_tiles], recipe.rect_stride)
     output_size = np.array(size, np.float64)
 
-    scales = _fit_scales(recipe, turned_sizes, output_size)
     if recipe.resize != (1, 1):
         low, high = recipe.resize
         scales = scales * rng.uniform(low, high, (count, 1))
@@ -143,6 +147,15 @@ def _draw_output_size(
         width, height = image_sizes.max(axis=0)
         return int(width), int(height)
     return size
+
+
+def _shrunk_to_shapes(size: Size, image_sizes: NDArray[np.float64], stride: int) -> Size:
+    """Return the least multiples of `stride`, up to `size`, that hold (B, 2) `image_sizes` letterboxed to `size`."""
+    width, height = size
+    tallness = image_sizes[:, 1] / image_sizes[:, 0] / (height / width)  # 1 for the output's own shape
+    needed = np.array([1 / tallness.min(), tallness.max()]) * size
+    width, height = np.minimum(np.ceil(needed / stride) * stride, size)
+    return int(width), int(height)
 
 
 def _fit_scales(

@@ -1,20 +1,20 @@
-"""Drawing how the canvases of a sample are combined: mixup, cutmix and copy-paste."""
+"""Drawing how mixup and cutmix combine the canvases of a sample."""
 
-from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..samples.reading import SampleInfo
-from ..structures.geometry import box_areas, intersect, move_upright, scale_and_shift
-from ..structures.index import Index
+from ..structures.columns import Ragged
+from ..structures.geometry import box_areas, intersect
+from ..structures.index import Objects
 from .crops import boxes_at_origin
-from .picks import CUT, MIXED, PASTED, Picks
+from .overlaps import covered_shares, shown_boxes
+from .picks import CUT, MIXED, Picks
+from .plan import Plan, Viewport
 from .recipe import Augment
-from .warps import mirror
 
-_PASTE_CHANCE = 0.5  # of each instance of a pasted canvas
-_MIRRORED_PASTE_SCALE = (0.5, 1.5)
+_CLEAR_TRIES = 3  # rectangles, of which `clear_cutmix` takes the first that hides nothing
 
 
 def draw_shares(
@@ -30,7 +30,7 @@ def draw_shares(
     is_mixed = picks.roles == MIXED
     weights[is_mixed] = rng.beta(recipe.mixup_alpha, recipe.mixup_alpha, is_mixed.sum())
 
-    is_cut = picks.roles == CUT
+    is_cut = (picks.roles == CUT) & (recipe.cutmix > 0)  # `clear_cutmix` draws its rectangles later
     frames[is_cut] = intersect(frames[is_cut], _draw_cut_outs(int(is_cut.sum()), output_size, rng))
     weights[is_cut] = box_areas(frames[is_cut]) / output_size.prod()
 
@@ -40,6 +40,34 @@ def draw_shares(
     return frames, weights
 
 
+def with_clear_cut_outs(
+    plan: Plan, objects: Ragged[Objects], recipe: Augment, rng: np.random.Generator
+) -> Plan:
+    """Return `plan` with the rectangles of `clear_cutmix`, given the `objects` of each tile's source.
+
+    A rectangle touches no object of its sample, and brings one of its own. If none is found, it is empty.
+    """
+    cuts = np.flatnonzero(plan.roles == CUT)
+    if not len(cuts):
+        return plan
+    boxes = shown_boxes(objects, plan)
+    shows = box_areas(boxes) > 0
+    if plan.paste_coins is not None:
+        shows &= ~plan.is_pasted[objects.owners] | plan.paste_coins
+    canvases = plan.canvases[objects.owners]
+
+    frames = plan.frames.astype(np.float64)
+    for cut in cuts.tolist():
+        in_sample = shows & (plan.samples[canvases] == plan.samples[cut])
+        below = boxes[in_sample & (canvases != cut)]
+        own = boxes[in_sample & (canvases == cut)]
+        tries = intersect(frames[cut], _draw_cut_outs(_CLEAR_TRIES, frames[cut, 2:], rng))
+        first_clear = tries[~covered_shares(tries, below).any(axis=1)][:1]
+        brings_object = (covered_shares(first_clear, own) > recipe.min_visible).any()
+        frames[cut] = first_clear[0] if brings_object else 0
+    return replace(plan, viewports=(Viewport(plan.matrices, frames[plan.canvases]),))
+
+
 def _draw_cut_outs(
     count: int, output_size: NDArray[np.float64], rng: np.random.Generator
 ) -> NDArray[np.float64]:
@@ -47,28 +75,3 @@ def _draw_cut_outs(
     centres = rng.random((count, 2)) * output_size
     half_sides = np.sqrt(rng.random((count, 1))) * output_size / 2
     return np.concatenate([centres - half_sides, centres + half_sides], axis=1).round()
-
-
-def draw_mirrored_pastes(
-    sizes: NDArray[np.float64], crops: NDArray[np.float64], rng: np.random.Generator
-) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    """Return (N, 3, 3) matrices that lay each image over itself, and the (N, 4) part that lands in its crop."""
-    count = len(sizes)
-    low, high = _MIRRORED_PASTE_SCALE
-    scales = np.ones_like(sizes) * rng.uniform(low, high, (count, 1))
-    flips = np.tile([True, False], (count, 1))
-    matrices = scale_and_shift(scales) @ mirror(flips, sizes)
-    landing_in_crop = move_upright(crops, np.linalg.inv(matrices))
-    return matrices, intersect(boxes_at_origin(sizes), landing_in_crop)
-
-
-def draw_paste_coins(
-    picks: Picks, sources: Sequence[SampleInfo], index: Index, seed: int
-) -> NDArray[np.bool_] | None:
-    """Return `Plan.paste_coins`."""
-    if PASTED not in picks.roles:
-        return None
-    rows = np.array([source.row for source in sources])
-    offsets = index.objects.offsets
-    object_count = (offsets[rows + 1] - offsets[rows]).sum()
-    return np.random.default_rng(seed).random(object_count) < _PASTE_CHANCE

@@ -36,6 +36,19 @@ class Picks:
         """(C,) the first tile of each canvas."""
         return np.searchsorted(self.canvases, np.arange(len(self.samples)))
 
+    @property
+    def main_tiles(self) -> NDArray[np.int64]:
+        """(B,) the tile that shows each sample's main image."""
+        return self.first_tiles[: self.batch_size]
+
+    @property
+    def twins(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        """The (P,) pasted tiles, and the (P,) tiles of their bases that they repeat, if a mode repeats them."""
+        pasted = np.flatnonzero(self.roles[self.canvases] == PASTED)
+        canvases = self.canvases[pasted]
+        number_in_canvas = pasted - self.first_tiles[canvases]
+        return pasted, self.main_tiles[self.samples[canvases]] + number_in_canvas
+
 
 def draw_picks(recipe: Augment, own: NDArray[np.int64], window: range, rng: np.random.Generator) -> Picks:
     """Choose partners from `window` for the samples at the (B,) positions `own`."""
@@ -43,23 +56,34 @@ def draw_picks(recipe: Augment, own: NDArray[np.int64], window: range, rng: np.r
     has_role, base_is_mosaic = _draw_roles(recipe, batch_size, rng)
     roles, samples = np.nonzero(has_role)
 
-    may_be_mosaic = (roles == MIXED) & (recipe.mixup_partner != "lone")
-    is_mosaic = (rng.random(len(samples)) < recipe.mosaic) & may_be_mosaic
+    is_mosaic = (rng.random(len(samples)) < recipe.mosaic) & _may_be_mosaic(recipe, roles)
     is_mosaic[:batch_size] = base_is_mosaic
+    if recipe.copy_paste_mode == "mirror":
+        is_mosaic = np.where(roles == PASTED, base_is_mosaic[samples], is_mosaic)
     tile_counts = np.where(is_mosaic, 4, 1)
     canvases = np.repeat(np.arange(len(samples)), tile_counts)
 
     positions = rng.integers(window.start, window.stop, len(canvases))
     main_tiles = np.searchsorted(canvases, np.arange(batch_size))
     positions[main_tiles] = own
-    if recipe.copy_paste_mode == "flip":
-        is_pasted = roles[canvases] == PASTED
-        positions[is_pasted] = own[samples[canvases[is_pasted]]]
 
     # Each mosaic starts at a random quadrant, so that its main image may be in any of them.
     first_quadrants = rng.integers(4, size=len(samples))
     quadrants = ranges(first_quadrants, tile_counts) % 4
-    return Picks(batch_size, samples, roles, is_mosaic, canvases, quadrants, positions)
+    picks = Picks(batch_size, samples, roles, is_mosaic, canvases, quadrants, positions)
+    if recipe.copy_paste_mode in ("flip", "mirror"):
+        pasted, repeated = picks.twins
+        picks.positions[pasted] = positions[repeated]
+    return picks
+
+
+def _may_be_mosaic(recipe: Augment, roles: NDArray[np.int64]) -> NDArray[np.bool_]:
+    """Return (C,) which canvases are partners that are made like a sample of their own."""
+    is_like_sample = np.zeros(4, bool)
+    is_like_sample[MIXED] = recipe.mixup_partner != "lone"
+    is_like_sample[CUT] = recipe.clear_cutmix > 0
+    is_like_sample[PASTED] = recipe.copy_paste_mode == "sample"
+    return is_like_sample[roles]
 
 
 def _draw_roles(
@@ -74,6 +98,8 @@ def _draw_roles(
     has_role = np.ones((4, batch_size), bool)
     has_role[MIXED] = mix_draws < recipe.mixup
     has_role[CUT] = mix_draws >= 1 - recipe.cutmix
+    if recipe.clear_cutmix:
+        has_role[CUT] = rng.random(batch_size) < recipe.clear_cutmix
     has_role[PASTED] = paste_draws < recipe.copy_paste
     if recipe.mixup_partner == "lone" and recipe.mosaic:
         has_role[MIXED] &= base_is_mosaic

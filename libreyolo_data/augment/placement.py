@@ -4,17 +4,20 @@ The order of the draws, here and in what this calls, is part of what a seed mean
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..io.images import Detail, Size
 from ..samples.reading import SampleInfo
+from ..structures.columns import Ragged
 from ..structures.geometry import move_upright
-from ..structures.index import Index
+from ..structures.index import Index, Objects, trainable
 from .crops import boxes_at_origin, least_crop_side
 from .fitting import FittedTiles, fit_tiles
-from .mixing import draw_mirrored_pastes, draw_paste_coins, draw_shares
+from .mixing import draw_shares, with_clear_cut_outs
+from .pasting import draw_paste_coins, lay_flipped_pastes, mirror_pastes
 from .picks import PASTED, Picks
 from .plan import Plan, Viewport
 from .randaugment import draw_operations
@@ -62,14 +65,19 @@ def draw_plan(
     if recipe.mixup_pad == "black":
         _frame_lone_partners(warps, frames, picks, steps, fitted)
 
+    if recipe.copy_paste_mode == "mirror":
+        fitted = mirror_pastes(fitted, picks)
+        is_pasted = picks.roles == PASTED
+        warps[is_pasted] = warps[picks.samples[is_pasted]]
+
     matrices = warps[picks.canvases] @ fitted.matrices
     crops = fitted.crops
     if recipe.copy_paste_mode == "flip":
-        _lay_pastes_over_main_images(matrices, crops, picks, fitted.source_sizes, rng)
+        lay_flipped_pastes(matrices, crops, picks, fitted.source_sizes, rng)
 
     # These draws have a generator of their own, so that their number changes none of the batch's later ones.
     seed = int(rng.integers(2**63))
-    return Plan(
+    plan = Plan(
         size=fitted.output_size,
         batch_size=picks.batch_size,
         samples=picks.samples,
@@ -80,8 +88,22 @@ def draw_plan(
         crops=crops,
         viewports=(Viewport(matrices, frames[picks.canvases]),),
         operations=draw_operations(recipe, picks, seed),
-        paste_coins=draw_paste_coins(picks, sources, index, seed),
     )
+    if PASTED not in picks.roles and not recipe.clear_cutmix:
+        return plan
+
+    objects = _objects_of(sources, index)
+    mixing_rng = np.random.default_rng(seed)
+    if PASTED in picks.roles:
+        plan = replace(plan, paste_coins=draw_paste_coins(recipe, plan, fitted, objects, mixing_rng))
+    if recipe.clear_cutmix:
+        plan = with_clear_cut_outs(plan, objects, recipe, mixing_rng)
+    return plan
+
+
+def _objects_of(sources: Sequence[SampleInfo], index: Index) -> Ragged[Objects]:
+    rows = np.array([source.row for source in sources])
+    return trainable(index.objects.take(rows))
 
 
 def _frame_lone_partners(
@@ -98,20 +120,3 @@ def _frame_lone_partners(
     warps[partners] = mirror(flips_of_bases, np.array(fitted.output_size, np.float64))
     padded_boxes = boxes_at_origin(fitted.padded_sizes[picks.first_tiles[partners]])
     frames[partners] = move_upright(padded_boxes, warps[partners])
-
-
-def _lay_pastes_over_main_images(
-    matrices: NDArray[np.float64],
-    crops: NDArray[np.float64],
-    picks: Picks,
-    source_sizes: NDArray[np.float64],
-    rng: np.random.Generator,
-) -> None:
-    """Make each pasted tile a mirrored copy of its main image. Changes (T, 3, 3) `matrices` and (T, 4) `crops`."""
-    is_pasted = picks.roles == PASTED
-    first_tiles = picks.first_tiles
-    tiles = first_tiles[is_pasted]
-    main_tiles = first_tiles[picks.samples[is_pasted]]
-    onto_main, pasted_crops = draw_mirrored_pastes(source_sizes[tiles], crops[main_tiles], rng)
-    matrices[tiles] = matrices[main_tiles] @ onto_main
-    crops[tiles] = pasted_crops

@@ -39,8 +39,8 @@ class Plan:
     crops: NDArray[np.float64]  # (T, 4) xyxy in source pixels
     viewports: tuple[Viewport, ...]
     operations: dict[int, list[Operation]] = field(default_factory=dict)  # RandAugment's, by canvas
-    # A coin for each object of the tiles, in order: one on a pasted canvas is pasted if its coin is true.
-    # The last go unused if some objects are not trained on. None if no canvas is pasted.
+    # A coin for each trainable object of the tiles, in order: one on a pasted canvas is pasted if its coin
+    # is true. None if no canvas is pasted.
     paste_coins: NDArray[np.bool_] | None = None
 
     @property

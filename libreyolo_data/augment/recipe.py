@@ -68,6 +68,8 @@ class Augment:
     max_class_share: float = setting(1.0, change=Change.CROP_BY_CLASSES)
     # Sides, of which each batch draws one in place of `imgsz`.
     multi_scale: tuple[int, ...] = step((), off=(), is_sides=True)
+    # Shrink each batch to the least multiples of this that have room for its images' shapes. 0 keeps `imgsz`.
+    rect_stride: int = setting(0, highest=MAX_IMGSZ)
     pad: int = setting(114, highest=255)  # the grey of the padding
 
     mosaic: float = step(1.0, mixes=True, change=Change.TILING)  # probability of a mosaic of four
@@ -82,9 +84,14 @@ class Augment:
     mixup_pad: Literal["grey", "black"] = "grey"
     # Probability of a rectangle from a second sample, in place of mixup.
     cutmix: float = step(0.0, mixes=True, change=Change.UNTRACKED)
-    # Probability of pasting about half the instances of another image.
+    # Probability of trying for such a rectangle where it hides no object. This goes with mixup too.
+    clear_cutmix: float = step(0.0, mixes=True, change=Change.CROP_BY_BOXES)
+    # Probability of pasting some instances of another image.
     copy_paste: float = step(0.0, mixes=True, change=Change.PASTING)
-    copy_paste_mode: Literal["other", "flip"] = "other"  # "flip" takes them from the image's mirrored self
+    # "flip" takes them from the image's mirrored and resized self. The last two paste only those that hide
+    # little: "mirror" from across the middle of the image or mosaic, and "sample" from a second sample.
+    copy_paste_mode: Literal["other", "flip", "mirror", "sample"] = "other"
+    copy_paste_share: float = 0.5  # of the instances that may be pasted
     # The last of the loader's `epochs`, which mix no images. By default 10, or a third of a shorter run.
     close_mosaic: int | None = setting(None, highest=math.inf)
 
@@ -135,13 +142,16 @@ class Augment:
 
     def _check_combinations(self) -> None:
         for name, offset in zip(("degrees", "shear", "translate"), self.warp_offset):
-            highest = _RULES[name].highest
-            assert highest is not None
+            highest = highest_of(name)
             reach = abs(offset) + getattr(self, name)
             if not reach <= highest:  # written this way round so that NaN is refused
                 raise ValueError(f"Augment: warp_offset must keep {name} from -{highest} to {highest}.")
         if self.zoom_out_side < 1:
             raise ValueError("Augment: zoom_out_side must be 1 or more.")
+        if self.rect_stride and (self.mosaic or self.fit in ("stretch", "native")):
+            raise ValueError(
+                'Augment: rect_stride needs mosaic=0, and a fit other than "stretch" or "native".'
+            )
         if self.mixup + self.cutmix > 1 or not self.mixup_alpha:
             raise ValueError(
                 "Augment: mixup and cutmix may add up to 1 at most, and mixup_alpha must be above 0."
@@ -202,6 +212,12 @@ Augment.__init__ = checks_options()(Augment.__init__)  # type: ignore[method-ass
 _RULES = {field.name: rules_of(field) for field in fields(Augment)}
 _OFF = {name: rules.off for name, rules in _RULES.items() if rules.off is not None}
 _MIXING_OFF = {name: rules.off for name, rules in _RULES.items() if rules.mixes}
+
+
+def highest_of(name: str) -> float:
+    """Return the largest number that a field of `Augment` takes."""
+    highest = _RULES[name].highest
+    return math.inf if highest is None else highest
 
 
 def impossible_steps(schema: Schema) -> dict[str, str]:

@@ -4,68 +4,122 @@ import importlib.util
 from typing import Any
 
 from ...augment import Augment
+from ...augment.recipe import highest_of
 from ...errors import ConfigError
 from ...structures.index import Schema
 from ..common.schedule import Steps, make_recipe
 
 _LEAST_FACTOR = 1e-3  # stands for a zoom or a crop of 0, which would show nothing
+_LEAST_VISIBLE_OF_POLYGON = 0.01
+_BLUR_SIGMAS = (0.8, 2.0)  # those of a box blur that is 3 to 7 pixels wide
+
+# The fields of `Augment` that only have another name there.
+_FLIPS = {"hflip": "fliplr", "vflip": "flipud"}
+_WARPS = {"degrees": "degrees", "translate": "translate", "shear": "shear", "perspective": "perspective"}
+_JITTERS = {"hue": "hsv_h", "saturation": "hsv_s", "value": "hsv_v"}
+
+_HALF_TURNS = {"degrees": 180, "hsv_h": 0.5}
+_UNSUPPORTED = {"semantic": ("mixup", "cutmix"), "obb": ("copy_paste",)}
 
 
 def recipe_for(args: Any, schema: Schema, stride: int, is_closed: bool) -> Augment:
-    """Return the training recipe that a trainer's `args` mean, or raise `ConfigError`.
+    """Return the training recipe that a trainer's `args` mean.
 
     Args:
         stride: The model's.
         is_closed: Whether mosaic is closed.
+
+    Raises:
+        ConfigError: An argument cannot keep its meaning.
     """
     if schema.task == "classify":
         return make_recipe(_classify_steps(args), schema)
-    steps = _warp_steps(args) | _colour_steps(args)
-    if schema.task == "semantic":
+    steps = _geometry_steps(args, schema.task, stride) | _colour_steps(args)
+    steps |= _mixing_steps(args, schema.task)
+    recipe = make_recipe(steps, schema)
+    return recipe.closed() if is_closed else recipe
+
+
+def _geometry_steps(args: Any, task: str, stride: int) -> Steps:
+    steps = _renamed(args, _WARPS | _FLIPS)
+    steps["scale"] = _zooms(args.scale)
+    if args.rect:
+        steps["rect_stride"] = stride
+    if task == "semantic":
         steps["fit"] = "cover"
-    if schema.task in ("segment", "obb"):
-        steps["min_visible"] = 0.01
-    if schema.task != "depth" and not (is_closed or args.rect):
-        steps |= {"mosaic": args.mosaic, "mixup": args.mixup}
-    return make_recipe(steps, schema)
-
-
-def _warp_steps(args: Any) -> Steps:
-    low, high = args.scale if isinstance(args.scale, tuple | list) else (1 - args.scale, 1 + args.scale)
-    return {
-        "degrees": args.degrees,
-        "translate": args.translate,
-        "scale": (max(low, _LEAST_FACTOR), high),
-        "shear": args.shear,
-        "perspective": args.perspective,
-        "hflip": args.fliplr,
-        "vflip": args.flipud,
-    }
-
-
-def _colour_steps(args: Any) -> Steps:
-    steps = {"hue": args.hsv_h, "saturation": args.hsv_s, "value": args.hsv_v, "swap_rb": args.bgr}
-    if getattr(args, "augmentations", None) is None and importlib.util.find_spec("albumentations"):
-        steps |= {"blur": 0.02, "greyscale": 0.01}
+    if task in ("segment", "obb"):
+        steps["min_visible"] = _LEAST_VISIBLE_OF_POLYGON
     return steps
 
 
-def _classify_steps(args: Any) -> Steps:
-    steps = {
-        "fit": "stretch",
-        "crop": 1.0,
-        "crop_area": (max(1 - args.scale, _LEAST_FACTOR), 1.0),
-        "hflip": args.fliplr,
-        "vflip": args.flipud,
-        "erasing": args.erasing,
-    }
-    if not args.auto_augment:
-        return steps | {
-            "hue": args.hsv_h,
-            "saturation": args.hsv_s,
-            "value": args.hsv_v,
-            "contrast": args.hsv_v,
+def _zooms(scale: Any) -> tuple[float, float]:
+    """Return the least and most zoom, given both or how far they are from 1."""
+    low, high = sorted(scale) if isinstance(scale, tuple | list) else (1 - scale, 1 + scale)
+    if low < 0 or not 0 < high <= 100:
+        raise ConfigError(f"scale={scale!r} is not supported. Pass a pair of zooms from 0 to 100.")
+    return max(low, _LEAST_FACTOR), max(high, _LEAST_FACTOR)
+
+
+def _colour_steps(args: Any) -> Steps:
+    steps = _renamed(args, _JITTERS | {"swap_rb": "bgr"})
+    # Ultralytics adds these by itself wherever albumentations is installed.
+    if getattr(args, "augmentations", None) is None and importlib.util.find_spec("albumentations"):
+        steps |= {"blur": 0.02, "blur_sigma": _BLUR_SIGMAS, "greyscale": 0.01}
+    return steps
+
+
+def _mixing_steps(args: Any, task: str) -> Steps:
+    if task == "depth":
+        return {}
+    # `rect` turns these off, but not copy-paste.
+    chances = {name: 0.0 if args.rect else getattr(args, name) for name in ("mosaic", "mixup", "cutmix")}
+    chances["copy_paste"] = args.copy_paste
+    for name in _UNSUPPORTED.get(task, ()):
+        if chances[name]:
+            raise ConfigError(f"{name}={chances[name]} is not supported for the task {task}. Pass {name}=0.")
+
+    steps = {"mosaic": chances["mosaic"], "mixup": chances["mixup"], "clear_cutmix": chances["cutmix"]}
+    if task == "segment" and args.copy_paste:
+        steps |= _pasting_steps(args)
+    return steps
+
+
+def _pasting_steps(args: Any) -> Steps:
+    """`copy_paste` is a share of the instances, and in the mode "mixup" a probability as well."""
+    if args.copy_paste_mode == "flip":
+        return {"copy_paste": 1.0, "copy_paste_mode": "mirror", "copy_paste_share": args.copy_paste}
+    if args.copy_paste_mode == "mixup":
+        return {
+            "copy_paste": args.copy_paste,
+            "copy_paste_mode": "sample",
+            "copy_paste_share": args.copy_paste,
         }
+    raise ConfigError(f"copy_paste_mode={args.copy_paste_mode!r} is unknown. Pass 'flip' or 'mixup'.")
+
+
+def _classify_steps(args: Any) -> Steps:
+    if isinstance(args.scale, tuple | list):
+        raise ConfigError(f"scale={args.scale!r} is not supported for the task classify. Pass one number.")
+    steps = _renamed(args, _FLIPS | {"erasing": "erasing"})
+    steps |= {"fit": "stretch", "crop": 1.0, "crop_area": (max(1 - args.scale, _LEAST_FACTOR), 1.0)}
+    # A policy takes the place of the colour jitter.
+    if not args.auto_augment:
+        return steps | _renamed(args, _JITTERS | {"contrast": "hsv_v"})
     if args.auto_augment != "randaugment":
         raise ConfigError(f"auto_augment={args.auto_augment!r} is not supported. Pass 'randaugment' or None.")
-    return steps | {"randaugment": 2}
+    return steps | {"randaugment": 2, "pad": 0}
+
+
+def _renamed(args: Any, names: dict[str, str]) -> Steps:
+    """Return the fields of `Augment` in `names`, each with the value of the argument that it names."""
+    steps = {}
+    for field, name in names.items():
+        value = abs(getattr(args, name))  # a limit holds either way
+        # Any number of half turns either way is the whole circle, evenly.
+        if name in _HALF_TURNS and value and value % _HALF_TURNS[name] == 0:
+            value = _HALF_TURNS[name]
+        highest = highest_of(field)
+        if value > highest:
+            raise ConfigError(f"{name}={getattr(args, name)} is not supported. Pass {highest} at most.")
+        steps[field] = value
+    return steps
