@@ -6,7 +6,6 @@ from ..batch import Batch
 from ..batch.images import Normalize
 from ..device.stage import Stage
 from ..device.transfer import arrays_to_device
-from ..render.pixels import UNIT
 from ..render.targets import Targets
 from ..structures.index import Schema
 from .builder import count_objects
@@ -50,10 +49,10 @@ def _normalization(stage: Stage) -> Normalize | None:
     """Return the RGB means and deviations that the stage, or else its renderer, normalises by."""
     if stage._mean_and_std is not None:
         mean, std = stage._mean_and_std[:, ::-1] if stage.output.bgr else stage._mean_and_std
-    elif stage.output.levels != UNIT:
-        gains, offsets = np.array(stage.output.levels)
-        std = 1 / 255 / gains
-        mean = -offsets * std
     else:
+        gains, offsets = np.array(stage.output.levels)
+        std = (1 / 255 / gains).astype(np.float32)
+        mean = (-offsets / 255 / gains).astype(np.float32)
+    if (mean == 0).all() and (std == 1).all():
         return None
     return tuple(mean.tolist()), tuple(std.tolist())
