@@ -6,6 +6,7 @@ or lay out that work for the device.
 
 from collections.abc import Callable, Mapping
 from concurrent.futures import CancelledError
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from time import perf_counter
 from typing import Any, NamedTuple, cast
@@ -30,6 +31,7 @@ from ..structures.index import Index
 from ..structures.timings import Timings
 from .cache.pixels import Cache
 from .cache.verdicts import Verdicts
+from .cpu_transforms.transforms import BatchTransforms, Turn, regions_of
 from .epoch import Epoch
 from .fetching import Fetched, Fetcher
 from .window import Fetch
@@ -90,9 +92,15 @@ class Builder:
         return Targets(self.index, epoch.recipe, allocate, epoch.output.dtype, self.mask_stride, self.overlap)
 
     def build(
-        self, epoch: Epoch, position: int, fetch: Fetch, allocate: Allocate, is_cancelled: Callable[[], bool]
+        self,
+        epoch: Epoch,
+        position: int,
+        fetch: Fetch,
+        allocate: Allocate,
+        is_cancelled: Callable[[], bool],
+        turn: Turn = nullcontext,
     ) -> HostBatch:
-        """Build one batch."""
+        """Build one batch. The user's steps wait for their `turn`."""
         batch = HostBatch()
         timings = batch.timings
         recipe = epoch.recipe
@@ -122,11 +130,20 @@ class Builder:
 
         if is_cancelled():
             raise CancelledError
+        finish = None
+        if epoch.cpu_transforms:
+            # These are the batch's last draws, so that all the others are those of a loader without the steps.
+            seeds = rng.integers(2**63, size=plan.batch_size).tolist()
+            regions = regions_of(plan, is_padded_to_largest=self.size is None)
+            finish = BatchTransforms(epoch.cpu_transforms, seeds, batch.files, regions, turn)
         if epoch.route.render == "device":
             batch.device_work = _device_work(epoch, position, plan, fetched, covers, batch.effects)
         else:
-            batch.arrays["images"] = _render(epoch, plan, sources, covers, batch.effects, allocate)
+            batch.arrays["images"] = _render(epoch, plan, sources, covers, batch.effects, allocate, finish)
         timings.lap("render", clock)
+        if finish:
+            timings.seconds["render"] -= finish.seconds
+            timings.seconds["custom"] += finish.seconds
         timings.images = plan.batch_size
         return batch
 
@@ -155,7 +172,13 @@ def _files_of_samples(plan: Plan, sources: list[SampleInfo]) -> list[tuple[str, 
 
 
 def _render(
-    epoch: Epoch, plan: Plan, sources: list[SampleInfo], covers: Covers, effects: Effects, allocate: Allocate
+    epoch: Epoch,
+    plan: Plan,
+    sources: list[SampleInfo],
+    covers: Covers,
+    effects: Effects,
+    allocate: Allocate,
+    finish: BatchTransforms | None,
 ) -> NDArray[Any]:
     """Return the (B, 3, H, W) images of a batch."""
     output = epoch.output
@@ -165,7 +188,7 @@ def _render(
     canvases = compose(plan, pixel_grids(sources), pixels, epoch.recipe, covers)
     rgb_planes = images[:, ::-1] if output.bgr else images
     colour = effects.colour if output.coloured else None
-    write_planes(canvases, rgb_planes, colour, output.levels)
+    write_planes(canvases, rgb_planes, colour, output.levels, finish)
     return images
 
 

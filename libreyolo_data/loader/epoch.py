@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from ..augment.recipe import Augment
 from ..render.output import Output
+from .cpu_transforms.transforms import CpuTransforms
 from .order import random_stream
 from .stats import Route
 from .window import mixing_window
@@ -28,6 +29,7 @@ class Epoch:
     route: Route
     output: Output
     device_cache: NDArray[np.void] | None  # its entries when the pass began
+    cpu_transforms: CpuTransforms | None
 
     def random_stream(self, position: int) -> np.random.Generator:
         """Return the generator of all draws of a batch."""

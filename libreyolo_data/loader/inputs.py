@@ -45,7 +45,8 @@ def unwrap(dataset: torch.utils.data.Dataset, for_loader: bool = True) -> tuple[
     if for_loader and is_customised:
         raise ValueError(
             "The loader reads the dataset's index, so its `transforms=` or overridden `__getitem__` would never "
-            f"run. Pass `augment=` or `gpu_transforms=` to the loader instead, or {alternative}."
+            f"run. Pass `augment=`, `cpu_transforms=` or `gpu_transforms=` to the loader instead, or "
+            f"{alternative}."
         )
     return [dataset], dataset
 

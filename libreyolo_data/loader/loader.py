@@ -23,6 +23,8 @@ from ..errors import ImageError
 from ..io.option_names import checks_options, option_names
 from .builder import Builder, HostBatch
 from .cache.caches import CacheMode, Caches
+from .cpu_transforms.steps import Transform
+from .cpu_transforms.transforms import CpuTransforms
 from .epoch import Epoch
 from .evaluation import CutCheck, has_random_module
 from .finishing import finish_batch
@@ -70,6 +72,8 @@ class Loader:
         cache: Keep decoded images for later epochs, in "ram", on "disk" or on the "device".
         sampler: Gives the positions of each epoch, in place of `shuffle`.
         epochs: The length of the run, so that mosaic can close for the recipe's last epochs.
+        cpu_transforms: An Albumentations transform or pipeline, a function of an (H, W, C) uint8 RGB array, or
+            a list of those. The workers run them on each finished sample. They must move no pixel.
         gpu_transforms: kornia modules, given float32 images in 0..1 on the device. Labels follow them.
         mask_stride: Image pixels per pixel of an instance mask, along each axis.
         overlap: Give one map of instances per sample, and not one mask per instance.
@@ -104,6 +108,7 @@ class Loader:
         sampler: Iterable[int] | None = None,
         drop_last: bool = False,
         epochs: int | None = None,
+        cpu_transforms: Transform | Sequence[Transform] | None = None,
         gpu_transforms: torch.nn.Module | Sequence[torch.nn.Module] | None = None,
         mask_stride: int = 1,
         overlap: bool = False,
@@ -132,7 +137,11 @@ class Loader:
         if isinstance(cache, bool):
             cache = "ram" if cache else None
         cache = cache or None
-        self._router = Router(self.device, render, decode, colour, cache)
+        self._cpu_transforms = CpuTransforms.of(cpu_transforms, self._index.schema)
+        has_cpu_transforms = self._cpu_transforms is not None
+        self._router = Router(self.device, render, decode, colour, cache, has_cpu_transforms)
+        if has_cpu_transforms:  # they get samples that have their colour already
+            colour = "host"
         self._image_options = ImageOptions(
             device=self.device,
             dtype=dtype,
@@ -372,6 +381,7 @@ class Loader:
             route=route,
             output=stage.output,
             device_cache=device_cache.entries.copy() if device_cache else None,
+            cpu_transforms=self._cpu_transforms.for_pass() if self._cpu_transforms else None,
         )
         return run, stage
 
@@ -389,7 +399,8 @@ class Loader:
             return
         built = self._checked(self._workers.run(run, self.workers), run)
         uploads = self._uploader.run(built, len(run.positions), stage.kernel_dtype, self._caches.device)
-        if self.workers and (self.device.type == "cuda" or run.route.render == "device"):
+        uses_device = self.device.type == "cuda" or run.route.render == "device"
+        if self.workers and uses_device and not self._workers.takes_turns(run, self.workers):
             uploads = in_background(uploads, _AHEAD_ON_DEVICE)
         with closing(uploads):
             for position, upload in enumerate(uploads, first):

@@ -39,6 +39,7 @@ class Router:
     decode: Choice
     colour: Choice
     cache: CacheMode | None
+    has_cpu_transforms: bool
     _faults: dict[torch.dtype | None, str | None] = field(default_factory=dict)  # None is the decoder's key
     _sizes: list[Size] | None = None
 
@@ -52,6 +53,11 @@ class Router:
             raise ValueError(
                 f'cache="{self.cache}" keeps what the host decodes, so it does not go with decode="device". '
                 'Pass cache="device", or leave `decode` out.'
+            )
+        if self.colour == "device" and self.has_cpu_transforms:
+            raise ValueError(
+                'colour="device" cannot be used, since cpu_transforms follow the colour matrix on the host. '
+                "Leave `colour` out."
             )
 
     def check(self, recipe: Augment) -> None:
@@ -86,6 +92,8 @@ class Router:
             return 'render="host" was passed'
         if self.colour == "host":
             return 'colour="host" was passed'
+        if self.has_cpu_transforms:
+            return "cpu_transforms need each finished sample on the host"
         if recipe.randaugment:
             return "RandAugment runs only on the host"
         is_interpreted = self.device.type == "cpu" and os.environ.get("TRITON_INTERPRET") == "1"

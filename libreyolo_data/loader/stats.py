@@ -95,6 +95,7 @@ class Stats(Timings):
             "plan": "Planning takes longest, and is done once per batch: use a larger batch_size.",
             "labels": f"Targets take longest: {targets}.",
             "render": "Rendering takes longest: use a smaller imgsz, or less mixup, rotation and perspective.",
+            "custom": "Your cpu_transforms take longest: lower their probabilities, or use a smaller imgsz.",
             "device": "The device takes longest: use a smaller imgsz, and less of any blur, noise and gpu_transforms.",
         }
         advice = []

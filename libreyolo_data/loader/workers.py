@@ -16,6 +16,7 @@ from ..augment import Augment
 from ..device.buffers import Buffers
 from .builder import Builder, HostBatch
 from .cache.ram_folders import RamFolderUse, is_ram_folder
+from .cpu_transforms.generators import Gate
 from .epoch import Epoch
 from .prefetch import prefetch
 from .processes.children import can_start_python
@@ -29,17 +30,21 @@ WORTH_PROCESSES = 512  # samples. Until a loader has been asked for so many, thr
 Built = Generator[HostBatch, None, None]
 
 
-def _obstacle(recipe: Augment) -> str | None:
+def _obstacle(epoch: Epoch) -> str | None:
     """Return why another process could not build these batches, if it could not."""
     if not hasattr(os, "memfd_create"):
         return "it needs Linux"
     if not can_start_python():
         return "there is no Python to start"
-    if type(recipe) is not Augment:
-        return f"{type(recipe).__name__} is defined in this process alone"
+    if type(epoch.recipe) is not Augment:
+        return f"{type(epoch.recipe).__name__} is defined in this process alone"
     if any(not getattr(opener, "__module__", "").startswith("PIL.") for opener, _ in Image.OPEN.values()):
         return "a Pillow plug-in is registered in this process alone"
-    return None
+    return epoch.cpu_transforms.obstacle if epoch.cpu_transforms else None
+
+
+def _has_users_code(epoch: Epoch) -> bool:
+    return epoch.cpu_transforms is not None and epoch.cpu_transforms.has_users_code
 
 
 class Workers:
@@ -64,19 +69,27 @@ class Workers:
     def run(self, epoch: Epoch, count: int) -> Built:
         """Yield the batches of one pass, built by `count` workers."""
         self._asked += len(epoch.positions) * self._builder.batch_size
-        obstacle = _obstacle(epoch.recipe)
-        if self._processes and obstacle:
+        if self._processes and (obstacle := _obstacle(epoch)):
             raise ValueError(f"processes=True cannot be used, since {obstacle}.")
-        is_wanted = self._asked >= WORTH_PROCESSES if self._processes is None else self._processes
         # Spare jobs keep the workers busy while the one that is next in turn is slow. Each costs a batch of
         # memory, and floats take four times as much.
         spare = count // 4
         if epoch.output.dtype == np.uint8:
             spare += 1
         ahead = max(1, count + spare)
-        if count and is_wanted and not obstacle:
+        if self._uses_processes(epoch, count):
             return self._in_processes(epoch, count, ahead)
         return self.in_threads(epoch, count, ahead)
+
+    def takes_turns(self, epoch: Epoch, count: int) -> bool:
+        """Return whether the pass must be drawn by the caller's own thread, which a `Gate` holds back."""
+        return _has_users_code(epoch) and not self._uses_processes(epoch, count)
+
+    def _uses_processes(self, epoch: Epoch, count: int) -> bool:
+        # The user's steps are slow, and hold the GIL.
+        is_worth_it = self._asked >= WORTH_PROCESSES or epoch.cpu_transforms is not None
+        is_wanted = is_worth_it if self._processes is None else self._processes
+        return bool(count) and is_wanted and not _obstacle(epoch)
 
     def in_threads(self, epoch: Epoch, count: int = 0, ahead: int = 1) -> Built:
         """Build in this process."""
@@ -86,14 +99,17 @@ class Workers:
         window = Window()
         recycler = Recycler(builder.batch_size)
         stopped = threading.Event()
+        gate = Gate(stopped.is_set) if count and _has_users_code(epoch) else None
+        turn = gate.turn if gate else contextlib.nullcontext
 
         def job(position: int) -> Callable[[], HostBatch]:
             fetch = recycler.around(window.over(epoch.window(position)))
             return functools.partial(
-                builder.build, epoch, position, fetch, self._buffers.take, stopped.is_set
+                builder.build, epoch, position, fetch, self._buffers.take, stopped.is_set, turn
             )
 
-        return prefetch(map(job, epoch.positions), count, ahead, stopped.set)
+        built = prefetch(map(job, epoch.positions), count, ahead, stopped.set)
+        return gate.over(built) if gate else built
 
     def _in_processes(self, epoch: Epoch, count: int, ahead: int) -> Built:
         from .processes.pool import WorkerPool  # what it imports exists only on Unix
@@ -103,7 +119,8 @@ class Workers:
         pool = self._idle
         self._idle = None
         if pool is None or not pool.suits(count, ahead, shares_ring):
-            pool = WorkerPool(self._builder, count, ahead, self._device, shares_ring)
+            pickled_steps = epoch.cpu_transforms.pickled if epoch.cpu_transforms else None
+            pool = WorkerPool(self._builder, count, ahead, self._device, shares_ring, pickled_steps)
             self._pools.add(pool)
         try:
             yield from pool.run(epoch)

@@ -1,6 +1,6 @@
 """The images of a batch, rendered straight into its buffer."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import cv2
@@ -95,22 +95,27 @@ def write_planes(
     out: NDArray[Any],
     colour: NDArray[np.float32] | None,
     levels: Levels,
+    finish: Callable[[int, NDArray[np.uint8]], None] | None = None,
 ) -> None:
     """Write RGB or RGBA `canvases` into `out` (B, 3, H, W), which is uint8, or float32 scaled by `levels`.
 
-    `colour` has the (B, 3, 4) colour matrices, if any are to be applied.
+    `colour` has the (B, 3, 4) colour matrices, if any are to be applied. After them, `finish` is given the
+    number of each sample, and may change its (H, W, 3) RGB pixels in place.
     """
     height, width = out.shape[2:]
     rgb, coloured = np.empty((2, height, width, 3), np.uint8)
     planes = list(np.empty((4, height, width), np.uint8))
     gains, offsets = levels
     for sample, image in enumerate(canvases):
+        # OpenCV's transform is vectorised only for three channels.
+        if image.shape[2] == 4 and (colour is not None or finish):
+            cv2.cvtColor(image, cv2.COLOR_RGBA2RGB, rgb)
+            image = rgb
         if colour is not None:
-            if image.shape[2] == 4:  # OpenCV's transform is vectorised only for three channels
-                cv2.cvtColor(image, cv2.COLOR_RGBA2RGB, rgb)
-                image = rgb
             cv2.transform(image, colour[sample], coloured)
             image = coloured
+        if finish:
+            finish(sample, image)
         channel_count = image.shape[2]
         if out.dtype == np.uint8:
             red, green, blue = out[sample]

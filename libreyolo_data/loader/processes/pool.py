@@ -39,10 +39,17 @@ class WorkerPool:
     Args:
         device: If it is a GPU, the shared memory is registered with it.
         shares_ring: Whether batches refer to the workers' window of images, as those for the device's renderer do.
+        pickled_steps: The user's `cpu_transforms`, whose libraries the workers import once for all.
     """
 
     def __init__(
-        self, builder: Builder, workers: int, ahead: int, device: torch.device, shares_ring: bool
+        self,
+        builder: Builder,
+        workers: int,
+        ahead: int,
+        device: torch.device,
+        shares_ring: bool,
+        pickled_steps: bytes | None = None,
     ) -> None:
         self._settings = (workers, ahead, shares_ring)
         self._ahead = ahead
@@ -63,6 +70,7 @@ class WorkerPool:
             is_registered=self._registered is not None,
             max_image_pixels=Image.MAX_IMAGE_PIXELS,
             load_truncated_images=ImageFile.LOAD_TRUNCATED_IMAGES,
+            pickled_steps=pickled_steps,
         )
         self._shared.setup.put(setup)
         with theirs:

@@ -23,6 +23,7 @@ class Setup:
     is_registered: bool  # a GPU reads the blocks
     max_image_pixels: int | None  # this and the next are Pillow's globals, as the user has set them
     load_truncated_images: bool
+    pickled_steps: bytes | None
 
 
 class SharedState:

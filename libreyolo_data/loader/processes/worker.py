@@ -9,6 +9,7 @@ import functools
 import gc
 import math
 import os
+import pickle
 import select
 import signal
 import socket
@@ -17,6 +18,7 @@ import threading
 import traceback
 from typing import Any
 
+import cloudpickle
 import cv2
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -28,6 +30,16 @@ from ..window import Fetch, Window
 from .blocks import Block, Locks, above_standard_streams
 from .ring import Ring, ring_length
 from .shared_state import CLAIMED, FREE, MESSAGE, Setup, SharedState
+
+
+class _ByValue:
+    """Is unpickled as `error`, also if the class of that was defined in a script or a notebook."""
+
+    def __init__(self, error: Exception) -> None:
+        self._error = error
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pickle.loads, (cloudpickle.dumps(self._error),)
 
 
 class Worker:
@@ -54,7 +66,7 @@ class Worker:
                 except Exception as error:
                     where = "".join(traceback.format_tb(error.__traceback__))
                     error.add_note(f"In a loader's worker:\n{where}")
-                    self._claim().put(error)
+                    self._claim().put(_ByValue(error))
                 channel.send(MESSAGE.pack(position, self._output))
                 self._output = None
 
@@ -109,6 +121,8 @@ def main() -> None:
         block.shrinks = not setup.is_registered
     Image.MAX_IMAGE_PIXELS = setup.max_image_pixels
     ImageFile.LOAD_TRUNCATED_IMAGES = setup.load_truncated_images
+    if setup.pickled_steps:
+        _import_for(setup.pickled_steps)
     worker = Worker(shared, setup)
     # A worker that is sent a job should not preempt the trainer that sent it.
     with contextlib.suppress(OSError):
@@ -131,6 +145,16 @@ def main() -> None:
             os.waitpid(child, 0)
     code = os.waitstatus_to_exitcode(status)
     os._exit(code if code >= 0 else 128 - code)
+
+
+def _import_for(pickled_steps: bytes) -> None:
+    """Import what the user's steps need before forking, so that the workers share it."""
+    os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # or its import asks the network for a newer version
+    # Albumentations imports torch for ToTensorV2 alone, and does without if that module cannot be imported.
+    sys.modules["albumentations.pytorch"] = None  # type: ignore[assignment]
+    with contextlib.suppress(Exception):  # each pass brings the steps again, and reports this to the caller
+        pickle.loads(pickled_steps)
+    del sys.modules["albumentations.pytorch"]
 
 
 def _keep_heap() -> None:
