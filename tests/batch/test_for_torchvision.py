@@ -8,6 +8,8 @@ from torchvision.models.detection import FasterRCNN, KeypointRCNN, MaskRCNN
 from torchvision.ops import MultiScaleRoIAlign
 from torchvision.transforms.v2.functional import normalize
 
+import libreyolo_data as lyd
+
 from ..helpers import box_row, yolo
 from .helpers import IMAGE_OPTIONS, IMAGENET, first_batch, losses, rcnn
 
@@ -79,6 +81,20 @@ def test_keypoint_rcnn_trains_on_every_labelled_point(generated):
     pool = MultiScaleRoIAlign(["0"], 2, 2)
     model = rcnn(KeypointRCNN, num_keypoints=batch.keypoints.shape[1], keypoint_roi_pool=pool)
     assert model(images, targets)["loss_keypoint"] > 0
+
+
+@pytest.mark.parametrize("task", ["detect", "segment", "pose"])
+def test_the_evaluator_gives_a_perfect_detector_full_marks(generated, task):
+    val = lyd.load(generated(task), split="val")
+    batch = first_batch(val, len(val), 128)
+    _, predictions = batch.for_torchvision()
+    for prediction in predictions:
+        prediction["scores"] = torch.ones(len(prediction["labels"]))
+        if task == "segment":
+            prediction["masks"] = prediction["masks"][:, None] * 0.9
+    evaluator = lyd.Evaluator(val)
+    evaluator.add(batch, batch.from_torchvision(predictions))
+    assert evaluator.compute()["mAP50"] == pytest.approx(1)
 
 
 def test_the_background_never_comes_back_as_a_class(shapes):
