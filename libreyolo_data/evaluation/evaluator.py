@@ -1,0 +1,195 @@
+"""The public class, which joins the steps."""
+
+import os
+import warnings
+from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from ..batch import Batch
+from ..errors import ConfigError, DataWarning
+from ..io.option_names import checks_options
+from ..loader.inputs import unwrap
+from ..structures.columns import Ragged, concat, to_offsets
+from ..structures.index import Schema, Skeleton
+from .batch_rows import BatchRows
+from .collecting import Collection
+from .matching import rank
+from .originals import to_originals
+from .records import Detections, no_detections
+from .results_file import check_ids, position_ids, write_results
+from .scoring import Measure, score
+from .similarity import box_iou, keypoint_similarity, mask_iou, quad_iou
+from .source_json import link_to_source
+from .truth import image_sizes, read_truth
+
+_COCO_SIGMAS = np.array([26, 25, 25, 35, 35, 79, 79, 72, 72, 62, 62, 107, 107, 87, 87, 89, 89]) / 100 / 10
+_COCO_DETECTIONS = 100
+_COCO_POSES = 20
+
+
+class Evaluator:
+    """Scores the predictions of a detect, segment, pose or obb model as pycocotools does.
+
+    Args:
+        dataset: The dataset of the loader: one of this package's, or a `Subset` or `ConcatDataset` of them.
+        max_detections: How many predictions of each class count in an image. By default 100, and 20 poses.
+        oks_sigmas: The tolerance of each keypoint. By default the dataset's `oks_sigmas`, or else COCO's for 17
+            keypoints, or else 1 / K for each of K.
+        ignore_difficult: Count `difficult` objects as neither found nor missed, as VOC and DOTA do.
+        distributed: Gather the predictions of all ranks of torch.distributed, if it is in use.
+    """
+
+    @checks_options()
+    def __init__(
+        self,
+        dataset: torch.utils.data.Dataset,
+        *,
+        max_detections: int | None = None,
+        oks_sigmas: Sequence[float] | None = None,
+        ignore_difficult: bool = False,
+        distributed: bool = True,
+    ) -> None:
+        _, whole = unwrap(dataset, for_loader=False)
+        index = whole.index
+        if not index.schema.kind.has_boxes:
+            raise ConfigError(
+                f"The evaluator scores detect, segment, pose and obb, but this is a {index.schema.task} dataset. "
+                "Compare the predictions with the batch's own targets, or load the dataset with another task=."
+            )
+        self._schema = index.schema
+        self._files = index.images.names
+        self._measures = _measures(index.schema, max_detections, oks_sigmas)
+        sizes = image_sizes(index)
+        links, self._source_ids = link_to_source(index, sizes)
+        self._order = _order_of_images(self._source_ids.images)
+        self._truth = read_truth(index, sizes, links, ignore_difficult).take(self._order)
+        self._batch_rows = BatchRows(index, sizes)
+        self._collection = Collection(distributed)
+        self._warn_of_id_zero()
+
+    def add(self, batch: Batch, predictions: Sequence[Mapping[str, Any]]) -> None:
+        """Take the predictions for a batch. Those of an image that was added before replace the earlier ones.
+
+        Args:
+            predictions: For each image a dict, in the batch's pixels: `boxes` (N, 4) xyxy, `scores` (N,) and
+                `labels` (N,) class ids. Segment adds `masks` (N, h, w), and pose `keypoints` (N, K, 2 or 3).
+                Oriented boxes are (N, 8) corners or (N, 5) xywhr.
+        """
+        rows = self._batch_rows.of(batch)
+        for row, found in zip(rows, to_originals(batch, predictions, self._schema)):
+            self._collection.put(row, found)
+
+    def reset(self) -> None:
+        """Forget all predictions, before the next epoch."""
+        self._collection.clear()
+
+    def compute(self) -> dict[str, Any]:
+        """Return `mAP`, `mAP50`, `per_class` and the rest of COCO's summary. Every rank must call this.
+
+        For segment and pose these score the masks or keypoints, and `box_mAP` and so on score the boxes.
+        """
+        found = self._in_order(self._gather())
+        names = self._schema.names
+        ranking = rank(found, len(names))
+        result = {}
+        for prefix, measure in self._measures.items():
+            for key, value in score(found, ranking, self._truth, names, measure).items():
+                result[prefix + key] = value
+        return result
+
+    def save(self, path: str | os.PathLike[str], *, ids: Literal["source", "positions"] = "source") -> None:
+        """Write the predictions as a COCO results file. Every rank must call this, and the first writes.
+
+        Args:
+            ids: `"source"` for the image and category ids of the dataset's COCO file. `"positions"` for those
+                of `dataset.to_coco()`, which a dataset in any other format always gets.
+        """
+        if ids not in ("source", "positions"):
+            raise ValueError(f'ids must be "source" or "positions", not {ids!r}.')
+        found = self._gather()
+        written_ids = self._source_ids
+        if ids == "positions" or all(each is None for each in written_ids.images):
+            written_ids = position_ids(written_ids)
+        check_ids(written_ids, found, self._schema.names)
+
+        has_other_ranks = self._collection.has_other_ranks
+        try:
+            if not has_other_ranks or torch.distributed.get_rank() == 0:
+                write_results(Path(path).expanduser(), found, written_ids)
+        finally:
+            if has_other_ranks:  # so that any rank may read the file once this returns
+                torch.distributed.barrier()
+
+    def _gather(self) -> dict[int, Detections]:
+        found = self._collection.gather()
+        absent = [row for row in range(len(self._files)) if row not in found]
+        if absent:
+            warnings.warn(
+                f"{len(absent)} of {len(self._files)} images were never added, such as {self._files[absent[0]]}, "
+                "so their objects count as missed. To score a part, give the evaluator a `Subset`.",
+                DataWarning,
+                stacklevel=3,
+            )
+        return found
+
+    def _in_order(self, found: Mapping[int, Detections]) -> Ragged[Detections]:
+        """Return the predictions of every image, in the order of the true objects."""
+        nothing = no_detections()
+        parts = [found.get(row, nothing) for row in self._order.tolist()]
+        counts = [len(part.labels) for part in parts]
+        filled = [part for part, count in zip(parts, counts) if count]
+        return Ragged(concat(filled or [nothing]), to_offsets(counts))
+
+    def _warn_of_id_zero(self) -> None:
+        truth = self._truth.values
+        images = self._truth.owners[truth.has_id_zero & ~truth.crowds]
+        if len(images):
+            warnings.warn(
+                f"An annotation of {self._files[self._order[images[0]]]} has the id 0. pycocotools never counts such "
+                "an object as found, and to give the same scores neither does the evaluator. Give it another id.",
+                DataWarning,
+                stacklevel=4,
+            )
+
+
+def _order_of_images(ids: Sequence[int | str | None]) -> NDArray[np.int64]:
+    """Return the samples in the order that settles ties between scores. pycocotools goes by image id."""
+    if None in ids or len(set(ids)) < len(ids):
+        return np.arange(len(ids))
+    return np.argsort(np.array(ids))
+
+
+def _measures(
+    schema: Schema, max_detections: int | None, oks_sigmas: Sequence[float] | None
+) -> dict[str, Measure]:
+    """Return what is scored for a task, by the prefix of its keys."""
+    if max_detections is not None and max_detections < 1:
+        raise ValueError(f"max_detections must be 1 or more, not {max_detections}.")
+    limit = max_detections or _COCO_DETECTIONS
+    boxes = Measure(box_iou, limit)
+    if schema.skeleton:
+        oks = partial(keypoint_similarity, _sigmas(schema.skeleton, oks_sigmas))
+        return {"": Measure(oks, max_detections or _COCO_POSES, is_of_keypoints=True), "box_": boxes}
+    if oks_sigmas is not None:
+        raise ValueError(f"oks_sigmas are for keypoints, and a {schema.task} dataset has none.")
+    if schema.kind.has_masks:
+        return {"": Measure(mask_iou, limit), "box_": boxes}
+    return {"": Measure(quad_iou, limit) if schema.kind.has_corners else boxes}
+
+
+def _sigmas(skeleton: Skeleton, given: Sequence[float] | None) -> NDArray[np.float64]:
+    """Return the (K,) tolerance of each keypoint."""
+    count = skeleton.count
+    stated = skeleton.oks_sigmas if given is None else given
+    if stated is None:
+        return _COCO_SIGMAS if count == len(_COCO_SIGMAS) else np.full(count, 1 / count)
+    sigmas = np.asarray(stated, np.float64)
+    if sigmas.shape != (count,) or not (sigmas > 0).all():
+        raise ValueError(f"oks_sigmas must be {count} numbers above 0, one for each keypoint, not {stated}.")
+    return sigmas

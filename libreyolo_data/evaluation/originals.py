@@ -1,0 +1,111 @@
+"""Bringing predictions from the pixels of a batch to those of their original images."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from pycocotools import mask as coco_mask
+from torch import Tensor
+
+from ..batch import Batch
+from ..structures.columns import Ragged, to_offsets
+from ..structures.geometry import enclosing_boxes
+from ..structures.index import Schema
+from .predictions import Prediction, read_prediction
+from .records import Detections, Rle, mask_column, no_detections, to_xywh
+
+_PIXELS_AT_ONCE = 1 << 22  # of masks that are being resampled, at four bytes each
+
+
+def to_originals(batch: Batch, predictions: Sequence[Any], schema: Schema) -> list[Detections]:
+    """Check the prediction for each image of `batch`, and return it in the pixels of its original."""
+    found = _read_all(batch, predictions, schema)
+    if not found:
+        return [no_detections()] * len(batch)
+    counts = [len(found[sample].labels) if sample in found else 0 for sample in range(len(batch))]
+    samples = torch.from_numpy(np.repeat(np.arange(len(batch)), counts))
+
+    # The whole batch is moved at once, since a call into torch costs more than one image's boxes do.
+    def joined(field: str) -> NDArray[Any]:
+        return np.concatenate([getattr(each, field) for each in found.values()])
+
+    given_boxes = joined("boxes")
+    boxes = batch.boxes_to_original(torch.from_numpy(given_boxes), samples).numpy()
+    corners = None
+    if schema.kind.has_corners:
+        corners = boxes.reshape(-1, 4, 2).astype(np.float64)
+        boxes = enclosing_boxes(corners)
+    else:
+        _check_corner_order(given_boxes)
+    keypoints = None
+    if schema.skeleton:
+        keypoints = _original_keypoints(batch, joined("keypoints"), samples, schema.skeleton.flip_idx)
+    masks = None
+    if schema.kind.has_masks:
+        masks = np.concatenate([_original_masks(batch, each.masks, at) for at, each in found.items()])
+
+    detections = Detections(joined("labels"), joined("scores"), to_xywh(boxes), corners, keypoints, masks)
+    by_sample = Ragged(detections, to_offsets(counts))
+    return [by_sample[sample] for sample in range(len(batch))]
+
+
+def _read_all(batch: Batch, predictions: Sequence[Any], schema: Schema) -> dict[int, Prediction]:
+    """Return the predictions that are not empty, by their position in the batch."""
+    if not isinstance(predictions, Sequence):
+        raise TypeError(
+            f"predictions must be a list with a dict for each image, not a {type(predictions).__name__}."
+        )
+    if len(predictions) != len(batch):
+        raise ValueError(
+            f"The batch has {len(batch)} images, but there are {len(predictions)} predictions. Pass a dict for "
+            "each image, with empty boxes, scores and labels where nothing was found."
+        )
+    height, width = batch.images.shape[2:]
+    found = {}
+    for sample, given in enumerate(predictions):
+        try:
+            prediction = read_prediction(given, schema, (height, width))
+        except (TypeError, ValueError) as error:
+            raise type(error)(f"predictions[{sample}], for {batch.files[sample]}: {error}") from None
+        if prediction is not None:
+            found[sample] = prediction
+    return found
+
+
+def _check_corner_order(boxes: NDArray[np.float64]) -> None:
+    """Raise if most (N, 4) boxes end before they begin. A few are only the noise of a young model."""
+    is_inverted = (boxes[:, 2] < boxes[:, 0]) | (boxes[:, 3] < boxes[:, 1])
+    if is_inverted.mean() > 0.5:
+        raise ValueError(
+            f"{is_inverted.sum()} of this batch's {len(boxes)} boxes end before they begin, such as "
+            f"{boxes[is_inverted][0].round(2).tolist()}. Pass x1, y1, x2, y2, and not a width and a height."
+        )
+
+
+def _original_keypoints(
+    batch: Batch, keypoints: NDArray[np.float64], samples: Tensor, flip_idx: tuple[int, ...] | None
+) -> NDArray[np.float32]:
+    """Return (N, K, 3) keypoints in the original's pixels. `samples` (N,) is the image of each row."""
+    moved = keypoints.astype(np.float32)
+    moved[..., :2] = batch.points_to_original(torch.from_numpy(moved[..., :2]), samples).numpy()
+    if flip_idx:  # A left hand in a mirrored image is a right hand in the original.
+        is_mirrored = np.linalg.det(batch.matrices.cpu().numpy())[samples.numpy()] < 0
+        moved[is_mirrored] = moved[is_mirrored][:, np.argsort(flip_idx)]
+    return moved
+
+
+def _original_masks(batch: Batch, masks: Tensor | None, sample: int) -> NDArray[np.object_]:
+    """Return one sample's (N, h, w) masks as run lengths. Only a few are ever held at the original's size."""
+    assert masks is not None
+    pixels = max(int(batch.original_sizes[sample].prod()), masks[0].numel())
+    encoded: list[Rle] = []
+    for some in masks.split(max(1, _PIXELS_AT_ONCE // pixels)):
+        if some.is_floating_point():
+            is_set = batch.map_to_original(some.float(), sample) > 0.5
+        else:
+            is_set = batch.map_to_original(some, sample).bool()
+        by_column = is_set.transpose(1, 2).contiguous().cpu().numpy()
+        encoded += coco_mask.encode(by_column.view(np.uint8).T)
+    return mask_column(encoded)

@@ -1,0 +1,146 @@
+"""Checking what a model gave for one image."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from ..structures.index import Schema
+from ..structures.rectangles import rectangle_corners
+
+_ROUNDING = 1e-2  # how far resizing in half precision may take a probability past 0 or 1
+
+
+@dataclass(frozen=True, eq=False)
+class Prediction:
+    """The N objects that a model found in one image, in the pixels of its batch. N is 1 or more."""
+
+    labels: NDArray[np.int64]  # (N,)
+    scores: NDArray[np.float64]  # (N,)
+    boxes: NDArray[np.float64]  # (N, 4) xyxy, or the (N, 8) corners of oriented boxes
+    keypoints: NDArray[np.float64] | None  # (N, K, 3) x, y, confidence
+    masks: Tensor | None  # (N, h, w) 0 or 1, or probabilities; still on the model's device
+
+
+def read_prediction(given: Any, schema: Schema, image_size: tuple[int, int]) -> Prediction | None:
+    """Return one image's checked prediction, or None if it is empty.
+
+    Args:
+        image_size: The height and width of the batch's images.
+    """
+    keys = _needed_keys(schema)
+    if not isinstance(given, Mapping):
+        raise TypeError(f"it is a {type(given).__name__}. Pass a dict with {', '.join(keys)}.")
+    values = {key: _to_tensor(key, given[key]) for key in keys if given.get(key) is not None}
+    is_empty = all(value.shape[:1] == (0,) for value in values.values())
+    if is_empty and (values or not given):
+        return None
+    missing = [key for key in keys if key not in values]
+    if missing:
+        raise ValueError(f"it has no {missing[0]!r}. The task {schema.task} needs {', '.join(keys)}.")
+
+    boxes = _read_boxes(_to_numbers("boxes", values["boxes"]), schema)
+    count = len(boxes)
+    for key in ("scores", "labels"):
+        if values[key].shape != (count,):
+            raise _wrong_shape(key, values[key].shape, f"({count},), one for each box")
+    labels = _read_labels(_to_numbers("labels", values["labels"]), len(schema.names))
+    keypoints = None
+    if schema.skeleton:
+        numbers = _to_numbers("keypoints", values["keypoints"])
+        keypoints = _read_keypoints(numbers, count, schema.skeleton.count)
+    masks = _read_masks(values["masks"], count, image_size) if schema.kind.has_masks else None
+    return Prediction(labels, _to_numbers("scores", values["scores"]), boxes, keypoints, masks)
+
+
+def _needed_keys(schema: Schema) -> list[str]:
+    keys = ["boxes", "scores", "labels"]
+    if schema.kind.has_masks:
+        keys.append("masks")
+    if schema.skeleton:
+        keys.append("keypoints")
+    return keys
+
+
+def _to_tensor(key: str, value: Any) -> Tensor:
+    """Return a tensor, an array or a list of any of them as one tensor."""
+    if isinstance(value, Tensor):
+        return value.detach()
+    try:
+        if isinstance(value, list | tuple) and value and isinstance(value[0], Tensor):
+            return torch.stack(list(value)).detach()
+        # Through NumPy, Python's floats keep their precision. torch takes no read-only or reversed array.
+        return torch.from_numpy(np.require(value, requirements=["C", "W"]))
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise ValueError(f"{key} must be numbers in rows of one length ({error})") from None
+
+
+def _to_numbers(key: str, value: Tensor) -> NDArray[np.float64]:
+    numbers = value.cpu().double().numpy()
+    if not np.isfinite(numbers).all():
+        raise ValueError(f"{key} hold NaN or infinity. The model has diverged, or half precision overflowed.")
+    return numbers
+
+
+def _wrong_shape(key: str, shape: tuple[int, ...], expected: str) -> ValueError:
+    return ValueError(f"{key} have the shape {tuple(shape)}, but must be {expected}.")
+
+
+def _read_boxes(boxes: NDArray[np.float64], schema: Schema) -> NDArray[np.float64]:
+    if not schema.kind.has_corners:
+        if boxes.shape[1:] != (4,):
+            raise _wrong_shape("boxes", boxes.shape, "(N, 4) xyxy, without scores or classes")
+        return boxes
+    if boxes.shape[1:] == (8,):
+        return boxes
+    if boxes.shape[1:] != (5,):
+        raise _wrong_shape("boxes", boxes.shape, "(N, 8) corners or (N, 5) xywhr")
+    widest_angle = np.abs(boxes[:, 4]).max(initial=0)
+    if widest_angle > 2 * np.pi + _ROUNDING:
+        raise ValueError(f"a box is turned by {widest_angle:g}, which looks like degrees. Pass radians.")
+    return rectangle_corners(boxes).reshape(-1, 8)
+
+
+def _read_labels(labels: NDArray[np.float64], class_count: int) -> NDArray[np.int64]:
+    is_wrong = (labels < 0) | (labels >= class_count) | (labels != np.floor(labels))
+    if is_wrong.any():
+        raise ValueError(
+            f"label {labels[is_wrong][0]:g} is no class id of the dataset, which run from 0 to {class_count - 1}. "
+            "torchvision's detectors keep 0 for the background, so their labels are shifted by one: subtract 1. "
+            "The category ids of a COCO file must be mapped to positions in `dataset.names`."
+        )
+    return labels.astype(np.int64)
+
+
+def _read_keypoints(keypoints: NDArray[np.float64], count: int, points: int) -> NDArray[np.float64]:
+    if keypoints.shape == (count, points, 3):
+        return keypoints
+    if keypoints.shape != (count, points, 2):
+        raise _wrong_shape("keypoints", keypoints.shape, f"({count}, {points}, 2) or ({count}, {points}, 3)")
+    return np.concatenate([keypoints, np.ones((count, points, 1))], axis=2)
+
+
+def _read_masks(masks: Tensor, count: int, image_size: tuple[int, int]) -> Tensor:
+    if masks.ndim == 4 and masks.shape[1] == 1:
+        masks = masks[:, 0]
+    if masks.ndim != 3 or len(masks) != count or not masks.numel():
+        raise _wrong_shape("masks", masks.shape, f"({count}, h, w) or ({count}, 1, h, w)")
+
+    # At any stride, each side is within a pixel of the image's side divided by that stride.
+    height, width = image_size
+    if abs(masks.shape[1] * width - masks.shape[2] * height) >= width + height:
+        expected = f"({count}, {height}, {width}) as the batch's images are, or that divided by one stride"
+        raise _wrong_shape("masks", masks.shape, expected)
+
+    if masks.dtype != torch.bool:
+        low, high = (value.item() for value in torch.aminmax(masks))
+        if not -_ROUNDING <= low <= high <= 1 + _ROUNDING:  # NaN fails this too
+            raise ValueError(
+                f"masks run from {low:g} to {high:g}, but must be bool, 0 and 1, or probabilities. "
+                "For logits, pass masks.sigmoid(); for 0 and 255, masks > 0."
+            )
+    return masks

@@ -1,0 +1,137 @@
+"""From the predictions and true objects of whole images to average precision and recall."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..structures.columns import Ragged, to_offsets
+from ..structures.geometry import polygon_areas, quads_as_polygons
+from .matching import THRESHOLDS, Matches, Ranking, find_pairs, match
+from .records import Detections, Truth
+from .similarity import Similarity
+
+_RECALL_LEVELS = np.linspace(0, 1, 101)
+_AREAS = {"": (0, 1e5**2), "_small": (0, 32**2), "_medium": (32**2, 96**2), "_large": (96**2, 1e5**2)}
+_UNDEFINED = -1.0  # pycocotools' score where there is no object to find
+
+
+@dataclass(frozen=True)
+class Measure:
+    """One way to compare predictions with true objects."""
+
+    similarity: Similarity
+    max_detections: int  # of each class in each image
+    is_of_keypoints: bool = False
+
+
+def score(
+    found: Ragged[Detections], ranking: Ranking, truth: Ragged[Truth], names: Sequence[str], measure: Measure
+) -> dict[str, Any]:
+    """Return COCO's summary, and the mAP of each class that has an object to find."""
+    objects = truth.values
+    ranking = ranking.best(measure.max_detections)
+    ignored = objects.crowds | objects.ignored
+    if measure.is_of_keypoints and objects.lacks_keypoints is not None:
+        ignored = ignored | objects.lacks_keypoints
+    ignored = ignored[:, None] | ~_in_ranges(objects.areas).T  # (G, A)
+    totals = np.stack(
+        [np.bincount(objects.labels[~each], minlength=len(names)) for each in ignored.T], axis=1
+    )
+
+    pairs = find_pairs(found.values, ranking, truth, len(names), measure.similarity)
+    matches = match(pairs, ranking, objects, ignored)
+    labels = found.values.labels[ranking.rows]
+    in_range = _in_ranges(_areas(found.values)[ranking.rows])
+    precisions = _average_precisions(matches, labels, in_range, totals)  # (K, A, T)
+    hit_labels = labels[matches.places]
+    hit_shares = matches.is_hit.sum(axis=2) / len(THRESHOLDS)  # (C, A)
+
+    def mean(per_class: NDArray[np.float64], area: int = 0) -> float:
+        is_defined = totals[:, area] > 0
+        return float(per_class[is_defined].mean()) if is_defined.any() else _UNDEFINED
+
+    def recall(area: int, limit: int) -> float:
+        is_within = ranking.ranks[matches.places] < limit
+        hits = np.bincount(hit_labels[is_within], hit_shares[is_within, area], len(names))
+        return mean(hits / np.maximum(totals[:, area], 1), area)
+
+    summary: dict[str, Any] = {
+        "mAP": mean(precisions[:, 0]),
+        "mAP50": mean(precisions[:, 0, 0]),
+        "mAP75": mean(precisions[:, 0, 5]),
+    }
+    for area, suffix in enumerate(_AREAS):
+        summary[f"mAP{suffix}"] = mean(precisions[:, area], area)
+    summary["mAR1"] = recall(0, 1)
+    summary["mAR10"] = recall(0, 10)
+    for area, suffix in enumerate(_AREAS):
+        summary[f"mAR{suffix}"] = recall(area, measure.max_detections)
+    keys = _distinct(names)
+    summary["per_class"] = {
+        keys[label]: float(precisions[label, 0].mean()) for label in np.flatnonzero(totals[:, 0])
+    }
+    return summary
+
+
+def _areas(found: Detections) -> NDArray[np.float64]:
+    """Return the (N,) areas of predictions. `loadRes` takes that of the box, even beside a mask."""
+    if found.corners is not None:
+        return polygon_areas(quads_as_polygons(found.corners))
+    return found.boxes[:, 2] * found.boxes[:, 3]
+
+
+def _in_ranges(areas: NDArray[np.float64]) -> NDArray[np.bool_]:
+    """Return (A, N) whether each area is in each range. One on a border is in both."""
+    return np.stack([(areas >= low) & (areas <= high) for low, high in _AREAS.values()])
+
+
+def _average_precisions(
+    matches: Matches, labels: NDArray[np.int64], in_range: NDArray[np.bool_], totals: NDArray[np.int64]
+) -> NDArray[np.float64]:
+    """Return the (K, A, T) average precision of each class.
+
+    Precision only rises at a hit, so the curve is worked out at the predictions that are in a pair. Each of the
+    many others is a false alarm if its area is in range, whatever the threshold.
+
+    Args:
+        labels: (N,) of the ranked predictions, ascending.
+        in_range: (A, N) whether their area is in each range.
+        totals: (K, A) the objects to find.
+    """
+    class_starts = np.searchsorted(labels, np.arange(len(totals) + 1))
+    match_starts = np.searchsorted(matches.places, class_starts)
+    precisions = np.zeros((*totals.shape, len(THRESHOLDS)))
+    for area, is_in_range in enumerate(in_range):
+        is_unpaired_alarm = is_in_range.copy()
+        is_unpaired_alarm[matches.places] = False
+        alarms_before = to_offsets(is_unpaired_alarm)
+        for label in np.flatnonzero(totals[:, area] * np.diff(match_starts)).tolist():
+            own = slice(match_starts[label], match_starts[label + 1])
+            places = matches.places[own]
+            is_hit = matches.is_hit[own, area].T  # (T, C)
+            is_counted = is_hit | (is_in_range[places] & ~matches.is_excused[own, area].T)
+            counted = is_counted.cumsum(axis=1) + (alarms_before[places] - alarms_before[class_starts[label]])
+            precisions[label, area] = _under_curves(is_hit.cumsum(axis=1), counted, totals[label, area])
+    return precisions
+
+
+def _under_curves(hits: NDArray[np.int64], counted: NDArray[np.int64], total: int) -> list[float]:
+    """Return the mean of the best precision at or past each level of recall, from (T, C) running counts."""
+    precisions = np.zeros((len(hits), hits.shape[1] + 1))  # The last is for levels that are never reached.
+    precisions[:, :-1] = hits / np.maximum(counted, 1)
+    envelopes = np.maximum.accumulate(precisions[:, ::-1], axis=1)[:, ::-1]
+    recalls = hits / total
+    return [
+        envelope[recall.searchsorted(_RECALL_LEVELS)].sum() / len(_RECALL_LEVELS)
+        for envelope, recall in zip(envelopes, recalls)
+    ]
+
+
+def _distinct(names: Sequence[str]) -> list[str]:
+    """Return the class names, with its id after each that several classes share."""
+    counts = Counter(names)
+    return [name if counts[name] == 1 else f"{name} ({label})" for label, name in enumerate(names)]

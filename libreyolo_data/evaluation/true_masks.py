@@ -1,0 +1,90 @@
+"""The masks of true objects, as run lengths."""
+
+import itertools
+from collections.abc import Sequence
+from functools import lru_cache
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+from pycocotools import mask as coco_mask
+
+from ..formats.coco.structure import Annotation
+from ..io.images import Size
+from ..samples.masks import encode_rle, has_stored_masks, instance_masks, pixel_polygons
+from ..structures.geometry import polygon_areas
+from ..structures.index import Index, Objects
+from .records import Rle, mask_column
+from .source_json import LEFT_OUT, Link
+
+_POLYGONS = msgspec.json.Decoder(list[list[float]])
+
+
+def true_masks(
+    index: Index, sizes: NDArray[np.int64], links: Sequence[Link], is_as_recorded: NDArray[np.bool_]
+) -> tuple[NDArray[np.object_], NDArray[np.float64]]:
+    """Return the mask of each link and its area.
+
+    Args:
+        is_as_recorded: (N,) where the link's annotation describes the object as the index has it.
+    """
+
+    @lru_cache(maxsize=1)  # links come sample by sample
+    def indexed_masks(sample: int) -> list[tuple[Rle, float]]:
+        return _masks_of_image(index.objects[sample], tuple(sizes[sample].tolist()))
+
+    masks = []
+    areas = []
+    for link, is_usable in zip(links, is_as_recorded.tolist()):
+        size = tuple(sizes[link.sample].tolist())
+        mask = _recorded_mask(link.annotation, size) if link.annotation and is_usable else None
+        if mask is not None:
+            area = float(coco_mask.area(mask))
+        elif link.row == LEFT_OUT:
+            mask = _from_runs([size[0] * size[1]], size)
+            area = 0.0
+        else:
+            mask, area = indexed_masks(link.sample)[link.row - index.objects.offsets[link.sample]]
+        masks.append(mask)
+        areas.append(area)
+    return mask_column(masks), np.array(areas, np.float64)
+
+
+def _recorded_mask(annotation: Annotation, size: Size) -> Rle | None:
+    """Return the annotation's mask, or None unless it is written in one of COCO's own two ways."""
+    width, height = size
+    try:
+        polygons = [polygon for polygon in _POLYGONS.decode(annotation.segmentation) if len(polygon) >= 6]
+        return _from_polygons(polygons, size) if polygons else None
+    except msgspec.DecodeError:
+        found = msgspec.json.decode(annotation.segmentation)
+    if not isinstance(found, dict):
+        return None
+    if isinstance(found["counts"], str):
+        return {"size": [height, width], "counts": found["counts"].encode()}
+    return _from_runs(found["counts"], size)
+
+
+def _masks_of_image(objects: Objects, size: Size) -> list[tuple[Rle, float]]:
+    """Return the mask and the area of each of one image's objects."""
+    outlines = objects.outlines
+    assert outlines is not None
+    width, height = size
+    if has_stored_masks(objects) or outlines.values.holes.any() or not outlines.counts.all():
+        drawn = instance_masks(objects, size)
+        return [({"size": [height, width], "counts": encode_rle(each)}, float(each.sum())) for each in drawn]
+    polygons = pixel_polygons(outlines.values, size)
+    offsets = outlines.offsets.tolist()
+    masks = [_from_polygons(polygons[start:end], size) for start, end in itertools.pairwise(offsets)]
+    shares_of_image = np.bincount(outlines.owners, polygon_areas(outlines.values.points), len(outlines))
+    return list(zip(masks, (shares_of_image * width * height).tolist()))
+
+
+def _from_polygons(polygons: list[list[float]], size: Size) -> Rle:
+    width, height = size
+    return coco_mask.merge(coco_mask.frPyObjects(polygons, height, width))
+
+
+def _from_runs(runs: list[int], size: Size) -> Rle:
+    width, height = size
+    return coco_mask.frPyObjects({"size": [height, width], "counts": runs}, height, width)
