@@ -73,8 +73,8 @@ def _to_tensor(key: str, value: Any) -> Tensor:
     try:
         if isinstance(value, list | tuple) and value and isinstance(value[0], Tensor):
             return torch.stack(list(value)).detach()
-        # Through NumPy, Python's floats keep their precision. torch takes no read-only or reversed array.
-        return torch.from_numpy(np.require(value, requirements=["C", "W"]))
+        # Through NumPy, Python's floats keep their precision. torch needs a copy of a reversed array.
+        return torch.from_numpy(np.array(value, order="C"))
     except (TypeError, ValueError, RuntimeError) as error:
         raise ValueError(f"{key} must be numbers in rows of one length ({error})") from None
 
