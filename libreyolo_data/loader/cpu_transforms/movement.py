@@ -103,6 +103,7 @@ def _lies_elsewhere(difference: NDArray[np.generic], squares: NDArray[np.uint8],
     is_strong = response > peak // 2
     reach = 2 * max(side // 8, _LEAST_SLACK) + 1
     is_near = cv2.dilate(squares, np.ones((reach, reach), np.uint8)) > 0
-    left = np.count_nonzero(~is_strong & (squares > 0))
+    is_faint = response < peak // 8  # a smear leaves more than this where it came from
+    left = np.count_nonzero(is_faint & (squares > 0))
     arrived = np.count_nonzero(is_strong & ~is_near)
     return bool(min(left, arrived) > _MOVED_SHARE * np.count_nonzero(squares))

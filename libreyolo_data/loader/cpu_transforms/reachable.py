@@ -76,24 +76,29 @@ def _attributes(holder: Any) -> list[Any]:
     return attributes
 
 
-def _named_by(function: FunctionType) -> Iterator[Any]:
+def _named_by(function: FunctionType) -> list[Any]:
+    values = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
     for cell in function.__closure__ or ():
         with contextlib.suppress(ValueError):  # the variable has no value yet
-            yield cell.cell_contents
-    yield from function.__defaults__ or ()
-    yield from (function.__kwdefaults__ or {}).values()
-    if _is_users(function.__module__):
-        for name in _global_names(function.__code__):
-            yield function.__globals__.get(name)
+            values.append(cell.cell_contents)
+    if not _is_users(function.__module__):
+        return values
+    values += map(function.__globals__.get, _names(function.__code__, {"LOAD_GLOBAL"}))
+    attributes = list(dict.fromkeys(_names(function.__code__, {"LOAD_ATTR", "LOAD_METHOD"})))
+    for value in values:  # it grows, since `package.module.pipeline` leads through two modules
+        if type(value) is ModuleType and _is_users(value.__name__):
+            members = [vars(value).get(name) for name in attributes]
+            values += [member for member in members if not any(member is each for each in values)]
+    return values
 
 
-def _global_names(code: CodeType) -> Iterator[str]:
+def _names(code: CodeType, operations: set[str]) -> Iterator[str]:
     for instruction in dis.get_instructions(code):
-        if instruction.opname == "LOAD_GLOBAL":
+        if instruction.opname in operations:
             yield instruction.argval
     for constant in code.co_consts:
         if isinstance(constant, CodeType):  # an inner function, or a comprehension
-            yield from _global_names(constant)
+            yield from _names(constant, operations)
 
 
 def _is_users(module: str | None) -> bool:

@@ -25,12 +25,12 @@ _FOR_TENSORS = {
 
 def check_step(transform: object) -> None:
     """Raise unless `transform` is a function of an array, or a pipeline that the loader can run."""
-    if is_albumentations(transform):
-        check_pipeline(transform)
-        return
     if isinstance(transform, type):
         name = transform.__name__
         raise TypeError(f"cpu_transforms got the class {name}. Pass an instance of it: {name}(...).")
+    if is_albumentations(transform):
+        check_pipeline(transform)
+        return
     if not callable(transform):
         raise TypeError(
             "cpu_transforms takes an Albumentations transform, a function of an (H, W, C) uint8 array, or a "
