@@ -8,7 +8,7 @@ demo: $(VENV)/.has-package
 	$(BIN)/libreyolo-data demo
 
 test: $(VENV)/.has-test
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 lint: $(VENV)/.has-test
 	$(BIN)/ruff check .

@@ -39,7 +39,8 @@ def ultralytics_loader(data, task, split, imgsz, batch_size, pin_memory, **overr
     from ultralytics.data.utils import check_det_dataset
 
     config = check_det_dataset(data)
-    arguments = get_cfg(overrides={"task": task, "imgsz": imgsz, **overrides})
+    # With Albumentations installed, it would add steps of its own.
+    arguments = get_cfg(overrides={"task": task, "imgsz": imgsz, "augmentations": [], **overrides})
     dataset = build_yolo_dataset(arguments, config[split], batch_size, config, mode=split)
     return build_dataloader(dataset, batch_size, CORES, shuffle=split == "train", pin_memory=pin_memory)
 

@@ -77,16 +77,9 @@ def device_memory(data, passes):
 
 
 def _as_ultralytics(batch):
-    import torch
+    from libreyolo_data.integrations.ultralytics.batches import to_dictionary
 
-    boxes = batch.boxes / IMGSZ
-    centres_and_sizes = torch.cat([(boxes[:, :2] + boxes[:, 2:]) / 2, boxes[:, 2:] - boxes[:, :2]], dim=1)
-    return {
-        "img": batch.images,
-        "bboxes": centres_and_sizes,
-        "cls": batch.labels[:, None].float(),
-        "batch_idx": batch.batch_index.float(),
-    }
+    return to_dictionary(batch, mask_ratio=1)
 
 
 def _training_step():

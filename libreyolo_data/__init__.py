@@ -38,8 +38,10 @@ if TYPE_CHECKING:
     from .datasets.splits import split as split
     from .datasets.tensors import collate as collate
     from .device import ImageOnly as ImageOnly
+    from .evaluation import Evaluator as Evaluator
     from .integrations.darknet import darknet_truth as darknet_truth
-    from .integrations.libreyolo import feed as feed
+    from .integrations.feeds import feed as feed
+    from .integrations.ultralytics import UltralyticsTrainer as UltralyticsTrainer
     from .loader.loader import Loader as Loader
     from .loader.samplers import RepeatFactorSampler as RepeatFactorSampler
     from .tools.conversion import convert as convert
@@ -68,10 +70,12 @@ _HOMES = {
     "darknet_truth": "integrations.darknet",
     "split": "datasets.splits",
     "make_dataset": "tools.synthetic",
+    "Evaluator": "evaluation",
     "ImageOnly": "device",
     "Loader": "loader.loader",
     "RepeatFactorSampler": "loader.samplers",
-    "feed": "integrations.libreyolo",
+    "feed": "integrations.feeds",
+    "UltralyticsTrainer": "integrations.ultralytics",
     "ForTorchvision": "transforms",
 }
 

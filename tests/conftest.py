@@ -1,5 +1,6 @@
 import functools
 import os
+import tempfile
 
 import numpy as np
 import pytest
@@ -10,6 +11,10 @@ from libreyolo_data.tools.synthetic import make_dataset
 
 from .helpers import box_row, flat, needs_cuda, yolo
 
+# Ultralytics and Albumentations then contact no server, and leave the user's settings alone.
+os.environ["YOLO_OFFLINE"] = "1"
+os.environ["YOLO_CONFIG_DIR"] = tempfile.gettempdir()
+os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"
 if not torch.cuda.is_available():  # the device's kernels then run on CPU tensors
     os.environ["TRITON_INTERPRET"] = "1"
 

@@ -25,7 +25,7 @@ class Model:
     def __call__(self, images, boxes, labels, batch_index):
         assert len(boxes) == len(labels) == len(batch_index) and images.ndim == 4
 
-    def train(self, data, epochs):
+    def train(self, data, trainer=None):
         assert Path(data).exists()
 
 

@@ -176,7 +176,7 @@ class Batch:
         return torchvision_predictions(predictions)
 
     def for_transformers(
-        self, *, normalize: Normalize | None = IMAGENET, mask_padding: bool = True
+        self, *, normalize: Normalize | None = IMAGENET, mask_padding: bool = False
     ) -> dict[str, Any]:
         """Return the keyword arguments of a transformers model: `pixel_values`, `labels` and any `pixel_mask`.
 
@@ -184,12 +184,12 @@ class Batch:
             normalize: The mean and deviation that the model expects, or None for 0..1. They replace the
                 loader's.
             mask_padding: Whether a detector's images are moved to the top left and their padding is masked,
-                with boxes relative to the unpadded image. Turn it off for a model that ignores `pixel_mask`.
+                with boxes relative to the unpadded image. Only for a model that heeds `pixel_mask`.
         """
         return transformers_inputs(self, normalize, mask_padding)
 
     def from_transformers(
-        self, predictions: Sequence[Mapping[str, Tensor]], *, mask_padding: bool = True
+        self, predictions: Sequence[Mapping[str, Tensor]], *, mask_padding: bool = False
     ) -> list[dict[str, Tensor]]:
         """Return a detector's `predictions` in pixels of `images`, as `Evaluator` takes them.
 

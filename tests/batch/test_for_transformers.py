@@ -32,7 +32,9 @@ def test_inputs_are_those_of_detrs_processor(tmp_path, options, fit):
         annotations.append({"image_id": 0, "annotations": coco})
     processor = transformers.DetrImageProcessor(do_resize=False)
 
-    inputs = first_batch(yolo(tmp_path, texts, images), fit=fit, **options).for_transformers()
+    inputs = first_batch(yolo(tmp_path, texts, images), fit=fit, **options).for_transformers(
+        mask_padding=True
+    )
 
     expected = processor(images, return_tensors="pt")
     torch.testing.assert_close(inputs["pixel_values"].float(), expected["pixel_values"])
@@ -84,7 +86,7 @@ def test_a_perfect_detr_gives_the_batchs_objects_back(shapes, recipe, mask_paddi
 def test_boxes_stay_on_their_pixels_and_only_padding_is_masked(bricks, recipe):
     recipe = replace(recipe, colour=0, mixup=0, pad=0) if isinstance(recipe, lyd.Augment) else False
     batch = first_batch(bricks, 24, 96, recipe)
-    inputs = batch.for_transformers(normalize=None)
+    inputs = batch.for_transformers(normalize=None, mask_padding=True)
     for before, image, mask, target in zip(batch.images, *inputs.values()):
         assert (image > 0.6).sum() == (before > 0.6).sum()
         size = torch.stack([mask[0].sum(), mask[:, 0].sum()])
@@ -96,7 +98,7 @@ def test_boxes_stay_on_their_pixels_and_only_padding_is_masked(bricks, recipe):
 
 def test_the_processor_can_also_give_boxes_in_the_original_images(shapes):
     batch = first_batch(shapes)
-    outputs = perfect_outputs(batch.for_transformers())
+    outputs = perfect_outputs(batch.for_transformers(mask_padding=True))
     processor = transformers.DetrImageProcessor()
     results = processor.post_process_object_detection(outputs, target_sizes=batch.original_sizes)
     expected = torch.cat([shapes[row][1]["boxes"] for row in range(4)])

@@ -22,17 +22,25 @@ class _SplitKey(NamedTuple):
 
     task: str | None
     split: str
-    is_scored: bool
+    prefers_json: bool  # see `_with_coco_ground_truth`
 
 
 class Splits:
     """The arguments of `feed`. A split is opened when it is first asked for."""
 
-    def __init__(self, train: Data, val: Data | None, task: str | None, options: dict[str, Any]) -> None:
+    def __init__(
+        self,
+        train: Data,
+        val: Data | None,
+        task: str | None,
+        options: dict[str, Any],
+        cpu_transforms: Any = None,
+    ) -> None:
         self.train = _absolute(train)
         self.val = _absolute(val)
         self.task = task
         self.options = options
+        self.cpu_transforms = cpu_transforms
         self._opened: dict[_SplitKey, Dataset] = {}
 
     def schema(self) -> Schema:
@@ -44,20 +52,20 @@ class Splits:
         task = self.task or choose_task(config, [split], rule="first")
         if split == "train" or config.any_split:
             return self.training(task).index.schema
-        return self._open(self.train, task, split, is_scored=True).index.schema
+        return self._open(self.train, task, split, prefers_json=True).index.schema
 
     def training(self, task: str | None) -> Dataset:
         """Return the data to train on."""
-        return self._open(self.train, task, "train", is_scored=False)
+        return self._open(self.train, task, "train", prefers_json=False)
 
-    def held_out(self, task: str, split: str) -> Dataset | None:
+    def held_out(self, task: str, split: str, prefers_json: bool = True) -> Dataset | None:
         """Return the `val` or `test` split that goes with the training data, or None if there is none."""
         if split == "val" and self.val is not None:
-            dataset = self._open(self.val, task, split, is_scored=True)
+            dataset = self._open(self.val, task, split, prefers_json)
         elif self._source_has(split):
             # Training does not need the test split, so nothing is downloaded for that.
             source = self._prepare(self.train, "train") if split == "test" else self.train
-            dataset = self._open(source, task, split, is_scored=True)
+            dataset = self._open(source, task, split, prefers_json)
         else:
             return None
         if dataset.names != self.training(task).names:
@@ -69,12 +77,12 @@ class Splits:
     def scored(self, task: str, split: str) -> Dataset:
         """Return what `model.val(split=split)` scores."""
         if split == "val" and self.val is not None:
-            return self._open(self.val, task, split, is_scored=True)
+            return self._open(self.val, task, split, prefers_json=True)
         if not isinstance(self.train, torch.utils.data.Dataset):
-            return self._open(self.train, task, split, is_scored=True)
+            return self._open(self.train, task, split, prefers_json=True)
         for data in (self.train, self.val):
             if isinstance(data, torch.utils.data.Dataset) and _our_dataset(data).split == split:
-                return self._open(data, task, split, is_scored=True)
+                return self._open(data, task, split, prefers_json=True)
         raise ConfigError(
             f"This feed was given datasets, and none is a `{split}` split. "
             "To score any dataset, call model.val(data=lyd.feed(dataset, val=dataset))."
@@ -92,21 +100,21 @@ class Splits:
         allow_scripts = self.options.get("allow_download_scripts", False)
         return prepare(source, split, allow_scripts, self.options.get("format"))
 
-    def _open(self, data: Data, task: str | None, split: str, is_scored: bool) -> Dataset:
-        key = _SplitKey(task, split, is_scored)
+    def _open(self, data: Data, task: str | None, split: str, prefers_json: bool) -> Dataset:
+        key = _SplitKey(task, split, prefers_json)
         if key in self._opened:
             return self._opened[key]
         if not isinstance(data, torch.utils.data.Dataset):
-            data = self._load(data, self.task or task, split, is_scored)
+            data = self._load(data, self.task or task, split, prefers_json)
         dataset = _our_dataset(data)
         if task not in (None, dataset.task):
             raise ConfigError(f"The task {task} is needed, but the data was opened for {dataset.task}.")
         self._opened[key] = _with_folder_order(dataset)
         return self._opened[key]
 
-    def _load(self, source: Source, task: str | None, split: str, is_scored: bool) -> Dataset:
+    def _load(self, source: Source, task: str | None, split: str, prefers_json: bool) -> Dataset:
         config = self._prepare(source, split)
-        if is_scored and task in ("detect", "segment") and not self.options.get("format"):
+        if prefers_json and task in ("detect", "segment") and not self.options.get("format"):
             config = _with_coco_ground_truth(config, split)
         return load(config, task, split, **self.options)
 
@@ -172,12 +180,12 @@ def _coco_split_name(config: Config, split: str) -> str | None:
 
 
 def _with_folder_order(dataset: Dataset) -> Dataset:
-    """Number the classes of a classifier's data as LibreYOLO does, by their sorted folder names."""
+    """Number the classes of a classifier's data as trainers do, by their sorted folder names."""
     if not dataset.index.schema.kind.is_whole_image:
         return dataset
     for name in dataset.names:
         if name != os.path.basename(name) or name in ("", ".", ".."):
             raise ConfigError(
-                f"LibreYOLO keeps each class in a folder, and {name!r} cannot name one. Rename it."
+                f"The trainer keeps each class in a folder, and {name!r} cannot name one. Rename it."
             )
     return dataset.remap(order=sorted(set(dataset.names)))

@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from ...errors import ConfigError
+from ..common.held_out import export_held_out
 from ..common.splits import Splits
-from ..common.validation_copy import export_validation
+from ..common.validation_copy import LIBREYOLO, export_validation
 from .batches import TrainerLoader
-from .export import export_held_out
 from .families import find_family
-from .setup import set_up_data
+from .setup import logger, set_up_data
 
 _SPLITS_OF_PLACEHOLDER: "weakref.WeakValueDictionary[str, Splits]" = weakref.WeakValueDictionary()
 
@@ -30,15 +30,20 @@ def _find_splits(data: object) -> Splits | None:
     return _SPLITS_OF_PLACEHOLDER.get(os.fspath(data))
 
 
-@functools.cache
-def install_hooks() -> None:
-    """Wrap LibreYOLO's methods. A second call does nothing."""
+def why_unusable() -> str | None:
+    """Return why LibreYOLO cannot be fed here, as a sentence; None if it can."""
     try:
         version = importlib.metadata.version("libreyolo")
     except importlib.metadata.PackageNotFoundError:
-        raise ImportError("lyd.feed needs LibreYOLO. Install this package's `libreyolo` extra.") from None
+        return 'LibreYOLO is not installed. To feed it, run `pip install "libreyolo-data[libreyolo]"`.'
     if version.split(".")[:2] != ["1", "6"]:
-        raise ImportError(f"lyd.feed relies on the insides of LibreYOLO 1.6, but {version} is installed.")
+        return f"lyd.feed relies on the insides of LibreYOLO 1.6, but {version} is installed."
+    return None
+
+
+@functools.cache
+def install_hooks() -> None:
+    """Wrap LibreYOLO's methods. A second call does nothing."""
     from libreyolo.training.trainer import BaseTrainer
     from libreyolo.validation.base import BaseValidator
 
@@ -62,9 +67,11 @@ def _wrap_trainer_init(original: Any) -> Any:
         train = splits.training(task)
         val = splits.held_out(task, "val")
         # The path is a plain string, since the checkpoint stores it and must load without this package.
-        kwargs["data"] = str(export_held_out(splits, train.index.schema))
+        kwargs["data"] = str(export_held_out(splits, train.index.schema, LIBREYOLO, logger))
         original(trainer, model, wrapper_model, *args, **kwargs)
-        trainer._setup_data = functools.partial(set_up_data, trainer, family, train, val)
+        trainer._setup_data = functools.partial(
+            set_up_data, trainer, family, train, val, splits.cpu_transforms
+        )
         # This check knows only LibreYOLO's own samplers.
         trainer._assert_class_balanced_honored = lambda: None
 

@@ -25,7 +25,9 @@ from .families import NORMALIZATIONS, Family
 logger = logging.getLogger("libreyolo.training.trainer")  # so that it shows in the training log
 
 
-def set_up_data(trainer: Any, family: Family, train: Dataset, val: Dataset | None) -> Any:
+def set_up_data(
+    trainer: Any, family: Family, train: Dataset, val: Dataset | None, cpu_transforms: Any
+) -> Any:
     """Give `trainer` our loaders, size its model for the data, and return what stands in for its dataset."""
     config = trainer.config
     if val is None and config.eval_interval > 0:
@@ -46,7 +48,8 @@ def set_up_data(trainer: Any, family: Family, train: Dataset, val: Dataset | Non
     first_recipe = _recipe(family, first_arguments, schema)
     first_arguments.refuse_unread()
 
-    trainer.train_loader = _training_loader(trainer, family, train, first_recipe, options)
+    training_options = options | {"cpu_transforms": cpu_transforms}
+    trainer.train_loader = _training_loader(trainer, family, train, first_recipe, training_options)
     if schema.skeleton:
         _warn_of_bare_objects(train, _box_only_classes(trainer))
         trainer.val_loader = None

@@ -5,5 +5,6 @@ the trainer's own loader.
 """
 
 from .folder import export_validation, write_empty_copy
+from .rules import LIBREYOLO, ULTRALYTICS, CopyRules
 
-__all__ = ["export_validation", "write_empty_copy"]
+__all__ = ["LIBREYOLO", "ULTRALYTICS", "CopyRules", "export_validation", "write_empty_copy"]

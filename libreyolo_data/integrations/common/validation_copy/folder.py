@@ -12,15 +12,15 @@ from ....io.storage import EXPORTS, cache_dir, locked, staged
 from ....structures.index import Schema
 from ....structures.maps import IGNORE
 from .naming import folder_name
-from .writing import MAP_FOLDERS, class_keys, write_split
-
-# LibreYOLO's error for a run without its feed quotes this missing folder.
-_NO_TRAINING_IMAGES = "not-copied--pass-lyd.feed-as-data-again"
+from .rules import LIBREYOLO, CopyRules
+from .writing import class_keys, write_split
 
 
-def export_validation(val: Dataset | None, schema: Schema, test: Dataset | None = None) -> Path:
+def export_validation(
+    val: Dataset | None, schema: Schema, test: Dataset | None = None, rules: CopyRules = LIBREYOLO
+) -> Path:
     """Return the YAML, or for classification the folder, of a copy. One that is up to date is reused."""
-    _check_maps(schema)
+    _check_maps(schema, rules)
     datasets = {}
     # The test split comes first, so that little is written in vain if it is unusable.
     if test is not None:
@@ -29,11 +29,11 @@ def export_validation(val: Dataset | None, schema: Schema, test: Dataset | None 
         datasets["val"] = val
 
     indexes = {split: dataset.index for split, dataset in datasets.items()}
-    root = cache_dir(EXPORTS, folder_name(schema, indexes))
+    root = cache_dir(EXPORTS, folder_name(schema, indexes, rules))
     with locked(cache_dir("locks", f"export-{root.name}")):
         if not (root / "data.yaml").exists():
             with staged(root, overwrite=True) as stage:
-                _write_copy(Sink(stage, schema), root, datasets)
+                _write_copy(Sink(stage, schema), root, datasets, rules)
     return _data_path(root, schema)
 
 
@@ -49,16 +49,16 @@ def _data_path(root: Path, schema: Schema) -> Path:
     return root if schema.kind.is_whole_image else root / "data.yaml"
 
 
-def _check_maps(schema: Schema) -> None:
+def _check_maps(schema: Schema, rules: CopyRules) -> None:
     """Raise for per-pixel targets that a copy cannot hold."""
     if not schema.maps:
         return
-    if schema.task not in MAP_FOLDERS:
+    if schema.task not in rules.map_folders:
         raise ConfigError(f"lyd.feed does not serve the task {schema.task}. Pass a plain path.")
     target = schema.maps[0]
     if target.scale > 1 or target.fill > IGNORE or len(schema.maps) > 1:
         raise ConfigError(
-            "lyd.feed cannot serve a `scale` above 1, `mask_dir`, or more than 255 classes per pixel."
+            "A trainer cannot be given a `scale` above 1, `mask_dir`, or more than 255 classes per pixel."
         )
 
 
@@ -76,16 +76,19 @@ def _begin_copy(sink: Sink, root: Path) -> dict[str, Any]:
     return keys
 
 
-def _write_copy(sink: Sink, root: Path, datasets: Mapping[str, Dataset]) -> None:
+def _write_copy(sink: Sink, root: Path, datasets: Mapping[str, Dataset], rules: CopyRules) -> None:
     """Write the copy that will lie at `root`."""
     keys = _begin_copy(sink, root)
     source = datasets["val"].source if "val" in datasets else ""
     sink.save("source", os.fsencode(source))
     annotations: dict[str, str] = {}
     for split, dataset in datasets.items():
-        keys |= write_split(sink, split, dataset.index, keys)
+        keys |= write_split(sink, split, dataset.index, keys, rules)
         annotations |= keys.pop("annotations", {})
-    keys["train"] = _NO_TRAINING_IMAGES
+    keys["train"] = rules.no_training_images
+    if rules.needs_training_files and sink.schema.kind.is_whole_image:
+        for name in sink.schema.names:
+            sink.save(f"train/{name}/{rules.no_training_images}.jpg", b"")
     if annotations:
         keys["annotations"] = annotations
-    sink.save_yaml(keys)
+    sink.save_yaml(keys | dict(rules.keys))

@@ -13,18 +13,19 @@ from ....io.stores import ByteStore
 from ....structures.columns import Ragged, Strings, Table
 from ....structures.index import Index, Schema
 from .as_recorded import json_files
+from .rules import CopyRules
 from .writing import class_keys
 
 # Raise this when the same data is written differently. Older copies stay readable.
 _REVISION = 3
 
 
-def folder_name(schema: Schema, indexes: Mapping[str, Index]) -> str:
+def folder_name(schema: Schema, indexes: Mapping[str, Index], rules: CopyRules) -> str:
     """Return the name for a copy of these splits. It depends on values, and on no class or module name."""
     contents = {}
     for split, index in indexes.items():
         contents[split] = (_file_versions(index), list(_column_digests(index)))
-    return digest(_REVISION, schema.task, class_keys(schema), contents)
+    return digest(_REVISION, schema.task, class_keys(schema) | dict(rules.keys), contents)
 
 
 def _file_versions(index: Index) -> list[tuple[int, int, int, int]]:

@@ -3,48 +3,38 @@
 import io
 import itertools
 import os
+import warnings
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
 from ....config import Config, numbered_names
-from ....errors import ConfigError
+from ....errors import ConfigError, DataWarning
 from ....formats.coco.writer import write as write_coco
 from ....formats.common.skeleton import skeleton_keys
 from ....formats.common.writing import JPEG_AND_PNG, ImageRules, Item, Sink
+from ....formats.yolo.writer import CANNOT_HOLD as NOT_IN_TEXT
 from ....formats.yolo.writer import write as write_yolo
 from ....samples.reading import Sample, read_sample
 from ....structures.index import Index, Schema
 from ....structures.maps import IGNORE
 from ....tools.conversion import with_annotation_ids
 from ....tools.items import WrittenImage, export_items
+from ....tools.losses import DESCRIPTIONS, count_losses, without
 from ....tools.read_back import check_copy, reopen
 from .as_recorded import json_files, restore_as_recorded
+from .rules import CopyRules, MapFolders
 
 _IMAGE_RULES = ImageRules(JPEG_AND_PNG, is_lossless=True)
 _NAME_TAIL = 60  # characters, so that a numbered name fits in 255 bytes
 _LEAST_DETAIL = 1 / 8  # the smallest scale that a JPEG can be decoded at
-
-
-class MapFolders(NamedTuple):
-    """Where the files of a per-pixel task go."""
-
-    images: str
-    targets: str
-    targets_key: str  # the YAML key that names the targets' folder
-
-
-MAP_FOLDERS = {
-    "semantic": MapFolders("images", "masks", "masks_dir"),
-    "depth": MapFolders("images", "depths", "depths_dir"),
-    "restore": MapFolders("inputs", "targets", "target_dir"),
-}
+_SCORED_LOSSES = ("crowds", "holes", "outside")  # what text labels lose that would have changed a score
 
 
 def class_keys(schema: Schema) -> dict[str, Any]:
@@ -55,27 +45,41 @@ def class_keys(schema: Schema) -> dict[str, Any]:
     return keys
 
 
-def write_split(sink: Sink, split: str, source: Index, common_keys: dict[str, Any]) -> dict[str, Any]:
+def write_split(
+    sink: Sink, split: str, source: Index, common_keys: dict[str, Any], rules: CopyRules
+) -> dict[str, Any]:
     """Write one split, read it back, and return its YAML keys."""
     _check_decoding(source)
     index = with_annotation_ids(source)
-    if index.schema.kind.has_boxes and not _needs_json(index):
-        objects = index.objects.values.replace(difficult=None)  # text labels have no flags
-        index = index.replace(objects=index.objects.holding(objects))
+    is_json = rules.reads_json and index.schema.kind.has_boxes and _needs_json(index)
+    if index.schema.kind.has_boxes and not is_json:
+        index = _as_text_labels(index, split, rules)
 
-    rename = _renaming(index)
+    rename = _renaming(index, is_json)
     images: list[WrittenImage] = []  # it is filled as the items are written
     items = export_items(index, _IMAGE_RULES, set(), images)
     renamed = (replace(item, name=rename(row, item.name)) for row, item in enumerate(items))
-    keys = _write_items(sink, split, index, renamed)
+    keys = write_coco(sink, split, renamed) if is_json else _write_items(sink, split, index, renamed, rules)
     images = [replace(image, name=rename(row, image.name)) for row, image in enumerate(images)]
 
-    is_json = "annotations" in keys
     found = _reopen(sink.root, common_keys | keys, split, index)
     check_copy(index, images, found, has_boxes=is_json)
     if is_json:
         restore_as_recorded(sink.root / keys["annotations"][split], source)
     return keys
+
+
+def _as_text_labels(index: Index, split: str, rules: CopyRules) -> Index:
+    """Return `index` as text labels will hold it."""
+    if rules.reads_json:  # so it has nothing but flags that they cannot hold
+        objects = index.objects.values.replace(difficult=None)
+        return index.replace(objects=index.objects.holding(objects))
+    lost = count_losses([index], _SCORED_LOSSES)
+    if lost:
+        listed = "; ".join(f"{count:,} {DESCRIPTIONS[kind]}" for kind, count in lost.items())
+        message = f"The trainer scores `{split}` from text labels, which cannot hold {listed}."
+        warnings.warn(f"{message} lyd.Evaluator scores the labels as they are.", DataWarning, stacklevel=2)
+    return without(index, NOT_IN_TEXT)
 
 
 def _read_small(index: Index, row: int) -> Sample:
@@ -84,7 +88,7 @@ def _read_small(index: Index, row: int) -> Sample:
 
 
 def _check_decoding(index: Index) -> None:
-    """Raise now for a sample that cannot be decoded. LibreYOLO would only log it, and train on."""
+    """Raise now for a sample that cannot be decoded. A trainer would only log it, and train on."""
 
     def decode(row: int) -> None:
         _read_small(index, row)
@@ -94,13 +98,13 @@ def _check_decoding(index: Index) -> None:
 
 
 def _reopen(folder: Path, keys: dict[str, Any], split: str, index: Index) -> Index:
-    """Read one split of the copy in `folder` as LibreYOLO will."""
+    """Read one split of the copy in `folder` as the trainer will."""
     other_splits = {"val", "test"} - {split}
     keys = {key: value for key, value in keys.items() if key not in other_splits}
-    keys.setdefault(split, split)  # LibreYOLO finds class folders without a key
+    keys.setdefault(split, split)  # trainers find class folders without a key
     is_semantic = index.schema.task == "semantic"
     if is_semantic:
-        # LibreYOLO takes a mask's values as they are. With a class for each value, so does our reader.
+        # Trainers take a mask's values as they are. With a class for each value, so does our reader.
         keys |= class_keys(Schema("semantic", numbered_names(IGNORE + 1)))
     found = reopen(Config(folder / "data.yaml", folder, keys), split, index)
     return found.replace(schema=index.schema) if is_semantic else found
@@ -119,15 +123,15 @@ def _needs_json(index: Index) -> bool:
     return bool(json_files(index))
 
 
-def _renaming(index: Index) -> Callable[[int, str], str]:
+def _renaming(index: Index, is_json: bool) -> Callable[[int, str], str]:
     """Return what gives an image its name in the copy, from its row and its own name.
 
-    LibreYOLO sorts images with text labels by path. That order gives them their ids and decides between equal
+    Trainers sort images with text labels by path. That order gives them their ids and decides between equal
     confidences, so where one flat folder would lose it, each name starts with its place.
     """
     if index.schema.maps:
         return _numbered_name
-    if index.schema.kind.is_whole_image or _needs_json(index):
+    if index.schema.kind.is_whole_image or is_json:
         return _own_name
     paths = [Path(name) for name in index.images.names]
     order = sorted(range(len(paths)), key=lambda row: paths[row])
@@ -150,34 +154,39 @@ def _numbered_name(row: int, name: str) -> str:
     return f"{row:07d}{suffix}"
 
 
-def _write_items(sink: Sink, split: str, index: Index, items: Iterable[Item]) -> dict[str, Any]:
+def _write_items(
+    sink: Sink, split: str, index: Index, items: Iterable[Item], rules: CopyRules
+) -> dict[str, Any]:
     """Write a split in the layout of its task, and return its YAML keys."""
     kind = index.schema.kind
     if kind.is_whole_image:
+        if rules.needs_every_class:
+            _require_every_class(index)
         _write_class_folders(sink, split, index, items)
         return {}
     if not kind.has_labels:
-        return _write_maps(sink, split, index, items)
-    if _needs_json(index):
-        return write_coco(sink, split, items)
+        return _write_maps(sink, split, index, items, rules.map_folders[index.schema.task])
     return write_yolo(sink, split, items)
 
 
-def _write_class_folders(sink: Sink, split: str, index: Index, items: Iterable[Item]) -> None:
-    names = index.schema.names
+def _require_every_class(index: Index) -> None:
     present = set(index.objects.values.labels.tolist())
-    for label, name in enumerate(names):
+    for label, name in enumerate(index.schema.names):
         if label not in present:
             raise ConfigError(
                 f"LibreYOLO cannot validate without an image of every class, and {name!r} has none."
             )
+
+
+def _write_class_folders(sink: Sink, split: str, index: Index, items: Iterable[Item]) -> None:
     for item in items:
-        class_name = names[item.objects.labels[0]]
+        class_name = index.schema.names[item.objects.labels[0]]
         sink.save(f"{split}/{class_name}/{item.name}", item.data)
 
 
-def _write_maps(sink: Sink, split: str, index: Index, items: Iterable[Item]) -> dict[str, Any]:
-    folders = MAP_FOLDERS[index.schema.task]
+def _write_maps(
+    sink: Sink, split: str, index: Index, items: Iterable[Item], folders: MapFolders
+) -> dict[str, Any]:
     for row, item in enumerate(items):
         target = _read_small(index, row).maps[0]
         sink.save(f"{folders.images}/{split}/{item.name}", item.data)

@@ -1,8 +1,8 @@
 """What `train(data=...)` and `val(data=...)` are given.
 
-Many `train()` methods turn `data` into a YAML path before their trainer exists. So as a path, a feed names a
-placeholder: a temporary dataset that has the class names and no images. `hooks` leads from that path back to
-the feed's splits.
+Many of LibreYOLO's `train()` methods turn `data` into a YAML path before their trainer exists. So as a path, a
+feed names a placeholder: a temporary dataset that has the class names and no images. `libreyolo.hooks` leads from
+that path back to the feed's splits. `UltralyticsTrainer` takes the feed itself.
 """
 
 import os
@@ -14,22 +14,30 @@ from typing import Any
 
 import torch
 
-from ...datasets import Dataset
-from ...errors import ConfigError
-from ...io.option_names import checks_options
-from ..common.splits import Data, Splits
-from ..common.validation_copy import write_empty_copy
-from .hooks import install_hooks, register_placeholder
+from ..datasets import Dataset
+from ..errors import ConfigError
+from ..io.option_names import checks_options
+from .common.splits import Data, Splits
+from .common.validation_copy import write_empty_copy
+from .libreyolo.hooks import install_hooks, register_placeholder, why_unusable
 
 
 @checks_options(passes_to=Dataset.__init__)
-def feed(train: Data, val: Data | None = None, *, task: str | None = None, **options: Any) -> "Feed":
+def feed(
+    train: Data,
+    val: Data | None = None,
+    *,
+    task: str | None = None,
+    cpu_transforms: Any = None,
+    **options: Any,
+) -> "Feed":
     """Return what to pass as `data` to `model.train()`, so that it trains from `Loader`, or to `model.val()`.
 
     Args:
         train: Any source that `load` takes, or a dataset.
         val: The same. By default, the `val` split of the source given as `train`.
         task: By default the model's.
+        cpu_transforms: As for `Loader`. They apply to the training images alone.
         options: Those of `Dataset`, for the sources.
     """
     if "split" in options or "source" in options:
@@ -42,32 +50,40 @@ def feed(train: Data, val: Data | None = None, *, task: str | None = None, **opt
         raise ConfigError(
             f"`{option}` says how to open a source, and feed was given open datasets. Pass it to lyd.load."
         )
-    return Feed(train, val, task, options)
+    return Feed(train, val, task, options, cpu_transforms)
 
 
 class Feed(os.PathLike):
-    """Training and validation data for LibreYOLO. As a path, it is valid only while it lives."""
+    """Training and validation data for a trainer. As a path, it is valid only while it lives."""
 
-    def __init__(self, train: Data, val: Data | None, task: str | None, options: dict[str, Any]) -> None:
-        install_hooks()
-        self.splits = Splits(train, val, task, options)
+    def __init__(
+        self, train: Data, val: Data | None, task: str | None, options: dict[str, Any], cpu_transforms: Any
+    ) -> None:
+        self.splits = Splits(train, val, task, options, cpu_transforms)
         schema = self.splits.schema()
+        self._why_no_path = why_unusable()
+        if self._why_no_path is not None:
+            return
+        install_hooks()
         folder = Path(tempfile.mkdtemp(prefix="libreyolo-data-")).resolve()
         weakref.finalize(self, _remove_placeholder, folder, os.getpid())
         self._placeholder = write_empty_copy(folder, schema)
         register_placeholder(self._placeholder, self.splits)
 
     def __fspath__(self) -> str:
+        if self._why_no_path is not None:
+            raise ImportError(f"{self._why_no_path} For Ultralytics, pass trainer=lyd.UltralyticsTrainer.")
         return str(self._placeholder)
 
-    __str__ = __fspath__
+    def __str__(self) -> str:
+        return self.__fspath__()
 
     def __repr__(self) -> str:
         return f"feed({self.splits.train!r}, val={self.splits.val!r})"
 
     def __reduce__(self) -> tuple[Any, ...]:
         splits = self.splits
-        return Feed, (splits.train, splits.val, splits.task, splits.options)
+        return Feed, (splits.train, splits.val, splits.task, splits.options, splits.cpu_transforms)
 
 
 def _remove_placeholder(folder: Path, owner_pid: int) -> None:

@@ -1,0 +1,70 @@
+"""The class that users pass as `trainer=`. This module imports Ultralytics only once a trainer is made."""
+
+import importlib
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from ...errors import ConfigError
+
+OLDEST_VERSION = (8, 4, 190)
+FIRST_UNSUPPORTED_VERSION = (8, 5)
+_INSTALL = '`pip install "libreyolo-data[ultralytics]"`'
+_STOCK_TRAINERS = {
+    "detect": "DetectionTrainer",
+    "segment": "SegmentationTrainer",
+    "pose": "PoseTrainer",
+    "obb": "OBBTrainer",
+    "classify": "ClassificationTrainer",
+    "semantic": "SemanticSegmentationTrainer",
+    "depth": "DepthTrainer",
+}
+
+
+class UltralyticsTrainer:
+    """Pass this class as `YOLO(...).train(trainer=...)`, and the model trains from `Loader`.
+
+    What it makes is also an instance of Ultralytics' own trainer for the model's task. So a subclass may override
+    any of that trainer's methods, and call them with `super()`.
+    """
+
+    def __new__(
+        cls, cfg: Any = None, overrides: Mapping[str, Any] | None = None, _callbacks: Any = None
+    ) -> Any:
+        _check_version()
+        from .trainer import FedTrainer
+
+        if issubclass(cls, FedTrainer):  # each rank of a run on several GPUs is given the finished class
+            return super().__new__(cls)
+        task = (overrides or {}).get("task") or "detect"
+        return super().__new__(_trainer_class(cls, task))
+
+
+def _trainer_class(cls: type, task: str) -> type[Any]:
+    """Return the class that is `cls`, then our changes, then Ultralytics' trainer for `task`."""
+    from .trainer import FedTrainer
+
+    if task not in _STOCK_TRAINERS:
+        raise ConfigError(f"lyd.UltralyticsTrainer serves {', '.join(_STOCK_TRAINERS)}, and not {task}.")
+    module = importlib.import_module(f"ultralytics.models.yolo.{task}")
+    stock = getattr(module, _STOCK_TRAINERS[task])
+    # A subclass that names a stock trainer itself would have that trainer's loader come before ours.
+    if issubclass(cls, importlib.import_module("ultralytics.engine.trainer").BaseTrainer):
+        raise TypeError(
+            f"Derive {cls.__name__} from lyd.UltralyticsTrainer alone. It adds the task's trainer by itself."
+        )
+    return type(f"Fed{stock.__name__}", (cls, FedTrainer, stock), {"__module__": __name__})
+
+
+def _check_version() -> None:
+    try:
+        from ultralytics import __version__ as version
+    except ModuleNotFoundError as error:
+        raise ImportError(f"lyd.UltralyticsTrainer needs Ultralytics. Run {_INSTALL}.") from error
+    numbers = tuple(int(number) for number in re.findall(r"\d+", version)[:3])
+    if not OLDEST_VERSION <= numbers < FIRST_UNSUPPORTED_VERSION:
+        oldest = ".".join(map(str, OLDEST_VERSION))
+        raise ImportError(
+            f"lyd.UltralyticsTrainer supports Ultralytics {oldest} and later 8.4 releases, but {version} is "
+            f"installed. Run {_INSTALL}."
+        )

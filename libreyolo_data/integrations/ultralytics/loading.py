@@ -1,0 +1,117 @@
+"""What takes the place of a trainer's `train_loader`."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+import torch
+
+from ...augment import Augment
+from ...datasets import Dataset
+from ...errors import ConfigError
+from ...loader.inputs import default_workers
+from ...loader.loader import Loader
+from ..common.schedule import Schedule
+from .batches import to_dictionary
+from .recipes import recipe_for
+from .samples import TrainingSet, aspect_ratios
+
+_CACHES = ("ram", "disk", "device")
+
+
+class TrainLoader:
+    """Our `Loader`, with the attributes and the batches of Ultralytics' own."""
+
+    def __init__(self, trainer: Any, train: Dataset, batch_size: int, is_distributed: bool) -> None:
+        args = trainer.args
+        self._trainer = trainer
+        self._schema = train.index.schema
+        self._passes = 0
+        # The trainer itself says when mosaic closes, also in a resumed run.
+        self._schedule = Schedule(self._epoch, lambda: sys.maxsize, self._recipe)
+
+        samples_per_rank = len(train) // (max(trainer.world_size, 1) if is_distributed else 1)
+        self.dataset = TrainingSet(train, self._schedule.close_mosaic)
+        self.batch_size = min(batch_size, len(train))
+        self.drop_last = bool(args.compile) and samples_per_rank > self.batch_size
+        self.num_workers = min(trainer.requested_workers, default_workers())
+        has_masks = self._schema.kind.has_masks
+        self.loader = Loader(
+            train,
+            self.batch_size,
+            args.imgsz,
+            augment=self._recipe(0, is_closed=False),
+            shuffle=_may_shuffle(train, args),
+            device=trainer.device,
+            dtype=torch.float32 if args.task == "classify" else torch.uint8,
+            seed=args.seed,
+            workers=self.num_workers,
+            cache=_cache_mode(args.cache),
+            distributed=is_distributed,
+            drop_last=self.drop_last,
+            cpu_transforms=_cpu_transforms(args, trainer.source.splits.cpu_transforms),
+            mask_stride=args.mask_ratio if has_masks else 1,
+            overlap=has_masks and args.overlap_mask,
+        )
+        self.sampler = self.loader.sampler
+
+    def __len__(self) -> int:
+        return len(self.loader)
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        self._schedule.begin_pass(self.loader)
+        self._passes += 1
+        batches: Any = iter(self.loader)
+        with closing(batches):
+            for batch in batches:
+                yield to_dictionary(batch, self._trainer.args.mask_ratio)
+
+    def reset(self) -> None:
+        """Do nothing: no batch of the next epoch has been made, so none is stale."""
+
+    def close(self) -> None:
+        """End the workers, and free the RAM or device cache."""
+        self.loader.close()
+
+    def _epoch(self) -> int:
+        """Return the trainer's epoch. Before it trains, each pass counts as one."""
+        return getattr(self._trainer, "epoch", self._passes)
+
+    def _recipe(self, epoch: int, is_closed: bool) -> Augment:
+        return recipe_for(self._trainer.args, self._schema, self._trainer.stride, is_closed)
+
+
+def _may_shuffle(train: Dataset, args: Any) -> bool:
+    """With `rect`, images stay in the order of their shapes, unless all have one shape."""
+    if not args.rect or args.task == "classify":
+        return True
+    narrowest_and_widest = aspect_ratios(train.index.take(np.array([0, len(train) - 1])))
+    return bool(narrowest_and_widest[0] == narrowest_and_widest[1])
+
+
+def _cache_mode(cache: Any) -> Any:
+    if not isinstance(cache, str):
+        return bool(cache)
+    if cache.lower() not in _CACHES:
+        raise ConfigError(f"cache must be True, False or one of {', '.join(_CACHES)}, not {cache!r}.")
+    return cache.lower()
+
+
+def _cpu_transforms(args: Any, of_feed: Any) -> list[Any] | None:
+    """Return the steps of `augmentations=`, and then those of a feed."""
+    steps = []
+    augmentations = getattr(args, "augmentations", None)
+    if augmentations and args.task == "classify":
+        raise ConfigError(
+            "Ultralytics ignores `augmentations` in classification. Pass data=lyd.feed(source, cpu_transforms=...)."
+        )
+    if augmentations:
+        import albumentations
+
+        # The trainer has turned them into dictionaries, which its checkpoints can hold.
+        steps += [albumentations.from_dict(step) for step in augmentations]
+    if of_feed is not None:
+        steps += of_feed if isinstance(of_feed, list | tuple) else [of_feed]
+    return steps or None

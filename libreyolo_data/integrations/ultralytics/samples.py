@@ -1,0 +1,114 @@
+"""Which samples a run trains on, and what Ultralytics' trainers ask of their training dataset."""
+
+import functools
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from ultralytics.data.utils import get_split_fraction
+
+from ...curate.classes import select
+from ...datasets import Dataset
+from ...errors import ConfigError, DataError
+from ...samples.reading import labelled_view, read_sample
+from ...structures.index import Index, trainable
+from ...tools.items import eighth_size
+
+
+def choose_samples(train: Dataset, args: Any) -> Dataset:
+    """Apply `fraction`, `classes`, `single_cls` and the order of `rect`."""
+    index = _fraction_of(train.index, get_split_fraction(args.fraction, "train"))
+    index = _with_classes(index, args)
+    if args.rect and args.task != "classify":
+        index = index.take(np.argsort(aspect_ratios(index)))
+    return train.with_index(index)
+
+
+def fraction_count(total: int, fraction: float) -> int:
+    """Return how many of `total` images a `fraction` keeps. A whole number is itself a count."""
+    count = fraction if isinstance(fraction, int) else max(1, round(total * fraction))
+    return min(count, total)
+
+
+def _fraction_of(index: Index, fraction: float) -> Index:
+    """Keep the first images by path or, in classification, some of every class."""
+    count = fraction_count(len(index), fraction)
+    if count == len(index):
+        return index
+    paths = list(index.images.names)
+    by_path = np.array(sorted(range(len(paths)), key=paths.__getitem__))
+    if not index.schema.kind.is_whole_image:
+        return index.take(by_path[:count])
+    labels = index.objects.values.labels
+    by_class = by_path[np.argsort(labels[by_path], kind="stable")]
+    return index.take(by_class[np.linspace(0, len(index) - 1, count).astype(np.int64)])
+
+
+def _with_classes(index: Index, args: Any) -> Index:
+    if args.task == "depth":
+        return index
+    if args.task == "classify":  # Ultralytics does not apply `classes` here
+        return select(index, None, args.single_cls)
+    classes = None if args.classes is None else np.atleast_1d(args.classes).tolist()
+    if args.task == "semantic" and args.single_cls:
+        raise ConfigError("single_cls does not apply to semantic segmentation. Fuse classes with `remap`.")
+    is_painted = args.task == "semantic" and index.maps is None
+    if is_painted and classes is not None:
+        classes.append(len(index.schema.names) - 1)  # the background stays
+    return select(index, classes, args.single_cls)
+
+
+def aspect_ratios(index: Index) -> NDArray[np.float64]:
+    """Return (n,) each image's height over its width."""
+
+    def aspect_ratio(row: int) -> float:
+        try:
+            width, height = labelled_view(index, row).upright
+        except DataError:  # the loader reports or replaces it, as `on_error` says
+            return 1.0
+        return height / width
+
+    with ThreadPoolExecutor() as pool:
+        return np.array(list(pool.map(aspect_ratio, range(len(index)))))
+
+
+class TrainingSet:
+    """Stands in for `train_loader.dataset`. Trainers count, weigh and plot its labels, and close its mosaic."""
+
+    def __init__(self, dataset: Dataset, close_mosaic: Callable[[], None]) -> None:
+        self.dataset = dataset
+        self._close_mosaic = close_mosaic
+
+    def __len__(self) -> int:
+        return len(self.dataset)
+
+    @functools.cached_property
+    def im_files(self) -> list[str]:
+        """The path or name of each image."""
+        return list(self.dataset.files)
+
+    @functools.cached_property
+    def labels(self) -> list[dict[str, Any]]:
+        """Each image's (N, 1) classes, and its (N, 4) boxes as centre and size, in shares of the image."""
+        objects = trainable(self.dataset.index.objects)
+        top_left = objects.values.boxes[:, :2]
+        bottom_right = objects.values.boxes[:, 2:]
+        boxes = np.concatenate([(top_left + bottom_right) / 2, bottom_right - top_left], axis=1)
+        classes = objects.values.labels.astype(np.float32)[:, None]
+        offsets = objects.offsets.tolist()
+        labels = []
+        for file, start, stop in zip(self.im_files, offsets, offsets[1:]):
+            labels.append({"im_file": file, "cls": classes[start:stop], "bboxes": boxes[start:stop]})
+        return labels
+
+    def close_mosaic(self, hyp: Any) -> None:
+        """Mix no images from the next epoch on."""
+        self._close_mosaic()
+
+    def load_mask(self, row: int, image_shape: Any = None) -> NDArray[Any]:
+        """Return one image's (H, W) class ids, or its depths."""
+        return read_sample(self.dataset.index, int(row), eighth_size).maps[0]
+
+    _load_depth = load_mask

@@ -1,0 +1,152 @@
+"""From `train(data=...)` to the splits to open, and to the path that checkpoints will name."""
+
+import os
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from ultralytics.data.utils import check_det_dataset
+from ultralytics.utils import ROOT
+from ultralytics.utils.checks import check_file
+
+from ...config import Config, find_source, from_keys, is_yaml
+from ...config.yaml_file import read_yaml
+from ...errors import ConfigError, DatasetNotFoundError
+from ...formats import describe, format_name
+from ...structures.index import Schema
+from ..common.splits import Splits
+from ..common.validation_copy import ULTRALYTICS, CopyRules
+from ..feeds import Feed
+
+_TRAINED_ON = "trained_on"  # the key of a copy's YAML that leads a resumed run back to its source
+_STOCK_KEYS = (
+    "max_depth",
+    "kpt_oks_sigmas",
+    "kpt_names",
+)  # only Ultralytics' validators and models use these
+_STOCK_VAL_FOLDERS = ("val", "validation", "valid")
+_MILLIMETRES = 1000  # Ultralytics' default `depth_scale`
+
+
+@dataclass(frozen=True)
+class Source:
+    """The data of one run.
+
+    Attributes:
+        path: What opens the same splits again, if a path is enough for that.
+        stock_names: The classes that Ultralytics finds at `path`, if it can open that by itself.
+        keys: What the source's YAML says for Ultralytics alone.
+    """
+
+    splits: Splits
+    path: str | None = None
+    stock_names: tuple[str, ...] | None = None
+    keys: dict[str, Any] = field(default_factory=dict)
+
+    def copy_rules(self, schema: Schema) -> CopyRules:
+        """Return the rules for this run's validation copy."""
+        keys: dict[str, Any] = {_TRAINED_ON: self.path}
+        if schema.skeleton and schema.skeleton.oks_sigmas:
+            keys["kpt_oks_sigmas"] = list(schema.skeleton.oks_sigmas)
+        return replace(ULTRALYTICS, keys=keys | self.keys)
+
+
+def open_source(data: Any, task: str) -> Source:
+    """Return the source that `data` means: a feed, or anything that `load` takes."""
+    if isinstance(data, Feed):
+        return _of_feed(data)
+    if isinstance(data, torch.utils.data.Dataset):
+        raise ConfigError("Training needs a validation split too. Pass data=lyd.feed(train, val=val).")
+    if data is None:
+        raise ConfigError("There is no data to train on. Pass data=.")
+    if not isinstance(data, str | os.PathLike):
+        return Source(Splits(data, None, None, {}))
+
+    path = _source_of_copy(os.fspath(data))
+    stock = None if task == "classify" else _as_stock_reads(path)
+    if stock is not None:
+        return _of_stock_yaml(stock, task)
+    found = find_source(path)
+    stock_names = _class_folders(found) if task == "classify" else None
+    return Source(Splits(found, None, None, {}), str(found), stock_names)
+
+
+def _of_feed(feed: Feed) -> Source:
+    splits = feed.splits
+    if not isinstance(splits.train, str):
+        return Source(splits)
+    config = describe(splits.train, splits.options.get("format"))
+    return Source(splits, keys=_stock_keys(config))
+
+
+def _source_of_copy(path: str) -> str:
+    """Return the source that a validation copy was made for. Any other path is returned as it is."""
+    yaml = Path(path, "data.yaml") if os.path.isdir(path) else Path(path)
+    if yaml.name != "data.yaml" or not yaml.is_file():
+        return path
+    keys = read_yaml(yaml)
+    if keys.get("train") != ULTRALYTICS.no_training_images:
+        return path
+    if _TRAINED_ON not in keys:
+        raise ConfigError(
+            "This run trained from lyd.feed, which no checkpoint can hold. Pass it as data= again."
+        )
+    return keys[_TRAINED_ON]
+
+
+def _as_stock_reads(path: str) -> dict[str, Any] | None:
+    """Return Ultralytics' reading of a dataset YAML, or None if it has none.
+
+    It looks for a YAML and its `path` in places of its own, and a run should get the same files with either trainer.
+    """
+    name = path if os.path.exists(path) or is_yaml(Path(path)) else f"{path}.yaml"
+    if "://" in name or not is_yaml(Path(name)):
+        return None
+    try:
+        return check_det_dataset(name, autodownload=False)
+    except Exception:  # it raises many kinds. Our own reading then says what is wrong, or needs less
+        pass
+    try:
+        find_source(path)
+    except DatasetNotFoundError:
+        # Only Ultralytics' own configs may have it run their download scripts.
+        bundled = check_file(name, download=False, hard=False)
+        if not bundled or ROOT not in Path(bundled).parents:
+            raise
+        return check_det_dataset(bundled)
+    return None
+
+
+def _of_stock_yaml(stock: dict[str, Any], task: str) -> Source:
+    """Return the source in a YAML, with the root and the defaults that Ultralytics gives it."""
+    yaml = Path(stock["yaml_file"]).absolute()
+    root = Path(stock["path"]).absolute()
+    keys = {key: value for key, value in read_yaml(yaml).items() if key != "download"}
+    keys["path"] = str(root)
+    if task == "semantic" and stock.get("masks_dir"):
+        keys["masks_dir"] = stock["masks_dir"]
+    has_stock_depths = "depths_dir" not in keys and (root / "depth").is_dir()
+    if task == "depth" and has_stock_depths:
+        keys = {"depths_dir": "depth", "depth_scale": _MILLIMETRES} | keys
+    config = from_keys(keys, yaml)
+
+    names = tuple(stock["names"].values())
+    if task == "semantic" and "masks_dir" not in keys and len(names) > 1:
+        names += ("background",)  # both packages add it where masks are painted from polygons
+    is_stock_format = format_name(config) == "yolo" and (task != "depth" or has_stock_depths)
+    return Source(
+        Splits(config, None, None, {}), str(yaml), names if is_stock_format else None, _stock_keys(config)
+    )
+
+
+def _stock_keys(config: Config) -> dict[str, Any]:
+    return {key: config.keys[key] for key in _STOCK_KEYS if key in config.keys}
+
+
+def _class_folders(root: Path) -> tuple[str, ...] | None:
+    """Return the classes that Ultralytics finds in a folder, or None if it would not open that as it is."""
+    has_val = any((root / name).is_dir() for name in _STOCK_VAL_FOLDERS)
+    if not (has_val and (root / "train").is_dir()):
+        return None
+    return tuple(sorted(folder.name for folder in (root / "train").iterdir() if folder.is_dir()))
