@@ -6,17 +6,15 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from pycocotools import mask as coco_mask
 from torch import Tensor
 
 from ..batch import Batch
 from ..structures.columns import Ragged, to_offsets
 from ..structures.geometry import enclosing_boxes
 from ..structures.index import Schema
+from .mask_runs import original_runs
 from .predictions import Prediction, read_prediction
-from .records import Detections, Rle, mask_column, no_detections, to_xywh
-
-_PIXELS_AT_ONCE = 1 << 22  # of masks that are being resampled, at four bytes each
+from .records import Detections, no_detections, to_xywh
 
 
 def to_originals(batch: Batch, predictions: Sequence[Any], schema: Schema) -> list[Detections]:
@@ -44,7 +42,8 @@ def to_originals(batch: Batch, predictions: Sequence[Any], schema: Schema) -> li
         keypoints = _original_keypoints(batch, joined("keypoints"), samples, schema.skeleton.flip_idx)
     masks = None
     if schema.kind.has_masks:
-        masks = np.concatenate([_original_masks(batch, each.masks, at) for at, each in found.items()])
+        given_masks = {sample: each.masks for sample, each in found.items() if each.masks is not None}
+        masks = np.concatenate([original_runs(batch, own, sample) for sample, own in given_masks.items()])
 
     detections = Detections(joined("labels"), joined("scores"), to_xywh(boxes), corners, keypoints, masks)
     by_sample = Ragged(detections, to_offsets(counts))
@@ -94,18 +93,3 @@ def _original_keypoints(
         is_mirrored = np.linalg.det(batch.matrices.cpu().numpy())[samples.numpy()] < 0
         moved[is_mirrored] = moved[is_mirrored][:, np.argsort(flip_idx)]
     return moved
-
-
-def _original_masks(batch: Batch, masks: Tensor | None, sample: int) -> NDArray[np.object_]:
-    """Return one sample's (N, h, w) masks as run lengths. Only a few are ever held at the original's size."""
-    assert masks is not None
-    pixels = max(int(batch.original_sizes[sample].prod()), masks[0].numel())
-    encoded: list[Rle] = []
-    for some in masks.split(max(1, _PIXELS_AT_ONCE // pixels)):
-        if some.is_floating_point():
-            is_set = batch.map_to_original(some.float(), sample) > 0.5
-        else:
-            is_set = batch.map_to_original(some, sample).bool()
-        by_column = is_set.transpose(1, 2).contiguous().cpu().numpy()
-        encoded += coco_mask.encode(by_column.view(np.uint8).T)
-    return mask_column(encoded)

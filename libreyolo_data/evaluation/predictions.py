@@ -110,8 +110,8 @@ def _read_labels(labels: NDArray[np.float64], class_count: int) -> NDArray[np.in
     if is_wrong.any():
         raise ValueError(
             f"label {labels[is_wrong][0]:g} is no class id of the dataset, which run from 0 to {class_count - 1}. "
-            "torchvision's detectors keep 0 for the background, so their labels are shifted by one: subtract 1. "
-            "The category ids of a COCO file must be mapped to positions in `dataset.names`."
+            "torchvision's detectors keep 0 for the background, so their labels are shifted by one: pass "
+            "batch.from_torchvision(predictions). A COCO file's category ids must become positions in `names`."
         )
     return labels.astype(np.int64)
 

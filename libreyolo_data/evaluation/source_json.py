@@ -98,8 +98,8 @@ def _link_file(
 ) -> list[Link]:
     """Return the objects of the samples that have `records`, and add the file's ids to `categories`."""
     annotations_of = defaultdict(list)
-    for annotation in coco.annotations:
-        annotations_of[str(annotation.image_id)].append(annotation)  # an id may be quoted on one side only
+    for each in coco.annotations:
+        annotations_of[str(each.image_id)].append(each)  # an id may be quoted on one side only
     links = []
     for sample, record in records.items():
         links += _link_image(index, sample, annotations_of[str(record.id)])
@@ -146,7 +146,11 @@ def _link_image(index: Index, sample: int, annotations: list[Annotation]) -> lis
     if not annotations or len(recorded_ids) < len(annotations) or not recorded_ids.issuperset(ids):
         return [Link(sample, row, label, None) for row, label in zip(rows, labels)]
     object_of_id = dict(zip(ids, zip(rows, labels)))
-    return [Link(sample, *object_of_id.get(each.id, (LEFT_OUT, 0)), each) for each in annotations]
+    links = []
+    for annotation in annotations:
+        row, label = object_of_id.get(annotation.id, (LEFT_OUT, 0))
+        links.append(Link(sample, row, label, annotation))
+    return links
 
 
 def _has_area(annotation: Annotation, size: NDArray[np.int64]) -> bool:

@@ -10,10 +10,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from pycocotools import mask as coco_mask
 from torch.utils.data import Subset
 
 import libreyolo_data as lyd
 from libreyolo_data.errors import ConfigError, DataWarning
+from libreyolo_data.evaluation.mask_runs import original_runs
 
 from .scenes import (
     assert_same,
@@ -138,6 +140,23 @@ def test_a_mirrored_batch_is_mapped_back(val, task):
     for batch in batches(val(task), 128, augment=lyd.Augment.none(hflip=1)):
         evaluator.add(batch, perfect(batch))
     assert evaluator.compute()["mAP"] > (0.95 if task == "segment" else 1 - 1e-9)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_masks_get_the_pixels_that_the_batch_maps_them_to(bricks, seed):
+    rng = np.random.default_rng(seed)
+    fit = ["letterbox", "top-left", "stretch", "cover"][seed]
+    recipe = lyd.Augment.none(fit=fit, hflip=0.5, vflip=0.5, rot90=0.5)
+    (batch,) = batches(Subset(bricks, 4 * rng.permutation(6)[:4] + 1), (96, 128), augment=recipe)
+    for sample, stride in enumerate([1, 2, 4, 8]):
+        soft = torch.zeros(3, 96 // stride, 128 // stride)
+        soft[0].uniform_(generator=torch.Generator().manual_seed(seed))
+        soft[1, 3:9, 2:11] = soft[0, 3:9, 2:11]
+        for masks in (soft, soft > 0.5):
+            expected = batch.map_to_original(masks, sample).float().numpy()
+            runs = original_runs(batch, masks, sample).tolist()
+            differs = coco_mask.decode(runs).transpose(2, 0, 1) != (expected > 0.5)
+            assert not (differs & (np.abs(expected - 0.5) > 1e-4)).any()
 
 
 def test_the_latest_predictions_of_an_image_count_until_reset(val):
