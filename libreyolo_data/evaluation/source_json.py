@@ -138,17 +138,20 @@ def _link_image(index: Index, sample: int, annotations: list[Annotation]) -> lis
     start, end = index.objects.offsets[sample : sample + 2].tolist()
     rows = range(start, end)
     labels = objects.labels[start:end].tolist()
-    if len(annotations) == len(rows):  # Nothing was left out, and the index keeps the file's order.
+    ids = [] if objects.ids is None else objects.ids[start:end].tolist()
+    recorded_ids = [
+        each.id if isinstance(each.id, int) else 0 for each in annotations
+    ]  # as the index has them
+    if len(annotations) == len(rows) and ids == recorded_ids:  # The index keeps the file's order.
         return [Link(sample, *each) for each in zip(rows, labels, annotations)]
 
-    ids = [] if objects.ids is None else objects.ids[start:end].tolist()
-    recorded_ids = {annotation.id for annotation in annotations}
-    if not annotations or len(recorded_ids) < len(annotations) or not recorded_ids.issuperset(ids):
+    are_distinct = len(set(ids)) == len(rows) and len(set(recorded_ids)) == len(annotations)
+    if not are_distinct or not set(recorded_ids).issuperset(ids):
         return [Link(sample, row, label, None) for row, label in zip(rows, labels)]
     object_of_id = dict(zip(ids, zip(rows, labels)))
     links = []
-    for annotation in annotations:
-        row, label = object_of_id.get(annotation.id, (LEFT_OUT, 0))
+    for annotation, recorded_id in zip(annotations, recorded_ids):
+        row, label = object_of_id.get(recorded_id, (LEFT_OUT, 0))
         links.append(Link(sample, row, label, annotation))
     return links
 
