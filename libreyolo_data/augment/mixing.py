@@ -24,11 +24,12 @@ def draw_shares(
     count = len(picks.roles)
     frames = boxes_at_origin(np.tile(output_size, (count, 1)))
     weights = np.ones(count)
-    if not (recipe.mixup or recipe.cutmix):
+    if not (recipe.mixup or recipe.faint_mixup or recipe.cutmix):
         return frames, weights
 
     is_mixed = picks.roles == MIXED
-    weights[is_mixed] = rng.beta(recipe.mixup_alpha, recipe.mixup_alpha, is_mixed.sum())
+    shares = rng.beta(recipe.mixup_alpha, recipe.mixup_alpha, is_mixed.sum())
+    weights[is_mixed] = np.minimum(shares, 1 - shares) if recipe.faint_mixup else shares
 
     is_cut = (picks.roles == CUT) & (recipe.cutmix > 0)  # `clear_cutmix` draws its rectangles later
     frames[is_cut] = intersect(frames[is_cut], _draw_cut_outs(int(is_cut.sum()), output_size, rng))

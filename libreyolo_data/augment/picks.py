@@ -96,7 +96,7 @@ def _draw_roles(
 
     # Mixup and cutmix take opposite ends of one draw, so no sample gets both.
     has_role = np.ones((4, batch_size), bool)
-    has_role[MIXED] = mix_draws < recipe.mixup
+    has_role[MIXED] = mix_draws < (recipe.mixup or recipe.faint_mixup)
     has_role[CUT] = mix_draws >= 1 - recipe.cutmix
     if recipe.clear_cutmix:
         has_role[CUT] = rng.random(batch_size) < recipe.clear_cutmix

@@ -82,6 +82,8 @@ class Augment:
     mixup_scale: tuple[float, float] = setting((1.0, 1.0), highest=100, is_range=True)
     # "black": a lone partner's padding shrinks with it, and black fills the rest, as in YOLOX.
     mixup_pad: Literal["grey", "black"] = "grey"
+    # Probability of a mixup in which the partner has the smaller share, and maps stay those of the first sample.
+    faint_mixup: float = step(0.0, mixes=True, change=Change.TILING)
     # Probability of a rectangle from a second sample, in place of mixup.
     cutmix: float = step(0.0, mixes=True, change=Change.UNTRACKED)
     # Probability of trying for such a rectangle where it hides no object. This goes with mixup too.
@@ -152,6 +154,8 @@ class Augment:
             raise ValueError(
                 'Augment: rect_stride needs mosaic=0, and a fit other than "stretch" or "native".'
             )
+        if self.mixup and self.faint_mixup:
+            raise ValueError("Augment: pass mixup or faint_mixup, and not both.")
         if self.mixup + self.cutmix > 1 or not self.mixup_alpha:
             raise ValueError(
                 "Augment: mixup and cutmix may add up to 1 at most, and mixup_alpha must be above 0."

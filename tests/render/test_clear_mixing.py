@@ -1,4 +1,4 @@
-"""Rectangular batches, and the copy-paste and cutmix that keep clear of objects. Pixels are the judge."""
+"""Rectangular batches, and the ways of mixing that leave a sample's targets in view. Pixels are the judge."""
 
 import numpy as np
 import pytest
@@ -6,7 +6,7 @@ import torch
 
 import libreyolo_data as lyd
 
-from ..helpers import extent, flat, random_geometry, yolo
+from ..helpers import extent, flat, random_geometry, write, yolo
 
 
 def polygon_row(label, box, width, height):
@@ -98,6 +98,22 @@ def test_a_clear_cut_out_brings_an_object_and_hides_none(tmp_path, mixup):
             assert torch.equal(masks.any(dim=0), image[0] > 0)
             cut_samples += len(masks) > 1 + mixup
     assert cut_samples > 4
+
+
+def test_a_faint_mixup_keeps_the_map_of_the_image_that_shows_most(tmp_path):
+    files = {"data.yaml": {"train": "images/train", "masks_dir": "masks", "names": ["a", "b", "c"]}}
+    for number in range(32):
+        image = flat(0, 32, 32)
+        image[..., number % 3] = 255
+        files[f"images/train/{number}.png"] = image
+        files[f"masks/train/{number}.png"] = np.full((32, 32), number % 3, np.uint8)
+    dataset = lyd.SemanticDataset(write(tmp_path, files) / "data.yaml")
+
+    blended = batches(dataset, lyd.Augment.none(faint_mixup=1, mixup_alpha=1), 32)
+
+    images = torch.cat([batch.images for batch in blended])
+    assert torch.equal(images.argmax(dim=1), torch.cat([batch.masks for batch in blended]))
+    assert (images.amax(dim=(1, 2, 3)) < 255).sum() > 8
 
 
 def test_both_renderers_paste_and_cut_alike(tmp_path):

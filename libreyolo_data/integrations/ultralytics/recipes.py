@@ -19,7 +19,7 @@ _WARPS = {"degrees": "degrees", "translate": "translate", "shear": "shear", "per
 _JITTERS = {"hue": "hsv_h", "saturation": "hsv_s", "value": "hsv_v"}
 
 _HALF_TURNS = {"degrees": 180, "hsv_h": 0.5}
-_UNSUPPORTED = {"semantic": ("mixup", "cutmix"), "obb": ("copy_paste",)}
+_UNSUPPORTED = {"semantic": ("cutmix",), "obb": ("copy_paste",)}
 
 
 def recipe_for(args: Any, schema: Schema, stride: int, is_closed: bool) -> Augment:
@@ -78,7 +78,9 @@ def _mixing_steps(args: Any, task: str) -> Steps:
         if chances[name]:
             raise ConfigError(f"{name}={chances[name]} is not supported for the task {task}. Pass {name}=0.")
 
-    steps = {"mosaic": chances["mosaic"], "mixup": chances["mixup"], "clear_cutmix": chances["cutmix"]}
+    # Of two blended class maps, the one whose image shows more is kept.
+    mixup = "faint_mixup" if task == "semantic" else "mixup"
+    steps = {"mosaic": chances["mosaic"], mixup: chances["mixup"], "clear_cutmix": chances["cutmix"]}
     if task == "segment" and args.copy_paste:
         steps |= _pasting_steps(args)
     return steps
