@@ -1,6 +1,7 @@
 """The public class, which joins the steps."""
 
 import os
+import sys
 import warnings
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -38,7 +39,8 @@ class Evaluator:
 
     Args:
         dataset: The dataset of the loader: one of this package's, or a `Subset` or `ConcatDataset` of them.
-        max_detections: How many predictions of each class count in an image. By default 100, and 20 poses.
+        max_detections: How many predictions of each class count in an image. By default 100 boxes
+            or masks, 20 poses, and all oriented boxes.
         oks_sigmas: The tolerance of each keypoint. By default the dataset's `oks_sigmas`, or else COCO's for 17
             keypoints, or else 1 / K for each of K.
         ignore_difficult: Count `difficult` objects as neither found nor missed, as VOC and DOTA do.
@@ -180,7 +182,9 @@ def _measures(
         raise ValueError(f"oks_sigmas are for keypoints, and a {schema.task} dataset has none.")
     if schema.kind.has_masks:
         return {"": Measure(mask_iou, limit), "box_": boxes}
-    return {"": Measure(quad_iou, limit) if schema.kind.has_corners else boxes}
+    if schema.kind.has_corners:  # Aerial images hold hundreds of objects, and DOTA's benchmark has no limit.
+        return {"": Measure(quad_iou, max_detections or sys.maxsize)}
+    return {"": boxes}
 
 
 def _sigmas(skeleton: Skeleton, given: Sequence[float] | None) -> NDArray[np.float64]:

@@ -4,13 +4,11 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
 from ..batch import Batch
 from ..structures.columns import Ragged, to_offsets
-from ..structures.geometry import enclosing_boxes
+from ..structures.geometry import enclosing_boxes, move_points, move_upright
 from ..structures.index import Schema
 from .mask_runs import original_runs
 from .predictions import Prediction, read_prediction
@@ -23,23 +21,24 @@ def to_originals(batch: Batch, predictions: Sequence[Any], schema: Schema) -> li
     if not found:
         return [no_detections()] * len(batch)
     counts = [len(found[sample].labels) if sample in found else 0 for sample in range(len(batch))]
-    samples = torch.from_numpy(np.repeat(np.arange(len(batch)), counts))
+    # The whole batch is moved at once, and in NumPy: on arrays this small, torch's threads cost more than they save.
+    matrices = np.repeat(batch.matrices.cpu().numpy(), counts, axis=0)
 
-    # The whole batch is moved at once, since a call into torch costs more than one image's boxes do.
     def joined(field: str) -> NDArray[Any]:
         return np.concatenate([getattr(each, field) for each in found.values()])
 
-    given_boxes = joined("boxes")
-    boxes = batch.boxes_to_original(torch.from_numpy(given_boxes), samples).numpy()
+    given_boxes = joined("boxes").astype(np.float32)
     corners = None
     if schema.kind.has_corners:
-        corners = boxes.reshape(-1, 4, 2).astype(np.float64)
+        corners = move_points(given_boxes.reshape(-1, 4, 2), matrices).astype(np.float64)
         boxes = enclosing_boxes(corners)
     else:
         _check_corner_order(given_boxes)
+        limits = np.repeat(batch.original_sizes.cpu().numpy()[:, [1, 0, 1, 0]], counts, axis=0)
+        boxes = move_upright(given_boxes, matrices).clip(0, limits)
     keypoints = None
     if schema.skeleton:
-        keypoints = _original_keypoints(batch, joined("keypoints"), samples, schema.skeleton.flip_idx)
+        keypoints = _original_keypoints(joined("keypoints"), matrices, schema.skeleton.flip_idx)
     masks = None
     if schema.kind.has_masks:
         given_masks = {sample: each.masks for sample, each in found.items() if each.masks is not None}
@@ -73,23 +72,24 @@ def _read_all(batch: Batch, predictions: Sequence[Any], schema: Schema) -> dict[
     return found
 
 
-def _check_corner_order(boxes: NDArray[np.float64]) -> None:
+def _check_corner_order(boxes: NDArray[np.float32]) -> None:
     """Raise if most (N, 4) boxes end before they begin. A few are only the noise of a young model."""
     is_inverted = (boxes[:, 2] < boxes[:, 0]) | (boxes[:, 3] < boxes[:, 1])
     if is_inverted.mean() > 0.5:
+        example = [round(value, 2) for value in boxes[is_inverted][0].tolist()]
         raise ValueError(
             f"{is_inverted.sum()} of this batch's {len(boxes)} boxes end before they begin, such as "
-            f"{boxes[is_inverted][0].round(2).tolist()}. Pass x1, y1, x2, y2, and not a width and a height."
+            f"{example}. Pass x1, y1, x2, y2, and not a width and a height."
         )
 
 
 def _original_keypoints(
-    batch: Batch, keypoints: NDArray[np.float64], samples: Tensor, flip_idx: tuple[int, ...] | None
+    keypoints: NDArray[np.float64], matrices: NDArray[np.float32], flip_idx: tuple[int, ...] | None
 ) -> NDArray[np.float32]:
-    """Return (N, K, 3) keypoints in the original's pixels. `samples` (N,) is the image of each row."""
+    """Return (N, K, 3) keypoints in the original's pixels, given the (N, 3, 3) matrix of each row."""
     moved = keypoints.astype(np.float32)
-    moved[..., :2] = batch.points_to_original(torch.from_numpy(moved[..., :2]), samples).numpy()
+    moved[..., :2] = move_points(moved[..., :2], matrices)
     if flip_idx:  # A left hand in a mirrored image is a right hand in the original.
-        is_mirrored = np.linalg.det(batch.matrices.cpu().numpy())[samples.numpy()] < 0
+        is_mirrored = np.linalg.det(matrices) < 0
         moved[is_mirrored] = moved[is_mirrored][:, np.argsort(flip_idx)]
     return moved

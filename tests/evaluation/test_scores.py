@@ -257,6 +257,13 @@ def test_oriented_boxes_score_alike_as_corners_and_as_xywhr(generated):
         evaluated(dataset, lambda batch: turned(batch, 45))
 
 
+def test_any_number_of_oriented_boxes_counts(tmp_path):
+    corners = [(x, y, x + 3, y, x + 3, y + 3, x, y + 3) for x in range(0, 60, 4) for y in range(0, 44, 4)]
+    rows = "".join(f"{' '.join(map(str, each))} ship 0\n" for each in corners)
+    write(tmp_path, {"val/images/a.png": flat(), "val/labelTxt/a.txt": rows})
+    assert evaluated(lyd.load(tmp_path, task="obb", split="val")).compute()["mAP"] == pytest.approx(1)
+
+
 def ious(quads, true_quads):
     rows = np.arange(len(quads))
     unmarked = np.zeros(len(quads), bool)

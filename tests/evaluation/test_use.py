@@ -16,6 +16,7 @@ from torch.utils.data import Subset
 import libreyolo_data as lyd
 from libreyolo_data.errors import ConfigError, DataWarning
 from libreyolo_data.evaluation.mask_runs import original_runs
+from libreyolo_data.evaluation.originals import to_originals
 
 from .scenes import (
     assert_same,
@@ -143,7 +144,7 @@ def test_a_mirrored_batch_is_mapped_back(val, task):
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_masks_get_the_pixels_that_the_batch_maps_them_to(bricks, seed):
+def test_masks_and_boxes_land_where_the_batch_maps_them(bricks, seed):
     rng = np.random.default_rng(seed)
     fit = ["letterbox", "top-left", "stretch", "cover"][seed]
     recipe = lyd.Augment.none(fit=fit, hflip=0.5, vflip=0.5, rot90=0.5)
@@ -157,6 +158,14 @@ def test_masks_get_the_pixels_that_the_batch_maps_them_to(bricks, seed):
             runs = original_runs(batch, masks, sample).tolist()
             differs = coco_mask.decode(runs).transpose(2, 0, 1) != (expected > 0.5)
             assert not (differs & (np.abs(expected - 0.5) > 1e-4)).any()
+
+    boxes = torch.tensor(np.sort(rng.uniform(-20, 150, (50, 2, 2)), axis=1).reshape(-1, 4)).float()
+    prediction = {"boxes": boxes, "scores": torch.ones(50), "labels": torch.zeros(50)}
+    for sample, found in enumerate(to_originals(batch, [prediction] * 4, batch.schema)):
+        expected = batch.boxes_to_original(boxes, sample).numpy()
+        assert found.boxes.reshape(-1, 2, 2).cumsum(axis=1).reshape(-1, 4) == pytest.approx(
+            expected, abs=1e-9
+        )
 
 
 def test_the_latest_predictions_of_an_image_count_until_reset(val):
