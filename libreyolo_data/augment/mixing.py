@@ -9,7 +9,7 @@ from ..structures.columns import Ragged
 from ..structures.geometry import box_areas, intersect
 from ..structures.index import Objects
 from .crops import boxes_at_origin
-from .overlaps import covered_shares, shown_boxes
+from .overlaps import most_covered, shown_boxes
 from .picks import CUT, MIXED, Picks
 from .plan import Plan, Viewport
 from .recipe import Augment
@@ -63,8 +63,8 @@ def with_clear_cut_outs(
         below = boxes[in_sample & (canvases != cut)]
         own = boxes[in_sample & (canvases == cut)]
         tries = intersect(frames[cut], _draw_cut_outs(_CLEAR_TRIES, frames[cut, 2:], rng))
-        first_clear = tries[~covered_shares(tries, below).any(axis=1)][:1]
-        brings_object = (covered_shares(first_clear, own) > recipe.min_visible).any()
+        first_clear = tries[most_covered(tries, below) == 0][:1]
+        brings_object = (most_covered(first_clear, own) > recipe.min_visible).any()
         frames[cut] = first_clear[0] if brings_object else 0
     return replace(plan, viewports=(Viewport(plan.matrices, frames[plan.canvases]),))
 

@@ -8,6 +8,8 @@ from ..structures.columns import Ragged
 from ..structures.index import Objects
 from .plan import Plan
 
+_BOXES_AT_ONCE = 64  # so that memory does not grow with the square of a crowd
+
 
 def source_boxes(objects: Ragged[Objects], sizes: NDArray[np.float64]) -> NDArray[np.float64]:
     """Return the (N, 4) xyxy boxes of `objects` in pixels, given the (T, 2) `sizes` of their images."""
@@ -25,6 +27,12 @@ def shown_boxes(objects: Ragged[Objects], plan: Plan) -> NDArray[np.float64]:
     return geometry.extents(geometry.move_polygons(shown, plan.matrices[tiles]))
 
 
-def covered_shares(upper: NDArray[np.float64], lower: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Return (U, L) the share of each `lower` box that each `upper` box covers. All are xyxy and have an area."""
-    return geometry.box_areas(geometry.intersect(upper[:, None], lower)) / geometry.box_areas(lower)
+def most_covered(upper: NDArray[np.float64], lower: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Return (U,) the largest share of a `lower` box that each `upper` box covers. The lower have an area."""
+    areas = geometry.box_areas(lower)
+    shares = np.zeros(len(upper))
+    for start in range(0, len(upper), _BOXES_AT_ONCE):
+        rows = slice(start, start + _BOXES_AT_ONCE)
+        overlaps = geometry.box_areas(geometry.intersect(upper[rows, None], lower))
+        shares[rows] = (overlaps / areas).max(axis=1, initial=0)
+    return shares

@@ -10,7 +10,7 @@ from ..structures.geometry import box_areas, intersect, move_upright, scale_and_
 from ..structures.index import Objects
 from .crops import boxes_at_origin
 from .fitting import FittedTiles
-from .overlaps import covered_shares, shown_boxes, source_boxes
+from .overlaps import most_covered, shown_boxes, source_boxes
 from .picks import MIXED, PASTED, Picks
 from .plan import Plan
 from .recipe import Augment
@@ -89,7 +89,7 @@ def _hiding_least(
     for canvas in np.flatnonzero(plan.roles == PASTED).tolist():
         base = plan.samples[canvas]
         candidates = np.flatnonzero(shows & (canvases == canvas))
-        hidden = covered_shares(boxes[candidates], boxes[shows & (canvases == base)]).max(axis=1, initial=0)
+        hidden = most_covered(boxes[candidates], boxes[shows & (canvases == base)])
         # A mixup partner gets no instances of its own, so its base takes a share for each of the two.
         base_share = min(2 * share, 1) if has_mixup[base] else share
         count = round(base_share * np.count_nonzero(hidden < _MOST_COVERED))
