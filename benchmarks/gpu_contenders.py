@@ -79,7 +79,7 @@ def device_memory(data, passes):
 def _as_ultralytics(batch):
     from libreyolo_data.integrations.ultralytics.batches import to_dictionary
 
-    return to_dictionary(batch, mask_ratio=1)
+    return to_dictionary(batch, with_instance_masks=False)
 
 
 def _training_step():

@@ -35,11 +35,10 @@ def ultralytics_with_steps(data, probability):
     return ultralytics(data, augmentations=steps(probability))
 
 
-# With every step on every image, four fifths of our time is the steps' own, which both sides spend alike.
-@pytest.mark.parametrize(("probability", "target"), [(0.5, 1.5), (1.0, 1.25)], ids=["default", "every-image"])
-def test_against_ultralytics(benchmark, data, probability, target):
+@pytest.mark.parametrize("probability", [0.5, 1.0], ids=["default", "every-image"])
+def test_against_ultralytics(benchmark, data, probability):
     source = data("coco128")
     peer = partial(ultralytics_with_steps, source, probability)
     field = race(benchmark, partial(ours_with_steps, source, probability), ultralytics=peer)
     assert max(result["trainer ms/image"] for result in field["ours"].results) < 0.1
-    assert field["ours"].rate >= target * field["ultralytics"].rate
+    assert field["ours"].rate >= 1.5 * field["ultralytics"].rate

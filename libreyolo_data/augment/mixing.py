@@ -42,11 +42,11 @@ def draw_shares(
 
 
 def with_clear_cut_outs(
-    plan: Plan, objects: Ragged[Objects], recipe: Augment, rng: np.random.Generator
+    plan: Plan, objects: Ragged[Objects], recipe: Augment, has_maps: bool, rng: np.random.Generator
 ) -> Plan:
     """Return `plan` with the rectangles of `clear_cutmix`, given the `objects` of each tile's source.
 
-    A rectangle touches no object of its sample, and brings one of its own. If none is found, it is empty.
+    A rectangle touches no object of its sample, and brings one of its own or a map. If none is found, it is empty.
     """
     cuts = np.flatnonzero(plan.roles == CUT)
     if not len(cuts):
@@ -65,7 +65,7 @@ def with_clear_cut_outs(
         tries = intersect(frames[cut], _draw_cut_outs(_CLEAR_TRIES, frames[cut, 2:], rng))
         first_clear = tries[most_covered(tries, below) == 0][:1]
         brings_object = (most_covered(first_clear, own) > recipe.min_visible).any()
-        frames[cut] = first_clear[0] if brings_object else 0
+        frames[cut] = first_clear[0] if len(first_clear) and (brings_object or has_maps) else 0
     return replace(plan, viewports=(Viewport(plan.matrices, frames[plan.canvases]),))
 
 

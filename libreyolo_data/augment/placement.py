@@ -97,7 +97,7 @@ def draw_plan(
     if PASTED in picks.roles:
         plan = replace(plan, paste_coins=draw_paste_coins(recipe, plan, fitted, objects, mixing_rng))
     if recipe.clear_cutmix:
-        plan = with_clear_cut_outs(plan, objects, recipe, mixing_rng)
+        plan = with_clear_cut_outs(plan, objects, recipe, bool(index.schema.maps), mixing_rng)
     return plan
 
 

@@ -87,7 +87,7 @@ class Augment:
     # Probability of a rectangle from a second sample, in place of mixup.
     cutmix: float = step(0.0, mixes=True, change=Change.UNTRACKED)
     # Probability of trying for such a rectangle where it hides no object. This goes with mixup too.
-    clear_cutmix: float = step(0.0, mixes=True, change=Change.CROP_BY_BOXES)
+    clear_cutmix: float = step(0.0, mixes=True, change=Change.CLEAR_CUTTING)
     # Probability of pasting some instances of another image.
     copy_paste: float = step(0.0, mixes=True, change=Change.PASTING)
     # "flip" takes them from the image's mirrored and resized self. The last two paste only those that hide
@@ -106,6 +106,8 @@ class Augment:
     warp_offset: tuple[float, float, float] = step((0.0, 0.0, 0.0), off=(0.0, 0.0, 0.0), highest=None)
     perspective: float = step(0.0, highest=0.002, change=Change.PERSPECTIVE)  # per pixel
     pivot: Literal["center", "corner"] = "center"  # what the warp turns and scales about
+    # A turned box that is cut: the box around what shows of it, or what shows of the box around all of it.
+    turned_boxes: Literal["tight", "loose"] = "tight"
     hflip: float = step(0.5, change=Change.MIRRORING)  # probability
     vflip: float = step(0.0, change=Change.MIRRORING)  # probability
 

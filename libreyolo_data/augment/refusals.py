@@ -22,6 +22,7 @@ class Change(Enum):
     BLENDING = auto()  # two images show through each other
     TILING = auto()  # several images lie side by side
     PASTING = auto()  # instances of another image are laid on top
+    CLEAR_CUTTING = auto()  # a rectangle of another image is laid on top, with its targets
     CROP_BY_BOXES = auto()
     CROP_BY_CLASSES = auto()
     REFLECTED_PADDING = auto()  # the padding shows parts of the image again
@@ -32,6 +33,7 @@ def why_refused(change: Change, schema: Schema) -> str | None:
     """Return why the targets of `schema` cannot follow `change`, as a clause; None if they can."""
     kind = schema.kind
     maps = schema.maps
+    has_class_map = bool(maps) and maps[0].field == "masks"
     match change:
         case Change.MIRRORING if not _can_mirror(schema.skeleton):
             return _NO_FLIP_IDX
@@ -45,9 +47,11 @@ def why_refused(change: Change, schema: Schema) -> str | None:
             return "the labels of its tiles cannot be joined"
         case Change.PASTING if not kind.has_masks:
             return "it needs instance masks"
+        case Change.CLEAR_CUTTING if not (kind.has_boxes or has_class_map):
+            return "it needs boxes or a class map"
         case Change.CROP_BY_BOXES if not kind.has_boxes:
             return "it needs boxes"
-        case Change.CROP_BY_CLASSES if not maps or maps[0].field != "masks":
+        case Change.CROP_BY_CLASSES if not has_class_map:
             return "it needs a class map"
         case Change.REFLECTED_PADDING if not maps:
             return f"it {PADS_WITH_COPIES}"

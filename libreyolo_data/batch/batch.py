@@ -8,11 +8,12 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from ..render.output import Normalize
 from ..structures.index import Schema
 from ..viz.draw import contact_sheet, draw_sample, to_jpeg
 from .for_torchvision import torchvision_inputs, torchvision_predictions
 from .for_transformers import transformers_inputs, transformers_predictions
-from .images import IMAGENET, Normalize, cast_images
+from .images import IMAGENET, cast_images
 from .projecting import project
 
 _MOST_SHOWN = 16  # in a notebook

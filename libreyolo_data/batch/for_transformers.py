@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from .images import Normalize, rgb_images
+from ..render.output import Normalize
+from .images import rgb_images
 from .objects import boxes_around, instance_masks, split_by_image, with_area
 from .padding import move_to_corner, unpadded_frames
 

@@ -1,6 +1,5 @@
 """Changing the dtype, the normalisation and the channel order of a batch's images."""
 
-from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -8,10 +7,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from ..render.output import Normalize
+
 if TYPE_CHECKING:
     from .batch import Batch
 
-Normalize = tuple[Sequence[float], Sequence[float]]  # mean and deviation per channel, on the 0..1 scale
 IMAGENET: Normalize = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
 
 

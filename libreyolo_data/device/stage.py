@@ -1,10 +1,10 @@
 """What happens to a batch's images on the device: colour, effects, the user's modules, scale and dtype."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import cv2
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -12,12 +12,11 @@ from torch import Tensor
 
 from ..augment import Augment
 from ..augment.effects import Effects
-from ..render.output import Output, Place
+from ..render.output import Normalize, Output, Place
 from ..render.pixels import UNIT, Levels
 from .modules import UserModules, Warp
 from .transfer import to_device
 
-Normalize = tuple[Sequence[float], Sequence[float]]  # mean and deviation per channel, on the 0..1 scale
 _KERNEL_DTYPES = (torch.uint8, torch.float16, torch.bfloat16, torch.float32)
 _ERASED = 114 / 255  # close to the mean of photos, so close to 0 once normalised
 
@@ -63,8 +62,9 @@ class Stage:
         self.dtype = options.dtype
         self.modules = options.modules
         self.does_colour = options.colour_on_device and render == "host"
-        self._bgr = options.bgr
-        has_effects = bool(recipe.blur or recipe.noise or recipe.erasing)
+        self.options = options
+        # Blur is left out: it gives the same on any scale, and converts only the images that it touches.
+        has_effects = bool(recipe.noise or recipe.erasing)
         # These steps need RGB from 0 to 1, so scaling and the order of the channels must wait for them.
         self._has_steps = self.does_colour or has_effects or options.modules is not None
         is_direct = not self._has_steps and options.dtype in _KERNEL_DTYPES
@@ -92,6 +92,8 @@ class Stage:
     def __call__(self, images: Tensor, effects: Effects) -> tuple[Tensor, list[Warp]]:
         """Return the finished images, and the warps of the user's modules. `images` may be overwritten."""
         if images.dtype == self.dtype and not self._has_steps and self._mean_and_std is None:
+            if effects.blur is not None:
+                self._blur(images, effects.blur)
             return images, []
         warps: list[Warp] = []
         with torch.autocast(self.device.type, enabled=False):
@@ -108,7 +110,7 @@ class Stage:
         """Return target images in the batch's dtype and channel order, with no effect and no normalisation."""
         if self.modules is not None:
             self.modules.require_zero_padding()
-        if self._bgr:
+        if self.options.bgr:
             images = images.flip(1)
         if images.dtype == torch.uint8 and self.dtype != torch.uint8:
             images = images.float().mul_(1 / 255)
@@ -134,7 +136,7 @@ class Stage:
         if self.dtype == torch.uint8:
             images = images.mul(255).round_().clamp_(0, 255)
         images = images.to(self.dtype)
-        if self._bgr and not self.output.bgr:
+        if self.options.bgr and not self.output.bgr:
             images = images.flip(1)
         return images.contiguous()
 
@@ -148,6 +150,9 @@ class Stage:
         return mixed.clamp_(0, 1).view_as(images)
 
     def _blur(self, images: Tensor, sigmas: NDArray[np.float64]) -> None:
+        if images.device.type == "cpu" and images.dtype == torch.uint8:
+            _blur_bytes(images.numpy(), sigmas)
+            return
         from kornia.filters import filter2d_separable, get_gaussian_kernel1d
 
         chosen = np.flatnonzero(sigmas)
@@ -157,8 +162,11 @@ class Stage:
         chosen_sigmas = torch.from_numpy(sigmas[chosen, None]).float()
         kernels = to_device(get_gaussian_kernel1d(kernel_width, chosen_sigmas), self.device)
         rows = self._upload(chosen)
-        blurred = filter2d_separable(images.index_select(0, rows), kernels, kernels, "replicate")
-        images.index_copy_(0, rows, blurred)
+        with torch.autocast(self.device.type, enabled=False):
+            blurred = filter2d_separable(images.index_select(0, rows).float(), kernels, kernels, "replicate")
+        if images.dtype == torch.uint8:
+            blurred.round_()
+        images.index_copy_(0, rows, blurred.to(images.dtype))
 
     def _add_noise(self, images: Tensor, deviations: NDArray[np.float64], seed: int) -> None:
         generator = torch.Generator(self.device).manual_seed(seed)
@@ -175,6 +183,13 @@ def _normalizing_levels(options: ImageOptions) -> Levels:
     gains = 1 / 255 / std
     offsets = -mean / std
     return gains.tolist(), offsets.tolist()
+
+
+def _blur_bytes(images: NDArray[np.uint8], sigmas: NDArray[np.float64]) -> None:
+    """Blur (B, 3, H, W) `images` in place. On the CPU, OpenCV is many times faster than a convolution."""
+    for sample in np.flatnonzero(sigmas).tolist():
+        for plane in images[sample]:
+            plane[...] = cv2.GaussianBlur(plane, (0, 0), sigmas[sample], borderType=cv2.BORDER_REPLICATE)
 
 
 def _erase(images: Tensor, rectangles: NDArray[np.int64]) -> None:

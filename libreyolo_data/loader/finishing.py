@@ -1,9 +1,6 @@
 """The last steps of a batch, in the caller's thread: the kornia stage, and targets that had to wait for it."""
 
-import numpy as np
-
 from ..batch import Batch
-from ..batch.images import Normalize
 from ..device.stage import Stage
 from ..device.transfer import arrays_to_device
 from ..render.targets import Targets
@@ -33,26 +30,14 @@ def finish_batch(
     if "targets" in tensors:
         tensors["targets"] = stage.convert(tensors["targets"])
     main_files = [files[0] for files in host.files]
+    mean, std = stage.options.mean_and_std.tolist()
     return Batch(
         files=main_files,
         sources=host.files,
         counts=counts,
         schema=schema,
-        normalize=_normalization(stage),
-        bgr=stage._bgr,
+        normalize=(tuple(mean), tuple(std)) if stage.options.normalize else None,
+        bgr=stage.options.bgr,
         mask_stride=targets.mask_stride,
         **tensors,
     )
-
-
-def _normalization(stage: Stage) -> Normalize | None:
-    """Return the RGB means and deviations that the stage, or else its renderer, normalises by."""
-    if stage._mean_and_std is not None:
-        mean, std = stage._mean_and_std[:, ::-1] if stage.output.bgr else stage._mean_and_std
-    else:
-        gains, offsets = np.array(stage.output.levels)
-        std = (1 / 255 / gains).astype(np.float32)
-        mean = (-offsets / 255 / gains).astype(np.float32)
-    if (mean == 0).all() and (std == 1).all():
-        return None
-    return tuple(mean.tolist()), tuple(std.tolist())

@@ -18,9 +18,10 @@ from ..batch import Batch
 from ..datasets import Dataset
 from ..device.buffers import Buffers
 from ..device.modules import UserModules
-from ..device.stage import ImageOptions, Normalize, Stage
+from ..device.stage import ImageOptions, Stage
 from ..errors import ImageError
 from ..io.option_names import checks_options, option_names
+from ..render.output import Normalize
 from .builder import Builder, HostBatch
 from .cache.caches import CacheMode, Caches
 from .cpu_transforms.steps import Transform

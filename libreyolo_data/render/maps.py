@@ -8,6 +8,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from ..augment.picks import CUT
 from ..augment.plan import Plan
 from ..augment.refusals import check_perspective
 from ..structures.geometry import move_points, scale_and_shift
@@ -38,12 +39,27 @@ def move_maps(plan: Plan, sources: Sequence[NDArray[Any]], kind: MapKind) -> Ite
     width, height = plan.size
     channels = sources[0].shape[2:]
     canvas = np.empty((height, width, *channels), sources[0].dtype)
+    layer = np.empty_like(canvas)
+    cuts = np.flatnonzero(plan.roles == CUT)
     for sample in range(plan.batch_size):
         painter.paint(sample, sources, canvas, kind.fill)
+        for cut in cuts[plan.samples[cuts] == sample].tolist():
+            painter.paint(cut, sources, layer, kind.fill)
+            np.copyto(canvas, layer, where=_frame_pixels(plan, cut))
         if kind.sampling == "peak":
             for tile in np.flatnonzero(plan.canvases == sample).tolist():
                 _keep_peaks(plan, tile, sources[tile], canvas)
         yield canvas
+
+
+def _frame_pixels(plan: Plan, canvas: int) -> NDArray[np.bool_]:
+    """Return (H, W) which pixels of the output lie in a canvas's frame, after any later warps."""
+    unmoved = scale_and_shift(np.ones((len(plan.samples), 2)))
+    warps = plan.then(unmoved, plan.size).later_warps()
+    ones = np.ones(plan.as_rendered().size[::-1], np.uint8)
+    inside = np.empty(plan.size[::-1], np.uint8)
+    Painter(warps, unmoved, smooth=False).paint(canvas, [ones] * len(unmoved), inside, 0)
+    return inside.view(bool)
 
 
 def _turn_normals(plan: Plan, tile: int, normals: NDArray[np.float32]) -> None:

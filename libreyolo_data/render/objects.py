@@ -60,6 +60,8 @@ def move_objects(objects: Ragged[Objects], plan: Plan, recipe: Augment, skeleton
     elif source.corners is not None:
         moved = _showing(moved, plan)
         moved = _move_corners(moved, source.corners[moved.rows], plan)
+    elif recipe.turned_boxes == "loose" and not plan.upright:
+        moved = _loosen(moved, source.boxes, plan)
 
     survivors = np.flatnonzero(moved.surviving(recipe))
     samples = plan.tile_samples[moved.tiles[survivors]]
@@ -97,6 +99,22 @@ def _move_boxes(boxes: NDArray[np.floating], tiles: NDArray[np.int64], plan: Pla
         tiles=tiles,
         boxes=_clip_to_output(moved_boxes, plan),
         shown_share=shown_areas / np.maximum(geometry.box_areas(boxes), 1e-30),
+    )
+
+
+def _loosen(moved: Moved, boxes: NDArray[np.floating], plan: Plan) -> Moved:
+    """Box each cut object by what shows of the box around all of it, given the (N, 4) `boxes` that were moved."""
+    tiles = moved.tiles
+    boxes = geometry.intersect(boxes * np.tile(plan.sizes[tiles], 2), plan.crops[tiles])
+    corners = geometry.move_points(geometry.box_corners(boxes), plan.matrices[tiles])
+    loose = geometry.intersect(geometry.enclosing_boxes(corners), plan.viewports[-1].boxes[tiles])
+    whole_areas = geometry.polygon_areas(geometry.quads_as_polygons(corners))
+    # The share stays below `UNCUT`, though a loose box may be larger than the whole object.
+    shares = np.minimum(geometry.box_areas(loose) / np.maximum(whole_areas, 1e-30), UNCUT**2)
+    is_cut = (moved.shown_share > _LEAST_SHARE) & (moved.shown_share < UNCUT)
+    return moved.replace(
+        boxes=np.where(is_cut[:, None], loose, moved.boxes),
+        shown_share=np.where(is_cut, shares, moved.shown_share),
     )
 
 

@@ -1,5 +1,6 @@
 """What a renderer is to write."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -8,6 +9,7 @@ import numpy as np
 from .pixels import Levels
 
 Place = Literal["host", "device"]
+Normalize = tuple[Sequence[float], Sequence[float]]  # mean and deviation per channel, on the 0..1 scale
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,9 @@ class Timings:
         decodes: Images decoded, anywhere.
         device_decodes: Those of them that the device decoded.
         seconds: Time in each stage, added up over all workers: `start` (of a pass, and of its workers), `decode`
-            (reading included), `plan`, `labels`, `render` (or laying that out for the device), `nvjpeg`
-            (decoding on the device) and `device` (the copy, the render kernel and the kornia stage).
+            (reading included), `plan`, `labels`, `render` (or laying that out for the device), `custom` (the
+            user's `cpu_transforms`), `nvjpeg` (decoding on the device) and `device` (the copy, the render kernel
+            and the kornia stage).
     """
 
     images: int = 0

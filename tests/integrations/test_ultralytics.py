@@ -206,6 +206,17 @@ def test_augmentations_and_a_feeds_transforms_reach_the_training_images(generate
     assert images.max() <= 127 and torch.equal(images[:, 0], images[:, 2])
 
 
+def test_a_detector_pastes_the_polygons_of_its_labels(stock_data, tmp_path):
+    data = stock_data("segment")
+    arguments = NO_AUGMENTATION | {"copy_paste": 1.0, "imgsz": 128, "batch": 12}
+    (ours,) = set_up("detect", data, tmp_path, **arguments).train_loader
+    (stock,) = set_up("detect", data, tmp_path, is_stock=True, **arguments).train_loader
+
+    assert "masks" not in ours
+    assert len(ours["cls"]) == pytest.approx(len(stock["cls"]), rel=0.05)
+    assert len(ours["cls"]) > 1.2 * len(lyd.load(data).index.objects.values)
+
+
 def test_automatic_batch_size_is_told_the_most_objects_in_an_image(generated, tmp_path, monkeypatch):
     asked = {}
     monkeypatch.setattr(

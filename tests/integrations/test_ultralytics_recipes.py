@@ -102,6 +102,8 @@ def assert_objects_agree(data, args, epochs):
         ("detect", {"mixup": 0.5, "cutmix": 0.5}),
         ("segment", {"copy_paste": 0.5}),
         ("obb", {"degrees": 180}),
+        ("pose", {"degrees": 45}),
+        slow("detect", {"degrees": 180}),
         *(slow(task, {}) for task in ("segment", "pose", "obb")),
         *(slow(task, {"mosaic": 0.0}) for task in OBJECT_TASKS),
         *(slow(task, {"cutmix": 1.0}) for task in OBJECT_TASKS),
@@ -143,7 +145,7 @@ def test_objects_of_real_datasets_agree(tmp_path, task, images, labels, classes,
 
 
 @pytest.mark.parametrize(
-    "changes", [{}, {"mixup": 0.5}, slow({"mosaic": 0.0}), slow({"degrees": 30})], ids=str
+    "changes", [{}, {"mixup": 0.5, "cutmix": 0.5}, slow({"mosaic": 0.0}), slow({"degrees": 30})], ids=str
 )
 def test_class_maps_show_as_much_of_the_images(data_of, changes):
     args = arguments("semantic", augmentations=[], **changes)
@@ -221,7 +223,6 @@ def test_what_a_task_ignores_changes_nothing(data_of, task, ignored):
     [
         ("classify", "auto_augment", "augmix"),
         ("classify", "scale", (0.5, 1.0)),
-        ("semantic", "cutmix", 0.1),
         ("obb", "copy_paste", 0.1),
         ("segment", "copy_paste_mode", "other"),
         ("detect", "perspective", 0.01),

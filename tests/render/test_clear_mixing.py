@@ -100,16 +100,29 @@ def test_a_clear_cut_out_brings_an_object_and_hides_none(tmp_path, mixup):
     assert cut_samples > 4
 
 
-def test_a_faint_mixup_keeps_the_map_of_the_image_that_shows_most(tmp_path):
+@pytest.fixture
+def colours(tmp_path):
+    """Images of one colour, whose class is that colour's channel."""
     files = {"data.yaml": {"train": "images/train", "masks_dir": "masks", "names": ["a", "b", "c"]}}
     for number in range(32):
         image = flat(0, 32, 32)
         image[..., number % 3] = 255
         files[f"images/train/{number}.png"] = image
         files[f"masks/train/{number}.png"] = np.full((32, 32), number % 3, np.uint8)
-    dataset = lyd.SemanticDataset(write(tmp_path, files) / "data.yaml")
+    return lyd.SemanticDataset(write(tmp_path, files) / "data.yaml")
 
-    blended = batches(dataset, lyd.Augment.none(faint_mixup=1, mixup_alpha=1), 32)
+
+@pytest.mark.parametrize("degrees", [0, 30])
+def test_a_clear_cut_out_brings_its_part_of_the_class_map(colours, degrees):
+    recipe = lyd.Augment.none(clear_cutmix=1, degrees=degrees, translate=0.3, pad=0)
+    for batch in batches(colours, recipe, 32):
+        brightest, channels = batch.images.max(dim=1)
+        assert torch.equal(torch.where(brightest > 0, channels, 255), batch.masks)
+        assert any(len(mask[mask != 255].unique()) == 2 for mask in batch.masks)
+
+
+def test_a_faint_mixup_keeps_the_map_of_the_image_that_shows_most(colours):
+    blended = batches(colours, lyd.Augment.none(faint_mixup=1, mixup_alpha=1), 32)
 
     images = torch.cat([batch.images for batch in blended])
     assert torch.equal(images.argmax(dim=1), torch.cat([batch.masks for batch in blended]))

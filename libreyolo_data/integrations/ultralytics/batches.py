@@ -9,7 +9,7 @@ from torch import Tensor
 from ...batch import Batch
 
 
-def to_dictionary(batch: Batch, mask_ratio: int) -> dict[str, Any]:
+def to_dictionary(batch: Batch, with_instance_masks: bool) -> dict[str, Any]:
     """Return `batch` as Ultralytics' own loader would give it."""
     if batch.schema.kind.is_whole_image:
         return {"img": batch.images, "cls": batch.labels}
@@ -18,8 +18,8 @@ def to_dictionary(batch: Batch, mask_ratio: int) -> dict[str, Any]:
         result["depth"] = batch.map
     elif batch.boxes is not None:
         result |= _objects(batch)
-        if batch.masks is not None:
-            result |= _instance_masks(batch, mask_ratio)
+        if with_instance_masks:
+            result |= _instance_masks(batch)
     elif batch.masks is not None:
         result["semantic_mask"] = batch.masks.int()
     return result
@@ -54,11 +54,11 @@ def _as_shares(points: Tensor, batch: Batch) -> Tensor:
     return torch.stack([points[..., 0] / width, points[..., 1] / height], dim=-1)
 
 
-def _instance_masks(batch: Batch, mask_ratio: int) -> dict[str, Tensor]:
+def _instance_masks(batch: Batch) -> dict[str, Tensor]:
     """Return the masks, and the (B, h, w) class of the smallest instance at each of their pixels."""
     assert batch.masks is not None and batch.labels is not None
     height, width = batch.images.shape[2:]
-    masks = batch.masks[:, : height // mask_ratio, : width // mask_ratio]
+    masks = batch.masks[:, : height // batch.mask_stride, : width // batch.mask_stride]
     class_maps = masks.new_zeros((len(batch), *masks.shape[1:]), dtype=torch.float32)
     labels_by_sample = batch.labels.float().split(batch.counts)
     if masks.dtype == torch.int32:  # one map per sample, in which its object k is k + 1

@@ -38,6 +38,9 @@ class TrainLoader:
         self.drop_last = bool(args.compile) and samples_per_rank > self.batch_size
         self.num_workers = min(trainer.requested_workers, default_workers())
         has_masks = self._schema.kind.has_masks
+        # A detector's polygons only give it boxes, so their masks are as small as can be.
+        self._wants_masks = args.task == "segment"
+        mask_stride = args.mask_ratio if self._wants_masks else trainer.stride
         self.loader = Loader(
             train,
             self.batch_size,
@@ -52,8 +55,8 @@ class TrainLoader:
             distributed=is_distributed,
             drop_last=self.drop_last,
             cpu_transforms=_cpu_transforms(args, trainer.source.splits.cpu_transforms),
-            mask_stride=args.mask_ratio if has_masks else 1,
-            overlap=has_masks and args.overlap_mask,
+            mask_stride=mask_stride if has_masks else 1,
+            overlap=args.overlap_mask if self._wants_masks else has_masks,
         )
         self.sampler = self.loader.sampler
 
@@ -66,7 +69,7 @@ class TrainLoader:
         batches: Any = iter(self.loader)
         with closing(batches):
             for batch in batches:
-                yield to_dictionary(batch, self._trainer.args.mask_ratio)
+                yield to_dictionary(batch, self._wants_masks)
 
     def reset(self) -> None:
         """Do nothing: no batch of the next epoch has been made, so none is stale."""

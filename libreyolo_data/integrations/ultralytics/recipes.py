@@ -19,7 +19,6 @@ _WARPS = {"degrees": "degrees", "translate": "translate", "shear": "shear", "per
 _JITTERS = {"hue": "hsv_h", "saturation": "hsv_s", "value": "hsv_v"}
 
 _HALF_TURNS = {"degrees": 180, "hsv_h": 0.5}
-_UNSUPPORTED = {"semantic": ("cutmix",), "obb": ("copy_paste",)}
 
 
 def recipe_for(args: Any, schema: Schema, stride: int, is_closed: bool) -> Augment:
@@ -43,6 +42,7 @@ def recipe_for(args: Any, schema: Schema, stride: int, is_closed: bool) -> Augme
 def _geometry_steps(args: Any, task: str, stride: int) -> Steps:
     steps = _renamed(args, _WARPS | _FLIPS)
     steps["scale"] = _zooms(args.scale)
+    steps["turned_boxes"] = "loose"
     if args.rect:
         steps["rect_stride"] = stride
     if task == "semantic":
@@ -71,13 +71,12 @@ def _colour_steps(args: Any) -> Steps:
 def _mixing_steps(args: Any, task: str) -> Steps:
     if task == "depth":
         return {}
+    if task == "obb" and args.copy_paste:
+        raise ConfigError(
+            f"copy_paste={args.copy_paste} is not supported for the task obb. Pass copy_paste=0."
+        )
     # `rect` turns these off, but not copy-paste.
     chances = {name: 0.0 if args.rect else getattr(args, name) for name in ("mosaic", "mixup", "cutmix")}
-    chances["copy_paste"] = args.copy_paste
-    for name in _UNSUPPORTED.get(task, ()):
-        if chances[name]:
-            raise ConfigError(f"{name}={chances[name]} is not supported for the task {task}. Pass {name}=0.")
-
     # Of two blended class maps, the one whose image shows more is kept.
     mixup = "faint_mixup" if task == "semantic" else "mixup"
     steps = {"mosaic": chances["mosaic"], mixup: chances["mixup"], "clear_cutmix": chances["cutmix"]}

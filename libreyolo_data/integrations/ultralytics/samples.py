@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from ultralytics.data.utils import get_split_fraction
 
@@ -15,15 +16,37 @@ from ...errors import ConfigError, DataError
 from ...samples.reading import labelled_view, read_sample
 from ...structures.index import Index, trainable
 from ...tools.items import eighth_size
+from ..common.splits import Splits
 
 
-def choose_samples(train: Dataset, args: Any) -> Dataset:
-    """Apply `fraction`, `classes`, `single_cls` and the order of `rect`."""
+def choose_samples(splits: Splits, args: Any) -> Dataset:
+    """Return the training data, with `fraction`, `classes`, `single_cls` and the order of `rect` applied."""
+    train = _with_outlines_if_used(splits, args)
     index = _fraction_of(train.index, get_split_fraction(args.fraction, "train"))
     index = _with_classes(index, args)
     if args.rect and args.task != "classify":
         index = index.take(np.argsort(aspect_ratios(index)))
     return train.with_index(index)
+
+
+def _with_outlines_if_used(splits: Splits, args: Any) -> Dataset:
+    """Ultralytics pastes and turns the polygons of a detector's labels, and then takes their boxes."""
+    train = splits.training(args.task)
+    if args.task == "semantic" and args.copy_paste and train.index.maps is None:
+        raise ConfigError(
+            "copy_paste is not supported for masks that are painted from polygons. Pass copy_paste=0."
+        )
+    from_polygon = train.index.objects.values.from_polygon
+    has_polygons = args.task == "detect" and from_polygon is not None and from_polygon.all()
+    if not has_polygons or not (args.copy_paste or args.degrees or args.shear or args.perspective):
+        return train
+    if splits.task is None and not isinstance(splits.train, torch.utils.data.Dataset):
+        return splits.training("segment")
+    if args.copy_paste:
+        raise ConfigError(
+            "copy_paste needs the labels' polygons. Give lyd.feed their source, with no `task`."
+        )
+    return train
 
 
 def fraction_count(total: int, fraction: float) -> int:

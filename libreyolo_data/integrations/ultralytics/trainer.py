@@ -51,10 +51,9 @@ class FedTrainer(StockTrainer):
         """Open the splits, copy those to score, and return Ultralytics' description of the data."""
         args = self.args
         self.source = open_source(args.data if self._data_object is None else self._data_object, args.task)
-        train = self.source.splits.training(args.task)
-        schema = train.index.schema
+        schema = self.source.splits.training(args.task).index.schema
         self._scored = self._scored_split()
-        self._train = choose_samples(train, args)
+        self._train = choose_samples(self.source.splits, args)
 
         args.data = str(export_held_out(self.source.splits, schema, self.source.copy_rules(schema), LOGGER))
         self._copy_data = super().get_dataset()
