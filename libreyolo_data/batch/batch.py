@@ -176,29 +176,25 @@ class Batch:
         """Return the `predictions` of a torchvision detector with the dataset's ids, as `Evaluator` takes them."""
         return torchvision_predictions(predictions)
 
-    def for_transformers(
-        self, *, normalize: Normalize | None = IMAGENET, mask_padding: bool = False
-    ) -> dict[str, Any]:
+    def for_transformers(self, *, normalize: Normalize | bool | None = IMAGENET) -> dict[str, Any]:
         """Return the keyword arguments of a transformers model: `pixel_values`, `labels` and any `pixel_mask`.
 
         Args:
             normalize: The mean and deviation that the model expects, or None for 0..1. They replace the
                 loader's.
-            mask_padding: Whether a detector's images are moved to the top left and their padding is masked,
-                with boxes relative to the unpadded image. Only for a model that heeds `pixel_mask`.
         """
-        return transformers_inputs(self, normalize, mask_padding)
+        if isinstance(normalize, bool):
+            normalize = IMAGENET if normalize else None
+        return transformers_inputs(self, normalize)
 
-    def from_transformers(
-        self, predictions: Sequence[Mapping[str, Tensor]], *, mask_padding: bool = False
-    ) -> list[dict[str, Tensor]]:
+    def from_transformers(self, predictions: Sequence[Mapping[str, Any]]) -> list[dict[str, Tensor]]:
         """Return a detector's `predictions` in pixels of `images`, as `Evaluator` takes them.
 
         Args:
-            predictions: What `post_process_object_detection` returns without `target_sizes`.
-            mask_padding: As given to `for_transformers`.
+            predictions: What `post_process_object_detection` returns without `target_sizes`, or what
+                `post_process_instance_segmentation` returns.
         """
-        return transformers_predictions(self, predictions, mask_padding)
+        return transformers_predictions(self, predictions)
 
     def draw(self) -> Image.Image:
         """Return a picture of the samples, with their labels and class names."""

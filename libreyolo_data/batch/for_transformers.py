@@ -1,8 +1,7 @@
 """A batch as the models of Hugging Face transformers take it, and the way back for their predictions.
 
-DETR measures positions across the pixels that `pixel_mask` keeps, so its boxes are shares of the unpadded
-image. Deformable DETR also reads the size of that image off the mask's first row and column, so all padding
-must lie at the right and the bottom.
+DETR measures positions across the pixels that `pixel_mask` keeps, and RT-DETR across all. So no padding is
+masked, and boxes are shares of the whole image, which is right for both.
 """
 
 from collections.abc import Mapping, Sequence
@@ -14,7 +13,6 @@ from torch import Tensor
 from ..render.output import Normalize
 from .images import rgb_images
 from .objects import boxes_around, instance_masks, split_by_image, with_area
-from .padding import move_to_corner, unpadded_frames
 
 if TYPE_CHECKING:
     from .batch import Batch
@@ -22,11 +20,11 @@ if TYPE_CHECKING:
 _LARGEST_SHARE = 2  # a box whose centre and size are each at most 1 ends by 1.5
 
 
-def transformers_inputs(batch: "Batch", normalize: Normalize | None, mask_padding: bool) -> dict[str, Any]:
+def transformers_inputs(batch: "Batch", normalize: Normalize | None) -> dict[str, Any]:
     """Return the keyword arguments of a model's `forward`."""
     task = batch.schema.task
     if task in ("detect", "segment", "panoptic"):
-        return _detection_inputs(batch, rgb_images(batch, normalize), mask_padding)
+        return _detection_inputs(batch, rgb_images(batch, normalize))
     if task == "semantic":
         return {"pixel_values": rgb_images(batch, normalize), "labels": batch.masks}
     if task != "classify":
@@ -44,59 +42,65 @@ def transformers_inputs(batch: "Batch", normalize: Normalize | None, mask_paddin
     return {"pixel_values": rgb_images(batch, normalize), "labels": batch.labels}
 
 
-def _detection_inputs(batch: "Batch", images: Tensor, mask_padding: bool) -> dict[str, Any]:
-    assert batch.labels is not None and batch.batch_index is not None
-    frames = _frames(batch, mask_padding)
-    object_frames = frames[batch.batch_index]
+def _detection_inputs(batch: "Batch", images: Tensor) -> dict[str, Any]:
+    assert batch.labels is not None
     fields = {"class_labels": batch.labels}
     boxes = batch.boxes
     if batch.schema.task != "detect":
-        masks = instance_masks(batch)
-        fields["masks"] = move_to_corner(masks[:, None], object_frames)[:, 0]
+        fields["masks"] = instance_masks(batch)
         if boxes is None:  # panoptic segments come without
-            boxes = boxes_around(masks)
+            boxes = boxes_around(fields["masks"])
     assert boxes is not None
 
-    origins, sizes = _origins_and_sizes(object_frames)
-    starts, ends = ((with_area(boxes) - origins) / sizes).clamp(0, 1).chunk(2, dim=1)
+    shares = with_area(boxes) / _box_limits(batch.images, boxes.device)
+    starts, ends = shares.clamp(0, 1).chunk(2, dim=1)
     fields["boxes"] = torch.cat([(starts + ends) / 2, ends - starts], dim=1)
-    ones = torch.ones_like(images[:, :1], dtype=torch.bool)
     return {
-        "pixel_values": move_to_corner(images, frames),
-        "pixel_mask": move_to_corner(ones, frames)[:, 0].long(),
+        "pixel_values": images,
+        "pixel_mask": torch.ones_like(images[:, 0], dtype=torch.int64),
         "labels": split_by_image(batch, fields),
     }
 
 
 def transformers_predictions(
-    batch: "Batch", predictions: Sequence[Mapping[str, Tensor]], mask_padding: bool
+    batch: "Batch", predictions: Sequence[Mapping[str, Any]]
 ) -> list[dict[str, Tensor]]:
-    """Return `predictions`, whose xyxy boxes are shares of the model's image, in the pixels of `batch`."""
+    """Return what an image processor made of a model's outputs, in the pixels of `batch`."""
+    if isinstance(predictions, Mapping):
+        raise TypeError(
+            "These are a model's raw outputs. Pass them through the image processor's "
+            "post_process_object_detection or post_process_instance_segmentation first."
+        )
     if len(predictions) != len(batch):
         raise ValueError(f"The batch has {len(batch)} images, but there are {len(predictions)} predictions.")
-    origins, sizes = _origins_and_sizes(_frames(batch, mask_padding))
     results = []
-    for prediction, origin, size in zip(predictions, origins, sizes):
+    for given in predictions:
+        prediction = _instances(given) if "segments_info" in given else given
         shares = prediction["boxes"].float()
         if (shares > _LARGEST_SHARE).any():
             raise ValueError(
                 "These boxes are in pixels already, and from_transformers() takes them from 0 to 1. "
                 "Call post_process_object_detection without target_sizes."
             )
-        boxes = shares * size.to(shares.device) + origin.to(shares.device)
-        results.append({**prediction, "boxes": boxes})
+        results.append({**prediction, "boxes": shares * _box_limits(batch.images, shares.device)})
     return results
 
 
-def _frames(batch: "Batch", mask_padding: bool) -> Tensor:
-    """Return (B, 4) xyxy: the part of each sample that the model takes for the image."""
-    height, width = batch.images.shape[2:]
-    whole = torch.tensor([0, 0, width, height]).to(batch.images.device, non_blocking=True)
-    whole = whole.expand(len(batch), 4)
-    return unpadded_frames(batch, whole) if mask_padding else whole
+def _instances(result: Mapping[str, Any]) -> dict[str, Tensor]:
+    """Return the objects in a map of segment ids, with boxes as shares of the map."""
+    segments = result["segments_info"]
+    id_map = result["segmentation"]
+    ids = torch.tensor([segment["id"] for segment in segments], device=id_map.device)
+    masks = id_map == ids[:, None, None]
+    return {
+        "boxes": boxes_around(masks.byte()) / _box_limits(id_map, id_map.device),
+        "scores": torch.tensor([segment["score"] for segment in segments]),
+        "labels": torch.tensor([segment["label_id"] for segment in segments], dtype=torch.int64),
+        "masks": masks,
+    }
 
 
-def _origins_and_sizes(frames: Tensor) -> tuple[Tensor, Tensor]:
-    """Return the top left corners and the sizes of (N, 4) `frames`, each as (N, 4) to go with xyxy boxes."""
-    starts, ends = frames.chunk(2, dim=1)
-    return starts.repeat(1, 2), (ends - starts).repeat(1, 2)
+def _box_limits(images: Tensor, device: torch.device) -> Tensor:
+    """Return (4,) the width and height of (..., H, W) `images`, twice, to go with xyxy boxes."""
+    height, width = images.shape[-2:]
+    return torch.tensor([width, height, width, height]).to(device, non_blocking=True)

@@ -1,5 +1,6 @@
 """The public class, which joins the steps."""
 
+import operator
 import os
 import sys
 import warnings
@@ -23,7 +24,7 @@ from .collecting import Collection
 from .matching import rank
 from .originals import to_originals
 from .records import Detections, no_detections
-from .results_file import check_ids, position_ids, write_results
+from .results_file import check_ids, position_ids, with_ids_for_added_classes, write_results
 from .scoring import Measure, score
 from .similarity import box_iou, keypoint_similarity, mask_iou, quad_iou
 from .source_json import link_to_source
@@ -57,6 +58,10 @@ class Evaluator:
         ignore_difficult: bool = False,
         distributed: bool = True,
     ) -> None:
+        if not isinstance(dataset, torch.utils.data.Dataset):
+            raise TypeError(
+                f"Pass the dataset from lyd.load, such as loader.dataset, not a {type(dataset).__name__}."
+            )
         _, whole = unwrap(dataset, for_loader=False)
         index = whole.index
         if not index.schema.kind.has_boxes:
@@ -118,6 +123,7 @@ class Evaluator:
         written_ids = self._source_ids
         if ids == "positions" or all(each is None for each in written_ids.images):
             written_ids = position_ids(written_ids)
+        written_ids = with_ids_for_added_classes(written_ids)
         check_ids(written_ids, found, self._schema.names)
 
         has_other_ranks = self._collection.has_other_ranks
@@ -171,7 +177,7 @@ def _measures(
     schema: Schema, max_detections: int | None, oks_sigmas: Sequence[float] | None
 ) -> dict[str, Measure]:
     """Return what is scored for a task, by the prefix of its keys."""
-    if max_detections is not None and max_detections < 1:
+    if max_detections is not None and operator.index(max_detections) < 1:
         raise ValueError(f"max_detections must be 1 or more, not {max_detections}.")
     limit = max_detections or _COCO_DETECTIONS
     boxes = Measure(box_iou, limit)

@@ -1,5 +1,6 @@
 """Checking what a model gave for one image."""
 
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -9,6 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from ..errors import DataWarning
 from ..structures.index import Schema
 from ..structures.rectangles import rectangle_corners
 
@@ -45,6 +47,7 @@ def read_prediction(given: Any, schema: Schema, image_size: tuple[int, int]) -> 
 
     boxes = _read_boxes(_to_numbers("boxes", values["boxes"]), schema)
     count = len(boxes)
+    _warn_of_shares("boxes", boxes)
     for key in ("scores", "labels"):
         if values[key].shape != (count,):
             raise _wrong_shape(key, values[key].shape, f"({count},), one for each box")
@@ -53,8 +56,15 @@ def read_prediction(given: Any, schema: Schema, image_size: tuple[int, int]) -> 
     if schema.skeleton:
         numbers = _to_numbers("keypoints", values["keypoints"])
         keypoints = _read_keypoints(numbers, count, schema.skeleton.count)
+        _warn_of_shares("keypoints", keypoints[..., :2])
     masks = _read_masks(values["masks"], count, image_size) if schema.kind.has_masks else None
     return Prediction(labels, _to_numbers("scores", values["scores"]), boxes, keypoints, masks)
+
+
+def _warn_of_shares(key: str, coordinates: NDArray[np.float64]) -> None:
+    if np.abs(coordinates).max(initial=0) <= 1 and (coordinates % 1).any():
+        message = f"An image's predicted {key} all lie within one pixel. If they run from 0 to 1, scale them to pixels."
+        warnings.warn(message, DataWarning, stacklevel=2)
 
 
 def _needed_keys(schema: Schema) -> list[str]:
@@ -110,8 +120,8 @@ def _read_labels(labels: NDArray[np.float64], class_count: int) -> NDArray[np.in
     if is_wrong.any():
         raise ValueError(
             f"label {labels[is_wrong][0]:g} is no class id of the dataset, which run from 0 to {class_count - 1}. "
-            "torchvision's detectors keep 0 for the background, so their labels are shifted by one: pass "
-            "batch.from_torchvision(predictions). A COCO file's category ids must become positions in `names`."
+            "Labels must be positions in `names`, and not a COCO file's category ids or another model's classes. "
+            "Those of torchvision's detectors are shifted by one, until they pass batch.from_torchvision."
         )
     return labels.astype(np.int64)
 

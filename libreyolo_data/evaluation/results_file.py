@@ -1,5 +1,6 @@
 """Predictions as a COCO results file."""
 
+import itertools
 import os
 import secrets
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,12 +14,19 @@ from .records import Detections
 from .source_json import SourceIds
 
 _STARTS = (b'[{"image_id"', b"[]")  # of a results file, less white space
+_ID_GAP = 1_000_000  # past the ids of any categories that the dataset has dropped
 _REMEDY = 'Pass ids="positions" to write the ids that `dataset.to_coco()` uses.'
 
 
 def position_ids(source: SourceIds) -> SourceIds:
     """Return the ids of `Dataset.to_coco`: each image's position, and each class's id."""
     return SourceIds(list(range(len(source.images))), [{label} for label in range(len(source.categories))])
+
+
+def with_ids_for_added_classes(ids: SourceIds) -> SourceIds:
+    """Give each class that the source lacks an id that no category has, which pycocotools passes over."""
+    unused = itertools.count(max(set().union(*ids.categories), default=0) + 1 + _ID_GAP)
+    return SourceIds(ids.images, [own or {next(unused)} for own in ids.categories])
 
 
 def check_ids(ids: SourceIds, found: Mapping[int, Detections], names: Sequence[str]) -> None:

@@ -5,6 +5,7 @@ from 0. pycocotools does none of that, so equal scores need the file's own numbe
 """
 
 import os
+import warnings
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..errors import LabelError
+from ..errors import DataWarning, LabelError
 from ..formats.coco.structure import Annotation, Category, Coco, ImageRecord, read_json
 from ..io.file_names import fold
 from ..structures.index import Index
@@ -54,12 +55,24 @@ def link_to_source(index: Index, sizes: NDArray[np.int64]) -> tuple[list[Link], 
             links += [link for sample in samples for link in _link_image(index, sample, [])]
             continue
         coco = read_json(Path(file), Coco, index.images.store)
+        _warn_of_repeated_ids(coco, file)
         records = _image_records(index, samples, coco.images, file)
         for sample, record in zip(samples, records):
             ids.images[sample] = record.id
         links += _link_file(index, sizes, dict(zip(samples, records)), coco, ids.categories)
     links.sort(key=lambda link: link.sample)
     return links, ids
+
+
+def _warn_of_repeated_ids(coco: Coco, file: str) -> None:
+    repeats = len(coco.annotations) - len({annotation.id for annotation in coco.annotations})
+    if repeats:
+        warnings.warn(
+            f"{file}: {repeats:,} annotations have no id of their own. The evaluator scores every one, where "
+            "pycocotools keeps one for each id, so the two will differ.",
+            DataWarning,
+            stacklevel=5,
+        )
 
 
 def _image_records(

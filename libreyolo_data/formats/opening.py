@@ -9,7 +9,7 @@ from ..config import Config, usual_split
 from ..errors import ConfigError, LabelError, Problem
 from ..structures.index import Index
 from .accounting.copies import without_copies
-from .accounting.leftovers import account, is_rectangle, lack_of_objects
+from .accounting.leftovers import account, lack_of_objects
 from .accounting.unread import boxes_as_masks
 from .common.pixel_ranges import with_pixel_ranges
 from .common.validation import OnError, validate_labels
@@ -57,7 +57,7 @@ def read_index(config: Config, split: str, task: str) -> Index:
     if index.schema.task == "obb":
         _check_oriented_boxes(config, split, index)
     if index.schema.task == "segment":
-        index = _with_note_of_boxes(config, split, index)
+        index = _with_note_of_boxes(config, index)
     index = account(config, split, index)
     return with_pixel_ranges(index, config)
 
@@ -92,12 +92,10 @@ def _syntax_errors(index: Index) -> list[Problem]:
     return [problem for problem in index.problems if problem.kind == "labels.syntax"]
 
 
-def _with_note_of_boxes(config: Config, split: str, index: Index) -> Index:
-    """Return `index` with a problem if boxes stand in for all its masks."""
-    outlines = index.objects.values.outlines
-    if outlines is None or not format_of(config).has_text_rows:
+def _with_note_of_boxes(config: Config, index: Index) -> Index:
+    """Return `index` with a problem if rows of boxes stand in for some of its masks."""
+    from_polygon = index.objects.values.from_polygon
+    if from_polygon is None:
         return index  # the other formats' readers know which of their objects have no mask
-    if is_rectangle(outlines).all() and tasks_of_labels(config, split) == ["detect"]:
-        found = boxes_as_masks(str(config.source), len(outlines), len(outlines))
-        return index.replace(problems=(*index.problems, *found))
-    return index
+    found = boxes_as_masks(str(config.source), np.count_nonzero(~from_polygon), len(from_polygon))
+    return index.replace(problems=(*index.problems, *found))

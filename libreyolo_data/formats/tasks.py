@@ -3,13 +3,9 @@
 from collections.abc import Sequence
 from typing import Literal
 
-import numpy as np
-
 from ..config import Config, usual_split
 from ..errors import ConfigError, DataError
-from ..io.stores import ByteStore
 from ..structures.index import Index
-from .accounting.leftovers import is_rectangle
 from .registry import candidate_formats, format_of
 
 OBJECT_TASKS = ("detect", "segment", "pose", "obb")
@@ -95,24 +91,12 @@ def confirm_task(config: Config, index: Index) -> None:
     """Raise if some text labels contradict the task that `choose_task` judged from a spread of them."""
     if "task" in config.keys or not format_of(config).has_text_rows:
         return
-    task = index.schema.task
-    objects = index.objects.values
-    is_odd = objects.from_polygon
-    if task == "segment" and objects.outlines is not None:
-        is_odd = is_rectangle(objects.outlines)
-    if is_odd is None or not is_odd.any():
+    from_polygon = index.objects.values.from_polygon
+    if from_polygon is None or index.schema.task not in ("detect", "segment"):
         return
-    odd_files = list(index.label_files.take(np.unique(index.objects.owners[is_odd])))
-    # A polygon may be a rectangle too, so only its row tells it from a box.
-    if task == "detect" or _has_box_rows(odd_files, config.store):
+    is_odd = ~from_polygon if index.schema.task == "segment" else from_polygon
+    if is_odd.any():
         raise ConfigError(
             f"{config.source} has both boxes and polygons, so it fits the tasks detect, segment. "
             "Pass task= to choose one."
         )
-
-
-def _has_box_rows(label_files: list[str], store: ByteStore) -> bool:
-    from .yolo.rows import sample_rows
-
-    every_row = sample_rows(label_files, len(label_files) + 1, store)
-    return bool((every_row.fields.counts == 5).any())

@@ -21,6 +21,9 @@ from .common.splits import Data, Splits
 from .common.validation_copy import write_empty_copy
 from .libreyolo.hooks import install_hooks, register_placeholder, why_unusable
 
+# Ultralytics' own trainer quotes this path when it finds no images there.
+_PLACEHOLDER_PREFIX = "feed-for-LibreYOLO-or-trainer=lyd.UltralyticsTrainer-"
+
 
 @checks_options(passes_to=Dataset.__init__)
 def feed(
@@ -65,7 +68,7 @@ class Feed(os.PathLike):
         if self._why_no_path is not None:
             return
         install_hooks()
-        folder = Path(tempfile.mkdtemp(prefix="libreyolo-data-")).resolve()
+        folder = Path(tempfile.mkdtemp(prefix=_PLACEHOLDER_PREFIX)).resolve()
         weakref.finalize(self, _remove_placeholder, folder, os.getpid())
         self._placeholder = write_empty_copy(folder, schema)
         register_placeholder(self._placeholder, self.splits)

@@ -108,7 +108,7 @@ class Objects(Table):
     areas: NDArray[np.float64] | None = None  # (N,) in pixels, as recorded; 0 if not
     crowds: NDArray[np.bool_] | None = None  # (N,) a region of many objects
     difficult: NDArray[np.bool_] | None = None  # (N,)
-    from_polygon: NDArray[np.bool_] | None = None  # (N,) the box is the extent of a polygon row
+    from_polygon: NDArray[np.bool_] | None = None  # (N,) its text row is a polygon, and no box
     ignored: NDArray[np.bool_] | None = None  # (N,) kept for export and evaluation, but no training object
     attributes: Strings | None = None  # COCO's `attributes` as JSON text, kept for export; empty if none
     keypoints: NDArray[np.float32] | None = None  # (N, K, 3) x, y, visibility

@@ -16,10 +16,9 @@ from .helpers import IMAGE_OPTIONS, IMAGENET, detr, first_batch, losses
 transformers = pytest.importorskip("transformers")
 
 
-@pytest.mark.parametrize("fit", ["letterbox", "top-left"])
 @pytest.mark.parametrize("options", IMAGE_OPTIONS, ids=str)
-def test_inputs_are_those_of_detrs_processor(tmp_path, options, fit):
-    images = [noise(64, 40), noise(30, 64), noise(64, 64)]
+def test_inputs_are_those_of_detrs_processor(tmp_path, options):
+    images = [noise(64, 64), noise(64, 64) // 2, noise(64, 64) // 3]
     objects = [[(0, (3, 5, 40, 40)), (2, (50, 0, 64, 9))], [(1, (7, 20, 22, 61))], []]
     texts = []
     annotations = []
@@ -32,15 +31,12 @@ def test_inputs_are_those_of_detrs_processor(tmp_path, options, fit):
         annotations.append({"image_id": 0, "annotations": coco})
     processor = transformers.DetrImageProcessor(do_resize=False)
 
-    inputs = first_batch(yolo(tmp_path, texts, images), fit=fit, **options).for_transformers(
-        mask_padding=True
-    )
+    inputs = first_batch(yolo(tmp_path, texts, images), **options).for_transformers()
 
     expected = processor(images, return_tensors="pt")
     torch.testing.assert_close(inputs["pixel_values"].float(), expected["pixel_values"])
     torch.testing.assert_close(inputs["pixel_mask"], expected["pixel_mask"])
     for ours, image, annotation in zip(inputs["labels"], images, annotations, strict=True):
-        # One at a time: when it pads, the processor makes boxes relative to the padded image.
         [theirs] = processor(image, annotation, return_tensors="pt")["labels"]
         torch.testing.assert_close(ours, {name: theirs[name] for name in ("class_labels", "boxes")})
 
@@ -67,26 +63,25 @@ RECIPES = [
 ]
 
 
-@pytest.mark.parametrize("mask_padding", [True, False])
 @pytest.mark.parametrize("recipe", RECIPES, ids=range(len(RECIPES)))
-def test_a_perfect_detr_gives_the_batchs_objects_back(shapes, recipe, mask_padding):
+def test_a_perfect_detr_gives_the_batchs_objects_back(shapes, recipe):
     batch = first_batch(shapes, 24, (64, 96), recipe, dtype=torch.bfloat16)
     with torch.autocast("cpu"):
-        inputs = batch.for_transformers(mask_padding=mask_padding)
+        inputs = batch.for_transformers()
     results = transformers.DetrImageProcessor().post_process_object_detection(perfect_outputs(inputs))
-    predictions = batch.from_transformers(results, mask_padding=mask_padding)
+    predictions = batch.from_transformers(results)
     torch.testing.assert_close(
         torch.cat([each["boxes"] for each in predictions]), batch.boxes, atol=0.02, rtol=0
     )
     assert torch.equal(torch.cat([each["labels"] for each in predictions]), batch.labels)
-    assert mask_padding or inputs["pixel_mask"].all()
+    assert inputs["pixel_mask"].all()
 
 
 @pytest.mark.parametrize("recipe", RECIPES, ids=range(len(RECIPES)))
-def test_boxes_stay_on_their_pixels_and_only_padding_is_masked(bricks, recipe):
+def test_boxes_stay_on_their_pixels(bricks, recipe):
     recipe = replace(recipe, colour=0, mixup=0, pad=0) if isinstance(recipe, lyd.Augment) else False
     batch = first_batch(bricks, 24, 96, recipe)
-    inputs = batch.for_transformers(normalize=None, mask_padding=True)
+    inputs = batch.for_transformers(normalize=None)
     for before, image, mask, target in zip(batch.images, *inputs.values()):
         assert (image > 0.6).sum() == (before > 0.6).sum()
         size = torch.stack([mask[0].sum(), mask[:, 0].sum()])
@@ -96,15 +91,31 @@ def test_boxes_stay_on_their_pixels_and_only_padding_is_masked(bricks, recipe):
             assert image[label, y1:y2, x1:x2].mean() > 0.2
 
 
-def test_the_processor_can_also_give_boxes_in_the_original_images(shapes):
+def test_raw_outputs_and_boxes_in_pixels_are_refused(shapes):
     batch = first_batch(shapes)
-    outputs = perfect_outputs(batch.for_transformers(mask_padding=True))
-    processor = transformers.DetrImageProcessor()
-    results = processor.post_process_object_detection(outputs, target_sizes=batch.original_sizes)
-    expected = torch.cat([shapes[row][1]["boxes"] for row in range(4)])
-    torch.testing.assert_close(torch.cat([each["boxes"] for each in results]), expected, atol=0.01, rtol=0)
+    outputs = perfect_outputs(batch.for_transformers())
+    results = transformers.DetrImageProcessor().post_process_object_detection(
+        outputs, 0.5, batch.original_sizes
+    )
     with pytest.raises(ValueError, match="without target_sizes"):
         batch.from_transformers(results)
+    with pytest.raises(TypeError, match="raw outputs"):
+        batch.from_transformers(vars(outputs))
+
+
+def test_a_perfect_segmenter_is_scored_as_one(generated):
+    val = lyd.load(generated("segment"), "segment", "val")
+    batch = first_batch(val, len(val), 128, overlap=True)
+    results = []  # as post_process_instance_segmentation gives them
+    for id_map, labels in zip(batch.masks, batch.labels.split(batch.counts)):
+        segments = [{"id": k + 1, "label_id": label, "score": 0.9} for k, label in enumerate(labels.tolist())]
+        results.append({"segmentation": id_map, "segments_info": segments})
+    evaluator = lyd.Evaluator(val)
+
+    evaluator.add(batch, batch.from_transformers(results))
+
+    scores = evaluator.compute()
+    assert scores["mAP50"] > 0.9 and scores["box_mAP50"] > 0.9
 
 
 @pytest.mark.parametrize(

@@ -231,3 +231,30 @@ def test_two_ranks_both_get_the_score_of_all_images(tmp_path):
         assert len(seen) == cases
         for scores in seen.values():
             assert_same(scores, expected)
+
+
+def test_boxes_from_0_to_1_get_a_warning(shapes_yaml):
+    val = lyd.load(shapes_yaml, split="val")
+    batch = next(iter(lyd.Loader(val, 1, 64, workers=0)))
+    shares = {"boxes": batch.boxes / 64, "scores": torch.ones(len(batch.boxes)), "labels": batch.labels}
+    with pytest.warns(lyd.DataWarning, match="scale them to pixels"):
+        lyd.Evaluator(val).add(batch, [shares])
+
+
+def test_repeated_annotation_ids_get_a_warning_and_an_added_class_is_saved(shapes_yaml, tmp_path):
+    lyd.convert(shapes_yaml, tmp_path / "coco", "coco")
+    (path,) = (tmp_path / "coco").rglob("*val*.json")
+    coco = json.loads(path.read_text())
+    coco["annotations"][1]["id"] = coco["annotations"][0]["id"]
+    path.write_text(json.dumps(coco))
+    val = lyd.load(tmp_path / "coco", "detect", "val")
+    val = val.remap(order=[*val.names, "added"])
+    with pytest.warns(lyd.DataWarning, match="1 annotations have no id of their own"):
+        evaluator = lyd.Evaluator(val)
+
+    batch = next(iter(lyd.Loader(val, 1, 64, workers=0)))
+    evaluator.add(batch, [{"boxes": [[2, 2, 9, 9]], "scores": [1], "labels": [3]}])
+    evaluator.save(tmp_path / "results.json")
+
+    (saved,) = json.loads((tmp_path / "results.json").read_text())
+    assert saved["category_id"] not in [category["id"] for category in coco["categories"]]

@@ -118,3 +118,10 @@ def test_keypoint_rows_are_no_oriented_boxes_and_the_advice_works(generated):
     with pytest.raises(lyd.ConfigError, match='task="pose" or task="detect"'):
         lyd.load(generated("pose"), "obb")
     assert len(lyd.load(generated("pose"), "detect")) == 12
+
+
+def test_a_box_among_polygons_is_reported_as_standing_in_for_a_mask(tmp_path):
+    square = "0 0.1 0.1 0.5 0.1 0.5 0.5 0.1 0.5"
+    dataset = lyd.load(yolo(tmp_path, [square, "0 0.1 0.1 0.9 0.1 0.5 0.9", "0 0.5 0.5 0.2 0.2"]), "segment")
+    (problem,) = dataset.problems
+    assert problem.kind == "labels.box_as_mask" and problem.cause.startswith("1 of 3 objects")

@@ -71,6 +71,7 @@ def by_image(trainer):
         ("pose", {}),
         ("obb", {}),
         ("semantic", {"classes": [0, 1]}),
+        ("semantic", {"rect": True}),
         ("depth", {}),
     ],
     ids=str,
@@ -204,6 +205,13 @@ def test_augmentations_and_a_feeds_transforms_reach_the_training_images(generate
     images = next(iter(set_up("detect", feed, tmp_path, **arguments).train_loader))["img"]
 
     assert images.max() <= 127 and torch.equal(images[:, 0], images[:, 2])
+
+
+def test_an_augmentation_that_moves_pixels_is_refused_in_the_trainers_words(generated, tmp_path):
+    import albumentations
+
+    with pytest.raises(lyd.ConfigError, match="^augmentations: .*HorizontalFlip.*fliplr"):
+        set_up("detect", generated("detect"), tmp_path, augmentations=[albumentations.HorizontalFlip()])
 
 
 def test_a_detector_pastes_the_polygons_of_its_labels(stock_data, tmp_path):

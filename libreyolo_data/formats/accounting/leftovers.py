@@ -3,15 +3,10 @@
 import os
 from collections.abc import Iterator
 
-import numpy as np
-from numpy.typing import NDArray
-
 from ...config import Config
 from ...errors import Problem
 from ...io.listing import Listing
-from ...structures.geometry import box_areas, extents, polygon_areas
 from ...structures.index import Index
-from ...structures.outlines import Outlines, all_points
 from .label_signs import has_labels, is_label_folder, is_prediction
 from .strays import StraySearch
 
@@ -71,15 +66,6 @@ def _folders_outside(folder: str, taken: set[str], listing: Listing, depth: int)
     for name in listing.folders(folder):
         if not is_label_folder(name) and not is_prediction(name):
             yield from _folders_outside(os.path.join(folder, name), taken, listing, depth - 1)
-
-
-def is_rectangle(outlines: Outlines) -> NDArray[np.bool_]:
-    """Return which of the (N,) masks are the whole of their box, as those are that stand in for a missing mask."""
-    points = all_points(outlines)
-    found = points.counts == 4
-    quads = points.take(np.flatnonzero(found))
-    found[found] = np.isclose(polygon_areas(quads), box_areas(extents(quads)), atol=1e-6)
-    return found
 
 
 def lack_of_objects(index: Index, split: str, crowds: bool = False) -> str | None:

@@ -159,9 +159,8 @@ def _to_objects(rows: Rows, kind: RowKind) -> tuple[Objects, NDArray[np.bool_]]:
     if kind.objects.has_corners:
         objects = objects.replace(corners=polygons.values.reshape(-1, 4, 2))
     elif kind.objects.has_masks:
-        objects = objects.replace(
-            outlines=with_rectangles(single_rings(polygons), objects.boxes, ~is_polygon)
-        )
+        outlines = with_rectangles(single_rings(polygons), objects.boxes, ~is_polygon)
+        objects = objects.replace(outlines=outlines, from_polygon=is_polygon)
     elif is_polygon.any():
         objects = objects.replace(from_polygon=is_polygon)
     return objects, is_outside

@@ -7,12 +7,16 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.utils.data import SequentialSampler
 
 from ...augment import Augment
 from ...datasets import Dataset
 from ...errors import ConfigError
+from ...loader.cpu_transforms.transforms import CpuTransforms
 from ...loader.inputs import default_workers
 from ...loader.loader import Loader
+from ...loader.resuming.torch_api import EpochSampler
+from ...structures.index import Schema
 from ..common.schedule import Schedule
 from .batches import to_dictionary
 from .recipes import recipe_for
@@ -46,7 +50,8 @@ class TrainLoader:
             self.batch_size,
             args.imgsz,
             augment=self._recipe(0, is_closed=False),
-            shuffle=_may_shuffle(train, args),
+            # With a sampler it trains, even if it neither shuffles nor augments.
+            sampler=None if _may_shuffle(train, args) else SequentialSampler(train),
             device=trainer.device,
             dtype=torch.float32 if args.task == "classify" else torch.uint8,
             seed=args.seed,
@@ -54,11 +59,11 @@ class TrainLoader:
             cache=_cache_mode(args.cache),
             distributed=is_distributed,
             drop_last=self.drop_last,
-            cpu_transforms=_cpu_transforms(args, trainer.source.splits.cpu_transforms),
+            cpu_transforms=_cpu_transforms(args, self._schema, trainer.source.splits.cpu_transforms),
             mask_stride=mask_stride if has_masks else 1,
             overlap=args.overlap_mask if self._wants_masks else has_masks,
         )
-        self.sampler = self.loader.sampler
+        self.sampler = EpochSampler(self.loader)
 
     def __len__(self) -> int:
         return len(self.loader)
@@ -102,7 +107,7 @@ def _cache_mode(cache: Any) -> Any:
     return cache.lower()
 
 
-def _cpu_transforms(args: Any, of_feed: Any) -> list[Any] | None:
+def _cpu_transforms(args: Any, schema: Schema, of_feed: Any) -> list[Any] | None:
     """Return the steps of `augmentations=`, and then those of a feed."""
     steps = []
     augmentations = getattr(args, "augmentations", None)
@@ -111,10 +116,23 @@ def _cpu_transforms(args: Any, of_feed: Any) -> list[Any] | None:
             "Ultralytics ignores `augmentations` in classification. Pass data=lyd.feed(source, cpu_transforms=...)."
         )
     if augmentations:
-        import albumentations
-
-        # The trainer has turned them into dictionaries, which its checkpoints can hold.
-        steps += [albumentations.from_dict(step) for step in augmentations]
+        steps += _albumentations_steps(augmentations, schema)
     if of_feed is not None:
         steps += of_feed if isinstance(of_feed, list | tuple) else [of_feed]
     return steps or None
+
+
+def _albumentations_steps(augmentations: list[dict[str, Any]], schema: Schema) -> list[Any]:
+    """Return the steps that the trainer has turned into dictionaries, which its checkpoints can hold."""
+    import albumentations
+
+    steps = [albumentations.from_dict(step) for step in augmentations]
+    try:
+        CpuTransforms.of(steps, schema)
+    except ValueError as error:
+        cause = str(error).removeprefix("cpu_transforms: ")
+        raise ConfigError(
+            f"augmentations: {cause} Among the arguments of train(), those that move pixels are fliplr, flipud, "
+            "degrees, translate, scale, shear and perspective."
+        ) from None
+    return steps

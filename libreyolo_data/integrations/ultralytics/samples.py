@@ -26,7 +26,9 @@ def choose_samples(splits: Splits, args: Any) -> Dataset:
     index = _with_classes(index, args)
     if args.rect and args.task != "classify":
         index = index.take(np.argsort(aspect_ratios(index)))
-    return train.with_index(index)
+    chosen = train.with_index(index)
+    chosen.split = "train"  # whatever it was opened as, the loader must not take it for one to score
+    return chosen
 
 
 def _with_outlines_if_used(splits: Splits, args: Any) -> Dataset:
@@ -37,7 +39,7 @@ def _with_outlines_if_used(splits: Splits, args: Any) -> Dataset:
             "copy_paste is not supported for masks that are painted from polygons. Pass copy_paste=0."
         )
     from_polygon = train.index.objects.values.from_polygon
-    has_polygons = args.task == "detect" and from_polygon is not None and from_polygon.all()
+    has_polygons = args.task == "detect" and from_polygon is not None and from_polygon.any()
     if not has_polygons or not (args.copy_paste or args.degrees or args.shear or args.perspective):
         return train
     if splits.task is None and not isinstance(splits.train, torch.utils.data.Dataset):

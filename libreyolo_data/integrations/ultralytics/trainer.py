@@ -76,7 +76,10 @@ class FedTrainer(StockTrainer):
             )
         scored = self.source.splits.held_out(self.args.task, split, prefers_json=False)
         if scored is None:
-            raise ConfigError(f"There is no `{split}` split to score. Pass data=lyd.feed(train, val=...).")
+            raise ConfigError(
+                f"There is no `{split}` split to score. Add it to the dataset, or pass "
+                "data=lyd.feed(train, val=...) with split='val'."
+            )
         return scored
 
     def get_model(self, cfg: Any = None, weights: Any = None, verbose: bool = True) -> Any:
