@@ -68,19 +68,33 @@ class Dataset(torch.utils.data.Dataset):
         format: str | None = None,
         allow_download_scripts: bool = False,
     ) -> None:
-        self.on_error = on_error
         config = prepare(source, split or "train", allow_download_scripts, format)
-        self.split = usual_split(split) if split else config.own_split(None)
-        index = open_index(config, self.task, self.split, on_error=on_error, crowds=crowds, exif=exif)
-        self.index: Index = select(index, classes, single_cls)
-        self.source = str(config.source)
+        split = usual_split(split) if split else config.own_split(None)
+        index = open_index(config, self.task, split, on_error=on_error, crowds=crowds, exif=exif)
+        self._hold(select(index, classes, single_cls), str(config.source), split, on_error, transforms)
+        if self.index.codecs is not None and len(self):
+            self._read(0)  # a wrong convention then shows now, and not in the first epoch
+
+    @classmethod
+    def of_index(cls, index: Index, source: str, split: str, on_error: OnError) -> Self:
+        """Return the dataset of an index that has been validated. `source` is what messages call it."""
+        dataset = cls.__new__(cls)
+        dataset.task = index.schema.task
+        dataset._hold(index, source, split, on_error, transforms=None)
+        return dataset
+
+    def _hold(
+        self, index: Index, source: str, split: str, on_error: OnError, transforms: Transform | None
+    ) -> None:
+        self.index: Index = index
+        self.source = source
+        self.split = split
+        self.on_error = on_error
         self.transforms = transforms
         self.problems: list[Problem] = list(self.index.problems)
         self._recorded: set[Problem] = set()
         if on_error == "skip" and not self.is_training:
             self._leave_out_unreadable()
-        if self.index.codecs is not None and len(self):
-            self._read(0)  # a wrong convention then shows now, and not in the first epoch
 
     @property
     def transforms(self) -> Transform | None:

@@ -23,6 +23,7 @@ from ..structures.columns import Strings
 from ..structures.index import Files, Index, Schema, no_objects
 from .common.class_masks import class_codec, read_legend
 from .common.label_files import has_target_folder, image_folders, other_splits
+from .common.painting import painted_from_outlines
 from .common.pairing import Folder, pair, search
 from .yolo import reader as yolo_reader
 
@@ -72,7 +73,7 @@ def read(config: Config, split: str, task: str) -> Index:
     folder = _folders(config)[task]
     images, problems = split_images(config, split)
     if task == "semantic" and _has_only_text_labels(config, split, images, folder):
-        return _painted_from_outlines(yolo_reader.read(config, split, task))
+        return painted_from_outlines(yolo_reader.read(config, split, task))
 
     targets = pair(config, split, images, folder, problems)
     target_format = _target_format(config, split, task, targets)
@@ -181,20 +182,6 @@ def _restore_format(config: Config) -> _TargetFormat:
         target_folder = _folders(config)["restore"]
         inpainting_folder = replace(target_folder, key="mask_dir", suffixes=_suffixes(config, "mask"))
     return _TargetFormat(("image",), maps.CleanImage(scale=scale), map_codecs.CleanCodec(), inpainting_folder)
-
-
-def _painted_from_outlines(index: Index) -> Index:
-    """Turn objects with outlines into a semantic index, with `background` as an added last class."""
-    background = len(index.schema.names)
-    ignore = maps.IGNORE if background < maps.IGNORE else maps.WIDE_IGNORE
-    schema = Schema("semantic", (*index.schema.names, "background"), maps=(maps.MapKind(fill=ignore),))
-    codecs = np.full(len(index), map_codecs.PaintedCodec(background, ignore))
-
-    # Once `background` is a class, the usual check of class ids would let these objects pass.
-    unknown = np.flatnonzero(index.objects.values.labels == background)
-    cause = "class {label} is not in `names`"
-    problems = index.object_problems(unknown, "labels.class_out_of_range", cause, True)
-    return index.replace(schema=schema, codecs=codecs, problems=(*index.problems, *problems))
 
 
 def _depth_masks(config: Config, targets: list[str]) -> list[str]:

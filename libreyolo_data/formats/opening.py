@@ -97,5 +97,5 @@ def _with_note_of_boxes(config: Config, index: Index) -> Index:
     from_polygon = index.objects.values.from_polygon
     if from_polygon is None:
         return index  # the other formats' readers know which of their objects have no mask
-    found = boxes_as_masks(str(config.source), np.count_nonzero(~from_polygon), len(from_polygon))
+    found = boxes_as_masks(str(config.source), int(np.count_nonzero(~from_polygon)), len(from_polygon))
     return index.replace(problems=(*index.problems, *found))

@@ -59,6 +59,10 @@ class Table:
         taken = {name: _take(column, rows) for name, column in self._columns().items()}
         return self.replace(**taken)
 
+    def joined_with(self, others: Sequence[Self]) -> Self:
+        """Return the table whose other fields serve the rows of `others` too. `concat` then sets its columns."""
+        return self
+
     def between(self, start: int, end: int) -> Self:
         """Return a copy of consecutive rows. For the few of one image, this is much faster than `take`."""
         fields = {}
@@ -229,4 +233,4 @@ def _concat_tables(tables: Sequence[Table]) -> Table:
             column = getattr(table, name)
             columns.append(_blank(example, len(table)) if column is None else column)
         joined[name] = concat(columns)
-    return tables[0].replace(**joined)
+    return tables[0].joined_with(tables[1:]).replace(**joined)

@@ -10,6 +10,7 @@ from .columns import Ragged, to_offsets
 Coordinates = NDArray[Any]  # float32 from an index, float64 once moved, or whole pixels
 Polygons = Ragged[Coordinates]  # each row is a closed ring of (x, y) points
 
+MAX_COORDINATE = 1e9  # readers clip coordinates to this, so that they stay finite as float32
 _CORNERS = np.array([[0, 1], [2, 1], [2, 3], [0, 3]])
 
 

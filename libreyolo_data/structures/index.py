@@ -5,11 +5,13 @@ import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import ImageError, Problem
+from ..io.embedded import join_stores
 from ..io.images import Header, jpeg_segments, read_header
 from ..io.stores import LOCAL, ByteStore, Span, too_large
 from .columns import Ragged, Strings, Table
@@ -43,6 +45,9 @@ class Files(Table):
         if self.titles.filled.all():
             return self.titles
         return Strings(title or path for title, path in zip(self.titles, self.paths))
+
+    def joined_with(self, others: Sequence[Self]) -> Self:
+        return self.replace(store=join_stores([files.store for files in (self, *others)]))
 
     def name(self, row: int) -> str:
         """Return what one is called."""

@@ -62,7 +62,7 @@ def no_objects(context: CheckContext) -> Iterator[Finding]:
 def polygon_line(context: CheckContext) -> Iterator[Finding]:
     what = "Polygon rows, whose extent is used as the box"
     for split in context.with_kind(BOXES):
-        if split.objects.from_polygon is not None and split.objects.outlines is None:
+        if split.objects.from_polygon is not None:
             yield from context.object_findings(split, split.objects.from_polygon, Severity.INFO, what)
 
 

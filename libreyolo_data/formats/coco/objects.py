@@ -9,13 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...structures.columns import Strings
-from ...structures.geometry import box_corners, enclosing_boxes
+from ...structures.geometry import MAX_COORDINATE, box_corners, enclosing_boxes
 from ...structures.index import Objects, Schema
 from ...structures.outlines import with_quads
 from ...structures.rectangles import turn_boxes
 from .box_checks import find_misfits, find_misfits_by_sampling
 from .extras import Attributes, read_attributes
-from .segmentations import MAX_COORDINATE, Refuse, read_segmentations
+from .segmentations import Refuse, read_segmentations
 from .shapes import read_boxes, read_corners, read_keypoints
 from .structure import ABSENT, Annotation
 

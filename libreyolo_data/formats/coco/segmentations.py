@@ -15,12 +15,12 @@ from pycocotools import mask as coco_mask
 
 from ...samples.masks import expand_runs
 from ...structures.columns import Ragged, concat, to_offsets
+from ...structures.geometry import MAX_COORDINATE
 from ...structures.outlines import Outlines, Rings
 from .structure import Annotation, Rle
 
 Refuse = Callable[[int, str], None]  # takes an annotation's position, and what is wrong with it
 Polygon = Sequence[float]  # x, y, x, y, ... in pixels
-MAX_COORDINATE = 1e9  # Coordinates are clipped to this, so that they stay finite as float32.
 _DIGIT = re.compile(rb"\d")
 # Annotations whose numbers are Python floats at one time, so that they fit the processor's cache.
 _CHUNK = 256

@@ -1,5 +1,6 @@
-"""What VOC and DOTA share: objects in pixels, with classes by name, in one file per image."""
+"""Objects in pixels with classes by name, image by image, and the way from them to an index."""
 
+import itertools
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -10,34 +11,53 @@ from numpy.typing import NDArray
 from ...errors import DataError, Problem
 from ...io.images import Size
 from ...io.stores import LOCAL, ByteStore
+from ...samples.masks import decode_rle
 from ...structures.columns import Ragged, Strings, to_offsets
-from ...structures.geometry import enclosing_boxes
+from ...structures.geometry import MAX_COORDINATE, enclosing_boxes
 from ...structures.index import Files, Index, Objects, Schema
 from ...structures.outlines import Outlines, Rings, with_quads
 
-_LIMIT = 1e9  # coordinates are clipped to this, so that they stay finite as float32
+SHARES: Size = (1, 1)  # as a trusted size, it says that coordinates run from 0 to 1
 
 
 class Named(NamedTuple):
-    """One object."""
+    """One object. Its numbers are finite."""
 
     name: str
-    points: Sequence[float]  # x, y of four corners
-    difficult: bool
+    points: Sequence[float]  # x, y of the four corners of its box
+    difficult: bool = False
     line: int = 0
     polygons: Sequence[Sequence[float]] = ()  # x, y, ... of each part of its outline, if that is drawn
     is_turned: bool = False  # its corners are not those of an upright box
+    rle: str = ""  # its mask as compressed COCO run lengths, if that is painted
+    keypoints: Sequence[float] = ()  # x, y and visibility of the skeleton's first points
+    is_crowd: bool = False
 
 
 class Document(NamedTuple):
-    """One label file."""
+    """What the labels say of one image."""
 
     objects: list[Named]
     problems: list[Problem]
-    size: Size | None = None  # as it records
+    size: Size | None = None  # as they record
+    # The coordinates refer to `size`, so the image need not be opened. One of another size raises when it is read.
+    trusts_size: bool = False
+    tags: Sequence[str] = ()  # classes of the whole image
 
 
 EMPTY = Document([], [])
+
+
+def upright(x1: float, y1: float, x2: float, y2: float) -> tuple[float, ...]:
+    """Return `Named.points` for an upright box."""
+    return x1, y1, x2, y1, x2, y2, x1, y2
+
+
+def around(polygons: Sequence[Sequence[float]]) -> tuple[float, ...]:
+    """Return `Named.points` for the box around flat `x, y, ...` lists."""
+    xs = [x for polygon in polygons for x in polygon[0::2]]
+    ys = [y for polygon in polygons for y in polygon[1::2]]
+    return upright(min(xs), min(ys), max(xs), max(ys))
 
 
 def class_names(documents: Iterable[Document], known: Sequence[Sequence[str]]) -> tuple[str, ...]:
@@ -57,35 +77,56 @@ def to_index(
     problems: list[Problem],
     store: ByteStore = LOCAL,
 ) -> Index:
-    """Return the index of parsed `documents`. Each labelled image's header is read, for its true size."""
+    """Return the index of parsed `documents`. A labelled image whose size is not trusted has its header read."""
     ids: dict[str, int] = {}
     for number, name in enumerate(schema.names):
         ids.setdefault(name, number)
+    for image, path, document in zip(images, label_files, documents):
+        if document.problems or any(each.name not in ids for each in document.objects):
+            problems += _label_problems(document, ids, path, image)
+
     files = Files.at(images, store)
-    sizes = np.ones((len(images), 2), np.float32)
+    trusted = [document.size if document.trusts_size else (0, 0) for document in documents]
+    trusted_sizes = np.array(trusted, np.int32).reshape(-1, 2)
+    sizes = np.maximum(trusted_sizes, 1).astype(np.float32)
     as_stored = np.zeros(len(images), bool)
-    for row, (image, path, document) in enumerate(zip(images, label_files, documents)):
-        found = _label_problems(document, ids, path, image)
-        try:
-            header = files.header(row) if document.objects else None
-        except DataError as error:
-            cause = str(error).removeprefix(f"{image}: ")
-            problems.append(Problem(image, None, cause, "images.corrupt", True, image))
-            header = None
-        if header is not None:
-            # A recorded size that fits a turned image only as it is stored shows where the labels were drawn.
-            as_stored[row] = document.size == header.stored and header.stored != header.upright
-            sizes[row] = header.stored if as_stored[row] else header.upright
-            if document.size not in (None, header.stored, header.upright):
-                cause = f"records the size {document.size}, but the image is {header.upright}, which is used"
-                found.append(Problem(path, None, cause, "labels.size_mismatch", False, image))
-        problems += found
+    for row, document in enumerate(documents):
+        if document.objects and not document.trusts_size and schema.kind.has_boxes:
+            sizes[row], as_stored[row] = _measure(files, row, label_files[row], document.size, problems)
+    trusted_sizes[(trusted_sizes == SHARES).all(axis=1)] = 0
 
     named = [each for document in documents for each in document.objects]
     counts = [len(document.objects) for document in documents]
     objects = _to_objects(named, np.repeat(sizes, counts, axis=0), ids, schema)
-    by_image = Ragged(objects, to_offsets(counts))
-    return Index(files, by_image, Strings(label_files), schema, tuple(problems), as_stored)
+    return Index(
+        images=files,
+        objects=Ragged(objects, to_offsets(counts)),
+        label_files=Strings(label_files),
+        schema=schema,
+        problems=tuple(problems),
+        as_stored=as_stored,
+        sizes=trusted_sizes if trusted_sizes.any() else None,
+    )
+
+
+def _measure(
+    files: Files, row: int, label_file: str, recorded: Size | None, problems: list[Problem]
+) -> tuple[Size, bool]:
+    """Return the size that an image's labels refer to, and whether that is the image as it is stored."""
+    image = files.name(row)
+    try:
+        header = files.header(row)
+    except DataError as error:
+        cause = str(error).removeprefix(f"{image}: ")
+        problems.append(Problem(image, None, cause, "images.corrupt", True, image))
+        return (1, 1), False
+    # A recorded size that fits a turned image only as it is stored shows where the labels were drawn.
+    if recorded == header.stored and header.stored != header.upright:
+        return header.stored, True
+    if recorded not in (None, header.upright):
+        cause = f"records the size {recorded}, but the image is {header.upright}, which is used"
+        problems.append(Problem(label_file, None, cause, "labels.size_mismatch", False, image))
+    return header.upright, False
 
 
 def _label_problems(document: Document, ids: dict[str, int], path: str, image: str) -> list[Problem]:
@@ -102,29 +143,62 @@ def _to_objects(
     named: list[Named], sizes: NDArray[np.float32], ids: dict[str, int], schema: Schema
 ) -> Objects:
     """Return the columns of N objects. `sizes` (N, 2) has the width and height of each one's image."""
-    pixels = np.array([each.points for each in named], np.float64).reshape(-1, 4, 2).clip(-_LIMIT, _LIMIT)
-    if schema.kind.has_corners:
+    kind = schema.kind
+    pixels = _numbers([each.points for each in named]).reshape(-1, 4, 2)
+    if kind.has_corners:
         for row, each in enumerate(named):
-            if each.polygons:
-                points = np.concatenate(each.polygons).reshape(-1, 2).clip(-_LIMIT, _LIMIT)
-                pixels[row] = cv2.boxPoints(cv2.minAreaRect(points.astype(np.float32)))
+            if each.polygons or each.rle:
+                pixels[row] = _least_rectangle(each, height=int(sizes[row, 1]))
     corners = (pixels / sizes[:, None]).astype(np.float32)
+    crowds = np.array([each.is_crowd for each in named], bool)
+    has_rles = kind.has_masks and any(each.rle for each in named)
     return Objects(
         labels=np.array([ids.get(each.name, 0) for each in named], np.int32),
         boxes=enclosing_boxes(corners),
         lines=np.array([each.line for each in named], np.int32),
+        crowds=crowds if crowds.any() else None,
         difficult=np.array([each.difficult for each in named], bool),
-        corners=corners if schema.kind.has_corners else None,
-        outlines=_outlines(named, corners, sizes) if schema.kind.has_masks else None,
+        keypoints=_keypoints(named, sizes, schema.skeleton.count) if schema.skeleton else None,
+        corners=corners if kind.has_corners else None,
+        outlines=_outlines(named, corners, sizes) if kind.has_masks else None,
+        rles=Strings(each.rle for each in named) if has_rles else None,
     )
+
+
+def _numbers(lists: Iterable[Sequence[float]]) -> NDArray[np.float64]:
+    """Return the coordinates in all `lists`, end to end."""
+    numbers = np.fromiter(itertools.chain.from_iterable(lists), np.float64)
+    return numbers.clip(-MAX_COORDINATE, MAX_COORDINATE)
+
+
+def _least_rectangle(named: Named, height: int) -> NDArray[np.float32]:
+    """Return the (4, 2) corners of the smallest turned box around an object's outline or mask."""
+    if named.rle:
+        points = decode_rle(named.rle, height).traced().points.values
+    else:
+        points = _numbers(named.polygons).reshape(-1, 2)
+    return np.asarray(cv2.boxPoints(cv2.minAreaRect(points.astype(np.float32))), np.float32)
+
+
+def _keypoints(named: list[Named], sizes: NDArray[np.float32], count: int) -> NDArray[np.float32]:
+    """Return (N, count, 3) x, y and visibility. Points that an object lacks are not labelled."""
+    values = np.zeros((len(named), 3 * count), np.float32)
+    for row, each in enumerate(named):
+        values[row, : len(each.keypoints)] = each.keypoints
+    keypoints = values.reshape(-1, count, 3)
+    keypoints[..., :2] /= sizes[:, None]
+    keypoints[keypoints[..., 2] == 0] = 0
+    return keypoints
 
 
 def _outlines(named: list[Named], corners: NDArray[np.float32], sizes: NDArray[np.float32]) -> Outlines:
     """Return each object's polygons as fractions of its (N, 2) image size, or else its (N, 4, 2) `corners`."""
-    rings = [np.reshape(ring, (-1, 2)) / size for each, size in zip(named, sizes) for ring in each.polygons]
-    points = np.concatenate([np.zeros((0, 2)), *rings]).clip(-_LIMIT, _LIMIT).astype(np.float32)
-    polygons = Ragged(points, to_offsets([len(ring) for ring in rings]))
-    is_hole = np.zeros(len(rings), bool)
-    outlines = Ragged(Rings(polygons, is_hole), to_offsets([len(each.polygons) for each in named]))
-    is_bare = outlines.counts == 0
+    rings = [ring for each in named for ring in each.polygons]
+    ring_counts = [len(each.polygons) for each in named]
+    point_counts = [len(ring) // 2 for ring in rings]
+    point_sizes = np.repeat(np.repeat(sizes, ring_counts, axis=0), point_counts, axis=0)
+    points = (_numbers(rings).reshape(-1, 2) / point_sizes).astype(np.float32)
+    polygons = Ragged(points, to_offsets(point_counts))
+    outlines = Ragged(Rings(polygons, holes=np.zeros(len(rings), bool)), to_offsets(ring_counts))
+    is_bare = np.array([not (each.polygons or each.rle) for each in named], bool)
     return with_quads(outlines, corners[is_bare], is_bare)

@@ -1,0 +1,21 @@
+"""Semantic data whose class masks are painted from objects' outlines."""
+
+import numpy as np
+
+from ...samples import map_codecs
+from ...structures import maps
+from ...structures.index import Index, Schema
+
+
+def painted_from_outlines(index: Index) -> Index:
+    """Turn objects with outlines into a semantic index, with `background` as an added last class."""
+    background = len(index.schema.names)
+    ignore = maps.IGNORE if background < maps.IGNORE else maps.WIDE_IGNORE
+    schema = Schema("semantic", (*index.schema.names, "background"), maps=(maps.MapKind(fill=ignore),))
+    codecs = np.full(len(index), map_codecs.PaintedCodec(background, ignore))
+
+    # Once `background` is a class, the usual check of class ids would let these objects pass.
+    unknown = np.flatnonzero(index.objects.values.labels == background)
+    cause = "class {label} is not in `names`"
+    problems = index.object_problems(unknown, "labels.class_out_of_range", cause, True)
+    return index.replace(schema=schema, codecs=codecs, problems=(*index.problems, *problems))

@@ -1,0 +1,1 @@
+"""What labelling tools and hubs export. Each format is a module whose `parse` gives `Records`."""

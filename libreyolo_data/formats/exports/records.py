@@ -1,0 +1,188 @@
+"""What each export is parsed into, and the reader that serves every task from that."""
+
+import weakref
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from ...config import Config
+from ...errors import ConfigError, DataError, EmptySplitError, Problem
+from ...io.listing import Listing
+from ...io.stores import ByteStore
+from ...structures.index import Index, Schema, Skeleton
+from ..accounting.unread import boxes_as_masks
+from ..common.label_files import other_splits
+from ..common.named import SHARES, Document, Named, to_index, upright
+from ..common.painting import painted_from_outlines
+from ..common.skeleton import read_skeleton
+
+_WHOLE_IMAGE = upright(0, 0, *SHARES)
+
+
+@dataclass(eq=False)
+class Records:
+    """One split as its files have it, whatever the task. Entry i of the three lists is the same image."""
+
+    images: list[str] = field(default_factory=list)
+    label_files: list[str] = field(default_factory=list)  # "" where there is none
+    documents: list[Document] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)  # those of no listed image, such as a missing one
+    names: tuple[str, ...] = ()  # the classes in id order, if the files list them
+    skeleton: Skeleton | None = None
+    store: ByteStore | None = None  # where the images are, if some are embedded
+
+    def add(self, image: str, label_file: str, document: Document) -> None:
+        """Add one image."""
+        self.images.append(image)
+        self.label_files.append(label_file)
+        self.documents.append(document)
+
+    def objects(self) -> Iterator[Named]:
+        """Yield the objects of all images."""
+        for document in self.documents:
+            yield from document.objects
+
+
+class Export(Protocol):
+    """What an export's module provides, besides `recognise`."""
+
+    @property
+    def TASKS(self) -> tuple[str, ...]:
+        """The tasks that it can carry."""
+
+    def parse(self, config: Config, split: str) -> Records:
+        """Read one split. What is wrong with one label is a problem, and raises nothing."""
+
+
+# Choosing a task, reading a split and naming the classes of another all need the same records. They are kept for as
+# long as the description's listing lives, which is while the dataset is being opened.
+_PARSED: "weakref.WeakKeyDictionary[Listing, dict[str, Records]]" = weakref.WeakKeyDictionary()
+
+
+@dataclass(frozen=True)
+class RecordReader:
+    """The `Reader` of an export."""
+
+    export: Export
+
+    @property
+    def TASKS(self) -> tuple[str, ...]:
+        """The tasks that it can carry."""
+        return self.export.TASKS
+
+    def tasks(self, config: Config, split: str) -> list[str]:
+        """Return the tasks that the split's shapes fit."""
+        records = self._records(config, split)
+        kinds = set(map(_task_of, records.objects()))
+        if not kinds:
+            has_tags = any(document.tags for document in records.documents)
+            return ["classify"] if has_tags else [self.TASKS[0]]
+        if len(kinds) > 1:
+            kinds.add("detect")  # every object has a box
+        return [task for task in self.TASKS if task in kinds]
+
+    def read(self, config: Config, split: str, task: str) -> Index:
+        """Read one split for `task`."""
+        records = self._records(config, split)
+        if not records.images and not records.problems:
+            raise EmptySplitError(f"{config.source}: `{split}` lists no images.")
+        problems = list(records.problems)
+        documents = records.documents
+        if task == "classify":
+            documents = [_with_its_tag(document) for document in documents]
+        if task == "semantic":
+            documents = [_without_painted_masks(document) for document in documents]
+        problems += _notes_of_other_shapes(records, task, str(config.source))
+
+        skeleton = _skeleton(config, records) if task == "pose" else None
+        schema = Schema("segment" if task == "semantic" else task, self._names(config, split, task), skeleton)
+        store = records.store or config.store
+        index = to_index(records.images, records.label_files, documents, schema, problems, store)
+        return painted_from_outlines(index) if task == "semantic" else index
+
+    def _records(self, config: Config, split: str) -> Records:
+        parsed = _PARSED.setdefault(config.listing, {})
+        key = repr((config.root, config.own_split(split), config.keys))
+        if key not in parsed:
+            parsed[key] = self.export.parse(config, split)
+        return parsed[key]
+
+    def _names(self, config: Config, split: str, task: str) -> tuple[str, ...]:
+        """A class must have the same id in every split, also in one that lacks it."""
+        if config.listed_names:
+            return config.names or ()
+        listed: dict[str, None] = {}
+        found: set[str] = set()
+        own = config.own_split(split)
+        for name in config.splits:
+            if name != own and name not in other_splits(config, split):
+                continue
+            try:
+                records = self._records(config, name)
+            except DataError:
+                continue  # reported when that split is opened
+            listed |= dict.fromkeys(records.names)
+            if task == "classify":
+                found.update(tag for document in records.documents for tag in document.tags)
+            else:
+                found.update(each.name for each in records.objects())
+        return (*listed, *sorted(found - listed.keys()))
+
+
+def _task_of(named: Named) -> str:
+    """Return the task that loses nothing of an object."""
+    if named.keypoints:
+        return "pose"
+    if named.polygons or named.rle:
+        return "segment"
+    return "obb" if named.is_turned else "detect"
+
+
+def _skeleton(config: Config, records: Records) -> Skeleton:
+    skeleton = read_skeleton(config, records.skeleton)
+    most = max((len(each.keypoints) // 3 for each in records.objects()), default=0)
+    if most > skeleton.count:
+        raise ConfigError(
+            f"{config.source}: objects have {most} keypoints, but `kpt_shape` has {skeleton.count}."
+        )
+    return skeleton
+
+
+def _with_its_tag(document: Document) -> Document:
+    """Return an image's one tag as its one object."""
+    tags = list(dict.fromkeys(document.tags))
+    if len(tags) == 1:
+        return document._replace(objects=[Named(tags[0], _WHOLE_IMAGE)], size=SHARES, trusts_size=True)
+    found = f"the classes {', '.join(map(repr, tags))}" if tags else "no class"
+    problem = Problem("", None, f"an image has {found}, and classify needs one", "labels.syntax", fatal=True)
+    return Document([], [*document.problems, problem], SHARES, trusts_size=True)
+
+
+def _without_painted_masks(document: Document) -> Document:
+    """Class masks are painted from polygons, so an object that is given as pixels is refused."""
+    cause = "a brushed mask cannot be used for semantic; export class masks, or use the task segment"
+    refused = [
+        Problem("", each.line or None, cause, "labels.syntax", True) for each in document.objects if each.rle
+    ]
+    return document._replace(problems=[*document.problems, *refused]) if refused else document
+
+
+def _notes_of_other_shapes(records: Records, task: str, source: str) -> list[Problem]:
+    """Return a report of each kind of label that `task` cannot hold."""
+    objects = list(records.objects())
+    unread = {}
+    if task == "classify":
+        unread["objects"] = len(objects)
+    else:
+        unread["classes of whole images"] = sum(len(document.tags) for document in records.documents)
+    if task not in ("pose", "classify"):
+        unread["objects' keypoints"] = sum(bool(each.keypoints) for each in objects)
+    notes = []
+    for what, count in unread.items():
+        if count:
+            cause = f"{task} cannot hold {count:,} {what}, so they are not read"
+            notes.append(Problem(source, None, cause, "labels.unread"))
+    if task in ("segment", "semantic"):
+        bare = sum(not (each.polygons or each.rle or each.is_turned) for each in objects)
+        notes += boxes_as_masks(source, bare, len(objects))
+    return notes
