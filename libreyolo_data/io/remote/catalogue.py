@@ -1,0 +1,98 @@
+"""Which files a server has. Each fact is asked for once, and then travels with the dataset."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+from .client import Client, Denied, client_for
+from .folders import FOLDER, UNKNOWN, Entry, Folder
+
+_SINGLE_LOOKS = 8  # in one folder; after that, listing it is likely to be quicker
+_GROUP = 1024
+
+
+class Catalogue:
+    """The listings and single answers so far. URLs have no slash at their end."""
+
+    def __init__(self, options: Mapping[str, Any]) -> None:
+        self._options = options
+        self._folders: dict[str, Folder | None] = {}  # None for one that the server does not list
+        self._singles: dict[str, Entry | None] = {}
+        self._looks: Counter[str] = Counter()
+
+    @property
+    def client(self) -> Client:
+        """This process's connections."""
+        return client_for(self._options)
+
+    def folder(self, url: str) -> Folder | None:
+        """Return a folder's listing; None if the server gives none."""
+        if url not in self._folders:
+            client = self.client
+            try:
+                entries = client.start(client.ask(url, lambda driver: driver.list(url))).result()
+            except FileNotFoundError:
+                entries = {}
+            self._folders[url] = None if entries is None else Folder(entries)
+        return self._folders[url]
+
+    def permitted_folder(self, url: str) -> Folder | None:
+        """Return a folder's listing; None also if that is denied."""
+        try:
+            return self.folder(url)
+        except Denied:
+            return None
+
+    def known(self, url: str) -> Entry | None:
+        """Return what is known to be at `url`, without a request."""
+        parent, _, name = url.rpartition("/")
+        folder = self._folders.get(parent)
+        return self._singles.get(url) or (folder.get(name) if folder else None)
+
+    def entry(self, url: str) -> Entry | None:
+        """Return what is at `url`, if anything is. Its size may be `UNKNOWN`."""
+        parent = url.rpartition("/")[0]
+        if url not in self._singles and not self._folders.get(parent):
+            if self._is_worth_listing(parent):
+                self.permitted_folder(parent)
+            if not self._folders.get(parent):
+                self._singles[url] = self.client.start(self._look(url)).result()
+        return self.known(url)
+
+    def detailed(self, url: str) -> Entry | None:
+        """Return what is at `url`, with its size and stamp. An index page has neither."""
+        entry = self.entry(url)
+        if entry is None or entry.size != UNKNOWN:
+            return entry
+        parent = url.rpartition("/")[0]
+        if self._is_worth_listing(parent):
+            self._add_details(parent)
+        else:
+            self._singles[url] = self.client.start(self._look(url)).result()
+        entry = self.known(url)
+        return None if entry is None or entry.size == UNKNOWN else entry
+
+    def _is_worth_listing(self, folder: str) -> bool:
+        self._looks[folder] += 1
+        return self._looks[folder] == _SINGLE_LOOKS and not folder.endswith("/")  # not "s3:/"
+
+    def _add_details(self, url: str) -> None:
+        folder = self._folders[url]
+        assert folder is not None
+        names = folder.files
+        entries = dict.fromkeys(folder.folders, FOLDER)
+        for first in range(0, len(names), _GROUP):
+            group = names[first : first + _GROUP]
+            found = self.client.start(self._look_at_all([f"{url}/{name}" for name in group])).result()
+            entries |= {name: entry or Entry() for name, entry in zip(group, found)}
+        self._folders[url] = Folder(entries)
+
+    async def _look_at_all(self, urls: list[str]) -> list[Entry | None]:
+        return await asyncio.gather(*map(self._look, urls))
+
+    async def _look(self, url: str) -> Entry | None:
+        try:
+            return await self.client.ask(url, lambda driver: driver.info(url))
+        except FileNotFoundError:
+            return None

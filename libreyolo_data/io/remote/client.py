@@ -1,0 +1,127 @@
+"""Requests side by side, each tried several times."""
+
+import asyncio
+import atexit
+import contextlib
+import errno
+import os
+import random
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+import fsspec
+from fsspec.asyn import get_loop
+
+from .drivers import Driver
+from .failures import Refused, RemoteError, without_secrets
+
+T = TypeVar("T")
+
+PAUSES = (0.1, 0.5, 2.0, 5.0)  # seconds before each further try
+_IN_FLIGHT = 64
+_PACKAGES = {
+    **dict.fromkeys(("s3", "s3a"), '"libreyolo-data[s3]"'),
+    **dict.fromkeys(("gs", "gcs"), "gcsfs"),
+    **dict.fromkeys(("az", "abfs", "abfss", "adl"), "adlfs"),
+    **dict.fromkeys(("http", "https"), "aiohttp"),
+    "hf": "huggingface_hub",
+}
+# None is ever freed: in a forked child, that would close the connections of its parent.
+_CLIENTS: list["Client"] = []
+
+
+class Denied(RemoteError):
+    """The server does not let these credentials do what was asked."""
+
+
+class Client:
+    """One process's connections for one set of options. Its coroutines run on fsspec's event loop."""
+
+    def __init__(self, options: Mapping[str, Any]) -> None:
+        self.process = os.getpid()
+        self.options = options
+        self._loop = get_loop()
+        self._drivers: dict[str, Any] = {}
+        self._turns = asyncio.Semaphore(_IN_FLIGHT)
+        self._jitter = random.Random()  # the user's seeded generator must not move
+        atexit.register(self._close)
+
+    def start(self, work: Coroutine[Any, Any, T]) -> Future[T]:
+        """Run `work` in the background."""
+        return asyncio.run_coroutine_threadsafe(work, self._loop)
+
+    def has_ranges(self, url: str) -> bool:
+        """Whether no server of this kind has yet sent a whole file in place of a part."""
+        return getattr(self._drivers.get(url.partition("://")[0]), "has_ranges", True)
+
+    async def ask(self, url: str, request: Callable[[Driver], Awaitable[T]]) -> T:
+        """Return the answer to a request about `url`. Raises `FileNotFoundError` or `RemoteError`."""
+        kind = RemoteError
+        for pause in (*PAUSES, None):
+            try:
+                async with self._turns:
+                    return await request(await self._driver(url.partition("://")[0]))
+            except FileNotFoundError:
+                raise FileNotFoundError(errno.ENOENT, "No such file", self.shown(url)) from None
+            except PermissionError as error:
+                kind = Denied
+                cause = f"access is denied ({error}). Check the credentials in `storage_options`"
+                break
+            except Refused as error:
+                cause = str(error)
+                break
+            except Exception as error:  # each driver has kinds of its own
+                cause = f"{len(PAUSES) + 1} tries failed, the last with {type(error).__name__}: {error}"
+            if pause is not None:
+                await asyncio.sleep(pause * self._jitter.uniform(0.5, 1))
+        # Raised out here, it has no link to the driver's error, which may hold credentials.
+        raise kind(self.shown(f"{url} cannot be read: {cause.rstrip('.: ')}."))
+
+    def shown(self, text: str) -> str:
+        """Return `text` without secrets."""
+        return without_secrets(text, self.options)
+
+    async def _driver(self, protocol: str) -> Any:
+        if protocol not in self._drivers:
+            try:
+                self._drivers[protocol] = await self._new_driver(protocol)
+            except ImportError as error:
+                advice = f"Run: pip install {_PACKAGES[protocol]}" if protocol in _PACKAGES else error
+                raise Refused(f"the driver for {protocol}:// is not installed. {advice}") from None
+            except (TypeError, ValueError) as error:
+                raise Refused(f"{error}. Check the URL and `storage_options`") from None
+        return self._drivers[protocol]
+
+    async def _new_driver(self, protocol: str) -> Any:
+        known = fsspec.available_protocols()
+        is_by_protocol = all(
+            name in known and isinstance(each, Mapping) for name, each in self.options.items()
+        )
+        options = self.options.get(protocol, {}) if is_by_protocol else self.options
+        if protocol in ("s3", "s3a"):
+            from .s3 import S3Driver
+
+            return S3Driver(options)
+        if protocol in ("http", "https"):
+            from .web import WebDriver
+
+            return WebDriver(options)
+        # Some drivers wait for this very loop while they connect.
+        return await asyncio.to_thread(Driver, protocol, options)
+
+    def _close(self) -> None:
+        if self.process == os.getpid():
+            for driver in self._drivers.values():
+                with contextlib.suppress(Exception):  # the process is ending
+                    self.start(driver.close()).result(1)
+
+
+def client_for(options: Mapping[str, Any]) -> Client:
+    """Return this process's client for those options."""
+    process = os.getpid()
+    for client in _CLIENTS:
+        if client.process == process and client.options == options:
+            return client
+    _CLIENTS.append(Client(options))
+    return _CLIENTS[-1]

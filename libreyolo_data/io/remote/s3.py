@@ -1,0 +1,182 @@
+"""Single requests to S3.
+
+botocore spends more time on a GET than decoding the image takes. So s3fs makes the first one to each bucket, which
+settles its address, region and credentials, and the rest are copies of that, sent with aiohttp.
+"""
+
+import asyncio
+import re
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+from urllib.parse import quote
+
+import aiohttp
+import s3fs
+from botocore.auth import S3SigV4Auth
+from botocore.awsrequest import AWSRequest
+from botocore.exceptions import ClientError, NoCredentialsError
+from botocore.utils import get_environ_proxies
+from yarl import URL
+
+from . import drivers
+from .failures import status_error
+from .folders import FOLDER, Entry, check_entry_count, number_for
+from .shelf import Piece
+from .web import new_session, range_header, read_piece
+
+_REGION = re.compile(r"AWS4-HMAC-SHA256 Credential=[^/]+/\d+/([^/]+)/s3/")
+_UNUSUAL = (301, 307, 400, 401, 403)  # s3fs knows how to follow these, or else how to explain them
+
+
+class _Route(NamedTuple):
+    """How to GET from one bucket."""
+
+    prefix: str  # of each object's URL
+    region: str | None  # None if requests are not signed
+    credentials: Any
+
+
+class S3Driver:
+    """The `Driver` for s3."""
+
+    has_ranges = True
+
+    def __init__(self, options: Mapping[str, Any]) -> None:
+        config = {"retries": {"total_max_attempts": 1}, "read_timeout": drivers.STALL_SECONDS}
+        config |= options.get("config_kwargs", {})
+        own = {"config_kwargs": config, "asynchronous": True, "skip_instance_cache": True}
+        self._fs = s3fs.S3FileSystem(**{**options, **own})
+        self._fs.retries = 1
+        self._session = new_session(auto_decompress=False, cookie_jar=aiohttp.DummyCookieJar())
+        self._routes: dict[str, _Route | None] = {}  # None where only s3fs will do
+        self._first_requests: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._connecting = asyncio.Lock()
+        has_own_transport = "verify" in options.get("client_kwargs", {}) or {"proxies", "client_cert"} & {
+            *config
+        }
+        self._is_plain = not (has_own_transport or self._fs.req_kw)
+
+    async def _call(self, method: str, bucket: str, **arguments: Any) -> Any:
+        """Make one request through botocore."""
+        client = await self._client(bucket)
+        try:
+            return await getattr(client, method)(Bucket=bucket, **self._fs.req_kw, **arguments)
+        except NoCredentialsError:
+            raise PermissionError('there are no credentials; a public bucket needs {"anon": True}') from None
+        except ClientError as error:
+            kind = type(status_error(error.response["ResponseMetadata"]["HTTPStatusCode"]))
+            # Some servers quote the request's signature in their message, so only the code is kept.
+            raise kind(f"the server answered {error.response['Error'].get('Code')}") from None
+
+    async def _client(self, bucket: str) -> Any:
+        async with self._connecting:
+            await self._fs.set_session()
+            return await self._fs.get_s3(bucket)
+
+    async def list(self, url: str) -> dict[str, Entry] | None:
+        bucket, key = _split(url)
+        prefix = key + "/" if key else ""
+        entries = {}
+        arguments = {"Prefix": prefix, "Delimiter": "/"}
+        while True:
+            page = await self._call("list_objects_v2", bucket, **arguments)
+            for each in page.get("CommonPrefixes", []):
+                entries[each["Prefix"][len(prefix) : -1]] = FOLDER
+            for each in page.get("Contents", []):
+                entries.setdefault(each["Key"][len(prefix) :], _entry(each["Size"], each))
+            check_entry_count(len(entries))
+            if not page.get("IsTruncated"):
+                entries.pop("", None)  # the object that consoles make to stand for a folder
+                return entries
+            arguments["ContinuationToken"] = page["NextContinuationToken"]
+
+    async def info(self, url: str) -> Entry:
+        bucket, key = _split(url)
+        if key:
+            try:
+                head = await self._call("head_object", bucket, Key=key)
+                if head["ContentLength"]:
+                    return _entry(head["ContentLength"], head)
+            except (FileNotFoundError, PermissionError):
+                head = None
+        page = await self._call("list_objects_v2", bucket, Prefix=key + "/" if key else "", MaxKeys=1)
+        if not key or page.get("Contents") or page.get("CommonPrefixes"):
+            return FOLDER
+        if head is None:
+            raise FileNotFoundError
+        return _entry(0, head)
+
+    async def fetch(self, url: str, start: int, stop: int, size: int) -> Piece:
+        bucket, key = _split(url)
+        header = range_header(start, stop, size)
+        if bucket not in self._routes:
+            async with self._first_requests[bucket]:
+                if bucket not in self._routes:
+                    self._routes[bucket] = await self._find_route(bucket, key)
+        route = self._routes[bucket]
+        if route and (piece := await self._get(route, key, header, start, stop)):
+            return piece
+        answer = await self._call("get_object", bucket, Key=key, **header)
+        async with answer["Body"]:
+            data = await answer["Body"].read()
+        self._routes[bucket] = None
+        total = int(answer["ContentRange"].rpartition("/")[2]) if "ContentRange" in answer else len(data)
+        return Piece(start if "ContentRange" in answer else 0, data, total)
+
+    async def _find_route(self, bucket: str, key: str) -> _Route | None:
+        """Watch botocore ask about an object, and return how to do the like; None if that is not plain."""
+        client = await self._client(bucket)
+        ending = quote(key, safe="/~")
+        sent = []
+
+        def note(request: Any, **_: Any) -> None:
+            if bucket in request.url and request.url.endswith(ending):
+                sent.append(request)
+
+        client.meta.events.register("before-send.s3.HeadObject", note)
+        try:
+            await self._call("head_object", bucket, Key=key)
+        finally:
+            client.meta.events.unregister("before-send.s3.HeadObject", note)
+        if not sent or not self._is_plain or get_environ_proxies(sent[-1].url):
+            return None
+        request = sent[-1]  # any before it were redirected to the bucket's region
+        prefix = request.url.removesuffix(ending)
+        if "Authorization" not in request.headers:
+            return _Route(prefix, None, None)
+        region = _REGION.match(request.headers["Authorization"].decode())
+        return _Route(prefix, region[1], client._get_credentials()) if region else None
+
+    async def _get(
+        self, route: _Route, key: str, header: dict[str, str], start: int, stop: int
+    ) -> Piece | None:
+        """Return a piece of an object, or None if s3fs has to take over."""
+        url = route.prefix + quote(key, safe="/~")
+        if route.region:
+            request = AWSRequest("GET", url, header)
+            credentials = await route.credentials.get_frozen_credentials()  # renewed before they expire
+            S3SigV4Auth(credentials, "s3", route.region).add_auth(request)
+            header = dict(request.headers.items())
+        try:
+            async with self._session.get(
+                URL(url, encoded=True), headers=header, allow_redirects=False
+            ) as response:
+                return None if response.status in _UNUSUAL else await read_piece(response, start, stop)
+        except aiohttp.ClientSSLError:  # botocore has certificates of its own
+            return None
+
+    async def close(self) -> None:
+        await self._session.close()
+        if self._fs._s3 is not None:
+            await self._fs._s3creator.__aexit__(None, None, None)
+
+
+def _split(url: str) -> tuple[str, str]:
+    """Return the bucket and the key."""
+    bucket, _, key = url.partition("://")[2].partition("/")
+    return bucket, key
+
+
+def _entry(size: int, details: Mapping[str, Any]) -> Entry:
+    return Entry(size, number_for(str(details.get("ETag") or details["LastModified"])))

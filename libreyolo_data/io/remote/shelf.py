@@ -1,0 +1,135 @@
+"""Where bytes that were fetched ahead wait for their reader.
+
+A loader's worker cannot know which batch it will build next. So the shelf is memory that forked processes share:
+one requests a file, and any other reads it. New bytes overwrite the oldest, which bounds the memory.
+"""
+
+import functools
+import mmap
+import os
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from time import monotonic, sleep
+from typing import NamedTuple
+
+import numpy as np
+
+CAPACITY = 256 << 20
+_SLOTS = 2048
+_PATIENCE = 5  # seconds; after that a reader fetches for itself, as the other process may be stuck or gone
+_FORGOTTEN = 60  # seconds after which what nobody has read makes room
+_POLL = 0.002
+_COMING, _UNREAD, _READ = range(3)
+_COLUMNS = ("key", "start", "stop", "state", "place", "size", "total", "time")
+
+
+class Piece(NamedTuple):
+    """Part of a file of `total` bytes."""
+
+    start: int
+    data: bytes
+    total: int
+
+    def covers(self, start: int, stop: int) -> bool:
+        """Whether it has all that the file has between those offsets."""
+        return self.start <= start and min(stop, self.total) <= self.start + len(self.data)
+
+
+class Shelf:
+    """Pieces of files, each file known by a number. Slots and bytes are both used in a circle."""
+
+    def __init__(self) -> None:
+        self._bytes = mmap.mmap(-1, CAPACITY)
+        numbers = np.frombuffer(mmap.mmap(-1, 8 * (len(_COLUMNS) * _SLOTS + 2)), np.int64)
+        self._counts = numbers[:2]  # of the slots claimed and the bytes written, ever
+        columns = numbers[2:].reshape(-1, _SLOTS)
+        self._key, self._start, self._stop, self._state = columns[:4]
+        self._place, self._size, self._total, self._time = columns[4:]
+        self._lock_file = tempfile.TemporaryFile()  # noqa: SIM115  # lives as long as the process
+        self._thread_locks: dict[int, threading.Lock] = {}  # by process: a fork may copy one that is held
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        with self._thread_locks.setdefault(os.getpid(), threading.Lock()):
+            if not hasattr(os, "fork"):
+                yield
+                return
+            os.lockf(self._lock_file.fileno(), os.F_LOCK, 0)  # the system frees it if this process is killed
+            try:
+                yield
+            finally:
+                os.lockf(self._lock_file.fileno(), os.F_ULOCK, 0)
+
+    def claim(self, wanted: list[tuple[int, int, int, int]]) -> list[int | None]:
+        """Return a ticket for each (key, start, stop, expected size) that is not here yet and has room."""
+        tickets: list[int | None] = []
+        with self._locked():
+            now = int(monotonic())
+            is_awaited = (self._key != 0) & (self._state != _READ) & (self._time > now - _FORGOTTEN)
+            room = CAPACITY // 2 - int(self._size[is_awaited].sum())
+            for key, start, stop, size in wanted:
+                if size > room or self._find(key, start, stop) is not None:
+                    tickets.append(None)
+                    continue
+                ticket = int(self._counts[0])
+                slot = ticket % _SLOTS
+                self._counts[0] += 1
+                self._key[slot], self._start[slot], self._stop[slot] = key, start, stop
+                self._state[slot], self._size[slot], self._time[slot] = _COMING, size, now
+                room -= size
+                tickets.append(ticket)
+        return tickets
+
+    def put(self, ticket: int, piece: Piece | None) -> None:
+        """Hand in what a ticket was for, or None if that could not be fetched."""
+        slot = ticket % _SLOTS
+        with self._locked():
+            if self._counts[0] - ticket > _SLOTS:  # the slot has gone to another
+                return
+            if piece is None or len(piece.data) > CAPACITY // 2:
+                self._key[slot] = 0
+                return
+            size = len(piece.data)
+            place = int(self._counts[1])
+            if place % CAPACITY + size > CAPACITY:
+                place += -place % CAPACITY
+            self._counts[1] = place + size
+            offset = place % CAPACITY
+            self._bytes[offset : offset + size] = piece.data
+            self._start[slot], self._size[slot], self._total[slot] = piece.start, size, piece.total
+            self._place[slot], self._state[slot] = place, _UNREAD
+
+    def take(self, key: int, start: int, stop: int) -> Piece | None:
+        """Return a piece that covers those offsets, waiting for it if it is on its way."""
+        while True:
+            with self._locked():
+                slot = self._find(key, start, stop)
+                if slot is None:
+                    return None
+                if self._state[slot] != _COMING:
+                    self._state[slot] = _READ
+                    offset = int(self._place[slot]) % CAPACITY
+                    data = self._bytes[offset : offset + int(self._size[slot])]
+                    return Piece(int(self._start[slot]), data, int(self._total[slot]))
+            sleep(_POLL)
+
+    def _find(self, key: int, start: int, stop: int) -> int | None:
+        slots = np.flatnonzero(self._key == key)
+        if len(slots) > 1:  # the members of an archive
+            slots = slots[(self._start[slots] <= start) & (self._stop[slots] >= stop)]
+        for slot in slots.tolist():
+            if self._state[slot] == _COMING:
+                is_usable = monotonic() - int(self._time[slot]) < _PATIENCE
+            else:
+                is_usable = self._counts[1] - self._place[slot] <= CAPACITY
+            if is_usable and self._start[slot] <= start and stop <= self._stop[slot]:
+                return int(slot)
+        return None
+
+
+@functools.cache
+def shared_shelf() -> Shelf:
+    """Return the one shelf of this process and of those that it forks from now on."""
+    return Shelf()

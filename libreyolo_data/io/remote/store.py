@@ -1,0 +1,209 @@
+"""The `ByteStore` of buckets and web servers."""
+
+import asyncio
+import errno
+import fnmatch
+import functools
+import glob
+import itertools
+import uuid
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import Future
+from typing import Any, BinaryIO, cast
+
+from ..stores import FolderContents, Span, too_large
+from .catalogue import Catalogue
+from .failures import RemoteError
+from .file import RemoteFile
+from .folders import UNKNOWN, Entry, number_for
+from .shelf import Piece, shared_shelf
+
+MAX_READ_BYTES = 2000 << 20
+_USUAL_BYTES = 1 << 18  # assumed of a file whose size is not known yet
+_MOST_REQUESTED = 1024
+_GROUP = 64  # small files that are handed over together
+_GROUPS_AHEAD = 4
+
+
+class RemoteStore:
+    """Reads URLs such as `s3://bucket/key`. It sees the files as they were when it first listed them.
+
+    A file that the server does not have raises `OSError`. All other failures raise `RemoteError`.
+
+    Args:
+        storage_options: For fsspec's driver, or one such mapping for each protocol.
+    """
+
+    def __init__(self, storage_options: Mapping[str, Any] | None = None) -> None:
+        self._catalogue = Catalogue(dict(storage_options or {}))
+        self._name = uuid.uuid4().hex  # keeps its bytes on the shelf apart from those of other stores
+        shared_shelf()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        shared_shelf()  # it has to exist before the workers are forked
+
+    def __repr__(self) -> str:
+        return "RemoteStore()"
+
+    def list(self, folder: str) -> FolderContents:
+        listing = self._catalogue.folder(folder.rstrip("/"))
+        if listing is None:
+            return FolderContents()
+        return FolderContents(set(listing.files), sorted(listing.folders))
+
+    def may_list(self, folder: str) -> bool:
+        return self._catalogue.permitted_folder(folder.rstrip("/")) is not None
+
+    def match(self, pattern: str) -> Sequence[str]:
+        protocol, _, rest = pattern.partition("://")
+        root, *parts = rest.split("/")
+        return [*self._matches(f"{protocol}://{root}", parts)]
+
+    def _matches(self, url: str, parts: Sequence[str]) -> Iterator[str]:
+        plain = [*itertools.takewhile(lambda part: not glob.has_magic(part), parts)]
+        url = "/".join([url, *plain])
+        if len(plain) == len(parts):
+            if self.exists(url):
+                yield url
+            return
+        part, *rest = parts[len(plain) :]
+        contents = self.list(url)
+        if part == "**":
+            yield from self._matches(url, rest or ["*"])
+            rest = ["**", *rest]
+        for name in contents.folders if rest else [*contents.folders, *contents.files]:
+            if fnmatch.fnmatchcase(name, part) and (part[0] == "." or name[0] != "."):
+                yield from self._matches(f"{url}/{name}", rest) if rest else [f"{url}/{name}"]
+
+    def exists(self, path: str) -> bool:
+        return self._catalogue.entry(path.rstrip("/")) is not None
+
+    def is_file(self, path: str) -> bool:
+        entry = self._catalogue.entry(path.rstrip("/"))
+        return entry is not None and not entry.is_folder
+
+    def is_folder(self, path: str) -> bool:
+        entry = self._catalogue.entry(path.rstrip("/"))
+        return entry is not None and entry.is_folder
+
+    def real_path(self, path: str) -> str:
+        return path
+
+    def size(self, path: str) -> int:
+        return self._file(path).size
+
+    def version(self, path: str) -> tuple[int, int, int, int]:
+        entry = self._file(path)
+        return entry.size, entry.stamp, 0, 0
+
+    def open(self, path: str) -> BinaryIO:
+        size = self._file(path).size
+        return cast(BinaryIO, RemoteFile(size, functools.partial(self._piece, path)))
+
+    def read(self, path: str, limit: int) -> bytes:
+        size = self._file(path).size
+        if size > limit:
+            raise too_large(limit)
+        return self._piece(path, 0, size, size).data if size else b""
+
+    def read_many(self, paths: Sequence[str], limit: int) -> Iterator[bytes | OSError]:
+        client = self._catalogue.client
+        groups = (paths[first : first + _GROUP] for first in range(0, len(paths), _GROUP))
+        started = (client.start(self._fetch_all(group, limit)) for group in groups)
+        pending: deque[Future[Any]] = deque(itertools.islice(started, _GROUPS_AHEAD))
+        try:
+            while pending:
+                yield from pending[0].result()
+                pending.popleft()
+                pending.extend(itertools.islice(started, 1))
+        finally:
+            for future in pending:
+                future.cancel()
+
+    def request(self, spans: Iterator[Span]) -> None:
+        client = self._catalogue.client
+        paths = []
+        wanted = []
+        for path, start, length in itertools.islice(spans, _MOST_REQUESTED):
+            size = self._known_size(path)
+            stop = start + (length or MAX_READ_BYTES)
+            stop = stop if size == UNKNOWN else min(stop, size)
+            expected = (length or _USUAL_BYTES) if size == UNKNOWN else stop - start
+            if expected > 0 and (not start or client.has_ranges(path)):
+                paths.append(path)
+                wanted.append((self._key(path), start, stop, expected))
+        for path, (_, start, stop, _), ticket in zip(paths, wanted, shared_shelf().claim(wanted)):
+            if ticket is not None:
+                client.start(self._shelve(ticket, path, start, stop))
+
+    def _key(self, path: str) -> int:
+        return number_for(self._name + path)
+
+    def _known_size(self, path: str) -> int:
+        entry = self._catalogue.known(path)
+        return UNKNOWN if entry is None else entry.size
+
+    def _file(self, path: str) -> Entry:
+        entry = self._catalogue.detailed(path)
+        if entry is None:
+            raise self._missing(path)
+        if entry.is_folder:
+            raise IsADirectoryError(errno.EISDIR, "Is a directory", self._catalogue.client.shown(path))
+        return entry
+
+    def _missing(self, path: str) -> Exception:
+        """Return the error for a file that the server does not have. One that it had is not to be skipped."""
+        shown = self._catalogue.client.shown(path)
+        if self._catalogue.known(path):
+            return RemoteError(f"{shown} was listed, but is gone from the server. Open the dataset again.")
+        return FileNotFoundError(errno.ENOENT, "No such file", shown)
+
+    def _piece(self, path: str, start: int, stop: int, further: int) -> Piece:
+        if stop - start > MAX_READ_BYTES:
+            raise too_large(MAX_READ_BYTES)
+        piece = shared_shelf().take(self._key(path), start, stop)
+        if piece is None:
+            piece = self._catalogue.client.start(self._fetch(path, start, further)).result()
+        self._check_size(path, piece)
+        return piece
+
+    def _check_size(self, path: str, piece: Piece) -> None:
+        if self._known_size(path) not in (UNKNOWN, piece.total):
+            shown = self._catalogue.client.shown(path)
+            raise RemoteError(
+                f"{shown} has changed on the server since it was listed. Open the dataset again."
+            )
+
+    async def _fetch(self, path: str, start: int, stop: int) -> Piece:
+        size = self._known_size(path)
+        try:
+            return await self._catalogue.client.ask(
+                path, lambda driver: driver.fetch(path, start, stop, size)
+            )
+        except FileNotFoundError:
+            raise self._missing(path) from None
+
+    async def _shelve(self, ticket: int, path: str, start: int, stop: int) -> None:
+        piece = None
+        try:
+            piece = await self._fetch(path, start, stop)
+        except (OSError, RemoteError):
+            pass  # its reader tries again, and raises
+        finally:
+            shared_shelf().put(ticket, piece)
+
+    async def _fetch_all(self, paths: Sequence[str], limit: int) -> Sequence[bytes | OSError]:
+        return await asyncio.gather(*(self._fetch_whole(path, limit) for path in paths))
+
+    async def _fetch_whole(self, path: str, limit: int) -> bytes | OSError:
+        size = self._known_size(path)
+        if size > limit:
+            return too_large(limit)
+        try:
+            piece = await self._fetch(path, 0, limit)
+        except OSError as error:
+            return error
+        self._check_size(path, piece)
+        return too_large(limit) if piece.total > limit else piece.data
