@@ -3,9 +3,10 @@
 import os
 import urllib.parse
 from collections import defaultdict
+from collections.abc import Sequence
 from functools import cached_property
 
-from ...config import Config
+from ...config import Config, splits_by_name
 from ...errors import Problem
 from ...io.file_names import fold, is_image, stem_of
 
@@ -13,12 +14,15 @@ from ...io.file_names import fold, is_image, stem_of
 class ImageFinder:
     """Looks for the images of one label file: where it says, then below its folder, then below the root."""
 
-    def __init__(self, config: Config, label_file: str) -> None:
-        self._listing = config.listing
+    def __init__(self, config: Config, label_file: str, first: Sequence[str] = ()) -> None:
+        """`first` has folders to try before the others."""
+        self._listing = config.listing.forgiving()  # a path from another machine may lead anywhere
         self._label_file = label_file
         self._folder = os.path.dirname(label_file)
         self._root = str(config.root)
-        self._bases = list(dict.fromkeys([self._folder, os.path.join(self._folder, "images"), self._root]))
+        bases = [*first, self._folder, os.path.join(self._folder, "images"), self._root]
+        self._bases = list(dict.fromkeys(bases))
+        self._near = tuple(os.path.join(folder, "") for folder in first or [self._folder])
 
     def find(self, written: str, line: int | None = None) -> str | Problem:
         """Return the path of an image, or else the fatal problem that it is missing or ambiguous.
@@ -28,10 +32,11 @@ class ImageFinder:
         """
         name = written.strip().replace("\\", "/")
         for base in self._bases:
-            path = os.path.normpath(f"{base}/{name}") if not name.startswith("/") else name
-            folder, _, file = path.rpartition(os.sep)
+            folder, file = base, name
+            if "/" in name:
+                folder, _, file = os.path.normpath(os.path.join(base, name)).rpartition(os.sep)
             if file in self._listing.files(folder):
-                return path
+                return folder + os.sep + file
         matches = self._by_ending(name) or self._by_ending(urllib.parse.unquote(name.partition("?")[0]))
         if len(matches) == 1:
             return matches[0]
@@ -44,20 +49,36 @@ class ImageFinder:
         """Return the images that share the most folders with `name`. Those below the label file come first."""
         parts = fold(name).split("/")
         namesakes = self._by_name.get(parts[-1], [])
-        nearby = [path for path in namesakes if path.startswith(self._folder + os.sep)]
-        candidates = nearby or namesakes
+        if len(namesakes) < 2:
+            return namesakes
+        candidates = [path for path in namesakes if path.startswith(self._near)] or namesakes
         for depth in range(2, len(parts) + 1):
             closer = [path for path in candidates if fold(path).split(os.sep)[-depth:-1] == parts[-depth:-1]]
             candidates = closer or candidates
-        return sorted(candidates)
+        of_split = [path for path in candidates if self._splits(os.path.dirname(path)) & self._own_splits]
+        return sorted(of_split or candidates)
+
+    def _splits(self, path: str) -> set[str]:
+        """Return the split that a path below the root is named for, if there is one."""
+        return set(splits_by_name([path.removeprefix(self._root)]))
+
+    @cached_property
+    def _own_splits(self) -> set[str]:
+        return self._splits(self._label_file)
 
     @cached_property
     def _by_name(self) -> dict[str, list[str]]:
         """Every image below the root, under its name and under its stem, in any letter case."""
         found = defaultdict(list)
         top = self._root if self._folder.startswith(self._root) else self._folder
-        for path in filter(is_image, self._listing.forgiving().walk(top)):
-            name = fold(os.path.basename(path))
-            found[name].append(path)
-            found[stem_of(name)].append(path)
+        own = self._splits(self._folder)
+        for folder in self._listing.tree(top):
+            # Labels in one split's folder never mean a namesake in another's.
+            if own and self._splits(folder) - own:
+                continue
+            for file in filter(is_image, self._listing.files(folder)):
+                name = fold(file)
+                path = folder + os.sep + file
+                found[name].append(path)
+                found[stem_of(name)].append(path)
         return found
