@@ -45,6 +45,10 @@ class ImageFinder:
             cause = f"the image {written[:200]!r} could be {matches[0]} or {matches[1]}"
         return Problem(self._label_file, line, cause, "files.missing_image", fatal=True, image=written)
 
+    def is_ambiguous(self, written: str) -> bool:
+        """Whether several images have this name."""
+        return len(self._by_ending(written)) > 1
+
     def _by_ending(self, name: str) -> list[str]:
         """Return the images that share the most folders with `name`. Those below the label file come first."""
         parts = fold(name).split("/")

@@ -1,0 +1,134 @@
+"""KITTI's object labels: a text file for each image, with a class, a box in pixels and a box in space on each line."""
+
+import math
+import os
+import re
+from collections import Counter
+from functools import partial
+from pathlib import Path
+
+from ...config import Config, split_images, splits_by_name
+from ...errors import Problem
+from ...io.file_names import is_image, stem_of
+from ...io.listing import Listing
+from ...io.paths import TargetLayout
+from ...io.text import Lines, numbered_lines
+from ..common.label_files import image_folders, pair_labels
+from ..common.named import Document, Named
+from ..common.number_rows import number_or_nan
+from ..common.text_documents import read_documents
+from .records import Records
+from .table_boxes import Corners, confirm_corners, corners_for
+from .table_splits import refuse
+from .tables import peek_text
+
+TASKS = ("detect", "segment", "obb")
+_LAYOUTS = (
+    TargetLayout(("image_2",), "label_2", (".txt",)),
+    # The two downloads, each unzipped into a folder of its name.
+    TargetLayout(
+        ("data_object_image_2/training/image_2",), "data_object_label_2/training/label_2", (".txt",)
+    ),
+    TargetLayout(("images",), "labels", (".txt",)),  # NVIDIA's TAO
+)
+_NUMBER_COUNTS = (14, 15)  # after the class; the last is a score
+_FILES_SAMPLED = 5
+_REGIONS = "DontCare regions are not read, so they count as background"
+_CUBOIDS = "objects also have a box in 3D, which is not read"
+
+
+def recognise(path: Path, listing: Listing) -> Config | None:
+    """Describe a folder with `image_2` and `label_2` or the like, its label folder, or one label file."""
+    if not listing.store.is_folder(str(path)):
+        return _describe_labels(path, path.parent, listing) if path.suffix.lower() == ".txt" else None
+    if path.name.lower() in ("label_2", "labels"):
+        return _describe_labels(path, path, listing)
+    for splits in (_camera_folders(path, listing), image_folders(path, listing)):
+        config = Config(path, path, {"format": "kitti", **splits}, listing)
+        entries = [str(entry) for split in config.splits for entry in config.entries(split)]
+        folders = [layout.find_folder(entry, listing) for layout in _LAYOUTS for entry in entries]
+        if any(_holds_labels(folder, listing) for folder in folders if folder):
+            return config
+    return None
+
+
+def _camera_folders(root: Path, listing: Listing) -> dict[str, list[str]]:
+    """Return the splits of the `image_2` folders. CVAT names the one above them `default`."""
+    listing = listing.forgiving()
+    above = [".", "data_object_image_2/training", "data_object_image_2/testing"]
+    above += [name for name in listing.folders(str(root)) if name == "default" or splits_by_name([name])]
+    found = []
+    for parent in above:
+        names = listing.folders(os.path.normpath(root / parent))
+        found += [os.path.normpath(f"{parent}/{name}") for name in names if name.lower() == "image_2"]
+    return splits_by_name(found) or {"train": found}
+
+
+def _describe_labels(path: Path, folder: Path, listing: Listing) -> Config | None:
+    root = folder.parent
+    wanted = {"label_2": "image_2", "labels": "images"}.get(folder.name.lower())
+    if wanted is None or not _holds_labels(str(folder), listing):
+        return None
+    entries = [listing.find_folder(str(root / wanted))]
+    if path != folder:
+        names = filter(is_image, listing.files(entries[0]))
+        entries = [os.path.join(entries[0], name) for name in names if stem_of(name) == path.stem]
+    keys = {"format": "kitti", "train": [os.path.relpath(entry, root) for entry in entries]}
+    return Config(path, root, keys, listing, any_split=True) if entries else None
+
+
+def _holds_labels(folder: str, listing: Listing) -> bool:
+    """Whether the first lines found are KITTI's. Outside `label_2`, a number first would be YOLO's class."""
+    names = sorted(name for name in listing.forgiving().files(folder) if name.lower().endswith(".txt"))
+    if os.path.basename(folder).lower() == "label_2":
+        return bool(names)
+    for name in names[:: len(names) // _FILES_SAMPLED + 1]:
+        for _, line in numbered_lines(peek_text(os.path.join(folder, name), listing.store))[:1]:
+            label, numbers = _split(line)
+            if len(numbers) in _NUMBER_COUNTS:
+                return label[:1].isalpha()
+    return False
+
+
+def parse(config: Config, split: str) -> Records:
+    """Read one split."""
+    images, problems = split_images(config, split)
+    label_files = pair_labels(config, config.own_split(split), images, _LAYOUTS, problems)
+    if config.source.suffix.lower() == ".txt":  # the other label files were not asked for
+        problems = [problem for problem in problems if problem.kind != "files.orphan_label"]
+    unread: Counter[str] = Counter()
+    parse_file = partial(_parse_file, corners_for(config, "xyxy"), unread)
+    records = Records(images, label_files, read_documents(label_files, config.store, parse_file), problems)
+    for what, count in unread.items():
+        problems.append(Problem(str(config.source), None, f"{count:,} {what}", "labels.unread"))
+    confirm_corners(config, records)
+    return records
+
+
+def _parse_file(corners: Corners, unread: Counter[str], path: str, lines: Lines) -> Document:
+    document = Document(objects=[], problems=[])
+    for number, line in lines:
+        name, numbers = _split(line)
+        box = list(map(number_or_nan, numbers[3:8]))  # with the height of the box in space
+        if len(numbers) not in _NUMBER_COUNTS or not math.isfinite(sum(box)):
+            refuse(document, number, f"expected a class and 14 or 15 numbers, but found {line!r:.200}")
+        elif name.lower() == "dontcare":
+            unread[_REGIONS] += 1
+        else:
+            if box.pop() > 0:
+                unread[_CUBOIDS] += 1
+            document.objects.append(Named(name, corners(*box), False, number))
+    return document
+
+
+def _split(line: str) -> tuple[str, list[str]]:
+    """Return a line's class, which may have spaces, and its other fields."""
+    fields = line.split()
+    if "," in line or ";" in line or '"' in line:
+        has_commas_between = ", " in line or (";" not in line and len(fields) <= min(_NUMBER_COUNTS))
+        spaced = line.replace(",", " " if has_commas_between else ".")
+        fields = re.findall(r'[^\s;"]+', spaced) or [""]
+    start = 1
+    while start < len(fields) and math.isnan(number_or_nan(fields[start])):
+        start += 1
+    return " ".join(fields[:start]), fields[start:]

@@ -1,0 +1,106 @@
+"""RetinaNet's CSV, which has no header: `path,x1,y1,x2,y2,class`, and `path,,,,,` for an image without objects."""
+
+import os
+
+from ...config import Config
+from ...errors import ConfigError
+from ...io.file_names import is_image
+from ...io.stores import ByteStore
+from ..common.named import Named
+from .records import Records
+from .table_boxes import confirm_corners, corners_for, settle_units
+from .table_layouts import TableLayout
+from .table_splits import Collector, read_split, refuse
+from .tables import Numbers, peek_rows, read_rows
+
+TASKS = ("detect", "segment", "obb")
+_CELLS = 6
+
+
+def _fits(path: str, store: ByteStore) -> bool:
+    rows = [cells for _, cells in peek_rows(path, store)]
+    if not rows or not is_image(rows[0][0]):
+        return False
+    whole = [cells for cells in rows if len(cells) >= _CELLS and not any(cells[_CELLS:])]
+    return any(not any(cells[1:]) or Numbers(path).read(cells[1:5], 0) for cells in whole)
+
+
+_LAYOUT = TableLayout("retinanet", (".csv", ".tsv"), _fits)
+recognise = _LAYOUT.recognise
+
+
+def parse(config: Config, split: str) -> Records:
+    """Read one split."""
+    return read_split(config, split, _LAYOUT, _read)
+
+
+def _read(collector: Collector, files: list[str]) -> None:
+    config = collector.config
+    corners = corners_for(config, "xyxy")
+    for path in files:
+        collector.begin(path)
+        numbers = Numbers(path)
+        for line, cells in read_rows(path, config.store):
+            document = collector.document(cells[0], line)
+            if document is None or not any(cells[1:]):
+                continue
+            is_whole = len(cells) >= _CELLS and cells[5] and not any(cells[_CELLS:])
+            box = numbers.read(cells[1:5], line) if is_whole else None
+            if box is None:
+                refuse(document, line, f"expected path, x1, y1, x2, y2 and class, but found {cells!r:.200}")
+            else:
+                document.objects.append(Named(cells[5], corners(*box), False, line))
+        numbers.confirm()
+    records = collector.records
+    _confirm_class_is_last(records)
+    confirm_corners(config, records)
+    settle_units(records)
+    records.names = _listed_classes(config, os.path.dirname(files[0]))
+    _confirm_numbers_are_classes(config, records)
+
+
+def _confirm_class_is_last(records: Records) -> None:
+    """Raise for rows of five numbers whose last cannot be a class, such as `path,class,x,y,w,h` in shares."""
+    for file, document in zip(records.label_files, records.documents):
+        for each in document.objects:
+            if not each.name.isdecimal() and each.name.replace(",", ".").replace(".", "", 1).isdecimal():
+                raise ConfigError(_unclear_columns(file, each))
+
+
+def _confirm_numbers_are_classes(config: Config, records: Records) -> None:
+    """Raise if classes are numbers that no list has, since the first number of a row may be its class then."""
+    if records.names or config.listed_names or "box_format" in config.keys:
+        return
+    if all(each.name.isdecimal() for each in records.objects()):
+        for file, document in zip(records.label_files, records.documents):
+            if document.objects:
+                advice = config.how_to_add("box_format", "xyxy")
+                raise ConfigError(
+                    f"{_unclear_columns(file, document.objects[0])} If the class is last: {advice}"
+                )
+
+
+def _unclear_columns(file: str, named: Named) -> str:
+    return (
+        f"{file}:{named.line}: the row has five numbers, and does not say which is its class. "
+        "Give the table a header, such as `filename,class,xmin,ymin,xmax,ymax`."
+    )
+
+
+def _listed_classes(config: Config, folder: str) -> tuple[str, ...]:
+    """Return the names in a file of `name,id` rows, such as `classes.csv`, in the order of their ids."""
+    for place in dict.fromkeys([folder, str(config.root)]):
+        for name in sorted(config.listing.files(place)):
+            if not name.lower().endswith(".csv") or not any(
+                word in name.lower() for word in ("class", "label")
+            ):
+                continue
+            path = os.path.join(place, name)
+            if any(_is_class(cells) for _, cells in peek_rows(path, config.store)):
+                rows = [cells for _, cells in read_rows(path, config.store) if _is_class(cells)]
+                return tuple(cells[0] for cells in sorted(rows, key=lambda cells: int(cells[1])))
+    return ()
+
+
+def _is_class(cells: list[str]) -> bool:
+    return len(cells) > 1 and cells[1].isdecimal() and not any(cells[2:]) and not is_image(cells[0])

@@ -1,0 +1,130 @@
+"""A CSV with a header and a box in each row, as Roboflow exports it for TensorFlow."""
+
+import operator
+from typing import NamedTuple
+
+from ...config import Config
+from ...errors import ConfigError
+from ...io.images import Size
+from ...io.stores import ByteStore
+from ..common.named import Document, Named
+from .records import Records
+from .table_boxes import OtherFields, ask_box_format, confirm_corners, corners_for, settle_units
+from .table_layouts import TableLayout
+from .table_splits import Collector, read_split, refuse
+from .tables import Numbers, peek_table, read_table
+
+TASKS = ("detect", "segment", "obb")
+_IMAGE = ("filename", "imagepath", "filepath", "path", "imagename", "image", "file", "imageid")
+_CLASS = ("class", "classname", "label", "labelname", "category")
+_SIZES = (("imagewidth", "imageheight"), ("width", "height"))
+# The columns of a box, and what their names say of it. `x` and `y` may be its corner or its centre.
+_BOXES = {
+    ("xmin", "ymin", "xmax", "ymax"): "xyxy",
+    ("x1", "y1", "x2", "y2"): "xyxy",
+    ("xmin", "ymin", "w", "h"): "xywh",
+    ("x", "y", "w", "h"): "",
+    ("x", "y", "width", "height"): "",
+    ("bboxx", "bboxy", "bboxwidth", "bboxheight"): "",
+}
+_MAX_SIDE = 1 << 30
+
+
+class _Columns(NamedTuple):
+    """The positions of a table's columns."""
+
+    image: int
+    name: int
+    box: list[int]
+    size: list[int]  # the image's width and height, or nothing
+    box_format: str
+
+
+def _columns(keys: list[str]) -> _Columns | None:
+    image = next((key for key in _IMAGE if key in keys), None)
+    name = next((key for key in _CLASS if key in keys), None)
+    box = next((names for names in _BOXES if set(names) <= set(keys)), None)
+    is_open_images = (image, name) == ("imageid", "labelname")
+    is_quadrilateral = "x3" in keys
+    if image is None or name is None or box is None or is_open_images or is_quadrilateral:
+        return None
+    size = next((names for names in _SIZES if set(names) <= set(keys) - set(box)), ())
+    box_columns = [keys.index(key) for key in box]
+    size_columns = [keys.index(key) for key in size]
+    return _Columns(keys.index(image), keys.index(name), box_columns, size_columns, _BOXES[box])
+
+
+def _fits(path: str, store: ByteStore) -> bool:
+    return _columns(peek_table(path, store).keys) is not None
+
+
+_LAYOUT = TableLayout("roboflow_csv", (".csv", ".tsv"), _fits)
+recognise = _LAYOUT.recognise
+
+
+def parse(config: Config, split: str) -> Records:
+    """Read one split."""
+    return read_split(config, split, _LAYOUT, _read)
+
+
+def _read(collector: Collector, files: list[str]) -> None:
+    sizes: dict[int, Size | None] = {}  # by the id of a document
+    for path in files:
+        collector.begin(path)
+        _read_file(collector, path, sizes)
+    records = collector.records
+    for row, document in enumerate(records.documents):
+        if size := sizes.get(id(document)):
+            records.documents[row] = Document(document.objects, document.problems, size, trusts_size=True)
+    confirm_corners(collector.config, records)
+    settle_units(records)
+
+
+def _read_file(collector: Collector, path: str, sizes: dict[int, Size | None]) -> None:
+    config = collector.config
+    table = read_table(path, config.store)
+    columns = _columns(table.keys)
+    if columns is None:
+        raise ConfigError(f"{path}: expected a header with filename, class, xmin, ymin, xmax and ymax.")
+    if not columns.box_format and "box_format" not in config.keys:
+        raise ask_box_format(config, f"{path} does not say whether x and y are a box's corner or its centre")
+    corners = corners_for(config, columns.box_format)
+    box_cells = operator.itemgetter(*columns.box)
+    numbers = Numbers(path)
+    others = OtherFields(collector)
+    shapes = [
+        (at, key) for at, key in enumerate(table.header) if at not in columns.box and others.matters(key)
+    ]
+    width = len(table.header)
+
+    for line, cells in table.rows:
+        cells += [""] * (width - len(cells))
+        if cells == table.header:  # as tables have it that were joined
+            continue
+        document = collector.document(cells[columns.image], line)
+        if document is None:
+            continue
+        name = cells[columns.name]
+        if not name and not any(box_cells(cells)):
+            continue  # an image without objects
+        box = numbers.read(box_cells(cells), line)
+        if box is None or not name or any(cells[width:]):
+            refuse(
+                document, line, f"expected {width} cells, with a class and a box, but found {cells!r:.200}"
+            )
+            continue
+        document.objects.append(Named(name, corners(*box), False, line))
+        for at, key in shapes:
+            others.account(key, cells[at], document, line)
+        if columns.size:
+            size = _size(numbers.read([cells[at] for at in columns.size], line))
+            if sizes.setdefault(id(document), size) != size:
+                refuse(document, line, "an earlier row gives this image another width or height")
+    numbers.confirm()
+
+
+def _size(sides: list[float] | None) -> Size | None:
+    """Return a recorded size. Some tools write 0 where they do not know it."""
+    if sides is None or min(sides) < 2 or max(sides) > _MAX_SIDE:
+        return None
+    return round(sides[0]), round(sides[1])

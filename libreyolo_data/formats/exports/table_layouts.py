@@ -1,0 +1,104 @@
+"""Where the label files that each list many images lie, and which split each belongs to."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from ...config import Config, splits_by_name
+from ...errors import DatasetNotFoundError
+from ...io.listing import Listing
+from ...io.stores import ByteStore
+from ..accounting.label_signs import is_prediction
+from ..common.pairing import per_split
+from ..registry import FORMATS
+
+_LABEL_FOLDERS = ("annotations", "labels", "data")
+_MOST_TABLES = 50  # a folder with more such files has one for each image
+_FILES_SAMPLED = 5
+# A table beside these formats' own labels was made from them.
+_PREFERRED_FORMATS = ("yolo", "maps", "coco", "voc", "darknet", "dota", "tfrecord", "instance_masks")
+
+
+@dataclass(frozen=True)
+class TableLayout:
+    """How to find the label files of one format."""
+
+    format: str
+    extensions: tuple[str, ...]  # how their names end, in lower case
+    fits: Callable[[str, ByteStore], bool]  # judges a file by its start
+
+    def recognise(self, path: Path, listing: Listing) -> Config | None:
+        """Describe a label file, or a folder with some in itself, its split folders or its label folders."""
+        if not listing.store.is_folder(str(path)):
+            return self._describe_file(path, listing)
+        entries = [os.path.relpath(entry, path) for entry in self.entries_below(str(path), listing)]
+        if not entries or any(FORMATS[name].recognise(path, listing) for name in _PREFERRED_FORMATS):
+            return None
+        splits = splits_by_name(entries) or {"train": entries}
+        return Config(path, path, {"format": self.format, **splits}, listing)
+
+    def _describe_file(self, path: Path, listing: Listing) -> Config | None:
+        if not path.name.lower().endswith(self.extensions) or not self.fits(str(path), listing.store):
+            return None
+        root = path.parent.parent if path.parent.name.lower() in _LABEL_FOLDERS else path.parent
+        keys = {"format": self.format, "train": [os.path.relpath(path, root)]}
+        return Config(path, root, keys, listing, any_split=True)
+
+    def entries_below(self, root: str, listing: Listing) -> list[str]:
+        """Return a dataset's label files. A folder that has one for each image stands for them."""
+        listing = listing.forgiving()
+        folders = [root]
+        for parent in [root, *_subfolders(root, listing)]:
+            folders += _subfolders(parent, listing)
+        entries = []
+        for folder in folders:
+            files = self._files_in(folder, listing)
+            entries += [folder] if len(files) > _MOST_TABLES else files
+        return entries
+
+    def _files_in(self, folder: str, listing: Listing) -> list[str]:
+        names = sorted(name for name in listing.files(folder) if name.lower().endswith(self.extensions))
+        files = [os.path.join(folder, name) for name in names]
+        if len(files) > _MOST_TABLES:
+            return files if any(self.fits(file, listing.store) for file in files[:_FILES_SAMPLED]) else []
+        return [file for file in files if not _is_foreign(file, listing) and self.fits(file, listing.store)]
+
+    def label_files(self, config: Config, split: str) -> list[str]:
+        """Return what `annotations` names for a split, or else the files that its entries name or hold."""
+        named = per_split(config, "annotations", split)
+        entries = [config.locate(named)] if named else config.entries(split)
+        files = []
+        for entry in map(str, entries):
+            if not config.store.exists(entry):
+                raise DatasetNotFoundError(f"{config.source}: `{split}` names {entry}, which does not exist.")
+            files += self._files_for(config, entry) if config.store.is_folder(entry) else [entry]
+        return list(dict.fromkeys(files))
+
+    def _files_for(self, config: Config, folder: str) -> list[str]:
+        nearby = [folder, *(os.path.join(folder, name) for name in _LABEL_FOLDERS)]
+        if os.path.basename(folder).lower() == "images":
+            nearby.append(os.path.dirname(folder))
+        for place in nearby:
+            if files := self._files_in(place, config.listing):
+                return files
+        raise DatasetNotFoundError(
+            f"{config.source}: {folder} holds no label file of the format {self.format!r}. "
+            "Name each split's file, as in `annotations: {train: FILE, val: FILE}`."
+        )
+
+
+def _subfolders(folder: str, listing: Listing) -> list[str]:
+    """Return the folders in `folder` that are named for a split or for labels."""
+    names = [name for name in listing.folders(folder) if not is_prediction(name)]
+    chosen = [name for name in names if name.lower() in _LABEL_FOLDERS or splits_by_name([name])]
+    return [os.path.join(folder, name) for name in chosen]
+
+
+def _is_foreign(file: str, listing: Listing) -> bool:
+    """Whether a file is Hugging Face's, or a model's output. One that is named after an image is neither."""
+    folder, name = os.path.split(file)
+    if name.lower() != "metadata.csv" and not is_prediction(name):
+        return False
+    stem = os.path.splitext(name)[0]
+    return not any(other != name and os.path.splitext(other)[0] == stem for other in listing.files(folder))
