@@ -6,9 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..samples.reading import SampleInfo
+from ..samples.scaling import training_objects
 from ..structures.columns import Ragged
 from ..structures.geometry import box_areas, intersect
-from ..structures.index import Index, trainable
+from ..structures.index import Index
 from .overlaps import source_boxes
 from .recipe import Augment
 
@@ -114,7 +115,7 @@ def _boxes_in_pixels(
 ) -> Ragged[NDArray[np.float64]]:
     """Return the (N, 4) xyxy boxes of each source, up to `_MOST_BOXES` of them."""
     rows = np.array([source.row for source in sources])
-    objects = trainable(index.objects.take(rows))
+    objects = training_objects(index, rows, sizes)
     owners = objects.owners
     boxes = objects.holding(source_boxes(objects, sizes))
     number_in_image = np.arange(len(owners)) - objects.offsets[owners]

@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 
 from ..io.images import Detail, Size
 from ..samples.reading import SampleInfo
-from ..structures.columns import Ragged
+from ..samples.scaling import training_objects
 from ..structures.geometry import move_upright
-from ..structures.index import Index, Objects, trainable
+from ..structures.index import Index
 from .crops import boxes_at_origin, least_crop_side
 from .fitting import FittedTiles, fit_tiles
 from .mixing import draw_shares, with_clear_cut_outs
@@ -92,18 +92,14 @@ def draw_plan(
     if PASTED not in picks.roles and not recipe.clear_cutmix:
         return plan
 
-    objects = _objects_of(sources, index)
+    rows = np.array([source.row for source in sources])
+    objects = training_objects(index, rows, plan.sizes)
     mixing_rng = np.random.default_rng(seed)
     if PASTED in picks.roles:
         plan = replace(plan, paste_coins=draw_paste_coins(recipe, plan, fitted, objects, mixing_rng))
     if recipe.clear_cutmix:
         plan = with_clear_cut_outs(plan, objects, recipe, bool(index.schema.maps), mixing_rng)
     return plan
-
-
-def _objects_of(sources: Sequence[SampleInfo], index: Index) -> Ragged[Objects]:
-    rows = np.array([source.row for source in sources])
-    return trainable(index.objects.take(rows))
 
 
 def _frame_lone_partners(

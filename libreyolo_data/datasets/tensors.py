@@ -16,6 +16,7 @@ from torchvision import tv_tensors
 from ..io.images import Size
 from ..samples.masks import stacked_masks
 from ..samples.reading import Sample
+from ..samples.scaling import fitted
 from ..structures.index import Objects, Schema
 from ..structures.maps import CleanImage
 from ..structures.object_kinds import PixelObjects
@@ -74,6 +75,8 @@ def to_pair(sample: Sample, objects: Objects, schema: Schema) -> tuple[tv_tensor
     image = tv_tensors.Image(torch.from_numpy(planes))
 
     arrays = schema.maps[0].to_fields(sample.maps[0]) if schema.maps else {}
+    if sample.is_unmeasured:
+        objects = fitted(objects, sample.size)
     in_pixels = PixelObjects.scaled(objects, np.array(sample.size, np.float32))
     if schema.kind.has_masks and objects.outlines is not None:
         in_pixels.masks = stacked_masks(objects, sample.size)

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from ..config import Config
 from ..errors import DataError, Problem
 from ..formats.common.validation import audit
+from ..formats.records.measuring import with_sizes
 from ..structures.index import Index, Objects
 from ..structures.object_kinds import ObjectKind
 from .findings import Finding, Severity
@@ -27,6 +28,9 @@ class Split:
     name: str
     index: Index
     scan: Scan | None = None  # set once its images are decoded
+
+    def __post_init__(self) -> None:
+        self.index = with_sizes(self.index)
 
     @property
     def objects(self) -> Objects:

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from ..batch import Batch
 from ..errors import ConfigError, DataWarning
+from ..formats.records.measuring import measured
 from ..io.option_names import checks_options
 from ..loader.inputs import unwrap
 from ..structures.columns import Ragged, concat, to_offsets
@@ -69,6 +70,7 @@ class Evaluator:
                 f"The evaluator scores detect, segment, pose and obb, but this is a {index.schema.task} dataset. "
                 "Compare the predictions with the batch's own targets, or load the dataset with another task=."
             )
+        index = measured(index)
         self._schema = index.schema
         self._files = index.images.names
         self._measures = _measures(index.schema, max_detections, oks_sigmas)

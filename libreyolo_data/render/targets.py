@@ -12,9 +12,10 @@ from ..augment.plan import Plan
 from ..augment.recipe import Augment
 from ..io.images.colours import distinct
 from ..samples.reading import SampleInfo
+from ..samples.scaling import training_objects
 from ..structures import object_kinds
 from ..structures.columns import Ragged, concat
-from ..structures.index import Index, Objects, trainable
+from ..structures.index import Index, Objects
 from ..structures.maps import MapKind
 from ..structures.object_kinds import Arrays as Arrays
 from ..structures.object_kinds import ObjectKind, PixelObjects
@@ -70,7 +71,7 @@ class Targets:
         batch = _Batch(plan, sources, arrays, covers={})
         if schema.kind.has_labels:
             add_objects = _ADD_OBJECTS[schema.kind]
-            add_objects(self, batch, trainable(self.index.objects.take(rows)))
+            add_objects(self, batch, training_objects(self.index, rows, plan.sizes))
         return batch.arrays, batch.covers
 
     def _maps(self, plan: Plan, maps: Sequence[NDArray[Any]], kind: MapKind) -> Arrays:

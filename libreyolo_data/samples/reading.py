@@ -23,6 +23,7 @@ from ..structures.index import Index
 from ..structures.outlines import Outlines
 from .map_codecs import Note, RawTarget
 from .masks import has_stored_masks, traced_outlines
+from .scaling import NOTE_KINDS, notes_of_objects, objects_of
 
 
 @dataclass(frozen=True, eq=False)  # with slots, it would be slower to unpickle
@@ -37,6 +38,7 @@ class SampleInfo:
     maps: tuple[NDArray[Any], ...] = ()  # as the schema lists them; never reduced
     notes: tuple[Note, ...] = ()  # what reading it showed about the dataset's conventions
     outlines: Outlines | None = None  # of its objects, if some had to be traced from pixels
+    is_unmeasured: bool = False  # in the index, so its objects are still to be scaled to `size`
 
     def without_image(self) -> "SampleInfo":
         """Return a copy that holds nothing more than this class does."""
@@ -66,7 +68,17 @@ def read_info(index: Index, row: int, header: Header, detail: Detail | None) -> 
     step = 1 if detail is None else reduction(detail(*view.upright))
     origin = reduced_origin(view, step)
     info = SampleInfo(row, index.images.name(row), view.upright, step, origin, maps, notes)
-    return info, view
+    return _with_checked_objects(info, index), view
+
+
+def _with_checked_objects(sample: AnySample, index: Index) -> AnySample:
+    """Return `sample` with the notes of its objects, if only its size can show what is wrong with them."""
+    if sample.is_unmeasured or not index.is_unmeasured(sample.row):
+        return sample
+    # A sample from a cache has the notes of whatever labels its image had then.
+    others = tuple(note for note in sample.notes if note.kind not in NOTE_KINDS)
+    notes = others + notes_of_objects(index, sample.row, sample.size)
+    return replace(sample, notes=notes, is_unmeasured=True)
 
 
 def read_sample(
@@ -134,7 +146,7 @@ def _read_raw(index: Index, row: int, header: Header) -> tuple[Header, RawTarget
     assert index.codecs is not None
     codec = index.codecs[row]
     name = index.images.name(row)
-    objects = index.objects[row] if codec.needs_objects else None
+    objects = objects_of(index, row, header.upright) if codec.needs_objects else None
     if codec.needs_objects and not codec.is_rgb:  # it is painted, and has no file
         width, height = header.upright
         return header, RawTarget(np.empty((height, width, 0)), name, None, objects, [])
@@ -183,6 +195,7 @@ def _read_mask(index: Index, row: int, size: Size) -> NDArray[np.bool_] | None:
 
 def with_outlines(sample: AnySample, index: Index) -> AnySample:
     """Return `sample` with the outlines of its training objects, if any of them is given as pixels."""
+    sample = _with_checked_objects(sample, index)
     all_objects = index.objects.values
     if all_objects.rles is None and all_objects.mask_files is None:
         return sample

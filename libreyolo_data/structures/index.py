@@ -1,6 +1,7 @@
 """One split of a dataset, whatever its format, as flat columns."""
 
 import contextlib
+import io
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from numpy.typing import NDArray
 from ..errors import ImageError, Problem
 from ..io.embedded import join_stores
 from ..io.images import Header, jpeg_segments, read_header
+from ..io.images.raw import raw_size
 from ..io.stores import LOCAL, ByteStore, Span, too_large
 from .columns import Ragged, Strings, Table
 from .maps import MapKind
@@ -21,6 +23,7 @@ from .outlines import Outlines
 
 MAX_FILE_BYTES = 2000 << 20  # what one read can return
 _HEADER_BYTES = 1 << 16
+NOMINAL_SIDE = 1 << 15  # larger than any image, and a power of two, so that dividing by it rounds nothing
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,11 +81,13 @@ class Files(Table):
 
     def read_into(self, row: int, out: NDArray[np.uint8]) -> bool:
         """Read the start of one straight into the bytes `out`, and return whether that filled them."""
-        offset, _ = self._span(row)
+        offset, length = self._span(row)
         try:
             with self.store.open(self.paths[row]) as file:
                 if offset:
                     file.seek(offset)
+                if isinstance(file, io.BytesIO) and not length and len(file.getvalue()) != len(out):
+                    return False  # a user's function gave other bytes than before, which no version shows
                 return file.readinto(out.data) == len(out)  # type: ignore[attr-defined]
         except OSError:
             return False
@@ -97,14 +102,14 @@ class Files(Table):
         if data.startswith(jpeg_segments.START_BYTES):
             with contextlib.suppress(ImageError):
                 return read_header(data, self.name(row))
-        if len(data) >= _HEADER_BYTES:
+        if len(data) >= _HEADER_BYTES and not raw_size(data):
             data = self.read(row)
         return read_header(data, self.name(row))
 
 
 @dataclass(frozen=True, eq=False)
 class Objects(Table):
-    """Labelled objects. Coordinates are fractions of the image's width and height."""
+    """Labelled objects. Coordinates are fractions of the image's width and height; see `Index.unmeasured`."""
 
     labels: NDArray[np.int32]  # (N,) class ids
     boxes: NDArray[np.float32]  # (N, 4) xyxy
@@ -187,6 +192,13 @@ class Index(Table):
     masks: Files | None = None  # where that is valid, or what to inpaint; empty if there is none
     codecs: NDArray[np.object_] | None = None  # (n,) references to the few `Codec`s that read `maps`
     pixel_ranges: NDArray[np.float64] | None = None  # (n, 3) rows of `PixelRange`; zeros for none
+    # (n,) the labels came in pixels with no size, so they are fractions of a square of `NOMINAL_SIDE` pixels.
+    # Their coordinates are read only through `samples.scaling`.
+    unmeasured: NDArray[np.bool_] | None = None
+
+    def is_unmeasured(self, row: int) -> bool:
+        """Whether one sample's objects are still to be scaled to its image."""
+        return self.unmeasured is not None and bool(self.unmeasured[row])
 
     def training_objects(self, row: int) -> Objects:
         """Return the objects of one sample, without the ignored ones."""

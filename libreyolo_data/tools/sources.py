@@ -12,6 +12,7 @@ from ..config import Config, usual_split
 from ..errors import ConfigError, DataError
 from ..formats import Source, choose_task, describe, format_of, open_index, read_index
 from ..formats.common.validation import OnError
+from ..formats.records.measuring import measured
 from ..formats.selection import parts_of
 from ..formats.tasks import several_tasks_error
 from ..io.stores import ByteStore
@@ -76,7 +77,7 @@ def open_datasets(source: Any) -> OpenSource:
     schemas = {dataset.index.schema for dataset in datasets}
     if len(set(splits)) < len(splits) or len(schemas) != 1:
         raise ConfigError("Pass one dataset per split, all with the same task and classes.")
-    indexes = {split: dataset.index for split, dataset in zip(splits, datasets)}
+    indexes = {split: measured(dataset.index) for split, dataset in zip(splits, datasets)}
     return OpenSource(indexes, configs=[], origins=[dataset.source for dataset in datasets])
 
 

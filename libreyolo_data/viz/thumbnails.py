@@ -10,6 +10,7 @@ from ..errors import DataError
 from ..io.images import Size, decode_rgb, read_header
 from ..samples.masks import instance_masks
 from ..samples.reading import Sample, read_sample
+from ..samples.scaling import objects_of
 from ..structures.index import Index, Objects
 from ..structures.object_kinds import Arrays, PixelObjects
 from .draw import data_url, draw_sample, resize_nearest
@@ -56,7 +57,7 @@ def _target(index: Index, sample: Sample, size: Size) -> Arrays:
     target = {}
     if sample.maps:
         target = schema.maps[0].to_fields(_shrink_map(sample.maps[0], size))
-    objects = index.objects[sample.row]
+    objects = objects_of(index, sample.row, sample.size)
     in_pixels = PixelObjects.scaled(_drawable(objects), np.array(size))
     if schema.kind.has_masks and _are_masks_drawn(objects):
         masks = instance_masks(objects, sample.size)

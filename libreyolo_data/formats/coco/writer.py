@@ -16,6 +16,7 @@ from ...samples.reading import labelled_view
 from ...structures.geometry import polygon_areas, quads_as_polygons
 from ...structures.index import Index, Schema
 from ..common.writing import COMMON_IMAGES, ImageRules, Item, Sink, to_pixels
+from ..records.measuring import measured
 
 CANNOT_HOLD = ("names",)
 IMAGES = ImageRules(COMMON_IMAGES)
@@ -49,6 +50,7 @@ def to_pycocotools(index: Index) -> Any:
 
     if not index.schema.kind.has_boxes:
         raise ConfigError(f"COCO objects hold instances, and a {index.schema.task} dataset has none.")
+    index = measured(index)
     objects = index.objects.holding(index.objects.values.replace(ids=None))
     items = (
         Item(os.path.basename(name), row, b"", "", labelled_view(index, row).upright, objects[row])

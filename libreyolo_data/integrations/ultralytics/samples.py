@@ -13,6 +13,7 @@ from ultralytics.data.utils import get_split_fraction
 from ...curate.classes import select
 from ...datasets import Dataset
 from ...errors import ConfigError, DataError
+from ...formats.records.measuring import measured
 from ...samples.reading import labelled_view, read_sample
 from ...structures.index import Index, trainable
 from ...tools.items import eighth_size
@@ -117,7 +118,7 @@ class TrainingSet:
     @functools.cached_property
     def labels(self) -> list[dict[str, Any]]:
         """Each image's (N, 1) classes, and its (N, 4) boxes as centre and size, in shares of the image."""
-        objects = trainable(self.dataset.index.objects)
+        objects = trainable(measured(self.dataset.index).objects)
         top_left = objects.values.boxes[:, :2]
         bottom_right = objects.values.boxes[:, 2:]
         boxes = np.concatenate([(top_left + bottom_right) / 2, bottom_right - top_left], axis=1)

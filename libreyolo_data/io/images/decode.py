@@ -16,6 +16,7 @@ from .headers import Header, check_bands, decoding, read_header
 from .jpeg import decode_jpeg, with_its_end
 from .jpeg_segments import END_BYTES
 from .ranges import PixelRange, to_8_bit
+from .raw import decode_raw
 
 Detail = Callable[[int, int], float]  # upright width, height -> the share of that resolution needed
 
@@ -101,6 +102,8 @@ def decode_rgb(
             pixels = decode_jpeg(data, header.stored, decoded_step)
         elif header.format == "PNG" and _is_8_bit_colour(data):
             pixels = _decode_png(data)
+        elif header.format == "PPM":
+            pixels = decode_raw(data)
         if pixels is None:
             pixels = _decode_with_pillow(data, header)
             decoded_step = 1

@@ -11,6 +11,7 @@ from PIL.ExifTags import Base as Tag
 
 from ...errors import DataError, ImageError
 from . import jpeg_segments, png_header
+from .raw import raw_size
 
 MAX_SIDE = 32_000  # OpenCV's warps address pixels with 16 bits
 MAX_PIXELS = 178_000_000  # just under Pillow's own limit
@@ -68,7 +69,7 @@ def decoding(name: str) -> Iterator[None]:
 
 def read_header(data: bytes, name: str) -> Header:
     """Return the format, size and orientation of an encoded image, refusing one that is too large."""
-    header = _plain_jpeg_header(data) or _plain_png_header(data)
+    header = _plain_jpeg_header(data) or _plain_png_header(data) or _raw_header(data)
     if header is None:
         with decoding(name):
             if data.startswith(_TIFF_STARTS):
@@ -80,6 +81,11 @@ def read_header(data: bytes, name: str) -> Header:
                 header = _pillow_header(data, name)
     _check_size(header.stored, name)
     return header
+
+
+def _raw_header(data: bytes) -> Header | None:
+    size = raw_size(data)
+    return Header("PPM", size, orientation=1, mode="RGB") if size else None
 
 
 def _pillow_header(data: bytes, name: str) -> Header:

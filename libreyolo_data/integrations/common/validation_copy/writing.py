@@ -19,6 +19,7 @@ from ....errors import ConfigError, DataWarning
 from ....formats.coco.writer import write as write_coco
 from ....formats.common.skeleton import skeleton_keys
 from ....formats.common.writing import JPEG_AND_PNG, ImageRules, Item, Sink
+from ....formats.records.measuring import measured
 from ....formats.yolo.writer import CANNOT_HOLD as NOT_IN_TEXT
 from ....formats.yolo.writer import write as write_yolo
 from ....samples.reading import Sample, read_sample
@@ -50,6 +51,7 @@ def write_split(
 ) -> dict[str, Any]:
     """Write one split, read it back, and return its YAML keys."""
     _check_decoding(source)
+    source = measured(source)
     index = with_annotation_ids(source)
     is_json = rules.reads_json and index.schema.kind.has_boxes and _needs_json(index)
     if index.schema.kind.has_boxes and not is_json:

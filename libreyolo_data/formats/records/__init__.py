@@ -1,0 +1,1 @@
+"""Samples that a program hands over one by one, as dicts."""

@@ -1,0 +1,213 @@
+"""Walking the records once. What each holds is copied at once, since a generator may reuse it."""
+
+from collections import Counter
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+from ...errors import LabelError, Problem
+from ...io.images import MAX_SIDE, Size
+from . import pictures
+from .fields import BadField, field_of, layout
+from .options import Options
+from .shapes import SHAPES_OF_TASK, Fields, Shapes, as_list, check_count, parsed, whole_image_shapes
+from .sources import Pictures
+
+# The field that holds each task's map, and how an array of that is encoded.
+_MAPS = {
+    "semantic": ("masks", pictures.encode_levels),
+    "panoptic": ("segments", pictures.encode_segments),
+    "restore": ("target", pictures.encode_image),
+    "depth": ("depth", pictures.encode_values),
+    "normals": ("normals", pictures.encode_normals),
+    "edges": ("edges", pictures.encode_levels),
+}
+_PLAIN_LABELS = frozenset((int, str))
+_FLAGS = ("crowds", "is_thing")
+
+
+class Placed:
+    """The paths and titles of one field, for each sample."""
+
+    def __init__(self, field: str, source: Pictures) -> None:
+        self.field = field
+        self.source = source
+        self.paths: list[str] = []
+        self.titles: list[str] = []
+
+
+class Collected:
+    """The records so far. A dict by sample or by object holds what only some have."""
+
+    def __init__(self, options: Options, first: Any) -> None:
+        self.options = options
+        self.task = options.task
+        if self.task == "semantic" and _has_only_outlines(first):
+            self.task = "painted"
+        self.images = Placed("image", Pictures("image", pictures.encode_image, options.read))
+        self.maps: list[Placed] = []  # the target, and where that is valid or is to be inpainted
+        if self.task in _MAPS:
+            field, encode = _MAPS[self.task]
+            second = "masks" if self.task == "restore" else "valid"
+            self.maps = [
+                Placed(field, Pictures("target", encode, options.read_target)),
+                Placed(second, Pictures("mask", pictures.encode_values, options.read_target)),
+            ]
+        self.positions: list[int] = []
+        self.counts: list[int] = []
+        self.sizes: dict[int, Size] = {}
+        self.ids: list[int | None] = []
+        self.labels: list[int | str] = []
+        self.boxes = bytearray()
+        self.shapes: list[Shapes] = []  # of the samples that have more than boxes
+        self.columns: dict[str, dict[int, list[int]]] = {}  # by field, and then by a sample's first object
+        self.keypoint_count = 0
+        self.problems: list[Problem] = []
+        self.unread: Counter[Hashable] = Counter()  # records, by a key that the task cannot hold
+        self._read_shapes = SHAPES_OF_TASK.get(self.task, whole_image_shapes)
+        self._layouts: dict[tuple[Hashable, ...], tuple[dict[str, Any], list[Hashable]]] = {}
+        self._ignored = {key.lower() for key in options.ignore_keys}
+
+    def add(self, record: Any, position: int) -> None:
+        """Take in one record. If it is bad, raise or note that, as `on_error` says."""
+        keys: dict[str, Any] = {}
+        try:
+            if type(record) is not dict:
+                record = _as_mapping(record)
+            keys, unread = self._layouts.get(tuple(record)) or self._layout(record)
+            self._add({field: record[key] for field, key in keys.items()}, position)
+        except BadField as error:
+            place = f"record {position}"
+            cause = f"`{keys.get(error.field, error.field)}` {error.cause}"
+            if self.options.on_error == "raise":
+                raise LabelError(f"{place}: {cause}.", "labels.syntax") from None
+            self.problems.append(Problem(place, None, cause, "labels.syntax", True, place))
+            return
+        if unread:
+            self.unread.update(key for key in unread if record[key] is not None)
+
+    def _layout(self, record: Mapping[Any, Any]) -> tuple[dict[str, Any], list[Hashable]]:
+        found = layout(record, self.task, self._ignored, self.options.box_format is not None)
+        self._layouts[tuple(record)] = found
+        return found
+
+    def _add(self, fields: Fields, position: int) -> None:
+        """Read all fields before any is kept, so that a bad record leaves nothing behind."""
+        labels = fields.get("labels")
+        if type(labels) is not list or not _PLAIN_LABELS.issuperset(map(type, labels)):
+            labels = [] if labels is None else parsed(fields, "labels", _labels)
+        count = len(labels)
+        if count != 1 and self.task == "classify":
+            raise BadField("labels", f"has {count} classes, and classify needs one")
+        shapes = self._read_shapes(fields, count, self.options)
+        size = _size(fields, shapes) if "width" in fields or "height" in fields else shapes.size
+        has_columns = self.task == "panoptic" or "crowds" in fields
+        columns = self._columns(fields, count) if has_columns else None
+        if shapes.keypoints is not None:
+            self._check_keypoint_count(shapes.keypoints.shape[1])
+        path, title = parsed(fields, "image", self.images.source.place, position)
+        if self.maps:
+            self._add_maps(fields, position)
+
+        if size:
+            self.sizes[len(self.counts)] = size
+        if columns:
+            for field, values in columns.items():
+                self.columns.setdefault(field, {})[len(self.labels)] = values
+        if "id" in fields:
+            self.ids.append(_image_id(fields["id"]))
+        if count and self.task != "detect":
+            self.shapes.append(shapes)
+        self.images.paths.append(path)
+        self.images.titles.append(title)
+        self.positions.append(position)
+        self.counts.append(count)
+        self.labels += labels
+        self.boxes += shapes.boxes
+
+    def _add_maps(self, fields: Fields, position: int) -> None:
+        target, second = self.maps
+        places = [parsed(fields, target.field, target.source.place, position), ("", "")]
+        has_second = fields.get(second.field) is not None
+        if has_second:
+            places[1] = parsed(fields, second.field, second.source.place, position)
+        if self.task == "restore" and second.paths and has_second != bool(second.paths[0]):
+            raise BadField(second.field, "must be in all records or in none")
+        for placed, (path, title) in zip(self.maps, places):
+            placed.paths.append(path)
+            placed.titles.append(title)
+
+    def _columns(self, fields: Fields, count: int) -> dict[str, list[int]]:
+        """Return the whole numbers that a record has for each object, by field."""
+        wanted = [field for field in (*_FLAGS, "segment_ids") if fields.get(field) is not None]
+        if self.task == "panoptic" and count:
+            wanted += ["segment_ids"] if self.options.things is not None else ["segment_ids", "is_thing"]
+        columns = {field: parsed(fields, field, _whole_numbers) for field in wanted}
+        for field, values in columns.items():
+            check_count(field, len(values), count)
+            if field in _FLAGS and not set(values) <= {0, 1}:
+                raise BadField(field, "must hold True or False for each object")
+        ids = columns.get("segment_ids", [])
+        if len(set(ids)) < len(ids) or not all(0 < each < 1 << 24 for each in ids):
+            raise BadField("segment_ids", f"must differ from each other, and lie from 1 to {(1 << 24) - 1}")
+        return columns
+
+    def _check_keypoint_count(self, count: int) -> None:
+        self.keypoint_count = self.keypoint_count or count
+        if count != self.keypoint_count:
+            raise BadField(
+                "keypoints", f"has {count} points, where earlier records have {self.keypoint_count}"
+            )
+
+
+def _as_mapping(record: Any) -> Mapping[Any, Any]:
+    """Return a record's fields. The rows of pandas and sqlite3 have `keys` too."""
+    if hasattr(record, "_asdict"):
+        return record._asdict()
+    if not hasattr(record, "keys"):
+        raise BadField("image", f"is missing, since the record is a {type(record).__name__} and no dict")
+    return dict(record)
+
+
+def _has_only_outlines(record: Any) -> bool:
+    """Whether a semantic record has no class mask."""
+    return isinstance(record, Mapping) and not {"masks", "map", "target"} & set(map(field_of, record))
+
+
+def _whole_number(value: Any) -> int:
+    value = value.item() if hasattr(value, "item") else value
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
+    if not isinstance(value, int):
+        raise ValueError(f"holds {str(value)[:60]!r}, which is no whole number")
+    return int(value)
+
+
+def _whole_numbers(value: Any) -> list[int]:
+    return [_whole_number(each) for each in as_list(value)]
+
+
+def _labels(value: Any) -> list[int | str]:
+    return [str(each) if isinstance(each, str) else _whole_number(each) for each in as_list(value)]
+
+
+def _size(fields: Fields, shapes: Shapes) -> Size | None:
+    """Return the size of a record's image, if it gives that."""
+    width = fields.get("width")
+    height = fields.get("height")
+    if width is None and height is None:
+        return shapes.size
+    if type(width) is not int or type(height) is not int:
+        width = parsed(fields, "width", _whole_number)
+        height = parsed(fields, "height", _whole_number)
+    if not (0 < width <= MAX_SIDE and 0 < height <= MAX_SIDE):
+        raise BadField("width", f"and `height` are {width}x{height}, and must be from 1 to {MAX_SIDE:,}")
+    if shapes.size not in (None, (width, height)):
+        raise BadField("masks", f"are {shapes.size} wide and high, but the image is {(width, height)}")
+    return width, height
+
+
+def _image_id(value: Any) -> int | None:
+    """Return an id that a COCO file can hold as a number. Any other is only the user's own."""
+    values = [value] if type(value) is int else as_list(value)
+    is_number = len(values) == 1 and type(values[0]) is int and abs(values[0]) < 1 << 63
+    return values[0] if is_number else None

@@ -1,0 +1,131 @@
+"""The fields of a record: what they may be called, and which task reads which."""
+
+from collections.abc import Collection, Hashable, Iterable
+from typing import Any
+
+from ...io.option_names import nearest_name
+from ..accounting.unread import names_a_box_form, names_a_shape, names_a_turn
+
+_SPELLINGS = {
+    "image": ("img", "file_name", "filename", "image_path", "path", "url"),
+    "width": ("image_width",),
+    "height": ("image_height",),
+    "id": ("image_id",),
+    "boxes": ("bboxes", "bbox", "box"),
+    "labels": (
+        "label",
+        "classes",
+        "class",
+        "class_ids",
+        "class_id",
+        "class_labels",
+        "categories",
+        "category",
+    ),
+    "crowds": ("iscrowd", "is_crowd"),
+    "polygons": (),
+    "masks": ("mask",),
+    "keypoints": (),
+    "visibility": (),
+    "xywhr": (),
+    "segments": (),
+    "segment_ids": (),
+    "is_thing": (),
+    "target": ("targets",),
+    "map": (),
+    "depth": (),
+    "normals": (),
+    "edges": (),
+    "valid": (),
+}
+_FIELD_OF = {spelling: field for field, others in _SPELLINGS.items() for spelling in (field, *others)}
+_OBJECT = ("boxes", "labels", "crowds")
+_LABEL_FIELDS = {
+    "detect": _OBJECT,
+    "segment": (*_OBJECT, "polygons", "masks"),
+    "pose": (*_OBJECT, "keypoints", "visibility"),
+    "obb": (*_OBJECT, "xywhr"),
+    "semantic": ("masks",),
+    "painted": ("polygons", "labels"),  # semantic, from outlines
+    "panoptic": ("segments", "segment_ids", "labels", "is_thing", "crowds"),
+    "classify": ("labels",),
+    "restore": ("target", "masks"),
+    "depth": ("depth", "valid"),
+    "normals": ("normals", "valid"),
+    "edges": ("edges", "valid"),
+}
+_COMMON = ("image", "width", "height", "id")
+# Other tools keep labels under these, in layouts or numberings of their own.
+_FOREIGN = {"annotations", "annotation", "anns", "objects", "instances", "shapes", "detections", "regions"}
+_FOREIGN |= {"segments_info", "category_id", "category_ids", "cls", "class_name", "class_names", "difficult"}
+
+
+class BadField(Exception):
+    """What is wrong with one field of a record."""
+
+    def __init__(self, field: str, cause: str) -> None:
+        super().__init__(f"`{field}` {cause}")
+        self.field = field
+        self.cause = cause
+
+
+def field_of(key: Any) -> str | None:
+    """Return the field that `key` spells, in any letter case."""
+    return _FIELD_OF.get(str(key).lower())
+
+
+def layout(
+    keys: Iterable[Hashable], task: str, ignored: Collection[str], has_box_format: bool
+) -> tuple[dict[str, Any], list[Hashable]]:
+    """Return the key of each field that `task` reads, and the keys of the labels that it cannot hold."""
+    own = _LABEL_FIELDS[task]
+    keys = [key for key in keys if str(key).lower() not in ignored]
+    has_image = any(str(key).lower() in ("image", "img") for key in keys)
+    found: dict[str, Any] = {}
+    unread = []
+    for key in keys:
+        name = str(key).lower()
+        field = _field_in_task(name, task)
+        if field == "image" and has_image and name not in ("image", "img"):
+            continue  # it only says where the image once came from
+        if field is None:
+            _refuse_if_like_labels(str(key), own)
+        elif field not in own and field not in _COMMON:
+            unread.append(key)
+        elif field == "id" and field in found:
+            found[field] = key if name == "image_id" else found[field]
+        elif field in found:
+            raise BadField(str(key), f"says the same as `{found[field]}`. {_ignoring(key)}")
+        elif field == "boxes" and name != "boxes" and task != "obb" and not has_box_format:
+            raise BadField(str(key), 'means other things in other tools. Pass box_format="xyxy" or "xywh"')
+        else:
+            found[field] = key
+    if "image" not in found:
+        raise BadField("image", f"is missing; the record has {keys}")
+    if unread and not found.keys() & set(own):
+        raise BadField(str(unread[0]), f"is not what this task reads, which is {_listed(own)}")
+    return found, unread
+
+
+def _field_in_task(name: str, task: str) -> str | None:
+    field = field_of(name)
+    is_only_target = field in ("map", "target") and task in ("depth", "normals", "edges", "semantic")
+    if is_only_target or (field == "target" and task == "classify"):
+        return _LABEL_FIELDS[task][0]
+    return field
+
+
+def _refuse_if_like_labels(key: str, own: tuple[str, ...]) -> None:
+    is_like_labels = (
+        key.lower() in _FOREIGN or names_a_shape(key) or names_a_turn(key) or names_a_box_form(key)
+    )
+    if is_like_labels or nearest_name(key, own, cutoff=0.8):
+        raise BadField(key, f"looks like labels, but this task reads {_listed(own)}. {_ignoring(key)}")
+
+
+def _ignoring(key: Hashable) -> str:
+    return f"If it is of no concern, pass ignore_keys=[{key!r}]"
+
+
+def _listed(fields: tuple[str, ...]) -> str:
+    return ", ".join(f"`{field}`" for field in fields)
