@@ -17,6 +17,7 @@ from ..errors import DataError, Problem
 from ..io.images import read_header
 from ..io.images.colours import distinct
 from ..samples.reading import read_sample, unreadable, with_outlines
+from ..structures.ahead import request_following
 from ..structures.index import Index
 from ..structures.maps import Depth
 
@@ -89,6 +90,7 @@ class _Scanner:
         end = min(start + _ROWS_PER_CHUNK, len(self._index))
         problems = []
         for row in range(start, end):
+            request_following(self._index, row)
             problems += self._read_row(row)
         return problems
 

@@ -12,6 +12,8 @@ from .order import random_stream
 from .stats import Route
 from .window import mixing_window
 
+_REQUESTED_AHEAD = 128  # images beyond the batches under way, which covers the delay of a server
+
 
 @dataclass(frozen=True, eq=False)
 class Epoch:
@@ -30,6 +32,7 @@ class Epoch:
     output: Output
     device_cache: NDArray[np.void] | None  # its entries when the pass began
     cpu_transforms: CpuTransforms | None
+    under_way: int = 1  # batches that are built at once
 
     def random_stream(self, position: int) -> np.random.Generator:
         """Return the generator of all draws of a batch."""
@@ -39,6 +42,14 @@ class Epoch:
         """Return the positions of a batch's main images."""
         start = position * self.batch_size
         return range(start, min(start + self.batch_size, len(self.rows)))
+
+    def soon_needed(self, position: int) -> range:
+        """Return the positions whose files a batch requests for later ones. Each falls to one batch."""
+        lead = self.under_way * self.batch_size + _REQUESTED_AHEAD
+        own = self.own(position)
+        start = self.window(position).start if position == self.positions.start else own.start + lead
+        end_of_pass = min(self.positions.stop * self.batch_size, len(self.rows))
+        return range(start, min(own.start + self.batch_size + lead, end_of_pass))
 
     def window(self, position: int) -> range:
         """Return the positions that all images of a batch are drawn from."""

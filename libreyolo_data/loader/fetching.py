@@ -11,6 +11,7 @@ from ..io.images import Detail
 from ..render.arrivals import with_pixels
 from ..samples.reading import SampleInfo, read_sample, unreadable, with_outlines
 from ..samples.substitution import substitute
+from ..structures.ahead import request_targets
 from ..structures.index import Index
 from ..structures.timings import Timings
 from .cache.pixels import Cache
@@ -66,6 +67,7 @@ class Fetcher:
         own = self._epoch.own(position)
         arriving = self._epoch.arriving(position)
         self._request(own)
+        self._request(self._epoch.soon_needed(position))
         results = from_window(own, [*picked, *arriving], self._read)
 
         fetched = Fetched(arriving=dict(zip(arriving, results[len(picked) :])))
@@ -94,17 +96,16 @@ class Fetcher:
         fetched.keys.append(key)
         fetched.arriving[key] = result
 
-    def _request(self, own: range) -> None:
-        """Have the disk work while the first images are decoded."""
+    def _request(self, positions: range) -> None:
+        """Have the disk or the server work while other images are decoded."""
+        rows = self._epoch.rows[positions.start : positions.stop].tolist()
         if self._cache:
-            return
-        rows = self._epoch.rows[own.start : own.stop]
-        if self._index.maps is not None:
-            self._index.maps.request(rows.tolist())
+            rows = [row for row in rows if not self._cache.has(row, self._detail)]
+        request_targets(self._index, rows)
         if self._epoch.device_cache is not None:
-            is_on_device = self._epoch.device_cache["address"][rows] != 0
-            rows = rows[~is_on_device]
-        self._index.images.request(rows.tolist())
+            addresses = self._epoch.device_cache["address"]
+            rows = [row for row in rows if not addresses[row]]
+        self._index.images.request(rows)
 
     def _read(self, position: int, reserve: Reserve) -> Decoded:
         if self._is_cancelled():

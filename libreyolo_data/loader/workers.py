@@ -1,6 +1,7 @@
 """Who builds a pass: the calling thread, threads, or worker processes. All give the same batches."""
 
 import contextlib
+import dataclasses
 import functools
 import os
 import threading
@@ -77,6 +78,7 @@ class Workers:
         if epoch.output.dtype == np.uint8:
             spare += 1
         ahead = max(1, count + spare)
+        epoch = dataclasses.replace(epoch, under_way=ahead)
         if self._uses_processes(epoch, count):
             return self._in_processes(epoch, count, ahead)
         return self.in_threads(epoch, count, ahead)

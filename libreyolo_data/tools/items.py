@@ -22,6 +22,7 @@ from ..io.images.jpeg import with_its_end
 from ..io.images.jpeg_segments import END_BYTES
 from ..io.text import printable
 from ..samples.reading import labelled_view, pixel_range_of, read_sample
+from ..structures.ahead import request_following, samples_ahead
 from ..structures.index import Index
 
 _UNSAFE = re.compile(r'[\x00-\x1f\x85\u2028\u2029\ud800-\udfff\\:*?"<>|#]')
@@ -49,7 +50,8 @@ def export_items(
         stems: The stems that are taken, in lower case. Those of this split are added.
     """
     ids = _image_ids(index)
-    for row, title in enumerate(index.images.names):
+    for row in samples_ahead(index, range(len(index))):
+        title = index.images.name(row)
         data = index.images.read(row)
         header = read_header(data, title)
         format = header.format
@@ -77,6 +79,7 @@ def without_unreadable(index: Index) -> Index:
     """Return `index` without the images that fail to decode, and warn of those."""
 
     def failure(row: int) -> str | None:
+        request_following(index, row)
         try:
             read_sample(index, row, eighth_size)
         except DataError as error:

@@ -14,6 +14,8 @@ from numpy.typing import NDArray
 from ...errors import DataError, DatasetNotFoundError, Problem
 from ...io.file_names import fold
 from ...io.listing import Listing
+from ...io.stores import Span
+from ...structures.ahead import ahead, headers_ahead
 from ...structures.index import Files
 from .structure import ImageRecord
 
@@ -43,9 +45,11 @@ def read_images(
     problems += _duplicates(records, paths, file)
 
     sizes = np.array([(record.width or 0, record.height or 0) for record in records]).astype(np.int32)
-    for row in np.flatnonzero(~sizes.all(axis=1)).tolist():
+    unmeasured = np.flatnonzero(~sizes.all(axis=1)).tolist()
+    files = Files.at([paths[row] for row in unmeasured], listing.store)
+    for row, number in zip(unmeasured, headers_ahead(files, range(len(unmeasured)))):
         try:
-            sizes[row] = Files.at([paths[row]], listing.store).header(0).upright
+            sizes[row] = files.header(number).upright
         except DataError as error:
             cause = f"no size is given for {error}"
             problems.append(Problem(file, None, cause, "images.corrupt", True, paths[row]))
@@ -58,7 +62,7 @@ def _locate(records: Sequence[ImageRecord], folder: Path, listing: Listing) -> t
     names = [record.file_name.replace("\\", "/") for record in records]
     # Joining and normalising every plain name would take longer than looking the files up.
     paths = [os.path.normpath(os.path.join(prefix, name)) if "/" in name else prefix + name for name in names]
-    absent = [row for row, path in enumerate(paths) if not listing.exists(path)]
+    absent = _absent_rows(paths, listing)
     if not absent:
         return paths, []
     for row in absent:
@@ -68,6 +72,20 @@ def _locate(records: Sequence[ImageRecord], folder: Path, listing: Listing) -> t
     _correct_letter_case(paths, absent, listing)
     missing = [paths[row] for row in absent if not listing.exists(paths[row])]
     return paths, missing
+
+
+def _absent_rows(paths: list[str], listing: Listing) -> list[int]:
+    """Return the rows of the paths that lead to no file. A server that lists nothing is asked side by side."""
+
+    def is_listed(path: str) -> bool:
+        folder, _, name = path.rpartition(os.sep)
+        return name in listing.files(folder)
+
+    def request(rows: Sequence[int]) -> None:
+        listing.store.request(Span(paths[row], 0, 1) for row in rows)
+
+    unlisted = [row for row, path in enumerate(paths) if not is_listed(path)]
+    return [row for row in ahead(unlisted, request) if not listing.exists(paths[row])]
 
 
 def find_moved(name: str, folder: Path, listing: Listing) -> str | None:

@@ -12,6 +12,7 @@ from ...errors import DataError, Problem
 from ...io.images import Size
 from ...io.stores import LOCAL, ByteStore
 from ...samples.masks import decode_rle
+from ...structures.ahead import headers_ahead
 from ...structures.columns import Ragged, Strings, to_offsets
 from ...structures.geometry import MAX_COORDINATE, enclosing_boxes
 from ...structures.index import Files, Index, Objects, Schema
@@ -90,9 +91,9 @@ def to_index(
     trusted_sizes = np.array(trusted, np.int32).reshape(-1, 2)
     sizes = np.maximum(trusted_sizes, 1).astype(np.float32)
     as_stored = np.zeros(len(images), bool)
-    for row, document in enumerate(documents):
-        if document.objects and not document.trusts_size and schema.kind.has_boxes:
-            sizes[row], as_stored[row] = _measure(files, row, label_files[row], document.size, problems)
+    unmeasured = [row for row, each in enumerate(documents) if each.objects and not each.trusts_size]
+    for row in headers_ahead(files, unmeasured if schema.kind.has_boxes else []):
+        sizes[row], as_stored[row] = _measure(files, row, label_files[row], documents[row].size, problems)
     trusted_sizes[(trusted_sizes == SHARES).all(axis=1)] = 0
 
     named = [each for document in documents for each in document.objects]

@@ -10,6 +10,7 @@ from ...errors import ConfigError, DataError
 from ...io.images.decode import decode_deep
 from ...io.images.headers import PNG_START_BYTES, Header, check_bands, is_8_bit_png
 from ...io.images.ranges import PixelRange, Spread
+from ...structures.ahead import ahead
 from ...structures.index import Files, Index
 
 _SAMPLE = 48  # images of each split
@@ -91,7 +92,7 @@ def _sampled_headers(files: Files) -> dict[int, Header]:
     """Return the headers, by row, of evenly spaced files that may be deep or have many bands."""
     rows = files.paths.rows_without_ending(_ALWAYS_8_BIT)
     headers = {}
-    for row in rows[:: len(rows) // _SAMPLE + 1].tolist():
+    for row in ahead(rows[:: len(rows) // _SAMPLE + 1].tolist(), files.request):
         with contextlib.suppress(DataError):  # reported when the sample is read
             if not is_8_bit_png(files.read(row, PNG_START_BYTES)):  # its full header takes the whole file
                 headers[row] = files.header(row)

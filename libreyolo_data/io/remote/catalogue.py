@@ -1,11 +1,12 @@
 """Which files a server has. Each fact is asked for once, and then travels with the dataset."""
 
-import asyncio
+import os
 from collections import Counter
 from collections.abc import Mapping
+from concurrent.futures import Future
 from typing import Any
 
-from .client import Client, Denied, client_for
+from .client import Client, Denied, client_for, together
 from .folders import FOLDER, UNKNOWN, Entry, Folder
 
 _SINGLE_LOOKS = 8  # in one folder; after that, listing it is likely to be quicker
@@ -20,6 +21,10 @@ class Catalogue:
         self._folders: dict[str, Folder | None] = {}  # None for one that the server does not list
         self._singles: dict[str, Entry | None] = {}
         self._looks: Counter[str] = Counter()
+        self._expected: dict[tuple[int, str], Future[Entry | None]] = {}  # by process and URL
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_expected": {}}
 
     @property
     def client(self) -> Client:
@@ -50,14 +55,27 @@ class Catalogue:
         folder = self._folders.get(parent)
         return self._singles.get(url) or (folder.get(name) if folder else None)
 
+    def lacks_size(self, url: str) -> bool:
+        """Whether `url` may be a file whose size only a request can tell."""
+        entry = self.known(url)
+        return not self._is_settled(url) if entry is None else entry.size == UNKNOWN
+
+    def expect(self, url: str) -> None:
+        """Begin to find out what `entry` will soon be asked."""
+        if not self._is_settled(url) and (os.getpid(), url) not in self._expected:
+            self._expected[os.getpid(), url] = self.client.start(self._look(url))
+
+    def _is_settled(self, url: str) -> bool:
+        return url in self._singles or self._folders.get(url.rpartition("/")[0]) is not None
+
     def entry(self, url: str) -> Entry | None:
         """Return what is at `url`, if anything is. Its size may be `UNKNOWN`."""
         parent = url.rpartition("/")[0]
-        if url not in self._singles and not self._folders.get(parent):
-            if self._is_worth_listing(parent):
-                self.permitted_folder(parent)
-            if not self._folders.get(parent):
-                self._singles[url] = self.client.start(self._look(url)).result()
+        if not self._is_settled(url) and self._is_worth_listing(parent):
+            self.permitted_folder(parent)
+        if not self._is_settled(url):
+            answer = self._expected.pop((os.getpid(), url), None) or self.client.start(self._look(url))
+            self._singles[url] = answer.result()
         return self.known(url)
 
     def detailed(self, url: str) -> Entry | None:
@@ -84,12 +102,9 @@ class Catalogue:
         entries = dict.fromkeys(folder.folders, FOLDER)
         for first in range(0, len(names), _GROUP):
             group = names[first : first + _GROUP]
-            found = self.client.start(self._look_at_all([f"{url}/{name}" for name in group])).result()
+            found = self.client.start(together(self._look(f"{url}/{name}") for name in group)).result()
             entries |= {name: entry or Entry() for name, entry in zip(group, found)}
         self._folders[url] = Folder(entries)
-
-    async def _look_at_all(self, urls: list[str]) -> list[Entry | None]:
-        return await asyncio.gather(*map(self._look, urls))
 
     async def _look(self, url: str) -> Entry | None:
         try:

@@ -6,7 +6,7 @@ import contextlib
 import errno
 import os
 import random
-from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
@@ -44,12 +44,16 @@ class Client:
         self._loop = get_loop()
         self._drivers: dict[str, Any] = {}
         self._turns = asyncio.Semaphore(_IN_FLIGHT)
+        self._running: set[Future[Any]] = set()
         self._jitter = random.Random()  # the user's seeded generator must not move
         atexit.register(self._close)
 
     def start(self, work: Coroutine[Any, Any, T]) -> Future[T]:
         """Run `work` in the background."""
-        return asyncio.run_coroutine_threadsafe(work, self._loop)
+        future = asyncio.run_coroutine_threadsafe(work, self._loop)
+        self._running.add(future)  # the loop holds its tasks only weakly
+        future.add_done_callback(self._running.discard)
+        return future
 
     def has_ranges(self, url: str) -> bool:
         """Whether no server of this kind has yet sent a whole file in place of a part."""
@@ -112,9 +116,16 @@ class Client:
 
     def _close(self) -> None:
         if self.process == os.getpid():
+            for future in self._running.copy():
+                future.cancel()
             for driver in self._drivers.values():
                 with contextlib.suppress(Exception):  # the process is ending
                     self.start(driver.close()).result(1)
+
+
+async def together(work: Iterable[Awaitable[T]]) -> list[T]:
+    """Return the results of requests that run side by side."""
+    return await asyncio.gather(*work)
 
 
 def client_for(options: Mapping[str, Any]) -> Client:

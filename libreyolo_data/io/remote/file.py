@@ -8,7 +8,7 @@ from typing import Any
 
 from .shelf import Piece
 
-_FIRST_BLOCK = 1 << 16
+FIRST_BLOCK = 1 << 16
 _LARGEST_BLOCK = 16 << 20
 
 
@@ -17,14 +17,15 @@ class RemoteFile(io.RawIOBase):
 
     Args:
         piece_of: Returns a piece that covers `start` to `stop`. If it has to ask, it asks up to `further`.
+        piece: What has been fetched already.
     """
 
-    def __init__(self, size: int, piece_of: Callable[[int, int, int], Piece]) -> None:
+    def __init__(self, size: int, piece_of: Callable[[int, int, int], Piece], piece: Piece | None) -> None:
         self._size = size
         self._piece_of = piece_of
-        self._piece: Piece | None = None
+        self._piece = piece
         self._position = 0
-        self._block = _FIRST_BLOCK
+        self._block = FIRST_BLOCK
 
     def readable(self) -> bool:
         return True
@@ -50,7 +51,7 @@ class RemoteFile(io.RawIOBase):
         piece = self._piece
         if piece is None or not piece.covers(start, stop):
             follows_on = piece is not None and 0 <= start - piece.start <= len(piece.data) + self._block
-            self._block = min(4 * self._block, _LARGEST_BLOCK) if follows_on else _FIRST_BLOCK
+            self._block = min(4 * self._block, _LARGEST_BLOCK) if follows_on else FIRST_BLOCK
             piece = self._piece = self._piece_of(start, stop, max(stop, start + self._block))
         self._position = stop
         return piece.data[start - piece.start : stop - piece.start]

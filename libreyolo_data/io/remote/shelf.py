@@ -17,9 +17,10 @@ from typing import NamedTuple
 import numpy as np
 
 CAPACITY = 256 << 20
-_SLOTS = 2048
-_PATIENCE = 5  # seconds; after that a reader fetches for itself, as the other process may be stuck or gone
+_SLOTS = 8192
+_PATIENCE = 20  # seconds; after that a reader fetches for itself, as the other process may be stuck or gone
 _FORGOTTEN = 60  # seconds after which what nobody has read makes room
+_END = 2**62
 _POLL = 0.002
 _COMING, _UNREAD, _READ = range(3)
 _COLUMNS = ("key", "start", "stop", "state", "place", "size", "total", "time")
@@ -99,6 +100,7 @@ class Shelf:
             offset = place % CAPACITY
             self._bytes[offset : offset + size] = piece.data
             self._start[slot], self._size[slot], self._total[slot] = piece.start, size, piece.total
+            self._stop[slot] = _END if piece.start + size == piece.total else piece.start + size
             self._place[slot], self._state[slot] = place, _UNREAD
 
     def take(self, key: int, start: int, stop: int) -> Piece | None:

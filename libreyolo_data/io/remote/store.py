@@ -1,11 +1,11 @@
 """The `ByteStore` of buckets and web servers."""
 
-import asyncio
 import errno
 import fnmatch
 import functools
 import glob
 import itertools
+import os
 import uuid
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,14 +14,15 @@ from typing import Any, BinaryIO, cast
 
 from ..stores import FolderContents, Span, too_large
 from .catalogue import Catalogue
+from .client import together
 from .failures import RemoteError
-from .file import RemoteFile
+from .file import FIRST_BLOCK, RemoteFile
 from .folders import UNKNOWN, Entry, number_for
 from .shelf import Piece, shared_shelf
 
 MAX_READ_BYTES = 2000 << 20
 _USUAL_BYTES = 1 << 18  # assumed of a file whose size is not known yet
-_MOST_REQUESTED = 1024
+_MOST_REQUESTED = 4096
 _GROUP = 64  # small files that are handed over together
 _GROUPS_AHEAD = 4
 
@@ -99,19 +100,25 @@ class RemoteStore:
         return entry.size, entry.stamp, 0, 0
 
     def open(self, path: str) -> BinaryIO:
-        size = self._file(path).size
-        return cast(BinaryIO, RemoteFile(size, functools.partial(self._piece, path)))
+        piece_of = functools.partial(self._piece, path)
+        if self._catalogue.lacks_size(path):  # its first bytes come with that
+            piece = piece_of(0, 1, FIRST_BLOCK)
+            return cast(BinaryIO, RemoteFile(piece.total, piece_of, piece))
+        return cast(BinaryIO, RemoteFile(self.size(path), piece_of, None))
 
     def read(self, path: str, limit: int) -> bytes:
-        size = self._file(path).size
-        if size > limit:
-            raise too_large(limit)
-        return self._piece(path, 0, size, size).data if size else b""
+        with self.open(path) as file:
+            if file.seek(0, os.SEEK_END) > limit:
+                raise too_large(limit)
+            file.seek(0)
+            return file.read()
 
     def read_many(self, paths: Sequence[str], limit: int) -> Iterator[bytes | OSError]:
         client = self._catalogue.client
         groups = (paths[first : first + _GROUP] for first in range(0, len(paths), _GROUP))
-        started = (client.start(self._fetch_all(group, limit)) for group in groups)
+        started = (
+            client.start(together(self._fetch_whole(path, limit) for path in group)) for group in groups
+        )
         pending: deque[Future[Any]] = deque(itertools.islice(started, _GROUPS_AHEAD))
         try:
             while pending:
@@ -127,6 +134,9 @@ class RemoteStore:
         paths = []
         wanted = []
         for path, start, length in itertools.islice(spans, _MOST_REQUESTED):
+            if length == 1:  # all that one byte can tell is whether the file is there
+                self._catalogue.expect(path)
+                continue
             size = self._known_size(path)
             stop = start + (length or MAX_READ_BYTES)
             stop = stop if size == UNKNOWN else min(stop, size)
@@ -134,9 +144,14 @@ class RemoteStore:
             if expected > 0 and (not start or client.has_ranges(path)):
                 paths.append(path)
                 wanted.append((self._key(path), start, stop, expected))
-        for path, (_, start, stop, _), ticket in zip(paths, wanted, shared_shelf().claim(wanted)):
-            if ticket is not None:
-                client.start(self._shelve(ticket, path, start, stop))
+        tickets = shared_shelf().claim(wanted) if wanted else []
+        fetches = [
+            self._shelve(ticket, path, start, stop)
+            for ticket, path, (_, start, stop, _) in zip(tickets, paths, wanted)
+            if ticket is not None
+        ]
+        if fetches:
+            client.start(together(fetches))
 
     def _key(self, path: str) -> int:
         return number_for(self._name + path)
@@ -194,13 +209,12 @@ class RemoteStore:
         finally:
             shared_shelf().put(ticket, piece)
 
-    async def _fetch_all(self, paths: Sequence[str], limit: int) -> Sequence[bytes | OSError]:
-        return await asyncio.gather(*(self._fetch_whole(path, limit) for path in paths))
-
     async def _fetch_whole(self, path: str, limit: int) -> bytes | OSError:
         size = self._known_size(path)
         if size > limit:
             return too_large(limit)
+        if size == 0:
+            return b""
         try:
             piece = await self._fetch(path, 0, limit)
         except OSError as error:

@@ -96,9 +96,9 @@ class WebDriver:
 
     async def info(self, url: str) -> Entry:
         async with self._request("HEAD", url, {}) as response:
-            if response.status == 404 or response.url.path.endswith("/") or response.content_length:
-                if response.status in (200, 404) or response.history:
-                    return _entry_of(response, response.content_length)
+            is_file = response.status == 200 and response.content_length
+            if is_file or response.status == 404 or response.url.path.endswith("/"):
+                return _entry_of(response, response.content_length)
         # A signed URL is good for GET alone, and some servers know no HEAD.
         async with self._request("GET", url, {"Range": "bytes=0-0"}) as response:
             if response.url.path.endswith("/"):

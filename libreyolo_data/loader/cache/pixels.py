@@ -4,6 +4,7 @@
 A RAM cache is held to what fits in memory.
 """
 
+import contextlib
 import mmap
 import re
 from pathlib import Path
@@ -28,12 +29,17 @@ from .store import Store
 _DECODERS = (simplejpeg.__version__, cv2.__version__, PIL.__version__)  # another may round otherwise
 _RULES = 1  # ends the description of each entry that was decoded with XMP's orientation ignored
 _XMP_ORIENTATION = re.compile(rb'tiff:Orientation(="|>)[2-8]')
+_KEYS_MADE_EARLY = 256
 _UNREAD, _UPRIGHT, _TURNED = range(3)
 
 
 def _shared_zeros(count: int) -> NDArray[np.int64]:
     """Return (count,) zeros that this process shares with those it forks."""
     return np.frombuffer(mmap.mmap(-1, 8 * max(count, 1)), np.int64)
+
+
+def _needed_step(detail: Detail | None, width: int, height: int) -> int:
+    return 1 if detail is None else reduction(detail(width, height))
 
 
 class Cache:
@@ -52,12 +58,18 @@ class Cache:
         self._checked = _shared_zeros(len(index))  # the mark of each row's entry that was last found whole
         self._added = _shared_zeros(len(index))  # what was last added for each row, and in which pass
         self._xmp = _shared_zeros(len(index))  # `_UNREAD`, `_UPRIGHT` or `_TURNED`
+        self._shapes = _shared_zeros(3 * max(len(index), 1)).reshape(
+            -1, 3
+        )  # width, height and step of that entry
         self._pass = 0
         self.trouble: str | None = None
 
     @classmethod
     def of(cls, index: Index, source: str, mode: Literal["ram", "disk"]) -> "Cache":
         """Return the cache that all readers of `source` share."""
+        # A web server is asked for a whole folder's versions once several are wanted. Workers inherit them.
+        for row in range(0, len(index), len(index) // _KEYS_MADE_EARLY + 1):
+            sample_key(index, row)
         folder = cache_dir(PIXELS, f"{mode}-{digest(source, _DECODERS)}")
         return cls(index, folder, available_memory() if mode == "ram" else None)
 
@@ -68,6 +80,20 @@ class Cache:
         """Get ready for the pass of this `number`, taking in what other processes have added."""
         self._store.refresh()
         self._pass = number
+
+    def has(self, row: int, detail: Detail | None) -> bool:
+        """Whether `read` is likely to need none of the sample's files."""
+        width, height, step = self._shapes[row].tolist()
+        if step and step == _needed_step(detail, width, height):
+            return True
+        key = sample_key(self._index, row)
+        for description in self._store.descriptions(key) if key else ():
+            with contextlib.suppress(TypeError, ValueError, ArithmeticError):  # it is torn
+                size, step, *_ = description
+                if step == _needed_step(detail, *size):
+                    self._shapes[row] = (*size, step)
+                    return True
+        return False
 
     def read(self, row: int, detail: Detail | None, reserve: Reserve) -> tuple[Sample, bool]:
         """Return what `read_sample` would, and whether it had to be decoded."""
@@ -92,8 +118,7 @@ class Cache:
             size, step, _, _, *rules = description
             if not rules and self._has_xmp_orientation(row):
                 return False
-            needed_step = 1 if detail is None else reduction(detail(*size))
-            return step == needed_step
+            return step == _needed_step(detail, *size)
 
         entry = self._store.get(key, fits, reserve, int(self._checked[row])) if key else None
         if entry is None:
@@ -129,5 +154,6 @@ class Cache:
                 self.trouble = trouble
             else:
                 self._checked[sample.row] = self._store.put(key, description, arrays)
+                self._shapes[sample.row] = (*sample.size, sample.step)
         except OSError as error:
             self.trouble = f"{self.folder} cannot be written ({error.strerror})"

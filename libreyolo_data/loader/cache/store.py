@@ -10,7 +10,7 @@ import os
 import threading
 import uuid
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -94,15 +94,7 @@ class Store:
 
         An entry with the `trusted` mark has been found whole before, and its checksum is not computed again.
         """
-        known = self._known
-        high, low = _halves(key)
-        first = known.highs.searchsorted(np.uint64(high))
-        end = known.highs.searchsorted(np.uint64(high), "right")
-        for at in range(first, end):
-            _, found_low, offset, length, head_length, crc = known.records[at].item()
-            if found_low != low:
-                continue
-            writer = self._writers[known.writers[at]]
+        for writer, offset, length, head_length, crc in self._places(key):
             mark = hash((writer, offset))
             with contextlib.suppress(*_GONE_OR_TORN), open(f"{self.folder}/{writer}.data", "rb", 0) as file:
                 if not head_length <= length <= os.fstat(file.fileno()).st_size - offset:
@@ -118,6 +110,27 @@ class Store:
                 if mark == trusted or zlib.crc32(data.data, zlib.crc32(key)) == crc:
                     return Entry(description, _arrays(data[_padded(head_length) :], layouts), mark)
         return None
+
+    def descriptions(self, key: bytes) -> list[Any]:
+        """Return the description of each entry under `key`, without reading or checking the rest of it."""
+        descriptions = []
+        for writer, offset, _, head_length, _ in self._places(key):
+            with contextlib.suppress(*_GONE_OR_TORN), open(f"{self.folder}/{writer}.data", "rb", 0) as file:
+                file.seek(offset)
+                head = file.read(min(head_length, os.fstat(file.fileno()).st_size))
+                descriptions.append(msgspec.msgpack.decode(head)[0])
+        return descriptions
+
+    def _places(self, key: bytes) -> Iterator[tuple[str, int, int, int, int]]:
+        """Yield the writer, offset, length, length of the head and checksum of each entry under `key`."""
+        known = self._known
+        high, low = _halves(key)
+        first = known.highs.searchsorted(np.uint64(high))
+        end = known.highs.searchsorted(np.uint64(high), "right")
+        for at in range(first, end):
+            _, found_low, offset, length, head_length, crc = known.records[at].item()
+            if found_low == low:
+                yield self._writers[known.writers[at]], offset, length, head_length, crc
 
     def put(self, key: bytes, description: Any, arrays: Sequence[NDArray[Any]]) -> int:
         """Add an entry, and return its mark. Raises `OSError` if it cannot be written; nothing of it then shows."""
