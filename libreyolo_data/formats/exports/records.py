@@ -94,7 +94,7 @@ class RecordReader:
             documents = [_without_painted_masks(document) for document in documents]
         problems += _notes_of_other_shapes(records, task, str(config.source))
 
-        skeleton = _skeleton(config, records) if task == "pose" else None
+        skeleton = self._skeleton(config, split) if task == "pose" else None
         schema = Schema("segment" if task == "semantic" else task, self._names(config, split, task), skeleton)
         store = records.store or config.store
         index = to_index(records.images, records.label_files, documents, schema, problems, store)
@@ -113,20 +113,41 @@ class RecordReader:
             return config.names or ()
         listed: dict[str, None] = {}
         found: set[str] = set()
-        own = config.own_split(split)
-        for name in config.splits:
-            if name != own and name not in other_splits(config, split):
-                continue
-            try:
-                records = self._records(config, name)
-            except DataError:
-                continue  # reported when that split is opened
+        for records in self._all_splits(config, split):
             listed |= dict.fromkeys(records.names)
             if task == "classify":
                 found.update(tag for document in records.documents for tag in document.tags)
             else:
                 found.update(each.name for each in records.objects())
         return (*listed, *sorted(found - listed.keys()))
+
+    def _all_splits(self, config: Config, split: str) -> Iterator[Records]:
+        """Yield the records of `split`, and of the others that can be read."""
+        own = config.own_split(split)
+        for name in config.splits:
+            if name != own and name not in other_splits(config, split):
+                continue
+            try:
+                yield self._records(config, name)
+            except DataError:
+                continue  # reported when that split is opened
+
+    def _skeleton(self, config: Config, split: str) -> Skeleton:
+        """A keypoint must have the same position in every split."""
+        recorded = [records.skeleton for records in self._all_splits(config, split) if records.skeleton]
+        orders = list(dict.fromkeys(skeleton.names for skeleton in recorded if skeleton.names))
+        if len(orders) > 1:
+            names = list(dict.fromkeys(name for order in orders for name in order))
+            advice = config.how_to_add("keypoints", names)
+            raise ConfigError(f"{config.source}: its splits have different keypoints. {advice}")
+        records = self._records(config, split)
+        skeleton = read_skeleton(config, records.skeleton or next(iter(recorded), None))
+        most = max((len(each.keypoints) // 3 for each in records.objects()), default=0)
+        if most > skeleton.count:
+            raise ConfigError(
+                f"{config.source}: objects have {most} keypoints, but `kpt_shape` has {skeleton.count}."
+            )
+        return skeleton
 
 
 def _task_of(named: Named) -> str:
@@ -136,16 +157,6 @@ def _task_of(named: Named) -> str:
     if named.polygons or named.rle:
         return "segment"
     return "obb" if named.is_turned else "detect"
-
-
-def _skeleton(config: Config, records: Records) -> Skeleton:
-    skeleton = read_skeleton(config, records.skeleton)
-    most = max((len(each.keypoints) // 3 for each in records.objects()), default=0)
-    if most > skeleton.count:
-        raise ConfigError(
-            f"{config.source}: objects have {most} keypoints, but `kpt_shape` has {skeleton.count}."
-        )
-    return skeleton
 
 
 def _with_its_tag(document: Document) -> Document:

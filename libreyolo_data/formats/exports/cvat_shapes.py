@@ -1,0 +1,168 @@
+"""The labels that a CVAT file declares, and the shapes that it draws with them."""
+
+import re
+from xml.etree.ElementTree import Element
+
+import numpy as np
+
+from ...io.images import Size
+from ...io.images.headers import MAX_PIXELS
+from ...structures.index import Skeleton
+from ..common.named import Named, around
+from ..common.skeleton import mirror_by_name
+from . import drawn_shapes
+from .drawings import OCCLUDED, SHAPE_ERRORS, VISIBLE, Drawing
+
+LINE = "#line"  # no attribute in a file can have this name
+
+
+def line_of(element: Element) -> int:
+    """Return the line on which an element starts."""
+    return int(element.attrib[LINE])
+
+
+def is_set(value: str | None) -> bool:
+    """Whether a flag is on."""
+    return value is not None and value.strip().lower() in ("1", "true")
+
+
+def points_of(element: Element) -> list[float]:
+    """Return flat `x, y, ...` of an attribute such as `points="1,2;3,4"`."""
+    return list(map(float, element.attrib["points"].strip("; ").replace(";", ",").split(",")))
+
+
+class Labels:
+    """A file's classes in order, and the names of the points of those that are skeletons."""
+
+    def __init__(self, root: Element, order: tuple[str, ...] = ()) -> None:
+        """A skeleton whose points are all in `order` takes their positions from there."""
+        self.classes: list[str] = []
+        self.points: dict[str, dict[str, int]] = {}  # by class, the position of each point
+        self._drawings: dict[str, str] = {}  # by class, its skeleton as SVG
+        for label in root.findall("meta/*/labels/label"):
+            name = label.findtext("name", "").strip()
+            if parent := label.findtext("parent", "").strip():
+                self._add_point(parent, name)
+            elif name:
+                self.classes.append(name)
+                self._drawings[name] = label.findtext("svg", "")
+        declared = set(self.points)
+        for owner in [
+            *root.iter("skeleton"),
+            *root.iterfind("track[skeleton]"),
+            *root.iterfind("track[track]"),
+        ]:
+            name = owner.get("label", "").strip()
+            if name and name not in declared:
+                for point in (
+                    owner.findall("points") + owner.findall("skeleton/points") + owner.findall("track")
+                ):
+                    self._add_point(name, point.get("label", "").strip())
+        for name, positions in self.points.items():
+            if positions.keys() <= set(order):
+                self.points[name] = {point: position for position, point in enumerate(order)}
+
+    def _add_point(self, skeleton: str, name: str) -> None:
+        positions = self.points.setdefault(skeleton, {})
+        positions.setdefault(name, len(positions))
+
+    def skeleton(self) -> Skeleton | None:
+        """Return the one skeleton that serves all classes, if any has points."""
+        by_class = {name: tuple(points) for name, points in self.points.items()}
+        if not by_class:
+            return None
+        if len(set(by_class.values())) > 1:
+            return Skeleton(max(map(len, by_class.values())), names_by_class=tuple(by_class.items()))
+        first, names = next(iter(by_class.items()))
+        return Skeleton(len(names), mirror_by_name(names), names, self._limbs(first))
+
+    def _limbs(self, name: str) -> tuple[tuple[int, int], ...]:
+        tags = self._drawings.get(name, "").split("<")
+        parts = [dict(re.findall(r'\sdata-([\w-]{1,20})="([^"]*)"', tag)) for tag in tags]
+        positions = self.points[name]
+        nodes = [part for part in parts if "node-id" in part and part.get("label-name") in positions]
+        number_of = {node["node-id"]: positions[node["label-name"]] + 1 for node in nodes}
+        ends = [(part.get("node-from"), part.get("node-to")) for part in parts]
+        return tuple((number_of[a], number_of[b]) for a, b in ends if a in number_of and b in number_of)
+
+
+def draw(elements: list[Element], drawing: Drawing, labels: Labels) -> None:
+    """Add the shapes and tags of one frame to `drawing`, from the back to the front."""
+    for element in sorted(elements, key=_layer):
+        line = line_of(element)
+        name = element.get("label", "").strip()
+        try:
+            if element.tag == "tag":
+                drawing.tags.append(element.attrib["label"].strip())
+            elif shape := _shape(element, name, line, drawing.size, labels):
+                group = element.get("group_id")
+                drawing.add(_with_flags(shape, element), None if group in ("", "0") else group)
+            else:
+                drawing.pass_over(f"the <{element.tag}> {name!r}", line)
+        except SHAPE_ERRORS as error:
+            drawing.refuse(f"the <{element.tag}> {name!r}", error, line)
+
+
+def _layer(element: Element) -> int:
+    written = element.get("z_order", "0")
+    return int(written) if written != "0" and re.fullmatch(r"-?\d{1,9}", written) else 0
+
+
+def _shape(element: Element, name: str, line: int, size: Size | None, labels: Labels) -> Named | None:
+    """Return the object of an element, or None if it is of a kind that no task holds."""
+    values = element.attrib
+    degrees = float(values.get("rotation") or 0)
+    if element.tag == "box":
+        sides = float(values["xtl"]), float(values["ytl"]), float(values["xbr"]), float(values["ybr"])
+        return drawn_shapes.box(name, sides, degrees, line=line)
+    if element.tag == "polygon":
+        return drawn_shapes.polygon(name, points_of(element), line)
+    if element.tag == "ellipse":
+        centre = float(values["cx"]), float(values["cy"])
+        return drawn_shapes.ellipse(name, centre, (float(values["rx"]), float(values["ry"])), degrees, line)
+    if element.tag == "mask":
+        return _mask(values, name, line, size)
+    if element.tag == "skeleton":
+        return _skeleton(element, name, line, labels)
+    return None
+
+
+def _mask(values: dict[str, str], name: str, line: int, size: Size | None) -> Named:
+    """The runs go along the rows of the mask's own box, and start with clear pixels."""
+    left, top, width, height = (int(float(values[key])) for key in ("left", "top", "width", "height"))
+    runs = [int(run) for run in values["rle"].split(",")]
+    total = sum(runs)
+    if total == (width + 1) * (height + 1):  # the first releases with masks wrote both sides one too short
+        width += 1
+        height += 1
+    if total != width * height or total > MAX_PIXELS or min(*runs, width, height) < 0:
+        raise ValueError(f"its runs cover {total:,} pixels, but it is {width}x{height}")
+    patch = np.repeat(np.arange(len(runs)) % 2 == 1, runs).reshape(height, width)
+    return drawn_shapes.painted(name, patch, (left, top), size, line)
+
+
+def _skeleton(element: Element, name: str, line: int, labels: Labels) -> Named:
+    positions = labels.points.get(name, {})
+    keypoints = [0.0] * 3 * len(positions)
+    shown = []
+    for point in element.findall("points"):
+        point_name = point.get("label", "").strip()
+        if point_name not in positions:
+            raise ValueError(f"its point {point_name!r} is not among the file's <labels>")
+        if not is_set(point.get("outside")):
+            x, y = points_of(point)
+            slot = 3 * positions[point_name]
+            keypoints[slot : slot + 3] = x, y, OCCLUDED if is_set(point.get("occluded")) else VISIBLE
+            shown += [x, y]
+    drawn_shapes.require_finite(shown)
+    return Named(name, around([shown or [0, 0]]), line=line, keypoints=keypoints)
+
+
+def _with_flags(shape: Named, element: Element) -> Named:
+    """Return `shape` with what the attributes `difficult` and `is_crowd` say."""
+    if not len(element):
+        return shape
+    flags = {each.get("name", "").lower() for each in element.findall("attribute") if is_set(each.text)}
+    return shape._replace(
+        difficult="difficult" in flags, is_crowd=not flags.isdisjoint({"is_crowd", "iscrowd"})
+    )

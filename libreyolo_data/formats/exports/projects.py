@@ -1,0 +1,184 @@
+"""Exports in which one file labels a whole project: finding those files, and the images that they name."""
+
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from ...config import Config, splits_by_name
+from ...errors import ConfigError, DatasetNotFoundError, Problem
+from ...io.file_names import is_image
+from ...io.listing import Listing
+from ...io.stores import ByteStore
+from ..accounting.label_signs import is_prediction
+from ..common.number_rows import as_utf8
+from ..common.pairing import per_split
+from .drawings import Drawing, point_order
+from .records import Records
+
+MAX_PROJECT_BYTES = 1 << 30
+_HEAD_BYTES = 1 << 16
+_MOST_FILES = 50  # a folder with more files of the extension has one for each image
+
+
+class Signature(NamedTuple):
+    """How a tool's files are told from others."""
+
+    format: str
+    extension: str
+    pattern: re.Pattern[bytes]  # found near the start
+
+    def fits(self, path: str, store: ByteStore) -> bool:
+        """Whether a file is one of the tool's."""
+        if not path.lower().endswith(self.extension):
+            return False
+        try:
+            with store.open(path) as file:
+                head = file.read(_HEAD_BYTES)
+        except OSError:
+            return False
+        return self.pattern.search(as_utf8(head)) is not None
+
+    def files_in(self, folder: str, listing: Listing) -> list[str]:
+        """Return the tool's files that lie directly in `folder`."""
+        names = sorted(
+            name for name in listing.forgiving().files(folder) if name.lower().endswith(self.extension)
+        )
+        paths = [os.path.join(folder, name) for name in names]
+        if len(paths) > _MOST_FILES and not self.fits(paths[0], listing.store):
+            paths = [
+                path for path in paths if re.search("annot|project|export", os.path.basename(path).lower())
+            ]
+            paths = paths[:_MOST_FILES]
+        return [path for path in paths if self.fits(path, listing.store)]
+
+
+class ProjectFile(NamedTuple):
+    """A label file of a split."""
+
+    path: str
+    only_below: str | None = None  # the split takes only the images in this folder
+
+
+class Labelled(NamedTuple):
+    """One image of a project."""
+
+    image: str | Problem  # its path, or why it was not found
+    label_file: str
+    drawing: Drawing | None  # None if nobody has labelled it
+
+
+def has_other_labels(folder: Path, listing: Listing) -> bool:
+    """Whether a folder is in a training format. A tool's files in it are then what that was converted from."""
+    from ..registry import FORMATS
+
+    others = (each for name, each in FORMATS.items() if name != "folders" and "exports" not in each.module)
+    return any(each.recognise(folder, listing) for each in others)
+
+
+def describe_project(
+    path: Path, listing: Listing, signature: Signature, splits_in: Callable[[str], list[str]]
+) -> Config | None:
+    """Describe a label file, or a folder with some. `splits_in` returns the splits that a file itself names."""
+    is_file = listing.store.is_file(str(path))
+    root = path.parent if is_file else path
+    if is_file:
+        files = [str(path)] if signature.fits(str(path), listing.store) else []
+        root = root.parent if root.name.lower() == "annotations" else root
+    else:
+        files = _files_of_folder(path, listing, signature)
+    if not files or (not is_file and has_other_labels(path, listing)):
+        return None
+
+    splits: dict[str, list[str]] = {}
+    for file in files:
+        entry = os.path.relpath(file, root)
+        for split in splits_in(file) or splits_by_name([entry]) or ["train"]:
+            splits.setdefault(split, []).append(entry)
+    keys = {"format": signature.format, **splits}
+    return Config(path, root, keys, listing, any_split=is_file and len(splits) == 1)
+
+
+def _files_of_folder(root: Path, listing: Listing, signature: Signature) -> list[str]:
+    names = [
+        name for name in listing.folders(str(root)) if splits_by_name([name]) or name.lower() == "annotations"
+    ]
+    folders = [root, *(root / name for name in names)]
+    files = [file for folder in folders for file in signature.files_in(str(folder), listing)]
+    return [file for file in files if not is_prediction(os.path.basename(file).replace("result", ""))]
+
+
+def project_files(config: Config, split: str, signature: Signature) -> list[ProjectFile]:
+    """Return the label files of a split, whose entries are such files, or folders with them or with images."""
+    files = []
+    for entry in config.entries(split):
+        if not config.exists(entry):
+            raise DatasetNotFoundError(f"{config.source}: `{split}` names {entry}, which does not exist.")
+        if config.store.is_file(str(entry)):
+            files.append(ProjectFile(str(entry)))
+        else:
+            files += _files_for_folder(config, split, entry, signature)
+    return files
+
+
+def _files_for_folder(config: Config, split: str, folder: Path, signature: Signature) -> list[ProjectFile]:
+    if "annotations" in config.keys:
+        written = per_split(config, "annotations", config.own_split(split))
+        return [ProjectFile(str(config.locate(written or "")), str(folder))]
+    if own := signature.files_in(str(folder), config.listing):
+        return [ProjectFile(path) for path in own]
+    for parent in folder.parents:
+        if parent.is_relative_to(config.root) and (above := signature.files_in(str(parent), config.listing)):
+            return [ProjectFile(path, str(folder)) for path in above]
+    raise ConfigError(
+        f"{config.source}: `{split}` names {folder}, but no {signature.extension} file of the format "
+        f"{signature.format} lies in it or above it. Name that file under `annotations`."
+    )
+
+
+def is_taken(file: ProjectFile, image: str | Problem) -> bool:
+    """Whether an image of `file` is in the split. One that is missing may be."""
+    return file.only_below is None or isinstance(image, Problem) or image.startswith(file.only_below + os.sep)
+
+
+def gather(config: Config, labelled: list[Labelled]) -> Records:
+    """Return the records of the images that were found and labelled, and a problem for each other one."""
+    order = point_order(config, (each.drawing for each in labelled if each.drawing))
+    records = Records(skeleton=order.skeleton())
+    first_file: dict[str, str] = {}
+    for image, label_file, drawing in labelled:
+        if drawing is None:
+            name = image.image if isinstance(image, Problem) else image
+            cause = f"{name} has no finished annotation, so it is left out"
+            records.problems.append(Problem(label_file, None, cause, "files.unused_images"))
+        elif isinstance(image, Problem):
+            records.problems.append(image)
+        elif image in first_file:
+            cause = f"labels {image}, which has labels in {first_file[image]} already. Keep one of the two"
+            records.problems.append(Problem(label_file, None, cause, "labels.syntax", True, image))
+        else:
+            first_file[image] = label_file
+            records.add(image, label_file, drawing.document(order))
+    return records
+
+
+def unlisted_images(config: Config, split: str, labelled: Iterable[Labelled]) -> Iterator[Problem]:
+    """Report the images that lie among those of a split, and that no label file names."""
+    listed = {each.image for each in labelled if isinstance(each.image, str)}
+    folders = {image.rpartition(os.sep)[0] for image in listed}
+    entries = {entry for name in config.splits for entry in config.entries(name)}
+    is_only_split = entries == set(config.entries(split)) and not config.any_split
+    own_places = [
+        entry if config.store.is_folder(str(entry)) else entry.parent for entry in config.entries(split)
+    ]
+    for folder in sorted(folders):
+        # A folder that several splits draw on holds the images of the others too.
+        is_own = any(place != config.root and Path(folder).is_relative_to(place) for place in own_places)
+        if not (is_only_split or is_own):
+            continue
+        paths = (f"{folder}{os.sep}{name}" for name in config.listing.files(folder))
+        others = [path for path in paths if path not in listed and is_image(path)]
+        if others:
+            cause = f"holds {len(others):,} images that no label file names, such as {min(others)}; they are left out"
+            yield Problem(folder, None, cause, "files.unused_images")
