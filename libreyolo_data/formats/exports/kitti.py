@@ -13,6 +13,7 @@ from ...io.file_names import is_image, stem_of
 from ...io.listing import Listing
 from ...io.paths import TargetLayout
 from ...io.text import Lines, numbered_lines
+from ..common.cycle_collector import collector_paused
 from ..common.label_files import image_folders, pair_labels
 from ..common.named import Document, Named
 from ..common.number_rows import number_or_nan
@@ -31,6 +32,7 @@ _LAYOUTS = (
     ),
     TargetLayout(("images",), "labels", (".txt",)),  # NVIDIA's TAO
 )
+_Row = tuple[str, float, float, float, float, float]  # the class, the box, and the height of the box in space
 _NUMBER_COUNTS = (14, 15)  # after the class; the last is a score
 _FILES_SAMPLED = 5
 _REGIONS = "DontCare regions are not read, so they count as background"
@@ -90,6 +92,7 @@ def _holds_labels(folder: str, listing: Listing) -> bool:
     return False
 
 
+@collector_paused()
 def parse(config: Config, split: str) -> Records:
     """Read one split."""
     images, problems = split_images(config, split)
@@ -101,24 +104,52 @@ def parse(config: Config, split: str) -> Records:
     records = Records(images, label_files, read_documents(label_files, config.store, parse_file), problems)
     for what, count in unread.items():
         problems.append(Problem(str(config.source), None, f"{count:,} {what}", "labels.unread"))
+    for entry in config.entries(split):
+        masks = str(entry.parent / "instance")  # as CVAT exports polygons
+        if config.listing.files(masks):
+            problems.append(Problem(masks, None, "KITTI's masks are not read", "labels.unread"))
     confirm_corners(config, records)
     return records
 
 
 def _parse_file(corners: Corners, unread: Counter[str], path: str, lines: Lines) -> Document:
-    document = Document(objects=[], problems=[])
+    document = Document([], [])
+    cuboids = 0
     for number, line in lines:
-        name, numbers = _split(line)
-        box = list(map(number_or_nan, numbers[3:8]))  # with the height of the box in space
-        if len(numbers) not in _NUMBER_COUNTS or not math.isfinite(sum(box)):
+        row = _plain_row(line) or _other_row(line)
+        if row is None:
             refuse(document, number, f"expected a class and 14 or 15 numbers, but found {line!r:.200}")
-        elif name.lower() == "dontcare":
+            continue
+        name, left, top, right, bottom, height_in_space = row
+        if name.lower() == "dontcare":
             unread[_REGIONS] += 1
         else:
-            if box.pop() > 0:
-                unread[_CUBOIDS] += 1
-            document.objects.append(Named(name, corners(*box), False, number))
+            cuboids += height_in_space > 0
+            document.objects.append(Named(name, corners(left, top, right, bottom), False, number))
+    if cuboids:
+        unread[_CUBOIDS] += cuboids
     return document
+
+
+def _plain_row(line: str) -> _Row | None:
+    """Return a line that is a word and 14 numbers between spaces, as nearly all are."""
+    try:
+        name, truncation, _, _, left, top, right, bottom, height, _, _, _, _, _, _ = line.split()
+        row = name, float(left), float(top), float(right), float(bottom), float(height)
+    except ValueError:
+        return None
+    is_one_word = not truncation.isalpha()
+    return row if is_one_word and math.isfinite(row[1] + row[2] + row[3] + row[4]) else None
+
+
+def _other_row(line: str) -> _Row | None:
+    """Return a line with a score, a class of several words, or other marks between and in its numbers."""
+    name, fields = _split(line)
+    numbers = list(map(number_or_nan, fields))
+    if len(numbers) not in _NUMBER_COUNTS or not math.isfinite(sum(numbers)):
+        return None
+    left, top, right, bottom, height = numbers[3:8]
+    return name, left, top, right, bottom, height
 
 
 def _split(line: str) -> tuple[str, list[str]]:

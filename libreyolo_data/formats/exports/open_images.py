@@ -24,7 +24,7 @@ _NO = ("0", "0.0", "0,0")
 
 
 def _fits(path: str, store: ByteStore) -> bool:
-    return _NEEDED <= set(peek_table(path, store).keys)
+    return set(peek_table(path, store).keys) >= _NEEDED
 
 
 _LAYOUT = TableLayout("open_images", (".csv", ".tsv"), _fits)
@@ -54,7 +54,7 @@ def _read(collector: Collector, files: list[str]) -> None:
 def _read_file(collector: Collector, path: str) -> None:
     table = read_table(path, collector.config.store)
     column = {key: at for at, key in enumerate(table.keys)}
-    if not _NEEDED <= column.keys():
+    if not column.keys() >= _NEEDED:
         raise ConfigError(f"{path}: expected a header with ImageID, LabelName, XMin, XMax, YMin and YMax.")
     box_cells = operator.itemgetter(*(column[key] for key in _BOX))
     names = _descriptions(collector.config, os.path.dirname(path))

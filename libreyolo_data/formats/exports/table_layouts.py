@@ -55,7 +55,11 @@ class TableLayout:
         for folder in folders:
             files = self._files_in(folder, listing)
             entries += [folder] if len(files) > _MOST_TABLES else files
-        return entries
+        # A damaged file that is named like the other splits' must be refused, and not passed over.
+        names = {os.path.basename(entry) for entry in entries}
+        for folder in folders:
+            entries += [os.path.join(folder, name) for name in names & listing.files(folder)]
+        return sorted(set(entries))
 
     def _files_in(self, folder: str, listing: Listing) -> list[str]:
         names = sorted(name for name in listing.files(folder) if name.lower().endswith(self.extensions))

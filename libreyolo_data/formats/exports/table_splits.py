@@ -1,5 +1,6 @@
 """From label files that each list many images to one split, with an account of what they do not list."""
 
+import contextlib
 import os
 import weakref
 from collections.abc import Callable
@@ -8,6 +9,7 @@ from ...config import Config, split_images
 from ...errors import DataError, Problem
 from ...io.file_names import is_image
 from ...io.listing import Listing
+from ..common.cycle_collector import collector_paused
 from ..common.label_files import other_splits
 from ..common.named import Document
 from .images import ImageFinder
@@ -82,6 +84,7 @@ def refuse(document: Document, line: int | None, cause: str) -> None:
     document.problems.append(Problem("", line, cause, "labels.syntax", fatal=True))
 
 
+@collector_paused()
 def read_split(config: Config, split: str, layout: TableLayout, read: Read) -> Records:
     """Return the images that a split's label files list, and account for those beside them."""
     listed = _listed(config, split, layout, read)
@@ -91,9 +94,8 @@ def read_split(config: Config, split: str, layout: TableLayout, read: Read) -> R
     for image, label_file, document in zip(listed.images, listed.label_files, listed.documents):
         if chosen is None or image in chosen:
             records.add(image, label_file, document)
-    if chosen is not None and len(records.images) < len(listed.images) and len(config.splits) == 1:
-        cause = f"lists {len(listed.images) - len(records.images):,} images that are in no split"
-        records.problems.append(Problem(listed.label_files[0], None, cause, "files.unused_images"))
+    if chosen is not None:
+        records.problems += _in_no_split(config, split, listed, chosen)
 
     files = layout.label_files(config, split)
     folders = {image.rpartition(os.sep)[0] for image in records.images}
@@ -101,10 +103,8 @@ def read_split(config: Config, split: str, layout: TableLayout, read: Read) -> R
     present = chosen or _images_in(folders | roboflow_folders, config.listing)
     unlisted = present.difference(listed.images)
     for other in other_splits(config, split) if unlisted else ():
-        try:
+        with contextlib.suppress(DataError):  # reported when that split is opened
             unlisted.difference_update(_listed(config, other, layout, read).images)
-        except DataError:
-            continue  # reported when that split is opened
 
     # Roboflow writes no row for an image without objects. But one may be what a row with a wrong name means.
     if not any(problem.fatal for problem in records.problems):
@@ -117,6 +117,18 @@ def read_split(config: Config, split: str, layout: TableLayout, read: Read) -> R
         records.problems.append(Problem(files[0], None, cause, "files.unused_images"))
     records.problems += _unused_tables(config, split, layout)
     return records
+
+
+def _in_no_split(config: Config, split: str, listed: Records, chosen: set[str]) -> list[Problem]:
+    """Report the listed images that no split's entries choose."""
+    left = set(listed.images) - chosen
+    for other in other_splits(config, split) if left else ():
+        with contextlib.suppress(DataError):  # reported when that split is opened
+            left.difference_update(split_images(config, other).images)
+    if not left:
+        return []
+    cause = f"lists {len(left):,} images that are in no split, such as {min(left)}"
+    return [Problem(listed.label_files[0], None, cause, "files.unused_images")]
 
 
 def _is_roboflow_table(file: str) -> bool:

@@ -65,7 +65,7 @@ def read_rows(path: str, store: ByteStore) -> Iterator[Row]:
             raise ConfigError(f"{path}: {explain_too_large(MAX_TABLE_BYTES)}")
         with store.open(path) as file:
             buffered = io.BufferedReader(file, _BUFFER_BYTES)  # type: ignore[type-var]
-            yield from _rows(path, io.TextIOWrapper(buffered, _encoding(buffered.peek(2))))
+            yield from _rows(path, io.TextIOWrapper(buffered, _encoding(buffered.peek(2))), strict=True)
     except UnicodeError:
         raise ConfigError(f"{path}: not UTF-8 text. Save the file as UTF-8.") from None
     except OSError as error:
@@ -94,14 +94,15 @@ def _encoding(head: bytes) -> str:
     return "utf-16" if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
 
 
-def _rows(path: str, lines: Iterator[str]) -> Iterator[Row]:
+def _rows(path: str, lines: Iterator[str], strict: bool = False) -> Iterator[Row]:
+    """`strict` refuses a quote that is never closed, which would swallow the rows after it."""
     lines, ahead = itertools.tee(lines)
     first_lines = list(itertools.islice(filter(str.strip, ahead), _HEAD_LINES))
     del ahead  # or else every line would be kept for it
     line = 1
     try:
         separator = max(_SEPARATORS, key=lambda each: _count_cells(first_lines, each))
-        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
         for cells in reader:
             cells = list(map(str.strip, cells))
             is_excel_hint = line == 1 and cells and cells[0].startswith("sep=")
