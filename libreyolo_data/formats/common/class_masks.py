@@ -89,7 +89,7 @@ def _packed_colour(text: str) -> int | None:
     return int.from_bytes(bytes(channels), "little")
 
 
-def _declares_values(config: Config) -> bool:
+def declares_values(config: Config) -> bool:
     """Whether the description says anything about what mask values mean."""
     return any(key in config.keys for key in _VALUE_KEYS)
 
@@ -101,15 +101,26 @@ def _palette(config: Config, names: Sequence[str], fallback: Palette) -> Palette
         return fallback
     colours = [colour for colour, _ in legend.palette]
     own = [(colour, value) for colour, value in legend.palette if colours.count(colour) == 1]
-    if set(legend.names) <= set(names) and not _declares_values(config):
+    if set(legend.names) <= set(names) and not declares_values(config):
         own = [(colour, names.index(legend.names[value])) for colour, value in own]
     void = [(colour, value) for colour, value in fallback if value == maps.IGNORE and colour not in colours]
     return (*own, *void)
 
 
+def _ignore_value(count: int) -> int:
+    """Return what ignored pixels become among `count` classes."""
+    return maps.IGNORE if count <= maps.IGNORE else maps.WIDE_IGNORE
+
+
+def codec_of_values(class_ids: dict[int, int], count: int) -> ClassCodec:
+    """Return the codec of masks with `count` classes, whose tool lists the class of each value."""
+    ignore = _ignore_value(count)
+    return ClassCodec(tuple(({ignore: _IGNORED} | class_ids).items()), ignore)
+
+
 def _declared_codec(config: Config, count: int) -> ClassCodec:
     """Return the codec of masks with `count` classes, from `label_mapping`, `ignore_index` and the like."""
-    ignore = maps.IGNORE if count <= maps.IGNORE else maps.WIDE_IGNORE
+    ignore = _ignore_value(count)
     void = config.get("ignore_index", _PixelValue, ignore)
     mapping = config.get("label_mapping", dict[Annotated[int, Meta(le=65535)], str | int], {})
     first_value = 1 if config.get("reduce_zero_label", bool, False) else 0
@@ -186,7 +197,7 @@ def class_codec(
     codec = replace(_declared_codec(config, len(names)), palette=_palette(config, names, palette))
     if config.listed_names:
         _check_reachable(config, names, {class_id for _, class_id in codec.classes})
-    if len(names) == 1 and _declares_values(config):
+    if len(names) == 1 and declares_values(config):
         return codec
     return _fitted_to_masks(codec, config, names, masks, other_masks)
 
@@ -208,7 +219,7 @@ def _fitted_to_masks(
     if sample.finds_a_class(others, _SAMPLE):
         return codec
 
-    may_be_binary = len(names) == 2 and not _declares_values(config)
+    may_be_binary = len(names) == 2 and not declares_values(config)
     looks_binary = may_be_binary and sample.is_black_and_white
     if len(names) > 1 and not looks_binary:
         # A blank sample proves nothing, and only all the masks can show that a class never appears.

@@ -1,0 +1,193 @@
+"""One row of a Hugging Face dataset: its objects or its class, under the column names that are in use there."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from ...config import Config
+from ...config.description import MAX_CLASSES
+from ...errors import Problem
+from ...io.images import Size
+from ..accounting.unread import ignored_keys, names_a_shape, names_a_turn, turn_cause
+from .hub_names import NamesByColumn
+
+OBJECT_COLUMNS = ("objects", "annotations")
+BOX_COLUMNS = ("bbox", "bboxes", "boxes", "box")
+# Names come before numbers, and a fine class before a coarse one.
+CLASS_COLUMNS = (
+    *("category_name", "class_name", "label_name", "category", "categories", "fine_label", "label", "labels"),
+    *("class", "classes", "category_id", "category_ids", "class_id", "label_id"),
+)
+_CROWD_COLUMNS = ("iscrowd", "is_crowd")
+_LARGEST_SIDE = 1 << 30
+
+
+class Written(NamedTuple):
+    """One object, whose box is still four numbers of unknown meaning."""
+
+    name: str
+    box: list[float]
+    area: float  # NaN if none is given
+    polygons: list[list[float]]
+    is_crowd: bool
+
+
+@dataclass(slots=True)
+class Row:
+    """One image and what is written of it."""
+
+    image: str
+    file: str
+    line: int  # in a parquet file, the row's number from 1
+    size: Size | None = None
+    objects: list[Written] = field(default_factory=list)
+    tags: list[str] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)
+
+    def refuse(self, cause: str) -> None:
+        """Add a fatal problem."""
+        self.problems.append(Problem(self.file, self.line, cause, "labels.syntax", fatal=True))
+
+
+class RowReader:
+    """Reads the rows of one file, and notes its classes and the shapes that it passes over."""
+
+    def __init__(self, config: Config, names: NamesByColumn) -> None:
+        self.names: tuple[str, ...] = ()  # those of the column that was read
+        self.numbered = 0  # how many classes have only a number
+        self.unread: set[str] = set()
+        self._names_by_column = names
+        self._given_names = config.listed_names or ()
+        self._ignored = ignored_keys(config)
+
+    def fill(self, row: Row, columns: dict[str, Any]) -> Row:
+        """Return `row` with what its `columns` say. Their names are in lower case."""
+        width, height = columns.get("width"), columns.get("height")
+        if _are_numbers([width, height]) and all(1 <= side < _LARGEST_SIDE for side in (width, height)):  # type: ignore[operator]
+            row.size = int(width), int(height)  # type: ignore[arg-type]
+        try:
+            if key := _first(OBJECT_COLUMNS, columns):
+                row.objects = [self._object(each, f"{key}.") for each in _each_object(columns[key], key)]
+                self._note_unread(columns, read=(key,))
+            elif key := _first(BOX_COLUMNS, columns):
+                row.objects = [self._object(each, "") for each in _objects_in_row(columns, key)]
+                return row
+            else:
+                self._note_unread(columns, read=())
+            if key := _first(CLASS_COLUMNS, columns):
+                values = columns[key] if isinstance(columns[key], list) else [columns[key]]
+                row.tags = [
+                    self._class(value, key, not row.objects)
+                    for value in values
+                    if value not in (None, "", -1)
+                ]
+        except ValueError as error:
+            row.refuse(str(error))
+        return row
+
+    def _object(self, columns: dict[str, Any], prefix: str) -> Written:
+        box_key = _first(BOX_COLUMNS, columns) or "bbox"
+        box: Any = columns.get(box_key)
+        if not _are_numbers(box) or len(box) != 4:
+            raise ValueError(f"`{prefix}{box_key}` is {str(box)[:80]}, but must be four finite numbers")
+        class_key = _first(CLASS_COLUMNS, columns) or ("name" if "name" in columns else None)
+        name = self._class(columns[class_key], prefix + class_key) if class_key else "object"
+        polygons = _polygons(columns.get("segmentation"))
+        for key in columns:
+            if names_a_turn(key) and columns[key] and key not in self._ignored:
+                raise ValueError(turn_cause(key))
+        self._note_unread(columns, read=(box_key, "segmentation" if polygons else ""))
+        area: Any = columns.get("area")
+        is_crowd = any(columns.get(key) in (1, "1") for key in _CROWD_COLUMNS)
+        return Written(name, box, area if _are_numbers([area]) else math.nan, polygons, is_crowd)
+
+    def _class(self, value: Any, column: str, lists_names: bool = True) -> str:
+        """Return the name of a class that is given by name or by number."""
+        own = self._names_by_column.get(column, ())
+        if own and (lists_names and ("." in column or not self.names)):
+            self.names = own
+        if isinstance(value, str) and value.strip():
+            return value.strip()
+        if not _are_numbers([value]) or value != int(value) or not 0 <= value < MAX_CLASSES:
+            raise ValueError(
+                f"`{column}` is {str(value)[:80]!r}, but must be a class's name or its number from 0"
+            )
+        number = int(value)
+        names = own or self._given_names
+        if not names:
+            self.numbered = max(self.numbered, number + 1) if lists_names else self.numbered
+            return f"class_{number}"
+        if number >= len(names):
+            raise ValueError(f"`{column}` is {number}, but the classes are numbered 0 to {len(names) - 1}")
+        return names[number]
+
+    def _note_unread(self, columns: dict[str, Any], read: tuple[str, ...]) -> None:
+        for key, value in columns.items():
+            if key in read or not value or key in self._ignored:
+                continue
+            holds_boxes = isinstance(value, dict) and any(map(names_a_shape, value))
+            if holds_boxes or names_a_shape(key):
+                self.unread.add(key)
+
+
+def lowered(columns: dict[str, Any]) -> dict[str, Any]:
+    """Return `columns` with their names in lower case."""
+    return {key.strip().lower(): value for key, value in columns.items()}
+
+
+def _first(keys: tuple[str, ...], columns: dict[str, Any]) -> str | None:
+    for key in keys:
+        if key in columns:
+            return key
+    return None
+
+
+def _are_numbers(values: Any) -> bool:
+    # The comparison is false for NaN, and refuses integers that no float holds.
+    return isinstance(values, list) and all(
+        type(each) in (int, float) and abs(each) < 1e30 for each in values
+    )
+
+
+def _each_object(objects: Any, key: str) -> list[dict[str, Any]]:
+    """Return the columns of each object, from a list of dicts or a dict of lists."""
+    if objects in (None, ""):
+        return []
+    if isinstance(objects, list) and all(isinstance(each, dict) for each in objects):
+        return [lowered(each) for each in objects]
+    if not isinstance(objects, dict):
+        raise ValueError(f"`{key}` is {str(objects)[:80]!r}, but must be a dict of lists or a list of dicts")
+    lists = {name: values for name, values in lowered(objects).items() if values is not None}
+    counts = {name: len(values) if isinstance(values, list) else "no list" for name, values in lists.items()}
+    if len(set(counts.values())) > 1 or "no list" in counts.values():
+        needed = [name for name in lists if lists[name] or name in BOX_COLUMNS + CLASS_COLUMNS]
+        if len({counts[name] for name in needed}) > 1 or "no list" in counts.values():
+            raise ValueError(f"the lists in `{key}` must be equally long, but their lengths are {counts}")
+        lists = {name: lists[name] for name in needed}  # a column that is not used is left empty
+    return [dict(zip(lists, values)) for values in zip(*lists.values())]
+
+
+def _objects_in_row(columns: dict[str, Any], box_key: str) -> list[dict[str, Any]]:
+    """Return the objects of a row whose boxes are a column of its own: one box, or a list of them."""
+    boxes = columns[box_key]
+    if not boxes:
+        return []
+    if not isinstance(boxes, list) or not isinstance(boxes[0], list):
+        return [columns]
+    known = (box_key, *CLASS_COLUMNS, *_CROWD_COLUMNS, "area")
+    own = {
+        key: value
+        for key, value in columns.items()
+        if key in known or names_a_shape(key) or names_a_turn(key)
+    }
+    spread = {key: value if isinstance(value, list) else [value] * len(boxes) for key, value in own.items()}
+    return _each_object(spread, box_key)
+
+
+def _polygons(segmentation: Any) -> list[list[float]]:
+    """Return COCO's polygons, or none if `segmentation` is anything else."""
+    rings = [segmentation] if _are_numbers(segmentation) else segmentation
+    if not isinstance(rings, list):
+        return []
+    are_rings = all(_are_numbers(ring) and len(ring) >= 6 and len(ring) % 2 == 0 for ring in rings)
+    return rings if are_rings else []
