@@ -6,6 +6,18 @@ from dataclasses import dataclass
 
 LISTED_PROBLEMS = 20
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")  # a terminal would obey these in a file's name
+SCHEME = r"(?:[a-z]+::)*[a-z][a-z0-9+]+"  # fsspec chains its own with `::`; one letter would be a drive
+_HELD_URL = re.compile(rf"(?<![\w./:-])/({SCHEME}):/")  # see `io.urls`
+_LOGIN = re.compile(r"(?<=://)[^/\s:]*:[^/\s]*@|(?:(?<=http://)|(?<=https://))[^/\s]*@")
+_QUERY = re.compile(r"(://[^\s?]{0,2000})\?[^\s'\"]*=[^\s'\"]*?(?=[.,:;)]*(?:[\s'\"]|$))")
+
+
+def shown(text: str) -> str:
+    """Return a message with its URLs as users write them, less any login and query, which may be secret."""
+    if ":/" not in text:
+        return text
+    text = _HELD_URL.sub(r"\1://", text)
+    return _QUERY.sub(r"\1", _LOGIN.sub("", text))
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,7 +33,7 @@ class Problem:
 
     def __str__(self) -> str:
         place = self.file if self.line is None else f"{self.file}:{self.line}"
-        return _CONTROL.sub(_escaped, f"{place}: {self.cause}")
+        return _CONTROL.sub(_escaped, shown(f"{place}: {self.cause}"))
 
 
 def _escaped(character: re.Match[str]) -> str:
@@ -30,6 +42,9 @@ def _escaped(character: re.Match[str]) -> str:
 
 class DataError(Exception):
     """The base of every error about a dataset's files."""
+
+    def __str__(self) -> str:
+        return shown(super().__str__())
 
 
 class DatasetNotFoundError(DataError, FileNotFoundError):
@@ -60,6 +75,14 @@ class DownloadError(DataError, OSError):
     """A download failed, or what it brought is refused."""
 
 
+class ArchiveError(DataError, OSError):
+    """A zip or tar archive is damaged, has changed since it was opened, or is past a limit."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message)
+        self.strerror = message.removesuffix(".")  # what the message about an image or a label quotes
+
+
 class LossError(DataError, ValueError):
     """A conversion would lose part of the labels. `counts` says what, and how much."""
 
@@ -70,6 +93,9 @@ class LossError(DataError, ValueError):
 
 class DataWarning(UserWarning):
     """Something was clipped, left out or assumed; `dataset.problems` has the list."""
+
+    def __str__(self) -> str:
+        return shown(super().__str__())
 
 
 def list_problems(problems: Sequence[Problem], limit: int = LISTED_PROBLEMS) -> str:

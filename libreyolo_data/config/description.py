@@ -14,6 +14,7 @@ import msgspec
 from ..errors import ConfigError, DatasetNotFoundError
 from ..io.listing import Listing
 from ..io.stores import ByteStore
+from ..io.urls import to_held
 
 BUNDLED = Path(__file__).parent / "bundled"
 SPLIT_ALIASES = {"valid": "val", "validation": "val", "training": "train", "testing": "test"}
@@ -168,8 +169,8 @@ def usual_split(split: str) -> str:
 
 
 def join_path(base: Path, entry: str) -> Path:
-    """Return the absolute path of `entry`, which may start with `~` or be written as on Windows."""
-    entry = os.path.expanduser(entry.replace("\\", "/"))
+    """Return the absolute path of `entry`, which may start with `~` be written as on Windows, or be a URL."""
+    entry = os.path.expanduser(to_held(entry).replace("\\", "/"))
     return Path(os.path.abspath(base / entry))
 
 

@@ -9,10 +9,14 @@ from typing import Any
 
 from ..errors import ConfigError, DatasetNotFoundError, DataWarning
 from ..io.listing import Listing
+from ..io.routing import admit, is_on_disk, store_for
 from ..io.stores import LOCAL, ByteStore
+from ..io.urls import is_url
 from .description import BUNDLED, Config, is_yaml, join_path
 from .keys import near_miss, without_credits
 from .yaml_file import line_of_key, read_yaml
+
+_NO_PATHS = ("names", "download", "image_url")  # keys whose URLs are not read through the store
 
 
 def datasets_dir() -> Path:
@@ -20,9 +24,10 @@ def datasets_dir() -> Path:
     return join_path(Path.cwd(), os.environ.get("LIBREYOLO_DATASETS_DIR") or "~/datasets")
 
 
-def find_source(source: str | os.PathLike[str], store: ByteStore = LOCAL) -> Path:
+def find_source(source: str | os.PathLike[str], store: ByteStore | None = None) -> Path:
     """Return the file or folder that `source` means: itself, itself with `.yaml`, or a bundled config."""
-    text = os.fspath(source)
+    store = store or store_for()
+    text = admit(os.fspath(source), store)
     path = join_path(Path.cwd(), text)
     is_present = store.exists(str(path))  # raises for a forbidden folder, which is no missing dataset
     with_extension = path if is_yaml(path) else Path(f"{path}.yaml")
@@ -31,6 +36,11 @@ def find_source(source: str | os.PathLike[str], store: ByteStore = LOCAL) -> Pat
             return candidate
     if is_present and store.is_folder(str(path)):
         return path
+
+    if is_url(text):
+        raise DatasetNotFoundError(
+            f"No dataset at {text}. Check the URL, and the `storage_options` that reach it."
+        )
 
     # Only a bare name can mean a bundled config, so that a mistyped path does not switch datasets.
     is_bare_name = text == path.name
@@ -43,17 +53,20 @@ def find_source(source: str | os.PathLike[str], store: ByteStore = LOCAL) -> Pat
     raise DatasetNotFoundError(f"No dataset {text!r}. Looked in {searched}. Bundled configs: {available}.")
 
 
-def load_yaml(path: Path, store: ByteStore = LOCAL) -> Config:
+def load_yaml(path: Path, store: ByteStore | None = None) -> Config:
     """Read the YAML of a dataset in `store`, and choose its root."""
+    store = store or store_for()
     # A bundled config is part of this package, wherever its dataset lies.
     yaml_store = LOCAL if path.parent == BUNDLED else store
     return from_keys(read_yaml(path, yaml_store), path, store)
 
 
-def from_keys(keys: Mapping[str, Any], path: Path, store: ByteStore = LOCAL) -> Config:
+def from_keys(keys: Mapping[str, Any], path: Path, store: ByteStore | None = None) -> Config:
     """Return the description that these keys would be in a YAML at `path`."""
+    store = store or store_for()
     _check_spelling(keys, path, store)
     keys = without_credits(keys)
+    keys = {key: value if key in _NO_PATHS else _admitted(value, store) for key, value in keys.items()}
     config = _choose_root(Config(path, path.parent, keys, Listing(store)))
 
     # The keys under `fallback` apply unless the path that its `unless` names exists.
@@ -64,6 +77,15 @@ def from_keys(keys: Mapping[str, Any], path: Path, store: ByteStore = LOCAL) -> 
     if config.exists(config.locate(unless)):
         return config
     return replace(config, keys={**keys, **fallback})
+
+
+def _admitted(value: Any, store: ByteStore) -> Any:
+    """Return the value of a key without the secrets in its URLs, which only `store` keeps."""
+    if isinstance(value, list):
+        return [_admitted(item, store) for item in value]
+    if isinstance(value, dict):
+        return {key: item if key in _NO_PATHS else _admitted(item, store) for key, item in value.items()}
+    return admit(value, store) if isinstance(value, str) else value
 
 
 def _check_spelling(keys: Mapping[str, Any], path: Path, store: ByteStore) -> None:
@@ -87,6 +109,11 @@ def _choose_root(beside_yaml: Config) -> Config:
     source = beside_yaml.source
     roots = dict.fromkeys([join_path(datasets_dir(), written), join_path(source.parent, written)])
     options = [replace(beside_yaml, root=root) for root in roots]
+    if not is_on_disk(str(source), beside_yaml.store) and not is_url(written):
+        # Whoever packed or uploaded it meant the files that came with it, not a namesake on this machine.
+        for config in (options[-1], beside_yaml):
+            if _holds_a_split(config) and not is_on_disk(str(config.root), config.store):
+                return config
 
     with_splits = [config for config in options if _holds_a_split(config)]
     if len(with_splits) > 1:

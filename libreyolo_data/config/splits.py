@@ -9,7 +9,9 @@ from typing import NamedTuple
 from ..errors import DatasetNotFoundError, EmptySplitError, Problem
 from ..io.file_names import is_image
 from ..io.listing import Listing
+from ..io.routing import admit
 from ..io.text import read_lines
+from ..io.urls import to_held
 from .description import Config, usual_split
 
 _LINES_SAMPLED = 100  # of a list, to tell whether its paths start at the first base
@@ -88,6 +90,7 @@ def read_image_list(path: Path, bases: list[Path], listing: Listing) -> FoundIma
     """Read one image path per line. Relative ones start at whichever of `bases` finds the most."""
     lines = read_lines(path, store=listing.store)
     written = [line.strip('"').replace("\\", "/") for _, line in lines]
+    written = [to_held(admit(path, listing.store)) if "://" in path else path for path in written]
     resolved = _resolve_at_best_base(written, bases, listing)
 
     bases_tried = ""

@@ -43,7 +43,9 @@ def load(source: Source, task: str | None = None, split: str | None = None, **op
     """
     allow_scripts = options.get("allow_download_scripts", False)
     # The dataset is given the description, so that the source is found, read and downloaded only here.
-    config = prepare(source, split or "train", allow_scripts, options.get("format"))
+    config = prepare(
+        source, split or "train", allow_scripts, options.get("format"), options.get("storage_options")
+    )
     chosen = task or choose_task(config, [config.own_split(split)])
     if chosen not in DATASETS:
         raise ConfigError(f"There is no task {chosen!r}. Choose from {', '.join(DATASETS)}.")

@@ -13,7 +13,7 @@ import torch
 
 from ..config import usual_split
 from ..curate.classes import merge_indexes, remap, select
-from ..errors import DataError, DataWarning, ImageError, Problem, list_problems
+from ..errors import DataError, DataWarning, ImageError, Problem, list_problems, shown
 from ..formats import Source, open_index, prepare
 from ..formats.common.validation import OnError
 from ..io.option_names import checks_options
@@ -36,7 +36,7 @@ class Dataset(torch.utils.data.Dataset):
     """One split of a dataset. `dataset[i]` is a uint8 RGB image at its own size, and its target.
 
     Args:
-        source: A dataset YAML, a bundled name, or a file or folder in a supported format.
+        source: A dataset YAML, a bundled name, or a file, folder, archive or URL in a supported format.
         split: `train`, `val` or `test`. By default `train`, or else the only one.
         transforms: A torchvision v2 transform, given the image and the target.
         on_error: `"skip"` leaves out images with malformed labels instead of raising.
@@ -46,6 +46,7 @@ class Dataset(torch.utils.data.Dataset):
         exif: `"ignore"` if the labels were drawn on the pixels as stored, not as a viewer shows them.
         format: Which labels to read, in a folder that holds several kinds.
         allow_download_scripts: Run a YAML's Python `download` block if the dataset is missing.
+        storage_options: What fsspec needs to reach the URLs, such as keys or an endpoint.
 
     Attributes:
         problems: What was skipped or clipped, with file and line.
@@ -67,8 +68,9 @@ class Dataset(torch.utils.data.Dataset):
         exif: Literal["upright", "ignore"] = "upright",
         format: str | None = None,
         allow_download_scripts: bool = False,
+        storage_options: Mapping[str, Any] | None = None,
     ) -> None:
-        config = prepare(source, split or "train", allow_download_scripts, format)
+        config = prepare(source, split or "train", allow_download_scripts, format, storage_options)
         split = usual_split(split) if split else config.own_split(None)
         index = open_index(config, self.task, split, on_error=on_error, crowds=crowds, exif=exif)
         self._hold(select(index, classes, single_cls), str(config.source), split, on_error, transforms)
@@ -87,7 +89,7 @@ class Dataset(torch.utils.data.Dataset):
         self, index: Index, source: str, split: str, on_error: OnError, transforms: Transform | None
     ) -> None:
         self.index: Index = index
-        self.source = source
+        self.source = shown(source)
         self.split = split
         self.on_error = on_error
         self.transforms = transforms

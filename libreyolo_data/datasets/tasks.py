@@ -94,7 +94,13 @@ class DenseDataset(Dataset):
         self, source: Source, split: str | None = None, *, task: str | None = None, **options: Any
     ) -> None:
         allow_download_scripts = options.get("allow_download_scripts", False)
-        source = prepare(source, split or "train", allow_download_scripts, options.get("format"))
+        source = prepare(
+            source,
+            split or "train",
+            allow_download_scripts,
+            options.get("format"),
+            options.get("storage_options"),
+        )
         candidates = [task] if task else fitting_tasks(source, source.own_split(split))
         fitting = [candidate for candidate in candidates if candidate in DENSE_TASKS]
         if len(fitting) != 1:

@@ -8,15 +8,19 @@ from pathlib import Path
 from typing import Any
 
 from ..config import Config, find_source, from_keys, is_yaml, load_yaml, usual_split
+from ..config.description import SPLITS
 from ..config.yaml_file import read_yaml
 from ..errors import ConfigError, DataError
 from ..io.listing import Listing
+from ..io.routing import is_archive_name, is_on_disk, store_for
+from ..io.stores import ByteStore
 from .accounting.survey import survey
 from .common.label_files import image_folders
 from .registry import FORMATS
 from .tasks import tasks_of_labels
 
 Source = str | os.PathLike[str] | Mapping[str, Any] | Config
+StorageOptions = Mapping[str, Any] | None
 
 # A YAML with none of these keys does not describe a dataset.
 _DATASET_KEYS = {
@@ -34,20 +38,26 @@ _DATASET_KEYS = {
     "masks_dir",
     "ignore_keys",
 }
+_NOTES = ("readme", "license", "licence", "thumbs.db", "desktop.ini")
+_PARTS_OF_A_DATASET = (*SPLITS, "images", "labels", "annotations", "jpegimages")
 # How far down, and in how many folders of each, an error message looks for the dataset that was meant.
 _NESTING = 4
 _FOLDERS_SEARCHED = 20
 
 
 def prepare(
-    source: Source, split: str | None, allow_scripts: bool = False, format: str | None = None
+    source: Source,
+    split: str | None,
+    allow_scripts: bool = False,
+    format: str | None = None,
+    storage_options: StorageOptions = None,
 ) -> Config:
     """Return the description of `source`, after downloading what `split` lacks; all splits, if that is None.
 
     The result has no `download` key, so that preparing it again does nothing.
     """
-    config = describe(source, format)
-    if "download" not in config.keys:
+    config = describe(source, format, storage_options)
+    if "download" not in config.keys or not _lies_on_disk(config):
         return config
     from ..config.download import ensure  # imports requests
 
@@ -56,21 +66,47 @@ def prepare(
     return replace(config, keys=keys, may_download=True)
 
 
-def describe(source: Source, format: str | None = None) -> Config:
-    """Return the description of a YAML, its keys, a bundled name, or a file or folder in any known format."""
+def _lies_on_disk(config: Config) -> bool:
+    """Whether the splits are looked for in this machine's own folders, where a download could put them."""
+    entries = [entry for split in config.splits for entry in config.entries(split)]
+    return all(is_on_disk(str(path), config.store) for path in (config.root, *entries))
+
+
+def describe(source: Source, format: str | None = None, storage_options: StorageOptions = None) -> Config:
+    """Return the description of a YAML, its keys, a bundled name, or a file or folder in any known format.
+
+    The file or folder may be an archive, lie in one, or be a URL, which fsspec reaches with `storage_options`.
+    """
+    return describe_in(store_for(storage_options), source, format)
+
+
+def describe_in(store: ByteStore, source: Source, format: str | None = None) -> Config:
+    """Return the description of a source whose files `store` has."""
     if format is not None and format not in FORMATS:
         raise ConfigError(f"There is no format {format!r}. Choose from {', '.join(FORMATS)}.")
     if isinstance(source, Config):
         return source
     if isinstance(source, Mapping):
-        return _in_format(_describe_keys(source), format)
-    listing = Listing()
-    path = find_source(source, listing.store)
+        return _in_format(_describe_keys(source, store), format)
+    listing = Listing(store)
+    path = find_source(source, store)
+    if is_archive_name(str(path)) and not is_on_disk(str(path), store):
+        path = _unwrapped(path, listing)
     if config := _describe_yaml(path, format, listing):
         return _in_format(config, format)
     if config := _recognise(path, format, listing):
         return config
     raise ConfigError(_explain_unknown_layout(path, format, listing))
+
+
+def _unwrapped(folder: Path, listing: Listing) -> Path:
+    """Return the folder that was packed into an archive, if it holds only that and perhaps a README."""
+    while True:
+        inner = listing.folders(str(folder))
+        has_files = not all(name.lower().startswith(_NOTES) for name in listing.files(str(folder)))
+        if has_files or len(inner) != 1 or usual_split(inner[0]) in _PARTS_OF_A_DATASET:
+            return folder
+        folder /= inner[0]
 
 
 def _in_format(config: Config, format: str | None) -> Config:
@@ -79,11 +115,11 @@ def _in_format(config: Config, format: str | None) -> Config:
     return replace(config, keys={**config.keys, "format": format})
 
 
-def _describe_keys(keys: Mapping[str, Any]) -> Config:
+def _describe_keys(keys: Mapping[str, Any], store: ByteStore) -> Config:
     given = {key: value for key, value in keys.items() if value is not None}
     # Paths and tuples become the strings and lists that a YAML would hold.
     plain = json.loads(json.dumps(given, default=os.fspath))
-    return from_keys(plain, Path.cwd() / "<keys>")
+    return from_keys(plain, Path.cwd() / "<keys>", store)
 
 
 def _describe_yaml(path: Path, format: str | None, listing: Listing) -> Config | None:
@@ -160,7 +196,10 @@ def _explain_unknown_layout(path: Path, format: str | None, listing: Listing) ->
     layout = f"a layout of the format {format!r}" if format else "a known layout"
     sentences = [f"{path} is not in {layout}."]
     if not listing.store.is_folder(str(path)):
-        sentences.append("A file must be a YAML, a COCO JSON, a Darknet `.data` or a TFRecord.")
+        sentences.append(
+            "A file must be a YAML, a zip or tar archive, a Darknet `.data`, a TFRecord, or the JSON, XML, CSV, "
+            f"JSONL or parquet file of one of these formats: {', '.join(FORMATS)}."
+        )
         return " ".join(sentences)
     sentences.append(survey(path, listing))
     if datasets := _datasets_below(path, format, listing, _NESTING):

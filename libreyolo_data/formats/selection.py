@@ -20,10 +20,11 @@ from ..curate.classes import merge_indexes, remap
 from ..curate.repeats import join_repeats
 from ..errors import ConfigError, DataWarning, Problem
 from ..io.text import read_lines
+from ..io.urls import to_held, to_url
 from ..structures.index import Index
 from .common.pixel_ranges import with_pixel_ranges
 from .common.validation import validate_labels
-from .describing import describe
+from .describing import describe_in
 
 VERSION = 2
 ReadSplit = Callable[[Config, str], Index]
@@ -53,7 +54,7 @@ def parts_of(config: Config) -> list[Part]:
     """Return the `sources` of `config`, if any, with their full paths."""
     config = _past_links(config)
     parts = config.get("sources", list[Part], [])
-    return [Part(str(config.locate(part.source)), part.splits) for part in parts]
+    return [Part(to_url(str(config.locate(part.source))), part.splits) for part in parts]
 
 
 def read(config: Config, split: str, read_split: ReadSplit) -> Index:
@@ -92,7 +93,7 @@ def _merged_sources(config: Config, read_split: ReadSplit) -> Index:
     """Return all samples of the `sources`, with their classes in the order of `names`."""
     indexes = []
     for part in parts_of(config):
-        source = describe(part.source)
+        source = describe_in(config.store, part.source)
         if "sources" in source.keys:
             raise ConfigError(
                 f"{config.source}: {part.source} has `sources` too. Name the datasets themselves."
@@ -122,6 +123,6 @@ def _listed_samples(config: Config, split: str, version: int) -> Iterator[_Line]
 def _full_name(text: str, path: Path, number: int) -> str:
     """Return the sample that a line of version 2 names."""
     try:
-        return os.path.normpath(os.path.join(path.parent, json.loads(text)))
+        return os.path.normpath(os.path.join(path.parent, to_held(json.loads(text))))
     except (ValueError, TypeError):
         raise ConfigError(f'{path}:{number}: expected a path in double quotes, as in "a.jpg".') from None

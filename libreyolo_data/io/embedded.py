@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, BinaryIO, NamedTuple, Protocol, cast
 
+from .routing import RoutingStore
 from .stores import ByteStore, Span, too_large
 
 _MARK = "::"
@@ -93,7 +94,11 @@ def with_extractor(store: ByteStore, kind: str, extractor: Extractor) -> ByteSto
 
 def join_stores(stores: Sequence[ByteStore]) -> ByteStore:
     """Return a store that has the files of all, for a dataset that is merged from several."""
-    joined, _ = _parts(stores[0])
+    bases = [_parts(store)[0] for store in stores]
+    routing = list(dict.fromkeys(base for base in bases if isinstance(base, RoutingStore)))
+    joined: ByteStore = bases[0]
+    if routing:  # such a store has the local files too
+        joined = routing[0] if len(routing) == 1 else RoutingStore.joined(routing)
     for store in stores:
         _, extractors = _parts(store)
         for kind, extractor in extractors.items():

@@ -15,6 +15,7 @@ import platformdirs
 # The cache's folders. Each name ends in the version of its format.
 RECORDS = "records-v1"
 EXPORTS = "validation-v1"
+ARCHIVES = "archives-v1"
 PIXELS = "pixels-v1"
 VERDICTS = "verdicts-v1"
 _RESERVE = 64 << 20  # left free on any disk
@@ -146,7 +147,7 @@ class CachedFolder(NamedTuple):
 def cached() -> Iterator[CachedFolder]:
     """Yield each cached folder, of any format version."""
     folders: list[Path] = []
-    for name in (RECORDS, EXPORTS, PIXELS, VERDICTS):
+    for name in (RECORDS, ARCHIVES, EXPORTS, PIXELS, VERDICTS):
         kind = name.rpartition("-")[0]
         folders += [path for path in cache_dir().glob(f"{kind}-v*/*") if path.is_dir()]
     for folder in sorted(folders):

@@ -1,0 +1,180 @@
+"""The store that sends each path to where it lies: this machine's folders, an archive or a URL."""
+
+import itertools
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, BinaryIO
+
+from ..errors import ConfigError
+from .access import Access
+from .stores import LOCAL, ByteStore, FolderContents, Span
+from .urls import is_url, is_written_url, origin_of, to_url
+
+_ARCHIVE_NAME = re.compile(r"\.(?i:zip|tar|tar\.gz|tgz|tar\.bz2|tbz2|tar\.xz|txz)(?=[/\\]|$)")
+_ESCAPED = re.compile(r"\[([\[?*])\]")  # as `glob.escape` writes a special character
+
+
+def store_for(storage_options: Mapping[str, Any] | None = None) -> "RoutingStore":
+    """Return a store of local paths, paths inside archives, and URLs. `storage_options` go to fsspec."""
+    if not isinstance(storage_options, Mapping | None):
+        raise TypeError(f"storage_options must be a dict, not a {type(storage_options).__name__}.")
+    return RoutingStore([Access(storage_options)])
+
+
+def is_archive_name(path: str) -> bool:
+    """Whether `path` ends as a zip or tar archive does."""
+    return any(found.end() == len(path) for found in _ARCHIVE_NAME.finditer(path))
+
+
+def admit(text: str, store: ByteStore) -> str:
+    """Return what a user wrote without the secrets of a URL, which `store` keeps for its requests."""
+    if is_written_url(text) and isinstance(store, RoutingStore):
+        return store.accesses[0].admit(text)
+    return text
+
+
+def is_on_disk(path: str, store: ByteStore) -> bool:
+    """Whether other programs find `path` too: it is no URL, and lies in no archive."""
+    return not is_url(path) and (not isinstance(store, RoutingStore) or store.route(path) is LOCAL)
+
+
+class RoutingStore:
+    """A `ByteStore` to which an archive is a folder and a URL is a path. Its `repr` shows no secret."""
+
+    def __init__(self, accesses: Sequence[Access]) -> None:
+        self.accesses = accesses  # several only for a dataset that was merged
+        self._archives: dict[str, ByteStore] = {}  # by real URL or path
+        self._folders_named_like_archives: set[str] = set()
+
+    def __repr__(self) -> str:
+        return "RoutingStore()"
+
+    @classmethod
+    def joined(cls, stores: Sequence["RoutingStore"]) -> "RoutingStore":
+        """Return a store that reaches each URL as the one of `stores` did that it came from."""
+        accesses = list(dict.fromkeys(access for store in stores for access in store.accesses))
+        for first, second in itertools.combinations(accesses, 2):
+            shared = first.origins & second.origins
+            if shared and first.storage_options != second.storage_options:
+                raise ConfigError(
+                    f"These datasets both lie in {min(shared)}, but have different storage_options, so one URL "
+                    "could mean two files. Open them with the same options."
+                )
+        joined = cls(accesses)
+        for store in stores:
+            joined._archives |= store._archives
+        return joined
+
+    def route(self, path: str) -> ByteStore:
+        """Return the store that has `path`. An archive on the way is opened when it is first met."""
+        if _ARCHIVE_NAME.search(path) is None:
+            return self._outer(path)
+        for found in _ARCHIVE_NAME.finditer(path):
+            archive = self._archive(to_url(path[: found.end()]))
+            if archive is not None:
+                return archive
+        return self._outer(path)
+
+    def _outer(self, path: str) -> ByteStore:
+        """Return the store that has `path`, or the archive that holds it."""
+        if not is_url(path):
+            return LOCAL
+        if len(self.accesses) == 1:
+            return self.accesses[0]
+        return self._access_to(to_url(path))
+
+    def _access_to(self, url: str) -> Access:
+        """Return the access of that part of a merged dataset which `url` belongs to."""
+        origin = origin_of(url)
+        known = [access for access in self.accesses if origin in access.origins]
+        if known:
+            return max(known, key=lambda access: access.nearness(url))
+        # Records name their files without looking at them, so each part is asked.
+        for access in self.accesses[:-1]:
+            if access.reaches(url):
+                return access
+        return self.accesses[-1]
+
+    def _archive(self, path: str) -> ByteStore | None:
+        if path in self._archives:
+            return self._archives[path]
+        if path in self._folders_named_like_archives:
+            return None
+        outer = self._outer(path)
+        if outer.is_file(path):
+            from .archives import open_archive
+
+            self._archives[path] = open_archive(path, outer)
+        elif outer.is_folder(path):
+            self._folders_named_like_archives.add(path)
+        return self._archives.get(path)
+
+    @property
+    def has_urls(self) -> bool:
+        """Whether it was ever asked about a URL."""
+        return any(access.origins for access in self.accesses)
+
+    def _is_all_local(self, sample: str) -> bool:
+        """Whether all that was asked for so far was local, as `sample` is. Routing each of many files takes long."""
+        is_local = self.route(sample) is LOCAL
+        return is_local and not self._archives and not self.has_urls
+
+    def list(self, folder: str) -> FolderContents:
+        return self.route(folder).list(folder)
+
+    def may_list(self, folder: str) -> bool:
+        return self.route(folder).may_list(folder)
+
+    def match(self, pattern: str) -> Sequence[str]:
+        fixed_start = _ESCAPED.sub(r"\1", pattern).partition("*")[0]
+        return self.route(fixed_start).match(pattern)
+
+    def exists(self, path: str) -> bool:
+        return self.route(path).exists(path)
+
+    def is_file(self, path: str) -> bool:
+        return self.route(path).is_file(path)
+
+    def is_folder(self, path: str) -> bool:
+        return self.route(path).is_folder(path)
+
+    def real_path(self, path: str) -> str:
+        # The links on the way to an archive are followed too, and it holds none that is left to follow.
+        return path if is_url(path) else LOCAL.real_path(path)
+
+    def size(self, path: str) -> int:
+        return self.route(path).size(path)
+
+    def version(self, path: str) -> tuple[int, int, int, int]:
+        return self.route(path).version(path)
+
+    def open(self, path: str) -> BinaryIO:
+        return self.route(path).open(path)
+
+    def read(self, path: str, limit: int) -> bytes:
+        return self.route(path).read(path, limit)
+
+    def read_many(self, paths: Sequence[str], limit: int) -> Iterator[bytes | OSError]:
+        if not paths or self._is_all_local(paths[0]):
+            return LOCAL.read_many(paths, limit)
+        return self._read_from_each(paths, limit)
+
+    def _read_from_each(self, paths: Sequence[str], limit: int) -> Iterator[bytes | OSError]:
+        folders = [path.rpartition("/")[0] for path in paths]
+        routes = {folder: self.route(folder) for folder in set(folders)}
+        start = 0
+        for store, run in itertools.groupby(map(routes.__getitem__, folders)):
+            end = start + len(tuple(run))
+            yield from store.read_many(paths[start:end], limit)
+            start = end
+
+    def request(self, spans: Iterator[Span]) -> None:
+        first = next(spans, None)
+        if first is None:
+            return
+        spans = itertools.chain([first], spans)
+        if self._is_all_local(first.path):
+            LOCAL.request(spans)
+            return
+        for store, run in itertools.groupby(spans, lambda span: self.route(span.path)):
+            store.request(iter(tuple(run)))
