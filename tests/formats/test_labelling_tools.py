@@ -111,9 +111,7 @@ def test_the_real_samples_have_their_counts(folder):
 def test_an_export_opens_from_its_file_folder_or_yaml_and_serves_every_tool(tmp_path, tool):
     file = TOOLS[tool](tmp_path / "set")
     yaml = write(tmp_path, {"data.yaml": {"format": tool, "train": "set"}}) / "data.yaml"
-    assert (
-        boxes(lyd.load(file, format=tool)) == boxes(lyd.load(file.parent)) == boxes(lyd.load(yaml)) == [[CAT]]
-    )
+    assert boxes(lyd.load(file)) == boxes(lyd.load(file.parent)) == boxes(lyd.load(yaml)) == [[CAT]]
     lyd.convert(file.parent, tmp_path / "yolo", to="yolo")
     assert boxes(lyd.load(tmp_path / "yolo")) == [[CAT]]
     assert "labels.syntax" not in lyd.doctor.diagnose(file.parent).render_human()

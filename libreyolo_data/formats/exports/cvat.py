@@ -9,6 +9,7 @@ from pathlib import Path
 from ...config import Config, splits_by_name
 from ...errors import LabelError, Problem
 from ...io.listing import Listing
+from ..common.cycle_collector import collector_paused
 from .cvat_file import CvatFile, Frame, read_file
 from .images import ImageFinder
 from .projects import (
@@ -69,7 +70,8 @@ def parse(config: Config, split: str) -> Records:
 def _read(path: str, listing: Listing, keypoints: tuple[str, ...] = ()) -> CvatFile:
     files = _FILES.setdefault(listing, {})
     if (path, keypoints) not in files:
-        files[path, keypoints] = read_file(path, listing.store, keypoints)
+        with collector_paused():
+            files[path, keypoints] = read_file(path, listing.store, keypoints)
     return files[path, keypoints]
 
 

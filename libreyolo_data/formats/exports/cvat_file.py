@@ -90,6 +90,9 @@ def _parse_xml(path: str, text: str) -> Element:
     except expat.ExpatError as error:
         cause = f"not valid XML ({expat.ErrorString(error.code)}). Export it from CVAT again."
         raise LabelError(f"{path}:{lines_before + error.lineno}: {cause}", "labels.syntax") from None
+    finally:
+        # The handlers refer to the parser, which would keep the tree alive until a full collection.
+        parser.StartElementHandler = parser.EntityDeclHandler = None
     return builder.close()
 
 

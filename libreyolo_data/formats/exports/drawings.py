@@ -95,7 +95,7 @@ def point_order(config: Config, drawings: Iterable[Drawing]) -> PointOrder:
     """Return the YAML's `keypoints`, or else the sorted names of the points that are grouped with a shape."""
     if declared := config.get("keypoints", tuple[str, ...]):
         return PointOrder(declared, is_declared=True)
-    names = set()
+    names: set[str] = set()
     for drawing in drawings:
         if drawing.points:
             groups = set(drawing.groups) - {None}

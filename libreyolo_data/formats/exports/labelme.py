@@ -17,7 +17,7 @@ from ..common.named import EMPTY
 from ..common.names_files import gather_names
 from .labelme_file import EmbeddedImages, read_files
 from .labelme_images import Pairing
-from .projects import Labelled, Signature, gather, has_other_labels
+from .projects import Labelled, Signature, gather
 from .records import Records
 
 TASKS = ("detect", "segment", "pose", "obb", "semantic", "classify")
@@ -47,8 +47,6 @@ def recognise(path: Path, listing: Listing) -> Config | None:
         named = {}
     for splits in (in_images, named, {"train": ["."]}):
         if any(is_labelled(entry) for entries in splits.values() for entry in entries):
-            if has_other_labels(path, listing):
-                return None
             return Config(path, path, {"format": "labelme", **splits}, listing)
     return None
 

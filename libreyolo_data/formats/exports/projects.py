@@ -69,14 +69,6 @@ class Labelled(NamedTuple):
     drawing: Drawing | None  # None if nobody has labelled it
 
 
-def has_other_labels(folder: Path, listing: Listing) -> bool:
-    """Whether a folder is in a training format. A tool's files in it are then what that was converted from."""
-    from ..registry import FORMATS
-
-    others = (each for name, each in FORMATS.items() if name != "folders" and "exports" not in each.module)
-    return any(each.recognise(folder, listing) for each in others)
-
-
 def describe_project(
     path: Path, listing: Listing, signature: Signature, splits_in: Callable[[str], list[str]]
 ) -> Config | None:
@@ -88,7 +80,7 @@ def describe_project(
         root = root.parent if root.name.lower() == "annotations" else root
     else:
         files = _files_of_folder(path, listing, signature)
-    if not files or (not is_file and has_other_labels(path, listing)):
+    if not files:
         return None
 
     splits: dict[str, list[str]] = {}

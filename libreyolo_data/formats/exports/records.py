@@ -11,6 +11,7 @@ from ...io.listing import Listing
 from ...io.stores import ByteStore
 from ...structures.index import Index, Schema, Skeleton
 from ..accounting.unread import boxes_as_masks
+from ..common.cycle_collector import collector_paused
 from ..common.label_files import other_splits
 from ..common.named import SHARES, Document, Named, to_index, upright
 from ..common.painting import painted_from_outlines
@@ -97,14 +98,16 @@ class RecordReader:
         skeleton = self._skeleton(config, split) if task == "pose" else None
         schema = Schema("segment" if task == "semantic" else task, self._names(config, split, task), skeleton)
         store = records.store or config.store
-        index = to_index(records.images, records.label_files, documents, schema, problems, store)
+        with collector_paused():
+            index = to_index(records.images, records.label_files, documents, schema, problems, store)
         return painted_from_outlines(index) if task == "semantic" else index
 
     def _records(self, config: Config, split: str) -> Records:
         parsed = _PARSED.setdefault(config.listing, {})
         key = repr((config.root, config.own_split(split), config.keys))
         if key not in parsed:
-            parsed[key] = self.export.parse(config, split)
+            with collector_paused():
+                parsed[key] = self.export.parse(config, split)
         return parsed[key]
 
     def _names(self, config: Config, split: str, task: str) -> tuple[str, ...]:
