@@ -125,6 +125,15 @@ def test_a_bad_row_raises_with_its_line(tmp_path, row):
         lyd.load(tmp_path)
 
 
+def test_classes_and_splits_in_unknown_columns_are_not_merged(tmp_path):
+    image_folder(tmp_path / "a", [{"objects": {"bbox": TELLING, "cls": [0, 1] * 3}}])
+    with pytest.raises(LabelError, match="`cls` may be the class"):
+        lyd.load(tmp_path / "a")
+    image_folder(tmp_path / "b", [{"label": "cat", "split": split} for split in ("train", "test")])
+    with pytest.raises(ConfigError, match="`split` column"):
+        lyd.load(tmp_path / "b")
+
+
 def test_shapes_that_are_not_read_are_reported(tmp_path):
     image_folder(tmp_path, [objects(TELLING, keypoints=[[1, 2, 2]] * 6)])
     with pytest.warns(DataWarning, match="keypoints"):
@@ -165,8 +174,22 @@ def test_a_rewritten_parquet_file_is_read_anew(tmp_path):
         assert (len(dataset), dataset.task, list(dataset.names)) == (count, "classify", ["z", "a"])
 
 
-def test_parquet_masks_never_open_as_unlabelled_images(tmp_path):
-    shard(tmp_path / "train.parquet", [{"annotation": {"bytes": png(), "path": "a.png"}}])
+def test_a_column_of_masks_is_read_for_semantic(tmp_path):
+    rows = []
+    for value in (2, 1, 0):
+        out = io.BytesIO()
+        Image.new("L", SIZE, value).save(out, "PNG")
+        rows.append({"annotation": {"bytes": out.getvalue(), "path": "a.png"}})
+    shard(tmp_path / "train.parquet", rows)
+    (tmp_path / "id2label.json").write_text('{"1": "road", "0": "sky", "2": "car"}')
+    dataset = lyd.load(tmp_path)
+    assert (dataset.task, list(dataset.names)) == ("semantic", ["sky", "road", "car"])
+    assert [np.unique(dataset[row][1]).tolist() for row in range(3)] == [[2], [1], [0]]
+    assert sum(len(batch.images) for batch in lyd.Loader(dataset, imgsz=64, workers=0)) == 3
+
+
+def test_other_parquet_images_never_pass_unnoticed(tmp_path):
+    shard(tmp_path / "train.parquet", [{"depth_map": {"bytes": png(), "path": "a.png"}}])
     with pytest.raises(ConfigError, match="from_records"):
         lyd.load(tmp_path)
 

@@ -37,7 +37,7 @@ def _class_labels(
         return
     if isinstance(node.get("name"), str):  # a card lists its columns, where a schema maps them
         column = (*column, node["name"].lower())
-    if names := _in_id_order(node.get("names")):
+    if names := in_id_order(node.get("names")):
         yield ".".join(column), names
         return
     for key, value in node.items():
@@ -45,7 +45,8 @@ def _class_labels(
         yield from _class_labels(value, inner, depth - 1, seen)
 
 
-def _in_id_order(names: Any) -> tuple[str, ...]:
+def in_id_order(names: Any) -> tuple[str, ...]:
+    """Return a list of names, or a dict of them by number, as a tuple. Anything else gives none."""
     if isinstance(names, dict):
         names = [names.get(str(number)) for number in range(len(names))]
     is_text = isinstance(names, list) and all(isinstance(name, str) for name in names)

@@ -29,9 +29,14 @@ class Rows:
     def add(self, file: str, rows: list[Row], reader: RowReader) -> None:
         """Add the rows of one file, and what their `reader` noted."""
         unread = sorted(reader.unread)
-        if unread and not any(row.objects or row.problems for row in rows):
+        if unread and not any(row.objects or row.tags or row.problems for row in rows):
             raise ConfigError(
                 f"{file}: {shape_cause(unread[0])}. To train on them, pass the rows to `lyd.from_records`."
+            )
+        if len(reader.splits) > 1:
+            raise ConfigError(
+                f"{file}: its `split` column has the values {sorted(reader.splits)[:5]}, but splits are told only by "
+                "folders and file names. Save one file for each, or add `ignore_keys: [split]` to use all rows."
             )
         self.rows += rows
         self.problems += [Problem(file, None, shape_cause(key), "labels.unread") for key in unread]

@@ -1,6 +1,7 @@
 """One row of a Hugging Face dataset: its objects or its class, under the column names that are in use there."""
 
 import math
+import re
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -19,6 +20,7 @@ CLASS_COLUMNS = (
     *("class", "classes", "category_id", "category_ids", "class_id", "label_id"),
 )
 _CROWD_COLUMNS = ("iscrowd", "is_crowd")
+_LIKE_A_CLASS = re.compile("class|categ|label|cls|type|species")
 _LARGEST_SIDE = 1 << 30
 
 
@@ -56,6 +58,7 @@ class RowReader:
         self.names: tuple[str, ...] = ()  # those of the column that was read
         self.numbered = 0  # how many classes have only a number
         self.unread: set[str] = set()
+        self.splits: set[str] = set()  # the values of a `split` column
         self._names_by_column = names
         self._given_names = config.listed_names or ()
         self._ignored = ignored_keys(config)
@@ -65,6 +68,8 @@ class RowReader:
         width, height = columns.get("width"), columns.get("height")
         if _are_numbers([width, height]) and all(1 <= side < _LARGEST_SIDE for side in (width, height)):  # type: ignore[operator]
             row.size = int(width), int(height)  # type: ignore[arg-type]
+        if "split" in columns and "split" not in self._ignored:
+            self.splits.add(str(columns["split"]))
         try:
             if key := _first(OBJECT_COLUMNS, columns):
                 row.objects = [self._object(each, f"{key}.") for each in _each_object(columns[key], key)]
@@ -91,7 +96,7 @@ class RowReader:
         if not _are_numbers(box) or len(box) != 4:
             raise ValueError(f"`{prefix}{box_key}` is {str(box)[:80]}, but must be four finite numbers")
         class_key = _first(CLASS_COLUMNS, columns) or ("name" if "name" in columns else None)
-        name = self._class(columns[class_key], prefix + class_key) if class_key else "object"
+        name = self._class(columns[class_key], prefix + class_key) if class_key else self._sole_class(columns)
         polygons = _polygons(columns.get("segmentation"))
         for key in columns:
             if names_a_turn(key) and columns[key] and key not in self._ignored:
@@ -101,10 +106,24 @@ class RowReader:
         is_crowd = any(columns.get(key) in (1, "1") for key in _CROWD_COLUMNS)
         return Written(name, box, area if _are_numbers([area]) else math.nan, polygons, is_crowd)
 
+    def _sole_class(self, columns: dict[str, Any]) -> str:
+        """Return the name of an object with no class, unless a column that is not read may give one."""
+        for key in columns:
+            if _LIKE_A_CLASS.search(key) and key not in self._ignored:
+                raise ValueError(
+                    f"`{key}` may be the class, but only `category`, `label` and `class` are read. Rename it, "
+                    f"or add `ignore_keys: [{key}]` to the dataset's YAML to give all objects one class"
+                )
+        return "object"
+
     def _class(self, value: Any, column: str, lists_names: bool = True) -> str:
-        """Return the name of a class that is given by name or by number."""
+        """Return the name of a class that is given by name or by number.
+
+        Args:
+            lists_names: Whether the column's classes are the dataset's. Those of objects come before an image's.
+        """
         own = self._names_by_column.get(column, ())
-        if own and (lists_names and ("." in column or not self.names)):
+        if own and lists_names and ("." in column or not self.names):
             self.names = own
         if isinstance(value, str) and value.strip():
             return value.strip()
@@ -178,7 +197,7 @@ def _objects_in_row(columns: dict[str, Any], box_key: str) -> list[dict[str, Any
     own = {
         key: value
         for key, value in columns.items()
-        if key in known or names_a_shape(key) or names_a_turn(key)
+        if key in known or _LIKE_A_CLASS.search(key) or names_a_shape(key) or names_a_turn(key)
     }
     spread = {key: value if isinstance(value, list) else [value] * len(boxes) for key, value in own.items()}
     return _each_object(spread, box_key)

@@ -102,6 +102,7 @@ def _read_rows(config: Config, split: str) -> Rows:
         if os.path.dirname(path) != folder:  # one file for all splits
             found.problems += _in_no_split(config, path, rows)
             rows = [row for row in rows if row.image.startswith(folder + os.sep)]
+            reader.splits.clear()  # the folders have told them apart
         found.add(path, _merged(rows), reader)
         found.problems += _unlisted(config, path, folder, rows)
     return found
