@@ -3,6 +3,7 @@
 import io
 import json
 import pickle
+import sys
 import warnings
 
 import numpy as np
@@ -116,11 +117,8 @@ def test_whole_dataset_tools_measure_the_images(twins, tmp_path):
     copies = [export_validation(dataset, dataset.index.schema).parent for dataset in twins]
     labels = [[file.read_text() for file in sorted(copy.glob("labels/**/*.txt"))] for copy in copies]
     assert labels[0] and labels[0] == labels[1]
-    counts = [
-        {each.check_id: each.count for each in diagnose(dataset, progress=False).findings}
-        for dataset in twins
-    ]
-    assert counts[0]["labels.degenerate_box"] == counts[1]["labels.degenerate_box"]
+    findings = [diagnose(dataset, progress=False).findings for dataset in twins]
+    assert "labels.coords_out_of_range" in {each.check_id for each in findings[1]}
     assert sorted(map(len, lyd.split(unsized, val=0.25).values())) == [2, 6]
 
 
@@ -146,6 +144,17 @@ def test_a_lambda_survives_plain_pickle_and_merging():
     parts = [lyd.from_records([cone(image=0)], read=lambda _, v=v: np.full_like(PIXELS, v)) for v in (5, 9)]
     merged = pickle.loads(pickle.dumps(lyd.merge(*parts)))
     assert [int(merged[row][0].max()) for row in (0, 1)] == [5, 9]
+
+
+def test_workers_run_a_lambda_without_torch():
+    records = [cone(image=key) for key in range(4)]
+    dataset = lyd.from_records(
+        records, split="val", read=lambda _: np.full((48, 64), 255 * ("torch" not in sys.modules), np.uint8)
+    )
+    with lyd.Loader(dataset, batch_size=2, imgsz=64, workers=1, processes=True) as loader:
+        for batch in loader:
+            assert batch.images[:, :, 32, 32].min() == 1
+            assert batch.boxes.tolist() == [[8, 12, 40, 36]] * 2  # below 8 rows of padding
 
 
 def test_a_disk_cache_serves_no_pixels_of_another_call():

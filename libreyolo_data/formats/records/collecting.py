@@ -6,10 +6,12 @@ from typing import Any
 
 from ...errors import LabelError, Problem
 from ...io.images import MAX_SIDE, Size
+from ...io.stores import ByteStore
+from ...structures.index import Files
 from . import pictures
-from .fields import BadField, field_of, layout
+from .fields import BadField, Fields, as_list, check_count, field_of, layout, parsed
 from .options import Options
-from .shapes import SHAPES_OF_TASK, Fields, Shapes, as_list, check_count, parsed, whole_image_shapes
+from .shapes import SHAPES_OF_TASK, Shapes, whole_image_shapes
 from .sources import Pictures
 
 # The field that holds each task's map, and how an array of that is encoded.
@@ -34,23 +36,27 @@ class Placed:
         self.paths: list[str] = []
         self.titles: list[str] = []
 
+    def files(self) -> Files:
+        """Return them as a column."""
+        return self.source.files(self.paths, self.titles)
+
 
 class Collected:
-    """The records so far. A dict by sample or by object holds what only some have."""
+    """The records so far, with their `Shapes` end to end. A dict by sample or by object holds what only some have."""
 
-    def __init__(self, options: Options, first: Any) -> None:
+    def __init__(self, options: Options, first: Any, store: ByteStore) -> None:
         self.options = options
         self.task = options.task
         if self.task == "semantic" and _has_only_outlines(first):
             self.task = "painted"
-        self.images = Placed("image", Pictures("image", pictures.encode_image, options.read))
+        self.images = Placed("image", Pictures("image", pictures.encode_image, options.read, store))
         self.maps: list[Placed] = []  # the target, and where that is valid or is to be inpainted
         if self.task in _MAPS:
             field, encode = _MAPS[self.task]
             second = "masks" if self.task == "restore" else "valid"
             self.maps = [
-                Placed(field, Pictures("target", encode, options.read_target)),
-                Placed(second, Pictures("mask", pictures.encode_values, options.read_target)),
+                Placed(field, Pictures("target", encode, options.read_target, store)),
+                Placed(second, Pictures("mask", pictures.encode_values, options.read_target, store)),
             ]
         self.positions: list[int] = []
         self.counts: list[int] = []
@@ -58,7 +64,11 @@ class Collected:
         self.ids: list[int | None] = []
         self.labels: list[int | str] = []
         self.boxes = bytearray()
-        self.shapes: list[Shapes] = []  # of the samples that have more than boxes
+        self.points = bytearray()
+        self.ring_counts: list[int] = []
+        self.point_counts: list[int] = []
+        self.rles: list[str] = []
+        self.mask_boxes = bytearray()
         self.columns: dict[str, dict[int, list[int]]] = {}  # by field, and then by a sample's first object
         self.keypoint_count = 0
         self.problems: list[Problem] = []
@@ -102,8 +112,8 @@ class Collected:
         size = _size(fields, shapes) if "width" in fields or "height" in fields else shapes.size
         has_columns = self.task == "panoptic" or "crowds" in fields
         columns = self._columns(fields, count) if has_columns else None
-        if shapes.keypoints is not None:
-            self._check_keypoint_count(shapes.keypoints.shape[1])
+        if shapes.keypoint_count:
+            self._check_keypoint_count(shapes.keypoint_count)
         path, title = parsed(fields, "image", self.images.source.place, position)
         if self.maps:
             self._add_maps(fields, position)
@@ -115,14 +125,18 @@ class Collected:
                 self.columns.setdefault(field, {})[len(self.labels)] = values
         if "id" in fields:
             self.ids.append(_image_id(fields["id"]))
-        if count and self.task != "detect":
-            self.shapes.append(shapes)
+        if shapes.ring_counts:
+            self.ring_counts += shapes.ring_counts
+            self.point_counts += shapes.point_counts
+            self.rles += shapes.rles
+            self.mask_boxes += shapes.mask_boxes
         self.images.paths.append(path)
         self.images.titles.append(title)
         self.positions.append(position)
         self.counts.append(count)
         self.labels += labels
         self.boxes += shapes.boxes
+        self.points += shapes.points
 
     def _add_maps(self, fields: Fields, position: int) -> None:
         target, second = self.maps

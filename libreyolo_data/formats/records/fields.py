@@ -1,10 +1,13 @@
 """The fields of a record: what they may be called, and which task reads which."""
 
-from collections.abc import Collection, Hashable, Iterable
-from typing import Any
+from collections.abc import Callable, Collection, Hashable, Iterable
+from typing import Any, TypeVar
 
 from ...io.option_names import nearest_name
 from ..accounting.unread import names_a_box_form, names_a_shape, names_a_turn
+
+T = TypeVar("T")
+Fields = dict[str, Any]  # the values of one record, by field
 
 _SPELLINGS = {
     "image": ("img", "file_name", "filename", "image_path", "path", "url"),
@@ -67,6 +70,34 @@ class BadField(Exception):
         super().__init__(f"`{field}` {cause}")
         self.field = field
         self.cause = cause
+
+
+def parsed(fields: Fields, field: str, parse: Callable[..., T], *arguments: Any) -> T:
+    """Return what `parse` makes of a field that must be there."""
+    value = fields.get(field)
+    if value is None:
+        raise BadField(field, "is missing")
+    try:
+        return parse(value, *arguments)
+    except (ValueError, TypeError, OverflowError, OSError) as error:
+        cause = str(error).rstrip(".")
+        is_ours = cause.startswith(("has ", "holds ", "is ", "must "))
+        raise BadField(field, cause if is_ours else f"cannot be read ({cause})") from None
+
+
+def as_list(value: Any) -> list[Any]:
+    """Return one value for each object."""
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if type(value) is list:
+        return value
+    return list(value) if isinstance(value, list | tuple | range) else [value]
+
+
+def check_count(field: str, found: int, count: int) -> None:
+    """Raise unless a field has an entry for each of `count` objects."""
+    if found != count:
+        raise BadField(field, f"has {found} entries, but `labels` has {count}")
 
 
 def field_of(key: Any) -> str | None:

@@ -9,18 +9,18 @@ import numpy as np
 
 from ...errors import ConfigError, EmptySplitError, LabelError, Problem, list_problems
 from ...io.routing import store_for
-from ...io.stores import ByteStore
 from ...samples import dense_codecs, map_codecs
 from ...samples.scaling import divided
 from ...structures import maps
 from ...structures.columns import Ragged, Strings, to_offsets
-from ...structures.index import NOMINAL_SIDE, Files, Index, Schema
+from ...structures.index import NOMINAL_SIDE, Index, Schema
 from ..accounting.leftovers import lack_of_objects
 from ..common.painting import painted_from_outlines
 from ..common.validation import validate_labels
-from .collecting import Collected, Placed
-from .objects import class_names, column, keypoint_count, refusals, to_objects
+from .collecting import Collected
+from .objects import class_names, column, keypoint_count, to_objects
 from .options import Options
+from .refusals import Refusals
 
 _DENSE_NAMES = {"restore": ("image",), "depth": ("depth",), "normals": ("normal",), "edges": ("edge",)}
 
@@ -31,7 +31,7 @@ def index_records(records: Iterable[Any], split: str, options: Options) -> Index
     first = list(itertools.islice(remaining, 1))
     if not first:
         raise EmptySplitError("There are no records. A generator that was walked before yields none.")
-    found = Collected(options, first[0])
+    found = Collected(options, first[0], store_for(options.storage_options))
     for position, record in enumerate(itertools.chain(first, remaining)):
         found.add(record, position)
 
@@ -49,8 +49,9 @@ def _to_index(found: Collected) -> Index:
     options = found.options
     count = len(found.counts)
     names = _DENSE_NAMES.get(found.task) or class_names(found)
-    objects = Ragged(to_objects(found, names), to_offsets(found.counts))
-    refused = refusals(found, objects, names)
+    refusals = Refusals(found)
+    objects = Ragged(to_objects(found, names, refusals), to_offsets(found.counts))
+    refused = refusals.problems
 
     sizes = np.zeros((count, 2), np.int32)
     if found.sizes:
@@ -64,10 +65,9 @@ def _to_index(found: Collected) -> Index:
     if found.task == "pose":
         schema = replace(schema, skeleton=options.skeleton(keypoint_count(found)))
 
-    store = store_for(options.storage_options)
     has_ids = len(found.ids) == count and None not in found.ids
     index = Index(
-        images=_files(found.images, store),
+        images=found.images.files(),
         objects=objects,
         label_files=Strings(f"record {position}" for position in found.positions),
         schema=schema,
@@ -80,12 +80,8 @@ def _to_index(found: Collected) -> Index:
     if found.task == "painted":
         index = painted_from_outlines(index)
     elif found.maps:
-        index = _with_maps(index, found, store)
+        index = _with_maps(index, found)
     return index.take(np.delete(np.arange(count), list(refused))) if refused else index
-
-
-def _files(placed: Placed, store: ByteStore) -> Files:
-    return placed.source.files(placed.paths, placed.titles, store)
 
 
 def _notes(found: Collected) -> list[Problem]:
@@ -104,7 +100,7 @@ def _notes(found: Collected) -> list[Problem]:
     return notes
 
 
-def _with_maps(index: Index, found: Collected, store: ByteStore) -> Index:
+def _with_maps(index: Index, found: Collected) -> Index:
     """Return `index` with the per-pixel targets of its task."""
     targets, masks = found.maps
     schema = index.schema
@@ -116,8 +112,8 @@ def _with_maps(index: Index, found: Collected, store: ByteStore) -> Index:
         schema = replace(schema, things=_things(index, found))
     return index.replace(
         schema=schema,
-        maps=_files(targets, store),
-        masks=_files(masks, store) if has_masks else None,
+        maps=targets.files(),
+        masks=masks.files() if has_masks else None,
         codecs=np.full(len(index), codec),
     )
 

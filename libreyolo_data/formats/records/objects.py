@@ -1,19 +1,21 @@
-"""The columns of all records' objects, and what only shows in those."""
+"""The columns of all records' objects, from the numbers that were collected."""
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ...config.description import numbered_names
-from ...errors import ConfigError, LabelError, Problem
+from ...errors import ConfigError
 from ...structures.columns import Ragged, Strings, to_offsets
+from ...structures.geometry import enclosing_boxes, extents
 from ...structures.index import Objects
-from ...structures.outlines import Outlines, Rings
+from ...structures.outlines import Rings, all_points
+from ...structures.rectangles import rectangle_corners
 from .collecting import Collected
+from .refusals import Refusals
+from .shapes import SHAPES_OF_TASK, UNSTATED
 
 MAX_UNNAMED_CLASSES = 100_000
-_MOST_FRACTION = 1.5  # a record whose boxes all end before this holds fractions, some of which may overhang
-_INVERTED_SHARE = 0.2  # of all boxes; so many are no slips
-_LEAST_INVERTED = 5
+_MOST_RADIANS = 2 * np.pi + 1e-2
 
 
 def class_names(found: Collected) -> tuple[str, ...]:
@@ -30,26 +32,46 @@ def class_names(found: Collected) -> tuple[str, ...]:
     return tuple(names) or numbered_names(count)
 
 
-def to_objects(found: Collected, names: tuple[str, ...]) -> Objects:
-    """Return all objects in the records' own coordinates. One of an unknown class has the label -1."""
-    id_of: dict[int | str, int] = {name: number for number, name in reversed(list(enumerate(names)))}
-    id_of |= {number: number for number in range(len(names))}
-    id_of |= dict.fromkeys(set(found.labels) - id_of.keys(), -1)
-    labels = np.fromiter(map(id_of.__getitem__, found.labels), np.int32, len(found.labels))
-    objects = Objects(labels, np.frombuffer(found.boxes, np.float32).reshape(-1, 4))
+def to_objects(found: Collected, names: tuple[str, ...], refusals: Refusals) -> Objects:
+    """Return all objects in the records' own coordinates, and add the malformed ones to `refusals`."""
+    objects = Objects(_class_ids(found, names, refusals), _floats(found.boxes, 4))
     if "crowds" in found.columns and (crowds := column(found, "crowds").astype(bool)).any():
         objects = objects.replace(crowds=crowds, ignored=None if found.options.crowds else crowds)
     if found.task == "panoptic":
         return objects.replace(ids=column(found, "segment_ids"))
-    if found.task == "obb":
-        return objects.replace(corners=_joined([shapes.corners for shapes in found.shapes], (4, 2)))
+    if found.task not in SHAPES_OF_TASK:
+        return objects
+
+    field = "boxes"
+    with np.errstate(all="ignore"):  # what is not finite is refused
+        if found.task == "obb":
+            corners = _corners(found, refusals)
+            objects = objects.replace(boxes=enclosing_boxes(corners), corners=corners)
+        else:
+            _to_xyxy(objects.boxes, found.options.box_format)
+        refusals.check_corners(objects.boxes)
+        if found.task in ("segment", "painted"):
+            objects = _with_outlines(objects, found, refusals)
+            field = "polygons"
+    refusals.check_units(field, objects.boxes[:, 2:].max(axis=1))
     if found.task == "pose":
-        keypoints = _joined([shapes.keypoints for shapes in found.shapes], (keypoint_count(found), 3))
-        return objects.replace(keypoints=keypoints)
-    if found.task in ("segment", "painted"):
-        rles = Strings(rle for each in found.shapes for rle in each.rles or [""] * len(each.polygons or ()))
-        return objects.replace(outlines=_outlines(found), rles=rles if rles.filled.any() else None)
+        objects = objects.replace(keypoints=_keypoints(found, refusals))
     return objects
+
+
+def _floats(packed: bytearray, *row_shape: int) -> NDArray[np.float32]:
+    return np.frombuffer(packed, np.float32).reshape(-1, *row_shape)
+
+
+def _class_ids(found: Collected, names: tuple[str, ...], refusals: Refusals) -> NDArray[np.int32]:
+    """Return each object's class id; -1 for one that is refused."""
+    id_of: dict[int | str, int] = {name: number for number, name in reversed(list(enumerate(names)))}
+    id_of |= {number: number for number in range(len(names))}
+    id_of |= dict.fromkeys(set(found.labels) - id_of.keys(), -1)
+    ids = np.fromiter(map(id_of.__getitem__, found.labels), np.int32, len(found.labels))
+    cause = f"`labels` has {{!r}}, which is neither in `names` nor an id from 0 to {len(names) - 1}"
+    refusals.add(ids < 0, cause, found.labels, "labels.class_out_of_range")
+    return ids
 
 
 def keypoint_count(found: Collected) -> int:
@@ -69,55 +91,74 @@ def column(found: Collected, field: str) -> NDArray[np.int64]:
     return values
 
 
-def _joined(parts: list[NDArray[np.float32] | None], row_shape: tuple[int, ...]) -> NDArray[np.float32]:
-    return np.concatenate([np.zeros((0, *row_shape), np.float32), *(p for p in parts if p is not None)])
+def _to_xyxy(boxes: NDArray[np.float32], box_format: str | None) -> None:
+    """Change those of the (N, 4) `boxes` that the records state."""
+    is_stated = boxes[:, :1] != UNSTATED
+    if box_format == "cxcywh":
+        boxes[:, :2] -= boxes[:, 2:] / 2 * is_stated
+    if box_format in ("xywh", "cxcywh"):
+        boxes[:, 2:] += boxes[:, :2] * is_stated
 
 
-def _outlines(found: Collected) -> Outlines:
-    of_objects = [rings for each in found.shapes for rings in each.polygons or [[]] * len(each.rles or ())]
-    rings = [ring for own in of_objects for ring in own]
-    points = Ragged(_joined([*rings], (2,)), to_offsets([len(ring) for ring in rings]))
-    return Ragged(Rings(points, np.zeros(len(rings), bool)), to_offsets([len(own) for own in of_objects]))
-
-
-def refusals(found: Collected, objects: Ragged[Objects], names: tuple[str, ...]) -> dict[int, Problem]:
-    """Return the first fault of each sample that has a malformed object, with its field."""
-    problems: dict[int, Problem] = {}
-    owners = objects.owners
-    boxes = objects.values.boxes
-    field = "polygons` or `masks" if found.task in ("segment", "painted") else "boxes"
-
-    def refuse(marks: NDArray[np.bool_], cause: str, kind: str = "labels.syntax") -> None:
-        for at in np.flatnonzero(marks).tolist():
-            row = int(owners[at])
-            if row not in problems:
-                place = f"record {found.positions[row]}"
-                text = cause.format(label=found.labels[at], box=boxes[at].astype(float).round(3).tolist())
-                problems[row] = Problem(place, None, text, kind, True, place)
-
-    cause = f"`labels` has {{label!r}}, which is neither in `names` nor an id from 0 to {len(names) - 1}"
-    refuse(objects.values.labels < 0, cause, "labels.class_out_of_range")
-    if found.task in ("classify", "panoptic"):
-        return problems
-    refuse(~np.isfinite(boxes).all(axis=1), "`boxes` has {box}, which is not finite")
-
-    is_inverted = (boxes[:, 2] < boxes[:, 0]) | (boxes[:, 3] < boxes[:, 1])
-    advice = 'If the numbers are x, y, width and height, pass box_format="xywh" or "cxcywh"'
-    refuse(is_inverted, f"`boxes` has {{box}} as x1, y1, x2, y2, which ends before it starts. {advice}")
-    # Skipping these would keep just those boxes that happen to look like corners, and are as wrong.
-    if is_inverted.sum() >= max(_LEAST_INVERTED, _INVERTED_SHARE * len(boxes)):
-        first = problems[int(owners[is_inverted.argmax()])]
-        raise LabelError(f"{first}. {is_inverted.sum():,} of {len(boxes):,} boxes are like that.")
-
-    ends = np.maximum(boxes[:, 2], boxes[:, 3])
+def _corners(found: Collected, refusals: Refusals) -> NDArray[np.float32]:
+    """Return the (N, 4, 2) corners of oriented boxes."""
+    rows = _floats(found.points, 8)
+    is_xywhr = rows[:, -1] == UNSTATED
+    xywhr = rows[:, :5]
     if found.options.normalized:
-        refuse(ends > 2, f"`{field}` has {{box}}, but normalized=True means numbers from 0 to 1")
-    else:
-        has_pixels = np.bincount(owners, ends >= _MOST_FRACTION, len(objects)) > 0
-        cause = f"`{field}` has {{box}}, which seems to be fractions of the image. Give pixels, or pass normalized=True"
-        refuse(~has_pixels[owners] & (ends > 0), cause)
-        if objects.values.keypoints is not None:
-            reach = objects.values.keypoints[..., :2].max(axis=(1, 2))
-            is_in_pixels = np.bincount(owners, reach >= _MOST_FRACTION, len(objects)) > 0
-            refuse(~is_in_pixels[owners] & (reach % 1 > 0), "`keypoints` seem to be fractions. Give pixels")
-    return problems
+        refusals.add(
+            is_xywhr, "`boxes` has angles, which mean nothing in fractions of an image; give corners"
+        )
+    is_degrees = is_xywhr & (np.abs(xywhr[:, 4]) > _MOST_RADIANS)
+    refusals.add(
+        is_degrees, "`boxes` has {} as xywhr, whose angle must be radians, and seems to be degrees", xywhr
+    )
+    refusals.raise_if_usual(is_degrees)
+    refusals.add(
+        is_xywhr & (xywhr[:, 2:4] < 0).any(axis=1), "`boxes` has {} as xywhr, with a negative side", xywhr
+    )
+    corners = rows.reshape(-1, 4, 2)
+    corners[is_xywhr] = rectangle_corners(xywhr[is_xywhr])
+    return corners
+
+
+def _keypoints(found: Collected, refusals: Refusals) -> NDArray[np.float32]:
+    """Return (N, K, 3) keypoints. Without a visibility, a point is visible unless it is NaN or (0, 0)."""
+    keypoints = _floats(found.points, keypoint_count(found), 3)
+    x, y, visibility = keypoints.transpose(2, 0, 1)
+    is_placed = ((x != 0) | (y != 0)) & ~np.isnan(x) & ~np.isnan(y)
+    np.copyto(visibility, is_placed * np.float32(2), where=visibility == UNSTATED)
+    is_known = (visibility == 0) | (visibility == 1) | (visibility == 2)
+    cause = "`keypoints` has a visibility other than 0 (not labelled), 1 (hidden) or 2 (visible)"
+    refusals.add(~is_known.all(axis=1), cause)
+    keypoints[visibility == 0] = 0
+    refusals.add(
+        ~np.isfinite(keypoints).all(axis=(1, 2)), "`keypoints` has a labelled point that is not finite"
+    )
+    refusals.check_units("keypoints", np.maximum(x, y).max(axis=1))
+    return keypoints
+
+
+def _with_outlines(objects: Objects, found: Collected, refusals: Refusals) -> Objects:
+    """Add polygons and masks. A box is widened to hold its mask, and refused if it lies elsewhere."""
+    points = Ragged(_floats(found.points, 2), to_offsets(found.point_counts))
+    outlines = Ragged(Rings(points, np.zeros(len(points), bool)), to_offsets(found.ring_counts))
+    drawn = extents(all_points(outlines))
+    refusals.add(~np.isfinite(drawn).all(axis=1), "`polygons` has a point that is not finite")
+    is_mask = outlines.counts == 0
+    drawn[is_mask] = _floats(found.mask_boxes, 4)
+    rles = np.full(len(objects), "", object)
+    rles[is_mask] = found.rles
+
+    own = objects.boxes
+    sides = drawn[:, 2:] - drawn[:, :2]
+    is_compared = (own[:, 0] != UNSTATED) & sides.all(axis=1)
+    slack = sides / 2 + (0.01 if found.options.normalized else 2)
+    is_near = ((own[:, :2] <= drawn[:, :2] + slack) & (own[:, 2:] >= drawn[:, 2:] - slack)).all(axis=1)
+    cause = (
+        "`boxes` has {} as x1, y1, x2, y2, which is not where its mask is. Check box_format, or leave it out"
+    )
+    refusals.add(is_compared & ~is_near, cause, own)
+    widened = np.hstack([np.minimum(own, drawn)[:, :2], np.maximum(own, drawn)[:, 2:]])
+    boxes = np.where(is_compared[:, None], widened, drawn)
+    return objects.replace(boxes=boxes, outlines=outlines, rles=Strings(rles) if found.rles else None)

@@ -1,10 +1,16 @@
-"""The objects of one record, from whatever lists, arrays or tensors hold them."""
+"""The objects of one record, from whatever lists, arrays or tensors hold them.
 
+Only their layout is checked here, and their numbers are packed as float32 bytes. A NumPy call for each record
+would take most of the time, so all else is done for all records at once, in `objects.py`.
+"""
+
+import contextlib
 import struct
-from collections.abc import Callable, Mapping
+from array import array
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import starmap
-from typing import Any, TypeVar
+from itertools import chain, starmap
+from typing import Any
 
 import cv2
 import numpy as np
@@ -12,109 +18,80 @@ from numpy.typing import NDArray
 
 from ...io.images import Size
 from ...samples.masks import encode_rle
-from ...structures.geometry import enclosing_boxes
-from ...structures.rectangles import rectangle_corners
-from .fields import BadField
-from .options import BOX_FORMATS, Options
+from .fields import BadField, Fields, check_count, parsed
+from .options import Options
 from .pictures import to_array
 
-T = TypeVar("T")
-Fields = dict[str, Any]
-_BOX = struct.Struct("4f")
-_MOST_RADIANS = 2 * np.pi + 1e-3
+UNSTATED = float(np.finfo(np.float32).min)  # fills the place of a number that is worked out later
+_FLOATS = [struct.Struct(f"{count}f") for count in range(9)]
+_BOX = _FLOATS[4]
+_NO_BOX = _BOX.pack(*[UNSTATED] * 4)
+_GAP = _FLOATS[1].pack(UNSTATED)
 
 
 @dataclass(slots=True)
 class Shapes:
-    """N objects, in the record's own coordinates. As bytes, a million records' boxes cost no garbage collection."""
+    """N objects, in the record's own coordinates."""
 
-    boxes: bytes = b""  # (N, 4) float32 xyxy
-    corners: NDArray[np.float32] | None = None  # (N, 4, 2)
-    keypoints: NDArray[np.float32] | None = None  # (N, K, 3)
-    polygons: list[list[NDArray[np.float32]]] | None = None  # each object's (P, 2) rings
-    rles: list[str] | None = None
+    boxes: bytes = b""  # (N, 4), as `box_format` says
+    # (N, 8) corners or padded xywhr, (N, K, 3) keypoints, or the (P, 2) points of all rings
+    points: bytes = b""
+    keypoint_count: int = 0
+    ring_counts: Sequence[int] = ()  # of each object
+    point_counts: Sequence[int] = ()  # of each ring
+    rles: Sequence[str] = ()
+    mask_boxes: bytes = b""  # (N, 4) xyxy around each of `rles`
     size: Size | None = None  # that of its masks
 
 
-def parsed(fields: Fields, field: str, parse: Callable[..., T], *arguments: Any) -> T:
-    """Return what `parse` makes of a field that must be there."""
-    if fields.get(field) is None:
-        raise BadField(field, "is missing")
+def _packed(rows: Any, width: int, padding: bytes = b"") -> bytes | None:
+    """Return lists of `width` numbers as bytes, each followed by `padding`; None if they are anything else."""
     try:
-        return parse(fields[field], *arguments)
-    except (ValueError, TypeError, OverflowError, OSError) as error:
-        cause = str(error).rstrip(".")
-        is_ours = cause.startswith(("has ", "holds ", "is ", "must "))
-        raise BadField(field, cause if is_ours else f"cannot be read ({cause})") from None
-
-
-def as_list(value: Any) -> list[Any]:
-    """Return one value for each object."""
-    if type(value) is list:
-        return value
-    if hasattr(value, "tolist"):
-        value = value.tolist()
-    return list(value) if isinstance(value, list | tuple | range) else [value]
-
-
-def check_count(field: str, found: int, count: int) -> None:
-    """Raise unless a field has an entry for each of `count` objects."""
-    if found != count:
-        raise BadField(field, f"has {found} entries, but `labels` has {count}")
+        return padding.join(starmap(_FLOATS[width].pack, rows)) + padding
+    except (struct.error, TypeError):
+        return None
 
 
 def _rows(value: Any, *shapes: tuple[int, ...]) -> NDArray[np.float32]:
     """Return (N, ...) numbers, whose rows have one of `shapes`."""
-    array = to_array(value).astype(np.float32)
-    if array.shape[:1] == (0,):
-        return array.reshape(0, *shapes[0])
-    if array.shape[1:] not in shapes:
+    numbers = to_array(value).astype(np.float32)
+    if numbers.shape[:1] == (0,):
+        return numbers.reshape(0, *shapes[0])
+    if numbers.shape[1:] not in shapes:
         expected = " or ".join(f"(N, {', '.join(map(str, shape))})" for shape in shapes)
-        raise ValueError(f"has the shape {array.shape}, and not {expected}")
-    return array
+        raise ValueError(f"has the shape {numbers.shape}, and not {expected}")
+    return numbers
 
 
-def _boxes(value: Any, box_format: str | None) -> bytes:
-    if type(value) is list and box_format in (None, "xyxy"):
-        try:
-            return b"".join(starmap(_BOX.pack, value))
-        except (struct.error, TypeError):
-            pass  # the slower way says what is wrong
-    if hasattr(value, "canvas_size"):  # torchvision's boxes know their format
-        box_format = value.format.name.lower()
-        if box_format not in BOX_FORMATS:
-            raise ValueError(f"holds {value.format.name} boxes, which are for the task obb")
-    boxes = _rows(value, (4,))
-    if box_format == "cxcywh":
-        boxes[:, :2] -= boxes[:, 2:] / 2
-    if box_format in ("xywh", "cxcywh"):
-        boxes[:, 2:] += boxes[:, :2]
-    return boxes.tobytes()
+def _check_own_format(value: Any, expected: str) -> None:
+    """torchvision's boxes know their format."""
+    if hasattr(value, "canvas_size") and value.format.name != expected.upper():
+        raise ValueError(f"holds {value.format.name} boxes, where {expected.upper()} is expected")
+
+
+def _boxes(value: Any, options: Options) -> bytes:
+    if type(value) is list and (packed := _packed(value, 4)) is not None:
+        return packed
+    _check_own_format(value, options.box_format or "xyxy")
+    return _rows(value, (4,)).tobytes()
 
 
 def detect_shapes(fields: Fields, count: int, options: Options) -> Shapes:
     """Read upright boxes."""
     if not count and fields.get("boxes") is None:
         return Shapes()
-    boxes = parsed(fields, "boxes", _boxes, options.box_format)
+    boxes = parsed(fields, "boxes", _boxes, options)
     if len(boxes) != count * _BOX.size:
         check_count("boxes", len(boxes) // _BOX.size, count)
     return Shapes(boxes)
 
 
-def _corners(value: Any, options: Options) -> NDArray[np.float32]:
-    if hasattr(value, "canvas_size") and value.format.name != "XYXYXYXY":
-        raise ValueError(f"holds {value.format.name} boxes; convert them to XYXYXYXY")
+def _corners(value: Any) -> bytes:
+    if type(value) is list and value and (packed := _packed(value, 8) or _packed(value, 5, 3 * _GAP)):
+        return packed
+    _check_own_format(value, "xyxyxyxy")
     rows = _rows(value, (8,), (4, 2), (5,))
-    if rows.shape[1:] != (5,):
-        return rows.reshape(-1, 4, 2)
-    if options.normalized:
-        raise ValueError("has angles, which mean nothing in fractions of an image; give the corners")
-    if (np.abs(rows[:, 4]) > _MOST_RADIANS).any():
-        raise ValueError("has angles that seem to be degrees; xywhr takes radians, clockwise")
-    if (rows[:, 2:4] < 0).any():
-        raise ValueError("has a negative width or height")
-    return rectangle_corners(rows).astype(np.float32)
+    return _corners(rows.tolist()) if rows.shape[1:] == (5,) else rows.tobytes()
 
 
 def obb_shapes(fields: Fields, count: int, options: Options) -> Shapes:
@@ -122,110 +99,112 @@ def obb_shapes(fields: Fields, count: int, options: Options) -> Shapes:
     field = "xywhr" if fields.get("boxes") is None and fields.get("xywhr") is not None else "boxes"
     if not count and fields.get(field) is None:
         return Shapes()
-    corners = parsed(fields, field, _corners, options)
-    check_count(field, len(corners), count)
-    return Shapes(enclosing_boxes(corners).tobytes(), corners=corners)
+    corners = parsed(fields, field, _corners)
+    check_count(field, len(corners) // _FLOATS[8].size, count)
+    return Shapes(_NO_BOX * count, corners)
+
+
+def _keypoints(value: Any, fields: Fields) -> tuple[bytes, int, int]:
+    """Return (N, K, 3) keypoints, N and K."""
+    visibility = fields.get("visibility")
+    if type(value) is list and value and type(value[0]) is list and value[0] and visibility is None:
+        points = list(chain.from_iterable(value))
+        packed = _packed(points, 3) or _packed(points, 2, _GAP)
+        if packed and len(set(map(len, value))) == 1:
+            return packed, len(value), len(value[0])
+    given = to_array(value)
+    if given.shape[:1] == (0,):
+        return b"", 0, 0
+    if given.ndim != 3 or given.shape[2] not in (2, 3) or not given.shape[1]:
+        raise ValueError(f"has the shape {given.shape}, and not (N, K, 2) or (N, K, 3)")
+    keypoints = np.full((*given.shape[:2], 3), UNSTATED, np.float32)
+    keypoints[..., : given.shape[2]] = given
+    if visibility is not None:
+        flags = parsed(fields, "visibility", to_array)
+        if given.shape != (*flags.shape, 2):
+            raise BadField("visibility", f"must be {given.shape[:2]}, beside keypoints of only x and y")
+        keypoints[..., 2] = 2 * flags if flags.dtype == bool else flags
+    return keypoints.tobytes(), len(given), given.shape[1]
 
 
 def pose_shapes(fields: Fields, count: int, options: Options) -> Shapes:
-    """Read boxes with keypoints. A point that is NaN, or (0, 0) with no visibility, is not labelled."""
+    """Read boxes with keypoints."""
     shapes = detect_shapes(fields, count, options)
-    if not count and (fields.get("keypoints") is None or not as_list(fields["keypoints"])):
-        return shapes
-    points = parsed(fields, "keypoints", to_array).astype(np.float32)
-    if points.ndim != 3 or points.shape[2] not in (2, 3) or not points.shape[1]:
-        raise BadField("keypoints", f"has the shape {points.shape}, and not (N, K, 2) or (N, K, 3)")
-    check_count("keypoints", len(points), count)
-    field = "keypoints"
-    if fields.get("visibility") is not None:
-        field = "visibility"
-        visibility = parsed(fields, field, to_array)
-        if visibility.shape != points.shape[:2] or points.shape[2] == 3:
-            raise BadField(field, f"must be {points.shape[:2]}, beside keypoints of only x and y")
-        visibility = 2 * visibility if visibility.dtype == bool else visibility
-    elif points.shape[2] == 3:
-        visibility = points[..., 2]
-    else:
-        visibility = 2 * (points.any(axis=2) & ~np.isnan(points).any(axis=2))
-    if not ((visibility == 0) | (visibility == 1) | (visibility == 2)).all():
-        raise BadField(field, "has a visibility other than 0 (not labelled), 1 (hidden) or 2 (visible)")
-    shapes.keypoints = np.dstack([points[..., :2], visibility]).astype(np.float32)
-    shapes.keypoints[visibility == 0] = 0
-    if not np.isfinite(shapes.keypoints).all():
-        raise BadField("keypoints", "has a labelled point that is not finite")
+    if count or fields.get("keypoints") is not None:
+        shapes.points, found, shapes.keypoint_count = parsed(fields, "keypoints", _keypoints, fields)
+        check_count("keypoints", found, count)
     return shapes
 
 
-def _rings(value: Any) -> list[NDArray[np.float32]]:
-    """Return one object's rings, from one polygon or a list of them. Each is (P, 2), or flat x, y, ..."""
-    is_one = len(value) and (not np.ndim(value[0]) or np.shape(value[0]) == (2,))
-    rings = []
-    for part in [value] if is_one or not len(value) else value:
-        ring = to_array(part).astype(np.float32)
-        is_points = ring.size % 2 == 0 if ring.ndim == 1 else ring.shape[1:] == (2,)
-        if not is_points or ring.size < 6 or not np.isfinite(ring).all():
-            raise ValueError(
-                f"has a polygon of the shape {ring.shape}; each needs 3 or more finite x, y points"
-            )
-        rings.append(ring.reshape(-1, 2))
-    return rings
+def _ring(value: Any) -> bytes:
+    """Return the points of a polygon, which are (P, 2) or flat x, y, ..."""
+    if type(value) is list:
+        with contextlib.suppress(TypeError):
+            return _packed(value, 2) or array("f", value).tobytes()
+    ring = to_array(value)
+    if ring.ndim != 1 and ring.shape[1:] != (2,):
+        raise ValueError(f"has a polygon of the shape {ring.shape}, and not (P, 2)")
+    return ring.astype(np.float32).tobytes()
+
+
+def _is_one_ring(value: Any) -> bool:
+    """Whether an object's outline starts with a number or a point, and not with a polygon."""
+    first = value[0] if len(value) else 0
+    return type(first) in (int, float) or getattr(first, "ndim", 1) == 0 or len(first) == 2
 
 
 def _polygon_shapes(value: Any) -> Shapes:
-    if isinstance(value, Mapping | str) or any(isinstance(each, Mapping | str) for each in value):
-        raise ValueError("must hold lists of numbers")
-    polygons = [_rings(each) for each in value]
-    boxes = [enclosing_boxes(np.concatenate(rings)[None]).tobytes() for rings in polygons]
-    return Shapes(b"".join(boxes), polygons=polygons)
+    rings: list[bytes] = []
+    ring_counts = []
+    for outline in value:
+        if type(outline) is not list and isinstance(outline, Mapping | str):
+            raise ValueError("must hold a list of numbers or of points for each object")
+        parts = [outline] if _is_one_ring(outline) else outline
+        rings += map(_ring, parts)
+        ring_counts.append(len(parts))
+    point_counts = []
+    for ring in rings:
+        point_count, rest = divmod(len(ring), _FLOATS[2].size)
+        if rest or point_count < 3:
+            raise ValueError(f"has a polygon of {len(ring) // 4} numbers; each needs 3 or more x, y points")
+        point_counts.append(point_count)
+    return Shapes(b"", b"".join(rings), 0, ring_counts, point_counts)
 
 
 def _mask_shapes(value: Any) -> Shapes:
-    shapes = Shapes()
-    shapes.rles = []
+    rles = []
+    boxes = []
+    size = None
     for each in value:
         mask = to_array(each)
-        if mask.ndim != 2 or shapes.size not in (None, mask.shape[::-1]):
+        if mask.ndim != 2 or size not in (None, mask.shape[::-1]):
             raise ValueError(f"has a mask of the shape {mask.shape}; all must be the image's (H, W)")
         is_set = np.ascontiguousarray(mask != 0)
         if mask.dtype != bool and (mask[is_set] != mask.max()).any():
             raise ValueError("has a mask of more than two values; give each object one of 0 and 1")
         x, y, width, height = cv2.boundingRect(is_set.view(np.uint8))
-        shapes.boxes += _BOX.pack(x, y, x + width, y + height)
-        shapes.rles.append(encode_rle(is_set))
-        shapes.size = (mask.shape[1], mask.shape[0])
-    return shapes
+        boxes.append(_BOX.pack(x, y, x + width, y + height))
+        rles.append(encode_rle(is_set))
+        size = (mask.shape[1], mask.shape[0])
+    return Shapes(ring_counts=[0] * len(rles), rles=rles, mask_boxes=b"".join(boxes), size=size)
 
 
 def segment_shapes(fields: Fields, count: int, options: Options) -> Shapes:
-    """Read polygons or masks, with the boxes around them unless the record has its own."""
-    given = [field for field in ("polygons", "masks") if fields.get(field) is not None]
-    if not given and not count:
+    """Read polygons or masks, and any boxes beside them."""
+    has_masks = fields.get("masks") is not None
+    has_polygons = fields.get("polygons") is not None
+    if not (count or has_masks or has_polygons):
         return detect_shapes(fields, count, options)
-    if len(given) != 1:
+    if has_masks == has_polygons:
         raise BadField("polygons", "or else `masks` must be given, and not both")
-    if given == ["masks"] and options.normalized:
+    if has_masks and options.normalized:
         raise BadField("masks", "are pixels, so normalized=True does not fit them")
-    shapes = parsed(fields, given[0], _polygon_shapes if given == ["polygons"] else _mask_shapes)
-    check_count(given[0], len(shapes.boxes) // _BOX.size, count)
-    if fields.get("boxes") is not None:
-        shapes.boxes = _boxes_that_fit(detect_shapes(fields, count, options).boxes, shapes.boxes, options)
+    field = "masks" if has_masks else "polygons"
+    shapes = parsed(fields, field, _mask_shapes if has_masks else _polygon_shapes)
+    check_count(field, len(shapes.ring_counts), count)
+    has_boxes = fields.get("boxes") is not None
+    shapes.boxes = detect_shapes(fields, count, options).boxes if has_boxes else _NO_BOX * count
     return shapes
-
-
-def _boxes_that_fit(given: bytes, around_masks: bytes, options: Options) -> bytes:
-    """Return the `given` boxes, widened to hold their masks. Raises for one that lies elsewhere."""
-    own = np.frombuffer(given, np.float32).reshape(-1, 2, 2)
-    drawn = np.frombuffer(around_masks, np.float32).reshape(-1, 2, 2)
-    sides = drawn[:, 1] - drawn[:, 0]
-    slack = sides / 2 + (0.01 if options.normalized else 2)
-    is_near = ((own[:, 0] <= drawn[:, 0] + slack) & (own[:, 1] >= drawn[:, 1] - slack)).all(axis=1)
-    is_drawn = sides.all(axis=1)
-    if (is_drawn & ~is_near).any():
-        raise BadField(
-            "boxes", "has a box that lies elsewhere than its mask. Check box_format, or leave it out"
-        )
-    widened = enclosing_boxes(np.concatenate([own, drawn], axis=1))
-    return np.where(is_drawn[:, None], widened, drawn.reshape(-1, 4)).tobytes()
 
 
 def whole_image_shapes(fields: Fields, count: int, options: Options) -> Shapes:

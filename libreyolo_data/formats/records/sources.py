@@ -15,6 +15,7 @@ import cloudpickle
 
 from ...io.embedded import embedded_path, with_extractor
 from ...io.file_names import is_image
+from ...io.routing import admit
 from ...io.stores import ByteStore
 from ...structures.columns import Strings
 from ...structures.index import Files
@@ -101,7 +102,10 @@ def _position(key: str) -> int:
 class Pictures:
     """Collects one field of all records, such as their images."""
 
-    def __init__(self, field: str, encode: Encode, function: Callable[[Any], Any] | None) -> None:
+    def __init__(
+        self, field: str, encode: Encode, function: Callable[[Any], Any] | None, store: ByteStore
+    ) -> None:
+        self._store = store
         self._field = field
         self._encode = encode
         self._has_function = function is not None
@@ -129,13 +133,20 @@ class Pictures:
         if not path or "\0" in path:
             raise ValueError(f"is {path!r}, which is no path")
         if "://" in path:
-            return path, _URL_SECRETS.sub("", path)
+            return self._place_of_url(path, position)
         if path[0] == "~":
             path = os.path.expanduser(path)
         return os.path.normpath(path if path[0] == os.sep else self._folder + path), ""
 
-    def files(self, paths: list[str], titles: list[str], store: ByteStore) -> Files:
+    def _place_of_url(self, url: str, position: int) -> tuple[str, str]:
+        if "?" not in url or is_image(url.partition("?")[0]):
+            return admit(url, self._store), ""
+        # The query may be all that tells two images apart, so it stays in the path, which is never shown.
+        return url, f"{_URL_SECRETS.sub('', url)}/{self._field}-{position}"
+
+    def files(self, paths: list[str], titles: list[str]) -> Files:
         """Return the column of what `place` returned."""
+        store = self._store
         if self._values:
             store = with_extractor(store, self._kind, self._extractor)
         return Files(Strings(paths), titles=Strings(titles) if any(titles) else None, store=store)
