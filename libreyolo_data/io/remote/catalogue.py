@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from concurrent.futures import Future
 from typing import Any
 
+from .addresses import child, parent_and_name
 from .client import Client, Denied, client_for, together
 from .folders import FOLDER, UNKNOWN, Entry, Folder
 
@@ -51,7 +52,7 @@ class Catalogue:
 
     def known(self, url: str) -> Entry | None:
         """Return what is known to be at `url`, without a request."""
-        parent, _, name = url.rpartition("/")
+        parent, name = parent_and_name(url)
         folder = self._folders.get(parent)
         return self._singles.get(url) or (folder.get(name) if folder else None)
 
@@ -66,11 +67,11 @@ class Catalogue:
             self._expected[os.getpid(), url] = self.client.start(self._look(url))
 
     def _is_settled(self, url: str) -> bool:
-        return url in self._singles or self._folders.get(url.rpartition("/")[0]) is not None
+        return url in self._singles or self._folders.get(parent_and_name(url)[0]) is not None
 
     def entry(self, url: str) -> Entry | None:
         """Return what is at `url`, if anything is. Its size may be `UNKNOWN`."""
-        parent = url.rpartition("/")[0]
+        parent = parent_and_name(url)[0]
         if not self._is_settled(url) and self._is_worth_listing(parent):
             self.permitted_folder(parent)
         if not self._is_settled(url):
@@ -83,7 +84,7 @@ class Catalogue:
         entry = self.entry(url)
         if entry is None or entry.size != UNKNOWN:
             return entry
-        parent = url.rpartition("/")[0]
+        parent = parent_and_name(url)[0]
         if self._is_worth_listing(parent):
             self._add_details(parent)
         else:
@@ -93,7 +94,7 @@ class Catalogue:
 
     def _is_worth_listing(self, folder: str) -> bool:
         self._looks[folder] += 1
-        return self._looks[folder] == _SINGLE_LOOKS and not folder.endswith("/")  # not "s3:/"
+        return self._looks[folder] == _SINGLE_LOOKS and bool(folder)
 
     def _add_details(self, url: str) -> None:
         folder = self._folders[url]
@@ -102,7 +103,7 @@ class Catalogue:
         entries = dict.fromkeys(folder.folders, FOLDER)
         for first in range(0, len(names), _GROUP):
             group = names[first : first + _GROUP]
-            found = self.client.start(together(self._look(f"{url}/{name}") for name in group)).result()
+            found = self.client.start(together(self._look(child(url, name)) for name in group)).result()
             entries |= {name: entry or Entry() for name, entry in zip(group, found)}
         self._folders[url] = Folder(entries)
 

@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 import fsspec
 from fsspec.asyn import get_loop
 
+from ..urls import origin_of
 from .drivers import Driver
 from .failures import Refused, RemoteError, without_secrets
 
@@ -42,7 +43,8 @@ class Client:
         self.process = os.getpid()
         self.options = options
         self._loop = get_loop()
-        self._drivers: dict[str, Any] = {}
+        self._drivers: dict[str, Any] = {}  # by host or bucket
+        self._connecting = asyncio.Lock()
         self._turns = asyncio.Semaphore(_IN_FLIGHT)
         self._running: set[Future[Any]] = set()
         self._jitter = random.Random()  # the user's seeded generator must not move
@@ -56,8 +58,8 @@ class Client:
         return future
 
     def has_ranges(self, url: str) -> bool:
-        """Whether no server of this kind has yet sent a whole file in place of a part."""
-        return getattr(self._drivers.get(url.partition("://")[0]), "has_ranges", True)
+        """Whether the server has not yet sent a whole file in place of a part."""
+        return getattr(self._drivers.get(origin_of(url)), "has_ranges", True)
 
     async def ask(self, url: str, request: Callable[[Driver], Awaitable[T]]) -> T:
         """Return the answer to a request about `url`. Raises `FileNotFoundError` or `RemoteError`."""
@@ -65,7 +67,7 @@ class Client:
         for pause in (*PAUSES, None):
             try:
                 async with self._turns:
-                    return await request(await self._driver(url.partition("://")[0]))
+                    return await request(await self._driver(url))
             except FileNotFoundError:
                 raise FileNotFoundError(errno.ENOENT, "No such file", self.shown(url)) from None
             except PermissionError as error:
@@ -86,18 +88,23 @@ class Client:
         """Return `text` without secrets."""
         return without_secrets(text, self.options)
 
-    async def _driver(self, protocol: str) -> Any:
-        if protocol not in self._drivers:
+    async def _driver(self, url: str) -> Any:
+        origin = origin_of(url)
+        if origin in self._drivers:
+            return self._drivers[origin]
+        protocol = url.partition("://")[0]
+        async with self._connecting:
             try:
-                self._drivers[protocol] = await self._new_driver(protocol)
+                if origin not in self._drivers:
+                    self._drivers[origin] = await self._new_driver(protocol, url)
             except ImportError as error:
                 advice = f"Run: pip install {_PACKAGES[protocol]}" if protocol in _PACKAGES else error
                 raise Refused(f"the driver for {protocol}:// is not installed. {advice}") from None
             except (TypeError, ValueError) as error:
                 raise Refused(f"{error}. Check the URL and `storage_options`") from None
-        return self._drivers[protocol]
+        return self._drivers[origin]
 
-    async def _new_driver(self, protocol: str) -> Any:
+    async def _new_driver(self, protocol: str, url: str) -> Any:
         known = fsspec.available_protocols()
         is_by_protocol = all(
             name in known and isinstance(each, Mapping) for name, each in self.options.items()
@@ -112,7 +119,7 @@ class Client:
 
             return WebDriver(options)
         # Some drivers wait for this very loop while they connect.
-        return await asyncio.to_thread(Driver, protocol, options)
+        return await asyncio.to_thread(Driver, url, self.options if "::" in protocol else options)
 
     def _close(self) -> None:
         if self.process == os.getpid():

@@ -27,16 +27,16 @@ class Driver:
 
     has_ranges = True
 
-    def __init__(self, protocol: str, options: Mapping[str, Any]) -> None:
-        self._fs = fsspec.filesystem(protocol, **{**options, "skip_instance_cache": True})
+    def __init__(self, url: str, options: Mapping[str, Any]) -> None:
+        self._fs, _ = fsspec.url_to_fs(url, **options)
         self._threads = ThreadPoolExecutor(_THREADS, "libreyolo-data-remote")
 
     async def list(self, url: str) -> dict[str, Entry] | None:
         """Return a folder's entries by name; None if the server lists no folders."""
-        details = await self._call(functools.partial(self._fs.ls, url, detail=True), _LISTING_SECONDS)
+        details = await self._call(functools.partial(self._fs.ls, _inner(url), detail=True), _LISTING_SECONDS)
         self._fs.invalidate_cache()  # its own copy is many times the size of ours
         check_entry_count(len(details))
-        own_name = self._fs._strip_protocol(url).strip("/")
+        own_name = self._fs._strip_protocol(_inner(url)).strip("/")
         names = [each["name"].strip("/") for each in details]
         return {
             name.rpartition("/")[2]: entry_of(each) for name, each in zip(names, details) if name != own_name
@@ -44,7 +44,7 @@ class Driver:
 
     async def info(self, url: str) -> Entry:
         """Return what is at `url`."""
-        return entry_of(await self._call(functools.partial(self._fs.info, url), 3 * STALL_SECONDS))
+        return entry_of(await self._call(functools.partial(self._fs.info, _inner(url)), 3 * STALL_SECONDS))
 
     async def fetch(self, url: str, start: int, stop: int, size: int) -> Piece:
         """Return a piece that covers those offsets of a file, whose `size` may be `UNKNOWN`."""
@@ -53,7 +53,7 @@ class Driver:
         stop = min(stop, size)
         span = {} if (start, stop) == (0, size) else {"start": start, "end": stop}
         seconds = 3 * STALL_SECONDS + (stop - start) / _SLOWEST_BYTES_PER_SECOND
-        data = await self._call(functools.partial(self._fs.cat_file, url, **span), seconds)
+        data = await self._call(functools.partial(self._fs.cat_file, _inner(url), **span), seconds)
         if len(data) != stop - start:
             raise ConnectionError(f"{len(data):,} bytes came in place of {stop - start:,}")
         return Piece(start, data, size)
@@ -64,6 +64,12 @@ class Driver:
 
     async def _call(self, function: Callable[[], T], seconds: float) -> T:
         return await asyncio.wait_for(asyncio.wrap_future(self._threads.submit(function)), seconds)
+
+
+def _inner(url: str) -> str:
+    """Return a URL without the wrappers before it, such as `simplecache::`, which the file system stands for."""
+    protocols, mark, rest = url.partition("://")
+    return protocols.rpartition("::")[2] + mark + rest
 
 
 def entry_of(details: Mapping[str, Any]) -> Entry:

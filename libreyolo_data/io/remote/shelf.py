@@ -6,15 +6,16 @@ one requests a file, and any other reads it. New bytes overwrite the oldest, whi
 
 import functools
 import mmap
+import multiprocessing
 import os
-import tempfile
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from time import monotonic, sleep
 from typing import NamedTuple
 
 import numpy as np
+
+from .failures import RemoteError
 
 CAPACITY = 256 << 20
 _SLOTS = 8192
@@ -48,20 +49,18 @@ class Shelf:
         columns = numbers[2:].reshape(-1, _SLOTS)
         self._key, self._start, self._stop, self._state = columns[:4]
         self._place, self._size, self._total, self._time = columns[4:]
-        self._lock_file = tempfile.TemporaryFile()  # noqa: SIM115  # lives as long as the process
-        self._thread_locks: dict[int, threading.Lock] = {}  # by process: a fork may copy one that is held
+        # A record lock will not do: between the threads of two workers, the system sees deadlocks where none are.
+        self._lock = multiprocessing.get_context("fork" if hasattr(os, "fork") else "spawn").Lock()
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
-        with self._thread_locks.setdefault(os.getpid(), threading.Lock()):
-            if not hasattr(os, "fork"):
-                yield
-                return
-            os.lockf(self._lock_file.fileno(), os.F_LOCK, 0)  # the system frees it if this process is killed
-            try:
-                yield
-            finally:
-                os.lockf(self._lock_file.fileno(), os.F_ULOCK, 0)
+        # Short waits are counted, since one long one would run out while the whole job is suspended.
+        if not any(self._lock.acquire(timeout=1) for _ in range(_PATIENCE)):
+            raise RemoteError("A process was killed while it read remote files. Start the program again.")
+        try:
+            yield
+        finally:
+            self._lock.release()
 
     def claim(self, wanted: list[tuple[int, int, int, int]]) -> list[int | None]:
         """Return a ticket for each (key, start, stop, expected size) that is not here yet and has room."""

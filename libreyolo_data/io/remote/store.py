@@ -8,11 +8,12 @@ import itertools
 import os
 import uuid
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from typing import Any, BinaryIO, cast
 
 from ..stores import FolderContents, Span, too_large
+from .addresses import child, parent_and_name, plain
 from .catalogue import Catalogue
 from .client import together
 from .failures import RemoteError
@@ -49,44 +50,48 @@ class RemoteStore:
         return "RemoteStore()"
 
     def list(self, folder: str) -> FolderContents:
-        listing = self._catalogue.folder(folder.rstrip("/"))
+        listing = self._catalogue.folder(plain(folder))
         if listing is None:
             return FolderContents()
         return FolderContents(set(listing.files), sorted(listing.folders))
 
     def may_list(self, folder: str) -> bool:
-        return self._catalogue.permitted_folder(folder.rstrip("/")) is not None
+        return self._catalogue.permitted_folder(plain(folder)) is not None
 
     def match(self, pattern: str) -> Sequence[str]:
-        protocol, _, rest = pattern.partition("://")
-        root, *parts = rest.split("/")
-        return [*self._matches(f"{protocol}://{root}", parts)]
+        url = pattern
+        parts: deque[str] = deque()
+        while parent_and_name(url)[0]:
+            url, name = parent_and_name(url)
+            parts.appendleft(name)
+        return [*self._matches(url, parts)]
 
-    def _matches(self, url: str, parts: Sequence[str]) -> Iterator[str]:
-        plain = [*itertools.takewhile(lambda part: not glob.has_magic(part), parts)]
-        url = "/".join([url, *plain])
-        if len(plain) == len(parts):
+    def _matches(self, url: str, parts: Iterable[str]) -> Iterator[str]:
+        parts = deque(parts)
+        while parts and not glob.has_magic(parts[0]):
+            url = child(url, parts.popleft())
+        if not parts:
             if self.exists(url):
                 yield url
             return
-        part, *rest = parts[len(plain) :]
+        part, *rest = parts
         contents = self.list(url)
         if part == "**":
             yield from self._matches(url, rest or ["*"])
             rest = ["**", *rest]
         for name in contents.folders if rest else [*contents.folders, *contents.files]:
             if fnmatch.fnmatchcase(name, part) and (part[0] == "." or name[0] != "."):
-                yield from self._matches(f"{url}/{name}", rest) if rest else [f"{url}/{name}"]
+                yield from self._matches(child(url, name), rest) if rest else [child(url, name)]
 
     def exists(self, path: str) -> bool:
-        return self._catalogue.entry(path.rstrip("/")) is not None
+        return self._catalogue.entry(plain(path)) is not None
 
     def is_file(self, path: str) -> bool:
-        entry = self._catalogue.entry(path.rstrip("/"))
+        entry = self._catalogue.entry(plain(path))
         return entry is not None and not entry.is_folder
 
     def is_folder(self, path: str) -> bool:
-        entry = self._catalogue.entry(path.rstrip("/"))
+        entry = self._catalogue.entry(plain(path))
         return entry is not None and entry.is_folder
 
     def real_path(self, path: str) -> str:

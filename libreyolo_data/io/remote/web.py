@@ -13,6 +13,7 @@ from urllib.request import getproxies
 import aiohttp
 
 from . import drivers
+from .addresses import child
 from .failures import Refused, status_error
 from .folders import FOLDER, UNKNOWN, Entry, check_entry_count, number_for
 from .shelf import Piece
@@ -84,7 +85,7 @@ class WebDriver:
         return self._session.request(method, address, headers={**self._headers, **headers}, **self._options)
 
     async def list(self, url: str) -> dict[str, Entry] | None:
-        async with self._request("GET", url + "/", {}) as response:
+        async with self._request("GET", child(url, ""), {}) as response:
             if response.status in (400, 403, 404, 405):
                 return None
             if response.status != 200:
