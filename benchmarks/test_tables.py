@@ -70,10 +70,11 @@ def _roboflow_classes():
 
 def _open_images():
     rows = ["ImageID,Source,LabelName,Confidence,XMin,XMax,YMin,YMax,IsOccluded,IsTruncated,IsGroupOf"]
+    rows[0] += ",IsDepiction,IsInside"
     for stem, objects in _objects():
         for name, x1, y1, x2, y2 in objects:
             box = f"{x1 / WIDTH:.6f},{x2 / WIDTH:.6f},{y1 / HEIGHT:.6f},{y2 / HEIGHT:.6f}"
-            rows.append(f"{stem},xclick,/m/{name},1,{box},0,0,0")
+            rows.append(f"{stem},xclick,/m/{name},1,{box},0,0,0,0,0")
     names = [f"/m/{name},{name}" for name in CLASSES]
     return "images/train", {
         "annotations/train-annotations-bbox.csv": rows,

@@ -32,8 +32,8 @@ _LAYOUTS = (
     ),
     TargetLayout(("images",), "labels", (".txt",)),  # NVIDIA's TAO
 )
-_Row = tuple[str, float, float, float, float, float]  # the class, the box, and the height of the box in space
-_NUMBER_COUNTS = (14, 15)  # after the class; the last is a score
+_PLAIN_LENGTH = 15
+_LENGTHS = (_PLAIN_LENGTH, 16)  # the last field is a score
 _FILES_SAMPLED = 5
 _REGIONS = "DontCare regions are not read, so they count as background"
 _CUBOIDS = "objects also have a box in 3D, which is not read"
@@ -86,9 +86,9 @@ def _holds_labels(folder: str, listing: Listing) -> bool:
         return bool(names)
     for name in names[:: len(names) // _FILES_SAMPLED + 1]:
         for _, line in numbered_lines(peek_text(os.path.join(folder, name), listing.store))[:1]:
-            label, numbers = _split(line)
-            if len(numbers) in _NUMBER_COUNTS:
-                return label[:1].isalpha()
+            fields = _split(line)
+            if len(fields) in _LENGTHS:
+                return fields[0][:1].isalpha()
     return False
 
 
@@ -116,50 +116,36 @@ def _parse_file(corners: Corners, unread: Counter[str], path: str, lines: Lines)
     document = Document([], [])
     cuboids = 0
     for number, line in lines:
-        row = _plain_row(line) or _other_row(line)
-        if row is None:
+        fields = line.split()
+        if len(fields) != _PLAIN_LENGTH or "," in line or '"' in line or fields[1].isalpha():
+            fields = _split(line)
+        name = fields[0]
+        try:
+            left, top, right, bottom = float(fields[4]), float(fields[5]), float(fields[6]), float(fields[7])
+            has_cuboid = float(fields[8]) > 0  # its height in metres
+            is_sound = len(fields) in _LENGTHS and math.isfinite(left + top + right + bottom)
+        except (IndexError, ValueError):
+            is_sound = False
+        if not is_sound:
             refuse(document, number, f"expected a class and 14 or 15 numbers, but found {line!r:.200}")
-            continue
-        name, left, top, right, bottom, height_in_space = row
-        if name.lower() == "dontcare":
+        elif name.lower() == "dontcare":
             unread[_REGIONS] += 1
         else:
-            cuboids += height_in_space > 0
+            cuboids += has_cuboid
             document.objects.append(Named(name, corners(left, top, right, bottom), False, number))
     if cuboids:
         unread[_CUBOIDS] += cuboids
     return document
 
 
-def _plain_row(line: str) -> _Row | None:
-    """Return a line that is a word and 14 numbers between spaces, as nearly all are."""
-    try:
-        name, truncation, _, _, left, top, right, bottom, height, _, _, _, _, _, _ = line.split()
-        row = name, float(left), float(top), float(right), float(bottom), float(height)
-    except ValueError:
-        return None
-    is_one_word = not truncation.isalpha()
-    return row if is_one_word and math.isfinite(row[1] + row[2] + row[3] + row[4]) else None
-
-
-def _other_row(line: str) -> _Row | None:
-    """Return a line with a score, a class of several words, or other marks between and in its numbers."""
-    name, fields = _split(line)
-    numbers = list(map(number_or_nan, fields))
-    if len(numbers) not in _NUMBER_COUNTS or not math.isfinite(sum(numbers)):
-        return None
-    left, top, right, bottom, height = numbers[3:8]
-    return name, left, top, right, bottom, height
-
-
-def _split(line: str) -> tuple[str, list[str]]:
-    """Return a line's class, which may have spaces, and its other fields."""
+def _split(line: str) -> list[str]:
+    """Return the fields of a line whose class has spaces, or that has other marks between or in its numbers."""
     fields = line.split()
     if "," in line or ";" in line or '"' in line:
-        has_commas_between = ", " in line or (";" not in line and len(fields) <= min(_NUMBER_COUNTS))
+        has_commas_between = ", " in line or (";" not in line and len(fields) < _PLAIN_LENGTH)
         spaced = line.replace(",", " " if has_commas_between else ".")
         fields = re.findall(r'[^\s;"]+', spaced) or [""]
     start = 1
     while start < len(fields) and math.isnan(number_or_nan(fields[start])):
         start += 1
-    return " ".join(fields[:start]), fields[start:]
+    return [" ".join(fields[:start]), *fields[start:]]
