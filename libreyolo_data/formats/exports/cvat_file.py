@@ -3,15 +3,15 @@
 import re
 from collections import defaultdict
 from typing import NamedTuple
-from xml.etree.ElementTree import Element, TreeBuilder
-from xml.parsers import expat
+from xml.etree.ElementTree import Element
 
 from ...errors import LabelError, Problem
 from ...io.images import Size
 from ...io.stores import ByteStore
 from ...io.text import read_text
-from .cvat_shapes import LINE, Labels, draw, line_of
+from .cvat_shapes import Labels, draw
 from .cvat_tracks import MAX_FRAMES, frame_range, shapes_by_frame
+from .cvat_xml import line_of, top_elements
 from .drawings import SHAPE_ERRORS, Drawing
 from .drawn_shapes import image_size
 from .projects import MAX_PROJECT_BYTES
@@ -45,55 +45,25 @@ class _Video(NamedTuple):
 
 def read_file(path: str, store: ByteStore, keypoints: tuple[str, ...]) -> CvatFile:
     """Read a file. One that is no CVAT XML raises, and a malformed shape is a problem of its frame."""
-    root = _parse_xml(path, read_text(path, MAX_PROJECT_BYTES, store))
-    if root.tag != "annotations":
-        raise LabelError(f"{path}: its root is <{root.tag}>, not CVAT's <annotations>.", "labels.syntax")
-    labels = Labels(root, keypoints)
-    frames = [_image(element, labels) for element in root.findall("image")]
-    if root.find("track") is not None:
+    labels = Labels(keypoints)
+    frames = []
+    problems = []
+    rest = Element("annotations")
+    for element in top_elements(path, read_text(path, MAX_PROJECT_BYTES, store)):
+        if element.tag == "image":
+            frames.append(_image(element, labels))
+        elif element.tag in ("version", "meta", "track"):
+            labels.declare(element.findall("*/labels/label"))
+            rest.append(element)
+        else:
+            problems.append(Problem(path, line_of(element), f"<{element.tag}> is not read", "labels.unread"))
+    if rest.find("track") is not None:
         if frames:
             raise LabelError(
                 f"{path} has both <image> and <track>. Export it from CVAT again.", "labels.syntax"
             )
-        frames = _video_frames(path, root, labels)
-    problems = []
-    for child in root:
-        if child.tag not in ("version", "meta", "image", "track"):
-            problems.append(Problem(path, line_of(child), f"<{child.tag}> is not read", "labels.unread"))
+        frames = _video_frames(path, rest, labels)
     return CvatFile(labels, frames, problems)
-
-
-def _parse_xml(path: str, text: str) -> Element:
-    """Return the tree, with names in lower case and each element's line. ElementTree's parser keeps no lines."""
-    body = text.lstrip()  # XML allows nothing before its declaration.
-    lines_before = text.count("\n", 0, len(text) - len(body))
-    builder = TreeBuilder()
-    parser = expat.ParserCreate()
-
-    def start(tag: str, attributes: dict[str, str]) -> None:
-        if not "".join(attributes).islower():
-            attributes = {name.lower(): value for name, value in attributes.items()}
-        attributes[LINE] = str(lines_before + parser.CurrentLineNumber)
-        builder.start(tag.lower(), attributes)
-
-    def refuse_entity(*_: object) -> None:
-        line = lines_before + parser.CurrentLineNumber
-        raise LabelError(f"{path}:{line}: declares XML entities, which are refused.", "labels.syntax")
-
-    parser.buffer_text = True
-    parser.StartElementHandler = start
-    parser.EndElementHandler = builder.end
-    parser.CharacterDataHandler = builder.data
-    parser.EntityDeclHandler = refuse_entity
-    try:
-        parser.Parse(body, True)
-    except expat.ExpatError as error:
-        cause = f"not valid XML ({expat.ErrorString(error.code)}). Export it from CVAT again."
-        raise LabelError(f"{path}:{lines_before + error.lineno}: {cause}", "labels.syntax") from None
-    finally:
-        # The handlers refer to the parser, which would keep the tree alive until a full collection.
-        parser.StartElementHandler = parser.EntityDeclHandler = None
-    return builder.close()
 
 
 def _image(element: Element, labels: Labels) -> Frame:

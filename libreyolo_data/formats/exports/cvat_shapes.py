@@ -11,14 +11,8 @@ from ...structures.index import Skeleton
 from ..common.named import Named, around
 from ..common.skeleton import mirror_by_name
 from . import drawn_shapes
+from .cvat_xml import line_of
 from .drawings import OCCLUDED, SHAPE_ERRORS, VISIBLE, Drawing
-
-LINE = "#line"  # no attribute in a file can have this name
-
-
-def line_of(element: Element) -> int:
-    """Return the line on which an element starts."""
-    return int(element.attrib[LINE])
 
 
 def is_set(value: str | None) -> bool:
@@ -34,37 +28,30 @@ def points_of(element: Element) -> list[float]:
 class Labels:
     """A file's classes in order, and the names of the points of those that are skeletons."""
 
-    def __init__(self, root: Element, order: tuple[str, ...] = ()) -> None:
-        """A skeleton whose points are all in `order` takes their positions from there."""
+    def __init__(self, order: tuple[str, ...] = ()) -> None:
+        """A skeleton whose first point is in `order` takes its positions from there."""
         self.classes: list[str] = []
         self.points: dict[str, dict[str, int]] = {}  # by class, the position of each point
+        self._order = order
         self._drawings: dict[str, str] = {}  # by class, its skeleton as SVG
-        for label in root.findall("meta/*/labels/label"):
+
+    def declare(self, elements: list[Element]) -> None:
+        """Take in `<label>` elements. One with a parent is a point of that skeleton."""
+        for label in elements:
             name = label.findtext("name", "").strip()
             if parent := label.findtext("parent", "").strip():
-                self._add_point(parent, name)
+                self.position(parent, name)
             elif name:
                 self.classes.append(name)
                 self._drawings[name] = label.findtext("svg", "")
-        declared = set(self.points)
-        for owner in [
-            *root.iter("skeleton"),
-            *root.iterfind("track[skeleton]"),
-            *root.iterfind("track[track]"),
-        ]:
-            name = owner.get("label", "").strip()
-            if name and name not in declared:
-                for point in (
-                    owner.findall("points") + owner.findall("skeleton/points") + owner.findall("track")
-                ):
-                    self._add_point(name, point.get("label", "").strip())
-        for name, positions in self.points.items():
-            if positions.keys() <= set(order):
-                self.points[name] = {point: position for position, point in enumerate(order)}
 
-    def _add_point(self, skeleton: str, name: str) -> None:
-        positions = self.points.setdefault(skeleton, {})
-        positions.setdefault(name, len(positions))
+    def position(self, skeleton: str, point: str) -> int:
+        """Return a point's position in its skeleton. One that is new comes last."""
+        if skeleton not in self.points:
+            known = self._order if point in self._order else ()
+            self.points[skeleton] = {name: position for position, name in enumerate(known)}
+        positions = self.points[skeleton]
+        return positions.setdefault(point, len(positions))
 
     def skeleton(self) -> Skeleton | None:
         """Return the one skeleton that serves all classes, if any has points."""
@@ -88,15 +75,19 @@ class Labels:
 
 def draw(elements: list[Element], drawing: Drawing, labels: Labels) -> None:
     """Add the shapes and tags of one frame to `drawing`, from the back to the front."""
-    for element in sorted(elements, key=_layer):
+    if len({element.get("z_order") for element in elements}) > 1:
+        elements = sorted(elements, key=_layer)
+    for element in elements:
         line = line_of(element)
         name = element.get("label", "").strip()
         try:
             if element.tag == "tag":
                 drawing.tags.append(element.attrib["label"].strip())
             elif shape := _shape(element, name, line, drawing.size, labels):
-                group = element.get("group_id")
-                drawing.add(_with_flags(shape, element), None if group in ("", "0") else group)
+                group = element.get("group_id") or "0"
+                drawing.add(
+                    _with_flags(shape, element) if len(element) else shape, None if group == "0" else group
+                )
             else:
                 drawing.pass_over(f"the <{element.tag}> {name!r}", line)
         except SHAPE_ERRORS as error:
@@ -105,16 +96,16 @@ def draw(elements: list[Element], drawing: Drawing, labels: Labels) -> None:
 
 def _layer(element: Element) -> int:
     written = element.get("z_order", "0")
-    return int(written) if written != "0" and re.fullmatch(r"-?\d{1,9}", written) else 0
+    return int(written) if re.fullmatch(r"-?\d{1,9}", written) else 0
 
 
 def _shape(element: Element, name: str, line: int, size: Size | None, labels: Labels) -> Named | None:
     """Return the object of an element, or None if it is of a kind that no task holds."""
     values = element.attrib
-    degrees = float(values.get("rotation") or 0)
+    degrees = float(values["rotation"] or 0) if "rotation" in values else 0
     if element.tag == "box":
         sides = float(values["xtl"]), float(values["ytl"]), float(values["xbr"]), float(values["ybr"])
-        return drawn_shapes.box(name, sides, degrees, line=line)
+        return drawn_shapes.box(name, sides, degrees, None, line)
     if element.tag == "polygon":
         return drawn_shapes.polygon(name, points_of(element), line)
     if element.tag == "ellipse":
@@ -142,16 +133,15 @@ def _mask(values: dict[str, str], name: str, line: int, size: Size | None) -> Na
 
 
 def _skeleton(element: Element, name: str, line: int, labels: Labels) -> Named:
-    positions = labels.points.get(name, {})
-    keypoints = [0.0] * 3 * len(positions)
+    points = element.findall("points")
+    slots = [3 * labels.position(name, point.get("label", "").strip()) for point in points]
+    if len(set(slots)) < len(slots):
+        raise ValueError("two of its points have the same label")
+    keypoints = [0.0] * (max(slots, default=0) + 3)
     shown = []
-    for point in element.findall("points"):
-        point_name = point.get("label", "").strip()
-        if point_name not in positions:
-            raise ValueError(f"its point {point_name!r} is not among the file's <labels>")
+    for slot, point in zip(slots, points):
         if not is_set(point.get("outside")):
             x, y = points_of(point)
-            slot = 3 * positions[point_name]
             keypoints[slot : slot + 3] = x, y, OCCLUDED if is_set(point.get("occluded")) else VISIBLE
             shown += [x, y]
     drawn_shapes.require_finite(shown)
@@ -160,8 +150,6 @@ def _skeleton(element: Element, name: str, line: int, labels: Labels) -> Named:
 
 def _with_flags(shape: Named, element: Element) -> Named:
     """Return `shape` with what the attributes `difficult` and `is_crowd` say."""
-    if not len(element):
-        return shape
     flags = {each.get("name", "").lower() for each in element.findall("attribute") if is_set(each.text)}
     return shape._replace(
         difficult="difficult" in flags, is_crowd=not flags.isdisjoint({"is_crowd", "iscrowd"})

@@ -5,7 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from xml.etree.ElementTree import Element
 
-from .cvat_shapes import LINE, is_set, points_of
+from .cvat_shapes import is_set, points_of
+from .cvat_xml import LINE
 
 MAX_FRAMES = 1_000_000  # of one video, and between two keyframes
 _MOVING = ("xtl", "ytl", "xbr", "ybr", "cx", "cy", "rx", "ry")
@@ -27,13 +28,14 @@ def shapes_by_frame(track: Element, step: int, frames: range) -> Iterator[tuple[
         shape.set("label", track.get("label", ""))
         shape.set("group_id", track.get("group_id") or shape.get("group_id", ""))
     numbers = sorted(shapes)
+    is_filled_in = not all(is_set(shape.get("keyframe")) for shape in shapes.values())
     for number, following in zip(numbers, [*numbers[1:], None]):
         shape = shapes[number]
         if _is_outside(shape):
             continue
         yield number, shape, True
-        if not is_set(shape.get("keyframe")):
-            continue  # CVAT has filled in this stretch, so a gap is a deleted frame
+        if is_filled_in:
+            continue  # CVAT has written every frame, so a gap is a deleted one
         if following is None:
             # An object stays until a keyframe ends it. CVAT leaves out that end if it falls on the last frame.
             rest = range(number + step, frames.stop, step) if number in frames else range(0)

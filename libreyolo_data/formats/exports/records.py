@@ -1,5 +1,6 @@
 """What each export is parsed into, and the reader that serves every task from that."""
 
+import itertools
 import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -39,9 +40,8 @@ class Records:
         self.documents.append(document)
 
     def objects(self) -> Iterator[Named]:
-        """Yield the objects of all images."""
-        for document in self.documents:
-            yield from document.objects
+        """Return the objects of all images."""
+        return itertools.chain.from_iterable(document.objects for document in self.documents)
 
 
 class Export(Protocol):
