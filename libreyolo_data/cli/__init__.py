@@ -32,7 +32,11 @@ def main(arguments: list[str] | None = None) -> None:
         warnings.showwarning = _show_warning
         try:
             app(arguments, prog_name="libreyolo-data")
-        except (DataError, OSError, ValueError) as error:
+        except Exception as error:
+            from ..io.remote import RemoteError  # slow to import
+
+            if not isinstance(error, DataError | OSError | ValueError | RemoteError):
+                raise
             sys.exit(f"error: {in_command_terms(error)}")
 
 

@@ -13,7 +13,7 @@ def cache(
         bool, Option("--clear", help="Delete them. Wait for runs that use records or validation sets to end.")
     ] = False,
 ) -> None:
-    """List or clear what is cached: decoded images, verdicts on JPEGs, unpacked records and validation sets."""
+    """List or clear what is cached: decoded images, verdicts on JPEGs, unpacked copies and validation sets."""
     import shutil
 
     from ..io.storage import cache_dir, cached

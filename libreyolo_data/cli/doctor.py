@@ -9,7 +9,7 @@ import typer
 from typer import Argument, Option
 from typer.core import TyperCommand, TyperOption
 
-from ..errors import DataError, DatasetNotFoundError
+from ..errors import DataError, DatasetNotFoundError, shown
 from ..io.text import printable
 from .key_value import respell
 from .outputs import objection_to_page
@@ -86,6 +86,7 @@ def doctor(
             _fail("config_conflict", objection, as_json)
 
     from ..doctor import UnknownCheckError, diagnose
+    from ..io.remote import RemoteError
 
     try:
         report = diagnose(
@@ -102,14 +103,14 @@ def doctor(
         _fail("config_unknown_key", error, as_json)
     except DatasetNotFoundError as error:
         _fail("data_not_found", error, as_json)
-    except DataError as error:
+    except (DataError, RemoteError) as error:
         _fail("data_invalid", error, as_json)
 
     exit_code = report.exit_code(strict)
     if html is not None:
         _write_page(report, Path(html))
     if as_json:
-        outcome = {"data": source, "exit_code": exit_code, "schema_version": _SCHEMA_VERSION}
+        outcome = {"data": shown(source), "exit_code": exit_code, "schema_version": _SCHEMA_VERSION}
         print(json.dumps(report.to_dict() | outcome))
     else:
         print(report.render_human())
@@ -122,12 +123,12 @@ def _fail(code: str, message: object, as_json: bool) -> NoReturn:
         error = {
             "schema_version": _SCHEMA_VERSION,
             "error": code,
-            "message": str(message),
+            "message": shown(str(message)),
             "suggestion": None,
         }
         print(json.dumps(error))
     else:
-        print(printable(f"error: {message}"), file=sys.stderr)
+        print(printable(shown(f"error: {message}")), file=sys.stderr)
     raise typer.Exit(_EXIT_CODES[code])
 
 

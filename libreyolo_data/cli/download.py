@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from ..errors import DatasetNotFoundError
+from ..errors import DatasetNotFoundError, shown
 from ..io.text import printable
 from .options import Data
 
@@ -32,7 +32,7 @@ def download(
         raise DatasetNotFoundError(
             f"{config.source}: the dataset is not at {config.root}, and nothing downloaded it."
         )
-    print(printable(f"The dataset is at {config.root}"))
+    print(printable(shown(f"The dataset is at {config.root}")))
 
 
 def _is_on_disk(config: "Config", split: str) -> bool:

@@ -32,7 +32,7 @@ def _respell_word(word: str, flags: Collection[str], valued: Collection[str]) ->
         if value.lower() in _FALSE:
             return f"--no-{key}"
     is_known = key in flags or key in valued
-    # The name of a file may have an equals sign too.
-    if equals and (is_known or not Path(word).exists()):
+    # The name of a file or a URL may have an equals sign too.
+    if equals and (is_known or not ("://" in key or Path(word).exists())):
         return f"--{key}={value}"
     return word

@@ -1,5 +1,6 @@
 """The library's messages, worded for someone at the command line."""
 
+from ..errors import shown
 from ..io.text import printable
 
 _COMMAND_TERMS = {
@@ -14,7 +15,7 @@ _COMMAND_TERMS = {
 
 def in_command_terms(message: object) -> str:
     """Return a message with the Python arguments that it names spelled as options."""
-    text = str(message)
+    text = shown(str(message))
     for python_term, command_term in _COMMAND_TERMS.items():
         text = text.replace(python_term, command_term)
     return printable(text)

@@ -10,7 +10,9 @@ if TYPE_CHECKING:
 _USUAL_SIZE = 640
 _USUAL_SIZE_OF_TASK = {"classify": 224, "restore": 96}
 
-Data = Annotated[str, Argument(help="A dataset YAML, a bundled name, or a dataset's file or folder.")]
+Data = Annotated[
+    str, Argument(help="A dataset YAML, a bundled name, or a dataset's file, folder, archive or URL.")
+]
 Task = Annotated[str | None, Option(help="Inferred if only one fits.")]
 Split = Annotated[str | None, Option(help="train, the default, is augmented; val and test are not.")]
 BatchSize = Annotated[int, Option(min=1, help="Samples per batch.")]

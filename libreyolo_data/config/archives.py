@@ -1,6 +1,5 @@
 """Unpacking downloads: nothing leaves the folder, fills the disk or replaces a file."""
 
-import bz2
 import gzip
 import lzma
 import os
@@ -15,11 +14,11 @@ from pathlib import Path, PureWindowsPath
 from typing import IO, Any, NamedTuple
 
 from ..errors import DownloadError
+from ..io.archives.members import MAX_MEMBERS
+from ..io.archives.opening import COMPRESSIONS
 from ..io.storage import require_space
 
-MAX_MEMBERS = 5_000_000
 _BLOCK = 4096  # what even an empty file takes
-_COMPRESSIONS = ((b"\x1f\x8b", gzip.open), (b"BZh", bz2.open), (b"\xfd7zXZ", lzma.open))
 _DAMAGE = (
     zipfile.BadZipFile,
     gzip.BadGzipFile,
@@ -53,7 +52,7 @@ def _decompressed(path: Path) -> Any:
     """Open a file for reading, through the compression that its first bytes name."""
     with path.open("rb") as file:
         head = file.read(6)
-    for start, open_compressed in _COMPRESSIONS:
+    for start, open_compressed in COMPRESSIONS.items():
         if head.startswith(start):
             return open_compressed(path, "rb")
     return path.open("rb")

@@ -4,9 +4,11 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from ..errors import DataError
+from ..errors import DataError, shown
 from ..formats import describe, prepare
+from ..formats.describing import StorageOptions
 from ..io.option_names import checks_options
+from ..io.urls import is_url, to_url
 from ..structures.index import Index
 from ..structures.object_kinds import KIND_OF_TASK
 from . import checks  # noqa: F401 - importing the checks registers them
@@ -30,6 +32,7 @@ def diagnose(
     config: DoctorConfig | None = None,
     progress: bool = True,
     autodownload: bool = False,
+    storage_options: StorageOptions = None,
 ) -> Report:
     """Check a dataset. It is never changed, and no download script is run.
 
@@ -40,13 +43,14 @@ def diagnose(
         skip, only: Check ids or families. `skip` wins.
         config: Thresholds. It overrides `imgsz`.
         autodownload: Fetch a missing dataset from its URL.
+        storage_options: What fsspec needs to reach the dataset's URLs.
     """
     settings = config or DoctorConfig(imgsz=imgsz or DoctorConfig.imgsz)
     chosen = select_checks(only, skip, fast)
     if task is not None and task not in KIND_OF_TASK:
         raise UnknownCheckError(f"There is no task {task!r}. Choose from {', '.join(KIND_OF_TASK)}.")
 
-    context = _context_of(data, task, settings, autodownload)
+    context = _context_of(data, task, settings, autodownload, storage_options)
     if any(check.decodes for check in chosen.values()):
         scan_splits(context, progress)
 
@@ -55,25 +59,40 @@ def diagnose(
         findings += _run_check(check_id, check, context)
     findings.sort(key=_errors_first)
     skipped = sorted(set(CHECKS) - set(chosen))
-    return Report(findings, context.stats(), skipped, context)
+    stats = context.stats()
+    stats |= {key: to_url(stats[key]) for key in ("yaml", "root")}
+    return Report(findings, stats, skipped, context)
 
 
-def _context_of(data: Any, task: str | None, settings: DoctorConfig, autodownload: bool) -> CheckContext:
+def _context_of(
+    data: Any, task: str | None, settings: DoctorConfig, autodownload: bool, storage_options: StorageOptions
+) -> CheckContext:
     is_open_dataset = isinstance(getattr(data, "index", None), Index)
     if is_open_dataset:
         split = Split(data.split, data.index)
         return CheckContext(config=None, task=data.task, settings=settings, splits={split.name: split})
-    config = prepare(data, None) if autodownload else describe(data)
+    config = describe(data, storage_options=storage_options)
+    if autodownload:
+        config = prepare(config, None)
     return read_context(config, task, settings)
 
 
 def _run_check(check_id: str, check: Check, context: CheckContext) -> list[Finding]:
     try:
-        return [replace(finding, check_id=check_id) for finding in check.run(context)]
+        return [_with_real_urls(replace(finding, check_id=check_id)) for finding in check.run(context)]
     except DataError as error:
         return [Finding(check_id, Severity.ERROR, str(error))]
     except Exception as error:  # one check's fault must neither hide the others' findings nor pass
-        return [Finding(check_id, Severity.ERROR, f"The check failed to run: {error!r}")]
+        return [Finding(check_id, Severity.ERROR, shown(f"The check failed to run: {error!r}"))]
+
+
+def _with_real_urls(finding: Finding) -> Finding:
+    """Return `finding` with its URLs as users write them. Among `paths` they are strings, which a `Path` spoils."""
+    paths: list[Any] = [to_url(str(path)) if is_url(str(path)) else path for path in finding.paths]
+    locations = [
+        replace(place, file=to_url(place.file), cause=shown(place.cause)) for place in finding.locations
+    ]
+    return replace(finding, message=shown(finding.message), paths=paths, locations=locations)
 
 
 def _errors_first(finding: Finding) -> tuple[int, str, str]:

@@ -14,6 +14,7 @@ from ..errors import ConfigError, DataError
 from ..io.listing import Listing
 from ..io.routing import is_archive_name, is_on_disk, store_for
 from ..io.stores import ByteStore
+from .accounting.foreign import explain_foreign
 from .accounting.survey import survey
 from .common.label_files import image_folders
 from .registry import FORMATS
@@ -67,7 +68,7 @@ def prepare(
 
 
 def _lies_on_disk(config: Config) -> bool:
-    """Whether the splits are looked for in this machine's own folders, where a download could put them."""
+    """Whether the splits are looked for in this machine's own folders, and in no archive and at no URL."""
     entries = [entry for split in config.splits for entry in config.entries(split)]
     return all(is_on_disk(str(path), config.store) for path in (config.root, *entries))
 
@@ -96,7 +97,7 @@ def describe_in(store: ByteStore, source: Source, format: str | None = None) -> 
         return _in_format(config, format)
     if config := _recognise(path, format, listing):
         return config
-    raise ConfigError(_explain_unknown_layout(path, format, listing))
+    raise ConfigError(explain_foreign(path, listing) or _explain_unknown_layout(path, format, listing))
 
 
 def _unwrapped(folder: Path, listing: Listing) -> Path:
@@ -182,6 +183,8 @@ def _recognise(path: Path, format: str | None, listing: Listing) -> Config | Non
         )
     if configs:
         return next(iter(configs.values()))
+    if foreign := explain_foreign(path, listing):
+        raise ConfigError(foreign)
     # Last come the layouts that any folder of images could be.
     if config := FORMATS["folders"].recognise(path, listing):
         return config

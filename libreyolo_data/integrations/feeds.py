@@ -15,7 +15,7 @@ from typing import Any
 import torch
 
 from ..datasets import Dataset
-from ..errors import ConfigError
+from ..errors import ConfigError, shown
 from ..io.option_names import checks_options
 from .common.splits import Data, Splits
 from .common.validation_copy import write_empty_copy
@@ -82,7 +82,7 @@ class Feed(os.PathLike):
         return self.__fspath__()
 
     def __repr__(self) -> str:
-        return f"feed({self.splits.train!r}, val={self.splits.val!r})"
+        return shown(f"feed({self.splits.train!r}, val={self.splits.val!r})")
 
     def __reduce__(self) -> tuple[Any, ...]:
         splits = self.splits

@@ -7,11 +7,10 @@ from typing import Any, BinaryIO
 
 from ..errors import ConfigError
 from .access import Access
-from .stores import LOCAL, ByteStore, FolderContents, Span
+from .stores import LOCAL, ByteStore, FolderContents, Span, unescaped
 from .urls import is_url, is_written_url, origin_of, to_url
 
 _ARCHIVE_NAME = re.compile(r"\.(?i:zip|tar|tar\.gz|tgz|tar\.bz2|tbz2|tar\.xz|txz)(?=[/\\]|$)")
-_ESCAPED = re.compile(r"\[([\[?*])\]")  # as `glob.escape` writes a special character
 
 
 def store_for(storage_options: Mapping[str, Any] | None = None) -> "RoutingStore":
@@ -126,7 +125,7 @@ class RoutingStore:
         return self.route(folder).may_list(folder)
 
     def match(self, pattern: str) -> Sequence[str]:
-        fixed_start = _ESCAPED.sub(r"\1", pattern).partition("*")[0]
+        fixed_start = unescaped(pattern).partition("*")[0]
         return self.route(fixed_start).match(pattern)
 
     def exists(self, path: str) -> bool:

@@ -4,6 +4,7 @@ import errno
 import glob
 import itertools
 import os
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -75,6 +76,11 @@ class ByteStore(Protocol):
 
     def request(self, spans: Iterator[Span]) -> None:
         """Begin to fetch what will soon be read. What fails, fails again when it is read."""
+
+
+def unescaped(pattern: str) -> str:
+    """Undo `glob.escape`."""
+    return re.sub(r"\[([\[?*])\]", r"\1", pattern)
 
 
 def too_large(limit: int) -> OSError:

@@ -13,11 +13,12 @@ from ..formats import Source, prepare
 from ..formats.common.skeleton import skeleton_keys
 from ..formats.common.validation import OnError
 from ..formats.common.writing import Sink
+from ..formats.describing import StorageOptions
 from ..formats.tasks import OBJECT_TASKS
 from ..io.option_names import checks_options
 from ..io.storage import staged
 from ..structures.index import Index, Schema
-from .destinations import may_be_read_with, refuse_inside_dataset
+from .destinations import may_be_read_with, refuse_inside_dataset, refuse_url
 from .items import WrittenImage, export_items, without_unreadable
 from .losses import count_losses, loss_error, without
 from .overwriting import refuse_unless_free, source_check
@@ -48,6 +49,7 @@ def convert(
     accept_loss: bool = False,
     overwrite: bool = False,
     on_error: OnError = "raise",
+    storage_options: StorageOptions = None,
 ) -> Conversion:
     """Write every split of `source` into the new or empty folder `destination`.
 
@@ -61,12 +63,14 @@ def convert(
         accept_loss: Go on although the target cannot hold all that the labels say.
         overwrite: Replace all that `destination` holds.
         on_error: `skip` leaves out images that have malformed labels or fail to decode.
+        storage_options: What fsspec needs to reach the source's URLs. The destination is always a local folder.
     """
     if to not in WRITERS:
         raise ValueError(f"There is no format {to!r}. Choose from {', '.join(WRITERS)}.")
     if shards < 1 or (shards > 1 and to not in SHARDED_FORMATS):
         raise ValueError("shards must be 1 or more, and applies only to tfrecord and tfds.")
-    opened = _open(source, task, on_error)
+    refuse_url(destination)
+    opened = _open(source, task, on_error, storage_options)
     root = Path(destination).expanduser().resolve()
     refuse_unless_free(root, overwrite, opened)
     refuse_inside_dataset(root, opened)
@@ -96,9 +100,11 @@ def convert(
     )
 
 
-def _open(source: Source | Datasets, task: str | None, on_error: OnError) -> OpenSource:
+def _open(
+    source: Source | Datasets, task: str | None, on_error: OnError, storage_options: StorageOptions
+) -> OpenSource:
     if is_described(source):
-        config = prepare(cast(Source, source), None)
+        config = prepare(cast(Source, source), None, storage_options=storage_options)
         opened = open_described(config, task, on_error)
     else:
         opened = open_datasets(source)

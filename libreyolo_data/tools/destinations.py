@@ -9,6 +9,7 @@ from ..config import Config, is_yaml
 from ..errors import ConfigError
 from ..io.file_names import is_image, stem_of
 from ..io.stores import LOCAL, ByteStore
+from ..io.urls import is_url, to_url
 from ..structures.index import Index
 from .sources import OpenSource
 
@@ -23,6 +24,14 @@ _FEWEST_OF_A_DATASET = 3  # labelled images in one folder; fewer may be a photo 
 def real_path(path: str | Path, store: ByteStore = LOCAL) -> Path:
     """Return `path` with its links followed. Output always goes to the local disk, which is the default."""
     return Path(store.real_path(str(path)))
+
+
+def refuse_url(destination: str | os.PathLike[str]) -> None:
+    """Raise if output is to go to a URL, which would otherwise become a local folder called `s3:`."""
+    if is_url(os.fspath(destination)):
+        raise ConfigError(
+            f"{to_url(os.fspath(destination))} is a URL. Write to a local folder, and upload that."
+        )
 
 
 def image_folder_around(path: Path, config: Config | None) -> Path | None:

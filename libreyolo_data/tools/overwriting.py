@@ -7,7 +7,8 @@ from pathlib import Path
 
 from ..config import Config
 from ..errors import ConfigError, DataError
-from ..formats import describe, fitting_tasks, read_index
+from ..formats import fitting_tasks, read_index
+from ..formats.describing import describe_in
 from ..io.storage import is_empty_folder
 from .destinations import is_in_label_folder, real_path
 from .read_back import quietly
@@ -73,28 +74,28 @@ def _any_leads_through(paths: Iterable[str], destination: str) -> bool:
 
 def source_check(destination: Path, configs: Iterable[Config]) -> Callable[[], None]:
     """Return a function that raises if a source around `destination` no longer reads as it does now."""
-    summaries: dict[Path, object] = {}
+    summaries: dict[Config, object] = {}
     for config in configs:
         can_be_reopened = config.store.exists(str(config.source))  # keys that were passed as a mapping cannot
         if can_be_reopened and real_path(destination).is_relative_to(real_path(config.root, config.store)):
-            summaries[config.source] = _summary(config.source)
+            summaries[config] = _summary(config)
 
     def check() -> None:
-        for source, summary in summaries.items():
-            if _summary(source) != summary:
+        for config, summary in summaries.items():
+            if _summary(config) != summary:
                 raise ConfigError(
-                    f"What is written to {destination} would change how {source} is read. "
+                    f"What is written to {destination} would change how {config.source} is read. "
                     "Choose a folder outside that dataset."
                 )
 
     return check
 
 
-def _summary(source: Path) -> object:
+def _summary(source: Config) -> object:
     """Return what differs if the dataset is read in another way."""
     try:
         with quietly():
-            config = describe(source)
+            config = describe_in(source.store, source.source)
             summary = []
             for split in filled_splits(config):
                 tasks = fitting_tasks(config, split)

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -17,8 +18,13 @@ from ..formats.common.skeleton import skeleton_keys
 from ..formats.common.validation import validate_labels
 from ..formats.common.writing import Sink
 from ..formats.tasks import OBJECT_TASKS
+from ..io.embedded import join_stores
+from ..io.listing import Listing
 from ..io.paths import YOLO
+from ..io.routing import is_on_disk
 from ..io.storage import staged
+from ..io.stores import ByteStore
+from ..io.urls import is_url, to_url
 from ..structures.index import Index
 from .destinations import refuse_among_labels
 from .overwriting import source_check
@@ -54,11 +60,13 @@ def write_lists(root: Path, configs: list[Config], whole: Index, rows: Rows) -> 
         sources += with_its_sources(config)
     check_sources = source_check(root, sources)
 
+    store = join_stores([config.store for config in configs])
+
     # The lists' paths start where the lists lie, so they can be read back only there.
     def check_placed() -> None:
         check_sources()
         for split, chosen in rows.items():
-            _read_back(root, split, whole.take(chosen))
+            _read_back(root, split, whole.take(chosen), store)
 
     with staged(root.resolve(), check_placed=check_placed) as stage:
         sink = Sink(stage, whole.schema)
@@ -78,8 +86,9 @@ def _list_lines(root: Path, images: Iterable[str], is_plain: bool) -> Iterable[s
     return _seen_from(root, images)
 
 
-def _read_back(root: Path, split: str, expected: Index) -> None:
-    found = reopen(config_in(root), split, expected)
+def _read_back(root: Path, split: str, expected: Index, store: ByteStore) -> None:
+    config = replace(config_in(root), listing=Listing(store))
+    found = reopen(config, split, expected)
     with quietly():
         found = validate_labels(found, "raise", f"`{split}` of {root}")
         check_selection(expected, found)
@@ -98,7 +107,7 @@ def _can_be_listed(config: Config, whole: Index) -> bool:
     if whole.schema.task not in OBJECT_TASKS:
         return False
     for image, label_file in zip(whole.images.names, whole.label_files):
-        if not image.isprintable() or "\\" in image:
+        if not image.isprintable() or "\\" in image or not is_on_disk(image, config.store):
             return False
         if label_file and label_file != YOLO.expected(image):
             return False
@@ -152,4 +161,4 @@ def _seen_from(root: Path, paths: Iterable[str]) -> Iterator[str]:
 
     for path in paths:
         folder, name = os.path.split(path)
-        yield os.path.join(from_root(folder), name)
+        yield to_url(path) if is_url(path) else os.path.join(from_root(folder), name)

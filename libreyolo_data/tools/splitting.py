@@ -17,8 +17,10 @@ from ..errors import ConfigError, DataWarning
 from ..formats import prepare
 from ..formats.accounting.leftovers import lack_of_objects
 from ..formats.common.validation import OnError
+from ..formats.describing import StorageOptions
 from ..formats.tasks import OBJECT_TASKS
 from ..structures.index import Index
+from .destinations import refuse_url
 from .read_back import quietly
 from .sources import open_splits, without_masks
 from .split_lists import write_lists
@@ -44,12 +46,14 @@ def write_splits(
     stratify: bool = False,
     task: str | None = None,
     on_error: OnError = "raise",
+    storage_options: StorageOptions = None,
 ) -> Splits:
     """Pool the splits of `sources`, and share them out anew into a new or empty folder.
 
     An existing test split stays the test split, unless `test` asks for a new one.
     """
-    configs = [prepare(source, None) for source in sources]
+    refuse_url(destination)
+    configs = [prepare(source, None, storage_options=storage_options) for source in sources]
     opened = _open_alike(configs, task, on_error)
     whole = _pooled(opened)
     kept_names = set() if test else _test_images(opened)

@@ -8,6 +8,7 @@ import numpy as np
 from ...config import Config, numbered_names
 from ...errors import ConfigError, DatasetNotFoundError, Problem
 from ...io.images import decode_values
+from ...io.embedded import join_stores
 from ...io.stores import LOCAL, ByteStore
 from ...structures.columns import Strings
 from ...structures.index import Files, Index, Schema, no_objects
@@ -134,7 +135,7 @@ def _check_unread_keys(record: Record, number: int, unread_keys: list[str]) -> N
 def _common_store(files: list[RecordFile], config: Config) -> ByteStore:
     """Return the store that images are read from. The unpacked copies of compressed files are always local."""
     has_copies = any(file.seekable_path != file.path for file in files)
-    return LOCAL if has_copies else config.store
+    return join_stores([LOCAL, config.store]) if has_copies else config.store
 
 
 def _images(samples: list[_Sample], store: ByteStore) -> Files:

@@ -11,6 +11,7 @@ from ...datasets import Dataset, load
 from ...errors import ConfigError
 from ...formats import Source, choose_task, describe, format_name, prepare
 from ...formats.coco.structure import Categories, read_json
+from ...io.urls import is_url
 from ...loader.inputs import unwrap
 from ...structures.index import Schema
 
@@ -36,6 +37,7 @@ class Splits:
         options: dict[str, Any],
         cpu_transforms: Any = None,
     ) -> None:
+        self.storage_options = options.get("storage_options")
         self.train = _absolute(train)
         self.val = _absolute(val)
         self.task = task
@@ -47,7 +49,7 @@ class Splits:
         """Return the classes and keypoints, before the model says which task it has."""
         if isinstance(self.train, torch.utils.data.Dataset):
             return self.training(self.task).index.schema
-        split = _split_for_schema(describe(self.train, self.options.get("format")))
+        split = _split_for_schema(describe(self.train, self.options.get("format"), self.storage_options))
         config = self._prepare(self.train, split)
         task = self.task or choose_task(config, [split], rule="first")
         if split == "train" or config.any_split:
@@ -98,7 +100,7 @@ class Splits:
     def _prepare(self, source: Any, split: str) -> Config:
         """Return the description of `source`, after downloading the split if need be."""
         allow_scripts = self.options.get("allow_download_scripts", False)
-        return prepare(source, split, allow_scripts, self.options.get("format"))
+        return prepare(source, split, allow_scripts, self.options.get("format"), self.storage_options)
 
     def _open(self, data: Data, task: str | None, split: str, prefers_json: bool) -> Dataset:
         key = _SplitKey(task, split, prefers_json)
@@ -127,7 +129,7 @@ def _our_dataset(data: torch.utils.data.Dataset) -> Dataset:
 
 def _absolute(data: Any) -> Any:
     """Return `data` in a form that does not depend on the working directory."""
-    if isinstance(data, str | os.PathLike):
+    if isinstance(data, str | os.PathLike) and not is_url(os.fspath(data)):
         return str(find_source(data))
     return data
 

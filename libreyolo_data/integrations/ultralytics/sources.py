@@ -14,6 +14,8 @@ from ...config import Config, find_source, from_keys, is_yaml
 from ...config.yaml_file import read_yaml
 from ...errors import ConfigError, DatasetNotFoundError
 from ...formats import describe, format_name
+from ...io.routing import is_on_disk, store_for
+from ...io.urls import is_written_url, without_secrets
 from ...structures.index import Schema
 from ..common.splits import Splits
 from ..common.validation_copy import ULTRALYTICS, CopyRules
@@ -64,6 +66,14 @@ def open_source(data: Any, task: str) -> Source:
         return Source(Splits(data, None, None, {}))
 
     path = _source_of_copy(os.fspath(data))
+    if is_written_url(path):
+        config = describe(path)
+        # A checkpoint holds no secret, so a URL that has one cannot be resumed from the checkpoint alone.
+        public_path = path if path == without_secrets(path) else None
+        return Source(Splits(path, None, None, {}), public_path, keys=_stock_keys(config))
+    if not is_on_disk(os.path.abspath(os.path.expanduser(path)), store_for()):
+        found = find_source(path)
+        return Source(Splits(found, None, None, {}), str(found), keys=_stock_keys(describe(found)))
     stock = None if task == "classify" else _as_stock_reads(path)
     if stock is not None:
         return _of_stock_yaml(stock, task)
@@ -76,7 +86,7 @@ def _of_feed(feed: Feed) -> Source:
     splits = feed.splits
     if not isinstance(splits.train, str):
         return Source(splits)
-    config = describe(splits.train, splits.options.get("format"))
+    config = describe(splits.train, splits.options.get("format"), splits.storage_options)
     return Source(splits, keys=_stock_keys(config))
 
 
@@ -90,7 +100,8 @@ def _source_of_copy(path: str) -> str:
         return path
     if _TRAINED_ON not in keys:
         raise ConfigError(
-            "This run trained from lyd.feed, which no checkpoint can hold. Pass it as data= again."
+            "This run trained from lyd.feed, which no checkpoint can hold, or from a URL with a secret. "
+            "Pass it as data= again."
         )
     return keys[_TRAINED_ON]
 
@@ -101,7 +112,7 @@ def _as_stock_reads(path: str) -> dict[str, Any] | None:
     It looks for a YAML and its `path` in places of its own, and a run should get the same files with either trainer.
     """
     name = path if os.path.exists(path) or is_yaml(Path(path)) else f"{path}.yaml"
-    if "://" in name or not is_yaml(Path(name)):
+    if not is_yaml(Path(name)):
         return None
     try:
         return check_det_dataset(name, autodownload=False)

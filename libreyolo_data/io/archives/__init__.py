@@ -1,0 +1,5 @@
+"""Zip and tar archives, read in place as if they were folders."""
+
+from .opening import open_archive
+
+__all__ = ["open_archive"]
