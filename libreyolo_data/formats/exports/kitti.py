@@ -35,6 +35,7 @@ _LAYOUTS = (
 _PLAIN_LENGTH = 15
 _LENGTHS = (_PLAIN_LENGTH, 16)  # the last field is a score
 _FILES_SAMPLED = 5
+_LINES_SAMPLED = 3
 _REGIONS = "DontCare regions are not read, so they count as background"
 _CUBOIDS = "objects also have a box in 3D, which is not read"
 
@@ -82,14 +83,14 @@ def _describe_labels(path: Path, folder: Path, listing: Listing) -> Config | Non
 def _holds_labels(folder: str, listing: Listing) -> bool:
     """Whether the first lines found are KITTI's. Outside `label_2`, a number first would be YOLO's class."""
     names = sorted(name for name in listing.forgiving().files(folder) if name.lower().endswith(".txt"))
-    if os.path.basename(folder).lower() == "label_2":
-        return bool(names)
+    is_label_2 = os.path.basename(folder).lower() == "label_2"
+    rows = []
     for name in names[:: len(names) // _FILES_SAMPLED + 1]:
-        for _, line in numbered_lines(peek_text(os.path.join(folder, name), listing.store))[:1]:
-            fields = _split(line)
-            if len(fields) in _LENGTHS:
-                return fields[0][:1].isalpha()
-    return False
+        lines = numbered_lines(peek_text(os.path.join(folder, name), listing.store))
+        rows += [_split(line) for _, line in lines[:_LINES_SAMPLED]]
+    if not rows:
+        return is_label_2 and bool(names)
+    return any(len(fields) in _LENGTHS and (is_label_2 or fields[0][:1].isalpha()) for fields in rows)
 
 
 @collector_paused()

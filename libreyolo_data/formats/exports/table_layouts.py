@@ -48,7 +48,7 @@ class TableLayout:
     def entries_below(self, root: str, listing: Listing) -> list[str]:
         """Return a dataset's label files. A folder that has one for each image stands for them."""
         listing = listing.forgiving()
-        folders = [root]
+        folders = [root, os.path.join(root, "images")]  # TensorFlow's tutorials keep their tables there
         for parent in [root, *_subfolders(root, listing)]:
             folders += _subfolders(parent, listing)
         entries = []
