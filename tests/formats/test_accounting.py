@@ -301,7 +301,7 @@ def test_classes_may_number_their_files_alike(tmp_path, files, classes):
 
 
 def test_an_unknown_layout_says_what_is_there_and_names_the_datasets_inside(tmp_path):
-    write(tmp_path, pairs("export/images/train") | {"notes/all.xml": CVAT})
+    write(tmp_path, pairs("export/images/train") | {"notes/all.xml": CVAT.replace("annotations", "dataset")})
     with pytest.raises(lyd.ConfigError, match="4 image files") as caught:
         lyd.load(tmp_path)
     assert "all.xml looks like labels" in str(caught.value)

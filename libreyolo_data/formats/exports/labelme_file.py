@@ -115,7 +115,7 @@ def _drawing(content: _File) -> Drawing:
         drawing.tags += [name for name, is_set in content.flags.items() if is_set and name != "__ignore__"]
     for number, shape in enumerate(content.shapes or (), 1):
         name = str(shape.label).strip()
-        kind = (shape.shape_type or "polygon").lower()
+        kind = (shape.shape_type or "polygon").strip().lower()
         try:
             if kind == "point":
                 ((x, y),) = shape.points
