@@ -35,7 +35,7 @@ class Boxes(NamedTuple):
     @property
     def are_shares(self) -> bool:
         """Whether most are written as shares of the image's sides, and not in pixels."""
-        return 2 * np.count_nonzero(self.numbers.max(axis=1) <= LARGEST_SHARE) > len(self.numbers)
+        return 2 * int((self.numbers.max(axis=1) <= LARGEST_SHARE).sum()) > len(self.numbers)
 
     def corners(self, form: str) -> NDArray[np.float64]:
         """Return (N, 4) left, top, right and bottom in pixels."""

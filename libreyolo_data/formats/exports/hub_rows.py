@@ -150,8 +150,8 @@ class RowReader:
 
 
 def lowered(columns: dict[str, Any]) -> dict[str, Any]:
-    """Return `columns` with their names in lower case."""
-    return {key.strip().lower(): value for key, value in columns.items()}
+    """Return `columns` with their names spelled as `file_name` is."""
+    return {key.strip().lower().replace(" ", "_"): value for key, value in columns.items()}
 
 
 def _first(keys: tuple[str, ...], columns: dict[str, Any]) -> str | None:

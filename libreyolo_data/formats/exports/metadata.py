@@ -72,7 +72,8 @@ def _file_in(folder: str, listing: Listing) -> str | None:
 def _has_labels(path: str, store: ByteStore) -> bool:
     """Whether a file names images and their labels, where others have only captions."""
     if path.lower().endswith(".csv"):
-        start = "".join(f'"{name.lower()}"' for name in peek_table(path, store).header)
+        header = lowered(dict.fromkeys(peek_table(path, store).header))
+        start = "".join(f'"{name}"' for name in header)
     else:
         start = peek_text(path, store).lower()
     return all(any(f'"{key}"' in start for key in keys) for keys in (_IMAGE_COLUMNS, _LABEL_COLUMNS))

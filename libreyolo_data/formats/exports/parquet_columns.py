@@ -66,7 +66,7 @@ def find_images(config: Config, path: str, file: Any, column: str, kind: str) ->
     """Yield each row's image. A cell has its bytes, or else the path of a file."""
     count = file.metadata.num_rows
     entries = unpack(path, config.store, kind, count, _each_image(file, column))
-    cells = [None] * count
+    cells: list[Any] = [None] * count
     if "path" in _field_names(file.schema_arrow.field(column).type):
         cells = file.read([f"{column}.path"], use_threads=False).column(0).to_pylist()
     finder = ImageFinder(config, path)

@@ -15,6 +15,7 @@ from ...structures.columns import Strings
 from ...structures.index import Files, Index, Schema, no_objects
 from ..common.class_masks import class_codec, codec_of_values, declares_values
 from ..common.label_files import other_splits
+from ..common.number_rows import number_or_nan
 from .tables import peek_table, read_table
 
 TASKS = ("semantic",)
@@ -133,11 +134,12 @@ def _legend(config: Config, split: str) -> dict[int, str]:
         table = read_table(path, config.store)
         for line, cells in table.rows:
             row = dict(zip(table.keys, cells))
-            value, name = row.get("pixelvalue", ""), row.get("class")
-            if not (value.isdecimal() and len(value) <= 5 and int(value) <= 65535 and name):
+            value = number_or_nan(row.get("pixelvalue", ""))
+            name = row.get("class")
+            if not (0 <= value <= 65535 and value.is_integer() and name):
                 raise ConfigError(f"{path}:{line}: expected a pixel value and its class, as in `1, road`.")
             if legend.setdefault(int(value), name) != name:
                 raise ConfigError(
-                    f"{path}:{line}: the value {value} is {name!r}, but was {legend[int(value)]!r} before."
+                    f"{path}:{line}: the value {value:g} is {name!r}, but was {legend[int(value)]!r} before."
                 )
     return legend
