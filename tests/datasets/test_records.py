@@ -203,6 +203,12 @@ def test_a_bad_record_is_refused_with_its_position_and_field(fields, message):
     assert [target["boxes"].tolist() for _, target in dataset] == [[BOX], [BOX]]
 
 
+def test_pixel_range_maps_deep_files(tmp_path):
+    Image.fromarray(MASK * np.uint16(4000)).save(tmp_path / "deep.png")
+    image, _ = lyd.from_records([cone(image=tmp_path / "deep.png")], pixel_range=(0, 4000))[0]
+    assert np.array_equal(image[0], MASK * 255)
+
+
 def test_labels_of_another_task_are_reported():
     with pytest.warns(DataWarning, match="cannot hold the `polygons`"):
         lyd.from_records([cone(polygons=[SQUARE])])

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ...errors import ConfigError, EmptySplitError, LabelError, Problem, list_problems
+from ...io.images.ranges import PixelRange
 from ...io.routing import store_for
 from ...samples import dense_codecs, map_codecs
 from ...samples.scaling import divided
@@ -77,6 +78,9 @@ def _to_index(found: Collected) -> Index:
         ids=np.array(found.ids, np.int64) if has_ids else None,
         unmeasured=unmeasured if unmeasured.any() else None,
     )
+    if options.pixel_range is not None:
+        low, high = options.pixel_range
+        index = index.replace(pixel_ranges=np.full((count, 3), PixelRange(low, high), np.float64))
     if found.task == "painted":
         index = painted_from_outlines(index)
     elif found.maps:

@@ -35,6 +35,7 @@ class Options:
     exif: Literal["upright", "ignore"] = "upright"
     ignore_keys: Sequence[str] = ()
     storage_options: Mapping[str, Any] | None = None
+    pixel_range: tuple[float, float] | None = None
     flip_idx: Sequence[int] | None = None
     keypoint_names: Sequence[str] | None = None
     oks_sigmas: Sequence[float] | None = None
@@ -58,6 +59,8 @@ class Options:
                 raise TypeError(f"{name} must be a list.")
         if self.ignore_index is not None and self.ignore_index not in range(1 << 16):
             raise ValueError("ignore_index must be from 0 to 65535.")
+        if self.pixel_range is not None and not self.pixel_range[0] < self.pixel_range[1]:
+            raise ValueError("pixel_range must be the values of black and of white, such as (0, 4095).")
         if self.depth_scale is not None and not self.depth_scale > 0:
             raise ValueError("depth_scale must be above 0.")
 

@@ -23,7 +23,7 @@ class Refusals:
         self._owners = np.repeat(np.arange(len(found.counts)), found.counts)
 
     def add(
-        self, marks: NDArray[np.bool_], cause: str, values: Any = None, kind: str = "labels.syntax"
+        self, marks: NDArray[np.bool_] | np.bool_, cause: str, values: Any = None, kind: str = "labels.syntax"
     ) -> None:
         """Refuse the samples of the objects that have (N,) `marks`. `cause` may show one of their `values`."""
         for at in np.flatnonzero(marks).tolist():

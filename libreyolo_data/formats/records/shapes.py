@@ -149,7 +149,7 @@ def _ring(value: Any) -> bytes:
 
 def _is_one_ring(value: Any) -> bool:
     """Whether an object's outline starts with a number or a point, and not with a polygon."""
-    first = value[0] if len(value) else 0
+    first: Any = value[0] if len(value) else 0
     return type(first) in (int, float) or getattr(first, "ndim", 1) == 0 or len(first) == 2
 
 
