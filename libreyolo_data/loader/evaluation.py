@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 from ..augment import Augment
 from ..augment.plan import Plan
 from ..io.images import Size
+from ..samples.scaling import training_objects
 from ..structures.geometry import move_upright
-from ..structures.index import Index, trainable
+from ..structures.index import Index
 from .builder import HostBatch
 
 _SLACK = 0.02  # pixels of the original, for the rounding of float32 matrices
@@ -54,7 +55,7 @@ class CutCheck:
 
     def _check(self, rows: NDArray[np.int64], sizes: NDArray[np.number], shown: NDArray[np.float64]) -> None:
         """`sizes` (B, 2) are widths and heights, and `shown` (B, 4) xyxy is the part of each that is seen."""
-        samples, points = self._labelled_points(rows)
+        samples, points = self._labelled_points(rows, sizes)
         points = points * sizes[samples]
         is_cut = (points < shown[samples, :2] - _SLACK) | (points > shown[samples, 2:] + _SLACK)
         if not is_cut.any():
@@ -67,11 +68,13 @@ class CutCheck:
             f"so its score would be wrong. To see whole images, {' and '.join(self._remedies())}."
         )
 
-    def _labelled_points(self, rows: NDArray[np.int64]) -> tuple[NDArray[np.int64], NDArray[np.floating]]:
+    def _labelled_points(
+        self, rows: NDArray[np.int64], sizes: NDArray[np.number]
+    ) -> tuple[NDArray[np.int64], NDArray[np.floating]]:
         """Return the sample (P,) of each point that must show, and the points (P, 2) as shares of the image."""
         if self.index.schema.maps:
             return np.arange(len(rows)).repeat(2), np.tile([[0.0, 0.0], [1.0, 1.0]], (len(rows), 1))
-        objects = trainable(self.index.objects.take(rows))
+        objects = training_objects(self.index, rows, sizes)
         samples = objects.owners.repeat(2)
         points = objects.values.boxes.reshape(-1, 2).clip(0, 1)
         if (keypoints := objects.values.keypoints) is not None:
