@@ -12,9 +12,11 @@ from libreyolo_data.doctor import diagnose
 from libreyolo_data.errors import ConfigError, DatasetNotFoundError, LabelError, shown
 from libreyolo_data.formats import describe
 from libreyolo_data.io.access import Access
+from libreyolo_data.io.storage import cache_dir
 from libreyolo_data.tools.splitting import write_splits
 from tests.helpers import write
 from tests.io.test_archives import contents, export, zipped
+from tests.io.web_server import serving
 
 
 @pytest.fixture
@@ -116,3 +118,17 @@ def test_a_secret_goes_only_to_its_own_host():
 )
 def test_messages_show_urls_without_secrets(text, expected):
     assert shown(text) == expected
+
+
+def test_a_signed_url_opens_and_its_token_is_kept_out_of_what_is_written(tmp_path, local):
+    zipped(tmp_path / "folder" / "a.zip", export())
+    with serving(tmp_path / "folder") as server:
+        for name in ("data.yaml", "a.zip"):
+            source = f"{server.url}/{name}?token=hunter2"
+            dataset = lyd.load(source)
+            assert contents(dataset) == contents(local)
+            write_splits([source], tmp_path / "out" / name, val=0.5)
+            report = diagnose(source, progress=False)
+            written = [*(tmp_path / "out").rglob("*.*"), *cache_dir().rglob("source")]
+            texts = [path.read_text() for path in written if path.is_file()]
+            assert "hunter2" not in repr((dataset.source, dataset.index, report.to_dict(), texts))

@@ -7,8 +7,8 @@ import numpy as np
 
 from ...config import Config, numbered_names
 from ...errors import ConfigError, DatasetNotFoundError, Problem
-from ...io.images import decode_values
 from ...io.embedded import join_stores
+from ...io.images import decode_values
 from ...io.stores import LOCAL, ByteStore
 from ...structures.columns import Strings
 from ...structures.index import Files, Index, Schema, no_objects

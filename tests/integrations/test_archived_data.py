@@ -1,0 +1,34 @@
+"""Both trainers take an archive."""
+
+import shutil
+
+import pytest
+import torch
+
+import libreyolo_data as lyd
+
+from .libreyolo_models import build, trainer_with_data
+from .ultralytics_runs import set_up
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+
+@pytest.fixture
+def archive(generated, tmp_path):
+    threads = torch.get_num_threads()
+    yield shutil.make_archive(str(tmp_path / "export"), "zip", generated("detect").parent)
+    torch.use_deterministic_algorithms(False)
+    torch.set_num_threads(threads)
+
+
+def test_what_an_ultralytics_checkpoint_names_leads_back_to_the_archive(archive, tmp_path):
+    named = set_up("detect", archive, tmp_path).args.data
+    files = set_up("detect", named, tmp_path).source.splits.training("detect").files
+    assert len(files) == 12 and files[0].startswith(f"{archive}/")
+
+
+def test_a_feed_trains_from_an_archive(archive, tmp_path):
+    trainer = trainer_with_data(
+        build("detect", "YOLO9", "t"), lyd.feed(archive), tmp_path, imgsz=64, workers=0
+    )
+    assert sum(len(batch[0]) for batch in trainer.train_loader) == 12
