@@ -15,6 +15,7 @@ import pytest
 import libreyolo_data as lyd
 from libreyolo_data.doctor import diagnose
 from libreyolo_data.io.remote import RemoteError, RemoteStore, client, drivers, folders, shelf, web
+from libreyolo_data.io.remote.signing import signed_headers
 from libreyolo_data.io.stores import Span
 from libreyolo_data.structures.index import Files
 
@@ -227,13 +228,15 @@ def test_opening_does_not_wait_for_each_image(server, tmp_path, make, lists):
     assert server.rounds < 90
 
 
-@pytest.mark.parametrize("job", ["loader", "cached", "convert", "doctor"])
+@pytest.mark.parametrize("job", ["loader", "cached", "convert", "doctor", "loop"])
 def test_reading_all_images_does_not_wait_for_each(server, tmp_path, job):
     photos(tmp_path, 120)
     dataset = lyd.load(f"{server.url}/data.yaml")
     server.delay, server.rounds = 0.02, 0
     if job == "convert":
         lyd.convert(dataset, tmp_path / "out", "coco")
+    elif job == "loop":
+        assert [dataset.index.images.header(row).upright for row in range(120)] == [(64, 48)] * 120
     elif job == "doctor":
         diagnose(dataset)
     else:
@@ -259,6 +262,30 @@ def test_a_token_in_the_url_goes_with_every_request_and_into_no_message(server, 
     with pytest.raises(RemoteError, match="002.jpg") as caught:
         list(lyd.Loader(dataset, 2, 64))
     assert SECRET not in "".join(traceback.format_exception(caught.value))
+
+
+def test_a_folder_of_labels_that_cannot_be_listed_is_not_taken_for_empty(server, tmp_path):
+    photos(tmp_path, 2)
+    write(tmp_path, {"images/train/more/a.png": noise(), "labels/train/more/a.txt": ROW})
+    (tmp_path / "labels/train/empty").mkdir()
+    assert len(lyd.load(f"{server.url}/data.yaml").index.objects.values.labels) == 3
+    (tmp_path / "labels/train/more/index.html").write_text("Nothing to see")
+    with pytest.raises(RemoteError, match="more cannot be listed"):
+        lyd.load(f"{server.url}/data.yaml")
+
+
+@pytest.mark.parametrize("token", [None, "dummy-token"])
+def test_requests_are_signed_as_botocore_signs_them(token):
+    botocore = pytest.importorskip("botocore.auth")
+    from botocore.awsrequest import AWSRequest
+    from botocore.credentials import ReadOnlyCredentials
+
+    credentials = ReadOnlyCredentials("dummy-key", SECRET, token)
+    host, path = "127.0.0.1:9000", "/bucket/a%20b/c~d.jpg"
+    request = AWSRequest("GET", f"http://{host}{path}")
+    botocore.S3SigV4Auth(credentials, "s3", "eu-west-1").add_auth(request)
+    ours = signed_headers(host, path, "eu-west-1", credentials, request.headers["X-Amz-Date"])
+    assert ours == {"host": host} | {name.lower(): value for name, value in request.headers.items()}
 
 
 def test_what_is_past_a_limit_is_refused(server, monkeypatch):

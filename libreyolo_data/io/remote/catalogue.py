@@ -8,7 +8,9 @@ from typing import Any
 
 from .addresses import child, parent_and_name
 from .client import Client, Denied, client_for, together
+from .failures import RemoteError
 from .folders import FOLDER, UNKNOWN, Entry, Folder
+from .runs import Runs
 
 _SINGLE_LOOKS = 8  # in one folder; after that, listing it is likely to be quicker
 _GROUP = 1024
@@ -22,6 +24,7 @@ class Catalogue:
         self._folders: dict[str, Folder | None] = {}  # None for one that the server does not list
         self._singles: dict[str, Entry | None] = {}
         self._looks: Counter[str] = Counter()
+        self._runs = Runs()
         self._expected: dict[tuple[int, str], Future[Entry | None]] = {}  # by process and URL
 
     def __getstate__(self) -> dict[str, Any]:
@@ -39,7 +42,12 @@ class Catalogue:
             try:
                 entries = client.start(client.ask(url, lambda driver: driver.list(url))).result()
             except FileNotFoundError:
+                if self.known(url) == FOLDER:
+                    raise RemoteError(client.shown(f"{url} is gone from the server.")) from None
                 entries = {}
+            if entries is None and self._folders.get(parent_and_name(url)[0]) and self.known(url) == FOLDER:
+                # Were it taken to be empty, the images whose labels it holds would pass for background.
+                raise Denied(client.shown(f"{url} cannot be listed, though the folder above it can."))
             self._folders[url] = None if entries is None else Folder(entries)
         return self._folders[url]
 
@@ -55,6 +63,11 @@ class Catalogue:
         parent, name = parent_and_name(url)
         folder = self._folders.get(parent)
         return self._singles.get(url) or (folder.get(name) if folder else None)
+
+    def likely_after(self, url: str) -> list[str]:
+        """Note that a reader has to wait for `url`, and return the files that it seems about to read."""
+        folder = self._folders.get(parent_and_name(url)[0])
+        return self._runs.following(url, folder) if folder else []
 
     def lacks_size(self, url: str) -> bool:
         """Whether `url` may be a file whose size only a request can tell."""

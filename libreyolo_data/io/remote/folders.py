@@ -1,6 +1,7 @@
 """What a server has said about its files, in a form that is quick to send to workers and small there."""
 
 import hashlib
+import itertools
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -39,24 +40,35 @@ class Folder:
     """One listing. It has no Python object for each file."""
 
     def __init__(self, entries: Mapping[str, Entry]) -> None:
-        files = {name: entry for name, entry in entries.items() if not entry.is_folder}
+        files = {name: entry for name, entry in sorted(entries.items()) if not entry.is_folder}
         self.folders = frozenset(entries.keys() - files.keys())
         self._names = "/".join(files)
+        self._starts = np.cumsum([0, *(len(name) + 1 for name in files)])
         keys = np.array([number_for(name) for name in files], np.int64)
         details = np.array([(entry.size, entry.stamp) for entry in files.values()], np.int64)
-        order = np.argsort(keys)
-        self._keys = keys[order]
-        self._details = details[order]
+        self._details = details
+        self._order = np.argsort(keys)
+        self._keys = keys[self._order]
 
     @property
     def files(self) -> list[str]:
-        """The names of the files."""
+        """The sorted names of the files."""
         return self._names.split("/") if self._names else []
+
+    def position(self, name: str) -> int | None:
+        """Return where a name is in `files`, if it is there."""
+        key = number_for(name)
+        row = self._keys.searchsorted(key)
+        return int(self._order[row]) if row < len(self._keys) and self._keys[row] == key else None
+
+    def files_after(self, position: int, count: int) -> list[str]:
+        """Return up to `count` of the names that follow a position."""
+        starts = self._starts[position + 1 : position + count + 2].tolist()
+        return [self._names[start : end - 1] for start, end in itertools.pairwise(starts)]
 
     def get(self, name: str) -> Entry | None:
         """Return what has that name, if anything does."""
-        key = number_for(name)
-        row = self._keys.searchsorted(key)
-        if row < len(self._keys) and self._keys[row] == key:
-            return Entry(*self._details[row].tolist())
-        return FOLDER if name in self.folders else None
+        position = self.position(name)
+        if position is None:
+            return FOLDER if name in self.folders else None
+        return Entry(*self._details[position].tolist())

@@ -6,6 +6,7 @@ settles its address, region and credentials, and the rest are copies of that, se
 
 import asyncio
 import re
+import time
 from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -13,16 +14,15 @@ from urllib.parse import quote
 
 import aiohttp
 import s3fs
-from botocore.auth import S3SigV4Auth
-from botocore.awsrequest import AWSRequest
-from botocore.exceptions import ClientError, NoCredentialsError
-from botocore.utils import get_environ_proxies
+from botocore.exceptions import ClientError, NoCredentialsError  # type: ignore[import-untyped]
+from botocore.utils import get_environ_proxies  # type: ignore[import-untyped]
 from yarl import URL
 
 from . import drivers
 from .failures import status_error
 from .folders import FOLDER, Entry, check_entry_count, number_for
 from .shelf import Piece
+from .signing import signed_headers
 from .web import new_session, range_header, read_piece
 
 _REGION = re.compile(r"AWS4-HMAC-SHA256 Credential=[^/]+/\d+/([^/]+)/s3/")
@@ -152,16 +152,13 @@ class S3Driver:
         self, route: _Route, key: str, header: dict[str, str], start: int, stop: int
     ) -> Piece | None:
         """Return a piece of an object, or None if s3fs has to take over."""
-        url = route.prefix + quote(key, safe="/~")
+        url = URL(route.prefix + quote(key, safe="/~"), encoded=True)
         if route.region:
-            request = AWSRequest("GET", url, header)
             credentials = await route.credentials.get_frozen_credentials()  # renewed before they expire
-            S3SigV4Auth(credentials, "s3", route.region).add_auth(request)
-            header = dict(request.headers.items())
+            now = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
+            header = header | signed_headers(url.raw_authority, url.raw_path, route.region, credentials, now)
         try:
-            async with self._session.get(
-                URL(url, encoded=True), headers=header, allow_redirects=False
-            ) as response:
+            async with self._session.get(url, headers=header, allow_redirects=False) as response:
                 return None if response.status in _UNUSUAL else await read_piece(response, start, stop)
         except aiohttp.ClientSSLError:  # botocore has certificates of its own
             return None

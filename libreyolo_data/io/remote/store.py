@@ -185,7 +185,11 @@ class RemoteStore:
             raise too_large(MAX_READ_BYTES)
         piece = shared_shelf().take(self._key(path), start, stop)
         if piece is None:
-            piece = self._catalogue.client.start(self._fetch(path, start, further)).result()
+            fetching = self._catalogue.client.start(self._fetch(path, start, further))
+            if start == 0:
+                length = further if further < self._known_size(path) else 0
+                self.request(Span(each, 0, length) for each in self._catalogue.likely_after(path))
+            piece = fetching.result()
         self._check_size(path, piece)
         return piece
 

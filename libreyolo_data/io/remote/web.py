@@ -23,13 +23,18 @@ _MAX_INDEX_BYTES = 256 << 20
 _REQUEST_OPTIONS = ("auth", "cookies", "params", "proxy", "proxy_auth", "ssl")
 _CONTENT_RANGE = re.compile(r"bytes (\d+)-(\d+)/(\d+)")
 _LINK = re.compile(r"""<a\s[^>]*?href=(["'])(.*?)\1""", re.IGNORECASE)
+_INDEX_TITLE = re.compile(rb"<title>\s*(Index of|Directory listing)", re.IGNORECASE)
 _AMBIGUOUS = re.compile(r"%[0-9a-fA-F]{2}|\?")
 
 
 def new_session(**options: Any) -> aiohttp.ClientSession:
     """Return a session that gives up on a stalled server, but not on a long download."""
     timeout = aiohttp.ClientTimeout(sock_connect=drivers.STALL_SECONDS, sock_read=drivers.STALL_SECONDS)
-    defaults = {"timeout": timeout, "connector": aiohttp.TCPConnector(limit=0), "read_bufsize": 1 << 20}
+    defaults: dict[str, Any] = {
+        "timeout": timeout,
+        "connector": aiohttp.TCPConnector(limit=0),
+        "read_bufsize": 1 << 20,
+    }
     return aiohttp.ClientSession(**defaults | options)
 
 
@@ -58,7 +63,7 @@ async def read_piece(response: aiohttp.ClientResponse, start: int, stop: int) ->
 
 
 async def _read_body(response: aiohttp.ClientResponse, limit: int) -> bytes:
-    chunks = []
+    chunks: list[bytes] = []
     size = 0
     while max(size, response.content_length or 0) <= limit:
         chunk = await response.content.readany()
@@ -93,7 +98,10 @@ class WebDriver:
             if response.content_type != "text/html":
                 return None
             page = await _read_body(response, _MAX_INDEX_BYTES)
-        return _linked_entries(page.decode(errors="replace"), str(response.url)) or None
+        entries = _linked_entries(page.decode(errors="replace"), str(response.url))
+        return (
+            entries if entries or _INDEX_TITLE.search(page) else None
+        )  # an empty folder, or another kind of page
 
     async def info(self, url: str) -> Entry:
         async with self._request("HEAD", url, {}) as response:
