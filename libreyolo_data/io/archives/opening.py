@@ -67,7 +67,7 @@ def _uncompressed(path: str, outer: ByteStore) -> Iterator[bytes]:
     open_compressed = _compression(path, outer)
     total = 0
     with outer.open(path) as file:
-        buffered: Any = io.BufferedReader(file, _PIECE_BYTES)  # type: ignore[type-var]
+        buffered: Any = io.BufferedReader(file, _PIECE_BYTES)
         stream: BinaryIO = open_compressed(buffered) if open_compressed else buffered
         while piece := _next_piece(stream, path):
             total += len(piece)

@@ -50,7 +50,7 @@ class _Directory(NamedTuple):
     """The list of members at the end of a zip."""
 
     data: bytes
-    count: int
+    members: int
     start: int
 
 
@@ -119,12 +119,12 @@ def _entry_starts(directory: _Directory, archive: str) -> Iterator[int]:
     lengths_at = _ENTRY_LENGTHS.unpack_from
     fixed_bytes = _ENTRY.itemsize
     start = 0
-    for _ in range(directory.count):
+    for _ in range(directory.members):
         yield start
         name, extra, comment = lengths_at(data, start)
         start += fixed_bytes + name + extra + comment
     if start != len(data):
-        raise damaged(archive, f"its list does not have the {directory.count:,} files that it should")
+        raise damaged(archive, f"its list does not have the {directory.members:,} files that it should")
 
 
 def _fixed_fields(data: bytes, starts: NDArray[np.int64], archive: str) -> NDArray[np.void]:
