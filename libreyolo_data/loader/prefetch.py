@@ -66,8 +66,12 @@ class _Pool:
             threading.Thread(target=self._work, name="libreyolo-data", daemon=True) for _ in range(count)
         ]
         atexit.register(self.close)  # a thread that is inside a library when Python ends may crash it
-        for thread in self._threads:
-            thread.start()
+        try:
+            for thread in self._threads:
+                thread.start()
+        except BaseException:  # an interrupt must not leave the first ones running
+            self.close()
+            raise
 
     def submit(self, job: Callable[[], T]) -> Callable[[], T]:
         """Start `job`, and return what waits for its result. With no threads, that runs it."""
@@ -87,7 +91,7 @@ class _Pool:
         for _ in self._threads:
             self._jobs.put(None)
         deadline = monotonic() + _PATIENCE
-        for thread in self._threads:
+        for thread in filter(threading.Thread.is_alive, self._threads):
             if thread is not threading.current_thread():  # the garbage collector may end a pass in any thread
                 thread.join(max(deadline - monotonic(), 0))
 
