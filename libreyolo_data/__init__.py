@@ -7,6 +7,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from .errors import (
+    ArchiveError,
     ConfigError,
     DataError,
     DatasetNotFoundError,
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
     from .datasets import SemanticDataset as SemanticDataset
     from .datasets import load as load
     from .datasets import merge as merge
+    from .datasets.records import from_records as from_records
     from .datasets.splits import split as split
     from .datasets.tensors import collate as collate
     from .device import ImageOnly as ImageOnly
@@ -65,6 +67,7 @@ _HOMES = {
     "DenseDataset": "datasets",
     "load": "datasets",
     "merge": "datasets",
+    "from_records": "datasets.records",
     "collate": "datasets.tensors",
     "convert": "tools.conversion",
     "darknet_truth": "integrations.darknet",
@@ -80,6 +83,7 @@ _HOMES = {
 }
 
 __all__ = [
+    "ArchiveError",
     "ConfigError",
     "DataError",
     "DataWarning",

@@ -77,6 +77,7 @@ _UNCHECKED = (
     "image_url",
     "first_annotated",
     "box_format",
+    "image_key",
     "choices_key",
     "keep_annotation",
     "patch",

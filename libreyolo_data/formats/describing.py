@@ -177,6 +177,10 @@ def _recognise(path: Path, format: str | None, listing: Listing) -> Config | Non
             configs[name] = config
     if "yolo" in configs:
         configs.pop("maps", None)  # the one description serves both, and the task decides
+    if any(FORMATS[name].is_export for name in configs):
+        configs = _export_or_conversion(configs)
+    elif "coco" in configs and configs["coco"].any_split and (foreign := explain_foreign(path, listing)):
+        raise ConfigError(foreign)  # it takes any JSON file for its own
     if len(configs) > 1:
         raise ConfigError(
             f"{path} holds labels in the formats {', '.join(configs)}. Pass format= to choose one."
@@ -191,6 +195,31 @@ def _recognise(path: Path, format: str | None, listing: Listing) -> Config | Non
     if splits := image_folders(path, listing):
         return Config(path, path, splits, listing)
     return None
+
+
+def _export_or_conversion(configs: dict[str, Config]) -> dict[str, Config]:
+    """Keep the training formats that have labels here, since an export beside those is what they were made from."""
+    others = {name: config for name, config in configs.items() if not FORMATS[name].is_export}
+    exports = {name: config for name, config in configs.items() if name not in others}
+    if "coco" in others and others["coco"].any_split:
+        del others["coco"]  # it takes any JSON file for its own
+    if "voc" in others and any("annotations/" in file.lower() for file in _cvat_files(exports)):
+        del others["voc"]  # it takes any XML file in that folder for its own
+    if "yolo" in others and not _has_yolo_rows(others["yolo"]):
+        del others["yolo"]  # its `labels` holds the export's files
+    return others or exports
+
+
+def _cvat_files(configs: dict[str, Config]) -> list[str]:
+    splits = configs["cvat"].splits if "cvat" in configs else {}
+    return [file for files in splits.values() for file in files]
+
+
+def _has_yolo_rows(config: Config) -> bool:
+    try:
+        return any(FORMATS["yolo"].reader.tasks(config, split) for split in config.splits)
+    except DataError:
+        return True  # reported when it is read
 
 
 def _explain_unknown_layout(path: Path, format: str | None, listing: Listing) -> str:

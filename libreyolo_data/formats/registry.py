@@ -35,17 +35,27 @@ class Format:
     lists_images: bool = False  # its label files name the images, so no folder is searched for them
     has_several_shapes: bool = False  # one object can have a box, a mask and keypoints side by side
     has_text_rows: bool = False  # only its length says what a row is
+    is_export: bool = False  # its module has `parse`, and `exports.records` does the rest
 
     @property
     def reader(self) -> Reader:
         """The module that reads it."""
-        return cast(Reader, importlib.import_module(f".{self.module}", __package__))
+        module = importlib.import_module(f".{self.module}", __package__)
+        if not self.is_export:
+            return cast(Reader, module)
+        from .exports.records import Export, RecordReader
+
+        return RecordReader(cast(Export, module))
 
     def recognise(self, path: Path, listing: Listing) -> Config | None:
         """Describe a file or folder, if it is in this format."""
         module = importlib.import_module(f".{self.layouts or self.module}", __package__)
         config: Config | None = module.recognise(path, listing)
         return config
+
+
+def _export(module: str) -> Format:
+    return Format(f"exports.{module}", lists_images=True, has_several_shapes=True, is_export=True)
 
 
 FORMATS = {
@@ -57,6 +67,20 @@ FORMATS = {
     "dota": Format("dota"),
     "tfrecord": Format("tfrecord.reader", lists_images=True, has_several_shapes=True),
     "instance_masks": Format("instance_masks"),
+    "cvat": _export("cvat"),
+    "labelme": _export("labelme"),
+    "label_studio": _export("label_studio"),
+    "roboflow_csv": _export("roboflow_csv"),
+    "roboflow_classes": _export("roboflow_classes"),
+    "retinanet": _export("retinanet"),
+    "open_images": _export("open_images"),
+    "createml": _export("createml"),
+    "kitti": _export("kitti"),
+    "metadata": _export("metadata"),
+    "parquet": Format(
+        "exports.parquet_reader", layouts="exports.parquet", lists_images=True, has_several_shapes=True
+    ),
+    "roboflow_masks": Format("exports.roboflow_masks", lists_images=True),
     "folders": Format("class_folders"),
 }
 _NATIVE = ("yolo", "maps", "folders")  # what a YAML without `format` may mean, depending on the task

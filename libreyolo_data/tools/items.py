@@ -13,7 +13,7 @@ import google_crc32c
 import numpy as np
 from numpy.typing import NDArray
 
-from ..errors import DataError, DataWarning
+from ..errors import DataError, DataWarning, LabelError
 from ..formats.common.writing import ImageRules, Item
 from ..io.file_names import is_image, stem_of
 from ..io.images import Header, Size, read_header
@@ -112,8 +112,12 @@ def _text_ids(index: Index) -> list[int | str]:
         return []
     from ..formats.coco.structure import Coco, read_json
 
+    try:
+        records = read_json(Path(path), Coco, index.images.store).images
+    except LabelError:
+        return []  # it is a labelling tool's own JSON
     records_by_basename: dict[str, list[tuple[str, int | str]]] = {}
-    for record in read_json(Path(path), Coco, index.images.store).images:
+    for record in records:
         file_name = os.path.normpath(record.file_name.replace("\\", "/"))
         namesakes = records_by_basename.setdefault(os.path.basename(file_name), [])
         namesakes.append((file_name, record.id))

@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 
 from ..config import Config, usual_split
 from ..errors import ConfigError, DataError
-from ..formats import Source, choose_task, describe, format_of, open_index, read_index
+from ..formats import Source, choose_task, format_of, open_index, read_index
 from ..formats.common.validation import OnError
+from ..formats.describing import describe_in
 from ..formats.records.measuring import measured
 from ..formats.selection import parts_of
 from ..formats.tasks import several_tasks_error
@@ -61,7 +62,7 @@ def open_described(config: Config, task: str | None, on_error: OnError) -> OpenS
 def with_its_sources(config: Config) -> list[Config]:
     """Return `config` and, if it is the result of a split, the datasets that hold its samples."""
     with quietly():
-        sources = [describe(part.source) for part in parts_of(config)]
+        sources = [describe_in(config.store, part.source) for part in parts_of(config)]
     return [config, *sources]
 
 

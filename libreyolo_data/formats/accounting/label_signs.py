@@ -2,7 +2,6 @@
 
 import os
 import re
-import zipfile
 from collections.abc import Iterator, Sequence
 
 from ...io.file_names import is_image, stem_of
@@ -76,14 +75,13 @@ def is_empty_coco(path: str, store: ByteStore) -> bool:
     return re.search(rb'"images"\s*:\s*\[\s*\]', _head(path, store)) is not None
 
 
-def zipped_label_stems(path: str, store: ByteStore) -> set[str]:
+def zipped_label_stems(path: str, listing: Listing) -> set[str]:
     """Return the stems of the label files in a zip file that are not empty."""
     try:
-        with store.open(path) as file, zipfile.ZipFile(file) as archive:
-            names = [entry.filename for entry in archive.infolist() if entry.file_size]
-    except (OSError, ValueError, NotImplementedError, zipfile.BadZipFile):
+        files = [file for file in listing.walk(path) if file.lower().endswith(TEXT_EXTENSIONS)]
+        return {stem_of(file) for file in files if listing.store.size(file)}
+    except OSError:
         return set()
-    return {stem_of(name) for name in names if name.lower().endswith(TEXT_EXTENSIONS)}
 
 
 def names_an_image(path: str, images: Sequence[str], store: ByteStore) -> bool:

@@ -173,7 +173,7 @@ class StraySearch:
         bare = [image for group in self._bare_groups for image in group.bare]
         for path in self._archives():
             # An archive that was unpacked may name other images alike.
-            stems = zipped_label_stems(path, self._store) - self._stems_with_labels
+            stems = zipped_label_stems(path, self._listing) - self._stems_with_labels
             for image in bare:
                 if stem_of(image) in stems:
                     cause = f"holds labels of {image}, but is not read. Unzip them among the other labels"

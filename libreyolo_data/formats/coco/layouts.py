@@ -65,6 +65,15 @@ def _jsons_in(root: Path, listing: Listing) -> list[Path]:
     files = []
     for folder in folders:
         names = sorted(name for name in listing.files(str(folder)) if name.lower().endswith(".json"))
+        # A JSON that is named like an image beside it labels only that image.
+        stems = (
+            {name.rpartition(".")[0] for name in listing.files(str(folder)) if is_image(name)}
+            if names
+            else ()
+        )
+        names = [
+            name for name in names if name.rpartition(".")[0] not in stems or _USUAL_JSON_NAME.search(name)
+        ]
         files += [folder / name for name in names if not name.startswith(_PREFIXES_WITHOUT_OBJECTS)]
 
     with_images = {file for file in files if _first_image_names(file, listing.store)}

@@ -11,13 +11,10 @@ from ...io.listing import Listing
 from ...io.stores import ByteStore
 from ..accounting.label_signs import is_prediction
 from ..common.pairing import per_split
-from ..registry import FORMATS
 
 _LABEL_FOLDERS = ("annotations", "labels", "data")
 _MOST_TABLES = 50  # a folder with more such files has one for each image
 _FILES_SAMPLED = 5
-# A table beside these formats' own labels was made from them.
-_PREFERRED_FORMATS = ("yolo", "maps", "coco", "voc", "darknet", "dota", "tfrecord", "instance_masks")
 
 
 @dataclass(frozen=True)
@@ -33,7 +30,7 @@ class TableLayout:
         if not listing.store.is_folder(str(path)):
             return self._describe_file(path, listing)
         entries = [os.path.relpath(entry, path) for entry in self.entries_below(str(path), listing)]
-        if not entries or any(FORMATS[name].recognise(path, listing) for name in _PREFERRED_FORMATS):
+        if not entries:
             return None
         splits = splits_by_name(entries) or {"train": entries}
         return Config(path, path, {"format": self.format, **splits}, listing)

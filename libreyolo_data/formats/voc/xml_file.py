@@ -1,10 +1,8 @@
 """Pascal VOC annotation files, as VOC itself, CVAT, Roboflow, LabelMe and roLabelImg write them."""
 
-import gc
 import math
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, ParseError
 
@@ -15,6 +13,7 @@ from ...errors import Problem
 from ...io.images import Size
 from ...io.stores import ByteStore
 from ..accounting import unread
+from ..common.cycle_collector import collector_paused
 from ..common.named import EMPTY, Document, Named
 from ..common.number_rows import MAX_LABEL_BYTES, as_utf8, number_or_nan
 from .xml_objects import SIDES, Origin, number_or_zero, read_object, written_sides
@@ -40,21 +39,9 @@ class XmlFiles:
         """Return what each file holds. What is wrong with one is among its problems."""
         new_paths = [path for path in dict.fromkeys(paths) if path not in self._documents]
         for path, data in zip(new_paths, self._store.read_many(new_paths, MAX_LABEL_BYTES)):
-            with _collector_paused():
+            with collector_paused():
                 self._documents[path] = _Parser(path, self._origin, self._ignored).parse(data)
         return [self._documents[path] for path in paths]
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Pause Python's cycle collector, which a crowded file's tree would set off often. A tree has no cycles."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 class _Parser:

@@ -11,6 +11,7 @@ from ultralytics.utils import DEFAULT_CFG, LOGGER, RANK, YAML
 
 from ...datasets import Dataset
 from ...errors import ConfigError, LossError
+from ...io.urls import without_secrets
 from ..common.held_out import export_held_out
 from .loading import TrainLoader
 from .samples import TrainingSet, choose_samples, fraction_count
@@ -37,10 +38,12 @@ class FedTrainer(StockTrainer):
         self, cfg: Any = DEFAULT_CFG, overrides: Mapping[str, Any] | None = None, _callbacks: Any = None
     ) -> None:
         overrides = dict(overrides or {})
-        # Arguments are logged and saved in checkpoints, so a feed is kept out of them.
+        # Arguments are logged and saved in checkpoints, so a feed and a URL's secrets are kept out of them.
         self._data_object = None
-        if not isinstance(overrides.get("data"), str | PurePath | None):
-            self._data_object = overrides["data"]
+        data = overrides.get("data")
+        has_secrets = isinstance(data, str) and without_secrets(data) != data
+        if has_secrets or not isinstance(data, str | PurePath | None):
+            self._data_object = data
             overrides["data"] = "lyd.feed"
         super().__init__(cfg, overrides, _callbacks)
         self.requested_workers: int = self.args.workers
