@@ -17,6 +17,7 @@ from .errors import (
     LabelError,
     LossError,
     Problem,
+    RemoteError,
 )
 
 if TYPE_CHECKING:
@@ -93,6 +94,7 @@ __all__ = [
     "LabelError",
     "LossError",
     "Problem",
+    "RemoteError",
 ]
 __all__ += [*_HOMES, *_SUBMODULES]
 

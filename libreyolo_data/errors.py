@@ -91,6 +91,13 @@ class LossError(DataError, ValueError):
         self.counts = counts or {}
 
 
+class RemoteError(Exception):
+    """A server could not be read, even after several tries.
+
+    It is no `DataError` and no `OSError`, since those mean a bad or missing file, which may be skipped.
+    """
+
+
 class DataWarning(UserWarning):
     """Something was clipped, left out or assumed; `dataset.problems` has the list."""
 

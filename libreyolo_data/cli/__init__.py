@@ -5,7 +5,7 @@ import warnings
 
 import typer
 
-from ..errors import DataError
+from ..errors import DataError, RemoteError
 from . import bench, cache, convert, demo, doctor, download, show, split
 from .messages import in_command_terms
 
@@ -32,11 +32,7 @@ def main(arguments: list[str] | None = None) -> None:
         warnings.showwarning = _show_warning
         try:
             app(arguments, prog_name="libreyolo-data")
-        except Exception as error:
-            from ..io.remote import RemoteError  # slow to import
-
-            if not isinstance(error, DataError | OSError | ValueError | RemoteError):
-                raise
+        except (DataError, OSError, ValueError, RemoteError) as error:
             sys.exit(f"error: {in_command_terms(error)}")
 
 

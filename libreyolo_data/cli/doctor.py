@@ -9,7 +9,7 @@ import typer
 from typer import Argument, Option
 from typer.core import TyperCommand, TyperOption
 
-from ..errors import DataError, DatasetNotFoundError, shown
+from ..errors import DataError, DatasetNotFoundError, RemoteError, shown
 from ..io.text import printable
 from .key_value import respell
 from .outputs import objection_to_page
@@ -86,7 +86,6 @@ def doctor(
             _fail("config_conflict", objection, as_json)
 
     from ..doctor import UnknownCheckError, diagnose
-    from ..io.remote import RemoteError
 
     try:
         report = diagnose(

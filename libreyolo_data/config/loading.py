@@ -11,7 +11,7 @@ from ..errors import ConfigError, DatasetNotFoundError, DataWarning
 from ..io.listing import Listing
 from ..io.routing import admit, is_on_disk, store_for
 from ..io.stores import LOCAL, ByteStore
-from ..io.urls import is_url
+from ..io.urls import is_url, origin_of
 from .description import BUNDLED, Config, is_yaml, join_path
 from .keys import near_miss, without_credits
 from .yaml_file import line_of_key, read_yaml
@@ -30,7 +30,9 @@ def find_source(source: str | os.PathLike[str], store: ByteStore | None = None) 
     text = admit(os.fspath(source), store)
     path = join_path(Path.cwd(), text)
     is_present = store.exists(str(path))  # raises for a forbidden folder, which is no missing dataset
-    with_extension = path if is_yaml(path) else Path(f"{path}.yaml")
+    # An ending on the bare name of a host or a bucket would name another one.
+    is_host = is_url(text) and text.rstrip("/") == origin_of(text).rstrip("/")
+    with_extension = path if is_yaml(path) or is_host else Path(f"{path}.yaml")
     for candidate in (path, with_extension):
         if store.is_file(str(candidate)):
             return candidate

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from ..errors import DataError, shown
+from ..errors import DataError, RemoteError, shown
 from ..formats import describe, prepare
 from ..formats.describing import StorageOptions
 from ..io.option_names import checks_options
@@ -82,6 +82,8 @@ def _run_check(check_id: str, check: Check, context: CheckContext) -> list[Findi
         return [_with_real_urls(replace(finding, check_id=check_id)) for finding in check.run(context)]
     except DataError as error:
         return [Finding(check_id, Severity.ERROR, str(error))]
+    except RemoteError:
+        raise  # it says nothing about the dataset
     except Exception as error:  # one check's fault must neither hide the others' findings nor pass
         return [Finding(check_id, Severity.ERROR, shown(f"The check failed to run: {error!r}"))]
 

@@ -18,6 +18,7 @@ from ..errors import ConfigError, DataWarning
 from ..formats.records.measuring import measured
 from ..io.option_names import checks_options
 from ..loader.inputs import unwrap
+from ..samples.sizes import image_sizes
 from ..structures.columns import Ragged, concat, to_offsets
 from ..structures.index import Schema, Skeleton
 from .batch_rows import BatchRows
@@ -29,7 +30,7 @@ from .results_file import check_ids, position_ids, with_ids_for_added_classes, w
 from .scoring import Measure, score
 from .similarity import box_iou, keypoint_similarity, mask_iou, quad_iou
 from .source_json import link_to_source
-from .truth import image_sizes, read_truth
+from .truth import read_truth
 
 _COCO_SIGMAS = np.array([26, 25, 25, 35, 35, 79, 79, 72, 72, 62, 62, 107, 107, 87, 87, 89, 89]) / 100 / 10
 _COCO_DETECTIONS = 100

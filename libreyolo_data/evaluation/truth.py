@@ -8,10 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..formats.coco.structure import Annotation
-from ..samples.reading import labelled_view
 from ..structures.columns import Ragged
 from ..structures.geometry import polygon_areas, quads_as_polygons
-from ..structures.index import NOMINAL_SIDE, Index
+from ..structures.index import Index
 from .records import Truth, to_xywh
 from .source_json import LEFT_OUT, Link
 from .true_masks import true_masks
@@ -20,14 +19,6 @@ _SAME_BOX = 0.01  # pixels
 _NO_BOX = (np.nan,) * 4
 _NO_ANNOTATION = Annotation()
 _NUMBERS = msgspec.json.Decoder(list[float] | None, strict=False)
-
-
-def image_sizes(index: Index) -> NDArray[np.int64]:
-    """Return the (n, 2) width and height of each image. Only those that no label file states are looked up."""
-    sizes = np.zeros((len(index), 2), np.int64) if index.sizes is None else index.sizes.astype(np.int64)
-    for row in np.flatnonzero(np.isin(sizes[:, 0], (0, NOMINAL_SIDE))).tolist():
-        sizes[row] = labelled_view(index, row).upright
-    return sizes
 
 
 def read_truth(

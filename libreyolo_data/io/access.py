@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, BinaryIO
 
-from ..errors import ConfigError
+from ..errors import ConfigError, RemoteError
 from .stores import ByteStore, FolderContents, Span
 from .urls import (
     Secrets,
@@ -66,8 +66,6 @@ class Access:
 
     def reaches(self, url: str) -> bool:
         """Whether there is a file at `url` for these options. If so, its origin counts as one of this access."""
-        from .remote import RemoteError
-
         with contextlib.suppress(OSError, RemoteError):
             if self.remote.is_file(url):
                 self.origins.add(origin_of(url))

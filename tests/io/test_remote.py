@@ -13,8 +13,9 @@ import numpy as np
 import pytest
 
 import libreyolo_data as lyd
+from libreyolo_data import RemoteError
 from libreyolo_data.doctor import diagnose
-from libreyolo_data.io.remote import RemoteError, RemoteStore, client, drivers, folders, shelf, web
+from libreyolo_data.io.remote import RemoteStore, client, drivers, folders, shelf, web
 from libreyolo_data.io.remote.signing import signed_headers
 from libreyolo_data.io.stores import Span
 from libreyolo_data.structures.index import Files
@@ -313,3 +314,9 @@ def test_a_missing_driver_names_its_install_command(monkeypatch, protocol, modul
     monkeypatch.setitem(sys.modules, module, None)
     with pytest.raises(RemoteError, match=f"pip install {command}"):
         RemoteStore({"endpoint_url": "http://127.0.0.1:1"}).is_file(f"{protocol}://bucket/data.yaml")
+
+
+def test_the_bare_name_of_a_bucket_leads_to_no_other_bucket():
+    fsspec.filesystem("memory").pipe("/bucket-of-mine.yaml", b"train: images\nnames: [cone]\n")
+    with pytest.raises(lyd.DatasetNotFoundError, match="No dataset at memory://bucket-of-mine"):
+        lyd.load("memory://bucket-of-mine")

@@ -12,7 +12,7 @@ import numpy as np
 
 from ...errors import ConfigError
 from ...samples.masks import encode_rle, has_stored_masks, instance_masks, pixel_polygons
-from ...samples.reading import labelled_view
+from ...samples.sizes import image_sizes
 from ...structures.geometry import polygon_areas, quads_as_polygons
 from ...structures.index import Index, Schema
 from ..common.writing import COMMON_IMAGES, ImageRules, Item, Sink, to_pixels
@@ -52,9 +52,10 @@ def to_pycocotools(index: Index) -> Any:
         raise ConfigError(f"COCO objects hold instances, and a {index.schema.task} dataset has none.")
     index = measured(index)
     objects = index.objects.holding(index.objects.values.replace(ids=None))
+    sizes = image_sizes(index).tolist()
     items = (
-        Item(os.path.basename(name), row, b"", "", labelled_view(index, row).upright, objects[row])
-        for row, name in enumerate(index.images.names)
+        Item(os.path.basename(name), row, b"", "", (width, height), objects[row])
+        for row, (name, (width, height)) in enumerate(zip(index.images.names, sizes))
     )
     coco = COCO()
     coco.dataset = _document(items, index.schema, first_category=0)

@@ -9,6 +9,7 @@ import numpy as np
 from ...config import Config, numbered_names
 from ...errors import ConfigError, DataError, Problem
 from ...io.stores import ByteStore
+from ...structures.ahead import headers_ahead
 from ...structures.index import Files
 from ..accounting.unread import shape_cause
 from ..common.named import Document, Named, upright
@@ -94,7 +95,8 @@ def _boxes(found: Rows) -> Boxes:
 
 def _measure(rows: list[Row], store: ByteStore) -> None:
     files = Files.at([row.image for row in rows], store)
-    for number, row in enumerate(rows):
+    for number in headers_ahead(files, range(len(rows))):
+        row = rows[number]
         try:
             row.size = files.header(number).upright
         except DataError as error:

@@ -1,17 +1,11 @@
 """Looking up the size of every unmeasured image, for the tools that need all labels at once."""
 
-from concurrent.futures import ThreadPoolExecutor
-
 import numpy as np
 
-from ...errors import DataError
-from ...io.images import Size
-from ...samples.reading import labelled_view
 from ...samples.scaling import scaled
+from ...samples.sizes import image_sizes
 from ...structures.index import NOMINAL_SIDE, Index
 from ..common.validation import validate_labels
-
-_ROWS_AT_ONCE = 4096  # a pool would otherwise hold a future for each of millions
 
 
 def with_sizes(index: Index) -> Index:
@@ -23,18 +17,7 @@ def with_sizes(index: Index) -> Index:
     if index.unmeasured is None:
         return index
 
-    def size_of(row: int) -> Size:
-        try:
-            return labelled_view(index, row).upright
-        except DataError:
-            return NOMINAL_SIDE, NOMINAL_SIDE
-
-    sizes = np.zeros((len(index), 2), np.int32) if index.sizes is None else index.sizes.copy()
-    rows = np.flatnonzero(index.unmeasured)
-    with ThreadPoolExecutor() as pool:
-        for start in range(0, len(rows), _ROWS_AT_ONCE):
-            some = rows[start : start + _ROWS_AT_ONCE]
-            sizes[some] = list(pool.map(size_of, some.tolist()))
+    sizes = image_sizes(index, if_unreadable=(NOMINAL_SIDE, NOMINAL_SIDE)).astype(np.int32)
     objects = scaled(index.objects, sizes, index.unmeasured)
     return index.replace(objects=objects, sizes=sizes, unmeasured=None)
 

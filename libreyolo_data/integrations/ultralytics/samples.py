@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -12,9 +11,10 @@ from ultralytics.data.utils import get_split_fraction
 
 from ...curate.classes import select
 from ...datasets import Dataset
-from ...errors import ConfigError, DataError
+from ...errors import ConfigError
 from ...formats.records.measuring import measured
-from ...samples.reading import labelled_view, read_sample
+from ...samples.reading import read_sample
+from ...samples.sizes import image_sizes
 from ...structures.index import Index, trainable
 from ...tools.items import eighth_size
 from ..common.splits import Splits
@@ -89,15 +89,9 @@ def _with_classes(index: Index, args: Any) -> Index:
 def aspect_ratios(index: Index) -> NDArray[np.float64]:
     """Return (n,) each image's height over its width."""
 
-    def aspect_ratio(row: int) -> float:
-        try:
-            width, height = labelled_view(index, row).upright
-        except DataError:  # the loader reports or replaces it, as `on_error` says
-            return 1.0
-        return height / width
-
-    with ThreadPoolExecutor() as pool:
-        return np.array(list(pool.map(aspect_ratio, range(len(index)))))
+    # The loader reports or replaces an unreadable image, as `on_error` says.
+    widths, heights = image_sizes(index, if_unreadable=(1, 1)).T
+    return heights / widths
 
 
 class TrainingSet:

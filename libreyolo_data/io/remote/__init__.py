@@ -1,6 +1,5 @@
 """Files in buckets and on web servers."""
 
-from .failures import RemoteError
 from .store import RemoteStore
 
-__all__ = ["RemoteError", "RemoteStore"]
+__all__ = ["RemoteStore"]

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from concurrent.futures import Future
 from typing import Any
 
+from ...errors import RemoteError
 from .addresses import child, parent_and_name
 from .client import Client, Denied, client_for, together
-from .failures import RemoteError
 from .folders import FOLDER, UNKNOWN, Entry, Folder
 from .runs import Runs
 

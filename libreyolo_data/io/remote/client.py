@@ -13,9 +13,10 @@ from typing import Any, TypeVar
 import fsspec
 from fsspec.asyn import get_loop
 
+from ...errors import RemoteError
 from ..urls import origin_of
 from .drivers import Driver
-from .failures import Refused, RemoteError, without_secrets
+from .failures import Refused, without_secrets
 
 T = TypeVar("T")
 

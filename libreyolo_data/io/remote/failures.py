@@ -12,13 +12,6 @@ _USER = re.compile(r"(?<=://)[^/\s]*@")
 _QUERY = re.compile(r"\?[^\s'\"]*=[^\s'\"]*")
 
 
-class RemoteError(Exception):
-    """A server could not be read, even after several tries.
-
-    It is no `DataError` and no `OSError`, since those mean a bad or missing file, which may be skipped.
-    """
-
-
 class Refused(Exception):
     """A request failed in a way that another try would not mend."""
 

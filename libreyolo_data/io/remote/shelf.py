@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .failures import RemoteError
+from ...errors import RemoteError
 
 CAPACITY = 256 << 20
 _SLOTS = 8192

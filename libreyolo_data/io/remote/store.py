@@ -12,11 +12,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from typing import Any, BinaryIO, cast
 
+from ...errors import RemoteError
 from ..stores import FolderContents, Span, too_large
 from .addresses import child, parent_and_name, plain
 from .catalogue import Catalogue
 from .client import together
-from .failures import RemoteError
 from .file import FIRST_BLOCK, RemoteFile
 from .folders import UNKNOWN, Entry, number_for
 from .shelf import Piece, shared_shelf

@@ -23,6 +23,7 @@ from ....formats.records.measuring import measured
 from ....formats.yolo.writer import CANNOT_HOLD as NOT_IN_TEXT
 from ....formats.yolo.writer import write as write_yolo
 from ....samples.reading import Sample, read_sample
+from ....structures.ahead import request_following
 from ....structures.index import Index, Schema
 from ....structures.maps import IGNORE
 from ....tools.conversion import with_annotation_ids
@@ -93,6 +94,7 @@ def _check_decoding(index: Index) -> None:
     """Raise now for a sample that cannot be decoded. A trainer would only log it, and train on."""
 
     def decode(row: int) -> None:
+        request_following(index, row)
         _read_small(index, row)
 
     with ThreadPoolExecutor() as pool:
