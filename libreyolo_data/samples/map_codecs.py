@@ -189,6 +189,8 @@ class SegmentCodec(Codec):
 
     is_rgb = True
     needs_objects = True
+    picture = "the PNG"  # what messages call the two places that hold ids
+    listing = "the JSON"
 
     def decode(self, raw: RawTarget) -> Maps:
         assert raw.objects is not None and raw.objects.ids is not None
@@ -198,15 +200,23 @@ class SegmentCodec(Codec):
         if present != listed:
             if present - listed:
                 unmatched = present - listed
-                where = "the PNG but not the JSON"
+                where = f"{self.picture} but not {self.listing}"
             else:
                 unmatched = listed - present
-                where = "the JSON but not the PNG"
+                where = f"{self.listing} but not {self.picture}"
             raise LabelError(f"{raw.name}: the segment ids {sorted(unmatched)[:_MOST_NAMED]} are in {where}.")
         if raw.objects.ignored is not None:
             for segment in raw.objects.ids[raw.objects.ignored]:
                 ids[ids == segment] = 0
         return (ids,)
+
+
+@dataclass(frozen=True)
+class RecordSegmentCodec(SegmentCodec):
+    """The same for records, which have fields in place of files."""
+
+    picture = "`segments`"
+    listing = "`segment_ids`"
 
 
 @dataclass(frozen=True)

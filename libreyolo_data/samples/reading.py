@@ -126,7 +126,9 @@ def _is_labelled_as_stored(index: Index, row: int) -> bool:
     return index.as_stored is not None and bool(index.as_stored[row])
 
 
-def _view_that_fits(header: Header, size: Size, scale: int, name: str, what: str) -> Header:
+def _view_that_fits(
+    header: Header, size: Size, scale: int, name: str, what: str, may_scale: bool = False
+) -> Header:
     """Return the upright view, or the stored one if only that is `size` / `scale`, rounded down.
 
     The error for a size that fits neither calls the image `name`, and the thing of that size `what`.
@@ -138,7 +140,13 @@ def _view_that_fits(header: Header, size: Size, scale: int, name: str, what: str
     mismatch = f"{name}: the image is {width}x{height}, but {what} is {size[0]}x{size[1]}"
     if scale > 1:
         raise LabelError(f"{mismatch}, not {scale} times that. Check `scale`.", "targets.size")
-    raise LabelError(f"{mismatch}. Targets are never resized to fit.", "targets.size")
+    advice = "Targets are never resized to fit."
+    factor = size[0] // width
+    if may_scale and factor > 1 and (size[0] // factor, size[1] // factor) == (width, height):
+        advice += (
+            f" For super-resolution, pass scale={factor} with records, or set `scale: {factor}` in a YAML."
+        )
+    raise LabelError(f"{mismatch}. {advice}", "targets.size")
 
 
 def _read_raw(index: Index, row: int, header: Header) -> tuple[Header, RawTarget]:
@@ -156,7 +164,9 @@ def _read_raw(index: Index, row: int, header: Header) -> tuple[Header, RawTarget
     values = _read_target_values(index, row, target_name, codec.is_rgb)
     target_height, target_width = values.shape[:2]
     scale = index.schema.maps[0].scale
-    view = _view_that_fits(header, (target_width, target_height), scale, name, target_name)
+    view = _view_that_fits(
+        header, (target_width, target_height), scale, name, target_name, index.schema.maps[0].is_image
+    )
     width, height = view.upright
     values = values[: height * scale, : width * scale]
     mask = _read_mask(index, row, view.upright)

@@ -21,6 +21,7 @@ from ..structures.geometry import box_areas, polygon_areas, quads_as_polygons
 from ..structures.index import Index, Objects
 from .read_back import quietly
 
+_MOST_NAMED = 10  # classes in one message
 _SAME_AREA = 1e-3  # two areas that differ by a smaller share count as one
 
 
@@ -75,11 +76,27 @@ def open_datasets(source: Any) -> OpenSource:
             raise ConfigError(f"The datasets' keys must be train, val or test, and are {list(source)}.")
     else:
         splits = [dataset.split for dataset in datasets]
+    _check_same_classes(splits, datasets)
     schemas = {dataset.index.schema for dataset in datasets}
     if len(set(splits)) < len(splits) or len(schemas) != 1:
         raise ConfigError("Pass one dataset per split, all with the same task and classes.")
     indexes = {split: measured(dataset.index) for split, dataset in zip(splits, datasets)}
     return OpenSource(indexes, configs=[], origins=[dataset.source for dataset in datasets])
+
+
+def _check_same_classes(splits: list[str], datasets: list[Opened]) -> None:
+    """Raise if datasets of one task differ in their classes."""
+    schemas = [dataset.index.schema for dataset in datasets]
+    for split, schema in zip(splits, schemas):
+        first = schemas[0]
+        if schema.task == first.task and schema.names != first.names:
+            differing = sorted(set(first.names) ^ set(schema.names))[:_MOST_NAMED]
+            difference = f"only one of them has {differing}" if differing else "their order differs"
+            raise ConfigError(
+                f"All splits need the same task and classes, but `{splits[0]}` has "
+                f"{list(first.names[:_MOST_NAMED])} and `{split}` has {list(schema.names[:_MOST_NAMED])}; "
+                f"{difference}. Make each with the same names=[...]."
+            )
 
 
 def _as_list(source: Any) -> list[Opened]:

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from torchvision.tv_tensors import BoundingBoxes
 
 import libreyolo_data as lyd
 from libreyolo_data.doctor import diagnose
@@ -217,3 +218,105 @@ def test_labels_of_another_task_are_reported():
 def test_a_failing_read_names_its_record():
     with pytest.raises(DataError, match=r"record 0.*KeyError"):
         lyd.from_records([cone(image="k")], read={}.__getitem__)[0]
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        [BOX],
+        BOX,
+        np.array([BOX]),
+        [{"bbox": BOX}],
+        json.dumps({"boxes": [BOX]}),
+        [SQUARE],
+        [("a", *BOX)],
+        MASK,
+    ],
+)
+def test_labels_under_an_unknown_key_are_refused(value):
+    records = [cone(gt=None), {"image": PIXELS, "gt": value}]
+    with pytest.raises(LabelError, match=r"record 1: `gt` .*ignore_keys=\['gt'\]"):
+        lyd.from_records(records)
+    assert len(lyd.from_records(records, ignore_keys=["gt"])) == 2
+
+
+def test_plain_metadata_is_passed_over():
+    extras = {"tags": ["a", "b"], "gps": [1.5, 2.5], "meta": {"camera": 3}, "vector": np.ones(64)}
+    assert len(lyd.from_records([cone(**extras), {"image": PIXELS} | extras])) == 2
+
+
+def test_a_wrong_box_form_is_not_skipped():
+    records = [cone(boxes=[box]) for box in ([5, 5, 20, 20], [30, 20, 10, 10], [40, 30, 10, 10])]
+    with pytest.raises(LabelError, match="xywh"):
+        lyd.from_records(records, on_error="skip")
+
+
+def test_an_outage_is_retried_and_never_skipped(monkeypatch):
+    monkeypatch.setattr("libreyolo_data.formats.records.outages.PAUSES", (0, 0))
+    errors = [TimeoutError(), ConnectionResetError()]
+
+    def read(key):
+        if errors:
+            raise errors.pop()
+        return PIXELS
+
+    records = [cone(image=0), cone(image=1)]
+    assert len(lyd.from_records(records, split="val", read=read, on_error="skip")) == 2
+    errors += [TimeoutError()] * 9
+    with pytest.raises(lyd.RemoteError, match="3 times"):
+        lyd.from_records(records, split="val", read=read, on_error="skip")
+
+
+@pytest.mark.parametrize(("exif", "turns"), [("upright", -1), ("ignore", 0)])
+def test_a_pil_image_is_turned_as_its_file_is(exif, turns):
+    picture = Image.fromarray(PIXELS)
+    picture.getexif()[274] = 6
+    image, _ = lyd.from_records([cone(image=picture)], exif=exif)[0]
+    assert np.array_equal(image.permute(1, 2, 0), np.rot90(PIXELS, turns))
+
+
+@pytest.mark.parametrize(("other", "expected"), [(MASK * 255, MASK), (MASK, MASK * 255)])
+def test_white_is_a_class_only_in_black_and_white_masks(other, expected):
+    records = [{"image": PIXELS, "mask": mask} for mask in (MASK * 255, other)]
+    assert np.array_equal(lyd.from_records(records, "semantic", ["bg", "fg"])[0][1], expected)
+
+
+def test_opencv_contours_are_polygons():
+    contour = np.reshape(SQUARE, (4, 1, 2))
+    record = {"image": PIXELS, "polygons": [contour, (contour,), contour.tolist()], "labels": [0] * 3}
+    assert lyd.from_records([record], "segment")[0][1]["boxes"].tolist() == [BOX] * 3
+
+
+@pytest.mark.parametrize(
+    ("task", "fields", "message"),
+    [
+        (
+            "detect",
+            {"boxes": BoundingBoxes([BOX], format="XYXY", canvas_size=(96, 128)), "labels": [0]},
+            "`boxes` of record 0 is 128x96",
+        ),
+        ("segment", {"masks": MASK[None, ::2, ::2], "labels": [0]}, "`masks` of record 0 is 32x24"),
+        ("obb", {"xywhr": [[24, 16, 32, 24, 45]], "labels": [0]}, r"`xywhr` .*degrees\.\nCorrect"),
+        ("restore", {"target": np.zeros((96, 128, 3), np.uint8)}, "`target` of record 0 .*scale=2"),
+        (
+            "panoptic",
+            {"segments": MASK, "segment_ids": [8], "labels": [0], "is_thing": [1]},
+            "`segments` of record 0.*not `segment_ids`",
+        ),
+    ],
+)
+def test_a_misfit_names_its_field(task, fields, message):
+    with pytest.raises(LabelError, match=message):
+        lyd.from_records([{"image": PIXELS} | fields], task)[0]
+
+
+@pytest.mark.parametrize(("result", "message"), [(None, "returned None"), ("a.jpg", "returned a path")])
+def test_a_read_that_returns_no_picture_is_explained(result, message):
+    with pytest.raises(DataError, match=message):
+        lyd.from_records([cone(image=0)], read=lambda _: result)[0]
+
+
+def test_convert_names_the_classes_that_differ(tmp_path):
+    datasets = [lyd.from_records([cone()]), lyd.from_records([cone(labels=["cat"])], split="val")]
+    with pytest.raises(DataError, match=r"'cone'.*'cat'.*names="):
+        lyd.convert(datasets, tmp_path / "out", to="yolo")

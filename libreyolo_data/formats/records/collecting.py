@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Hashable, Mapping
+from functools import partial
 from typing import Any
 
 from ...errors import LabelError, Problem
@@ -9,7 +10,7 @@ from ...io.images import MAX_SIDE, Size
 from ...io.stores import ByteStore
 from ...structures.index import Files
 from . import pictures
-from .fields import BadField, Fields, as_list, check_count, field_of, layout, parsed
+from .fields import BadField, Fields, Layout, as_list, check_count, check_unknown, field_of, layout, parsed
 from .options import Options
 from .shapes import SHAPES_OF_TASK, Shapes, whole_image_shapes
 from .sources import Pictures
@@ -49,18 +50,24 @@ class Collected:
         self.task = options.task
         if self.task == "semantic" and _has_only_outlines(first):
             self.task = "painted"
-        self.images = Placed("image", Pictures("image", pictures.encode_image, options.read, store))
+
+        def placed(field: str, role: str, encode: pictures.Encode) -> Placed:
+            if options.exif == "upright":
+                encode = partial(pictures.encode_upright, encode)
+            function = options.read if role == "image" else options.read_target
+            return Placed(field, Pictures(role, encode, function, store))
+
+        self.images = placed("image", "image", pictures.encode_image)
         self.maps: list[Placed] = []  # the target, and where that is valid or is to be inpainted
         if self.task in _MAPS:
             field, encode = _MAPS[self.task]
             second = "masks" if self.task == "restore" else "valid"
-            self.maps = [
-                Placed(field, Pictures("target", encode, options.read_target, store)),
-                Placed(second, Pictures("mask", pictures.encode_values, options.read_target, store)),
-            ]
+            self.maps = [placed(field, "target", encode), placed(second, "mask", pictures.encode_values)]
         self.positions: list[int] = []
         self.counts: list[int] = []
         self.sizes: dict[int, Size] = {}
+        self.sized_by: dict[int, str] = {}  # the key that gave the size, if not `width` and `height`
+        self.keys: dict[str, Any] = {}  # what records call each field
         self.ids: list[int | None] = []
         self.labels: list[int | str] = []
         self.boxes = bytearray()
@@ -74,7 +81,7 @@ class Collected:
         self.problems: list[Problem] = []
         self.unread: Counter[Hashable] = Counter()  # records, by a key that the task cannot hold
         self._read_shapes = SHAPES_OF_TASK.get(self.task, whole_image_shapes)
-        self._layouts: dict[tuple[Hashable, ...], tuple[dict[str, Any], list[Hashable]]] = {}
+        self._layouts: dict[tuple[Hashable, ...], Layout] = {}
         self._ignored = {key.lower() for key in options.ignore_keys}
 
     def add(self, record: Any, position: int) -> None:
@@ -83,7 +90,10 @@ class Collected:
         try:
             if type(record) is not dict:
                 record = _as_mapping(record)
-            keys, unread = self._layouts.get(tuple(record)) or self._layout(record)
+            found = self._layouts.get(tuple(record)) or self._layout(record)
+            keys, unread, unknown = found
+            if unknown:
+                check_unknown(record, found, self.task)
             self._add({field: record[key] for field, key in keys.items()}, position)
         except BadField as error:
             place = f"record {position}"
@@ -95,9 +105,10 @@ class Collected:
         if unread:
             self.unread.update(key for key in unread if record[key] is not None)
 
-    def _layout(self, record: Mapping[Any, Any]) -> tuple[dict[str, Any], list[Hashable]]:
+    def _layout(self, record: Mapping[Any, Any]) -> Layout:
         found = layout(record, self.task, self._ignored, self.options.box_format is not None)
         self._layouts[tuple(record)] = found
+        self.keys |= found.keys
         return found
 
     def _add(self, fields: Fields, position: int) -> None:
@@ -109,7 +120,12 @@ class Collected:
         if count != 1 and self.task == "classify":
             raise BadField("labels", f"has {count} classes, and classify needs one")
         shapes = self._read_shapes(fields, count, self.options)
-        size = _size(fields, shapes) if "width" in fields or "height" in fields else shapes.size
+        sized_by = "masks" if shapes.size else None
+        for field in ("boxes", "keypoints"):
+            if hasattr(fields.get(field), "canvas_size"):
+                shapes.size = _canvas_size(fields, field, shapes.size)
+                sized_by = sized_by or field
+        size = _size(fields, shapes, sized_by) if "width" in fields or "height" in fields else shapes.size
         has_columns = self.task == "panoptic" or "crowds" in fields
         columns = self._columns(fields, count) if has_columns else None
         if shapes.keypoint_count:
@@ -120,6 +136,8 @@ class Collected:
 
         if size:
             self.sizes[len(self.counts)] = size
+        if sized_by:
+            self.sized_by[position] = self.keys[sized_by]
         if columns:
             for field, values in columns.items():
                 self.columns.setdefault(field, {})[len(self.labels)] = values
@@ -147,6 +165,8 @@ class Collected:
         if self.task == "restore" and second.paths and has_second != bool(second.paths[0]):
             raise BadField(second.field, "must be in all records or in none")
         for placed, (path, title) in zip(self.maps, places):
+            if title and self.options.read_target is None:
+                title = f"the `{self.keys[placed.field]}` of record {position}"
             placed.paths.append(path)
             placed.titles.append(title)
 
@@ -204,7 +224,15 @@ def _labels(value: Any) -> list[int | str]:
     return [str(each) if isinstance(each, str) else _whole_number(each) for each in as_list(value)]
 
 
-def _size(fields: Fields, shapes: Shapes) -> Size | None:
+def _canvas_size(fields: Fields, field: str, known: Size | None) -> Size:
+    """Return the size of the image that torchvision's boxes or keypoints refer to."""
+    height, width = map(int, fields[field].canvas_size)
+    if not (0 < width <= MAX_SIDE and 0 < height <= MAX_SIDE) or known not in (None, (width, height)):
+        raise BadField(field, f"has the canvas_size {(height, width)}, which is not the image's (H, W)")
+    return width, height
+
+
+def _size(fields: Fields, shapes: Shapes, sized_by: str | None) -> Size | None:
     """Return the size of a record's image, if it gives that."""
     width = fields.get("width")
     height = fields.get("height")
@@ -215,8 +243,9 @@ def _size(fields: Fields, shapes: Shapes) -> Size | None:
         height = parsed(fields, "height", _whole_number)
     if not (0 < width <= MAX_SIDE and 0 < height <= MAX_SIDE):
         raise BadField("width", f"and `height` are {width}x{height}, and must be from 1 to {MAX_SIDE:,}")
-    if shapes.size not in (None, (width, height)):
-        raise BadField("masks", f"are {shapes.size} wide and high, but the image is {(width, height)}")
+    if sized_by and shapes.size and shapes.size != (width, height):
+        found = f"{shapes.size[0]}x{shapes.size[1]}"
+        raise BadField(sized_by, f"is for an image of {found}, but `width` and `height` are {width}x{height}")
     return width, height
 
 

@@ -1,10 +1,11 @@
 """The fields of a record: what they may be called, and which task reads which."""
 
-from collections.abc import Callable, Collection, Hashable, Iterable
-from typing import Any, TypeVar
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
+from typing import Any, NamedTuple, TypeVar
 
 from ...io.option_names import nearest_name
 from ..accounting.unread import names_a_box_form, names_a_shape, names_a_turn
+from .strangers import holds_labels
 
 T = TypeVar("T")
 Fields = dict[str, Any]  # the values of one record, by field
@@ -72,6 +73,14 @@ class BadField(Exception):
         self.cause = cause
 
 
+class Layout(NamedTuple):
+    """What the keys of a record are."""
+
+    keys: dict[str, Any]  # of each field that the task reads
+    unread: list[Hashable]  # of labels that the task cannot hold
+    unknown: list[Hashable]  # whose names say nothing
+
+
 def parsed(fields: Fields, field: str, parse: Callable[..., T], *arguments: Any) -> T:
     """Return what `parse` makes of a field that must be there."""
     value = fields.get(field)
@@ -105,15 +114,14 @@ def field_of(key: Any) -> str | None:
     return _FIELD_OF.get(str(key).lower())
 
 
-def layout(
-    keys: Iterable[Hashable], task: str, ignored: Collection[str], has_box_format: bool
-) -> tuple[dict[str, Any], list[Hashable]]:
-    """Return the key of each field that `task` reads, and the keys of the labels that it cannot hold."""
+def layout(keys: Iterable[Hashable], task: str, ignored: Collection[str], has_box_format: bool) -> Layout:
+    """Sort a record's keys by what `task` makes of them."""
     own = _LABEL_FIELDS[task]
     keys = [key for key in keys if str(key).lower() not in ignored]
     has_image = any(str(key).lower() in ("image", "img") for key in keys)
     found: dict[str, Any] = {}
     unread = []
+    unknown = []
     for key in keys:
         name = str(key).lower()
         field = _field_in_task(name, task)
@@ -121,6 +129,7 @@ def layout(
             continue  # it only says where the image once came from
         if field is None:
             _refuse_if_like_labels(str(key), own)
+            unknown.append(key)
         elif field not in own and field not in _COMMON:
             unread.append(key)
         elif field == "id" and field in found:
@@ -135,7 +144,15 @@ def layout(
         raise BadField("image", f"is missing; the record has {keys}")
     if unread and not found.keys() & set(own):
         raise BadField(str(unread[0]), f"is not what this task reads, which is {_listed(own)}")
-    return found, unread
+    return Layout(found, unread, unknown)
+
+
+def check_unknown(record: Mapping[Any, Any], found: Layout, task: str) -> None:
+    """Raise if a field of an unknown name holds labels."""
+    is_background = "labels" in _LABEL_FIELDS[task] and "labels" not in found.keys
+    for key in found.unknown:
+        if holds_labels(record[key], is_background):
+            raise _like_labels(str(key), _LABEL_FIELDS[task])
 
 
 def _field_in_task(name: str, task: str) -> str | None:
@@ -151,7 +168,11 @@ def _refuse_if_like_labels(key: str, own: tuple[str, ...]) -> None:
         key.lower() in _FOREIGN or names_a_shape(key) or names_a_turn(key) or names_a_box_form(key)
     )
     if is_like_labels or nearest_name(key, own, cutoff=0.8):
-        raise BadField(key, f"looks like labels, but this task reads {_listed(own)}. {_ignoring(key)}")
+        raise _like_labels(key, own)
+
+
+def _like_labels(key: str, own: tuple[str, ...]) -> BadField:
+    return BadField(key, f"looks like labels, but this task reads {_listed(own)}. {_ignoring(key)}")
 
 
 def _ignoring(key: Hashable) -> str:

@@ -18,6 +18,7 @@ from ...structures.index import NOMINAL_SIDE, Index, Schema
 from ..accounting.leftovers import lack_of_objects
 from ..common.painting import painted_from_outlines
 from ..common.validation import validate_labels
+from .binary_masks import fitted_to_masks
 from .collecting import Collected
 from .objects import class_names, column, keypoint_count, to_objects
 from .options import Options
@@ -27,7 +28,7 @@ _DENSE_NAMES = {"restore": ("image",), "depth": ("depth",), "normals": ("normal"
 
 
 def index_records(records: Iterable[Any], split: str, options: Options) -> Index:
-    """Walk `records` once, and return their index. No image is opened, and no read function is called."""
+    """Walk `records` once, and return their index. Nothing is read but a sample of any class masks."""
     remaining = iter(records)
     first = list(itertools.islice(remaining, 1))
     if not first:
@@ -70,7 +71,7 @@ def _to_index(found: Collected) -> Index:
     index = Index(
         images=found.images.files(),
         objects=objects,
-        label_files=Strings(f"record {position}" for position in found.positions),
+        label_files=Strings(_place(position, found) for position in found.positions),
         schema=schema,
         problems=(*found.problems, *refused.values(), *_notes(found)),
         as_stored=np.ones(count, bool) if options.exif == "ignore" else None,
@@ -86,6 +87,12 @@ def _to_index(found: Collected) -> Index:
     elif found.maps:
         index = _with_maps(index, found)
     return index.take(np.delete(np.arange(count), list(refused))) if refused else index
+
+
+def _place(position: int, found: Collected) -> str:
+    """Return where a sample's labels and its size are given."""
+    key = found.sized_by.get(position)
+    return f"record {position}" if key is None else f"the `{key}` of record {position}"
 
 
 def _notes(found: Collected) -> list[Problem]:
@@ -109,6 +116,8 @@ def _with_maps(index: Index, found: Collected) -> Index:
     targets, masks = found.maps
     schema = index.schema
     kind, codec = _map_format(found.options, schema.names)
+    if isinstance(codec, map_codecs.ClassCodec) and found.options.ignore_index is None:
+        codec = fitted_to_masks(codec, schema.names, targets.files())
     has_masks = any(masks.paths)
     is_inpainting = has_masks and kind.is_image
     schema = replace(schema, maps=(kind, maps.MapKind(dtype="bool")) if is_inpainting else (kind,))
@@ -124,7 +133,7 @@ def _with_maps(index: Index, found: Collected) -> Index:
 
 def _map_format(options: Options, names: tuple[str, ...]) -> tuple[maps.MapKind, map_codecs.Codec]:
     if options.task == "panoptic":
-        return maps.MapKind("segments"), map_codecs.SegmentCodec()
+        return maps.MapKind("segments"), map_codecs.RecordSegmentCodec()
     if options.task == "restore":
         return maps.CleanImage(scale=options.scale), map_codecs.CleanCodec()
     if options.task == "depth":

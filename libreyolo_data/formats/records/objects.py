@@ -42,14 +42,14 @@ def to_objects(found: Collected, names: tuple[str, ...], refusals: Refusals) -> 
     if found.task not in SHAPES_OF_TASK:
         return objects
 
-    field = "boxes"
+    field = found.keys.get("boxes") or found.keys.get("xywhr", "boxes")
     with np.errstate(all="ignore"):  # what is not finite is refused
         if found.task == "obb":
             corners = _corners(found, refusals)
             objects = objects.replace(boxes=enclosing_boxes(corners), corners=corners)
         else:
             _to_xyxy(objects.boxes, found.options.box_format)
-        refusals.check_corners(objects.boxes)
+        refusals.check_corners(field, objects.boxes)
         if found.task in ("segment", "painted"):
             objects = _with_outlines(objects, found, refusals)
             field = "polygons"
@@ -105,17 +105,22 @@ def _corners(found: Collected, refusals: Refusals) -> NDArray[np.float32]:
     rows = _floats(found.points, 8)
     is_xywhr = rows[:, -1] == UNSTATED
     xywhr = rows[:, :5]
+    field = found.keys.get("xywhr") or found.keys.get("boxes")
     if found.options.normalized:
         refusals.add(
-            is_xywhr, "`boxes` has angles, which mean nothing in fractions of an image; give corners"
+            is_xywhr, f"`{field}` has angles, which mean nothing in fractions of an image; give corners"
         )
     is_degrees = is_xywhr & (np.abs(xywhr[:, 4]) > _MOST_RADIANS)
     refusals.add(
-        is_degrees, "`boxes` has {} as xywhr, whose angle must be radians, and seems to be degrees", xywhr
+        is_degrees,
+        f"`{field}` has {{}} as xywhr, whose angle must be radians, and seems to be degrees",
+        xywhr,
     )
     refusals.raise_if_usual(is_degrees)
     refusals.add(
-        is_xywhr & (xywhr[:, 2:4] < 0).any(axis=1), "`boxes` has {} as xywhr, with a negative side", xywhr
+        is_xywhr & (xywhr[:, 2:4] < 0).any(axis=1),
+        f"`{field}` has {{}} as xywhr, with a negative side",
+        xywhr,
     )
     corners = rows.reshape(-1, 4, 2)
     corners[is_xywhr] = rectangle_corners(xywhr[is_xywhr])
@@ -159,6 +164,7 @@ def _with_outlines(objects: Objects, found: Collected, refusals: Refusals) -> Ob
         "`boxes` has {} as x1, y1, x2, y2, which is not where its mask is. Check box_format, or leave it out"
     )
     refusals.add(is_compared & ~is_near, cause, own)
+    refusals.raise_if_usual(is_compared & ~is_near)
     widened = np.hstack([np.minimum(own, drawn)[:, :2], np.maximum(own, drawn)[:, 2:]])
     boxes = np.where(is_compared[:, None], widened, drawn)
     return objects.replace(boxes=boxes, outlines=outlines, rles=Strings(rles) if found.rles else None)

@@ -7,7 +7,7 @@ from typing import Any
 import cv2
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
+from PIL import Image, ImageOps
 
 from ...io.images.raw import encode_raw
 
@@ -26,6 +26,11 @@ def to_array(value: Any) -> NDArray[Any]:
 def encoded(value: Any, encode: Encode) -> bytes:
     """Return the bytes of a file as they are, and anything else as `encode` writes it."""
     return bytes(value) if isinstance(value, bytes | bytearray | memoryview) else encode(value)
+
+
+def encode_upright(encode: Encode, value: Any) -> bytes:
+    """Encode a picture, after turning a PIL image as its EXIF orientation says, as its file would be."""
+    return encode(ImageOps.exif_transpose(value) if isinstance(value, Image.Image) else value)
 
 
 def _channels_last(value: Any) -> NDArray[Any]:

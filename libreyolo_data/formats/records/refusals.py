@@ -39,17 +39,22 @@ class Refusals:
     def raise_if_usual(self, marks: NDArray[np.bool_]) -> None:
         """Raise if many objects were refused alike. Skipping them would keep others that only happen to pass."""
         count = np.count_nonzero(marks)
-        if count >= max(_LEAST_USUAL, _USUAL_SHARE * len(marks)):
+        if not count:
+            return
+        record_count = len(np.unique(self._owners[marks]))
+        labelled_count = np.count_nonzero(np.bincount(self._owners))
+        is_most = labelled_count > 1 and (2 * count >= len(marks) or 2 * record_count > labelled_count)
+        if is_most or count >= max(_LEAST_USUAL, _USUAL_SHARE * len(marks)):
             first = self.problems[int(self._owners[marks.argmax()])]
             raise LabelError(f"{first}. {count:,} of {len(marks):,} objects are like that.", first.kind)
 
-    def check_corners(self, boxes: NDArray[np.float32]) -> None:
+    def check_corners(self, field: str, boxes: NDArray[np.float32]) -> None:
         """Refuse those of the (N, 4) `boxes` that are not x1, y1, x2, y2."""
-        self.add(~np.isfinite(boxes).all(axis=1), "`boxes` has {}, which is not finite", boxes)
+        self.add(~np.isfinite(boxes).all(axis=1), f"`{field}` has {{}}, which is not finite", boxes)
         is_inverted = (boxes[:, 2] < boxes[:, 0]) | (boxes[:, 3] < boxes[:, 1])
         advice = 'If the numbers are x, y, width and height, pass box_format="xywh" or "cxcywh"'
         self.add(
-            is_inverted, f"`boxes` has {{}} as x1, y1, x2, y2, which ends before it starts. {advice}", boxes
+            is_inverted, f"`{field}` has {{}} as x1, y1, x2, y2, which ends before it starts. {advice}", boxes
         )
         self.raise_if_usual(is_inverted)
 
@@ -59,6 +64,9 @@ class Refusals:
         has_pixels = (np.bincount(self._owners, is_far, len(self._positions)) > 0)[self._owners]
         if self._is_normalized:
             self.add(reaches > 2, f"`{field}` reaches {{:g}}, but normalized=True means 0 to 1", reaches)
+            self.raise_if_usual(reaches > 2)
             return
         advice = "Give pixels, or pass normalized=True"
-        self.add(~has_pixels & (reaches > 0), f"`{field}` seems to hold fractions of the image. {advice}")
+        is_fraction = ~has_pixels & (reaches > 0)
+        self.add(is_fraction, f"`{field}` seems to hold fractions of the image. {advice}")
+        self.raise_if_usual(is_fraction)

@@ -137,12 +137,12 @@ def pose_shapes(fields: Fields, count: int, options: Options) -> Shapes:
 
 
 def _ring(value: Any) -> bytes:
-    """Return the points of a polygon, which are (P, 2) or flat x, y, ..."""
+    """Return the points of a polygon, which are (P, 2), OpenCV's (P, 1, 2), or flat x, y, ..."""
     if type(value) is list:
         with contextlib.suppress(TypeError):
             return _packed(value, 2) or array("f", value).tobytes()
     ring = to_array(value)
-    if ring.ndim != 1 and ring.shape[1:] != (2,):
+    if ring.ndim != 1 and ring.shape[1:] not in ((2,), (1, 2)):
         raise ValueError(f"has a polygon of the shape {ring.shape}, and not (P, 2)")
     return ring.astype(np.float32).tobytes()
 
@@ -150,7 +150,7 @@ def _ring(value: Any) -> bytes:
 def _is_one_ring(value: Any) -> bool:
     """Whether an object's outline starts with a number or a point, and not with a polygon."""
     first: Any = value[0] if len(value) else 0
-    return type(first) in (int, float) or getattr(first, "ndim", 1) == 0 or len(first) == 2
+    return type(first) in (int, float) or getattr(first, "ndim", 1) == 0 or len(first) in (1, 2)
 
 
 def _polygon_shapes(value: Any) -> Shapes:

@@ -13,12 +13,14 @@ from typing import Any
 
 import cloudpickle
 
+from ...errors import RemoteError
 from ...io.embedded import embedded_path, with_extractor
 from ...io.file_names import is_image
 from ...io.routing import admit
 from ...io.stores import ByteStore
 from ...structures.columns import Strings
 from ...structures.index import Files
+from .outages import retried
 from .pictures import Encode, encoded
 
 _URL_SECRETS = re.compile(r"(?<=://)[^/]*@|\?.*")
@@ -83,16 +85,29 @@ class _Called(_Held):
         with _one_at_a_time:
             function, keys = self._call
             try:
-                value = function(keys[position])
+                value = retried(function, keys[position], position)
+            except RemoteError:
+                raise
             except Exception as error:
                 frame = traceback.extract_tb(error.__traceback__)[-1]
                 cause = f"raised {error!r} at {frame.filename}:{frame.lineno}"
                 raise OSError(errno.EIO, f"for record {position}, the read function {cause}") from error
+            if value is None or isinstance(value, str | os.PathLike):
+                raise OSError(errno.EINVAL, f"for record {position}, the read function {_no_picture(value)}")
             try:
                 return encoded(value, self._encode)
             except (ValueError, TypeError, OSError) as error:
                 cause = f"the read function must return bytes or an array, and its result {error}"
                 raise OSError(errno.EINVAL, f"for record {position}, {cause}") from error
+
+
+def _no_picture(value: Any) -> str:
+    """Explain the two usual slips of a read function."""
+    if value is None:
+        return "returned None, and not bytes or an array; check that it has a `return` and finds the key"
+    return (
+        "returned a path or text; return the file's bytes, or put the path in the record and pass no function"
+    )
 
 
 def _position(key: str) -> int:
