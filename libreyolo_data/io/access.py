@@ -42,7 +42,8 @@ class Access:
         place = url.rstrip("/")
         if self.secrets.setdefault(place, secrets) != secrets:
             raise ConfigError(
-                f"{url} is named twice, with different logins or queries. Give each file its own path."
+                f"{url} is named twice, with different logins or queries. Give each file its own path, "
+                "or fetch the images yourself with `read=` of `from_records`."
             )
         while place != origin_of(place):
             place = place.rpartition("/")[0]

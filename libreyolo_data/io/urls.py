@@ -14,6 +14,14 @@ _ANY_FORM = re.compile(rf"/?({SCHEME}):(?:/+|$)")
 _WRITTEN = re.compile(rf"{SCHEME}://", re.IGNORECASE)
 _WEB = ("http", "https")
 _SIGNED = (*_WEB, "az", "abfs", "abfss")  # elsewhere, `?` is a character of a file's name
+# A password that holds `/`, `?` or `#`. It is told from a host's port by not being a number.
+_LOOSE_LOGIN = re.compile(r"[^/:@?\[]*:(?!\d+(?:[/?#]|$))[^@]*@")
+_ESCAPES = str.maketrans({"/": "%2F", "?": "%3F", "#": "%23"})
+
+UNLISTED_FOLDER = (
+    "cannot be listed: access is denied, or the server has no index page for it. Check the credentials in "
+    "`storage_options`, and that the server lists this folder."
+)
 
 
 class Secrets(NamedTuple):
@@ -60,6 +68,8 @@ def split_secrets(url: str) -> tuple[str, Secrets]:
     scheme, _, rest = url.partition("://")
     scheme = scheme.lower()
     last_scheme = scheme.rpartition("::")[2]
+    if last_scheme not in ("file", "local") and (loose := _LOOSE_LOGIN.match(rest)):
+        rest = loose[0].translate(_ESCAPES) + rest[loose.end() :]
     query = ""
     if last_scheme in _SIGNED:
         rest, mark, parameters = rest.partition("?")

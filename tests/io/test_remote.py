@@ -250,7 +250,7 @@ def test_labels_on_a_server_without_listings_never_become_background(server, tmp
     listed = "".join(f"./images/train/{number:03d}.jpg\n" for number in range(3))
     write(tmp_path, {"train.txt": listed, "data.yaml": {"train": "train.txt", "names": ["a"]}})
     server.lists = False
-    with pytest.raises(lyd.DatasetNotFoundError, match="has a label file"):
+    with pytest.raises(RemoteError, match="labels/train cannot be listed"):
         lyd.load(f"{server.url}/data.yaml")
 
 

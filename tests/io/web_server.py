@@ -27,6 +27,7 @@ class _Handler(SimpleHTTPRequestHandler):
     def _arrive(self):
         server = self.server
         server.requests.append(self.path)
+        server.authorization = self.headers.get("Authorization")
         server.waiting.append(self)
         if len(server.waiting) == 1:
             server.rounds += 1
@@ -36,9 +37,16 @@ class _Handler(SimpleHTTPRequestHandler):
     def do_GET(self):
         self._arrive()
         path = Path(self.translate_path(self.path))
-        fault = next(self.server.faults.get(path.name, iter(())), None)
+        faults = self.server.faults
+        fault = next(faults.get(f"{path.parent.name}/{path.name}") or faults.get(path.name, iter(())), None)
         if isinstance(fault, int):
             self.send_error(fault)
+        elif isinstance(fault, tuple):  # headers and a body, which ends with the connection
+            self.send_response(200)
+            for name, value in {"Content-Type": "text/html", "Connection": "close", **fault[0]}.items():
+                self.send_header(name, value)
+            self.end_headers()
+            self.wfile.write(fault[1])
         elif fault == "reset":
             self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
             self.close_connection = True

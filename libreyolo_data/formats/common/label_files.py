@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ...config import Config, splits_by_name
-from ...errors import DatasetNotFoundError, Problem
+from ...errors import DatasetNotFoundError, Problem, RemoteError
 from ...io.file_names import is_image, stem_of
 from ...io.listing import Listing
 from ...io.paths import TargetLayout, find_targets
+from ...io.urls import UNLISTED_FOLDER, is_url, to_url
 from ..accounting.label_signs import has_labels, is_note, is_prediction
 from ..accounting.orphans import orphan_labels, orphan_problems, unpaired_images
 from ..accounting.survey import survey
@@ -145,6 +146,7 @@ def pair_labels(
     problems += _case_collisions(images, best)
 
     bare = [image for image, path in zip(images, label_files) if not path]
+    _check_label_folders(bare, best.layout, listing)
     has_label_files = len(bare) < len(images)
     beside = replace(best.layout, sources=(), beside=True)
     misplaced = _misplaced_labels(bare, [*layouts, beside], listing)
@@ -168,6 +170,15 @@ def pair_labels(
     if len(used) < sum(map(len, best.matches)):
         problems += _shared_label_files(images, label_files)
     return label_files
+
+
+def _check_label_folders(bare: list[str], layout: TargetLayout, listing: Listing) -> None:
+    """Raise if a server has a label folder for the `bare` images, but does not say what is in it."""
+    image_folders = {image.rpartition(os.sep)[0] for image in bare}
+    for image_folder in sorted(filter(is_url, image_folders)):
+        folder = layout.find_folder(image_folder, listing)
+        if folder and listing.store.is_folder(folder) and not listing.store.may_list(folder):
+            raise RemoteError(f"{to_url(folder)} {UNLISTED_FOLDER}")
 
 
 def _case_collisions(images: list[str], pairing: _Pairing) -> Iterator[Problem]:

@@ -14,6 +14,8 @@ from .members import MAX_INDEX_BYTES, PLAIN, Entries, damaged, refuse_too_many
 
 _BLOCK = 512
 _END_BLOCK = bytes(_BLOCK)
+# Two blocks of zeros end a tar, and more fill its last record of 20 blocks.
+_MAX_END_BYTES = 21 * _BLOCK
 _ADLER_MODULUS = 65521
 _MAX_EXTENSION_BYTES = 1 << 20
 _FILES = (b"0", b"\0", b"7")
@@ -88,6 +90,12 @@ def _headers(file: BinaryIO, archive: str) -> Iterator[_Header]:
         offset += size + -size % _BLOCK
         file.seek(offset)
     _check_end(file, archive)
+    if end - offset > _MAX_END_BYTES:
+        raise damaged(
+            archive,
+            f"its last {end - offset:,} bytes are zeros, as in a download that was interrupted "
+            "(if it was packed with a blocking factor above 20, pack it without)",
+        )
 
 
 def _check_end(file: BinaryIO, archive: str) -> None:

@@ -7,6 +7,7 @@ from concurrent.futures import Future
 from typing import Any
 
 from ...errors import RemoteError
+from ..urls import UNLISTED_FOLDER
 from .addresses import child, parent_and_name
 from .client import Client, Denied, client_for, together
 from .folders import FOLDER, UNKNOWN, Entry, Folder
@@ -45,11 +46,17 @@ class Catalogue:
                 if self.known(url) == FOLDER:
                     raise RemoteError(client.shown(f"{url} is gone from the server.")) from None
                 entries = {}
-            if entries is None and self._folders.get(parent_and_name(url)[0]) and self.known(url) == FOLDER:
+            if entries is None and self._is_withheld(url):
                 # Were it taken to be empty, the images whose labels it holds would pass for background.
-                raise Denied(client.shown(f"{url} cannot be listed, though the folder above it can."))
+                raise Denied(client.shown(f"{url} {UNLISTED_FOLDER}"))
             self._folders[url] = None if entries is None else Folder(entries)
         return self._folders[url]
+
+    def _is_withheld(self, url: str) -> bool:
+        """Whether a folder that has no listing is named in the listing of the folder above it."""
+        parent, name = parent_and_name(url)
+        above = self.permitted_folder(parent) if parent and self.known(url) == FOLDER else None
+        return above is not None and name in above.folders
 
     def permitted_folder(self, url: str) -> Folder | None:
         """Return a folder's listing; None also if that is denied."""

@@ -16,7 +16,7 @@ from fsspec.asyn import get_loop
 from ...errors import RemoteError
 from ..urls import origin_of
 from .drivers import Driver
-from .failures import Refused, without_secrets
+from .failures import Refused, is_misuse, without_secrets
 
 T = TypeVar("T")
 
@@ -80,6 +80,9 @@ class Client:
                 break
             except Exception as error:  # each driver has kinds of its own
                 cause = f"{len(PAUSES) + 1} tries failed, the last with {type(error).__name__}: {error}"
+                if is_misuse(error):
+                    cause = f"{type(error).__name__}: {error}. Check the URL and `storage_options`"
+                    break
             if pause is not None:
                 await asyncio.sleep(pause * self._jitter.uniform(0.5, 1))
         # Raised out here, it has no link to the driver's error, which may hold credentials.

@@ -1,5 +1,6 @@
 """What goes wrong with a server, and saying so without giving a secret away."""
 
+import json
 import os
 import re
 from collections.abc import Iterator, Mapping
@@ -8,7 +9,7 @@ from typing import Any
 _PUBLIC_OPTIONS = ("endpoint_url", "region_name", "project", "account_name", "profile", "addressing_style")
 _SECRET_VARIABLE = re.compile(r"(AWS|AZURE|GOOGLE|HF|FSSPEC)_.*(KEY|SECRET|TOKEN|CONNECTION_STRING)")
 _SHORTEST_SECRET = 4
-_USER = re.compile(r"(?<=://)[^/\s]*@")
+_USER = re.compile(r"(?<=://)(?:[^/\s:@\[]*:(?!\d+/)[^\s@]*@(?:[^/\s]*@)?|[^/\s]*@)")
 _QUERY = re.compile(r"\?[^\s'\"]*=[^\s'\"]*")
 
 
@@ -26,6 +27,12 @@ def status_error(status: int) -> Exception:
     if status >= 500 or status in (408, 429):
         return ConnectionError(message)
     return Refused(message)
+
+
+def is_misuse(error: Exception) -> bool:
+    """Whether a driver objects to a URL or an option. An answer that cannot be decoded may just be cut off."""
+    is_garbled = isinstance(error, json.JSONDecodeError | UnicodeDecodeError)
+    return isinstance(error, TypeError | ValueError) and not is_garbled
 
 
 def without_secrets(text: str, options: Mapping[str, Any]) -> str:

@@ -3,6 +3,7 @@
 fsspec's own driver takes a server's error for a missing file, and does not notice when a range is ignored.
 """
 
+import base64
 import html
 import re
 from collections.abc import Mapping
@@ -12,11 +13,13 @@ from urllib.request import getproxies
 
 import aiohttp
 
+from ..file_names import is_image
 from . import drivers
-from .addresses import child
+from .addresses import child, parent_and_name
 from .failures import Refused, status_error
 from .folders import FOLDER, UNKNOWN, Entry, check_entry_count, number_for
 from .shelf import Piece
+from .stand_ins import check_is_the_file, has_stated_end, is_sign_in_page
 
 MAX_BYTES_WITHOUT_RANGES = 256 << 20
 _MAX_INDEX_BYTES = 256 << 20
@@ -84,6 +87,8 @@ class WebDriver:
         self._session = new_session(**{"trust_env": bool(getproxies()), **options.get("client_kwargs", {})})
         self._options = {name: options[name] for name in _REQUEST_OPTIONS if name in options}
         self._headers = {**options.get("headers", {}), "Accept-Encoding": "identity"}
+        if type(options.get("auth")) in (tuple, list):  # aiohttp's own `BasicAuth` is a kind of tuple
+            self._headers["Authorization"] = _basic_authorization(self._options.pop("auth"))
 
     def _request(self, method: str, url: str, headers: Mapping[str, str]) -> Any:
         address = url.replace("#", "%23")
@@ -98,6 +103,10 @@ class WebDriver:
             if response.content_type != "text/html":
                 return None
             page = await _read_body(response, _MAX_INDEX_BYTES)
+        if not has_stated_end(response) and b"</html>" not in page.lower():
+            raise ConnectionError("its index page has no stated length and no </html>, so it may be cut off")
+        if is_sign_in_page(url, response, page):
+            return None
         entries = _linked_entries(page.decode(errors="replace"), str(response.url))
         return (
             entries if entries or _INDEX_TITLE.search(page) else None
@@ -112,17 +121,47 @@ class WebDriver:
         async with self._request("GET", url, {"Range": "bytes=0-0"}) as response:
             if response.url.path.endswith("/"):
                 return _entry_of(response, 0)
-            return _entry_of(response, (await read_piece(response, 0, 1)).total)
+            return _entry_of(response, (await self._checked_piece(url, response, 0, 1)).total)
 
     async def fetch(self, url: str, start: int, stop: int, size: int) -> Piece:
         header = range_header(start, stop, size)
         async with self._request("GET", url, header) as response:
             if start and response.status == 200:
                 self.has_ranges = False
-            return await read_piece(response, start, stop)
+            name = parent_and_name(url)[1]
+            if response.status == 404 and is_image(name):  # servers also answer so when a login has run out
+                raise Refused("the server answered with status 404, so it is gone or access is denied")
+            piece = await self._checked_piece(url, response, start, stop)
+        check_is_the_file(name, response.content_type, piece)
+        return piece
+
+    async def _checked_piece(
+        self, url: str, response: aiohttp.ClientResponse, start: int, stop: int
+    ) -> Piece:
+        """Return what a GET has brought. A body of no stated length must agree with HEAD, or a second GET."""
+        piece = await read_piece(response, start, stop)
+        if response.status != 200 or has_stated_end(response):
+            return piece
+        async with self._request("HEAD", url, {}) as head:
+            has_size = head.status == 200 and "Content-Encoding" not in head.headers
+            size = head.content_length if has_size else None
+        if size:
+            is_whole = size == piece.total
+        else:
+            async with self._request("GET", url, {}) as again:
+                is_whole = await read_piece(again, start, stop) == piece
+        if not is_whole:
+            raise ConnectionError(f"the answer was cut off; {piece.total:,} bytes came")
+        return piece
 
     async def close(self) -> None:
         await self._session.close()
+
+
+def _basic_authorization(auth: Any) -> str:
+    if len(auth) != 2 or not all(isinstance(each, str) for each in auth):
+        raise ValueError('`auth` must be two strings, as in ("user", "password")')
+    return "Basic " + base64.b64encode(":".join(auth).encode()).decode()
 
 
 def _entry_of(response: aiohttp.ClientResponse, size: int) -> Entry:
