@@ -24,7 +24,7 @@ _PixelValue = Annotated[int, Meta(ge=0, le=65535)]
 _VALUE_KEYS = ("ignore_index", "label_mapping", "reduce_zero_label")
 _IGNORED = -1  # the class of a value that is ignored
 _WHITES = (255, 65535)
-_SAMPLE = 100  # masks of each split
+MASKS_SAMPLED = 100  # masks of each split
 _FEWEST_BLANK = 3  # one or two blank masks may be backgrounds
 _NO_CLASS = re.compile(
     r"background|\bbg\b|void|ignore|unlabel|unknown|undefined|other|none|clutter", re.IGNORECASE
@@ -146,7 +146,7 @@ def _declared_codec(config: Config, count: int) -> ClassCodec:
     return ClassCodec(tuple(classes.items()), ignore, ignores_others=True)
 
 
-class _MaskSample:
+class MaskSample:
     """The values of the masks that were read so far."""
 
     def __init__(self, codec: ClassCodec) -> None:
@@ -210,20 +210,20 @@ def _fitted_to_masks(
     other_masks: Callable[[], Iterable[Files]],
 ) -> ClassCodec:
     """Return `codec` if the masks show a class under it, or else the codec of black and white masks, or raise."""
-    sample = _MaskSample(codec)
-    if sample.finds_a_class([masks], _SAMPLE):
+    sample = MaskSample(codec)
+    if sample.finds_a_class([masks], MASKS_SAMPLED):
         return codec  # as with the very first mask of most datasets
     others: list[Files] = []
     with contextlib.suppress(DataError):  # reported when that split is opened
         others.extend(other_masks())
-    if sample.finds_a_class(others, _SAMPLE):
+    if sample.finds_a_class(others, MASKS_SAMPLED):
         return codec
 
     may_be_binary = len(names) == 2 and not declares_values(config)
     looks_binary = may_be_binary and sample.is_black_and_white
     if len(names) > 1 and not looks_binary:
         # A blank sample proves nothing, and only all the masks can show that a class never appears.
-        large = [files for files in (masks, *others) if len(files) >= _SAMPLE]
+        large = [files for files in (masks, *others) if len(files) >= MASKS_SAMPLED]
         if sample.finds_a_class(large, sys.maxsize):
             return codec
     if may_be_binary and sample.is_black_and_white:

@@ -7,15 +7,15 @@ from dataclasses import replace
 from ...errors import ConfigError
 from ...samples.map_codecs import ClassCodec
 from ...structures.index import Files
-from ..common.class_masks import _SAMPLE, _MaskSample
+from ..common.class_masks import MASKS_SAMPLED, MaskSample
 
 _ADVICE = "Pass ignore_index=255 if white is to be ignored, or else give masks of class ids."
 
 
 def fitted_to_masks(codec: ClassCodec, names: Sequence[str], masks: Files) -> ClassCodec:
     """Return `codec` if the masks show a class under it, or else the codec of black and white masks, or raise."""
-    sample = _MaskSample(codec)
-    if sample.finds_a_class([masks], _SAMPLE):
+    sample = MaskSample(codec)
+    if sample.finds_a_class([masks], MASKS_SAMPLED):
         return codec
     looks_binary = len(names) == 2 and sample.is_black_and_white
     # A blank sample proves nothing, and only all the masks can show that a class never appears.
