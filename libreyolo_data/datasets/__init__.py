@@ -7,7 +7,7 @@ from typing import Any
 from ..errors import ConfigError
 from ..formats import Source, choose_task, confirm_task, prepare
 from ..io.option_names import checks_options
-from .base import Dataset, merge
+from .base import DESCRIPTION_KEYS, Dataset, merge
 from .tasks import (
     DENSE_TASKS,
     ClassifyDataset,
@@ -35,7 +35,7 @@ DATASETS: dict[str, Callable[..., Dataset]] = {cls.task: cls for cls in _CLASSES
 DATASETS |= {task: partial(DenseDataset, task=task) for task in DENSE_TASKS}
 
 
-@checks_options(passes_to=Dataset)
+@checks_options(passes_to=Dataset, elsewhere=DESCRIPTION_KEYS)
 def load(source: Source, task: str | None = None, split: str | None = None, **options: Any) -> Dataset:
     """Open one split with the dataset class of `task`, which is inferred if only one fits.
 

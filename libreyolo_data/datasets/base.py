@@ -26,6 +26,18 @@ from ..viz.thumbnails import thumbnail_url
 
 Transform = Callable[[Any, Any], tuple[Any, Any]]
 
+# Keys of a dataset's description that users may try as options, by where they belong.
+DESCRIPTION_KEYS = {
+    f'the dataset itself: as `{key}: {value}` in its YAML, or as in lyd.load({{"path": ..., "format": ..., '
+    f'"train": ..., "{key}": "{value}"}})': (key,)
+    for key, value in {
+        "box_format": "xywh",
+        "keep_annotation": "latest",
+        "image_key": "image",
+        "choices_key": "choice",
+    }.items()
+}
+
 # What a notebook shows of a dataset.
 _SHOWN_IMAGES = 4
 _SHOWN_NAMES = 100
@@ -54,7 +66,7 @@ class Dataset(torch.utils.data.Dataset):
 
     task: str
 
-    @checks_options()
+    @checks_options(elsewhere=DESCRIPTION_KEYS)
     def __init__(
         self,
         source: Source,

@@ -44,6 +44,8 @@ class Document(NamedTuple):
     # The coordinates refer to `size`, so the image need not be opened. One of another size raises when it is read.
     trusts_size: bool = False
     tags: Sequence[str] = ()  # classes of the whole image
+    # Regions that semantic ignores, each after the number of objects that are painted before it.
+    voids: Sequence[tuple[int, Named]] = ()
 
 
 EMPTY = Document([], [])

@@ -73,8 +73,18 @@ def box_form(config: Config, boxes: Boxes, others: Callable[[], Iterable[Boxes]]
     unit = "shares of the image's sides" if boxes.are_shares else "pixels"
     raise ConfigError(
         f"{config.source} does not say how its boxes are written. The first is {boxes.numbers[0].tolist()}, "
-        f"in {unit}.{_findings(misfits, total)}\n{_how_to_answer(config)}"
+        f"in {unit}.{_findings(misfits, total)}{_why_in_doubt(misfits, boxes.are_shares)}\n{_how_to_answer(config)}"
     )
+
+
+def _why_in_doubt(misfits: dict[str, int], are_shares: bool) -> str:
+    """Return why the one form that fits is not taken, if only one does."""
+    fitting = [form for form, count in misfits.items() if not count]
+    if len(fitting) != 1:
+        return ""
+    if fitting == ["xyxy"] and are_shares:
+        return "\nOnly xyxy fits, but so would TensorFlow's top, left, bottom, right, which must be reordered first."
+    return f"\nOnly {fitting[0]} fits, but too few boxes speak against the others: they may be slips of the hand."
 
 
 def _count_misfits(boxes: Boxes) -> dict[str, int]:

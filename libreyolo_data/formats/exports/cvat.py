@@ -108,7 +108,7 @@ def _labelled(config: Config, split: str, file: ProjectFile, content: CvatFile) 
             image = finder.find(frame.name, frame.line)
         is_absent = frame.is_implied and isinstance(image, Problem)
         if is_taken(file, image) and not is_absent:
-            yield Labelled(image, file.path, frame.drawing)
+            yield Labelled(image, file.path, frame.drawing, frame.line)
 
 
 def _image_in_subset(frame: Frame, finder: ImageFinder, label_file: str) -> str | Problem:

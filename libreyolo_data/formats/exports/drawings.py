@@ -49,6 +49,7 @@ class Drawing:
     points: list[Point] = field(default_factory=list)
     tags: list[str] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
+    voids: Sequence[tuple[int, Named]] = ()  # as in `Document`
 
     def add(self, shape: Named, group: Hashable = None) -> None:
         """Add one shape."""
@@ -73,22 +74,23 @@ class Drawing:
         objects = self.shapes
         problems = self.problems
         if self.points or self.groups.count(None) < len(self.groups):
-            objects, groups = self._joined()
-            problems = [*problems, *_attach(self.points, objects, groups, order)]
-        return Document(objects, problems, self.size, self.size is not None, self.tags)
+            objects, groups, misfits = self._joined()
+            problems = [*problems, *misfits, *_attach(self.points, objects, groups, order)]
+        return Document(objects, problems, self.size, self.size is not None, self.tags, self.voids)
 
-    def _joined(self) -> tuple[list[Named], list[Hashable]]:
-        """Return the objects that the shapes make, and the group of each."""
+    def _joined(self) -> tuple[list[Named], list[Hashable], list[Problem]]:
+        """Return the objects that the shapes make, the group of each, and the boxes that miss their outline."""
         members = defaultdict(list)
         for position, (shape, group) in enumerate(zip(self.shapes, self.groups)):
             members[group, position if group is None else shape.name].append(shape)
         objects = []
         groups = []
+        misfits: list[Problem] = []
         for (group, _), shapes in members.items():
-            joined = _join(shapes, self.size)
+            joined = _join(shapes, self.size, misfits)
             objects += joined
             groups += [group] * len(joined)
-        return objects, groups
+        return objects, groups, misfits
 
 
 def point_order(config: Config, drawings: Iterable[Drawing]) -> PointOrder:
@@ -107,7 +109,7 @@ def _numbers_in_order(name: str) -> tuple[str, str]:
     return re.sub(r"\d+", lambda digits: digits[0].zfill(12), name), name
 
 
-def _join(shapes: list[Named], size: Size | None) -> list[Named]:
+def _join(shapes: list[Named], size: Size | None, misfits: list[Problem]) -> list[Named]:
     """Return the objects of a group's shapes of one class. Several boxes or skeletons stay several objects."""
     outlines = [shape for shape in shapes if shape.polygons or shape.rle]
     skeletons = [shape for shape in shapes if shape.keypoints]
@@ -115,11 +117,28 @@ def _join(shapes: list[Named], size: Size | None) -> list[Named]:
     if len(shapes) == 1 or len(boxes) > 1 or len(skeletons) > 1:
         return shapes
     whole = united(outlines, size) if outlines else boxes[0]
+    if boxes and outlines and _lie_apart(boxes[0].points, whole.points):
+        cause = (
+            f"the box of a {whole.name!r} lies elsewhere than the outline in its group. "
+            "Ungroup them if they are two objects"
+        )
+        misfits.append(Problem("", boxes[0].line or None, cause, "labels.box_off_mask"))
     if boxes:
         whole = whole._replace(points=boxes[0].points, is_turned=boxes[0].is_turned)
     if skeletons:
         whole = whole._replace(keypoints=skeletons[0].keypoints)
     return [whole]
+
+
+def _lie_apart(first: Sequence[float], second: Sequence[float]) -> bool:
+    """Whether two boxes share under half of the smaller one's width or height."""
+    for axis in (0, 1):
+        starts = min(first[axis::2]), min(second[axis::2])
+        ends = max(first[axis::2]), max(second[axis::2])
+        shared = min(ends) - max(starts)
+        if 2 * shared < min(ends[0] - starts[0], ends[1] - starts[1]):
+            return True
+    return False
 
 
 def _attach(

@@ -1,14 +1,18 @@
 """Finding the images that a label file names, as they were called on the machine that it was made on."""
 
 import os
+import posixpath
+import re
 import urllib.parse
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 
 from ...config import Config, splits_by_name
 from ...errors import Problem
 from ...io.file_names import fold, is_image, stem_of
+
+_NUMBERED = re.compile(r"(\D+)\d+")
 
 
 class ImageFinder:
@@ -23,6 +27,11 @@ class ImageFinder:
         bases = [*first, self._folder, os.path.join(self._folder, "images"), self._root]
         self._bases = list(dict.fromkeys(bases))
         self._near = tuple(os.path.join(folder, "") for folder in first or [self._folder])
+        self._claims: dict[
+            str, tuple[str, bool]
+        ] = {}  # by image: its first name, and whether that led right to it
+        self._contradictions: dict[tuple[str, str], bool] = {}
+        self._respelled: dict[Callable[[str], str], dict[str, list[str]]] = {}
 
     def find(self, written: str, line: int | None = None) -> str | Problem:
         """Return the path of an image, or else the fatal problem that it is missing or ambiguous.
@@ -36,14 +45,40 @@ class ImageFinder:
             if "/" in name:
                 folder, _, file = os.path.normpath(os.path.join(base, name)).rpartition(os.sep)
             if file in self._listing.files(folder):
-                return folder + os.sep + file
-        matches = self._by_ending(name) or self._by_ending(urllib.parse.unquote(name.partition("?")[0]))
+                image = folder + os.sep + file
+                claim = name, True
+                if self._claims.setdefault(image, claim)[1]:
+                    return image
+                return self._claim(image, name, line)
+        matches = self._by_ending(name)
+        if not matches:
+            name = urllib.parse.unquote(name.partition("?")[0])
+            matches = self._by_ending(name)
         if len(matches) == 1:
-            return matches[0]
+            return self._claim(matches[0], name, line)
         cause = f"the image {written[:200]!r} is not in {self._root}"
         if matches:
             cause = f"the image {written[:200]!r} could be {matches[0]} or {matches[1]}"
         return Problem(self._label_file, line, cause, "files.missing_image", fatal=True, image=written)
+
+    def _claim(self, image: str, name: str, line: int | None) -> str | Problem:
+        """Return `image`, unless another name has led to it. Then one of the two means a missing namesake."""
+        first, is_certain = self._claims.setdefault(image, (name, False))
+        if first == name or fold(posixpath.normpath(first)) == fold(posixpath.normpath(name)):
+            return image
+        cause = f"{first[:200]!r} and {name[:200]!r} both lead to {image}, so one of these images is missing"
+        # If the first name was a guess too, the labels that it gave the image cannot be trusted.
+        return Problem(
+            self._label_file, line, cause, "files.missing_image", True, name if is_certain else image
+        )
+
+    def names_before(self, name: str, respell: Callable[[str], str]) -> list[str]:
+        """Return the file names of the images that a tool's `respell` would have turned into `name`."""
+        if respell not in self._respelled:
+            self._respelled[respell] = defaultdict(list)
+            for own in self._by_name:
+                self._respelled[respell][respell(own)].append(own)
+        return self._respelled[respell][fold(name)]
 
     def is_ambiguous(self, written: str) -> bool:
         """Whether several images have this name."""
@@ -53,6 +88,9 @@ class ImageFinder:
         """Return the images that share the most folders with `name`. Those below the label file come first."""
         parts = fold(name).split("/")
         namesakes = self._by_name.get(parts[-1], [])
+        if len(parts) > 1:
+            folder = name.rpartition("/")[0]
+            namesakes = [path for path in namesakes if not self._contradicts(folder, path)]
         if len(namesakes) < 2:
             return namesakes
         candidates = [path for path in namesakes if path.startswith(self._near)] or namesakes
@@ -61,6 +99,34 @@ class ImageFinder:
             candidates = closer or candidates
         of_split = [path for path in candidates if self._splits(os.path.dirname(path)) & self._own_splits]
         return sorted(of_split or candidates)
+
+    def _contradicts(self, written_folder: str, image: str) -> bool:
+        key = written_folder, image.rpartition(os.sep)[0]
+        if key not in self._contradictions:
+            self._contradictions[key] = self._is_other_folder(*key)
+        return self._contradictions[key]
+
+    def _is_other_folder(self, written: str, folder: str) -> bool:
+        """Whether `written` means another folder of this dataset than `folder`, and not one of another machine."""
+        parts = fold(written).split("/")
+        place = folder
+        while parts and place not in (self._root, os.sep) and fold(os.path.basename(place)) == parts[-1]:
+            parts.pop()
+            place = os.path.dirname(place)
+        if not parts or parts[-1] in (".", ".."):
+            return False
+        if parts[-1] in fold(place.removeprefix(self._root)).split(os.sep):
+            return False  # the images have been sorted into folders below the written one
+        # `place` is where the two paths part ways.
+        above = [] if place == self._root else [os.path.dirname(place)]
+        for parent in [place, *above, *self._bases]:
+            if parts[-1] in map(fold, self._listing.folders(parent)):
+                return True
+        numbered = [_NUMBERED.fullmatch(name) for name in (parts[-1], fold(os.path.basename(place)))]
+        if above and numbered[0] and numbered[1] and numbered[0][1] == numbered[1][1]:
+            return True  # two of a series, such as cam1 and cam2
+        written_splits = set(splits_by_name([parts[-1]]))
+        return bool(written_splits and self._splits(folder) - written_splits - self._own_splits)
 
     def _splits(self, path: str) -> set[str]:
         """Return the split that a path below the root is named for, if there is one."""

@@ -38,6 +38,9 @@ _FILES_SAMPLED = 5
 _LINES_SAMPLED = 3
 _REGIONS = "DontCare regions are not read, so they count as background"
 _CUBOIDS = "objects also have a box in 3D, which is not read"
+_NUMBER_OR_SCORE = (
+    "may end in a score, or have a class that ends in a number. Write such a class with `_` for spaces"
+)
 
 
 def recognise(path: Path, listing: Listing) -> Config | None:
@@ -86,7 +89,8 @@ def _holds_labels(folder: str, listing: Listing) -> bool:
     is_label_2 = os.path.basename(folder).lower() == "label_2"
     rows = []
     for name in names[:: len(names) // _FILES_SAMPLED + 1]:
-        lines = numbered_lines(peek_text(os.path.join(folder, name), listing.store))
+        text = peek_text(os.path.join(folder, name), listing.store)
+        lines = numbered_lines(text.replace("\r", "\n"))
         rows += [_split(line) for _, line in lines[:_LINES_SAMPLED]]
     if not rows:
         return is_label_2 and bool(names)
@@ -120,6 +124,11 @@ def _parse_file(corners: Corners, unread: Counter[str], path: str, lines: Lines)
         fields = line.split()
         if len(fields) != _PLAIN_LENGTH or "," in line or '"' in line or fields[1].isalpha():
             fields = _split(line)
+            if len(fields) > _PLAIN_LENGTH and _starts_object(fields[2:]):
+                if _starts_object(fields[1:]):
+                    refuse(document, number, f"{line!r:.200} {_NUMBER_OR_SCORE}")
+                    continue
+                fields = [" ".join(fields[:2]), *fields[2:]]
         name = fields[0]
         try:
             left, top, right, bottom = float(fields[4]), float(fields[5]), float(fields[6]), float(fields[7])
@@ -137,6 +146,12 @@ def _parse_file(corners: Corners, unread: Counter[str], path: str, lines: Lines)
     if cuboids:
         unread[_CUBOIDS] += cuboids
     return document
+
+
+def _starts_object(fields: list[str]) -> bool:
+    """Whether these can be the fields after a class. This tells a class such as `speed 30` from a line with a score."""
+    truncated, occluded, _, left, top, right, bottom = map(number_or_nan, fields[:7])
+    return -1 <= truncated <= 2 and occluded in (-1, 0, 1, 2, 3) and left < right and top < bottom
 
 
 def _split(line: str) -> list[str]:

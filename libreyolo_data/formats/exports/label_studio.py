@@ -62,7 +62,7 @@ def parse(config: Config, split: str) -> Records:
                 if is_taken(file, image):
                     results = _results(config, task, where)
                     drawing = None if results is None else draw(results, f"task {number}")
-                    labelled.append(Labelled(image, file.path, drawing))
+                    labelled.append(Labelled(image, file.path, drawing, task=number))
             except (ConfigError, LabelError):
                 raise
             except SHAPE_ERRORS as error:
@@ -172,13 +172,18 @@ def _path_in(url: str) -> str:
 
 
 def _find(url: str, finder: ImageFinder) -> str | Problem:
-    """An upload is saved with a prefix and with `_` for spaces, which the user's own copy does not have."""
+    """An upload is saved with a prefix and a plainer name, which the user's own copy does not have."""
     path = _path_in(url).lstrip("/")
     image = finder.find(path)
     if isinstance(image, str) or "upload/" not in path:
         return image
     original = _UPLOAD_PREFIX.sub("", unquote(path).rpartition("/")[2])
-    for name in (original, original.replace("_", " ")):
-        if isinstance(found := finder.find(name), str):
-            return found
-    return image
+    if isinstance(found := finder.find(original), str):
+        return found
+    names = finder.names_before(original, _as_uploaded)
+    return finder.find(names[0]) if len(names) == 1 else image
+
+
+def _as_uploaded(name: str) -> str:
+    """Return a file's name as Django stores it: with `_` for spaces, and without marks such as brackets."""
+    return re.sub(r"[^-\w.]", "", name.strip().replace(" ", "_"))

@@ -121,10 +121,12 @@ def _drawing(content: _File) -> Drawing:
                 ((x, y),) = shape.points
                 drawn_shapes.require_finite([x, y])
                 drawing.points.append(Point(name, x, y, shape.group_id))
-            elif name != "__ignore__" and (named := _object(shape, name, kind, drawing.size)):
-                drawing.add(named._replace(difficult=True) if shape.difficult else named, shape.group_id)
-            else:
+            elif (named := _object(shape, name, kind, drawing.size)) is None:
                 drawing.pass_over(f"shape {number}, the {kind} {name!r}")
+            elif name == "__ignore__":
+                drawing.voids = [*drawing.voids, (len(drawing.shapes), named)]
+            else:
+                drawing.add(named._replace(difficult=True) if shape.difficult else named, shape.group_id)
         except (*SHAPE_ERRORS, OSError, Image.DecompressionBombError) as error:
             drawing.refuse(f"shape {number}, the {kind} {name!r},", error)
     return drawing

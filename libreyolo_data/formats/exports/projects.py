@@ -67,6 +67,15 @@ class Labelled(NamedTuple):
     image: str | Problem  # its path, or why it was not found
     label_file: str
     drawing: Drawing | None  # None if nobody has labelled it
+    line: int | None = None
+    task: int | None = None  # its position from 1, in a file without lines
+
+    @property
+    def place(self) -> str:
+        """Where its labels are, for a message."""
+        if self.task:
+            return f"task {self.task} of {self.label_file}"
+        return f"{self.label_file}:{self.line}" if self.line else self.label_file
 
 
 def describe_project(
@@ -138,19 +147,21 @@ def gather(config: Config, labelled: list[Labelled]) -> Records:
     """Return the records of the images that were found and labelled, and a problem for each other one."""
     order = point_order(config, (each.drawing for each in labelled if each.drawing))
     records = Records(skeleton=order.skeleton())
-    first_file: dict[str, str] = {}
-    for image, label_file, drawing in labelled:
+    first: dict[str, Labelled] = {}
+    for entry in labelled:
+        image, label_file, drawing, line, task = entry
         if drawing is None:
             name = image.image if isinstance(image, Problem) else image
             cause = f"{name} has no finished annotation, so it is left out"
             records.problems.append(Problem(label_file, None, cause, "files.unused_images"))
         elif isinstance(image, Problem):
             records.problems.append(image)
-        elif image in first_file:
-            cause = f"labels {image}, which has labels in {first_file[image]} already. Keep one of the two"
-            records.problems.append(Problem(label_file, None, cause, "labels.syntax", True, image))
+        elif image in first:
+            cause = f"labels {image}, which has labels in {first[image].place} already. Keep one of the two"
+            cause = f"task {task} {cause}" if task else cause
+            records.problems.append(Problem(label_file, line, cause, "labels.syntax", True, image))
         else:
-            first_file[image] = label_file
+            first[image] = entry
             records.add(image, label_file, drawing.document(order))
     return records
 

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Protocol
 
+import numpy as np
+
 from ...config import Config
 from ...errors import ConfigError, DataError, EmptySplitError, Problem
 from ...io.listing import Listing
@@ -13,9 +15,8 @@ from ...io.stores import ByteStore
 from ...structures.index import Index, Schema, Skeleton
 from ..accounting.unread import boxes_as_masks
 from ..common.cycle_collector import collector_paused
-from ..common.label_files import other_splits
 from ..common.named import SHARES, Document, Named, to_index, upright
-from ..common.painting import painted_from_outlines
+from ..common.painting import own_background, painted_from_outlines
 from ..common.skeleton import read_skeleton
 
 _WHOLE_IMAGE = upright(0, 0, *SHARES)
@@ -91,16 +92,15 @@ class RecordReader:
         documents = records.documents
         if task == "classify":
             documents = [_with_its_tag(document) for document in documents]
-        if task == "semantic":
-            documents = [_without_painted_masks(document) for document in documents]
         problems += _notes_of_other_shapes(records, task, str(config.source))
 
         skeleton = self._skeleton(config, split) if task == "pose" else None
-        schema = Schema("segment" if task == "semantic" else task, self._names(config, split, task), skeleton)
+        schema = Schema(task, self._names(config, split, task), skeleton)
         store = records.store or config.store
         with collector_paused():
-            index = to_index(records.images, records.label_files, documents, schema, problems, store)
-        return painted_from_outlines(index) if task == "semantic" else index
+            if task == "semantic":
+                return _painted(records, schema.names, problems, store)
+            return to_index(records.images, records.label_files, documents, schema, problems, store)
 
     def _records(self, config: Config, split: str) -> Records:
         parsed = _PARSED.setdefault(config.listing, {})
@@ -122,13 +122,13 @@ class RecordReader:
                 found.update(tag for document in records.documents for tag in document.tags)
             else:
                 found.update(each.name for each in records.objects())
-        return (*listed, *sorted(found - listed.keys()))
+        return (*listed, *sorted(found - listed.keys(), key=_numbers_by_value))
 
     def _all_splits(self, config: Config, split: str) -> Iterator[Records]:
         """Yield the records of `split`, and of the others that can be read."""
         own = config.own_split(split)
         for name in config.splits:
-            if name != own and name not in other_splits(config, split):
+            if name != own and config.entries(name) == config.entries(split):
                 continue
             try:
                 yield self._records(config, name)
@@ -151,6 +151,33 @@ class RecordReader:
                 f"{config.source}: objects have {most} keypoints, but `kpt_shape` has {skeleton.count}."
             )
         return skeleton
+
+
+def _numbers_by_value(name: str) -> tuple[str, str]:
+    return name.zfill(20) if name.isdecimal() else name, name
+
+
+def _painted(records: Records, names: tuple[str, ...], problems: list[Problem], store: ByteStore) -> Index:
+    """Return the semantic index whose class masks are painted from the records' shapes."""
+    names = names or ("background",)
+    documents = []
+    is_void = []
+    for document in records.documents:
+        objects = list(document.objects)
+        flags = [False] * len(objects)
+        for position, void in reversed(document.voids):
+            position = min(position, len(document.objects))  # a group's shapes have become one object
+            objects.insert(position, void._replace(name=names[0]))  # any class will do, since it is ignored
+            flags.insert(position, True)
+        documents.append(_without_painted_masks(document._replace(objects=objects)))
+        is_void += flags
+    index = to_index(
+        records.images, records.label_files, documents, Schema("segment", names), problems, store
+    )
+    if any(is_void):
+        marked = index.objects.values.replace(ignored=np.array(is_void))
+        index = index.replace(objects=index.objects.holding(marked))
+    return painted_from_outlines(index, own_background(names))
 
 
 def _task_of(named: Named) -> str:
@@ -191,6 +218,8 @@ def _notes_of_other_shapes(records: Records, task: str, source: str) -> list[Pro
         unread["classes of whole images"] = sum(len(document.tags) for document in records.documents)
     if task not in ("pose", "classify"):
         unread["objects' keypoints"] = sum(bool(each.keypoints) for each in objects)
+    if task != "semantic":
+        unread["`__ignore__` regions"] = sum(len(document.voids) for document in records.documents)
     notes = []
     for what, count in unread.items():
         if count:

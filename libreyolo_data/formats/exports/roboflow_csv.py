@@ -3,10 +3,11 @@
 import operator
 from typing import NamedTuple
 
-from ...config import Config
+from ...config import Config, splits_by_name
 from ...errors import ConfigError
 from ...io.images import Size
 from ...io.stores import ByteStore
+from ..accounting.unread import ignored_keys
 from ..common.named import Document, Named
 from .records import Records
 from .table_boxes import OtherFields, ask_box_format, confirm_corners, corners_for, settle_units
@@ -18,11 +19,14 @@ TASKS = ("detect", "segment", "obb")
 _IMAGE = ("filename", "imagepath", "filepath", "path", "imagename", "image", "file", "imageid")
 _CLASS = ("class", "classname", "label", "labelname", "category")
 _SIZES = (("imagewidth", "imageheight"), ("width", "height"))
+_SPLITS = ("split", "subset", "set")
+_CORNER_AND_SIZE = ("xmin", "ymin", "width", "height")
 # The columns of a box, and what their names say of it. `x` and `y` may be its corner or its centre.
 _BOXES = {
     ("xmin", "ymin", "xmax", "ymax"): "xyxy",
     ("x1", "y1", "x2", "y2"): "xyxy",
     ("xmin", "ymin", "w", "h"): "xywh",
+    _CORNER_AND_SIZE: "xywh",
     ("x", "y", "w", "h"): "",
     ("x", "y", "width", "height"): "",
     ("bboxx", "bboxy", "bboxwidth", "bboxheight"): "",
@@ -48,6 +52,8 @@ def _columns(keys: list[str]) -> _Columns | None:
     is_quadrilateral = "x3" in keys
     if image is None or name is None or box is None or is_open_images or is_quadrilateral:
         return None
+    if box == _CORNER_AND_SIZE and tuple(keys[keys.index("xmin") :][:4]) != box:
+        return None  # a width and height that stand elsewhere may be the image's
     size = next((names for names in _SIZES if set(names) <= set(keys) - set(box)), ())
     box_columns = [keys.index(key) for key in box]
     size_columns = [keys.index(key) for key in size]
@@ -96,11 +102,15 @@ def _read_file(collector: Collector, path: str, sizes: dict[int, Size | None]) -
         (at, key) for at, key in enumerate(table.header) if at not in columns.box and others.matters(key)
     ]
     width = len(table.header)
+    split_column = _split_column(config, table.keys)
+    splits = set()
 
     for line, cells in table.rows:
         cells += [""] * (width - len(cells))
         if cells == table.header:  # as tables have it that were joined
             continue
+        if split_column is not None:
+            splits.add(cells[split_column].lower())
         document = collector.document(cells[columns.image], line)
         if document is None:
             continue
@@ -121,6 +131,24 @@ def _read_file(collector: Collector, path: str, sizes: dict[int, Size | None]) -
             if sizes.setdefault(id(document), size) != size:
                 refuse(document, line, "an earlier row gives this image another width or height")
     numbers.confirm()
+    if split_column is not None:
+        _confirm_one_split(config, path, table.keys[split_column], sorted(splits))
+
+
+def _split_column(config: Config, keys: list[str]) -> int | None:
+    """Return the column that may sort the rows into splits, unless the splits' image folders do that."""
+    if "annotations" in config.keys:
+        return None
+    return next((keys.index(key) for key in _SPLITS if key in keys and key not in ignored_keys(config)), None)
+
+
+def _confirm_one_split(config: Config, path: str, key: str, values: list[str]) -> None:
+    if len(values) > 1 and (key == "split" or splits_by_name(values)):
+        raise ConfigError(
+            f"{path}: its `{key}` column has the values {values[:5]}, but splits are told only by folders and file "
+            "names. Save one file for each, such as train.csv and val.csv, or else use all rows. "
+            + config.how_to_add("ignore_keys", [key])
+        )
 
 
 def _size(sides: list[float] | None) -> Size | None:

@@ -77,9 +77,22 @@ def is_in_shares(named: Named) -> bool:
 def settle_units(records: Records) -> None:
     """Take coordinates for shares of the image if all of them are that small, and some are fractions."""
     if not all(map(is_in_shares, records.objects())):
-        return
-    if any(number % 1 for each in records.objects() for number in each.points):
+        _refuse_shares(records)
+    elif any(number % 1 for each in records.objects() for number in each.points):
         mark_as_shares(records)
+
+
+def _refuse_shares(records: Records) -> None:
+    for document in records.documents:
+        for each in document.objects:
+            # Its right side alone clears nearly every box, and is quick to look at.
+            if each.points[2] <= _LARGEST_SHARE and is_in_shares(each) and _is_under_a_pixel(each.points):
+                cause = f"the box of a {each.name!r} is in shares of the image, but others are in pixels"
+                refuse(document, each.line or None, cause)
+
+
+def _is_under_a_pixel(points: Sequence[float]) -> bool:
+    return 0 < (points[4] - points[0]) * (points[5] - points[1]) < 1
 
 
 def mark_as_shares(records: Records) -> None:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from ...config import Config, splits_by_name
 from ...errors import DatasetNotFoundError
+from ...io.file_names import is_image, stem_of
 from ...io.listing import Listing
 from ...io.stores import ByteStore
 from ..accounting.label_signs import is_prediction
@@ -63,7 +64,16 @@ class TableLayout:
         files = [os.path.join(folder, name) for name in names]
         if len(files) > _MOST_TABLES:
             return files if any(self.fits(file, listing.store) for file in files[:_FILES_SAMPLED]) else []
-        return [file for file in files if not _is_foreign(file, listing) and self.fits(file, listing.store)]
+        fitting = [
+            file for file in files if not _is_foreign(file, listing) and self.fits(file, listing.store)
+        ]
+        if len(fitting) in (0, len(files)):
+            return fitting
+        # Where each image has a file, one that does not fit is damaged, and must not be passed over.
+        stems = {stem_of(name) for name in listing.files(folder) if is_image(name)}
+        if not any(stem_of(file) in stems for file in fitting):
+            return fitting
+        return [file for file in files if file in fitting or stem_of(file) in stems]
 
     def label_files(self, config: Config, split: str) -> list[str]:
         """Return what `annotations` names for a split, or else the files that its entries name or hold."""

@@ -55,7 +55,7 @@ class Collector:
         if isinstance(image, Problem):
             if not may_be_absent or self._finder.is_ambiguous(written):
                 self.records.problems.append(
-                    Problem(self.label_file, line, image.cause, image.kind, True, written)
+                    Problem(self.label_file, line, image.cause, image.kind, True, image.image)
                 )
             return None
         if image not in self._rows:
