@@ -118,7 +118,7 @@ def test_parquet_splits_share_their_class_ids(tmp_path):
     (tmp_path / "a.png").unlink()
     for split, names in {"train": ["cat", "dog"], "val": ["dog", "cat"]}.items():
         metadata = {"huggingface": json.dumps({"info": {"features": {"label": {"names": names}}}})}
-        rows = pyarrow.table({"image": [image], "label": [0]}, metadata=metadata)
+        rows = pyarrow.table({"image": [{"bytes": image, "path": "a.png"}], "label": [0]}, metadata=metadata)
         parquet.write_table(rows, tmp_path / f"{split}-00000-of-00001.parquet")
     val = lyd.load(tmp_path, split="val")
     assert val.names == ["cat", "dog"]
