@@ -104,6 +104,7 @@ def _read_file(collector: Collector, path: str, sizes: dict[int, Size | None]) -
     width = len(table.header)
     split_column = _split_column(config, table.keys)
     splits = set()
+    known_sizes: dict[tuple[str, str], Size | None] = {}  # by their cells, which most rows repeat
 
     for line, cells in table.rows:
         cells += [""] * (width - len(cells))
@@ -127,7 +128,10 @@ def _read_file(collector: Collector, path: str, sizes: dict[int, Size | None]) -
         for at, key in shapes:
             others.account(key, cells[at], document, line)
         if columns.size:
-            size = _size(numbers.read([cells[at] for at in columns.size], line))
+            written = cells[columns.size[0]], cells[columns.size[1]]
+            if written not in known_sizes:
+                known_sizes[written] = _size(numbers.read(written, line))
+            size = known_sizes[written]
             if sizes.setdefault(id(document), size) != size:
                 refuse(document, line, "an earlier row gives this image another width or height")
     numbers.confirm()
