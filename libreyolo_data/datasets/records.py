@@ -28,7 +28,7 @@ def from_records(
     """Return a dataset with one sample for each record, a dict such as `{"image", "boxes", "labels"}`.
 
     Args:
-        records: Any iterable. It is walked once, and no image is opened. Coordinates are pixels.
+        records: Any iterable. It is walked once, and only a few targets are opened. Coordinates are pixels.
         names: The classes in id order. By default the records' class names, sorted.
         read: Turns a record's `image` into the bytes of an image file, or into RGB pixels. It runs in the workers.
         transforms: A torchvision v2 transform, given the image and the target.
