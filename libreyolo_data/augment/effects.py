@@ -28,7 +28,9 @@ class Effects:
     seed: int = 0  # for what is drawn on the device
 
 
-def draw_effects(recipe: Augment, count: int, size: Size, rng: np.random.Generator) -> Effects:
+def draw_effects(
+    recipe: Augment, count: int, size: Size, rng: np.random.Generator, channels: int = 3
+) -> Effects:
     """Draw the effects of one batch of `count` samples."""
     erased_shares = _draw_strengths(recipe.erasing, recipe.erasing_area, count, rng)
     colour = _draw_colour(recipe, count, rng) if _changes_colour(recipe) else None

@@ -26,6 +26,7 @@ class ImageOptions:
     """What the user asked of a loader's images, whatever the recipe."""
 
     device: torch.device
+    channels: int
     dtype: torch.dtype
     normalize: Normalize | None
     bgr: bool

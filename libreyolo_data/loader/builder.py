@@ -4,15 +4,14 @@ The steps are: pick the images, fetch them, draw the plan, move the targets, and
 or lay out that work for the device.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from concurrent.futures import CancelledError
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from time import perf_counter
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ..augment.effects import Effects, draw_effects
 from ..augment.picks import draw_picks
@@ -20,23 +19,19 @@ from ..augment.placement import draw_plan, needed_detail
 from ..augment.plan import Plan
 from ..errors import Problem
 from ..io.images import Size
-from ..render.arrivals import DeviceSample
-from ..render.device_work import DeviceWork, lay_out
-from ..render.kernel_input import output_colours
-from ..render.pixels import compose, pixel_grids, write_planes
+from ..render.device_work import DeviceWork
 from ..render.targets import Allocate, Arrays, Targets
 from ..samples.map_codecs import Note
-from ..samples.reading import Sample, SampleInfo
+from ..samples.reading import SampleInfo
 from ..structures.index import Index
 from ..structures.timings import Timings
 from .cache.pixels import Cache
 from .cache.verdicts import Verdicts
 from .cpu_transforms.transforms import BatchTransforms, Turn, regions_of
 from .epoch import Epoch
-from .fetching import Fetched, Fetcher
+from .fetching import Fetcher
+from .rendering import Covers, device_work_of, render_on_host
 from .window import Fetch
-
-Covers = Mapping[int, NDArray[np.bool_]]  # the pasted pixels of each sample that has any
 
 
 class DeferredTargets(NamedTuple):
@@ -122,7 +117,7 @@ class Builder:
 
         clock = perf_counter()
         plan = draw_plan(recipe, picks, sources, self.index, self.size, rng)
-        batch.effects = draw_effects(recipe, plan.batch_size, plan.size, rng)
+        batch.effects = draw_effects(recipe, plan.batch_size, plan.size, rng, self.index.schema.channels)
         clock = timings.lap("plan", clock)
 
         covers = self._add_targets(batch, epoch, plan, sources, allocate)
@@ -137,9 +132,11 @@ class Builder:
             regions = regions_of(plan, is_padded_to_largest=self.size is None)
             finish = BatchTransforms(epoch.cpu_transforms, seeds, batch.files, regions, turn)
         if epoch.route.render == "device":
-            batch.device_work = _device_work(epoch, position, plan, fetched, covers, batch.effects)
+            batch.device_work = device_work_of(epoch, position, plan, fetched, covers, batch.effects)
         else:
-            batch.arrays["images"] = _render(epoch, plan, sources, covers, batch.effects, allocate, finish)
+            batch.arrays["images"] = render_on_host(
+                epoch, plan, sources, covers, batch.effects, allocate, finish
+            )
         timings.lap("render", clock)
         if finish:
             timings.seconds["render"] -= finish.seconds
@@ -169,43 +166,3 @@ def _files_of_samples(plan: Plan, sources: list[SampleInfo]) -> list[tuple[str, 
     for sample, source in zip(plan.tile_samples.tolist(), sources):
         files[sample].append(source.name)
     return [tuple(names) for names in files]
-
-
-def _render(
-    epoch: Epoch,
-    plan: Plan,
-    sources: list[SampleInfo],
-    covers: Covers,
-    effects: Effects,
-    allocate: Allocate,
-    finish: BatchTransforms | None,
-) -> NDArray[Any]:
-    """Return the (B, 3, H, W) images of a batch."""
-    output = epoch.output
-    width, height = plan.size
-    images = allocate("images", (plan.batch_size, 3, height, width), output.dtype)
-    pixels = [source.pixels for source in cast(list[Sample], sources)]
-    canvases = compose(plan, pixel_grids(sources), pixels, epoch.recipe, covers)
-    rgb_planes = images[:, ::-1] if output.bgr else images
-    colour = effects.colour if output.coloured else None
-    write_planes(canvases, rgb_planes, colour, output.levels, finish)
-    return images
-
-
-def _device_work(
-    epoch: Epoch, position: int, plan: Plan, fetched: Fetched, covers: Covers, effects: Effects
-) -> DeviceWork:
-    """Return what the device needs to render a batch."""
-    sources = cast(list[DeviceSample], fetched.sources)
-    colours = output_colours(plan.batch_size, effects.colour, epoch.output.levels, epoch.output.bgr)
-    arrivals = {}
-    for key, sample in fetched.arriving.items():
-        if isinstance(sample, DeviceSample) and sample.arrival:  # it is neither bad nor in the device's cache
-            arrivals[key] = sample.arrival
-    return DeviceWork(
-        kernel_input=lay_out(plan, sources, epoch.recipe.pad, covers, colours),
-        keys=np.array(fetched.keys, np.int64),
-        addresses=np.array([source.address for source in sources], np.int64),
-        arrivals=arrivals,
-        keep_from=epoch.first_needed_after(position),
-    )

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from ..io.images import Detail, Header, read_header
 from ..io.images.jpeg_kinds import has_exif, hide_exif, is_sound, is_usual_kind
 from ..render.arrivals import NO_VERSION, Arrival, DeviceSample, reduced_size, with_pixels
-from ..samples.reading import pixel_range_of, read_info, read_sample
+from ..samples.pixels import pixel_range_of
+from ..samples.reading import read_info, read_sample
 from ..structures.index import Index
 from .cache.verdicts import Verdict, Verdicts, file_version
 from .window import Reserve

@@ -145,6 +145,7 @@ class Loader:
             colour = "host"
         self._image_options = ImageOptions(
             device=self.device,
+            channels=self._index.schema.channels,
             dtype=dtype,
             normalize=normalize,
             bgr=bgr,

@@ -3,7 +3,6 @@
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
-import cv2
 import numpy as np
 from numpy.typing import NDArray
 
@@ -18,11 +17,11 @@ from ..io.images import (
     reduced_origin,
     reduction,
 )
-from ..io.images.ranges import PixelRange
 from ..structures.index import Index
 from ..structures.outlines import Outlines
 from .map_codecs import Note, RawTarget
 from .masks import has_stored_masks, traced_outlines
+from .pixels import decode_pixels, pixel_range_of
 from .scaling import NOTE_KINDS, notes_of_objects, objects_of
 
 
@@ -50,7 +49,7 @@ class SampleInfo:
 class Sample(SampleInfo):
     """One decoded sample."""
 
-    pixels: NDArray[np.uint8]  # (h, w, 3) RGB
+    pixels: NDArray[np.uint8]  # (h, w, C)
 
 
 AnySample = TypeVar("AnySample", bound=SampleInfo)
@@ -94,18 +93,8 @@ def read_sample(
     else:
         data, header = file
     info, view = read_info(index, row, header, detail)
-    pixels: NDArray[Any] = decode_rgb(data, view, info.name, info.step, pixel_range_of(index, row))
-    if index.swapped is not None and index.swapped[row]:
-        pixels = cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB)
+    pixels = decode_pixels(index, row, data, view, info.step)
     return Sample(**vars(info), pixels=pixels)
-
-
-def pixel_range_of(index: Index, row: int) -> PixelRange:
-    """Return how the sample's values are mapped to 0..255."""
-    if index.pixel_ranges is None:
-        return PixelRange()
-    low, high, is_inferred = index.pixel_ranges[row].tolist()
-    return PixelRange(low, high, bool(is_inferred))
 
 
 def labelled_view(index: Index, row: int, header: Header | None = None) -> Header:

@@ -151,6 +151,7 @@ class Schema:
     skeleton: Skeleton | None = None
     maps: tuple[MapKind, ...] = ()
     things: frozenset[str] = frozenset()  # the classes of a panoptic dataset that are countable
+    channels: int = 3  # of its images; three are red, green and blue
 
     @property
     def kind(self) -> ObjectKind:
@@ -195,6 +196,10 @@ class Index(Table):
     # (n,) the labels came in pixels with no size, so they are fractions of a square of `NOMINAL_SIDE` pixels.
     # Their coordinates are read only through `samples.scaling`.
     unmeasured: NDArray[np.bool_] | None = None
+    # In a tiled index, a sample is a region of an image. `sizes` and the objects are then those of the regions.
+    tiling: "Tiling | None" = None
+    whole_rows: NDArray[np.int64] | None = None  # (n,) the sample's image, as a row of `tiling.whole`
+    regions: NDArray[np.int32] | None = None  # (n, 4) xyxy in pixels of that image
 
     def is_unmeasured(self, row: int) -> bool:
         """Whether one sample's objects are still to be scaled to its image."""
@@ -229,3 +234,15 @@ class Index(Table):
             return f"id {ids[row]} of {image}"
         number = row - self.objects.offsets[sample] + 1
         return f"object {number} of {image}"
+
+
+@dataclass(frozen=True, eq=False)
+class Tiling:
+    """What the regions of a tiled index were cut from, and how."""
+
+    whole: Index  # of the whole images, with all their `sizes`
+    size: tuple[int, int]  # the width and height of a tile
+    overlap: float  # of neighbours in the grid, as a share of `size`
+    empty: (
+        float | None
+    )  # the share of training tiles that are placed to show no object; None for the grid's own

@@ -21,7 +21,8 @@ from ..io.images.headers import decoding
 from ..io.images.jpeg import with_its_end
 from ..io.images.jpeg_segments import END_BYTES
 from ..io.text import printable
-from ..samples.reading import labelled_view, pixel_range_of, read_sample
+from ..samples.pixels import pixel_range_of
+from ..samples.reading import labelled_view, read_sample
 from ..structures.ahead import request_following, samples_ahead
 from ..structures.index import Index
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ...samples.map_codecs import ClassCodec, Codec
-from ...samples.reading import pixel_range_of
+from ...samples.pixels import pixel_range_of
 from ...structures.columns import Ragged
 from ...structures.index import Index, Objects
 
