@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from ..io.images import Size
 from .recipe import Augment
+from .refusals import RGB
 
 LUMA = np.array([0.299, 0.587, 0.114])
 _TO_GREY = np.tile(LUMA, (3, 1))
@@ -21,7 +22,8 @@ _MOST_LOG_ASPECT = 1.2  # an erased rectangle is 0.3 to 3.3 times as wide as it 
 class Effects:
     """The draws for B samples. None where no sample has that effect."""
 
-    colour: NDArray[np.float32] | None = None  # (B, 3, 4): RGB' = matrix @ (R, G, B, 1), in 0..255
+    # (B, 3, 4): RGB' = matrix @ (R, G, B, 1), in 0..255. For other bands (B, 1, 2): band' = matrix @ (band, 1).
+    colour: NDArray[np.float32] | None = None
     blur: NDArray[np.float64] | None = None  # (B,) sigma in pixels; 0 for none
     noise: NDArray[np.float64] | None = None  # (B,) deviation in 0..1; 0 for none
     erase: NDArray[np.int64] | None = None  # (B, 4) xyxy; empty for none
@@ -29,11 +31,11 @@ class Effects:
 
 
 def draw_effects(
-    recipe: Augment, count: int, size: Size, rng: np.random.Generator, channels: int = 3
+    recipe: Augment, count: int, size: Size, rng: np.random.Generator, channels: int = RGB
 ) -> Effects:
     """Draw the effects of one batch of `count` samples."""
     erased_shares = _draw_strengths(recipe.erasing, recipe.erasing_area, count, rng)
-    colour = _draw_colour(recipe, count, rng) if _changes_colour(recipe) else None
+    colour = _draw_colour(recipe, count, channels, rng) if _changes_colour(recipe) else None
     blur = _draw_strengths(recipe.blur, recipe.blur_sigma, count, rng)
     noise = _draw_strengths(recipe.noise, (0, recipe.noise_std), count, rng)
     erase = None if erased_shares is None else _draw_rectangles(erased_shares, size, rng)
@@ -73,7 +75,7 @@ def _changes_colour(recipe: Augment) -> bool:
     return jitters or shifts or any((recipe.greyscale, recipe.channel_swap, recipe.swap_rb))
 
 
-def _draw_colour(recipe: Augment, count: int, rng: np.random.Generator) -> NDArray[np.float32]:
+def _draw_colour(recipe: Augment, count: int, channels: int, rng: np.random.Generator) -> NDArray[np.float32]:
     """Return `Effects.colour`."""
     jitter = _draw_either_way(_jitter_limits(recipe), recipe.colour, recipe.colour_each, count, rng)
     hue, saturation, value, contrast, brightness = jitter
@@ -86,6 +88,8 @@ def _draw_colour(recipe: Augment, count: int, rng: np.random.Generator) -> NDArr
     saturation_gain *= keeps_colour
     value_gain = (1 + value) * (1 + contrast)
     offset = added_value + 255 * brightness - contrast * _TYPICAL_MEAN
+    if channels != RGB:
+        return np.column_stack([value_gain, offset]).astype(np.float32)[:, None]
 
     matrices = np.empty((count, 3, 4), np.float32)
     matrices[..., :3] = colour_matrices(hue_turn, saturation_gain, value_gain)

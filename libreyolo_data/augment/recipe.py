@@ -116,17 +116,19 @@ class Augment:
 
     colour: float = 1.0  # probability that the next five apply ...
     colour_each: float = 1.0  # ... and then of each on its own
-    hue: float = step(0.015, highest=0.5)  # share of the colour circle, either way
-    saturation: float = step(0.7)  # gain of 1 +- this
+    hue: float = step(0.015, highest=0.5, change=Change.RECOLOURING)  # share of the colour circle, either way
+    saturation: float = step(0.7, change=Change.RECOLOURING)  # gain of 1 +- this
     value: float = step(0.4)  # gain of 1 +- this
     contrast: float = step(0.0)  # gain of 1 +- this, about a typical mean
     brightness: float = step(0.0)  # added, either way, as a share of full scale
     # Added, each half the time. Hue counts to 180, saturation and value to 255.
-    hsv_shift: tuple[float, float, float] = step((0.0, 0.0, 0.0), off=(0.0, 0.0, 0.0), highest=255)
+    hsv_shift: tuple[float, float, float] = step(
+        (0.0, 0.0, 0.0), off=(0.0, 0.0, 0.0), highest=255, change=Change.RECOLOURING
+    )
     hsv_shift_chance: float = 1.0  # probability that it applies at all
-    channel_swap: float = step(0.0)  # probability of shuffling the channels
-    swap_rb: float = step(0.0)  # probability of exchanging red and blue
-    greyscale: float = step(0.0)  # probability
+    channel_swap: float = step(0.0, change=Change.RECOLOURING)  # probability of shuffling the channels
+    swap_rb: float = step(0.0, change=Change.RECOLOURING)  # probability of exchanging red and blue
+    greyscale: float = step(0.0, change=Change.RECOLOURING)  # probability
     blur: float = step(0.0)  # probability
     blur_sigma: tuple[float, float] = setting((0.1, 2.0), highest=100, is_range=True)  # pixels
     noise: float = step(0.0)  # probability
@@ -246,6 +248,8 @@ def choose_recipe(augment: Augment | bool, schema: Schema) -> Augment:
         return Augment.for_task(schema.task, train=augment, **turned_off)
     if not isinstance(augment, Augment):
         raise TypeError(f"augment must be True, False or a lyd.Augment, not {augment!r}.")
+    if "hue" in impossible:
+        augment = _without_rgb_steps(augment, impossible["hue"])
     for name in augment.steps:
         if name in impossible:
             raise ValueError(
@@ -253,3 +257,19 @@ def choose_recipe(augment: Augment | bool, schema: Schema) -> Augment:
                 f"Turn it off, or start from lyd.Augment.for_task({schema.task!r})."
             )
     return augment
+
+
+def _without_rgb_steps(recipe: Augment, reason: str) -> Augment:
+    """Return `recipe` without the hue and saturation that it has by default. Raises if it asks for such a step."""
+    default = Augment()
+    if (recipe.hue, recipe.saturation) == (default.hue, default.saturation):
+        recipe = replace(recipe, hue=0.0, saturation=0.0)
+    steps = [name for name in recipe.steps if _RULES[name].change is Change.RECOLOURING]
+    if not steps:
+        return recipe
+    changed = [name for name in steps if getattr(recipe, name) != getattr(default, name)]
+    turned_off = ", ".join(f"{name}={_OFF[name]}" for name in steps)
+    raise ValueError(
+        f"These images cannot take {(changed or steps)[0]}: {reason}. Pass {turned_off}. "
+        "value, contrast and brightness apply to all bands."
+    )

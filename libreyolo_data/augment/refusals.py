@@ -9,12 +9,13 @@ from enum import Enum, auto
 from ..structures.index import Schema, Skeleton
 from ..structures.maps import MapKind
 
+RGB = 3  # images with this many channels are taken to be red, green and blue
 PADS_WITH_COPIES = "would pad with unlabelled copies of objects"
 _NO_FLIP_IDX = "the dataset has no `flip_idx`"
 
 
 class Change(Enum):
-    """A kind of change that only some targets can follow."""
+    """A kind of change that only some targets, or some images, can follow."""
 
     MIRRORING = auto()
     PERSPECTIVE = auto()
@@ -27,6 +28,7 @@ class Change(Enum):
     CROP_BY_CLASSES = auto()
     REFLECTED_PADDING = auto()  # the padding shows parts of the image again
     NONZERO_PADDING = auto()
+    RECOLOURING = auto()  # the channels are mixed or exchanged as red, green and blue
 
 
 def why_refused(change: Change, schema: Schema) -> str | None:
@@ -57,6 +59,8 @@ def why_refused(change: Change, schema: Schema) -> str | None:
             return f"it {PADS_WITH_COPIES}"
         case Change.NONZERO_PADDING if any(map_kind.is_image for map_kind in maps):
             return "the clean image can only be padded with 0"
+        case Change.RECOLOURING if schema.channels != RGB:
+            return f"it needs RGB images, and the dataset has `channels: {schema.channels}`"
     return None
 
 

@@ -4,10 +4,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
-from ..render.output import Normalize
+from ..render.output import Normalize, mean_and_std
 
 if TYPE_CHECKING:
     from .batch import Batch
@@ -31,8 +30,8 @@ def rgb_images(batch: "Batch", normalize: Normalize | None) -> Tensor:
     images = batch.images.flip(1) if batch.bgr else batch.images
     dtype = images.dtype if images.is_floating_point() else torch.float32
     channels = images.shape[1]
-    old_mean, old_std = _mean_and_std(batch.normalize, channels)
-    new_mean, new_std = _mean_and_std(normalize, channels)
+    old_mean, old_std = mean_and_std(batch.normalize, channels)
+    new_mean, new_std = mean_and_std(normalize, channels)
     gains = old_std / new_std
     offsets = (old_mean - new_mean) / new_std
     if np.allclose(gains, 1) and np.allclose(offsets, 0, atol=1e-6):
@@ -46,14 +45,3 @@ def rgb_images(batch: "Batch", normalize: Normalize | None) -> Tensor:
     if normalize is None:
         images = images.clamp_(0, 1)
     return images.to(dtype)
-
-
-def _mean_and_std(normalize: Normalize | None, channels: int) -> NDArray[np.float64]:
-    """Return (2, channels) means and deviations."""
-    mean, std = (np.asarray(part, np.float64) for part in normalize or (0, 1))
-    if {mean.size, std.size} - {1, channels} or not (std > 0).all():
-        raise ValueError(
-            f"These images have {channels} channels, so normalize needs {channels} means and {channels} "
-            f"deviations above 0, not {normalize}. Pass those that the model expects, or None for 0..1."
-        )
-    return np.stack([np.broadcast_to(mean, channels), np.broadcast_to(std, channels)])

@@ -1,4 +1,4 @@
-"""Turning arriving images into upright (h, w, 3) pixels in the device's memory."""
+"""Turning arriving images into upright (h, w, C) pixels in the device's memory."""
 
 from collections.abc import Iterator, Sequence
 from time import perf_counter
@@ -52,7 +52,7 @@ def wait_for_current_stream(device: torch.device) -> None:
 
 def pixel_bytes(arrival: Arrival) -> int:
     """Return the memory that an image will take."""
-    return arrival.size[0] * arrival.size[1] * 3
+    return arrival.size[0] * arrival.size[1] * arrival.channels
 
 
 def store_images(placed: Sequence[Placed], device: torch.device, timings: Timings) -> None:

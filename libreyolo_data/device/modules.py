@@ -26,7 +26,7 @@ class Warp(NamedTuple):
 
 
 class ImageOnly(nn.Module):
-    """Declares that a function of (B, 3, H, W) images moves no pixel, so that it may be in `gpu_transforms`."""
+    """Declares that a function of (B, C, H, W) images moves no pixel, so that it may be in `gpu_transforms`."""
 
     def __init__(self, function: Callable[[Tensor], Tensor]) -> None:
         super().__init__()

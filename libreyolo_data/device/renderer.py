@@ -34,7 +34,7 @@ class Renderer:
         self._window: dict[int, _Held] = {}
 
     def render(self, work: DeviceWork, timings: Timings) -> Tensor:
-        """Start to render one batch, and return its (B, 3, H, W) images."""
+        """Start to render one batch, and return its (B, C, H, W) images."""
         from . import kernels  # imports Triton
 
         if work.arrivals:
@@ -45,7 +45,8 @@ class Renderer:
         addresses[in_window] = [self._window[key].address for key in work.keys[in_window].tolist()]
 
         width, height = work.kernel_input.size
-        shape = (len(work.kernel_input.layers), 3, height, width)
+        batch_size, channels, _ = work.kernel_input.colours.shape
+        shape = (batch_size, channels, height, width)
         images = torch.empty(shape, dtype=self._dtype, device=self._device)
         kernels.render(work.kernel_input, addresses, images)
 

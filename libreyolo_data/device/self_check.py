@@ -12,6 +12,7 @@ from ..augment import Augment
 from ..augment.effects import draw_effects
 from ..augment.picks import draw_picks
 from ..augment.placement import draw_plan
+from ..augment.refusals import RGB
 from ..io.images import decode_rgb, read_header
 from ..render.arrivals import Arrival, reduced_size, with_pixels
 from ..render.device_work import DeviceWork, lay_out
@@ -55,27 +56,31 @@ def _fault(what: str, difference: Callable[[], float], limit: float) -> str | No
     return None if levels <= limit else f"{what} differs from the host's by {levels:.0f} levels"
 
 
-def _picture(size: tuple[int, int], rng: np.random.Generator) -> NDArray[np.uint8]:
-    return np.asarray(cv2.resize(rng.integers(0, 256, (4, 5, 3), np.uint8), size), np.uint8)
+def _picture(size: tuple[int, int], channels: int, rng: np.random.Generator) -> NDArray[np.uint8]:
+    coarse = rng.integers(0, 256, (4, 5, channels), np.uint8)
+    return np.dstack([cv2.resize(coarse[..., band], size) for band in range(channels)]).astype(np.uint8)
 
 
 def _rendering_difference(index: Index, device: torch.device, dtype: torch.dtype) -> float:
     """Return the largest difference in levels."""
     rng = np.random.default_rng(0)
     count = len(_SOURCE_SIZES)
-    samples = [Sample(0, "", size, pixels=_picture(size, rng)) for size in _SOURCE_SIZES]
+    channels = index.schema.channels
+    samples = [Sample(0, "", size, pixels=_picture(size, channels, rng)) for size in _SOURCE_SIZES]
     picks = draw_picks(_RECIPE, np.arange(count), range(count), rng)
     sources = [samples[position] for position in picks.positions]
     plan = draw_plan(_RECIPE, picks, sources, index, _SIZE, rng)
-    colour = draw_effects(_RECIPE, count, _SIZE, rng).colour
+    colour = draw_effects(_RECIPE, count, _SIZE, rng, channels).colour
 
-    expected = np.empty((count, 3, *_SIZE[::-1]), np.uint8)
+    expected = np.empty((count, channels, *_SIZE[::-1]), np.uint8)
     canvases = compose(plan, pixel_grids(sources), [source.pixels for source in sources], _RECIPE, {})
     write_planes(canvases, expected, colour, UNIT)
 
     arrivals = [with_pixels(sample).arrival for sample in samples]
     work = DeviceWork(
-        kernel_input=lay_out(plan, sources, _RECIPE.pad, {}, output_colours(count, colour, UNIT, bgr=False)),
+        kernel_input=lay_out(
+            plan, sources, _RECIPE.pad, {}, output_colours(count, channels, colour, UNIT, bgr=False)
+        ),
         keys=picks.positions,
         addresses=np.zeros(len(sources), np.int64),
         arrivals={key: arrival for key, arrival in enumerate(arrivals) if arrival},
@@ -93,7 +98,7 @@ def _decoding_difference(device: torch.device) -> float:
     placed = []
     expected = []
     for sampling, step in (("444", 1), ("422", 1), ("420", 2), ("Gray", 1)):
-        data = simplejpeg.encode_jpeg(_picture((200, 120), rng), 90, colorsubsampling=sampling)
+        data = simplejpeg.encode_jpeg(_picture((200, 120), RGB, rng), 90, colorsubsampling=sampling)
         header = read_header(data, sampling)
         size = reduced_size(header.stored, step)
         arrival = Arrival(bytearray(data), size, is_jpeg=True, step=step, header=(*header.stored, 1))

@@ -12,7 +12,8 @@ from torch import Tensor
 
 from ..augment import Augment
 from ..augment.effects import Effects
-from ..render.output import Normalize, Output, Place
+from ..augment.refusals import RGB
+from ..render.output import Normalize, Output, Place, mean_and_std
 from ..render.pixels import UNIT, Levels
 from .modules import UserModules, Warp
 from .transfer import to_device
@@ -36,16 +37,18 @@ class ImageOptions:
     def __post_init__(self) -> None:
         if self.dtype != torch.uint8 and not self.dtype.is_floating_point:
             raise ValueError(f"dtype must be torch.uint8 or a floating-point type, not {self.dtype}.")
-        if not self.normalize:
-            return
-        if self.dtype == torch.uint8 or not (self.mean_and_std[1] > 0).all():
+        if self.bgr and self.channels != RGB:
+            raise ValueError(
+                f"bgr=True needs RGB images, and the dataset has `channels: {self.channels}`. Leave `bgr` out."
+            )
+        if self.normalize and self.dtype == torch.uint8:
             raise ValueError("normalize needs a floating-point dtype, and deviations above 0.")
+        mean_and_std(self.normalize, self.channels)  # raises unless they fit the images
 
     @property
     def mean_and_std(self) -> NDArray[np.float64]:
-        """(2, 3) for red, green and blue."""
-        parts = self.normalize or (0, 1)
-        return np.array([np.broadcast_to(np.array(part, np.float64), 3) for part in parts])
+        """(2, C), with red first in RGB."""
+        return mean_and_std(self.normalize, self.channels)
 
 
 class Stage:
@@ -76,6 +79,7 @@ class Stage:
         host_writes_floats = stays_on_cpu and not self.does_colour and self.dtype != torch.uint8
         renderer_normalizes = not self._has_steps and (host_writes_floats or render == "device")
         self.output = Output(
+            channels=options.channels,
             dtype=np.dtype(np.float32 if host_writes_floats else np.uint8),
             levels=_normalizing_levels(options) if renderer_normalizes else UNIT,
             bgr=options.bgr and not self._has_steps,
@@ -83,10 +87,10 @@ class Stage:
             defers_targets=options.modules is not None and options.modules.moves,
         )
 
-        # (2, 3) in the renderer's order of channels, if normalising is left to this stage.
+        # (2, C) in the renderer's order of channels, if normalising is left to this stage.
         self._mean_and_std: NDArray[np.float32] | None = None
         if options.normalize and not renderer_normalizes:
-            order = [2, 1, 0] if self.output.bgr else [0, 1, 2]
+            order = [2, 1, 0] if self.output.bgr else slice(None)
             self._mean_and_std = options.mean_and_std[:, order].astype(np.float32, order="C")
 
     @torch.no_grad()
@@ -118,7 +122,7 @@ class Stage:
         return images.to(self.dtype)
 
     def _apply_effects(self, images: Tensor, effects: Effects) -> Tensor:
-        """Return (B, 3, H, W) float `images`, from 0 to 1, with their effects. They may be overwritten."""
+        """Return (B, C, H, W) float `images`, from 0 to 1, with their effects. They may be overwritten."""
         if self.does_colour and effects.colour is not None:
             images = self._recolour(images, effects.colour)
         if effects.blur is not None:
@@ -132,7 +136,7 @@ class Stage:
     def _to_final_form(self, images: Tensor) -> Tensor:
         """Return float `images` normalised, and in the batch's dtype and order of channels."""
         if self._mean_and_std is not None:
-            mean, std = self._upload(self._mean_and_std).view(2, 3, 1, 1)
+            mean, std = self._upload(self._mean_and_std).view(2, -1, 1, 1)
             images = images.contiguous().sub_(mean).div_(std)
         if self.dtype == torch.uint8:
             images = images.mul(255).round_().clamp_(0, 255)
@@ -146,8 +150,11 @@ class Stage:
 
     def _recolour(self, images: Tensor, colour: NDArray[np.float32]) -> Tensor:
         matrices = self._upload(colour)
-        offsets = matrices[..., 3:] / 255
-        mixed = torch.baddbmm(offsets, matrices[..., :3], images.flatten(2))
+        offsets = matrices[..., -1:] / 255
+        if self.options.channels == RGB:
+            mixed = torch.baddbmm(offsets, matrices[..., :3], images.flatten(2))
+        else:
+            mixed = torch.addcmul(offsets, matrices[..., :1], images.flatten(2))
         return mixed.clamp_(0, 1).view_as(images)
 
     def _blur(self, images: Tensor, sigmas: NDArray[np.float64]) -> None:
@@ -187,7 +194,7 @@ def _normalizing_levels(options: ImageOptions) -> Levels:
 
 
 def _blur_bytes(images: NDArray[np.uint8], sigmas: NDArray[np.float64]) -> None:
-    """Blur (B, 3, H, W) `images` in place. On the CPU, OpenCV is many times faster than a convolution."""
+    """Blur (B, C, H, W) `images` in place. On the CPU, OpenCV is many times faster than a convolution."""
     for sample in np.flatnonzero(sigmas).tolist():
         for plane in images[sample]:
             plane[...] = cv2.GaussianBlur(plane, (0, 0), sigmas[sample], borderType=cv2.BORDER_REPLICATE)

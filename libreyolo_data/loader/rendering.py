@@ -30,15 +30,15 @@ def render_on_host(
     allocate: Allocate,
     finish: BatchTransforms | None,
 ) -> NDArray[Any]:
-    """Return the (B, 3, H, W) images of a batch."""
+    """Return the (B, C, H, W) images of a batch."""
     output = epoch.output
     width, height = plan.size
-    images = allocate("images", (plan.batch_size, 3, height, width), output.dtype)
+    images = allocate("images", (plan.batch_size, output.channels, height, width), output.dtype)
     pixels = [source.pixels for source in cast(list[Sample], sources)]
     canvases = compose(plan, pixel_grids(sources), pixels, epoch.recipe, covers)
-    rgb_planes = images[:, ::-1] if output.bgr else images
+    planes = images[:, ::-1] if output.bgr else images
     colour = effects.colour if output.coloured else None
-    write_planes(canvases, rgb_planes, colour, output.levels, finish)
+    write_planes(canvases, planes, colour, output.levels, finish)
     return images
 
 
@@ -47,7 +47,8 @@ def device_work_of(
 ) -> DeviceWork:
     """Return what the device needs to render a batch."""
     sources = cast(list[DeviceSample], fetched.sources)
-    colours = output_colours(plan.batch_size, effects.colour, epoch.output.levels, epoch.output.bgr)
+    output = epoch.output
+    colours = output_colours(plan.batch_size, output.channels, effects.colour, output.levels, output.bgr)
     arrivals = {}
     for key, sample in fetched.arriving.items():
         if isinstance(sample, DeviceSample) and sample.arrival:  # it is neither bad nor in the device's cache

@@ -12,6 +12,7 @@ import torch
 
 from ..augment import Augment
 from ..augment.placement import needed_detail
+from ..augment.refusals import RGB
 from ..device.decoding import has_jpeg_engine
 from ..device.self_check import decoding_fault, rendering_fault
 from ..errors import DataError, DataWarning
@@ -78,6 +79,9 @@ class Router:
             reason = reason or self._fault(dtype, builder)
         if reason:
             return Route("host", "host", reason)
+        channels = builder.index.schema.channels
+        if self.decode != "host" and channels != RGB:
+            return Route("device", "host", f"the device decodes only RGB, and not `channels: {channels}`")
         if self.decode == "auto" and (reason := self._decoding_obstacle() or self._fault(None, builder)):
             return Route("device", "host", reason)
         return Route("device", "host" if self.decode == "host" else "device")
@@ -126,9 +130,8 @@ class Router:
         detail = needed_detail(recipe, builder.size)
         sizes = [reduced_size(size, reduction(detail(*size)) if detail else 1) for size in self._sizes]
         count = mixing_window(builder.batch_size) if recipe.mixes else builder.batch_size
-        return min(count, len(images)) * statistics.fmean(
-            [3 * width * height for width, height in sizes] or [0]
-        )
+        mean_pixels = statistics.fmean([width * height for width, height in sizes] or [0])
+        return min(count, len(images)) * mean_pixels * builder.index.schema.channels
 
     def _fault(self, dtype: torch.dtype | None, builder: Builder) -> str | None:
         """Try out the render kernel for `dtype`, or the decoder if that is None. A fault is warned of once."""

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ..augment.refusals import RGB
 from ..io.images import Size
 from ..samples.reading import Sample, SampleInfo
 
@@ -30,7 +31,7 @@ CACHE_ENTRY = np.dtype(
 class Arrival(NamedTuple):
     """An image on its way to the device."""
 
-    data: Bytes  # the bytes of a JPEG, or those of finished (h, w, 3) pixels
+    data: Bytes  # the bytes of a JPEG, or those of finished (h, w, C) pixels
     size: Size  # of the finished pixels
     is_jpeg: bool = False
     step: int = 1  # a JPEG is reduced by this, ...
@@ -40,6 +41,7 @@ class Arrival(NamedTuple):
     version: int = NO_VERSION  # an image with no version is not cached
     labelled_width: int = 0  # at full size; it tells which view of a turned file the labels refer to
     header: tuple[int, int, int] = (0, 0, 1)  # the file's own width, height and orientation
+    channels: int = RGB  # of the finished pixels
 
     @property
     def identity(self) -> tuple[int, int, int]:
@@ -76,5 +78,6 @@ def with_pixels(
         version=version,
         labelled_width=sample.size[0],
         header=header,
+        channels=sample.pixels.shape[2],
     )
     return DeviceSample(**vars(sample.without_image()), arrival=arrival)

@@ -8,11 +8,11 @@ from numpy.typing import NDArray
 
 from ..augment.picks import MIXED, PASTED
 from ..augment.plan import Plan
+from ..augment.refusals import RGB
 from ..io.images import Size
 from .pixels import Levels
 from .tile_table import TileTable
 
-CHANNELS = 3
 _SAME_COLOUR = np.eye(3, 4, dtype=np.float32)
 
 
@@ -31,7 +31,8 @@ class KernelInput:
             the rest with black, as a mixup partner does.
         weights: (B, L) the share with which each layer is laid over those before it; 0 if there is none.
         covers: (K, H, W) the pixels that each pasted layer fills.
-        colours: (B, 3, 6) for each output channel: a row of the colour matrix, then a gain and an offset.
+        colours: (B, C, 6) for each output channel: a row of the colour matrix, then a gain and an offset.
+            The kernel takes the channels three at a time, and a row mixes the three that its own is among.
     """
 
     size: Size
@@ -64,7 +65,7 @@ def kernel_input(
     return KernelInput(
         size=plan.size,
         pad=pad,
-        tiles=_tiles(table, source_sizes),
+        tiles=_tiles(table, source_sizes, channels=colours.shape[1]),
         matrices=table.matrices.reshape(-1, 9).astype(np.float32),
         layers=layers,
         weights=weights,
@@ -74,20 +75,25 @@ def kernel_input(
 
 
 def output_colours(
-    batch_size: int, matrices: NDArray[np.float32] | None, levels: Levels, bgr: bool
+    batch_size: int, channels: int, matrices: NDArray[np.float32] | None, levels: Levels, bgr: bool
 ) -> NDArray[np.float32]:
-    """Return `KernelInput.colours` for (B, 3, 4) colour `matrices`, which may be None."""
-    colours = np.empty((batch_size, CHANNELS, 6), np.float32)
-    colours[..., :4] = _SAME_COLOUR if matrices is None else matrices
+    """Return `KernelInput.colours` for the `matrices` of `Effects.colour`."""
+    colours = np.empty((batch_size, channels, 6), np.float32)
+    colours[..., :4] = _SAME_COLOUR[np.arange(channels) % RGB]
+    if matrices is not None and channels == RGB:
+        colours[..., :4] = matrices
+    elif matrices is not None:
+        colours[..., :3] *= matrices[..., :1]
+        colours[..., 3] = matrices[..., 1]
     colours[..., 4:] = np.transpose(levels)
     return colours[:, ::-1].copy() if bgr else colours
 
 
-def _tiles(table: TileTable, source_sizes: NDArray[np.int64]) -> NDArray[np.int64]:
+def _tiles(table: TileTable, source_sizes: NDArray[np.int64], channels: int) -> NDArray[np.int64]:
     corners = table.parts[:, :2]
     part_sizes = np.minimum(table.parts[:, 2:], source_sizes) - corners
-    row_bytes = source_sizes[:, 0] * CHANNELS
-    starts = corners[:, 1] * row_bytes + corners[:, 0] * CHANNELS
+    row_bytes = source_sizes[:, 0] * channels
+    starts = corners[:, 1] * row_bytes + corners[:, 0] * channels
     # The kernel reads by address, so a tile with nothing to read must own no pixel.
     rects = table.rects * (part_sizes > 0).all(axis=1, keepdims=True)
     edges = table.edges.reshape(len(rects), -1)

@@ -1,6 +1,7 @@
 """The images of a batch, rendered straight into its buffer."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import cycle
 from typing import Any
 
 import cv2
@@ -10,15 +11,17 @@ from numpy.typing import NDArray
 from ..augment.picks import CUT, MIXED
 from ..augment.plan import Plan
 from ..augment.recipe import Augment
+from ..augment.refusals import RGB
 from ..samples.reading import SampleInfo
 from ..structures.geometry import scale_and_shift
+from .bands import band_groups, join_groups, split_bands
 from .randaugment import apply_operations
 from .tiles import Painter
 
-Levels = tuple[
-    Sequence[float], Sequence[float]
-]  # gains and offsets per channel: float = level * gain + offset
-UNIT: Levels = ((1 / 255, 1 / 255, 1 / 255), (0.0, 0.0, 0.0))
+# Gains and offsets, one per channel or one for all: float = level * gain + offset
+Levels = tuple[Sequence[float], Sequence[float]]
+UNIT: Levels = ((1 / 255,), (0.0,))
+Finish = Callable[[int, NDArray[np.uint8]], None]
 
 
 def pixel_grids(sources: Sequence[SampleInfo]) -> NDArray[np.float64]:
@@ -35,28 +38,49 @@ def compose(
     recipe: Augment,
     covers: Mapping[int, NDArray[np.bool_]],
 ) -> Iterator[NDArray[np.uint8]]:
-    """Yield each sample as (H, W, 4), which OpenCV warps faster, or as (H, W, 3) if it is only copied.
+    """Yield each sample as (H, W, C). Each overwrites the last.
 
-    Each overwrites the last.
+    RGB has an unused fourth channel unless it is only copied, since OpenCV warps four faster than three.
 
     Args:
         grids: From `pixel_grids`.
-        pixels: The (h, w, 3) source of each tile.
+        pixels: The (h, w, C) source of each tile.
         covers: For the samples that have any, (H, W) which pixels are pasted.
     """
     painter = Painter(plan, grids)
     width, height = plan.size
-    base, layer = np.empty((2, height, width, 4), np.uint8)
+    channels = pixels[0].shape[2]
+    if channels == RGB:
+        return _compose_group(plan, painter, pixels, recipe, covers)
+    groups = []
+    for group in band_groups(channels):
+        sources = [source[..., group] for source in pixels]
+        groups.append(_compose_group(plan, painter, sources, recipe, covers))
+    return join_groups(groups, (height, width, channels))
+
+
+def _compose_group(
+    plan: Plan,
+    painter: Painter,
+    pixels: Sequence[NDArray[np.uint8]],
+    recipe: Augment,
+    covers: Mapping[int, NDArray[np.bool_]],
+) -> Iterator[NDArray[np.uint8]]:
+    """Do the work of `compose` for sources that are RGB, or one of the `band_groups`."""
+    width, height = plan.size
+    is_rgb = pixels[0].shape[2:] == (RGB,)
+    depth = (4,) if is_rgb else pixels[0].shape[2:]
+    base, layer = np.empty((2, height, width, *depth), np.uint8)
     rgb = np.empty((height, width, 3), np.uint8)
 
     def paint(canvas: int, out: NDArray[np.uint8]) -> None:
         painter.paint(canvas, pixels, out, recipe.pad)
         if canvas in plan.operations:
-            apply_operations(out, plan.operations[canvas], recipe.pad)
+            apply_operations(out, plan.operations[canvas], recipe.pad, is_rgb)
 
     # Canvas i is the base of sample i.
     for sample, upper_canvases in enumerate(_upper_canvases(plan)):
-        if not plan.operations and not upper_canvases and painter.only_copies(sample):
+        if is_rgb and not plan.operations and not upper_canvases and painter.only_copies(sample):
             paint(sample, rgb)
             yield rgb
             continue
@@ -95,17 +119,27 @@ def write_planes(
     out: NDArray[Any],
     colour: NDArray[np.float32] | None,
     levels: Levels,
-    finish: Callable[[int, NDArray[np.uint8]], None] | None = None,
+    finish: Finish | None = None,
 ) -> None:
-    """Write RGB or RGBA `canvases` into `out` (B, 3, H, W), which is uint8, or float32 scaled by `levels`.
+    """Write the `canvases` of `compose` into `out` (B, C, H, W), which is uint8, or float32 scaled by `levels`.
 
-    `colour` has the (B, 3, 4) colour matrices, if any are to be applied. After them, `finish` is given the
-    number of each sample, and may change its (H, W, 3) RGB pixels in place.
+    `colour` is `Effects.colour`, if that is to be applied. After it, `finish` is given the number of each
+    sample, and may change its (H, W, C) pixels in place.
     """
+    write = _write_rgb if out.shape[1] == RGB else _write_bands
+    write(canvases, out, colour, levels, finish)
+
+
+def _write_rgb(
+    canvases: Iterator[NDArray[np.uint8]],
+    out: NDArray[Any],
+    colour: NDArray[np.float32] | None,
+    levels: Levels,
+    finish: Finish | None,
+) -> None:
     height, width = out.shape[2:]
     rgb, coloured = np.empty((2, height, width, 3), np.uint8)
     planes = list(np.empty((4, height, width), np.uint8))
-    gains, offsets = levels
     for sample, image in enumerate(canvases):
         # OpenCV's transform is vectorised only for three channels.
         if image.shape[2] == 4 and (colour is not None or finish):
@@ -123,6 +157,33 @@ def write_planes(
             cv2.split(image, [red, green, blue, unused_alpha][:channel_count])
             continue
         cv2.split(image, planes[:channel_count])
-        for plane, channel, gain, offset in zip(planes, out[sample], gains, offsets):
-            # This is the one scaling conversion that OpenCV's Python API offers, and twice as fast as NumPy's.
-            cv2.addWeighted(plane, gain, plane, 0, offset, channel, cv2.CV_32F)
+        _write_floats(planes, out[sample], levels)
+
+
+def _write_bands(
+    canvases: Iterator[NDArray[np.uint8]],
+    out: NDArray[Any],
+    colour: NDArray[np.float32] | None,
+    levels: Levels,
+    finish: Finish | None,
+) -> None:
+    planes = np.empty(out.shape[1:], np.uint8)
+    for sample, image in enumerate(canvases):
+        if colour is not None:
+            gain, offset = colour[sample, 0].tolist()
+            rows = image.reshape(len(image), -1)
+            cv2.addWeighted(rows, gain, rows, 0, offset, rows)
+        if finish:
+            finish(sample, image)
+        if out.dtype == np.uint8:
+            split_bands(image, out[sample])
+            continue
+        split_bands(image, planes)
+        _write_floats(planes, out[sample], levels)
+
+
+def _write_floats(planes: Iterable[NDArray[np.uint8]], out: NDArray[np.float32], levels: Levels) -> None:
+    gains, offsets = levels
+    for plane, channel, gain, offset in zip(planes, out, cycle(gains), cycle(offsets)):
+        # This is the one scaling conversion that OpenCV's Python API offers, and twice as fast as NumPy's.
+        cv2.addWeighted(plane, gain, plane, 0, offset, channel, cv2.CV_32F)

@@ -1,6 +1,7 @@
-"""RandAugment's operations (Cubuk et al., 2020) on (H, W, 3) uint8 RGB pixels, with the usual strengths.
+"""RandAugment's operations (Cubuk et al., 2020) on uint8 pixels, with the usual strengths.
 
-Each takes the pixels, a strength from -1 to 1, and the grey that pads what a warp uncovers.
+Each takes the pixels (RGB, or one of an image's `band_groups`), a strength from -1 to 1, and the grey that
+pads what a warp uncovers.
 """
 
 from collections.abc import Callable, Sequence
@@ -26,12 +27,16 @@ _LEVELS = np.arange(256.0)
 _SMOOTH = np.array([[1, 1, 1], [1, 5, 1], [1, 1, 1]], np.float32) / 13
 
 
-def apply_operations(canvas: Pixels, operations: Sequence[Operation], pad: int) -> None:
-    """Apply `operations` to an (H, W, 4) RGBA `canvas`, in place."""
-    pixels = cv2.cvtColor(canvas, cv2.COLOR_RGBA2RGB)
+def apply_operations(canvas: Pixels, operations: Sequence[Operation], pad: int, is_rgb: bool) -> None:
+    """Apply `operations` in place, to an (H, W, 4) RGBA `canvas` or to a group of bands."""
+    pixels = cv2.cvtColor(canvas, cv2.COLOR_RGBA2RGB) if is_rgb else canvas
+    functions = OPERATIONS if is_rgb else _BAND_OPERATIONS
     for name, strength in operations:
-        pixels = OPERATIONS[name](pixels, strength, pad)
-    cv2.cvtColor(pixels, cv2.COLOR_RGB2RGBA, canvas)
+        pixels = functions[name](pixels, strength, pad)
+    if is_rgb:
+        cv2.cvtColor(pixels, cv2.COLOR_RGB2RGBA, canvas)
+    else:
+        canvas[...] = pixels
 
 
 def _identity(pixels: Pixels, _strength: float, _pad: int) -> Pixels:
@@ -75,8 +80,11 @@ def _saturation(pixels: Pixels, strength: float, _pad: int) -> Pixels:
 
 
 def _contrast(pixels: Pixels, strength: float, _pad: int) -> Pixels:
-    mean_grey = LUMA @ cv2.mean(pixels)[:3]
-    return _look_up(pixels, _LEVELS + _MOST_GAIN * strength * (_LEVELS - mean_grey))
+    return _spread(pixels, strength, LUMA @ cv2.mean(pixels)[:3])
+
+
+def _contrast_of_bands(pixels: Pixels, strength: float, _pad: int) -> Pixels:
+    return cv2.merge([_spread(band, strength, cv2.mean(band)[0]) for band in cv2.split(pixels)])
 
 
 def _sharpness(pixels: Pixels, strength: float, _pad: int) -> Pixels:
@@ -121,6 +129,12 @@ OPERATIONS: dict[str, Callable[[Pixels, float, int], Pixels]] = {
     "autocontrast": _autocontrast,
     "equalise": _equalise,
 }
+_BAND_OPERATIONS = OPERATIONS | {"saturation": _identity, "contrast": _contrast_of_bands}
+
+
+def _spread(pixels: Pixels, strength: float, mean: float) -> Pixels:
+    """Move each level away from `mean`, or towards it if `strength` is negative."""
+    return _look_up(pixels, _LEVELS + _MOST_GAIN * strength * (_LEVELS - mean))
 
 
 def _warp(pixels: Pixels, linear: NDArray[np.float64], shift: tuple[int, int], pad: int) -> Pixels:
@@ -129,7 +143,7 @@ def _warp(pixels: Pixels, linear: NDArray[np.float64], shift: tuple[int, int], p
     last_pixel = np.array([width - 1, height - 1])
     offset = (np.eye(2) - linear) @ last_pixel / 2 + shift
     matrix = np.column_stack([linear, offset])
-    return cv2.warpAffine(pixels, matrix, (width, height), borderValue=(pad, pad, pad))
+    return cv2.warpAffine(pixels, matrix, (width, height), borderValue=(pad,) * 4)
 
 
 def _stretch(channel: Pixels) -> Pixels:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from ..augment.plan import Plan
 from ..io.images import shrink
 from ..structures.geometry import scale_and_shift
+from .bands import copy_pixels
 from .tile_table import tile_table
 
 # With nearest sampling, a point on the border of two pixels belongs to the second, whatever the rounding.
@@ -113,7 +114,7 @@ def _copy(source: NDArray[Any], out: NDArray[Any]) -> NDArray[Any]:
     """Copy `source` into `out` and return that. An RGB source gains an alpha channel if `out` has one."""
     if source.shape != out.shape:
         return cv2.cvtColor(source, cv2.COLOR_RGB2RGBA, out)
-    np.copyto(out, source)
+    copy_pixels(source, out)
     return out
 
 

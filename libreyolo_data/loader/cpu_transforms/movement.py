@@ -11,7 +11,9 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-Image = NDArray[np.uint8]  # (H, W, 3)
+from ...augment.refusals import RGB
+
+Image = NDArray[np.uint8]  # (H, W, C)
 
 _LINES = 12  # rows, and as many columns
 _ALIKE = 0.8  # the correlation of the edges along them, below which there is a doubt
@@ -62,10 +64,21 @@ def _edges(image: Image) -> list[NDArray[np.float64]]:
     for lines in (image, image.swapaxes(0, 1)):
         step = max(len(lines) // _LINES, 1)
         chosen = np.ascontiguousarray(lines[step // 2 :: step])
-        steps = cv2.absdiff(chosen[:, 1:], chosen[:, :-1])
-        strengths = cv2.cvtColor(steps, cv2.COLOR_RGB2GRAY).astype(np.float64)
+        strengths = _brightness(_difference(chosen[:, 1:], chosen[:, :-1]))
         edges.append(strengths - strengths.mean())
     return edges
+
+
+def _difference(first: Image, second: Image) -> Image:
+    """Return how far apart two images are. As rows of levels, OpenCV takes any number of channels."""
+    rows = cv2.absdiff(first.reshape(len(first), -1), second.reshape(len(second), -1))
+    return np.asarray(rows, np.uint8).reshape(first.shape)
+
+
+def _brightness(image: Image) -> NDArray[np.float64]:
+    if image.shape[2] == RGB:
+        return cv2.cvtColor(image, cv2.COLOR_RGB2GRAY).astype(np.float64)
+    return np.asarray(image.mean(axis=2), np.float64)
 
 
 def _fails_trial(image: Image, function: Callable[[Image], Image]) -> bool:
@@ -85,7 +98,7 @@ def _fails_trial(image: Image, function: Callable[[Image], Image]) -> bool:
 
     first_result = function(first).copy()  # the function may reuse its output
     second_result = function(second).copy()
-    if not _lies_elsewhere(cv2.absdiff(first_result, second_result), squares, side):
+    if not _lies_elsewhere(_difference(first_result, second_result), squares, side):
         return False
     # Draws that the seed does not reach make two results differ anywhere, with nothing moved.
     return all(
@@ -95,7 +108,7 @@ def _fails_trial(image: Image, function: Callable[[Image], Image]) -> bool:
 
 
 def _lies_elsewhere(difference: NDArray[np.generic], squares: NDArray[np.uint8], side: int) -> bool:
-    """Return whether the (H, W, 3) `difference` has both left the (H, W) `squares` and come up away from them."""
+    """Return whether the (H, W, C) `difference` has both left the (H, W) `squares` and come up away from them."""
     response = cv2.blur(difference.max(axis=2), (3, 3))
     peak = int(response.max())
     if peak < _LEAST_RESPONSE:

@@ -65,7 +65,7 @@ class Step:
         self._movement = MovementCheck() if self._is_users and not may_move else None
 
     def __call__(self, image: NDArray[np.uint8], seed: int, sample: str) -> NDArray[np.uint8]:
-        """Return the changed (H, W, 3) `image`, which is itself left as it is. `sample` names it in errors."""
+        """Return the changed (H, W, C) `image`, which is itself left as it is. `sample` names it in errors."""
         run = functools.partial(self._run, seed=seed, sample=sample)
         result = run(image)
         if self._movement is None:
@@ -87,6 +87,8 @@ class Step:
         except Exception as error:
             message = f"cpu_transforms: {self._name} failed on {sample}. {type(error).__name__}: {error}"
             raise _like(error, message).with_traceback(error.__traceback__) from error
+        if isinstance(result, np.ndarray) and (*result.shape, 1) == image.shape:
+            result = result[..., None]  # OpenCV's functions drop the axis of a single channel
         self._check_result(result, image.shape, sample)
         return result
 

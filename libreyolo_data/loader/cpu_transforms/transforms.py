@@ -78,7 +78,7 @@ class CpuTransforms:
         return None
 
     def __call__(self, image: NDArray[np.uint8], seed: int, sample: str) -> NDArray[np.uint8]:
-        """Return the (H, W, 3) RGB `image` after every step. `sample` names it in errors."""
+        """Return the (H, W, C) `image` after every step. `sample` names it in errors."""
         if not hasattr(self._of_thread, "steps"):
             self._of_thread.steps = [Step(transform, self._may_move) for transform in self._transforms]
         steps = self._of_thread.steps
