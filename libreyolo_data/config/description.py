@@ -12,6 +12,7 @@ from typing import Any
 import msgspec
 
 from ..errors import ConfigError, DatasetNotFoundError
+from ..io.images.headers import MAX_CHANNELS
 from ..io.listing import Listing
 from ..io.stores import ByteStore
 from ..io.urls import to_held
@@ -122,6 +123,16 @@ class Config:
         keys = {**self.keys, key: value}
         lines = "".join(f"\n  {name}: {json.dumps(keys[name], ensure_ascii=False)}" for name in keys)
         return f"Save these lines as {self.root / 'data.yaml'}, and open that:{lines}"
+
+    @property
+    def channels(self) -> int:
+        """How many bands the images have."""
+        channels: int = self.get("channels", int, 3)
+        if not 1 <= channels <= MAX_CHANNELS:
+            raise ConfigError(
+                f"{self.source}: `channels` is {channels}; it must be from 1 to {MAX_CHANNELS}."
+            )
+        return channels
 
     @property
     def listed_names(self) -> tuple[str, ...] | None:

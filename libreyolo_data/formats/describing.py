@@ -36,6 +36,7 @@ _DATASET_KEYS = {
     "format",
     "kpt_shape",
     "pixel_range",
+    "channels",
     "masks_dir",
     "ignore_keys",
 }

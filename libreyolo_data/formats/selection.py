@@ -102,7 +102,8 @@ def _merged_sources(config: Config, read_split: ReadSplit) -> Index:
             # Problems are raised later, and only for the samples that are listed.
             with warnings.catch_warnings(action="ignore", category=DataWarning):
                 index = validate_labels(read_split(source, split), "skip", part.source)
-            indexes.append(with_pixel_ranges(index, config if "pixel_range" in config.keys else source))
+            overrides = {key: config.keys[key] for key in ("channels", "pixel_range") if key in config.keys}
+            indexes.append(with_pixel_ranges(index, replace(source, keys={**source.keys, **overrides})))
     whole = join_repeats(merge_indexes(indexes))
     if not config.names or config.names == whole.schema.names:
         return whole

@@ -1,91 +1,124 @@
-"""Deciding, for a whole dataset, which pixel values are black and white."""
+"""Deciding, for a whole dataset, how many bands it has, and which pixel values are black and white."""
 
 import contextlib
-import math
+from dataclasses import replace
 
 import numpy as np
 
 from ...config import Config, split_images
-from ...errors import ConfigError, DataError
-from ...io.images.decode import decode_deep
+from ...errors import ConfigError, DataError, ImageError
+from ...io.images.decode import decode_stored
 from ...io.images.headers import PNG_START_BYTES, Header, check_bands, is_8_bit_png
 from ...io.images.ranges import PixelRange, Spread
 from ...structures.ahead import ahead
 from ...structures.index import Files, Index
 
 _SAMPLE = 48  # images of each split
+_MOST_MEASURED = 2_000_000_000  # values of each split; fewer images do if they are huge
 _ALWAYS_8_BIT = (".jpg", ".jpeg", ".jfif", ".mpo", ".bmp", ".gif", ".webp")
+RESTORE_IS_RGB = "Restoration takes only RGB images, so `channels` must be 3 or left out."
+# A band is too flat if it spans no more than this share of the range that it has in common with the others.
+_FLAT_IN_ITS_TYPE = 1 / 16
+_FLAT_IN_ADVICE = 1 / 4
+Bands = list[Spread]  # of one image; a single one for all of a grey or RGB picture
 
 
 def with_pixel_ranges(index: Index, config: Config) -> Index:
-    """Return `index` with its `pixel_ranges`, refusing images that would lose their contrast or their bands.
+    """Return `index` with its channels and `pixel_ranges`, refusing images that would lose contrast or bands.
 
     Only a sample is looked at. An image that contradicts it raises when it is read.
     """
-    if config.get("channels", int, 3) not in (1, 3):
-        raise ConfigError(
-            f"{config.source}: `channels` is {config.keys['channels']}, but only grey and RGB images are "
-            "supported so far. Save the one or three bands to train on as images, and remove the key."
-        )
+    channels = config.channels
+    has_clean_images = index.maps is not None and index.schema.maps[0].is_image
+    if has_clean_images and channels != 3:
+        raise ConfigError(f"{config.source}: {RESTORE_IS_RGB}")
+    index = index.replace(schema=replace(index.schema, channels=channels))
     given = _given_range(config)
     if given is None and index.pixel_ranges is not None:
         return index  # its sources each have their own
     headers = _sampled_headers(index.images)
-    if headers and all(header.extra_bands for header in headers.values()):
-        row, header = headers.popitem()
-        check_bands(header, index.images.name(row))
-    spreads = _spreads(index.images, headers)
-    if index.maps is not None and index.schema.maps[0].is_image:
-        spreads += _spreads(index.maps, _sampled_headers(index.maps))
+    _check_some_image_fits(index.images, headers, channels)
+    images = _spreads(index.images, headers, channels)
+    if index.maps is not None and has_clean_images:
+        images += _spreads(index.maps, _sampled_headers(index.maps), channels)
     if given is not None:
-        _check_given(given, spreads, config)
-        return _with_range(index, given)
-    if not spreads:
+        _check_given(given, images, config)
+        return index.replace(pixel_ranges=given.rows(len(index), channels))
+    if not images:
         return index
-    spreads += _spreads_of_other_images(index, config)
-    return _with_range(index, _inferred_range(spreads, config))
+    images += _spreads_of_other_images(index, config)
+    return index.replace(pixel_ranges=_inferred_range(images, config).rows(len(index), channels))
 
 
-def _with_range(index: Index, pixel_range: PixelRange) -> Index:
-    row = np.array(pixel_range, np.float64)
-    return index.replace(pixel_ranges=np.tile(row, (len(index), 1)))
+def _check_some_image_fits(files: Files, headers: dict[int, Header], channels: int) -> None:
+    """Raise if every sampled image has another number of bands. Odd ones raise when they are read."""
+    refusal = None
+    for row, header in headers.items():
+        try:
+            check_bands(header, files.name(row), channels)
+        except ImageError as error:
+            refusal = error
+        else:
+            return
+    if refusal is not None:
+        raise refusal
 
 
 def _given_range(config: Config) -> PixelRange | None:
-    ends = config.get("pixel_range", tuple[float, float])
+    ends = config.get("pixel_range", list[float | tuple[float, float]])
     if ends is None:
         return None
-    low, high = ends
-    if not (math.isfinite(high - low) and low < high):
-        raise ConfigError(f"{config.source}: `pixel_range` is [low, high], and low must be the smaller.")
-    return PixelRange(low, high)
+    try:
+        return PixelRange.given(ends, config.channels)
+    except ValueError as error:
+        raise ConfigError(f"{config.source}: `pixel_range` {error}.") from None
 
 
-def _check_given(given: PixelRange, spreads: list[Spread], config: Config) -> None:
-    if not spreads:
+def _joined(images: list[Bands]) -> Spread:
+    return Spread.joined([band for image in images for band in image])
+
+
+def _by_band(images: list[Bands]) -> Bands:
+    return [Spread.joined(list(band)) for band in zip(*images)]
+
+
+def _check_given(given: PixelRange, images: list[Bands], config: Config) -> None:
+    if not images:
         return
-    spread = Spread.joined(spreads)
-    is_outside = spread.lowest >= given.high or spread.highest <= given.low
-    if is_outside and spread.lowest < spread.highest:
-        raise ConfigError(
-            f"{config.source}: `pixel_range` would make the images one flat colour, since their values are "
-            f"from {spread.lowest:g} to {spread.highest:g}. Correct it."
-        )
+    bands = _by_band(images)
+    checks = [("the images", _joined(images), (given.low, given.high))]
+    if len(bands) > 1:
+        ranges = given.bands or [(given.low, given.high)] * len(bands)
+        checks += [(f"band {number + 1}", band, ranges[number]) for number, band in enumerate(bands)]
+    for what, spread, (low, high) in checks:
+        is_outside = spread.lowest >= high or spread.highest <= low
+        if is_outside and spread.lowest < spread.highest:
+            raise ConfigError(
+                f"{config.source}: `pixel_range` would make {what} one flat colour, since the values are "
+                f"from {spread.lowest:g} to {spread.highest:g}. Correct it."
+            )
 
 
-def _inferred_range(spreads: list[Spread], config: Config) -> PixelRange:
+def _inferred_range(images: list[Bands], config: Config) -> PixelRange:
     """Return the range of the images' type. Whole numbers and floats must each fill their own."""
     inferred = PixelRange()
     for is_float in (True, False):
-        alike = [spread for spread in spreads if spread.is_float == is_float]
+        alike = [image for image in images if image[0].is_float == is_float]
         if not alike:
             continue
-        joined = Spread.joined(alike)
+        joined = _joined(alike)
+        bands = _by_band(alike)
         filled = joined.filled_range()
-        if filled is None:
-            raise ConfigError(f"{config.source}: its images have {joined.advice()}")
+        if filled is None or _has_a_flat_band(bands, filled.high * _FLAT_IN_ITS_TYPE):
+            differ = _has_a_flat_band(bands, (joined.usual_high - joined.usual_low) * _FLAT_IN_ADVICE)
+            raise ConfigError(f"{config.source}: its images have {joined.advice(bands if differ else None)}")
         inferred = filled
     return inferred
+
+
+def _has_a_flat_band(bands: Bands, width: float) -> bool:
+    """Whether one of several bands varies, but by no more than `width`."""
+    return len(bands) > 1 and any(0 < band.usual_high - band.usual_low <= width for band in bands)
 
 
 def _sampled_headers(files: Files) -> dict[int, Header]:
@@ -99,18 +132,22 @@ def _sampled_headers(files: Files) -> dict[int, Header]:
     return headers
 
 
-def _spreads(files: Files, headers: dict[int, Header]) -> list[Spread]:
+def _spreads(files: Files, headers: dict[int, Header], channels: int) -> list[Bands]:
     spreads = []
+    measured = 0
     for row, header in headers.items():
-        if not header.is_deep:
+        if not header.is_deep or measured > _MOST_MEASURED:
             continue
         with contextlib.suppress(DataError):  # reported when the sample is read
-            values = decode_deep(files.read(row), header, files.name(row))
-            spreads.append(Spread.of(values))
+            check_bands(header, files.name(row), channels)
+            values = decode_stored(files.read(row), header, files.name(row), channels)
+            bands = [values] if channels in (1, 3) else np.moveaxis(values, 2, 0)
+            spreads.append([Spread.of(band, header.no_data) for band in bands])
+            measured += values.size
     return spreads
 
 
-def _spreads_of_other_images(index: Index, config: Config) -> list[Spread]:
+def _spreads_of_other_images(index: Index, config: Config) -> list[Bands]:
     """Measure the other splits too, so that all of them get one verdict and one line of advice."""
     own = set(index.images.paths)
     spreads = []
@@ -119,5 +156,5 @@ def _spreads_of_other_images(index: Index, config: Config) -> list[Spread]:
             images = split_images(config, split)[0]
             if own.isdisjoint(images):
                 files = Files.at(images, config.store)
-                spreads += _spreads(files, _sampled_headers(files))
+                spreads += _spreads(files, _sampled_headers(files), config.channels)
     return spreads

@@ -58,7 +58,7 @@ def _to_index(found: Collected) -> Index:
     sizes = np.zeros((count, 2), np.int32)
     if found.sizes:
         sizes[list(found.sizes)] = list(found.sizes.values())
-    schema = Schema("segment" if found.task == "painted" else found.task, names)
+    schema = Schema("segment" if found.task == "painted" else found.task, names, channels=options.channels)
     unmeasured = np.zeros(count, bool)
     if schema.kind.has_boxes and not options.normalized:
         unmeasured = (sizes[:, 0] == 0) & (objects.counts > 0)
@@ -80,8 +80,8 @@ def _to_index(found: Collected) -> Index:
         unmeasured=unmeasured if unmeasured.any() else None,
     )
     if options.pixel_range is not None:
-        low, high = options.pixel_range
-        index = index.replace(pixel_ranges=np.full((count, 3), PixelRange(low, high), np.float64))
+        pixel_range = PixelRange.given(options.pixel_range, options.channels)
+        index = index.replace(pixel_ranges=pixel_range.rows(count, options.channels))
     if found.task == "painted":
         index = painted_from_outlines(index)
     elif found.maps:

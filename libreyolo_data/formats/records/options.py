@@ -4,8 +4,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from ...io.images.headers import MAX_CHANNELS
+from ...io.images.ranges import PixelRange
 from ...structures.index import Skeleton
 from ...structures.object_kinds import KIND_OF_TASK
+from ..common.pixel_ranges import RESTORE_IS_RGB
 from ..common.skeleton import mirror_by_name
 from ..common.validation import OnError
 
@@ -35,7 +38,8 @@ class Options:
     exif: Literal["upright", "ignore"] = "upright"
     ignore_keys: Sequence[str] = ()
     storage_options: Mapping[str, Any] | None = None
-    pixel_range: tuple[float, float] | None = None
+    channels: int = 3
+    pixel_range: Sequence[float] | Sequence[Sequence[float]] | None = None
     flip_idx: Sequence[int] | None = None
     keypoint_names: Sequence[str] | None = None
     oks_sigmas: Sequence[float] | None = None
@@ -59,8 +63,15 @@ class Options:
                 raise TypeError(f"{name} must be a list.")
         if self.ignore_index is not None and self.ignore_index not in range(1 << 16):
             raise ValueError("ignore_index must be from 0 to 65535.")
-        if self.pixel_range is not None and not self.pixel_range[0] < self.pixel_range[1]:
-            raise ValueError("pixel_range must be the values of black and of white, such as (0, 4095).")
+        if type(self.channels) is not int or not 1 <= self.channels <= MAX_CHANNELS:
+            raise ValueError(f"channels must be a whole number from 1 to {MAX_CHANNELS}.")
+        if self.task == "restore" and self.channels != 3:
+            raise ValueError(RESTORE_IS_RGB)
+        if self.pixel_range is not None:
+            try:
+                PixelRange.given(self.pixel_range, self.channels)
+            except ValueError as error:
+                raise ValueError(f"pixel_range {error}.") from None
         if self.depth_scale is not None and not self.depth_scale > 0:
             raise ValueError("depth_scale must be above 0.")
 

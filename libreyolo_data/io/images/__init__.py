@@ -1,6 +1,15 @@
-"""Encoded bytes to upright RGB pixels."""
+"""Encoded bytes to upright pixels."""
 
-from .decode import Detail, decode_rgb, decode_values, reduced_origin, reduction, shrink, turn_upright
+from .decode import (
+    Detail,
+    decode_image,
+    decode_rgb,
+    decode_values,
+    reduced_origin,
+    reduction,
+    shrink,
+    turn_upright,
+)
 from .headers import MAX_PIXELS, MAX_SIDE, Header, Size, read_header
 
 __all__ = [
@@ -9,6 +18,7 @@ __all__ = [
     "Detail",
     "Header",
     "Size",
+    "decode_image",
     "decode_rgb",
     "decode_values",
     "read_header",

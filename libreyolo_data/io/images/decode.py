@@ -1,52 +1,63 @@
 """Decoding images as RGB, and masks and maps as their own values."""
 
-import io
 from collections.abc import Callable
 from typing import Any
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
-from PIL.ExifTags import Base as Tag
 
 from ...errors import ImageError
-from . import png_header
+from . import npy, png_header
 from .headers import Header, check_bands, decoding, read_header
 from .jpeg import decode_jpeg, with_its_end
 from .jpeg_segments import END_BYTES
+from .pillow import open_image, to_array
 from .ranges import PixelRange, to_8_bit
 from .raw import decode_raw
+from .tiff import decode_tiff_bands
 
 Detail = Callable[[int, int], float]  # upright width, height -> the share of that resolution needed
 
-# The next three tables are by EXIF orientation.
+# The next two tables are by EXIF orientation.
 _CV2_FLIPS = {2: 1, 3: -1, 4: 0, 6: 1, 7: -1, 8: 0}  # 1 mirrors left to right, 0 top to bottom, and -1 both
 _UNDOING = {6: 8, 8: 6}  # every other orientation undoes itself
-_PILLOW_UNDOING = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_90,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_270,
-}
+_MOST_CV2_CHANNELS = 4  # that all of OpenCV's functions take
+_MOST_RESIZED_CHANNELS = 128
 _LARGEST_JPEG_STEP = 8  # libjpeg-turbo can decode at down to an eighth
 _LEAST_REDUCED_JPEG_SIDE = 64  # a smaller JPEG is decoded in full, and shrunk afterwards
 
 
 def turn_upright(pixels: NDArray[Any], orientation: int) -> NDArray[Any]:
     """Return (H, W, ...) `pixels`, stored with this EXIF `orientation`, as a viewer shows them."""
+    if orientation == 1:
+        return pixels
+    if _has_many_channels(pixels):
+        return np.dstack([turn_upright(group, orientation) for group in _channel_groups(pixels)])
+    channels = pixels.shape[2:]
     if orientation >= 5:
         pixels = cv2.transpose(pixels)
     if orientation in _CV2_FLIPS:
         pixels = cv2.flip(pixels, _CV2_FLIPS[orientation])
-    return pixels
+    return pixels.reshape(pixels.shape[:2] + channels)  # OpenCV drops the axis of a single channel
+
+
+def _has_many_channels(pixels: NDArray[Any]) -> bool:
+    return pixels.ndim == 3 and pixels.shape[2] > _MOST_CV2_CHANNELS
+
+
+def _channel_groups(pixels: NDArray[Any]) -> list[NDArray[Any]]:
+    starts = range(0, pixels.shape[2], _MOST_CV2_CHANNELS)
+    return [pixels[..., start : start + _MOST_CV2_CHANNELS] for start in starts]
 
 
 def shrink(pixels: NDArray[Any], across: int, down: int) -> NDArray[Any]:
     """Return the means of blocks of `across` x `down` of (H, W, ...) `pixels`, starting at the top left."""
+    if across == down == 1:
+        return pixels
+    if pixels.ndim == 3 and pixels.shape[2] > _MOST_RESIZED_CHANNELS:
+        return np.dstack([shrink(group, across, down) for group in _channel_groups(pixels)])
+    channels = pixels.shape[2:]
     while across > 1 or down > 1:  # halving is OpenCV's vectorised case
         x_factor = 2 if across > 1 else 1
         y_factor = 2 if down > 1 else 1
@@ -59,7 +70,7 @@ def shrink(pixels: NDArray[Any], across: int, down: int) -> NDArray[Any]:
         pixels = cv2.resize(pixels, size, interpolation=cv2.INTER_LINEAR)
         across //= x_factor
         down //= y_factor
-    return pixels
+    return pixels.reshape(pixels.shape[:2] + channels)
 
 
 def reduction(share: float) -> int:
@@ -84,54 +95,104 @@ def reduced_origin(header: Header, step: int) -> tuple[float, float]:
 def decode_rgb(
     data: bytes, header: Header, name: str, step: int = 1, pixel_range: PixelRange | None = None
 ) -> NDArray[np.uint8]:
-    """Return (H, W, 3) RGB, turned by `header.orientation` and reduced to 1 / `step`, a power of two.
+    """Return (H, W, 3) RGB, as `decode_image` does."""
+    return decode_image(data, header, name, 3, step, pixel_range)
 
-    Alpha is dropped. `to_8_bit` says what becomes of deeper values.
+
+def decode_image(
+    data: bytes,
+    header: Header,
+    name: str,
+    channels: int,
+    step: int = 1,
+    pixel_range: PixelRange | None = None,
+) -> NDArray[np.uint8]:
+    """Return (H, W, `channels`), turned by `header.orientation` and reduced to 1 / `step`, a power of two.
+
+    With one channel or three, alpha is dropped, and grey and colour become each other. `to_8_bit` says what
+    becomes of deeper values.
     """
-    check_bands(header, name)
+    check_bands(header, name, channels)
     with decoding(name):
-        pixels: NDArray[Any] | None = None
         decoded_step = 1  # the part of `step` that the decoder itself has done
+        if header.is_deep or _is_read_as_bands(header, channels):
+            pixels = decode_stored(data, header, name, channels)
+        else:
+            pixels, decoded_step = _decode_picture(data, header, step, is_grey=channels == 1)
         if header.is_deep:
-            pixels = to_8_bit(decode_deep(data, header, name), pixel_range, name)
-            if pixels.ndim == 2:
-                pixels = cv2.cvtColor(pixels, cv2.COLOR_GRAY2RGB)
-        elif header.format == "JPEG":
-            if max(header.stored) >= _LEAST_REDUCED_JPEG_SIDE:
-                decoded_step = min(step, _LARGEST_JPEG_STEP)
-            pixels = decode_jpeg(data, header.stored, decoded_step)
-        elif header.format == "PNG" and _is_8_bit_colour(data):
-            pixels = _decode_png(data)
-        elif header.format == "PPM":
-            pixels = decode_raw(data)
-        if pixels is None:
-            pixels = _decode_with_pillow(data, header)
-            decoded_step = 1
-
-        if pixel_range is not None and pixel_range.maps_8_bit and not header.is_deep:
+            pixels = to_8_bit(pixels, pixel_range, name, header.no_data)
+        elif pixel_range is not None and pixel_range.maps_8_bit:
             pixels = to_8_bit(pixels, pixel_range, name)
+        pixels = _with_channels(pixels, channels)
         remaining_step = step // decoded_step
         pixels = shrink(pixels, remaining_step, remaining_step)
         return turn_upright(pixels, header.orientation)
 
 
-def _is_8_bit_colour(png: bytes) -> bool:
-    return png_header.bit_depth(png) == 8 and png_header.colour_type(png) in (png_header.RGB, png_header.RGBA)
+def _is_read_as_bands(header: Header, channels: int) -> bool:
+    """Whether all that the file stores is wanted, and not the grey or colour picture that a viewer shows."""
+    return channels not in (1, 3) or header.extra_bands > 0 or header.format == "NPY"
 
 
-def decode_deep(data: bytes, header: Header, name: str) -> NDArray[np.number]:
-    """Return the (H, W) or (H, W, 3) values of an image of more than 8 bits, as they are stored."""
+def _with_channels(pixels: NDArray[np.uint8], channels: int) -> NDArray[np.uint8]:
+    """Return (H, W) or (H, W, C) `pixels` with `channels` of them, as an array that may be written to."""
+    pixels = np.atleast_3d(pixels)
+    if pixels.shape[2] == channels:
+        return np.require(pixels, requirements="CW")
+    conversion = cv2.COLOR_GRAY2RGB if channels == 3 else cv2.COLOR_RGB2GRAY
+    return np.atleast_3d(np.asarray(cv2.cvtColor(pixels, conversion), np.uint8))
+
+
+def _decode_picture(data: bytes, header: Header, step: int, is_grey: bool) -> tuple[NDArray[np.uint8], int]:
+    """Return an 8-bit picture as grey or RGB, and the part of `step` by which it is reduced."""
+    pixels = None
+    if header.format == "JPEG":
+        step = min(step, _LARGEST_JPEG_STEP) if max(header.stored) >= _LEAST_REDUCED_JPEG_SIDE else 1
+        pixels = decode_jpeg(data, header.stored, step, "GRAY" if is_grey else "RGB")
+        if pixels is not None:
+            return pixels, step
+        if not data.endswith(END_BYTES):
+            data = with_its_end(data) or data
+    elif header.format == "PNG" and _opencv_keeps_values(data):
+        pixels = _decode_png(data)
+    elif header.format == "PPM":
+        pixels = decode_raw(data)
+    if pixels is None:
+        pixels = to_array(open_image(data), "L" if header.mode == "L" else "RGB")
+    return pixels, 1
+
+
+def decode_stored(data: bytes, header: Header, name: str, channels: int = 3) -> NDArray[Any]:
+    """Return the (H, W) or (H, W, C) values, as they are stored, of an image that is deep or has many bands."""
     with decoding(name):
+        if header.format == "NPY":
+            return npy.image_array(data)
+        if _is_read_as_bands(header, channels):
+            return _decode_bands(data, header, name)
         if header.format == "PNG":
             values = _decode_png(data)
             if values is not None:
                 return values
         elif header.mode in ("RGB", "RGBA"):
             return _decode_deep_colour(data, header, name)
-        image = _open_as_stored(data)
+        image = open_image(data)
         if not image.mode.startswith(("I", "F")):  # such as CMYK, which Pillow has cut to 8 bits
-            return np.array(image.convert("RGB"), np.uint16) * 257  # 255 becomes 65535
-        return _native(np.array(image))
+            return to_array(image, "RGB").astype(np.uint16) * 257  # 255 becomes 65535
+        return _native(to_array(image))
+
+
+def _decode_bands(data: bytes, header: Header, name: str) -> NDArray[Any]:
+    """Return (H, W, N), with alpha as a band."""
+    if header.format == "TIFF":
+        return decode_tiff_bands(data, header, name)
+    if header.format != "PNG":
+        return to_array(open_image(data))
+    bgra = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
+    if bgra is None:
+        raise ValueError("its pixel data is damaged")
+    if header.bands == 2:
+        return bgra[..., 2:]  # OpenCV repeats the grey
+    return cv2.cvtColor(bgra, cv2.COLOR_BGRA2RGBA, dst=bgra)
 
 
 def _decode_deep_colour(data: bytes, header: Header, name: str) -> NDArray[np.number]:
@@ -147,52 +208,23 @@ def _decode_deep_colour(data: bytes, header: Header, name: str) -> NDArray[np.nu
     return values
 
 
-def _open_as_stored(data: bytes) -> Image.Image:
-    """Decode with Pillow, leaving the pixels as they are stored."""
-    image = Image.open(io.BytesIO(data))
-    image.info.pop("xmp", None)  # Pillow turns a TIFF as it loads it, even by an orientation in XMP
-    if image.format == "TIFF":
-        orientation = image.getexif().get(Tag.Orientation, 1)
-        if orientation in _PILLOW_UNDOING:
-            return image.transpose(_PILLOW_UNDOING[orientation])
-    image.load()
-    return image
-
-
-def _decode_with_pillow(data: bytes, header: Header) -> NDArray[np.uint8]:
-    if header.format == "JPEG" and not data.endswith(END_BYTES):
-        data = with_its_end(data) or data
-    image = _open_as_stored(data)
-    image.info.pop("transparency", None)
-    return np.array(image.convert("RGB"))
-
-
 def decode_values(data: bytes, name: str, as_stored: bool = False) -> NDArray[Any]:
     """Return the numbers in a mask or map at their full depth: (H, W), or (H, W, C) in RGB order.
 
     A palette file gives its indices. Any EXIF orientation is applied, unless `as_stored`.
     """
     with decoding(name):
-        if data.startswith(b"\x93NUMPY"):
-            return _decode_npy(data, name)
+        if data.startswith(npy.SIGNATURE):
+            return np.require(_native(npy.stored_array(data)), requirements="W")
         header = read_header(data, name)
         values = None
         if header.format == "PNG" and _opencv_keeps_values(data):
             values = _decode_png(data)
         if values is None:
-            values = _native(np.array(_open_as_stored(data)))
+            values = _native(to_array(open_image(data)))
         elif _is_drawn_in_alpha(data, values):
             raise ImageError(f"{name}: its shapes are only in the alpha channel. Save that as a grey image.")
         return values if as_stored else turn_upright(values, header.orientation)
-
-
-def _decode_npy(data: bytes, name: str) -> NDArray[Any]:
-    values = np.load(io.BytesIO(data), allow_pickle=False)
-    if values.ndim not in (2, 3) or values.dtype.kind not in "buif" or not values.size:
-        raise ImageError(
-            f"{name}: expected a 2-D or 3-D array of numbers, not {values.dtype} {values.shape}."
-        )
-    return _native(values)
 
 
 def _opencv_keeps_values(png: bytes) -> bool:
@@ -205,7 +237,7 @@ def _is_drawn_in_alpha(png: bytes, values: NDArray[Any]) -> bool:
     has_alpha = png_header.colour_type(png) & png_header.ALPHA_BIT
     if not has_alpha or (values != values[0, 0]).any():
         return False
-    alpha = np.array(_open_as_stored(png).getchannel("A"))
+    alpha = to_array(open_image(png).getchannel("A"))
     return bool(alpha.min() < alpha.max())
 
 

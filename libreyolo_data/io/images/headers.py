@@ -1,20 +1,24 @@
 """What an image file says about itself, without decoding it."""
 
+import contextlib
 import io
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 
+import numpy as np
 from PIL import Image, TiffImagePlugin
 from PIL.ExifTags import Base as Tag
 
 from ...errors import DataError, ImageError
-from . import jpeg_segments, png_header
+from . import jpeg_segments, npy, png_header
+from .pillow import TIFF_STARTS, open_image
 from .raw import raw_size
 
 MAX_SIDE = 32_000  # OpenCV's warps address pixels with 16 bits
-MAX_PIXELS = 178_000_000  # just under Pillow's own limit
+MAX_PIXELS = 500_000_000
+MAX_VALUES = 2_000_000_000  # pixels times bands
+MAX_CHANNELS = 512
 PNG_START_BYTES = 25  # up to its bit depth
 _JPEG_MODES = {1: "L", 3: "RGB"}
 _PNG_MODES = {
@@ -25,13 +29,13 @@ _PNG_MODES = {
 }
 _COLOUR_PFM = re.compile(rb"PF\s+(\d{1,9})\s+(\d{1,9})\s")
 _DEEP_PPM = re.compile(rb"P6\s+(?:#.*\s+)?\d+\s+\d+\s+65535\s")
-_TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0")
 _TIFF_COLOURS = {0: 1, 1: 1, 3: 1, 5: 4}  # channels by PhotometricInterpretation; the others have three
 _TIFF_PALETTE = 3  # a PhotometricInterpretation
 _TIFF_MODES = {1: "L", 3: "RGB", 4: "CMYK"}  # by the number of channels
 _TIFF_UNMARKED_ALPHA = (2,)  # the ExtraSamples of a file that has none
 _TIFF_PREVIEW_OR_MASK = 0b101  # bits of NewSubfileType
 _MOST_PAGES = 1000
+_GDAL_NO_DATA = 42113  # a TIFF tag
 
 Size = tuple[int, int]  # width, height
 
@@ -46,6 +50,13 @@ class Header:
     mode: str  # Pillow's name for its channels
     is_deep: bool = False  # its values have more than 8 bits
     extra_bands: int = 0  # channels or pages beyond grey or colour, and alpha
+    pages: tuple[int, ...] = (0,)  # those of a TIFF that hold its bands
+    no_data: float | None = None  # the value that marks a pixel as missing
+
+    @property
+    def bands(self) -> int:
+        """How many values a pixel has, with alpha. A palette's colours have three."""
+        return (3 if self.mode == "P" else Image.getmodebands(self.mode)) + self.extra_bands
 
     @property
     def upright(self) -> Size:
@@ -54,12 +65,12 @@ class Header:
         return self.stored[::-1] if is_turned_sideways else self.stored
 
 
-@contextmanager
+@contextlib.contextmanager
 def decoding(name: str) -> Iterator[None]:
     """Turn whatever a decoder raises into an `ImageError` that names the file."""
     try:
         yield
-    except (DataError, MemoryError):
+    except (DataError, MemoryError, ImportError):
         raise
     except Image.UnidentifiedImageError:
         raise ImageError(f"{name}: not an image in a format that Pillow reads.") from None
@@ -72,14 +83,16 @@ def read_header(data: bytes, name: str) -> Header:
     header = _plain_jpeg_header(data) or _plain_png_header(data) or _raw_header(data)
     if header is None:
         with decoding(name):
-            if data.startswith(_TIFF_STARTS):
+            if data.startswith(TIFF_STARTS):
                 header = _tiff_header(data)
+            elif data.startswith(npy.SIGNATURE):
+                header = _npy_header(data)
             elif found := _COLOUR_PFM.match(data):  # Pillow reads only grey ones
                 size = (int(found[1]), int(found[2]))
                 header = Header("PFM", size, orientation=1, mode="RGB", is_deep=True)
             else:
                 header = _pillow_header(data, name)
-    _check_size(header.stored, name)
+    _check_size(header.stored, name, header.bands)
     return header
 
 
@@ -88,8 +101,17 @@ def _raw_header(data: bytes) -> Header | None:
     return Header("PPM", size, orientation=1, mode="RGB") if size else None
 
 
+def _npy_header(data: bytes) -> Header:
+    layout = npy.read_layout(data)
+    height, width, bands = npy.image_shape(layout.shape)
+    is_deep = layout.dtype != np.uint8
+    if bands == 3:
+        return Header("NPY", (width, height), orientation=1, mode="RGB", is_deep=is_deep)
+    return Header("NPY", (width, height), orientation=1, mode="L", is_deep=is_deep, extra_bands=bands - 1)
+
+
 def _pillow_header(data: bytes, name: str) -> Header:
-    with Image.open(io.BytesIO(data)) as image:
+    with open_image(data) as image:
         _check_size(image.size, name)
         if image.format == "PNG":
             image.load()  # its EXIF may follow its pixels
@@ -133,15 +155,25 @@ def _tiff_header(data: bytes) -> Header:
         extra_bands -= 1
         if mode in ("L", "RGB"):
             mode += "A"
-    for page in others:
+    pages = [0]
+    is_deep = _is_deep_page(first)
+    for number, page in enumerate(others, 1):
         # Previews, transparency masks and the smaller levels of a pyramid are no bands.
         page_size = (page.get(Tag.ImageWidth), page.get(Tag.ImageLength))
         if page_size == size and not page.get(Tag.NewSubfileType, 0) & _TIFF_PREVIEW_OR_MASK:
-            extra_bands += 1
+            pages.append(number)
+            extra_bands += page.get(Tag.SamplesPerPixel, 1)
+            is_deep = is_deep or _is_deep_page(page)
 
-    is_deep = max(first.get(Tag.BitsPerSample, (1,))) > 8
+    no_data = None
+    with contextlib.suppress(KeyError, ValueError, TypeError):
+        no_data = float(first[_GDAL_NO_DATA])
     orientation = _valid_orientation(first.get(Tag.Orientation))
-    return Header("TIFF", size, orientation, mode, is_deep, extra_bands)
+    return Header("TIFF", size, orientation, mode, is_deep, extra_bands, tuple(pages), no_data)
+
+
+def _is_deep_page(page: TiffImagePlugin.ImageFileDirectory_v2) -> bool:
+    return bool(max(page.get(Tag.BitsPerSample, (1,))) > 8)
 
 
 def _tiff_pages(data: bytes) -> Iterator[TiffImagePlugin.ImageFileDirectory_v2]:
@@ -162,22 +194,32 @@ def _tiff_pages(data: bytes) -> Iterator[TiffImagePlugin.ImageFileDirectory_v2]:
         raise ValueError("the file ends before its tags")
 
 
-def check_bands(header: Header, name: str) -> None:
-    """Refuse an image whose bands would be dropped."""
-    if header.extra_bands:
+def check_bands(header: Header, name: str, channels: int = 3) -> None:
+    """Refuse an image that does not have `channels` bands. Grey and colour pictures suit both 1 and 3."""
+    if header.bands == channels or (channels in (1, 3) and not header.extra_bands):
+        return
+    if channels == 3:
         raise ImageError(
-            f"{name}: besides grey or RGB it has {header.extra_bands} more bands or pages, which would be "
-            "dropped. Other numbers of `channels` are not supported yet. Save the one or three bands to "
-            "train on as images of their own."
+            f"{name}: it has {header.bands} bands or pages, and the dataset is RGB. To train on all of them, pass "
+            f"channels={header.bands} with records, or add this line to the dataset's YAML:\nchannels: {header.bands}"
         )
+    raise ImageError(
+        f"{name}: its number of bands is {header.bands}, but `channels` is {channels}. "
+        "Correct `channels`, or replace the image."
+    )
 
 
-def _check_size(size: Size, name: str) -> None:
+def _check_size(size: Size, name: str, bands: int = 1) -> None:
     width, height = size
     if max(size) > MAX_SIDE or not 0 < width * height <= MAX_PIXELS:
         raise ImageError(
             f"{name}: {width}x{height} pixels is outside the limits of {MAX_SIDE:,} a side and "
-            f"{MAX_PIXELS:,} in all. Cut the image into tiles."
+            f"{MAX_PIXELS:,} in all. Cut the image into smaller ones."
+        )
+    if width * height * bands > MAX_VALUES:
+        raise ImageError(
+            f"{name}: {width}x{height} pixels of {bands} bands is past the limit of {MAX_VALUES:,} values. "
+            "Cut the image into smaller ones."
         )
 
 

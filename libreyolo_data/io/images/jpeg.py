@@ -18,8 +18,8 @@ _UNWRITTEN = bytes(64)  # a download that broke off may have left the rest of it
 _FILLERS = (b"\xa7\x5c" * 64, b"\x35\xe9" * 64, b"\xfa\x12" * 64)  # any bytes that are no marker
 
 
-def decode_jpeg(data: bytes, size: Size, step: int) -> NDArray[np.uint8] | None:
-    """Decode to (H, W, 3) RGB at 1 / `step`, or return None for a file that only Pillow reads correctly."""
+def decode_jpeg(data: bytes, size: Size, step: int, colours: str = "RGB") -> NDArray[np.uint8] | None:
+    """Decode to RGB or GRAY at 1 / `step`, or return None for a file that only Pillow reads correctly."""
     width = 0  # to libjpeg-turbo, a least size of 0 means the full size
     height = 0
     if step > 1:
@@ -29,12 +29,14 @@ def decode_jpeg(data: bytes, size: Size, step: int) -> NDArray[np.uint8] | None:
         _, _, colour_space, _ = simplejpeg.decode_jpeg_header(data)
         if colour_space in ("CMYK", "YCCK"):
             return None
-        return simplejpeg.decode_jpeg(data, min_width=width, min_height=height)
+        return simplejpeg.decode_jpeg(data, colours, min_width=width, min_height=height)
     except ValueError as error:
         if _ENDS_EARLY in str(error).lower():
             mended = with_its_end(data)
             if mended is not None:
-                return simplejpeg.decode_jpeg(mended, min_width=width, min_height=height, strict=False)
+                return simplejpeg.decode_jpeg(
+                    mended, colours, min_width=width, min_height=height, strict=False
+                )
         if _has_lost_pixels(error):
             raise
         return None  # harmless oddities, such as spare bytes between segments

@@ -1,7 +1,7 @@
 """Mapping the values of 16-bit and floating-point images to 0..255."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,14 +14,45 @@ _OVERSHOOT = 1.001  # what rounding adds to a float image
 _OUTLIERS = 0.001  # the share of pixels at each end that may be dead or hot
 _VALUES_TO_MEASURE = 1 << 16
 _LOWEST_8_BIT_TOP = 16  # a range that ends below this is one of floats
+_VALUES_AT_ONCE = 1 << 20  # so that a large image is never held as floats
+# What GIS tools write for missing pixels, with or without a tag that says so. They also use the ends of float32.
+_USUAL_NO_DATA = (-9999, -32767, -32768)
+_LEAST_HUGE = 1e38
 
 
 class PixelRange(NamedTuple):
-    """The values that become 0 and 255. A row of `Index.pixel_ranges`."""
+    """The values that become 0 and 255."""
 
     low: float = 0
     high: float = 0
     is_inferred: bool = False  # from a sample of the dataset, which a later image may contradict
+    bands: tuple[
+        tuple[float, float], ...
+    ] = ()  # the range of each band, if they differ; all lie in low..high
+
+    @classmethod
+    def given(cls, ends: Any, channels: int) -> "PixelRange":
+        """Return the range of a user's `[low, high]`, or of one such pair for each band. Raises `ValueError`."""
+        pairs = np.atleast_2d(np.array(ends, np.float64))
+        if pairs.shape not in ((1, 2), (channels, 2)):
+            raise ValueError(f"is [low, high], or one such pair for each of the {channels} `channels`")
+        lows, highs = pairs.T
+        if not (np.isfinite(pairs).all() and (lows < highs).all()):
+            raise ValueError("is [low, high], the values of black and of white, and low must be the smaller")
+        bands = tuple(zip(lows.tolist(), highs.tolist()))
+        return cls(float(lows.min()), float(highs.max()), bands=bands if len(set(bands)) > 1 else ())
+
+    @classmethod
+    def of_row(cls, row: NDArray[np.float64]) -> "PixelRange":
+        """Undo `rows`."""
+        low, high, is_inferred, *ends = row.tolist()
+        bands = tuple(zip(ends[::2], ends[1::2])) if any(ends) else ()
+        return cls(low, high, bool(is_inferred), bands)
+
+    def rows(self, count: int, channels: int) -> NDArray[np.float64]:
+        """Return the `Index.pixel_ranges` of `count` samples: the first three fields, then `bands` or zeros."""
+        ends = np.ravel(self.bands) if self.bands else np.zeros(2 * channels)
+        return np.tile([self.low, self.high, self.is_inferred, *ends], (count, 1))
 
     @property
     def is_given(self) -> bool:
@@ -44,10 +75,11 @@ class Spread(NamedTuple):
     is_float: bool
 
     @classmethod
-    def of(cls, values: NDArray[np.number]) -> "Spread":
-        """Measure one image."""
+    def of(cls, values: NDArray[np.number], no_data: float | None = None) -> "Spread":
+        """Measure one image, without its missing pixels."""
         is_float = values.dtype.kind == "f"
-        finite = values[np.isfinite(values)] if is_float else values.ravel()
+        is_missing = _is_missing(values, no_data)
+        finite = values[~is_missing] if is_missing.any() else values.ravel()
         if not finite.size:
             return cls(0, 0, 0, 0, is_float)
         lowest = float(finite.min())
@@ -87,20 +119,36 @@ class Spread(NamedTuple):
         """Whether all values are from 0 to `top`."""
         return _lie_within(self.lowest, self.highest, top)
 
-    def advice(self) -> str:
-        """Return what was measured, and the line that maps it."""
+    def suggested_range(self) -> tuple[float, float]:
+        """Return a range that shows the images well."""
         low = self.lowest
         high = self.highest
         if high - low > 4 * (self.usual_high - self.usual_low):  # outliers would leave the images flat
             low = self.usual_low
             high = self.usual_high
-        if low == high:
-            high = low + 1
+        return low, high if low < high else low + 1
+
+    def advice(self, bands: "list[Spread] | None" = None) -> str:
+        """Return what was measured, and the line that maps it: with a range for each of `bands`, if given."""
+        ranges = [spread.suggested_range() for spread in bands or [self]]
+        pairs = ", ".join(f"[{_written(low)}, {_written(high)}]" for low, high in ranges)
         return (
             f"values from {_written(self.lowest)} to {_written(self.highest)}, and nothing says which of them "
             "are black and white. Add this line to the dataset's YAML:\n"
-            f"pixel_range: [{_written(low)}, {_written(high)}]"
+            f"pixel_range: {f'[{pairs}]' if bands else pairs}"
         )
+
+
+def _is_missing(values: NDArray[Any], no_data: float | None) -> NDArray[np.bool_]:
+    """Return which values are no measurements, in an image whose range is not given."""
+    is_missing = np.zeros(values.shape, bool) if no_data is None else values == no_data
+    if values.dtype.kind == "f":
+        huge = min(_LEAST_HUGE, float(np.finfo(values.dtype).max))
+        is_missing |= ~((values > -huge) & (values < huge))  # NaN too
+    if values.dtype.kind in "fi":
+        for usual in _USUAL_NO_DATA:
+            is_missing |= values == usual
+    return is_missing
 
 
 def _written(value: float) -> str:
@@ -114,21 +162,30 @@ def _lie_within(lowest: float, highest: float, top: float) -> bool:
     return top - top * _OVERSHOOT <= lowest and highest <= top * _OVERSHOOT
 
 
-def to_8_bit(values: NDArray[np.number], pixel_range: PixelRange | None, name: str) -> NDArray[np.uint8]:
-    """Return an image's `values` as 0..255.
+def to_8_bit(
+    values: NDArray[Any], pixel_range: PixelRange | None, name: str, no_data: float | None = None
+) -> NDArray[np.uint8]:
+    """Return an image's `values` as 0..255. NaN and `no_data` are black.
 
     An image that its dataset's range does not cover must fill its own type. With no range at all, the
     image belongs to no dataset, and is taken to fill it.
     """
     if pixel_range is not None and pixel_range.is_given:
-        return _stretched(values, pixel_range.low, pixel_range.high)
-    is_float = values.dtype.kind == "f"
-    if is_float:
-        values = np.nan_to_num(values, posinf=0, neginf=0)
+        low, high = np.array(pixel_range.bands).T if pixel_range.bands else pixel_range[:2]
+        levels = _stretched(values, low, high)
+        if no_data is not None:
+            levels[np.atleast_3d(values == no_data).repeat(levels.size // values.size, axis=2)] = 0
+        return levels
+    if values.dtype.kind != "u" or no_data is not None:
+        is_missing = _is_missing(values, no_data)
+        if is_missing.any():
+            values = np.where(is_missing, 0, values)
     top = _white_level(values, pixel_range, name)  # raises for values that fill no range, also integers
-    if is_float:
+    if values.dtype.kind == "f":
         return _stretched(values, 0, top)
-    return (np.clip(values, 0, _TOP_16_BIT) >> 8).astype(np.uint8)
+    if values.dtype != np.uint16:
+        values = np.clip(values, 0, _TOP_16_BIT)
+    return np.right_shift(values, 8, out=np.empty(values.shape, np.uint8), casting="unsafe")
 
 
 def _white_level(values: NDArray[np.number], pixel_range: PixelRange | None, name: str) -> float:
@@ -155,7 +212,15 @@ def _white_level(values: NDArray[np.number], pixel_range: PixelRange | None, nam
     return own_range.high
 
 
-def _stretched(values: NDArray[np.number], low: float, high: float) -> NDArray[np.uint8]:
-    wide = values.astype(np.result_type(values.dtype, np.float32))
-    levels = (np.clip(wide, low, high) - low) * (255 / (high - low))
-    return np.nan_to_num(levels, copy=False).round().astype(np.uint8)
+def _stretched(values: NDArray[Any], low: Any, high: Any) -> NDArray[np.uint8]:
+    """Return (H, W, C) levels. `low` and `high` are numbers, or arrays with one for each band."""
+    values = np.atleast_3d(values)
+    wide_type = np.result_type(values.dtype, np.float32)
+    levels = np.empty(np.broadcast_shapes(values.shape, np.shape(low)), np.uint8)
+    rows = _VALUES_AT_ONCE // levels[0].size + 1
+    for top in range(0, len(values), rows):
+        wide = np.clip(values[top : top + rows].astype(wide_type), low, high)
+        wide -= low
+        wide *= 255 / (high - low)
+        levels[top : top + rows] = np.fmax(wide, 0, out=wide).round()  # fmax makes NaN black
+    return levels

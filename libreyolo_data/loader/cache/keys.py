@@ -47,7 +47,10 @@ def _key(index: Index, row: int, of_objects: list[Any]) -> bytes:
     for column in (index.as_stored, index.swapped, index.sizes):
         parts.append(None if column is None else column[row].tolist())
     if index.pixel_ranges is not None and pixel_range_of(index, row).is_given:
-        parts.append(index.pixel_ranges[row].tolist())
+        width = None if pixel_range_of(index, row).bands else 3  # the first release had no ranges of bands
+        parts.append(index.pixel_ranges[row, :width].tolist())
+    if index.schema.channels != 3:
+        parts.append({"channels": index.schema.channels})
     for files in (index.images, index.maps, index.masks):
         if files is None or not files.paths[row]:
             continue

@@ -1,0 +1,54 @@
+"""Decoding with Pillow, under our limits of size and not its own, which are global to the process."""
+
+import io
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageFile, JpegImagePlugin, PngImagePlugin, TiffImagePlugin
+from PIL.ExifTags import Base as Tag
+
+from . import jpeg_segments, png_header
+
+TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0")
+_PIXELS_AT_ONCE = 1 << 22
+
+
+class _StoredTiff(TiffImagePlugin.TiffImageFile):
+    """A TIFF of any size, whose pixels stay as they are stored."""
+
+    def load_prepare(self) -> None:
+        # The base class checks the size here. It also turns the image after loading, by EXIF or XMP.
+        self.info.pop("xmp", None)
+        self.getexif().pop(Tag.Orientation, None)
+        self._size = (self.tag_v2[Tag.ImageWidth], self.tag_v2[Tag.ImageLength])
+        ImageFile.ImageFile.load_prepare(self)
+
+
+def open_image(data: bytes) -> Image.Image:
+    """Read an image's header. It is `Image.open` that limits the size, and not the class of each format."""
+    file = io.BytesIO(data)
+    if data.startswith(jpeg_segments.START_BYTES):
+        return JpegImagePlugin.JpegImageFile(file)
+    if data.startswith(png_header.SIGNATURE):
+        return PngImagePlugin.PngImageFile(file)
+    if data.startswith(TIFF_STARTS):
+        return _StoredTiff(file)
+    return Image.open(file)
+
+
+def to_array(image: Image.Image, mode: str | None = None) -> NDArray[Any]:
+    """Return the pixels as they are stored, converted to `mode` if one is given."""
+    image.load()
+    image.info.pop("transparency", None)
+    width, height = image.size
+    if width * height <= _PIXELS_AT_ONCE:
+        return np.array(image.convert(mode) if mode else image)
+    # All at once, Pillow and NumPy would hold four copies of a large image.
+    rows = _PIXELS_AT_ONCE // width
+    corner = to_array(image.crop((0, 0, 1, 1)), mode)
+    pixels = np.empty((height, width, *corner.shape[2:]), corner.dtype)
+    for top in range(0, height, rows):
+        strip = image.crop((0, top, width, min(top + rows, height)))
+        pixels[top : top + rows] = to_array(strip, mode)
+    return pixels
