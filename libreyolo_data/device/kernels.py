@@ -1,7 +1,8 @@
 """The Triton kernels, and their launches. Importing this needs Triton.
 
 The kernels read images by address, so the caller keeps those alive until the stream has run.
-Under `TRITON_INTERPRET=1` they run on CPU tensors. They are compiled once for each output dtype.
+Under `TRITON_INTERPRET=1` they run on CPU tensors. They are compiled once for each output dtype and
+number of channels.
 """
 
 import threading
@@ -15,7 +16,8 @@ from torch import Tensor
 
 from ..render.kernel_input import KernelInput
 
-# Red, green and blue, as levels of 255. It is quoted where it is used, since Triton would take it for a function.
+# Red, green and blue, or any three bands in their place, as levels of 255.
+# It is quoted where it is used, since Triton would take it for a function.
 Colour = tuple[tl.tensor, tl.tensor, tl.tensor]
 
 _BLOCK = (8, 32)  # the rows and columns that one program writes
@@ -44,7 +46,15 @@ def _interpolate(
 
 
 @triton.jit
-def _sample(tile: tl.tensor, matrix: tl.tensor, x: tl.tensor, y: tl.tensor, mask: tl.tensor) -> "Colour":
+def _first_band(CHANNELS: tl.constexpr) -> tl.tensor:
+    """Return the first of the three bands that this program writes."""
+    return 0 if CHANNELS <= 3 else tl.program_id(1) * 3
+
+
+@triton.jit
+def _sample(
+    tile: tl.tensor, matrix: tl.tensor, x: tl.tensor, y: tl.tensor, mask: tl.tensor, CHANNELS: tl.constexpr
+) -> "Colour":
     """Return a tile's colour at the pixels (x, y), which count from the corner of its rect."""
     part = tl.load(tile).to(tl.pointer_type(tl.uint8))
     row_bytes = tl.load(tile + 1).to(tl.int32)
@@ -52,6 +62,14 @@ def _sample(tile: tl.tensor, matrix: tl.tensor, x: tl.tensor, y: tl.tensor, mask
     height = tl.load(tile + 3).to(tl.int32)
     across = tl.load(tile + 4).to(tl.int32)
     down = tl.load(tile + 5).to(tl.int32)
+    if CHANNELS > 3:  # such an image may be past 2 GiB
+        row_bytes = row_bytes.to(tl.int64)
+
+    # Where fewer than three bands are left, the last is read again.
+    band = _first_band(CHANNELS)
+    part += band
+    to_green = tl.minimum(CHANNELS - 1 - band, 1)
+    to_blue = tl.minimum(CHANNELS - 1 - band, 2)
 
     x = x.to(tl.float32)
     y = y.to(tl.float32)
@@ -75,11 +93,11 @@ def _sample(tile: tl.tensor, matrix: tl.tensor, x: tl.tensor, y: tl.tensor, mask
         top = part + tl.minimum(first_row + j, height - 1) * row_bytes
         bottom = part + tl.minimum(first_row + down + j, height - 1) * row_bytes
         for i in range(across):
-            left = tl.minimum(first_column + i, width - 1) * 3
-            right = tl.minimum(first_column + across + i, width - 1) * 3
+            left = tl.minimum(first_column + i, width - 1) * CHANNELS
+            right = tl.minimum(first_column + across + i, width - 1) * CHANNELS
             red += _interpolate(top, bottom, left, right, fx, fy, mask)
-            green += _interpolate(top, bottom, left + 1, right + 1, fx, fy, mask)
-            blue += _interpolate(top, bottom, left + 2, right + 2, fx, fy, mask)
+            green += _interpolate(top, bottom, left + to_green, right + to_green, fx, fy, mask)
+            blue += _interpolate(top, bottom, left + to_blue, right + to_blue, fx, fy, mask)
     share = 1.0 / (across * down).to(tl.float32)
     return red * share, green * share, blue * share
 
@@ -96,6 +114,7 @@ def _paint(
     top: tl.tensor,
     x: tl.tensor,
     y: tl.tensor,
+    CHANNELS: tl.constexpr,
 ) -> "Colour":
     """Return the canvas of the tiles from `first` to `end`, at the pixels (x, y) of the block at (left, top)."""
     red = tl.full(x.shape, 0, tl.float32) + pad
@@ -114,7 +133,9 @@ def _paint(
                 owns = owns & (
                     tl.load(edge) * (x - x1) + tl.load(edge + 1) * (y - y1) + tl.load(edge + 2) >= 0
                 )
-            tile_red, tile_green, tile_blue = _sample(tile, matrices + number * 9, x - x1, y - y1, owns)
+            tile_red, tile_green, tile_blue = _sample(
+                tile, matrices + number * 9, x - x1, y - y1, owns, CHANNELS
+            )
             red = tl.where(owns, tile_red, red)
             green = tl.where(owns, tile_green, green)
             blue = tl.where(owns, tile_blue, blue)
@@ -143,10 +164,11 @@ def render_kernel(
     layer_count: tl.tensor,
     edge_count: tl.tensor,
     pad: tl.tensor,
+    CHANNELS: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
 ) -> None:
-    """Write one block of one sample of `out` (B, 3, H, W). `KernelInput` describes the tables."""
+    """Write one block of up to three bands of `out` (B, C, H, W). `KernelInput` describes the tables."""
     blocks_across = (width + COLUMNS - 1) // COLUMNS
     blocks_down = (height + ROWS - 1) // ROWS
     left = tl.program_id(0) % blocks_across * COLUMNS
@@ -172,7 +194,7 @@ def render_kernel(
             first = tl.load(layer)
             end = tl.load(layer + 1)
             new_red, new_green, new_blue = _paint(
-                tiles, matrices, edge_count, first, end, pad, left, top, x, y
+                tiles, matrices, edge_count, first, end, pad, left, top, x, y, CHANNELS
             )
             # Around its frame, a mixup partner is black.
             new_red = tl.where(fills, new_red, 0.0)
@@ -188,13 +210,16 @@ def render_kernel(
             green = tl.where(fills, new_green, green)
             blue = tl.where(fills, new_blue, blue)
 
-    for channel in tl.static_range(3):
-        row = colours + (sample * 3 + channel) * 6
-        level = tl.load(row) * red + tl.load(row + 1) * green + tl.load(row + 2) * blue + tl.load(row + 3)
-        value = _round(tl.minimum(tl.maximum(level, 0.0), 255.0))
-        if out.dtype.element_ty != tl.uint8:
-            value = value * tl.load(row + 4) + tl.load(row + 5)
-        tl.store(out + (sample * 3 + channel) * plane_size + place, value.to(out.dtype.element_ty), in_image)
+    for offset in tl.static_range(3):
+        channel = _first_band(CHANNELS) + offset
+        if channel < CHANNELS:
+            plane = sample * CHANNELS + channel
+            row = colours + plane * 6
+            level = tl.load(row) * red + tl.load(row + 1) * green + tl.load(row + 2) * blue + tl.load(row + 3)
+            value = _round(tl.minimum(tl.maximum(level, 0.0), 255.0))
+            if out.dtype.element_ty != tl.uint8:
+                value = value * tl.load(row + 4) + tl.load(row + 5)
+            tl.store(out + plane * plane_size + place, value.to(out.dtype.element_ty), in_image)
 
 
 @triton.jit
@@ -226,7 +251,7 @@ def reduce_kernel(jobs: tl.tensor, ROWS: tl.constexpr, COLUMNS: tl.constexpr) ->
 
 
 def render(work: KernelInput, addresses: NDArray[np.int64], out: Tensor) -> None:
-    """Start to fill `out` (B, 3, H, W), given the (T,) address of each tile's (h, w, 3) source."""
+    """Start to fill `out` (B, C, H, W), given the (T,) address of each tile's (h, w, C) source."""
     tiles = work.tiles.copy()
     tiles[:, 0] += addresses
     arrays = [tiles, work.matrices, work.layers, work.weights, work.covers, work.colours]
@@ -236,9 +261,10 @@ def render(work: KernelInput, addresses: NDArray[np.int64], out: Tensor) -> None
     width, height = work.size
     rows, columns = _block_shape(out.device, width, height)
     programs = batch_size * triton.cdiv(height, rows) * triton.cdiv(width, columns)
+    channels = out.shape[1]
     with _LAUNCHING:
-        render_kernel[(programs,)](
-            out, *tables, width, height, layer_count, edge_count, float(work.pad), rows, columns
+        render_kernel[(programs, triton.cdiv(channels, 3))](
+            out, *tables, width, height, layer_count, edge_count, float(work.pad), channels, rows, columns
         )
 
 

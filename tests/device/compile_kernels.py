@@ -16,6 +16,7 @@ OUTPUTS = {
     100: ["bf16"],
     120: ["u8"],
 }
+OTHER_CHANNELS = {80: 1, 90: 4}
 TABLES = {
     "tiles": "*i64",
     "matrices": "*fp32",
@@ -28,8 +29,9 @@ NUMBERS = {"width": "i32", "height": "i32", "layer_count": "i32", "edge_count": 
 BLOCK = dict(zip(("ROWS", "COLUMNS"), kernels._BLOCK))
 
 
-def build(kernel, signature, architecture):
-    source = ASTSource(kernel, signature | dict.fromkeys(BLOCK, "constexpr"), BLOCK)
+def build(kernel, signature, architecture, **constants):
+    constants |= BLOCK
+    source = ASTSource(kernel, signature | dict.fromkeys(constants, "constexpr"), constants)
     assert triton.compile(source, target=GPUTarget("cuda", architecture, 32)).asm["cubin"]
 
 
@@ -37,5 +39,8 @@ if __name__ == "__main__":
     for architecture, dtypes in OUTPUTS.items():
         build(kernels.reduce_kernel, {"jobs": "*i64"}, architecture)
         for dtype in dtypes:
-            build(kernels.render_kernel, {"out": f"*{dtype}", **TABLES, **NUMBERS}, architecture)
+            signature = {"out": f"*{dtype}", **TABLES, **NUMBERS}
+            build(kernels.render_kernel, signature, architecture, CHANNELS=3)
+        if architecture in OTHER_CHANNELS:
+            build(kernels.render_kernel, signature, architecture, CHANNELS=OTHER_CHANNELS[architecture])
         print(architecture)
