@@ -13,9 +13,11 @@ import torch
 
 from ..config import usual_split
 from ..curate.classes import merge_indexes, remap, select
+from ..curate.tiling import TileSize, checked_settings, tiled
 from ..errors import DataError, DataWarning, ImageError, Problem, list_problems, shown
 from ..formats import Source, open_index, prepare
 from ..formats.common.validation import OnError
+from ..formats.records.measuring import measured
 from ..io.option_names import checks_options
 from ..io.text import printable
 from ..samples.map_codecs import Note
@@ -153,6 +155,8 @@ class Dataset(torch.utils.data.Dataset):
 
     def __repr__(self) -> str:
         counts = [f"{len(self)} images"]
+        if self.index.whole_rows is not None:
+            counts = [f"{len(self)} tiles of {len(np.unique(self.index.whole_rows))} images"]
         if self.index.schema.kind.has_labels:
             counts.append(f"{len(trainable(self.index.objects).values)} objects")
         counts.append(f"{len(self.names)} classes")
@@ -208,6 +212,24 @@ class Dataset(torch.utils.data.Dataset):
         if empty not in ("keep", "drop"):
             raise ValueError('empty must be "keep" or "drop".')
         return self.with_index(remap(self.index, keep, drop, rename or {}, order, empty == "drop"))
+
+    @checks_options()
+    def tiled(self, size: TileSize, overlap: float = 0.2, *, empty: float | None = None) -> Self:
+        """Return a dataset whose samples are regions of these images, at full resolution. Nothing is written.
+
+        They lie on a grid that covers every pixel. A loader that trains draws their places anew each epoch.
+
+        Args:
+            size: The side of a tile in pixels.
+            overlap: How much of a tile its neighbour in the grid shows too.
+            empty: The share of training tiles that show no object. By default it is the grid's own.
+        """
+        checked_settings(self.index, size, overlap, empty)
+        dataset = self.with_index(measured(self.index))
+        known = set(dataset.problems)
+        dataset.problems += [problem for problem in dataset.index.problems if problem not in known]
+        dataset.index = tiled(dataset.index, size, overlap, empty, training=self.is_training)
+        return dataset
 
     def to_coco(self) -> Any:
         """Return the labels, crowds included, as a `pycocotools.coco.COCO` for `COCOeval`.

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from ..errors import LabelError
 from ..io.images import Size, decode_values
 from ..io.images.colours import instance_values
-from ..structures.columns import Ragged, concat, to_offsets
+from ..structures.columns import Ragged, Strings, concat, to_offsets
 from ..structures.geometry import extents
 from ..structures.index import Files, Objects
 from ..structures.outlines import MAX_REACH, Outlines, Patch, Rings, rasterise, with_points
@@ -152,6 +152,34 @@ def traced_outlines(objects: Objects, size: Size) -> Outlines:
         points = (rings.points.values / size).astype(np.float32)
         parts.append(rings.replace(points=rings.points.holding(points)))
     return Ragged(concat(parts), to_offsets([len(part) for part in parts]))
+
+
+def with_traced_masks(objects: Ragged[Objects], sizes: NDArray[Any]) -> Ragged[Objects]:
+    """Return the objects of images of (n, 2) `sizes`, with every mask as an outline and none as pixels."""
+    values = objects.values
+    if values.outlines is not None and has_stored_masks(values):
+        own_outlines = [
+            traced_outlines(objects[row], tuple(sizes[row].tolist()))
+            for row in np.flatnonzero(objects.counts).tolist()
+        ]
+        values = values.replace(outlines=concat(own_outlines))
+    return objects.holding(values.replace(rles=None, mask_files=None, mask_values=None))
+
+
+def with_holes_as_rles(objects: Ragged[Objects], sizes: NDArray[Any]) -> Ragged[Objects]:
+    """Return the objects of images of (n, 2) `sizes`, with run lengths for those that no polygon can store."""
+    values = objects.values
+    outlines = values.outlines
+    if outlines is None or not outlines.values.holes.any():
+        return objects
+    has_holes = np.bincount(outlines.owners[outlines.values.holes], minlength=len(values)) > 0
+    owners = objects.owners
+    rles = [""] * len(values)
+    for row in np.flatnonzero(has_holes).tolist():
+        (mask,) = instance_masks(values.between(row, row + 1), tuple(sizes[owners[row]].tolist()))
+        rles[row] = encode_rle(mask)
+    outlines = outlines.filter(~has_holes[outlines.owners])
+    return objects.holding(values.replace(outlines=outlines, rles=Strings(rles)))
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,6 +23,7 @@ from ..structures.outlines import Outlines
 from .map_codecs import Note, RawTarget
 from .masks import has_stored_masks, traced_outlines
 from .pixels import decode_pixels, pixel_range_of
+from .regions import cut_tile
 from .scaling import NOTE_KINDS, notes_of_objects, objects_of
 
 
@@ -54,6 +56,9 @@ class Sample(SampleInfo):
 
 AnySample = TypeVar("AnySample", bound=SampleInfo)
 
+# Tiles are mostly read in order, so each index of whole images keeps the last that tiles were cut from.
+_last_wholes: WeakKeyDictionary[Index, Sample] = WeakKeyDictionary()
+
 
 def read_info(index: Index, row: int, header: Header, detail: Detail | None) -> tuple[SampleInfo, Header]:
     """Read the targets of sample `row`, given its file's header. Also return the view that they refer to."""
@@ -85,8 +90,10 @@ def read_sample(
 ) -> Sample:
     """Decode sample `row`, at reduced size if `detail` says that less than half its resolution is needed.
 
-    `file` is the image's bytes and header, if they have been read already.
+    `file` is the image's bytes and header, if they have been read already. A tile is never reduced.
     """
+    if index.tiling is not None:
+        return _read_tile(index, row, file)
     if file is None:
         data = index.images.read(row)
         header = read_header(data, index.images.name(row))
@@ -97,8 +104,31 @@ def read_sample(
     return Sample(**vars(info), pixels=pixels)
 
 
+def _read_tile(index: Index, row: int, file: tuple[bytes, Header] | None) -> Sample:
+    """Return a tile with pixels and maps of its own, which may be changed and keep no large image alive."""
+    assert index.tiling is not None and index.whole_rows is not None
+    images = index.tiling.whole
+    whole_row = int(index.whole_rows[row])
+    whole = _last_wholes.get(images)
+    if whole is None or whole.row != whole_row:
+        del whole  # two large images are never held at once
+        _last_wholes.pop(images, None)
+        whole = read_sample(images, whole_row, file=file)
+        _last_wholes[images] = whole
+    tile = cut_tile(whole, index, row)
+    return replace(tile, pixels=tile.pixels.copy(), maps=tuple(values.copy() for values in tile.maps))
+
+
 def labelled_view(index: Index, row: int, header: Header | None = None) -> Header:
-    """Return the sample's header, with no orientation if its labels refer to the pixels as stored."""
+    """Return the sample's header, with no orientation if its labels refer to the pixels as stored.
+
+    That of a tile has the tile's size, and is upright.
+    """
+    if index.tiling is not None:
+        assert index.whole_rows is not None and index.sizes is not None
+        view = labelled_view(index.tiling.whole, int(index.whole_rows[row]), header)
+        width, height = index.sizes[row].tolist()
+        return replace(view, stored=(width, height), orientation=1)
     header = header or index.images.header(row)
     if _is_labelled_as_stored(index, row):
         header = replace(header, orientation=1)

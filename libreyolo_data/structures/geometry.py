@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 
@@ -11,6 +12,8 @@ Coordinates = NDArray[Any]  # float32 from an index, float64 once moved, or whol
 Polygons = Ragged[Coordinates]  # each row is a closed ring of (x, y) points
 
 MAX_COORDINATE = 1e9  # readers clip coordinates to this, so that they stay finite as float32
+TOLERANCE = 1e-2  # pixels; a point this little outside a shape counts as inside
+_ON_EDGE = 1e-6  # a point this near a tile's edge was put there by clipping
 _CORNERS = np.array([[0, 1], [2, 1], [2, 3], [0, 3]])
 
 
@@ -161,3 +164,25 @@ def _clip_by_plane(polygons: Polygons, plane: NDArray[np.floating]) -> Polygons:
     crossings = points[starts] + along[:, None] * (points[ends] - points[starts])
     clipped[slots[starts + 1] - 1] = crossings
     return Ragged(clipped, slots[polygons.offsets])
+
+
+def lies_on_polygon(whole: Polygons, clipped: Polygons, planes: NDArray[np.float64]) -> NDArray[np.bool_]:
+    """Return which points of the `clipped` polygons belong to the `whole` ones.
+
+    Clipping joins the pieces of a polygon along the tile's edges, and such a bridge may round a corner of the
+    tile that the polygon does not cover.
+    """
+    points = clipped.values
+    point_counts = clipped.counts
+    edges_touched = np.zeros(len(points), np.int8)
+    for plane in planes.transpose(1, 2, 0):
+        a, b, c = np.repeat(plane, point_counts, axis=1)
+        edges_touched += np.abs(a * points[:, 0] + b * points[:, 1] + c) < _ON_EDGE
+
+    owners = clipped.owners
+    is_on_polygon = np.ones(len(points), bool)
+    for corner in np.flatnonzero(edges_touched > 1).tolist():
+        polygon = whole[owners[corner]].astype(np.float32)
+        depth = cv2.pointPolygonTest(polygon, points[corner].tolist(), measureDist=True)
+        is_on_polygon[corner] = depth > -TOLERANCE
+    return is_on_polygon

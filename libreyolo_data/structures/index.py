@@ -243,6 +243,7 @@ class Tiling:
     whole: Index  # of the whole images, with all their `sizes`
     size: tuple[int, int]  # the width and height of a tile
     overlap: float  # of neighbours in the grid, as a share of `size`
-    empty: (
-        float | None
-    )  # the share of training tiles that are placed to show no object; None for the grid's own
+    empty: float | None  # the share of training tiles that show no object; None for the grid's own
+    objects: Ragged[Objects]  # those of `whole`, with every mask as an outline, which is quick to cut
+    counts: NDArray[np.int64]  # (m,) how many tiles each image was given
+    cover: Ragged[NDArray[np.int64]]  # for each image, xyxy tiles that between them show each object whole
