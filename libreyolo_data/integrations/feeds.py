@@ -14,10 +14,11 @@ from typing import Any
 
 import torch
 
+from ..curate.tiling import TileSize
 from ..datasets import Dataset
 from ..errors import ConfigError, shown
 from ..io.option_names import checks_options
-from .common.splits import Data, Splits
+from .common.splits import Data, Grid, Splits
 from .common.validation_copy import write_empty_copy
 from .libreyolo.hooks import install_hooks, register_placeholder, why_unusable
 
@@ -31,6 +32,8 @@ def feed(
     val: Data | None = None,
     *,
     task: str | None = None,
+    tile: TileSize | None = None,
+    overlap: float = 0.2,
     cpu_transforms: Any = None,
     **options: Any,
 ) -> "Feed":
@@ -40,6 +43,9 @@ def feed(
         train: Any source that `load` takes, or a dataset.
         val: The same. By default, the `val` split of the source given as `train`.
         task: By default the model's.
+        tile: Train and validate on tiles of this size, as `dataset.tiled` cuts them. Where `train` is a tiled
+            dataset, whole validation images are cut as it is.
+        overlap: Of neighbouring tiles, as a share of their size.
         cpu_transforms: As for `Loader`. They apply to the training images alone.
         options: Those of `Dataset`, for the sources.
     """
@@ -53,16 +59,23 @@ def feed(
         raise ConfigError(
             f"`{option}` says how to open a source, and feed was given open datasets. Pass it to lyd.load."
         )
-    return Feed(train, val, task, options, cpu_transforms)
+    grid = None if tile is None else Grid(tile, overlap)
+    return Feed(train, val, task, options, cpu_transforms, grid)
 
 
 class Feed(os.PathLike):
     """Training and validation data for a trainer. As a path, it is valid only while it lives."""
 
     def __init__(
-        self, train: Data, val: Data | None, task: str | None, options: dict[str, Any], cpu_transforms: Any
+        self,
+        train: Data,
+        val: Data | None,
+        task: str | None,
+        options: dict[str, Any],
+        cpu_transforms: Any,
+        grid: Grid | None,
     ) -> None:
-        self.splits = Splits(train, val, task, options, cpu_transforms)
+        self.splits = Splits(train, val, task, options, cpu_transforms, grid)
         schema = self.splits.schema()
         self._why_no_path = why_unusable()
         if self._why_no_path is not None:
@@ -86,7 +99,14 @@ class Feed(os.PathLike):
 
     def __reduce__(self) -> tuple[Any, ...]:
         splits = self.splits
-        return Feed, (splits.train, splits.val, splits.task, splits.options, splits.cpu_transforms)
+        return Feed, (
+            splits.train,
+            splits.val,
+            splits.task,
+            splits.options,
+            splits.cpu_transforms,
+            splits.grid,
+        )
 
 
 def _remove_placeholder(folder: Path, owner_pid: int) -> None:

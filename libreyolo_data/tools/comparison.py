@@ -14,7 +14,7 @@ from ..samples.masks import has_stored_masks, instance_masks, traced_outlines
 from ..samples.reading import read_sample
 from ..structures.index import Index, Objects
 from ..structures.outlines import all_points
-from .items import eighth_size
+from .items import checksum_of, eighth_size
 
 _TOLERANCE = 0.01  # pixels; coordinates are written to a thousandth of one
 _FLOAT32_ERROR = 1e-6  # as a fraction of the image
@@ -57,13 +57,15 @@ def _rows_to_draw(rows: list[int]) -> list[int]:
 
 
 def compare_objects(source: Index, found: Index, sizes: NDArray[np.int64] | None, has_boxes: bool) -> None:
-    """Compare the class names, and each object's class, flags, box, corners and keypoints.
+    """Compare the class names and channels, and each object's class, flags, box, corners and keypoints.
 
     Args:
         sizes: (images, 2) in pixels, if the coordinates were rounded to be written; None if they were not.
         has_boxes: False if the format stores no box beside an outline.
     """
     _compare_names(source.schema.names, found.schema.names)
+    if source.schema.channels != found.schema.channels:
+        refuse(f"its images have {found.schema.channels} channels, not {source.schema.channels}.")
     if not source.schema.kind.has_labels:  # any objects only stand for the pixels of a target
         return
     refuse_images(source, source.objects.counts != found.objects.counts, "another number of objects")
@@ -164,11 +166,9 @@ def _draws_alike(before: Objects, after: Objects, size: Size) -> bool:
     return bool(is_alike.all())
 
 
-def compare_maps(source: Index, found: Index) -> None:
-    """Compare the per-pixel targets of a spread of the images."""
+def compare_maps(source: Index, found: Index, checksums: list[int]) -> None:
+    """Compare the per-pixel targets of a spread of the images with the `checksums` of those in `source`."""
     for row in _rows_to_draw(list(range(len(source)))):
-        before = read_sample(source, row, eighth_size).maps
-        after = read_sample(found, row, eighth_size).maps
-        for old, new in zip(before, after):
-            if not np.array_equal(old, new, equal_nan=True):
-                refuse(f"{source.images.name(row)} has another target.")
+        maps = read_sample(found, row, eighth_size).maps
+        if checksum_of(maps) != checksums[row]:
+            refuse(f"{source.images.name(row)} has another target.")

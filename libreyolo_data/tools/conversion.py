@@ -8,18 +8,20 @@ from typing import Any, cast
 
 import numpy as np
 
+from ..curate.tiling import TileSize, tiled
 from ..errors import ConfigError, DataWarning, ImageError
 from ..formats import Source, prepare
 from ..formats.common.skeleton import skeleton_keys
 from ..formats.common.validation import OnError
-from ..formats.common.writing import Sink
+from ..formats.common.writing import BOX_BESIDE_MASK, Sink, channel_keys
 from ..formats.describing import StorageOptions
 from ..formats.tasks import OBJECT_TASKS
 from ..io.option_names import checks_options
 from ..io.storage import staged
 from ..structures.index import Index, Schema
 from .destinations import may_be_read_with, refuse_inside_dataset, refuse_url
-from .items import WrittenImage, export_items, without_unreadable
+from .encoding import GREY_OR_RGB, rules_for_bands
+from .items import WrittenImage, export_items, in_image_order, without_unreadable
 from .losses import count_losses, loss_error, without
 from .overwriting import refuse_unless_free, source_check
 from .read_back import check_copy, config_in, reopen
@@ -45,6 +47,8 @@ def convert(
     to: str,
     *,
     task: str | None = None,
+    tile: TileSize | None = None,
+    overlap: float = 0.2,
     shards: int = 1,
     accept_loss: bool = False,
     overwrite: bool = False,
@@ -59,6 +63,8 @@ def convert(
         source: What `load` takes, or datasets, one per split, such as those that `split` returns.
         to: `yolo`, `coco`, `voc`, `darknet`, `tfrecord` or `tfds`.
         task: By default the one that carries the most of the source's labels.
+        tile: Write tiles of this size in place of the images, as `dataset.tiled` cuts them.
+        overlap: Of neighbouring tiles, as a share of their size.
         shards: Files per split, for TFRecords.
         accept_loss: Go on although the target cannot hold all that the labels say.
         overwrite: Replace all that `destination` holds.
@@ -71,6 +77,7 @@ def convert(
         raise ValueError("shards must be 1 or more, and applies only to tfrecord and tfds.")
     refuse_url(destination)
     opened = _open(source, task, on_error, storage_options)
+    _check_bands(to, _schema(opened.indexes))
     root = Path(destination).expanduser().resolve()
     refuse_unless_free(root, overwrite, opened)
     refuse_inside_dataset(root, opened)
@@ -78,6 +85,9 @@ def convert(
     indexes = opened.indexes
     if on_error == "skip":
         indexes = {split: without_unreadable(index) for split, index in indexes.items()}
+    if tile is not None:
+        indexes = {split: tiled(index, tile, overlap) for split, index in indexes.items()}
+    indexes = {split: in_image_order(index) for split, index in indexes.items()}
     cannot_hold = WRITERS[to].CANNOT_HOLD
     lost = count_losses(indexes.values(), cannot_hold)
     if lost and not accept_loss:
@@ -114,6 +124,15 @@ def _open(
     return opened
 
 
+def _check_bands(to: str, schema: Schema) -> None:
+    if schema.channels in GREY_OR_RGB or WRITERS[to].IMAGES.holds_bands:
+        return
+    able = " or ".join(name for name, writer in WRITERS.items() if writer.IMAGES.holds_bands)
+    raise ConfigError(
+        f"The format {to} holds grey and RGB images, and these have {schema.channels} bands. Convert to {able}."
+    )
+
+
 def _schema(indexes: dict[str, Index]) -> Schema:
     """Return the schema of the first split, which stands for all."""
     first = next(iter(indexes.values()))
@@ -127,11 +146,11 @@ def _write_and_read_back(to: str, sink: Sink, indexes: dict[str, Index]) -> list
     except ImageError as error:
         raise ImageError(f'{error}\nPass on_error="skip" to leave such images out.') from error
     config = config_in(sink.root)
+    has_boxes = BOX_BESIDE_MASK not in WRITERS[to].CANNOT_HOLD
     images = []
     for split, index in indexes.items():
         found = reopen(config, split, index)
-        # YOLO's text rows hold a polygon or a box, never both.
-        check_copy(index, images_by_split[split], found, has_boxes=to != "yolo")
+        check_copy(index, images_by_split[split], found, has_boxes)
         images += images_by_split[split]
     return images
 
@@ -140,16 +159,17 @@ def _write(to: str, sink: Sink, indexes: dict[str, Index]) -> dict[str, list[Wri
     """Write all splits and the YAML, and return each split's images."""
     writer = WRITERS[to]
     schema = sink.schema
-    keys: dict[str, Any] = {"task": schema.task}
+    rules = rules_for_bands(writer.IMAGES, next(iter(indexes.values())))
+    keys: dict[str, Any] = {"task": schema.task} | channel_keys(schema)
     images: dict[str, list[WrittenImage]] = {}
     taken_stems: set[str] = set()
     for split, index in indexes.items():
         if not len(index):
             raise ConfigError(f"`{split}` has no images. Leave it out of the datasets that you pass.")
-        if to != "voc":  # only VOC keeps all splits' images in one folder
+        if not rules.has_one_folder:
             taken_stems.clear()
         images[split] = []
-        items = export_items(with_annotation_ids(index), writer.IMAGES, taken_stems, images[split])
+        items = export_items(with_annotation_ids(index), rules, taken_stems, images[split])
         for key, value in writer.write(sink, split, items).items():
             if isinstance(value, dict):  # such as `annotations`, to which each split adds an entry
                 keys[key] = keys.get(key, {}) | value

@@ -1,5 +1,6 @@
 """A split's samples on their way out: each image under a name and in an encoding that its readers find."""
 
+import itertools
 import os
 import re
 import warnings
@@ -7,8 +8,8 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, NamedTuple
 
-import cv2
 import google_crc32c
 import numpy as np
 from numpy.typing import NDArray
@@ -17,19 +18,16 @@ from ..errors import DataError, DataWarning, LabelError
 from ..formats.common.writing import ImageRules, Item
 from ..io.file_names import is_image, stem_of
 from ..io.images import Header, Size, read_header
-from ..io.images.headers import decoding
-from ..io.images.jpeg import with_its_end
-from ..io.images.jpeg_segments import END_BYTES
 from ..io.text import printable
-from ..samples.pixels import pixel_range_of
-from ..samples.reading import labelled_view, read_sample
+from ..samples.reading import Sample, read_info, read_sample
+from ..samples.regions import cut_tile
 from ..structures.ahead import request_following, samples_ahead
 from ..structures.index import Index
+from .encoding import can_be_copied, encode, new_format
 
 _UNSAFE = re.compile(r'[\x00-\x1f\x85\u2028\u2029\ud800-\udfff\\:*?"<>|#]')
 _RESERVED_STEMS = ("classes", "labels")  # an image's label file must not pass for a list of class names
-_MOST_STEM_BYTES = 200  # file systems allow 255, and a number and an extension may yet be added
-_JPEG_QUALITY = 95
+_MOST_STEM_BYTES = 200  # file systems allow 255, and a place, a number and an extension may yet be added
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,6 +38,17 @@ class WrittenImage:
     size: Size
     checksum: int
     is_reencoded: bool
+    maps_checksum: int = 0
+
+
+class _Picture(NamedTuple):
+    """A sample's image as it is written, and its per-pixel targets."""
+
+    data: bytes
+    format: str
+    size: Size
+    maps: tuple[NDArray[Any], ...]
+    is_reencoded: bool
 
 
 def export_items(
@@ -48,27 +57,66 @@ def export_items(
     """Yield the samples, with their own bytes where possible, and add each to `written`.
 
     Args:
+        index: If it is tiled, it should be `in_image_order`, so that each image is decoded once.
         stems: The stems that are taken, in lower case. Those of this split are added.
     """
     ids = _image_ids(index)
+    pictures = _whole_pictures(index, rules) if index.tiling is None else _tile_pictures(index, rules)
+    for row, (data, format, size, maps, is_reencoded) in enumerate(pictures):
+        place = "" if index.regions is None else "_{}_{}_{}_{}".format(*index.regions[row])
+        name = _free_name(index.images.name(row), place, format, rules, stems)
+        written.append(WrittenImage(name, size, google_crc32c.value(data), is_reencoded, checksum_of(maps)))
+        yield Item(name, ids[row], data, format, size, index.objects[row], maps)
+
+
+def in_image_order(index: Index) -> Index:
+    """Return `index` with the tiles of each image next to each other."""
+    if index.whole_rows is None:
+        return index
+    return index.take(np.argsort(index.whole_rows, kind="stable"))
+
+
+def checksum_of(maps: Sequence[NDArray[Any]]) -> int:
+    """Return a checksum of the values in a sample's per-pixel targets, whatever their type."""
+    checksum = 0
+    for values in maps:
+        checksum = google_crc32c.extend(checksum, values.astype(np.float32).tobytes())
+    return checksum
+
+
+def _whole_pictures(index: Index, rules: ImageRules) -> Iterator[_Picture]:
     for row in samples_ahead(index, range(len(index))):
-        title = index.images.name(row)
-        data = index.images.read(row)
-        header = read_header(data, title)
-        format = header.format
-        is_reencoded = not _reads_alike(index, row, header, rules) or _is_cut_short(data, header, title)
-        if is_reencoded:
-            if format != "JPEG" or rules.is_lossless:
-                format = "PNG"
-            pixels = read_sample(index, row, file=(data, header)).pixels
-            data = _encode(pixels, format)
-            height, width = pixels.shape[:2]
-            size = (width, height)
+        data, header = _read_file(index, row)
+        if can_be_copied(index, row, data, header, rules):
+            info, view = read_info(index, row, header, detail=None)
+            yield _Picture(data, header.format, view.upright, info.maps, is_reencoded=False)
         else:
-            size = labelled_view(index, row, header).upright
-        name = _free_name(title, format, rules, stems)
-        written.append(WrittenImage(name, size, google_crc32c.value(data), is_reencoded))
-        yield Item(name, ids[row], data, format, size, index.objects[row])
+            sample = read_sample(index, row, file=(data, header))
+            yield _encoded(sample, new_format(header, rules))
+
+
+def _tile_pictures(index: Index, rules: ImageRules) -> Iterator[_Picture]:
+    assert index.tiling is not None and index.whole_rows is not None
+    whole = index.tiling.whole
+    whole_rows = index.whole_rows.tolist()
+    runs = [list(rows) for _, rows in itertools.groupby(range(len(index)), key=whole_rows.__getitem__)]
+    images = [whole_rows[rows[0]] for rows in runs]
+    for whole_row, rows in zip(samples_ahead(whole, images), runs):
+        data, header = _read_file(whole, whole_row)
+        sample = read_sample(whole, whole_row, file=(data, header))
+        for row in rows:
+            yield _encoded(cut_tile(sample, index, row), new_format(header, rules))
+        del sample  # or two large images would be in memory while the next is decoded
+
+
+def _read_file(index: Index, row: int) -> tuple[bytes, Header]:
+    data = index.images.read(row)
+    return data, read_header(data, index.images.name(row))
+
+
+def _encoded(sample: Sample, format: str) -> _Picture:
+    height, width = sample.pixels.shape[:2]
+    return _Picture(encode(sample.pixels, format), format, (width, height), sample.maps, is_reencoded=True)
 
 
 def eighth_size(*_: object) -> float:
@@ -78,6 +126,15 @@ def eighth_size(*_: object) -> float:
 
 def without_unreadable(index: Index) -> Index:
     """Return `index` without the images that fail to decode, and warn of those."""
+    is_readable = _is_readable(index)
+    return index if is_readable.all() else index.take(is_readable)
+
+
+def _is_readable(index: Index) -> NDArray[np.bool_]:
+    """Return which of the (n,) samples decode, and warn of the images of the others."""
+    if index.tiling is not None and index.whole_rows is not None:
+        images, image_of_tile = np.unique(index.whole_rows, return_inverse=True)
+        return _is_readable(index.tiling.whole.take(images))[image_of_tile]
 
     def failure(row: int) -> str | None:
         request_following(index, row)
@@ -90,12 +147,10 @@ def without_unreadable(index: Index) -> Index:
     with ThreadPoolExecutor() as pool:
         failures = list(pool.map(failure, range(len(index))))
     causes = [cause for cause in failures if cause is not None]
-    if not causes:
-        return index
-    message = f"Images left out, since they cannot be read: {len(causes):,}. The first is {causes[0]}"
-    warnings.warn(printable(message), DataWarning, stacklevel=3)
-    is_readable = np.array([cause is None for cause in failures], bool)
-    return index.take(is_readable)
+    if causes:
+        message = f"Images left out, since they cannot be read: {len(causes):,}. The first is {causes[0]}"
+        warnings.warn(printable(message), DataWarning, stacklevel=4)
+    return np.array([cause is None for cause in failures], bool)
 
 
 def _image_ids(index: Index) -> Sequence[int | str]:
@@ -133,45 +188,18 @@ def _text_ids(index: Index) -> list[int | str]:
     return ids
 
 
-def _reads_alike(index: Index, row: int, header: Header, rules: ImageRules) -> bool:
-    """Whether the format's readers would all get from this file the picture that the labels refer to."""
-    if header.format not in rules.extensions:
-        return False
-    # OpenCV turns an image as EXIF says, and Pillow, TensorFlow and stb_image do not.
-    if header.orientation != 1:
-        return False
-    if index.swapped is not None and index.swapped[row]:
-        return False
-    # Each reader maps deeper values to 8 bits in a way of its own, and none knows `pixel_range`.
-    return not header.is_deep and not pixel_range_of(index, row).maps_8_bit
+def _free_name(title: str, place: str, format: str, rules: ImageRules, stems: set[str]) -> str:
+    """Return a plain file name with an extension that `rules` allow, whose stem is not yet in `stems`.
 
-
-def _is_cut_short(data: bytes, header: Header, name: str) -> bool:
-    """Whether this is a JPEG without an end marker, which Pillow and torchvision refuse."""
-    if header.format != "JPEG" or data.endswith(END_BYTES):
-        return False
-    with decoding(name):
-        whole = with_its_end(data)
-    return whole is None or not data.startswith(whole)  # phones put data of their own after the marker
-
-
-def _encode(pixels: NDArray[np.uint8], format: str) -> bytes:
-    """Return (H, W, 3) RGB `pixels` as a JPEG or PNG file."""
-    options = [cv2.IMWRITE_JPEG_QUALITY, _JPEG_QUALITY] if format == "JPEG" else []
-    bgr = pixels[..., ::-1]
-    _, encoded = cv2.imencode(f".{format.lower()}", bgr, options)
-    return encoded.tobytes()
-
-
-def _free_name(title: str, format: str, rules: ImageRules, stems: set[str]) -> str:
-    """Return a plain file name with an extension that `rules` allow, whose stem is not yet in `stems`."""
+    `place` ends the stem of a tile.
+    """
     name = _UNSAFE.sub("_", os.path.basename(title)).lstrip(". ")
     stem = stem_of(name) if is_image(name) else name
     extension = name.removeprefix(stem)
     if extension not in rules.extensions[format]:
         extension = rules.extensions[format][0]
     shortened = stem.encode()[:_MOST_STEM_BYTES].decode(errors="ignore").strip()
-    stem = rules.safe_stem(shortened or "image")
+    stem = rules.safe_stem(shortened or "image") + place
     while stem.lower() in stems or stem.lower() in _RESERVED_STEMS:
         stem = f"{stem}-{len(stems)}"
     stems.add(stem.lower())

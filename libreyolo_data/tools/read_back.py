@@ -77,7 +77,7 @@ def check_copy(source: Index, images: Sequence[WrittenImage], found: Index, has_
     compare_objects(source, found, sizes, has_boxes)
     compare_masks(source, found, sizes)
     if source.schema.maps:
-        compare_maps(source, found)
+        compare_maps(source, found, [image.maps_checksum for image in images])
 
 
 def _contents(files: Files) -> Iterator[bytes]:

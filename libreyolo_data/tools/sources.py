@@ -79,7 +79,9 @@ def open_datasets(source: Any) -> OpenSource:
     _check_same_classes(splits, datasets)
     schemas = {dataset.index.schema for dataset in datasets}
     if len(set(splits)) < len(splits) or len(schemas) != 1:
-        raise ConfigError("Pass one dataset per split, all with the same task and classes.")
+        raise ConfigError(
+            "Pass one dataset per split, all with the same task and classes, and as many channels."
+        )
     indexes = {split: measured(dataset.index) for split, dataset in zip(splits, datasets)}
     return OpenSource(indexes, configs=[], origins=[dataset.source for dataset in datasets])
 

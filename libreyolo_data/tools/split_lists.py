@@ -16,7 +16,7 @@ from ..formats import format_of, selection
 from ..formats.common.names_files import names_files, read_names
 from ..formats.common.skeleton import skeleton_keys
 from ..formats.common.validation import validate_labels
-from ..formats.common.writing import Sink
+from ..formats.common.writing import Sink, channel_keys
 from ..formats.tasks import OBJECT_TASKS
 from ..io.embedded import join_stores
 from ..io.listing import Listing
@@ -34,7 +34,7 @@ from .sources import filled_splits, with_its_sources
 Rows = dict[str, NDArray[np.int64]]  # for each split, the rows of its images in the pooled index
 
 # The keys of a source that say how its images and text labels are read, with their types.
-_READING_KEYS = {"format": str, "kpt_shape": list[int], "pixel_range": list[float], "channels": int}
+_READING_KEYS = {"format": str, "kpt_shape": list[int], "pixel_range": list[float | list[float]]}
 
 
 def write_lists(root: Path, configs: list[Config], whole: Index, rows: Rows) -> None:
@@ -50,6 +50,7 @@ def write_lists(root: Path, configs: list[Config], whole: Index, rows: Rows) -> 
         keys[split] = f"{split}.txt"
     keys["nc"] = len(whole.schema.names)
     keys["names"] = list(whole.schema.names)
+    keys |= channel_keys(whole.schema)
     if is_plain:
         keys |= _reading_keys(configs[0], whole)
     else:

@@ -19,7 +19,7 @@ from ..common.writing import COMMON_IMAGES, ImageRules, Item, Sink, to_pixels
 from ..records.measuring import measured
 
 CANNOT_HOLD = ("names",)
-IMAGES = ImageRules(COMMON_IMAGES)
+IMAGES = ImageRules(COMMON_IMAGES, holds_bands=True)
 
 
 class _Segmentation(NamedTuple):

@@ -18,6 +18,8 @@ from ...structures.index import Objects, Schema
 JPEG_AND_PNG = {"JPEG": (".jpg", ".jpeg", ".JPG", ".JPEG"), "PNG": (".png", ".PNG")}
 # What torchvision, OpenCV, Ultralytics and LibreYOLO all find and decode alike.
 COMMON_IMAGES = JPEG_AND_PNG | {"BMP": (".bmp", ".BMP"), "WEBP": (".webp", ".WEBP")}
+# For a writer's `CANNOT_HOLD`. It is not counted as a loss, since a mask's extent gives a box again.
+BOX_BESIDE_MASK = "box_beside_mask"
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,8 @@ class ImageRules:
     extensions: Mapping[str, tuple[str, ...]]  # by Pillow's name for an encoding; the first is the default
     safe_stem: Callable[[str], str] = str  # changes a stem that would mislead them
     is_lossless: bool = False  # a JPEG that must be encoded again becomes a PNG too
+    holds_bands: bool = False  # they take other images than grey and RGB ones
+    has_one_folder: bool = False  # for all splits, so a stem must not repeat in another split
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +43,7 @@ class Item:
     format: str  # Pillow's name for it
     size: Size
     objects: Objects
+    maps: tuple[NDArray[Any], ...] = ()  # its per-pixel targets, as the schema lists them
 
     @property
     def stem(self) -> str:
@@ -55,6 +60,11 @@ class Item:
         """Return the (N, 4) xyxy boxes in pixels."""
         corners = self.objects.boxes.reshape(-1, 2, 2)
         return to_pixels(corners, self.size).reshape(-1, 4)
+
+
+def channel_keys(schema: Schema) -> dict[str, Any]:
+    """Return the YAML key for the number of bands, which RGB images do without."""
+    return {} if schema.channels == 3 else {"channels": schema.channels}
 
 
 def to_pixels(points: NDArray[np.floating], size: Size) -> NDArray[np.float64]:

@@ -13,7 +13,7 @@ from ..common.writing import ImageRules, Item, Sink
 
 CANNOT_HOLD = ("crowds", "masks", "second_shape", "keypoints", "corners", "attributes", "names")
 # Readers open `<id>.jpg` and decode it by its content, so a PNG keeps its exact pixels under that name.
-IMAGES = ImageRules({"JPEG": (".jpg",), "PNG": (".jpg",)})
+IMAGES = ImageRules({"JPEG": (".jpg",), "PNG": (".jpg",)}, has_one_folder=True)
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x1f\ud800-\udfff]")
 _ANNOTATION = """\
 <annotation>
@@ -22,7 +22,7 @@ _ANNOTATION = """\
   <size>
     <width>{width}</width>
     <height>{height}</height>
-    <depth>3</depth>
+    <depth>{depth}</depth>
   </size>
 {objects}</annotation>
 """
@@ -66,7 +66,9 @@ def format_xml(item: Item, schema: Schema) -> str:
         element = _OBJECT.format(name=name, difficult=difficult, xmin=xmin, ymin=ymin, xmax=xmax, ymax=ymax)
         elements.append(element)
     width, height = item.size
-    return _ANNOTATION.format(name=_as_text(item.name), width=width, height=height, objects="".join(elements))
+    return _ANNOTATION.format(
+        name=_as_text(item.name), width=width, height=height, depth=schema.channels, objects="".join(elements)
+    )
 
 
 def _as_text(value: str) -> str:

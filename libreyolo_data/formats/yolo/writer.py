@@ -11,7 +11,7 @@ from ...structures.columns import Ragged, to_offsets
 from ...structures.geometry import Polygons, box_corners, clip_polygons, extents
 from ...structures.index import Objects
 from ...structures.outlines import Outlines, Rings
-from ..common.writing import COMMON_IMAGES, ImageRules, Item, Sink
+from ..common.writing import BOX_BESIDE_MASK, COMMON_IMAGES, ImageRules, Item, Sink
 
 CANNOT_HOLD = (
     "crowds",
@@ -22,8 +22,9 @@ CANNOT_HOLD = (
     "outside",
     "difficult",
     "attributes",
+    BOX_BESIDE_MASK,
 )
-IMAGES = ImageRules(COMMON_IMAGES)
+IMAGES = ImageRules(COMMON_IMAGES, holds_bands=True)
 _LONGEST_SIDE = 1.009  # just inside Ultralytics' tolerance of 1%
 _IMAGE_SIDES = np.array([[[1, 0, 0], [-1, 0, 1], [0, 1, 0], [0, -1, 1]]])  # a x + b y + c >= 0 inside
 

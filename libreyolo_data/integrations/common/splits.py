@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import torch
 
 from ...config import Config, find_source
+from ...curate.tiling import TileSize
 from ...datasets import Dataset, load
 from ...errors import ConfigError
 from ...formats import Source, choose_task, describe, format_name, prepare
@@ -16,6 +17,13 @@ from ...loader.inputs import unwrap
 from ...structures.index import Schema
 
 Data = Source | torch.utils.data.Dataset
+
+
+class Grid(NamedTuple):
+    """The arguments of `Dataset.tiled`."""
+
+    size: TileSize
+    overlap: float
 
 
 class _SplitKey(NamedTuple):
@@ -36,6 +44,7 @@ class Splits:
         task: str | None,
         options: dict[str, Any],
         cpu_transforms: Any = None,
+        grid: Grid | None = None,
     ) -> None:
         self.storage_options = options.get("storage_options")
         self.train = _absolute(train)
@@ -43,6 +52,9 @@ class Splits:
         self.task = task
         self.options = options
         self.cpu_transforms = cpu_transforms
+        self.grid = grid
+        if grid is not None and _grid_of(self.train) is not None:
+            raise ConfigError("The training data is tiled already. Leave `tile` out.")
         self._opened: dict[_SplitKey, Dataset] = {}
 
     def schema(self) -> Schema:
@@ -111,8 +123,15 @@ class Splits:
         dataset = _our_dataset(data)
         if task not in (None, dataset.task):
             raise ConfigError(f"The task {task} is needed, but the data was opened for {dataset.task}.")
-        self._opened[key] = _with_folder_order(dataset)
+        self._opened[key] = self._tiled_alike(_with_folder_order(dataset))
         return self._opened[key]
+
+    def _tiled_alike(self, dataset: Dataset) -> Dataset:
+        """Cut whole images as the training images are cut. Shrunk, they would show objects at another scale."""
+        grid = self.grid or _grid_of(self.train)
+        if grid is None or dataset.index.tiling is not None:
+            return dataset
+        return dataset.tiled(grid.size, grid.overlap)
 
     def _load(self, source: Source, task: str | None, split: str, prefers_json: bool) -> Dataset:
         config = self._prepare(source, split)
@@ -125,6 +144,16 @@ def _our_dataset(data: torch.utils.data.Dataset) -> Dataset:
     """Return `data` as one of our datasets, without what torch may have wrapped it in."""
     _, dataset = unwrap(data)
     return dataset
+
+
+def _grid_of(data: Data) -> Grid | None:
+    """Return how `data` is tiled, or None if it has whole images."""
+    if not isinstance(data, torch.utils.data.Dataset):
+        return None
+    tiling = _our_dataset(data).index.tiling
+    if tiling is None:
+        return None
+    return Grid(tiling.size, tiling.overlap)
 
 
 def _absolute(data: Any) -> Any:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ...errors import ConfigError
+from ...structures.index import Schema
 from ..common.held_out import export_held_out
 from ..common.splits import Splits
 from ..common.validation_copy import LIBREYOLO, export_validation
@@ -65,6 +66,7 @@ def _wrap_trainer_init(original: Any) -> Any:
         size = kwargs.get("size") or getattr(wrapper_model, "size", "")
         family = find_family(trainer.get_model_family(), task, size)
         train = splits.training(task)
+        _check_channels(train.index.schema)
         val = splits.held_out(task, "val")
         # The path is a plain string, since the checkpoint stores it and must load without this package.
         kwargs["data"] = str(export_held_out(splits, train.index.schema, LIBREYOLO, logger))
@@ -108,10 +110,24 @@ def _wrap_validator_init(original: Any) -> Any:
         splits = _find_splits(config.data)
         if splits is not None:
             dataset = splits.scored(_task_of(validator.model), config.split)
+            _check_channels(dataset.index.schema)
             copy = export_validation(dataset, dataset.index.schema)
             validator.config = dataclasses.replace(config, data=str(copy), split="val")
 
     return __init__
+
+
+def _check_channels(schema: Schema) -> None:
+    if schema.channels != 3:
+        advice = (
+            "Remove `channels`, and grey images are repeated in all three"
+            if schema.channels == 1
+            else "Save three bands as images of their own"
+        )
+        raise ConfigError(
+            f"LibreYOLO's models take three channels, and this dataset has `channels: {schema.channels}`. "
+            f"{advice}. lyd.UltralyticsTrainer takes any number."
+        )
 
 
 def _task_of(model: Any) -> str:

@@ -9,11 +9,18 @@ from torch import Tensor
 from ...batch import Batch
 
 
-def to_dictionary(batch: Batch, with_instance_masks: bool) -> dict[str, Any]:
-    """Return `batch` as Ultralytics' own loader would give it."""
+def to_dictionary(batch: Batch, with_instance_masks: bool, as_bgra: bool = False) -> dict[str, Any]:
+    """Return `batch` as Ultralytics' own loader would give it.
+
+    Args:
+        as_bgra: For RGBA files, which its loader, validator and predictor all leave in OpenCV's order.
+    """
     if batch.schema.kind.is_whole_image:
         return {"img": batch.images, "cls": batch.labels}
     result: dict[str, Any] = {"img": batch.images, "im_file": tuple(batch.files)}
+    if as_bgra:
+        red, green, blue, alpha = batch.images.unbind(1)
+        result["img"] = torch.stack([blue, green, red, alpha], dim=1)
     if batch.map is not None:
         result["depth"] = batch.map
     elif batch.boxes is not None:

@@ -19,7 +19,7 @@ from ...loader.resuming.torch_api import EpochSampler
 from ...structures.index import Schema
 from ..common.schedule import Schedule
 from .batches import to_dictionary
-from .recipes import recipe_for
+from .recipes import ALBUMENTATIONS_CHANNELS, recipe_for
 from .samples import TrainingSet, aspect_ratios
 
 _CACHES = ("ram", "disk", "device")
@@ -32,6 +32,7 @@ class TrainLoader:
         args = trainer.args
         self._trainer = trainer
         self._schema = train.index.schema
+        self._as_bgra = trainer.is_rgba
         self._passes = 0
         # The trainer itself says when mosaic closes, also in a resumed run.
         self._schedule = Schedule(self._epoch, lambda: sys.maxsize, self._recipe)
@@ -74,7 +75,7 @@ class TrainLoader:
         batches: Any = iter(self.loader)
         with closing(batches):
             for batch in batches:
-                yield to_dictionary(batch, self._wants_masks)
+                yield to_dictionary(batch, self._wants_masks, self._as_bgra)
 
     def reset(self) -> None:
         """Do nothing: no batch of the next epoch has been made, so none is stale."""
@@ -114,6 +115,11 @@ def _cpu_transforms(args: Any, schema: Schema, of_feed: Any) -> list[Any] | None
     if augmentations and args.task == "classify":
         raise ConfigError(
             "Ultralytics ignores `augmentations` in classification. Pass data=lyd.feed(source, cpu_transforms=...)."
+        )
+    if augmentations and schema.channels not in ALBUMENTATIONS_CHANNELS:
+        raise ConfigError(
+            f"Ultralytics ignores `augmentations` for images of {schema.channels} channels. "
+            "Pass data=lyd.feed(source, cpu_transforms=...)."
         )
     if augmentations:
         steps += _albumentations_steps(augmentations, schema)

@@ -9,6 +9,7 @@ from ...errors import ConfigError
 from ...structures.index import Schema
 from ..common.schedule import Steps, make_recipe
 
+ALBUMENTATIONS_CHANNELS = (1, 3)  # Ultralytics skips its steps for other images
 _LEAST_FACTOR = 1e-3  # stands for a zoom or a crop of 0, which would show nothing
 _LEAST_VISIBLE_OF_POLYGON = 0.01
 _BLUR_SIGMAS = (0.8, 2.0)  # those of a box blur that is 3 to 7 pixels wide
@@ -33,7 +34,7 @@ def recipe_for(args: Any, schema: Schema, stride: int, is_closed: bool) -> Augme
     """
     if schema.task == "classify":
         return make_recipe(_classify_steps(args), schema)
-    steps = _geometry_steps(args, schema.task, stride) | _colour_steps(args)
+    steps = _geometry_steps(args, schema.task, stride) | _colour_steps(args, schema.channels)
     steps |= _mixing_steps(args, schema.task)
     recipe = make_recipe(steps, schema)
     return recipe.closed() if is_closed else recipe
@@ -60,11 +61,15 @@ def _zooms(scale: Any) -> tuple[float, float]:
     return max(low, _LEAST_FACTOR), max(high, _LEAST_FACTOR)
 
 
-def _colour_steps(args: Any) -> Steps:
-    steps = _renamed(args, _JITTERS | {"swap_rb": "bgr"})
+def _colour_steps(args: Any, channels: int) -> Steps:
+    """Ultralytics applies `hsv_*` and `bgr` to three channels only, and albumentations to one or three."""
+    steps = _renamed(args, _JITTERS | {"swap_rb": "bgr"}) if channels == 3 else {}
     # Ultralytics adds these by itself wherever albumentations is installed.
     if getattr(args, "augmentations", None) is None and importlib.util.find_spec("albumentations"):
-        steps |= {"blur": 0.02, "blur_sigma": _BLUR_SIGMAS, "greyscale": 0.01}
+        if channels in ALBUMENTATIONS_CHANNELS:
+            steps |= {"blur": 0.02, "blur_sigma": _BLUR_SIGMAS}
+        if channels == 3:
+            steps["greyscale"] = 0.01
     return steps
 
 

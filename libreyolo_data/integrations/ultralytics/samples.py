@@ -26,7 +26,9 @@ def choose_samples(splits: Splits, args: Any) -> Dataset:
     index = _fraction_of(train.index, get_split_fraction(args.fraction, "train"))
     index = _with_classes(index, args)
     if args.rect and args.task != "classify":
-        index = index.take(np.argsort(aspect_ratios(index)))
+        # A stable sort keeps an image's tiles together. Whole images get the order that Ultralytics gives them.
+        kind: Any = None if index.tiling is None else "stable"
+        index = index.take(np.argsort(aspect_ratios(index), kind=kind))
     chosen = train.with_index(index)
     chosen.split = "train"  # whatever it was opened as, the loader must not take it for one to score
     return chosen

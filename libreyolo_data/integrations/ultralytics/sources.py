@@ -16,7 +16,8 @@ from ...errors import ConfigError, DatasetNotFoundError
 from ...formats import describe, format_name
 from ...io.routing import is_on_disk, store_for
 from ...io.urls import is_written_url, without_secrets
-from ...structures.index import Schema
+from ...structures.index import Index
+from ...tools.encoding import GREY_OR_RGB, can_be_copied, rules_for_bands
 from ..common.splits import Splits
 from ..common.validation_copy import ULTRALYTICS, CopyRules
 from ..feeds import Feed
@@ -46,12 +47,22 @@ class Source:
     stock_names: tuple[str, ...] | None = None
     keys: dict[str, Any] = field(default_factory=dict)
 
-    def copy_rules(self, schema: Schema) -> CopyRules:
-        """Return the rules for this run's validation copy."""
+    def copy_rules(self, train: Index) -> CopyRules:
+        """Return the rules for a validation copy that has its bands in the order of the training images."""
+        schema = train.schema
         keys: dict[str, Any] = {_TRAINED_ON: self.path}
         if schema.skeleton and schema.skeleton.oks_sigmas:
             keys["kpt_oks_sigmas"] = list(schema.skeleton.oks_sigmas)
-        return replace(ULTRALYTICS, keys=keys | self.keys)
+        return replace(ULTRALYTICS, keys=keys | self.keys, images=rules_for_bands(ULTRALYTICS.images, train))
+
+    def suits_stock(self, train: Index) -> bool:
+        """Whether Ultralytics finds at `path` the classes of `train` and, by its first image, the same bands."""
+        if self.stock_names != train.schema.names:
+            return False
+        if train.schema.channels in GREY_OR_RGB:
+            return True
+        rules = self.copy_rules(train).images
+        return can_be_copied(train, 0, train.images.read(0), train.images.header(0), rules)
 
 
 def open_source(data: Any, task: str) -> Source:

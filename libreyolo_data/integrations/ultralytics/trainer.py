@@ -12,6 +12,7 @@ from ultralytics.utils import DEFAULT_CFG, LOGGER, RANK, YAML
 from ...datasets import Dataset
 from ...errors import ConfigError, LossError
 from ...io.urls import without_secrets
+from ...tools.encoding import is_rgba
 from ..common.held_out import export_held_out
 from .loading import TrainLoader
 from .samples import TrainingSet, choose_samples, fraction_count
@@ -54,19 +55,23 @@ class FedTrainer(StockTrainer):
         """Open the splits, copy those to score, and return Ultralytics' description of the data."""
         args = self.args
         self.source = open_source(args.data if self._data_object is None else self._data_object, args.task)
-        schema = self.source.splits.training(args.task).index.schema
+        train = self.source.splits.training(args.task).index
+        schema = train.schema
+        if args.task == "classify" and schema.channels != 3:
+            raise ConfigError(
+                f"Ultralytics' classifiers take three channels, and this dataset has `channels: {schema.channels}`."
+            )
+        self.is_rgba = is_rgba(train)
         self._scored = self._scored_split()
         self._train = choose_samples(self.source.splits, args)
 
-        args.data = str(export_held_out(self.source.splits, schema, self.source.copy_rules(schema), LOGGER))
+        args.data = str(export_held_out(self.source.splits, schema, self.source.copy_rules(train), LOGGER))
         self._copy_data = super().get_dataset()
         data = self._copy_data
         # Where Ultralytics can open the source itself, checkpoints name that, as those of its own trainer do.
-        if self.source.stock_names == schema.names:
+        if self.source.suits_stock(train):
             args.data = self.source.path
             data = super().get_dataset()
-        if data["channels"] != 3:
-            raise ConfigError(f"{args.data}: lyd.UltralyticsTrainer gives three channels. Remove `channels`.")
         if RANK in (-1, 0):
             YAML.save(self.save_dir / "args.yaml", vars(args))
         return data

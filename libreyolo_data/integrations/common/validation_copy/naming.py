@@ -12,6 +12,7 @@ from ....io.storage import digest
 from ....io.stores import ByteStore
 from ....structures.columns import Ragged, Strings, Table
 from ....structures.index import Index, Schema
+from ....tools.encoding import GREY_OR_RGB
 from .as_recorded import json_files
 from .rules import CopyRules
 from .writing import class_keys
@@ -22,10 +23,18 @@ _REVISION = 3
 
 def folder_name(schema: Schema, indexes: Mapping[str, Index], rules: CopyRules) -> str:
     """Return the name for a copy of these splits. It depends on values, and on no class or module name."""
-    contents = {}
+    contents: dict[str, Any] = {}
     for split, index in indexes.items():
-        contents[split] = (_file_versions(index), list(_column_digests(index)))
+        contents[split] = _contents(index)
+        if index.tiling is not None:  # the tiles' places are among the columns of `index`
+            contents[f"{split} before tiling"] = _contents(index.tiling.whole)
+    if schema.channels not in GREY_OR_RGB:
+        contents["encodings"] = list(rules.images.extensions)
     return digest(_REVISION, schema.task, class_keys(schema) | dict(rules.keys), contents)
+
+
+def _contents(index: Index) -> tuple[Any, ...]:
+    return _file_versions(index), list(_column_digests(index))
 
 
 def _file_versions(index: Index) -> list[tuple[int, int, int, int]]:

@@ -4,6 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from ....formats.common.writing import JPEG_AND_PNG, ImageRules
+
+_LOSSLESS = ImageRules(JPEG_AND_PNG, is_lossless=True)
+
 
 class MapFolders(NamedTuple):
     """Where the files of a per-pixel task go."""
@@ -25,6 +29,7 @@ class CopyRules:
     needs_every_class: bool  # to have an image, in classification
     needs_training_files: bool  # to open class folders at all
     keys: Mapping[str, Any] = field(default_factory=dict)  # more for the copy's YAML
+    images: ImageRules = _LOSSLESS
 
 
 _MASKS = MapFolders("images", "masks", "masks_dir")

@@ -18,30 +18,28 @@ from ....config import Config, numbered_names
 from ....errors import ConfigError, DataWarning
 from ....formats.coco.writer import write as write_coco
 from ....formats.common.skeleton import skeleton_keys
-from ....formats.common.writing import JPEG_AND_PNG, ImageRules, Item, Sink
+from ....formats.common.writing import Item, Sink, channel_keys
 from ....formats.records.measuring import measured
 from ....formats.yolo.writer import CANNOT_HOLD as NOT_IN_TEXT
 from ....formats.yolo.writer import write as write_yolo
-from ....samples.reading import Sample, read_sample
+from ....samples.reading import read_sample
 from ....structures.ahead import request_following
 from ....structures.index import Index, Schema
 from ....structures.maps import IGNORE
 from ....tools.conversion import with_annotation_ids
-from ....tools.items import WrittenImage, export_items
+from ....tools.items import WrittenImage, eighth_size, export_items, in_image_order
 from ....tools.losses import DESCRIPTIONS, count_losses, without
 from ....tools.read_back import check_copy, reopen
 from .as_recorded import json_files, restore_as_recorded
 from .rules import CopyRules, MapFolders
 
-_IMAGE_RULES = ImageRules(JPEG_AND_PNG, is_lossless=True)
 _NAME_TAIL = 60  # characters, so that a numbered name fits in 255 bytes
-_LEAST_DETAIL = 1 / 8  # the smallest scale that a JPEG can be decoded at
 _SCORED_LOSSES = ("crowds", "holes", "outside")  # what text labels lose that would have changed a score
 
 
 def class_keys(schema: Schema) -> dict[str, Any]:
-    """Return the YAML keys that a trainer sizes a model's head from."""
-    keys = {"nc": len(schema.names), "names": dict(enumerate(schema.names))}
+    """Return the YAML keys that a trainer sizes a model from."""
+    keys = {"nc": len(schema.names), "names": dict(enumerate(schema.names))} | channel_keys(schema)
     if schema.skeleton:
         keys |= skeleton_keys(schema.skeleton)
     return keys
@@ -51,8 +49,9 @@ def write_split(
     sink: Sink, split: str, source: Index, common_keys: dict[str, Any], rules: CopyRules
 ) -> dict[str, Any]:
     """Write one split, read it back, and return its YAML keys."""
-    _check_decoding(source)
-    source = measured(source)
+    if source.tiling is None:  # cutting tiles decodes every image anyway
+        _check_decoding(source)
+    source = in_image_order(measured(source))
     index = with_annotation_ids(source)
     is_json = rules.reads_json and index.schema.kind.has_boxes and _needs_json(index)
     if index.schema.kind.has_boxes and not is_json:
@@ -60,14 +59,14 @@ def write_split(
 
     rename = _renaming(index, is_json)
     images: list[WrittenImage] = []  # it is filled as the items are written
-    items = export_items(index, _IMAGE_RULES, set(), images)
+    items = export_items(index, rules.images, set(), images)
     renamed = (replace(item, name=rename(row, item.name)) for row, item in enumerate(items))
     keys = write_coco(sink, split, renamed) if is_json else _write_items(sink, split, index, renamed, rules)
     images = [replace(image, name=rename(row, image.name)) for row, image in enumerate(images)]
 
     found = _reopen(sink.root, common_keys | keys, split, index)
     check_copy(index, images, found, has_boxes=is_json)
-    if is_json:
+    if is_json and source.tiling is None:  # what was recorded is true of whole images only
         restore_as_recorded(sink.root / keys["annotations"][split], source)
     return keys
 
@@ -85,17 +84,12 @@ def _as_text_labels(index: Index, split: str, rules: CopyRules) -> Index:
     return without(index, NOT_IN_TEXT)
 
 
-def _read_small(index: Index, row: int) -> Sample:
-    """Read a sample, spending as little on its image as can be."""
-    return read_sample(index, row, lambda *_: _LEAST_DETAIL)
-
-
 def _check_decoding(index: Index) -> None:
     """Raise now for a sample that cannot be decoded. A trainer would only log it, and train on."""
 
     def decode(row: int) -> None:
         request_following(index, row)
-        _read_small(index, row)
+        read_sample(index, row, eighth_size)
 
     with ThreadPoolExecutor() as pool:
         list(pool.map(decode, range(len(index))))
@@ -169,7 +163,7 @@ def _write_items(
         _write_class_folders(sink, split, index, items)
         return {}
     if not kind.has_labels:
-        return _write_maps(sink, split, index, items, rules.map_folders[index.schema.task])
+        return _write_maps(sink, split, items, rules.map_folders[index.schema.task])
     return write_yolo(sink, split, items)
 
 
@@ -188,13 +182,10 @@ def _write_class_folders(sink: Sink, split: str, index: Index, items: Iterable[I
         sink.save(f"{split}/{class_name}/{item.name}", item.data)
 
 
-def _write_maps(
-    sink: Sink, split: str, index: Index, items: Iterable[Item], folders: MapFolders
-) -> dict[str, Any]:
+def _write_maps(sink: Sink, split: str, items: Iterable[Item], folders: MapFolders) -> dict[str, Any]:
     for row, item in enumerate(items):
-        target = _read_small(index, row).maps[0]
         sink.save(f"{folders.images}/{split}/{item.name}", item.data)
-        _save_map(sink, f"{folders.targets}/{split}/{row:07d}", target)
+        _save_map(sink, f"{folders.targets}/{split}/{row:07d}", item.maps[0])
     return {split: f"{folders.images}/{split}", folders.targets_key: folders.targets}
 
 
