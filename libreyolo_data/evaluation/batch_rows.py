@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from ..batch import Batch
 from ..structures.geometry import move_upright
 from ..structures.index import Index
+from .tiles.grid import Grid
 
 _SLACK = 0.02  # pixels of the original, for the rounding of float32 matrices
 _NOISE = 1e-6  # a matrix entry below this is zero
@@ -19,14 +20,16 @@ class BatchRows:
 
     Args:
         sizes: (n, 2) width and height of each sample's image.
+        grid: The tiles of those images, if they are what the batches show.
     """
 
-    def __init__(self, index: Index, sizes: NDArray[np.int64]) -> None:
+    def __init__(self, index: Index, sizes: NDArray[np.int64], grid: Grid | None) -> None:
+        self._grid = grid
         self._index = index
         self._sizes = sizes
 
     def of(self, batch: Batch) -> list[int]:
-        """Return the row of each image of `batch`."""
+        """Return the row of each image of `batch`, or of each tile in the grid."""
         if not isinstance(batch, Batch):
             raise TypeError(f"Expected a batch from lyd.Loader, not a {type(batch).__name__}.")
         if any(len(files) > 1 for files in batch.sources):
@@ -40,6 +43,9 @@ class BatchRows:
                 "Give the evaluator the dataset that the loader has."
             )
         self._check_sizes(batch, rows)
+        _check_upright(batch)
+        if self._grid is not None:
+            return self._grid.tiles_of(batch)
         self._check_views(batch, rows)
         return rows
 
@@ -67,15 +73,8 @@ class BatchRows:
                 )
 
     def _check_views(self, batch: Batch, rows: list[int]) -> None:
-        """Raise if an image is turned or warped, which widens upright boxes, or if an object is cut."""
+        """Raise if an object is cut."""
         matrices = batch.matrices.cpu().numpy().astype(np.float64)
-        is_used = np.abs(matrices[:, :, :2]) > _NOISE
-        is_warped = is_used.sum(axis=(1, 2)) != 2
-        if is_warped.any():
-            raise ValueError(
-                f"{batch.files[is_warped.argmax()]} is rotated or warped in this batch. {_REMEDY}"
-            )
-
         height, width = batch.images.shape[2:]
         shown = move_upright(np.tile([0.0, 0.0, width, height], (len(rows), 1)), matrices)
         low = shown[:, :2] - _SLACK
@@ -84,4 +83,15 @@ class BatchRows:
         for sample in np.flatnonzero(((low > 0) | (high < sizes)).any(axis=1)).tolist():
             corners = self._index.training_objects(rows[sample]).boxes.reshape(-1, 2) * sizes[sample]
             if ((corners < low[sample]) | (corners > high[sample])).any():
-                raise ValueError(f"This batch cuts off an object of {batch.files[sample]}. {_REMEDY}")
+                raise ValueError(
+                    f"This batch cuts off an object of {batch.files[sample]}. {_REMEDY} "
+                    "If it holds tiles, give the evaluator the tiled dataset."
+                )
+
+
+def _check_upright(batch: Batch) -> None:
+    """Raise if an image is turned or warped, which widens upright boxes."""
+    is_used = np.abs(batch.matrices.cpu().numpy()[:, :, :2]) > _NOISE
+    is_warped = is_used.sum(axis=(1, 2)) != 2
+    if is_warped.any():
+        raise ValueError(f"{batch.files[is_warped.argmax()]} is rotated or warped in this batch. {_REMEDY}")

@@ -1,11 +1,8 @@
 """The public class, which joins the steps."""
 
-import operator
 import os
-import sys
 import warnings
 from collections.abc import Mapping, Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -20,21 +17,18 @@ from ..io.option_names import checks_options
 from ..loader.inputs import unwrap
 from ..samples.sizes import image_sizes
 from ..structures.columns import Ragged, concat, to_offsets
-from ..structures.index import Schema, Skeleton
 from .batch_rows import BatchRows
 from .collecting import Collection
 from .matching import rank
+from .measures import measures_of
 from .originals import to_originals
+from .predictions import as_dict
 from .records import Detections, no_detections
 from .results_file import check_ids, position_ids, with_ids_for_added_classes, write_results
-from .scoring import Measure, score
-from .similarity import box_iou, keypoint_similarity, mask_iou, quad_iou
+from .scoring import score
 from .source_json import link_to_source
+from .tiles.grid import Grid
 from .truth import read_truth
-
-_COCO_SIGMAS = np.array([26, 25, 25, 35, 35, 79, 79, 72, 72, 62, 62, 107, 107, 87, 87, 89, 89]) / 100 / 10
-_COCO_DETECTIONS = 100
-_COCO_POSES = 20
 
 
 class Evaluator:
@@ -42,8 +36,9 @@ class Evaluator:
 
     Args:
         dataset: The dataset of the loader: one of this package's, or a `Subset` or `ConcatDataset` of them.
+            If it is tiled, the predictions of the tiles are joined, and whole images are scored.
         max_detections: How many predictions of each class count in an image. By default 100 boxes
-            or masks, 20 poses, and all oriented boxes.
+            or masks, 20 poses, and all oriented boxes. In a tiled dataset, all count.
         oks_sigmas: The tolerance of each keypoint. By default the dataset's `oks_sigmas`, or else COCO's for 17
             keypoints, or else 1 / K for each of K.
         ignore_difficult: Count `difficult` objects as neither found nor missed, as VOC and DOTA do.
@@ -71,15 +66,19 @@ class Evaluator:
                 f"The evaluator scores detect, segment, pose and obb, but this is a {index.schema.task} dataset. "
                 "Compare the predictions with the batch's own targets, or load the dataset with another task=."
             )
-        index = measured(index)
+        self._added_files = index.images.names  # of each image or tile that `add` awaits
+        self._grid = None if index.tiling is None else Grid(index)
+        index = measured(index if self._grid is None else self._grid.whole)
         self._schema = index.schema
         self._files = index.images.names
-        self._measures = _measures(index.schema, max_detections, oks_sigmas)
+        self._measures = measures_of(
+            index.schema, max_detections, oks_sigmas, is_tiled=self._grid is not None
+        )
         sizes = image_sizes(index)
         links, self._source_ids = link_to_source(index, sizes)
         self._order = _order_of_images(self._source_ids.images)
         self._truth = read_truth(index, sizes, links, ignore_difficult).take(self._order)
-        self._batch_rows = BatchRows(index, sizes)
+        self._batch_rows = BatchRows(index, sizes, self._grid)
         self._collection = Collection(distributed)
         self._warn_of_id_zero()
 
@@ -92,6 +91,8 @@ class Evaluator:
                 Oriented boxes are (N, 8) corners or (N, 5) xywhr.
         """
         rows = self._batch_rows.of(batch)
+        if self._grid is not None:
+            batch = self._grid.of_tiles_alone(batch, rows)
         for row, found in zip(rows, to_originals(batch, predictions, self._schema)):
             self._collection.put(row, found)
 
@@ -112,6 +113,19 @@ class Evaluator:
             for key, value in score(found, ranking, self._truth, names, measure).items():
                 result[prefix + key] = value
         return result
+
+    def predictions(self) -> list[dict[str, Any]]:
+        """Return a dict for each whole image, in its own pixels, with its tiles joined. Every rank must call this.
+
+        Each has the image's `file`, and the keys that `add` takes, as tensors. Oriented `boxes` are (N, 8)
+        corners, `keypoints` are (N, K, 3), and `masks` are a list of run lengths for `pycocotools.mask`.
+        """
+        found = self._gather()
+        nothing = no_detections()
+        return [
+            {"file": file} | as_dict(found.get(row, nothing), self._schema)
+            for row, file in enumerate(self._files)
+        ]
 
     def save(self, path: str | os.PathLike[str], *, ids: Literal["source", "positions"] = "source") -> None:
         """Write the predictions as a COCO results file. Every rank must call this, and the first writes.
@@ -139,15 +153,20 @@ class Evaluator:
 
     def _gather(self) -> dict[int, Detections]:
         found = self._collection.gather()
-        absent = [row for row in range(len(self._files)) if row not in found]
+        absent = [row for row in range(len(self._added_files)) if row not in found]
         if absent:
+            what = (
+                "images were never added, such as"
+                if self._grid is None
+                else "tiles were never added, such as one of"
+            )
             warnings.warn(
-                f"{len(absent)} of {len(self._files)} images were never added, such as {self._files[absent[0]]}, "
+                f"{len(absent)} of {len(self._added_files)} {what} {self._added_files[absent[0]]}, "
                 "so their objects count as missed. To score a part, give the evaluator a `Subset`.",
                 DataWarning,
                 stacklevel=3,
             )
-        return found
+        return found if self._grid is None else self._grid.joined(found)
 
     def _in_order(self, found: Mapping[int, Detections]) -> Ragged[Detections]:
         """Return the predictions of every image, in the order of the true objects."""
@@ -174,35 +193,3 @@ def _order_of_images(ids: Sequence[int | str | None]) -> NDArray[np.int64]:
     if None in ids or len(set(ids)) < len(ids):
         return np.arange(len(ids))
     return np.argsort(np.array(ids))
-
-
-def _measures(
-    schema: Schema, max_detections: int | None, oks_sigmas: Sequence[float] | None
-) -> dict[str, Measure]:
-    """Return what is scored for a task, by the prefix of its keys."""
-    if max_detections is not None and operator.index(max_detections) < 1:
-        raise ValueError(f"max_detections must be 1 or more, not {max_detections}.")
-    limit = max_detections or _COCO_DETECTIONS
-    boxes = Measure(box_iou, limit)
-    if schema.skeleton:
-        oks = partial(keypoint_similarity, _sigmas(schema.skeleton, oks_sigmas))
-        return {"": Measure(oks, max_detections or _COCO_POSES, is_of_keypoints=True), "box_": boxes}
-    if oks_sigmas is not None:
-        raise ValueError(f"oks_sigmas are for keypoints, and a {schema.task} dataset has none.")
-    if schema.kind.has_masks:
-        return {"": Measure(mask_iou, limit), "box_": boxes}
-    if schema.kind.has_corners:  # Aerial images hold hundreds of objects, and DOTA's benchmark has no limit.
-        return {"": Measure(quad_iou, max_detections or sys.maxsize)}
-    return {"": boxes}
-
-
-def _sigmas(skeleton: Skeleton, given: Sequence[float] | None) -> NDArray[np.float64]:
-    """Return the (K,) tolerance of each keypoint."""
-    count = skeleton.count
-    stated = skeleton.oks_sigmas if given is None else given
-    if stated is None:
-        return _COCO_SIGMAS if count == len(_COCO_SIGMAS) else np.full(count, 1 / count)
-    sigmas = np.asarray(stated, np.float64)
-    if sigmas.shape != (count,) or not (sigmas > 0).all():
-        raise ValueError(f"oks_sigmas must be {count} numbers above 0, one for each keypoint, not {stated}.")
-    return sigmas

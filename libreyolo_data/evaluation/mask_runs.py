@@ -4,6 +4,7 @@ The pixels are those that `Batch.map_to_original` gives. A scored batch is never
 columns are resampled apart, and only around each object. That is several times faster, and holds one mask at once.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,7 +16,8 @@ from pycocotools import mask as coco_mask
 from torch import Tensor
 
 from ..batch import Batch
-from .records import mask_column
+from ..structures.outlines import Patch
+from .records import Rle, mask_column
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,3 +93,32 @@ def _resampled(values: NDArray[Any], across: _Axis, down: _Axis) -> NDArray[np.u
         strip = cv2.transpose(down.resample(values[:, sources], rows))
         by_column[columns, rows] = across.resample(strip, columns, sources.start) > 0.5
     return by_column
+
+
+def from_runs(runs: list[int], size: Sequence[int]) -> Rle:
+    """Return the mask of these lengths, clear and set by turns, in an image of this width and height."""
+    width, height = size
+    return coco_mask.frPyObjects({"size": [height, width], "counts": runs}, height, width)
+
+
+def runs_of_patches(patches: Sequence[Patch], size: Sequence[int]) -> Rle:
+    """Return the union of `patches` in an image of this width and height, without making all of its pixels."""
+    width, height = size
+    edges = np.concatenate([_edges(patch, height) for patch in patches])
+    # With starts and ends sorted apart, the union has a gap wherever a start lies past the end before it.
+    starts = np.sort(edges[0::2])
+    ends = np.sort(edges[1::2])
+    is_gap = starts[1:] > ends[:-1]
+    bounds = np.sort(np.concatenate([starts[:1], starts[1:][is_gap], ends[:-1][is_gap], ends[-1:]]))
+    runs = np.diff(np.concatenate([[0], bounds, [width * height]])).tolist()
+    return from_runs(runs if runs[-1] else runs[:-1], size)
+
+
+def _edges(patch: Patch, height: int) -> NDArray[np.int64]:
+    """Return where the runs of a patch start and end by turns, counted down the columns of the whole image."""
+    rows, columns = patch.place
+    row_count, column_count = patch.pixels.shape
+    by_column = np.zeros((column_count, row_count + 2), bool)
+    by_column[:, 1:-1] = patch.pixels.T
+    xs, ys = np.nonzero(by_column[:, 1:] != by_column[:, :-1])
+    return (xs + columns.start) * height + ys + rows.start

@@ -1,12 +1,15 @@
 """COCO's greedy matching, for all images, classes, thresholds and ranges of area at once."""
 
 import itertools
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..structures.columns import Ragged, ranges, to_offsets
+from .neighbours import touching
+from .reaches import Reaches
 from .records import Detections, Truth
 from .similarity import Similarity
 
@@ -60,9 +63,54 @@ def rank(found: Ragged[Detections], class_count: int) -> Ranking:
 
 
 def find_pairs(
-    found: Detections, ranking: Ranking, truth: Ragged[Truth], class_count: int, similarity: Similarity
+    found: Detections,
+    ranking: Ranking,
+    truth: Ragged[Truth],
+    class_count: int,
+    similarity: Similarity,
+    reaches: Reaches | None,
 ) -> Pairs:
-    """Compare each prediction with the true objects of its group, a bounded number of pairs at a time."""
+    """Compare each prediction with the true objects of its group, or with those in its reach."""
+    if reaches is None:
+        chunks = _all_pairs(ranking, truth, class_count)
+    else:
+        chunks = _near_pairs(found, ranking, truth, class_count, reaches)
+    parts = [Pairs(np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros(0))]
+    for places, true_rows in chunks:
+        values = similarity(found, ranking.rows[places], truth.values, true_rows)
+        is_close = values >= THRESHOLDS[0]
+        parts.append(Pairs(places[is_close], true_rows[is_close], values[is_close]))
+    return Pairs(
+        np.concatenate([part.places for part in parts]),
+        np.concatenate([part.true_rows for part in parts]),
+        np.concatenate([part.similarities for part in parts]),
+    )
+
+
+def _near_pairs(
+    found: Detections, ranking: Ranking, truth: Ragged[Truth], class_count: int, reaches: Reaches
+) -> Iterator[tuple[NDArray[np.int64], NDArray[np.int64]]]:
+    """Yield the places and true rows of the pairs whose reaches touch, an image at a time."""
+    if not len(found) or not len(truth.values):
+        return
+    boxes, true_boxes = reaches(found, truth.values)
+    images = ranking.groups // class_count
+    by_image = _stable_order(images)
+    for run in _runs(images[by_image]):
+        places = by_image[run]
+        rows = ranking.rows[places]
+        image = images[places[0]]
+        own = slice(*truth.offsets[image : image + 2])
+        near, true_near = touching(boxes[rows], found.labels[rows], true_boxes[own], truth.values.labels[own])
+        order = np.argsort(near)
+        if len(order):
+            yield places[near[order]], true_near[order] + own.start
+
+
+def _all_pairs(
+    ranking: Ranking, truth: Ragged[Truth], class_count: int
+) -> Iterator[tuple[NDArray[np.int64], NDArray[np.int64]]]:
+    """Yield the places and true rows of all pairs within each group, a bounded number at a time."""
     true_groups = truth.owners * class_count + truth.values.labels
     true_order = np.argsort(true_groups, kind="stable")
     true_groups = true_groups[true_order]
@@ -75,18 +123,8 @@ def find_pairs(
     starts = starts[has_truth]
     counts = counts[has_truth]
 
-    parts = [Pairs(np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros(0))]
     for chunk in _runs(to_offsets(counts)[:-1] // _PAIRS_AT_ONCE):
-        pair_places = np.repeat(places[chunk], counts[chunk])
-        true_rows = true_order[ranges(starts[chunk], counts[chunk])]
-        values = similarity(found, ranking.rows[pair_places], truth.values, true_rows)
-        is_close = values >= THRESHOLDS[0]
-        parts.append(Pairs(pair_places[is_close], true_rows[is_close], values[is_close]))
-    return Pairs(
-        np.concatenate([part.places for part in parts]),
-        np.concatenate([part.true_rows for part in parts]),
-        np.concatenate([part.similarities for part in parts]),
-    )
+        yield np.repeat(places[chunk], counts[chunk]), true_order[ranges(starts[chunk], counts[chunk])]
 
 
 def match(pairs: Pairs, ranking: Ranking, truth: Truth, ignored: NDArray[np.bool_]) -> Matches:

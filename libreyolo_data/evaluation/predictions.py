@@ -1,4 +1,4 @@
-"""Checking what a model gave for one image."""
+"""Checking what a model gave for one image, and giving predictions back in that form."""
 
 import warnings
 from collections.abc import Mapping
@@ -13,6 +13,7 @@ from torch import Tensor
 from ..errors import DataWarning
 from ..structures.index import Schema
 from ..structures.rectangles import rectangle_corners
+from .records import Detections, to_xyxy
 
 _ROUNDING = 1e-2  # how far resizing in half precision may take a probability past 0 or 1
 
@@ -59,6 +60,24 @@ def read_prediction(given: Any, schema: Schema, image_size: tuple[int, int]) -> 
         _warn_of_shares("keypoints", keypoints[..., :2])
     masks = _read_masks(values["masks"], count, image_size) if schema.kind.has_masks else None
     return Prediction(labels, _to_numbers("scores", values["scores"]), boxes, keypoints, masks)
+
+
+def as_dict(found: Detections, schema: Schema) -> dict[str, Any]:
+    """Return one image's predictions under the keys that a model gives. Masks stay run lengths."""
+    boxes = to_xyxy(found.boxes)
+    if schema.kind.has_corners:
+        boxes = np.zeros((0, 8)) if found.corners is None else found.corners.reshape(-1, 8)
+    given: dict[str, Any] = {
+        "boxes": torch.tensor(boxes, dtype=torch.float32),
+        "scores": torch.tensor(found.scores, dtype=torch.float32),
+        "labels": torch.tensor(found.labels),
+    }
+    if schema.skeleton:
+        nothing = np.zeros((0, schema.skeleton.count, 3), np.float32)
+        given["keypoints"] = torch.tensor(nothing if found.keypoints is None else found.keypoints)
+    if schema.kind.has_masks:
+        given["masks"] = [] if found.masks is None else [dict(mask) for mask in found.masks]
+    return given
 
 
 def _warn_of_shares(key: str, coordinates: NDArray[np.float64]) -> None:

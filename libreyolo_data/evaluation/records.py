@@ -52,6 +52,11 @@ def to_xywh(boxes: NDArray[np.floating]) -> NDArray[np.float64]:
     return xywh
 
 
+def to_xyxy(boxes: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Return (N, 4) boxes of x, y, width and height as xyxy."""
+    return np.hstack([boxes[:, :2], boxes[:, :2] + boxes[:, 2:]])
+
+
 def mask_column(masks: Sequence[Rle | None]) -> NDArray[np.object_]:
     """Return masks as an (N,) array, so that they are selected along with the other columns."""
     return np.fromiter(masks, object, len(masks))

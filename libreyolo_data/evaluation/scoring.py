@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from ..structures.columns import Ragged, to_offsets
 from ..structures.geometry import polygon_areas, quads_as_polygons
 from .matching import THRESHOLDS, Matches, Ranking, find_pairs, match
+from .reaches import Reaches
 from .records import Detections, Truth
 from .similarity import Similarity
 
@@ -26,6 +27,7 @@ class Measure:
     similarity: Similarity
     max_detections: int  # of each class in each image
     is_of_keypoints: bool = False
+    reaches: Reaches | None = None  # for images of so many objects that only near ones are compared
 
 
 def score(
@@ -42,7 +44,7 @@ def score(
         [np.bincount(objects.labels[~each], minlength=len(names)) for each in ignored.T], axis=1
     )
 
-    pairs = find_pairs(found.values, ranking, truth, len(names), measure.similarity)
+    pairs = find_pairs(found.values, ranking, truth, len(names), measure.similarity, measure.reaches)
     matches = match(pairs, ranking, objects, ignored)
     labels = found.values.labels[ranking.rows]
     in_range = _in_ranges(_areas(found.values)[ranking.rows])

@@ -1,7 +1,7 @@
 """How alike a prediction and a true object are, from 0 to 1, for many pairs at once.
 
-Each function takes the rows (P,) of both sides. Pairs come prediction by prediction, each with all true objects
-of its image and class. Against a crowd, IoU divides by the prediction's area alone.
+Each function takes the rows (P,) of both sides. Pairs come prediction by prediction.
+Against a crowd, IoU divides by the prediction's area alone.
 """
 
 import itertools
@@ -37,7 +37,7 @@ def box_iou(found: Detections, found_rows: Rows, truth: Truth, true_rows: Rows) 
 
 
 def mask_iou(found: Detections, found_rows: Rows, truth: Truth, true_rows: Rows) -> NDArray[np.float64]:
-    """Return the IoU of masks, with one call into pycocotools for each image and class."""
+    """Return the IoU of masks, with one call into pycocotools for each image and class, all of whose pairs come."""
     assert found.masks is not None and truth.masks is not None
     starts = np.flatnonzero(np.diff(found_rows, prepend=-1))  # the first pair of each prediction
     group_starts = np.flatnonzero(np.diff(true_rows[starts], prepend=-1))  # in `starts`
@@ -48,6 +48,13 @@ def mask_iou(found: Detections, found_rows: Rows, truth: Truth, true_rows: Rows)
         rows = true_rows[bounds[first] : bounds[first + 1]]
         parts.append(coco_mask.iou(masks, truth.masks[rows].tolist(), truth.crowds[rows].tolist()).ravel())
     return np.concatenate(parts)
+
+
+def near_mask_iou(found: Detections, found_rows: Rows, truth: Truth, true_rows: Rows) -> NDArray[np.float64]:
+    """Return the IoU of masks, where each prediction comes with true objects of its own."""
+    starts = np.flatnonzero(np.diff(found_rows, prepend=-1)).tolist()
+    owns = (slice(start, end) for start, end in itertools.pairwise([*starts, len(found_rows)]))
+    return np.concatenate([mask_iou(found, found_rows[own], truth, true_rows[own]) for own in owns])
 
 
 def keypoint_similarity(

@@ -11,9 +11,10 @@ from pycocotools import mask as coco_mask
 
 from ..formats.coco.structure import Annotation
 from ..io.images import Size
-from ..samples.masks import encode_rle, has_stored_masks, instance_masks, pixel_polygons
+from ..samples.masks import has_stored_masks, instance_patches, pixel_polygons
 from ..structures.geometry import polygon_areas
 from ..structures.index import Index, Objects
+from .mask_runs import from_runs, runs_of_patches
 from .records import Rle, mask_column
 from .source_json import LEFT_OUT, Link
 
@@ -41,7 +42,7 @@ def true_masks(
         if mask is not None:
             area = float(coco_mask.area(mask))
         elif link.row == LEFT_OUT:
-            mask = _from_runs([size[0] * size[1]], size)
+            mask = from_runs([size[0] * size[1]], size)
             area = 0.0
         else:
             mask, area = indexed_masks(link.sample)[link.row - index.objects.offsets[link.sample]]
@@ -62,7 +63,7 @@ def _recorded_mask(annotation: Annotation, size: Size) -> Rle | None:
         return None
     if isinstance(found["counts"], str):
         return {"size": [height, width], "counts": found["counts"].encode()}
-    return _from_runs(found["counts"], size)
+    return from_runs(found["counts"], size)
 
 
 def _masks_of_image(objects: Objects, size: Size) -> list[tuple[Rle, float]]:
@@ -71,8 +72,8 @@ def _masks_of_image(objects: Objects, size: Size) -> list[tuple[Rle, float]]:
     assert outlines is not None
     width, height = size
     if has_stored_masks(objects) or outlines.values.holes.any() or not outlines.counts.all():
-        drawn = instance_masks(objects, size)
-        return [({"size": [height, width], "counts": encode_rle(each)}, float(each.sum())) for each in drawn]
+        drawn = instance_patches(objects, size)
+        return [(runs_of_patches([each], size), float(each.pixels.sum())) for each in drawn]
     polygons = pixel_polygons(outlines.values, size)
     offsets = outlines.offsets.tolist()
     masks = [_from_polygons(polygons[start:end], size) for start, end in itertools.pairwise(offsets)]
@@ -83,8 +84,3 @@ def _masks_of_image(objects: Objects, size: Size) -> list[tuple[Rle, float]]:
 def _from_polygons(polygons: list[list[float]], size: Size) -> Rle:
     width, height = size
     return coco_mask.merge(coco_mask.frPyObjects(polygons, height, width))
-
-
-def _from_runs(runs: list[int], size: Size) -> Rle:
-    width, height = size
-    return coco_mask.frPyObjects({"size": [height, width], "counts": runs}, height, width)

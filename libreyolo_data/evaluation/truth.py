@@ -11,7 +11,7 @@ from ..formats.coco.structure import Annotation
 from ..structures.columns import Ragged
 from ..structures.geometry import polygon_areas, quads_as_polygons
 from ..structures.index import Index
-from .records import Truth, to_xywh
+from .records import Truth, to_xywh, to_xyxy
 from .source_json import LEFT_OUT, Link
 from .true_masks import true_masks
 
@@ -85,7 +85,7 @@ def _is_only_clipped(
     recorded: NDArray[np.float64], own: NDArray[np.float64], sizes: NDArray[np.int64]
 ) -> NDArray[np.bool_]:
     """Return where the xyxy box `own` is the xywh box `recorded`. Opening also turns CVAT's rotated boxes."""
-    corners = np.hstack([recorded[:, :2], recorded[:, :2] + recorded[:, 2:]])
+    corners = to_xyxy(recorded)
     return (np.abs(corners.clip(0, np.tile(sizes, 2)) - own) <= _SAME_BOX).all(axis=1)
 
 

@@ -1,0 +1,109 @@
+"""One prediction for each object, from its sightings in several tiles."""
+
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from ...structures.columns import Ragged, to_offsets
+from ...structures.geometry import enclosing_boxes
+from ..mask_runs import runs_of_patches
+from ..records import Detections, mask_column, no_detections, to_xywh
+from .agreement import likely_pairs
+from .sightings import Sightings, sightings_of
+
+_ON_EDGE = 0.05  # pixels
+
+
+def join(parts: Sequence[Detections], regions: NDArray[np.integer], size: Sequence[int]) -> Detections:
+    """Return the predictions of an image of this width and height.
+
+    Args:
+        parts: The predictions of its tiles, each in pixels of its own tile.
+        regions: (T, 4) xyxy of the tiles.
+    """
+    filled = [tile for tile, part in enumerate(parts) if len(part.labels)]
+    if not filled:
+        return no_detections()
+    seen = sightings_of([parts[tile] for tile in filled], regions[filled], size)
+    leaders = _leaders(seen)
+    order = np.lexsort((-seen.scores, leaders))
+    counts = np.bincount(leaders)
+    return _fused(Ragged(seen.take(order), to_offsets(counts[counts > 0])), size)
+
+
+def _leaders(seen: Sightings) -> NDArray[np.int64]:
+    """Return (N,) a row that stands for the object of each sighting. No object has two sightings of one tile."""
+    leaders = list(range(len(seen)))
+    bits = [1 << tile for tile in range(seen.tiles.max() + 1)]
+    tile_sets = [bits[tile] for tile in seen.tiles.tolist()]  # of each leader's object, with a bit for a tile
+    firsts, seconds = likely_pairs(seen)
+    for first, second in zip(firsts.tolist(), seconds.tolist()):
+        while leaders[first] != first:
+            first = leaders[first]
+        while leaders[second] != second:
+            second = leaders[second]
+        if not tile_sets[first] & tile_sets[second]:
+            leaders[second] = first
+            tile_sets[first] |= tile_sets[second]
+
+    final = np.array(leaders)
+    while (final[final] != final).any():
+        final = final[final]
+    return final
+
+
+def _fused(objects: Ragged[Sightings], size: Sequence[int]) -> Detections:
+    """Return each object as its whole sightings show it, or else as all its pieces do. The surest come first."""
+    seen = objects.values
+    starts = objects.offsets[:-1]
+    owners = objects.owners
+    spans = np.hstack(
+        [np.minimum.reduceat(seen.boxes[:, :2], starts), np.maximum.reduceat(seen.boxes[:, 2:], starts)]
+    )
+    # A sighting may stay clear of its tile's edges, and yet another tile sees the object go on past them.
+    own_spans = spans.take(owners, axis=0).clip(0, np.tile(size, 2))
+    is_within = (own_spans[:, :2] >= seen.regions[:, :2]) & (own_spans[:, 2:] <= seen.regions[:, 2:])
+    is_whole = is_within.all(axis=1) & ~seen.is_cut
+    whole_counts = np.bincount(owners, is_whole)
+    has_whole = whole_counts > 0
+    used = objects.holding(np.arange(len(seen))).filter(is_whole | ~has_whole[owners])
+    best = used.values[used.offsets[:-1]]
+
+    sums = np.add.reduceat(seen.boxes * is_whole[:, None], starts)
+    boxes = np.where(has_whole[:, None], sums / np.maximum(whole_counts, 1)[:, None], spans)
+    corners = None
+    if seen.corners is not None:
+        corners = seen.corners[best]
+        for row in np.flatnonzero(~has_whole & (used.counts > 1)).tolist():
+            corners[row] = _rectangle_around(seen.corners[used[row]].reshape(-1, 2))
+        boxes = enclosing_boxes(corners)
+    masks = None
+    if seen.patches is not None:
+        sources = (best[[row]] if has_whole[row] else used[row] for row in range(len(best)))
+        masks = mask_column([runs_of_patches(seen.patches[rows].tolist(), size) for rows in sources])
+    keypoints = None if seen.keypoints is None else _best_keypoints(objects, is_whole)
+    return Detections(seen.labels[best], seen.scores[best], to_xywh(boxes), corners, keypoints, masks)
+
+
+def _rectangle_around(points: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Return the (4, 2) corners of the smallest rectangle around (P, 2) `points`."""
+    origin = points[0]  # Far from the origin, float32 would lose digits.
+    return cv2.boxPoints(cv2.minAreaRect((points - origin).astype(np.float32))) + origin
+
+
+def _best_keypoints(objects: Ragged[Sightings], is_whole: NDArray[np.bool_]) -> NDArray[np.float32]:
+    """Return each point from a tile that shows it: that of a whole sighting, or else the most confident one."""
+    seen = objects.values
+    assert seen.keypoints is not None
+    points = seen.keypoints[..., :2]
+    confidences = seen.keypoints[..., 2]
+    depths = np.minimum(points - seen.regions[:, None, :2], seen.regions[:, None, 2:] - points)  # (N, K, 2)
+    # A batch gives zeros for a point that it does not show, which is a corner of the tile.
+    is_shown = (depths.min(axis=2) > -_ON_EDGE) & (depths.max(axis=2) > _ON_EDGE) & (confidences != 0)
+    keys = np.broadcast_arrays(
+        depths.min(axis=2), confidences, is_whole[:, None], is_shown, objects.owners[:, None]
+    )
+    best = np.lexsort(keys, axis=0)[objects.offsets[1:] - 1]  # (objects, K)
+    return np.take_along_axis(seen.keypoints, best[..., None], axis=0)
