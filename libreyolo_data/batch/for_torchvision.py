@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
+from ..augment.refusals import RGB
 from .images import IMAGENET, rgb_images
 from .objects import instance_masks, split_by_image, with_area
 
@@ -21,6 +22,11 @@ def torchvision_inputs(batch: "Batch") -> tuple[Any, Any]:
     # Its detectors normalise their input themselves. Its other models do not.
     if task in ("detect", "segment", "pose"):
         return list(rgb_images(batch, None)), _detection_targets(batch)
+    if task in ("classify", "semantic") and batch.schema.channels != RGB:
+        raise ValueError(
+            f"for_torchvision() normalises with ImageNet's RGB means, and the dataset has `channels: "
+            f"{batch.schema.channels}`. Give the Loader `normalize`, and your model the batch's own fields."
+        )
     if task == "classify":
         return rgb_images(batch, IMAGENET), batch.labels
     if task == "semantic":
