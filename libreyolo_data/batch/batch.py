@@ -47,13 +47,14 @@ _NO_SCHEMA = Schema("detect", ())
 class Batch:
     """B samples and their N objects. Coordinates are pixels of `images`; other tasks' targets are None."""
 
-    images: Tensor  # (B, 3, H, W) contiguous RGB
+    images: Tensor  # (B, C, H, W) contiguous; three channels are RGB
     files: list[str]  # the main image of each sample
     sources: list[tuple[str, ...]]  # every image behind each sample, the main one first
     indices: Tensor  # (B,) int64 position of the main image in the dataset
     original_sizes: Tensor  # (B, 2) int64 height and width of the main image
     # (B, 3, 3) float32, from pixels of `images` back to pixels of the main image.
     matrices: NeverCast[Tensor] = _NO_MATRICES
+    regions: Tensor | None = None  # (B, 4) int64 xyxy of each tile in its main image, if the dataset is tiled
     counts: list[int]  # the objects in each sample; on the host, so reading it never waits for the device
     schema: NeverCast[Schema] = _NO_SCHEMA
     # (N,) int64. Classify: (B,), or (B, classes) float32 shares when mixing.
@@ -245,7 +246,8 @@ class Batch:
     def boxes_to_original(self, boxes: Tensor, sample: int | Tensor) -> Tensor:
         """Map `boxes` back to the original image: xyxy (N, 4), or the corners (N, 8) of oriented boxes.
 
-        Upright boxes are clipped to the image. Oriented ones keep their corners, as in the dataset.
+        Upright boxes are clipped to the image, or to their tile. Oriented ones keep their corners, as in the
+        dataset.
         """
         if boxes.ndim != 2 or boxes.shape[1] not in (4, 8):
             raise ValueError(
@@ -255,8 +257,8 @@ class Batch:
         if boxes.shape[1] == 8:
             return self.points_to_original(boxes.reshape(-1, 4, 2), sample).reshape(-1, 8)
         corners = self.points_to_original(boxes[:, _BOX_CORNERS].reshape(-1, 4, 2), sample)
-        limit = self.original_sizes[sample].to(corners).reshape(-1, 1, 2).flip(-1)  # width and height
-        corners = corners.clamp(min=0).minimum(limit)
+        limits = self._shown_regions()[sample].to(corners).reshape(-1, 1, 4)
+        corners = corners.clamp(limits[..., :2], limits[..., 2:])
         return torch.cat([corners.amin(1), corners.amax(1)], dim=1)
 
     def map_to_original(self, values: Tensor, sample: int) -> Tensor:
@@ -269,10 +271,15 @@ class Batch:
         if values.ndim < 2 or self.original_sizes[sample].ndim != 1:
             raise ValueError("map_to_original takes the (..., h, w) values of one sample, and its position.")
         height, width = self.original_sizes[sample].tolist()
-        xs = torch.arange(width, device=values.device) + 0.5
-        ys = torch.arange(height, device=values.device) + 0.5
-        centres = torch.stack(torch.meshgrid(xs, ys, indexing="xy"), dim=-1)  # (height, width, 2)
-        in_batch = project(centres, self.matrices[sample].to(values.device).inverse())
+        left, top, right, bottom = self._shown_regions()[sample].tolist()
+        xs = torch.arange(right - left, device=values.device) + 0.5
+        ys = torch.arange(bottom - top, device=values.device) + 0.5
+        centres = torch.stack(torch.meshgrid(xs, ys, indexing="xy"), dim=-1)  # (h, w, 2) in the region
+        # Counting from the region's corner keeps float32 exact enough, far into a large image.
+        to_region = self.matrices[sample].to(values.device, copy=True)
+        to_region[0] -= left * to_region[2]
+        to_region[1] -= top * to_region[2]
+        in_batch = project(centres, to_region.inverse())
         # `grid_sample` takes places from -1 to 1 across the image.
         batch_height, batch_width = self.images.shape[2:]
         grid = in_batch * 2 / in_batch.new_tensor([batch_width, batch_height]) - 1
@@ -281,7 +288,16 @@ class Batch:
         mode = "bilinear" if values.is_floating_point() else "nearest"
         sampled = torch.nn.functional.grid_sample(planes, grid[None], mode, "border", align_corners=False)[0]
         is_shown = (grid.abs() <= 1).all(-1)
-        return (sampled * is_shown).reshape(*values.shape[:-2], height, width).to(values.dtype)
+        in_region = (sampled * is_shown).reshape(*values.shape[:-2], *is_shown.shape).to(values.dtype)
+        if self.regions is None:
+            return in_region
+        return torch.nn.functional.pad(in_region, (left, width - right, top, height - bottom))
+
+    def _shown_regions(self) -> Tensor:
+        """Return (B, 4) xyxy, the part of its original that each sample is made from."""
+        if self.regions is not None:
+            return self.regions
+        return torch.nn.functional.pad(self.original_sizes.flip(-1), (2, 0))
 
     def _require_one_original(self) -> None:
         if any(len(files) > 1 for files in self.sources):

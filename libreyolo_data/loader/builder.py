@@ -31,6 +31,8 @@ from .cpu_transforms.transforms import BatchTransforms, Turn, regions_of
 from .epoch import Epoch
 from .fetching import Fetcher
 from .rendering import Covers, device_work_of, render_on_host
+from .tiles.pool import ImagePool
+from .tiles.reader import TileReader
 from .window import Fetch
 
 
@@ -82,9 +84,18 @@ class Builder:
         if epoch.route.decode == "device":
             self.verdicts.refresh()
 
+    def tile_reader(self, epoch: Epoch, pool: ImagePool, is_cancelled: Callable[[], bool]) -> TileReader:
+        """Return what reads the tiles of a pass over a tiled dataset."""
+        assert self.index.tiling is not None
+        return TileReader(self.index.tiling.whole, epoch, self.cache, pool, is_cancelled)
+
+    def _index_of(self, epoch: Epoch) -> Index:
+        return self.index if epoch.tiles is None else epoch.tiles
+
     def targets(self, epoch: Epoch, allocate: Allocate) -> Targets:
         """Return what makes an epoch's targets."""
-        return Targets(self.index, epoch.recipe, allocate, epoch.output.dtype, self.mask_stride, self.overlap)
+        index = self._index_of(epoch)
+        return Targets(index, epoch.recipe, allocate, epoch.output.dtype, self.mask_stride, self.overlap)
 
     def build(
         self,
@@ -93,19 +104,21 @@ class Builder:
         fetch: Fetch,
         allocate: Allocate,
         is_cancelled: Callable[[], bool],
+        tiles: TileReader | None,
         turn: Turn = nullcontext,
     ) -> HostBatch:
         """Build one batch. The user's steps wait for their `turn`."""
         batch = HostBatch()
         timings = batch.timings
         recipe = epoch.recipe
+        index = self._index_of(epoch)
         rng = epoch.random_stream(position)
 
         own = epoch.own(position)
         picks = draw_picks(recipe, np.arange(own.start, own.stop), epoch.window(position), rng)
 
         detail = needed_detail(recipe, self.size)
-        fetcher = Fetcher(self.index, epoch, detail, self.cache, self.verdicts, timings, is_cancelled)
+        fetcher = Fetcher(index, epoch, detail, self.cache, self.verdicts, timings, is_cancelled, tiles)
         fetched = fetcher.fetch(position, picks.positions.tolist(), fetch)
         sources = fetched.sources
         batch.problems = fetched.problems
@@ -116,7 +129,7 @@ class Builder:
             picks = draw_picks(recipe, np.arange(len(sources)), range(1), rng)
 
         clock = perf_counter()
-        plan = draw_plan(recipe, picks, sources, self.index, self.size, rng)
+        plan = draw_plan(recipe, picks, sources, index, self.size, rng)
         batch.effects = draw_effects(recipe, plan.batch_size, plan.size, rng, self.index.schema.channels)
         clock = timings.lap("plan", clock)
 

@@ -7,9 +7,11 @@ from numpy.typing import NDArray
 
 from ..augment.recipe import Augment
 from ..render.output import Output
+from ..structures.index import Index
 from .cpu_transforms.transforms import CpuTransforms
 from .order import random_stream
 from .stats import Route
+from .tiles.visits import Visits
 from .window import mixing_window
 
 _REQUESTED_AHEAD = 128  # images beyond the batches under way, which covers the delay of a server
@@ -33,6 +35,14 @@ class Epoch:
     device_cache: NDArray[np.void] | None  # its entries when the pass began
     cpu_transforms: CpuTransforms | None
     under_way: int = 1  # batches that are built at once
+    tiles: Index | None = None  # a tiled dataset's index, with the places of this epoch
+    visits: Visits | None = None  # to the whole images of those
+
+    @property
+    def span(self) -> range:
+        """The positions of all images that this pass may show."""
+        images_of = self.window if self.recipe.mixes else self.own
+        return range(images_of(self.positions[0]).start, images_of(self.positions[-1]).stop)
 
     def random_stream(self, position: int) -> np.random.Generator:
         """Return the generator of all draws of a batch."""

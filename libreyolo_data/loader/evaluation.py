@@ -45,7 +45,11 @@ class CutCheck:
                 if self.size and "matrices" in host.arrays:
                     frames = np.tile([0.0, 0.0, *self.size], (len(host.files), 1))
                     shown = move_upright(frames, host.arrays["matrices"].astype(np.float64))
-                    self._check(host.arrays["indices"], host.arrays["original_sizes"][:, ::-1], shown)
+                    sizes = host.arrays["original_sizes"][:, ::-1]
+                    if (regions := host.arrays.get("regions")) is not None:  # a tile need show only itself
+                        shown = shown - np.tile(regions[:, :2], 2)
+                        sizes = regions[:, 2:] - regions[:, :2]
+                    self._check(host.arrays["indices"], sizes, shown)
                 yield host
                 del host  # so that its memory can serve the next
 

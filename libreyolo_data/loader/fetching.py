@@ -18,6 +18,7 @@ from .cache.pixels import Cache
 from .cache.verdicts import Verdicts
 from .device_reader import DeviceReader
 from .epoch import Epoch
+from .tiles.reader import TileReader
 from .window import Decoded, Fetch, Reserve, on_heap
 
 
@@ -50,7 +51,9 @@ class Fetcher:
         verdicts: Verdicts,
         timings: Timings,
         is_cancelled: Callable[[], bool],
+        tiles: TileReader | None,
     ) -> None:
+        self._tiles = tiles
         self._index = index
         self._epoch = epoch
         self._detail = detail
@@ -66,9 +69,14 @@ class Fetcher:
         """Return the samples at the positions that the batch at `position` has `picked`."""
         own = self._epoch.own(position)
         arriving = self._epoch.arriving(position)
-        self._request(own)
-        self._request(self._epoch.soon_needed(position))
-        results = from_window(own, [*picked, *arriving], self._read)
+        wanted = [*picked, *arriving]
+        if self._tiles is None:
+            self._request(own)
+            self._request(self._epoch.soon_needed(position))
+        elif position == self._epoch.positions.start and self._epoch.recipe.mixes:
+            # A tile that no batch picks would keep its whole image in memory.
+            from_window(own, self._epoch.window(position), self._read)
+        results = from_window(own, wanted, self._read)
 
         fetched = Fetched(arriving=dict(zip(arriving, results[len(picked) :])))
         for key, result in zip(picked, results):
@@ -87,7 +95,7 @@ class Fetcher:
         if not epoch.is_training:
             fetched.problems.append(unreadable(self._index, int(epoch.rows[position]), error))
             return
-        read = functools.partial(self._read, reserve=on_heap)
+        read = functools.partial(self._read, reserve=on_heap, is_substitute=True)
         result = substitute(self._index, epoch.rows, position, error, read, fetched.problems.append)
         if isinstance(result, DataError):
             raise ImageError(f"No image of this epoch can be read. The last: {result}")
@@ -107,11 +115,14 @@ class Fetcher:
             rows = [row for row in rows if not addresses[row]]
         self._index.images.request(rows)
 
-    def _read(self, position: int, reserve: Reserve) -> Decoded:
+    def _read(self, position: int, reserve: Reserve, is_substitute: bool = False) -> Decoded:
         if self._is_cancelled():
             raise CancelledError
         clock = perf_counter()
         try:
+            if self._tiles:
+                tile = self._tiles.read(position, reserve, self._timings, is_substitute)
+                return with_outlines(with_pixels(tile) if self._device_reader else tile, self._index)
             sample, was_decoded = self._read_row(int(self._epoch.rows[position]), reserve)
             self._timings.decodes += was_decoded
             return with_outlines(sample, self._index)

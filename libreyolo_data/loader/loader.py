@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from ..augment import Augment
 from ..augment.recipe import Fit, choose_recipe
 from ..batch import Batch
+from ..curate.tiling import drawn
 from ..datasets import Dataset
 from ..device.buffers import Buffers
 from ..device.modules import UserModules
@@ -37,6 +38,8 @@ from .resuming.frameworks import set_trainers_epoch
 from .resuming.torch_api import BatchSteps, Collate, EpochSampler
 from .routing import Choice, Router
 from .stats import Stats
+from .tiles.mixing import TileGroups
+from .tiles.visits import Visits
 from .uploader import Upload, Uploader
 from .workers import Built, Workers
 
@@ -70,7 +73,8 @@ class Loader:
         distributed: Share the samples out among the ranks of torch.distributed, if it is in use.
         workers: By default this rank's share of the cores. 0 works in the calling thread.
         processes: Whether workers are processes or threads. By default processes, where that is faster.
-        cache: Keep decoded images for later epochs, in "ram", on "disk" or on the "device".
+        cache: Keep decoded images for later epochs, in "ram", on "disk" or on the "device". The whole
+            images of a tiled dataset are never sent to the device, so "device" keeps those in RAM.
         sampler: Gives the positions of each epoch, in place of `shuffle`.
         epochs: The length of the run, so that mosaic can close for the recipe's last epochs.
         cpu_transforms: An Albumentations transform or pipeline, a function of an (H, W, C) uint8 RGB array, or
@@ -172,7 +176,14 @@ class Loader:
 
         shuffle = self._base.is_training if shuffle is None else shuffle
         self._order = Order(
-            len(self._index), batch_size, seed, shuffle, drop_last, sampler, is_training=False
+            len(self._index),
+            batch_size,
+            seed,
+            shuffle,
+            drop_last,
+            sampler,
+            is_training=False,
+            tile_groups=TileGroups.of(self._index),
         )
         self._distributed = distributed
         self._cursor = Cursor()
@@ -366,6 +377,8 @@ class Loader:
         kernel_dtype = Stage(self._image_options, recipe, "device").kernel_dtype
         with self._uploader.on_stream():
             route = self._router.choose(recipe, self._builder, kernel_dtype)
+        if self._index.tiling is not None and route.decode == "device":
+            route = replace(route, decode="host", reason="tiles are cut on the host")
         self.stats.route = route
         stage = Stage(self._image_options, recipe, route.render)
         self._caches.begin(route)
@@ -385,6 +398,9 @@ class Loader:
             device_cache=device_cache.entries.copy() if device_cache else None,
             cpu_transforms=self._cpu_transforms.for_pass() if self._cpu_transforms else None,
         )
+        if groups := self._order.tile_groups:
+            tiles = self._index if self._evaluates else drawn(self._index, self.seed, epoch)
+            run = replace(run, tiles=tiles, visits=Visits.of(groups, rows, self._order.interleaves_tiles))
         return run, stage
 
     def _run(self, first: int | None) -> Generator[Batch, None, None]:

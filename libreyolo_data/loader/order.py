@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from .tiles.mixing import TileGroups
+
 
 def random_stream(seed: int, *key: int) -> np.random.Generator:
     """Return a generator that depends only on `seed` and `key`."""
@@ -48,6 +50,7 @@ class Order:
     """The order of `count` samples, shared out among ranks and cut into batches.
 
     In training all ranks get equally many, a few being repeated if need be. In evaluation none is repeated.
+    Tiles are shared out by image, unless a sampler sets their order.
     """
 
     count: int
@@ -57,6 +60,12 @@ class Order:
     drop_last: bool
     sampler: Iterable[int] | None
     is_training: bool
+    tile_groups: TileGroups | None = None
+
+    @property
+    def interleaves_tiles(self) -> bool:
+        """Whether this is the shuffled order of tiles, in which a few images at a time take turns."""
+        return self.tile_groups is not None and self.sampler is None and self.shuffle
 
     def _shard(self, rank: int, world_size: int) -> tuple[int, int]:
         is_sharded = getattr(self.sampler, "num_replicas", 1) > 1  # as torch's DistributedSampler is
@@ -84,7 +93,8 @@ class Order:
     def draw(self, epoch: int) -> NDArray[np.int64]:
         """Return the samples of `epoch`, for all ranks."""
         if self.sampler is None and self.shuffle:
-            return random_stream(self.seed, epoch).permutation(self.count)
+            rng = random_stream(self.seed, epoch)
+            return self.tile_groups.shuffled(rng) if self.tile_groups else rng.permutation(self.count)
         if self.sampler is None:
             return np.arange(self.count)
         if hasattr(self.sampler, "set_epoch"):
@@ -102,4 +112,12 @@ class Order:
         """Return a rank's share of an epoch's `rows`."""
         rank, world_size = self._shard(rank, world_size)
         count = self._share(len(rows), rank, world_size)
-        return rows.take(rank + world_size * np.arange(count), mode="wrap")
+        if self.tile_groups is None or self.sampler is not None:
+            return rows.take(rank + world_size * np.arange(count), mode="wrap")
+        # One stretch for each rank, so that only the images at its ends are decoded by two.
+        own = np.array_split(rows, world_size)[rank]
+        if self.shuffle:
+            own = self.tile_groups.interleaved(own)
+        if not len(own):
+            return rows[:count]
+        return np.pad(own, (0, 1), mode="edge")[:count]  # a share is one tile short at most

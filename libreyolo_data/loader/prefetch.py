@@ -57,7 +57,8 @@ def refuse_after_fork(process: int) -> None:
 class _Pool:
     """Threads that run jobs. Unlike those of a `ThreadPoolExecutor`, one stuck in a read cannot hold up an exit."""
 
-    def __init__(self, count: int, stop: Callable[[], None]) -> None:
+    def __init__(self, count: int, stop: Callable[[], None], after_job: Callable[[], None] | None) -> None:
+        self._after_job = after_job
         self._process = os.getpid()
         self._stop = stop
         self._is_closed = False
@@ -103,18 +104,28 @@ class _Pool:
             except BaseException as error:
                 future.set_exception(error)
             del task, job, future  # an idle thread must not keep a batch alive
+            if self._after_job:
+                self._after_job()
 
 
 def prefetch(
-    jobs: Iterator[Callable[[], T]], threads: int, ahead: int, stop: Callable[[], None]
+    jobs: Iterator[Callable[[], T]],
+    threads: int,
+    ahead: int,
+    stop: Callable[[], None],
+    after_job: Callable[[], None] | None = None,
 ) -> Generator[T, None, None]:
     """Yield each job's result. A job's exception is raised in its turn.
 
     `ahead` jobs are drawn beyond the result that was last yielded. With no threads, each runs in its turn.
     Closing the generator calls `stop`, which should make running jobs end soon, and joins the threads.
+    A thread calls `after_job` once it has handed a result over.
     """
     process = os.getpid()
-    with _OPENCV_THREADS.off() if threads > 1 else nullcontext(), closing(_Pool(threads, stop)) as pool:
+    with (
+        _OPENCV_THREADS.off() if threads > 1 else nullcontext(),
+        closing(_Pool(threads, stop, after_job)) as pool,
+    ):
         started = map(pool.submit, jobs)
         pending = deque(itertools.islice(started, ahead))
         while pending:

@@ -15,8 +15,12 @@ from .order import random_stream
 def repeat_factors(index: Index, threshold: float | None, power: float) -> NDArray[np.float64]:
     """Return each image's weight, as in LVIS (Gupta et al., 2019): that of its rarest class.
 
-    A class found in a share f of the images weighs `(threshold / f) ** power`, and 1 at least.
+    A class found in a share f of the images weighs `(threshold / f) ** power`, and 1 at least. A tile
+    weighs what its whole image does, since training moves it about in that.
     """
+    if index.tiling is not None:
+        images, of_tile = np.unique(np.asarray(index.whole_rows), return_inverse=True)
+        return repeat_factors(index.tiling.whole.take(images), threshold, power)[of_tile]
     objects = trainable(index.objects)
     class_count = len(index.schema.names)
     # One number for each pair of an image and a class that it holds.

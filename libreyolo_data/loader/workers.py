@@ -21,6 +21,7 @@ from .cpu_transforms.generators import Gate
 from .epoch import Epoch
 from .prefetch import prefetch
 from .processes.children import can_start_python
+from .tiles.pool import LocalImagePool
 from .window import Recycler, Window
 
 if TYPE_CHECKING:
@@ -103,14 +104,19 @@ class Workers:
         stopped = threading.Event()
         gate = Gate(stopped.is_set) if count and _has_users_code(epoch) else None
         turn = gate.turn if gate else contextlib.nullcontext
+        tiles = None
+        if epoch.visits is not None:
+            tiles = builder.tile_reader(epoch, LocalImagePool(len(epoch.visits)), stopped.is_set)
 
         def job(position: int) -> Callable[[], HostBatch]:
             fetch = recycler.around(window.over(epoch.window(position)))
             return functools.partial(
-                builder.build, epoch, position, fetch, self._buffers.take, stopped.is_set, turn
+                builder.build, epoch, position, fetch, self._buffers.take, stopped.is_set, tiles, turn
             )
 
-        built = prefetch(map(job, epoch.positions), count, ahead, stopped.set)
+        built = prefetch(
+            map(job, epoch.positions), count, ahead, stopped.set, tiles.read_ahead if tiles else None
+        )
         return gate.over(built) if gate else built
 
     def _in_processes(self, epoch: Epoch, count: int, ahead: int) -> Built:

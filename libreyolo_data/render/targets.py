@@ -15,6 +15,7 @@ from ..samples.reading import SampleInfo
 from ..samples.scaling import training_objects
 from ..structures import object_kinds
 from ..structures.columns import Ragged, concat
+from ..structures.geometry import scale_and_shift
 from ..structures.index import Index, Objects
 from ..structures.maps import MapKind
 from ..structures.object_kinds import Arrays as Arrays
@@ -62,17 +63,29 @@ class Targets:
                 arrays |= self._maps(plan, maps, kind)
 
         rows = np.array([source.row for source in sources])
-        main_tiles = plan.main_tiles
-        heights_and_widths = plan.sizes[main_tiles, ::-1]
-        arrays["indices"] = rows[main_tiles]
-        arrays["original_sizes"] = heights_and_widths.astype(np.int64, order="C")
-        arrays["matrices"] = plan.inverses[main_tiles].astype(np.float32)
+        arrays |= self._originals(plan, rows[plan.main_tiles])
 
         batch = _Batch(plan, sources, arrays, covers={})
         if schema.kind.has_labels:
             add_objects = _ADD_OBJECTS[schema.kind]
             add_objects(self, batch, training_objects(self.index, rows, plan.sizes))
         return batch.arrays, batch.covers
+
+    def _originals(self, plan: Plan, rows: NDArray[np.int64]) -> Arrays:
+        """Return the fields that lead back to the main images, which are the (B,) `rows` or hold them as regions."""
+        index = self.index
+        arrays: Arrays = {"indices": rows}
+        sizes: NDArray[Any] = plan.sizes[plan.main_tiles]
+        matrices = plan.inverses[plan.main_tiles]
+        if index.tiling is not None:
+            whole_sizes = index.tiling.whole.sizes
+            assert whole_sizes is not None and index.whole_rows is not None and index.regions is not None
+            arrays["regions"] = index.regions[rows].astype(np.int64)
+            sizes = whole_sizes[index.whole_rows[rows]]
+            matrices = scale_and_shift(np.ones((len(rows), 2)), arrays["regions"][:, :2]) @ matrices
+        arrays["original_sizes"] = sizes[:, ::-1].astype(np.int64, order="C")
+        arrays["matrices"] = matrices.astype(np.float32)
+        return arrays
 
     def _maps(self, plan: Plan, maps: Sequence[NDArray[Any]], kind: MapKind) -> Arrays:
         """Return the fields of one kind of map, given the map of each tile's source."""

@@ -27,6 +27,10 @@ class Caches:
     """
 
     def __init__(self, mode: CacheMode | None, index: Index, source: str, device: torch.device) -> None:
+        if index.tiling is not None:
+            # Tiles move from epoch to epoch, so what is kept is the whole images, where the tiles are cut.
+            index = index.tiling.whole
+            mode = "ram" if mode == "device" else mode
         self.pixels = None
         if mode == "ram" or mode == "disk":
             self.pixels = Cache.of(index, source, mode)

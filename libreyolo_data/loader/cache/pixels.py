@@ -113,7 +113,11 @@ class Cache:
             self._add(key, sample)
         return sample, True
 
-    def _find(self, key: bytes, row: int, detail: Detail | None, reserve: Reserve) -> Sample | None:
+    def mapped(self, row: int) -> Sample | None:
+        """Return a sample at full size if it is here. Only the parts of its arrays that are used get read."""
+        return self._find(sample_key(self._index, row), row, None, None)
+
+    def _find(self, key: bytes, row: int, detail: Detail | None, reserve: Reserve | None) -> Sample | None:
         def fits(description: Any) -> bool:
             size, step, _, _, *rules = description
             if not rules and self._has_xmp_orientation(row):

@@ -89,10 +89,13 @@ class Store:
         order = np.argsort(records["high"], kind="stable")
         self._known = _Records(records["high"][order], records[order], np.concatenate(writer_parts)[order])
 
-    def get(self, key: bytes, fits: Callable[[Any], bool], reserve: Reserve, trusted: int) -> Entry | None:
+    def get(
+        self, key: bytes, fits: Callable[[Any], bool], reserve: Reserve | None, trusted: int
+    ) -> Entry | None:
         """Return a whole entry under `key` whose description `fits`.
 
         An entry with the `trusted` mark has been found whole before, and its checksum is not computed again.
+        With no `reserve`, its arrays are mapped from the file, and only the parts that are used are read.
         """
         for writer, offset, length, head_length, crc in self._places(key):
             mark = hash((writer, offset))
@@ -103,10 +106,13 @@ class Store:
                 description, layouts = msgspec.msgpack.decode(file.read(head_length))
                 if not fits(description):
                     continue
-                file.seek(offset)
-                data = reserve(length)
-                if file.readinto(data.data) != length:
-                    continue
+                if reserve is None:
+                    data = np.asarray(np.memmap(file, np.uint8, "r", offset, length))
+                else:
+                    file.seek(offset)
+                    data = reserve(length)
+                    if file.readinto(data.data) != length:
+                        continue
                 if mark == trusted or zlib.crc32(data.data, zlib.crc32(key)) == crc:
                     return Entry(description, _arrays(data[_padded(head_length) :], layouts), mark)
         return None

@@ -26,8 +26,10 @@ from PIL import Image, ImageFile
 
 from ..builder import HostBatch
 from ..epoch import Epoch
+from ..tiles.reader import TileReader
 from ..window import Fetch, Window
 from .blocks import Block, Locks, above_standard_streams
+from .image_pool import SharedImagePool
 from .ring import Ring, ring_length
 from .shared_state import CLAIMED, FREE, MESSAGE, Setup, SharedState
 
@@ -55,6 +57,8 @@ class Worker:
         self._pass_number = 0
         self._epoch: Epoch | None = None
         self._output: int | None = None
+        self._image_pool = None if setup.builder.index.tiling is None else SharedImagePool()
+        self._tiles: TileReader | None = None
 
     def serve(self, channel: socket.socket) -> None:
         """Answer jobs until the loader hangs up. All workers read the one channel, so none idles."""
@@ -69,11 +73,19 @@ class Worker:
                     self._claim().put(_ByValue(error))
                 channel.send(MESSAGE.pack(position, self._output))
                 self._output = None
+                if self._tiles:
+                    self._tiles.read_ahead()
 
     def _build(self, pass_number: int, position: int) -> HostBatch:
+        def is_cancelled() -> bool:
+            return self._shared.pass_number != pass_number
+
         if self._epoch is None or self._pass_number != pass_number:
             epoch: Epoch = self._shared.epoch.get()
             self._builder.begin(epoch, pass_number)
+            if self._image_pool and epoch.visits is not None:
+                self._image_pool.begin(pass_number, len(epoch.visits))
+                self._tiles = self._builder.tile_reader(epoch, self._image_pool, is_cancelled)
             self._epoch = epoch
             self._pass_number = pass_number
         epoch = self._epoch
@@ -82,11 +94,7 @@ class Worker:
             fetch = functools.partial(self._ring.fetch, pass_number, len(epoch.rows))
         else:
             fetch = Window().over(epoch.own(position))
-
-        def is_cancelled() -> bool:
-            return self._shared.pass_number != pass_number
-
-        return self._builder.build(epoch, position, fetch, self._allocate, is_cancelled)
+        return self._builder.build(epoch, position, fetch, self._allocate, is_cancelled, self._tiles)
 
     def _claim(self) -> Block:
         """Return this job's output block. Taking the first free one, and late, keeps the others untouched."""

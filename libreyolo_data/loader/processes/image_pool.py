@@ -1,0 +1,102 @@
+"""The whole images of a tiled dataset, shared by worker processes."""
+
+import mmap
+import pickle
+from contextlib import AbstractContextManager
+from dataclasses import replace
+
+import numpy as np
+
+from ...samples.reading import Sample
+from ..tiles.pool import IN_POOL, PROGRESS, Loaded, Whole
+from .blocks import OWN, Block, Locks, unpack
+
+_LAYOUT_LOCK = 0  # a visit's own lock has the next number after the visit's
+_PASS_NUMBER_BYTES = 8
+# Where an image lies: its arrays from `start` on, and then its pickle.
+_EXTENT = np.dtype([("start", "i8"), ("pickle_start", "i8"), ("end", "i8")])
+
+
+class SharedImagePool:
+    """The `ImagePool` of the processes that are forked from here on. It serves one pass after another.
+
+    All images lie in one block. A new one takes the first gap that fits, whose pages are mostly there already.
+    """
+
+    def __init__(self) -> None:
+        self._images = Block()
+        self._tables = Block()  # the number of the pass, and its `progress` and `_extents`
+        self._locks = Locks()
+        self._pass_number = 0
+        self._shared_pass_number = np.zeros(1, np.int64)
+        self.progress = np.zeros(0, PROGRESS)
+        self._extents = np.zeros(0, _EXTENT)
+
+    def begin(self, pass_number: int, visit_count: int) -> None:
+        """Turn to a pass. The first worker to do so empties the pool."""
+        extents_start = _PASS_NUMBER_BYTES + visit_count * PROGRESS.itemsize
+        with self._locks.held(_LAYOUT_LOCK):
+            memory = self._tables.mapped(extents_start + visit_count * _EXTENT.itemsize)
+            self._pass_number = pass_number
+            self._shared_pass_number = np.frombuffer(memory, np.int64, 1)
+            self.progress = np.frombuffer(memory, PROGRESS, visit_count, _PASS_NUMBER_BYTES)
+            self._extents = np.frombuffer(memory, _EXTENT, visit_count, extents_start)
+            if self._shared_pass_number[0] != pass_number:
+                self._shared_pass_number[0] = pass_number
+                self.progress[:] = 0
+
+    def locked(self, visit: int, wait: bool) -> AbstractContextManager[None]:
+        return self._locks.held(visit + 1, wait)
+
+    def put(self, visit: int, loaded: Loaded) -> None:
+        with self._locks.held(_LAYOUT_LOCK):
+            # A worker may still have been decoding ahead when its pass was given up.
+            if self._shared_pass_number[0] != self._pass_number:
+                return
+            if not loaded.is_in_cache:
+                self._write(visit, loaded.whole)
+            self.progress[visit] = loaded.progress()
+
+    def get(self, visit: int) -> Whole:
+        start, pickle_start, end = self._extents[visit].item()
+        memory = np.frombuffer(self._images.mapped(end), np.uint8, end - start, start)
+        return unpack(pickle.loads(memory[pickle_start - start :].data), memory)
+
+    def drop(self, visit: int, will_refill: bool) -> None:
+        if not will_refill:
+            start, _, end = self._extents[visit].item()
+            self._images.mapped(end).madvise(mmap.MADV_REMOVE, start, _in_whole_pages(end - start))
+
+    def _write(self, visit: int, whole: Whole) -> None:
+        if isinstance(whole, Sample):  # only contiguous arrays are left out of a pickle
+            maps = tuple(np.ascontiguousarray(values) for values in whole.maps)
+            whole = replace(whole, pixels=np.ascontiguousarray(whole.pixels), maps=maps)
+        buffers: list[pickle.PickleBuffer] = []
+        data = pickle.dumps(whole, 5, buffer_callback=buffers.append)
+        places = []
+        size = 0
+        for buffer in buffers:
+            places.append((OWN, size, size + len(buffer.raw())))
+            size += _in_whole_pages(len(buffer.raw()))
+        packed = pickle.dumps((data, places))
+
+        start = self._first_gap(size + len(packed))
+        end = start + size + len(packed)
+        memory = np.frombuffer(self._images.mapped(end), np.uint8, end - start, start)
+        for buffer, (_, first, last) in zip(buffers, places):
+            memory[first:last] = np.frombuffer(buffer.raw(), np.uint8)
+        memory[size:] = np.frombuffer(packed, np.uint8)
+        self._extents[visit] = start, start + size, end
+
+    def _first_gap(self, size: int) -> int:
+        """Return where `size` bytes fit among the images in the pool."""
+        place = 0
+        for start, _, end in sorted(self._extents[self.progress["state"] == IN_POOL].tolist()):
+            if start - place >= size:
+                break
+            place = _in_whole_pages(end)
+        return place
+
+
+def _in_whole_pages(size: int) -> int:
+    return size + -size % mmap.PAGESIZE
