@@ -35,6 +35,10 @@ class Config:
     any_split: bool = False  # the source is one file, which opens under whatever split is asked for
     may_download: bool = False
 
+    def __post_init__(self) -> None:
+        if "channels" in self.keys:
+            object.__setattr__(self, "listing", self.listing.with_arrays())
+
     @property
     def store(self) -> ByteStore:
         """Where the dataset's files lie."""

@@ -6,8 +6,9 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from ..errors import DatasetNotFoundError, EmptySplitError, Problem
-from ..io.file_names import is_image
+from ..errors import DatasetNotFoundError, EmptySplitError, ImageError, Problem
+from ..io.file_names import is_array, may_be_image
+from ..io.images import read_header
 from ..io.listing import Listing
 from ..io.routing import admit
 from ..io.text import read_lines
@@ -15,6 +16,7 @@ from ..io.urls import to_held
 from .description import Config, usual_split
 
 _LINES_SAMPLED = 100  # of a list, to tell whether its paths start at the first base
+_ARRAY_HEADER_BYTES = 4096
 
 
 class FoundImages(NamedTuple):
@@ -31,7 +33,8 @@ def split_images(config: Config, split: str) -> FoundImages:
     for entry in config.entries(split):
         found = _entry_images(config, split, entry)
         if not found.images and not found.problems:
-            raise EmptySplitError(f"{config.source}: `{split}` names {entry}, which holds no images.")
+            hint = _arrays_hint(config, entry)
+            raise EmptySplitError(f"{config.source}: `{split}` names {entry}, which holds no images.{hint}")
         images += found.images
         problems += found.problems
     slices = config.get("slice", dict[str, tuple[int, int]], {})
@@ -49,18 +52,31 @@ def _entry_images(config: Config, split: str, entry: Path) -> FoundImages:
     if config.store.is_file(path):
         if entry.suffix.lower() == ".txt":
             return read_image_list(entry, _list_bases(config, entry), config.listing)
-        if is_image(entry.name):
+        if may_be_image(entry.name):
             return FoundImages([path], [])
     if "*" in path:
         # Only `*` is special, since names may hold `[` or `?`.
         pattern = "*".join(glob.escape(part) for part in path.split("*"))
         matches = config.store.match(pattern)
-        return FoundImages(sorted(filter(is_image, matches)), [])
+        return FoundImages(sorted(config.listing.images_among(list(matches))), [])
     if not config.exists(entry):
         raise DatasetNotFoundError(
             f"{config.source}: `{split}` names {entry}, which does not exist.{_moved_hint(config, entry)}"
         )
     return FoundImages([], [])
+
+
+def _arrays_hint(config: Config, entry: Path) -> str:
+    """Say how to open a folder of `.npy` images, if `entry` may be one."""
+    path = min(filter(is_array, config.listing.walk(str(entry))), default=None)
+    if path is None:
+        return ""
+    try:
+        with config.store.open(path) as file:
+            bands = read_header(file.read(_ARRAY_HEADER_BYTES), path).bands
+    except (OSError, ImageError):
+        return ""
+    return f" Its .npy files count as images only with `channels`. {config.how_to_add('channels', bands)}"
 
 
 def _moved_hint(config: Config, entry: Path) -> str:
@@ -99,7 +115,7 @@ def read_image_list(path: Path, bases: list[Path], listing: Listing) -> FoundIma
     images = []
     problems = []
     for (number, _), text, image in zip(lines, written, resolved):
-        if not is_image(image):
+        if not may_be_image(image):
             cause = f"{text[:200]!r} does not have an image extension"
             problems.append(Problem(str(path), number, cause, "files.unsupported_ext", True, image))
         elif not listing.exists(image):

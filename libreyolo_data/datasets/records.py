@@ -30,9 +30,9 @@ def from_records(
     Args:
         records: Any iterable. It is walked once, and only a few targets are opened. Coordinates are pixels.
         names: The classes in id order. By default the records' class names, sorted.
-        read: Turns a record's `image` into the bytes of an image file, or into RGB pixels. It runs in the workers.
+        read: Turns a record's `image` into the bytes of an image file, or into pixels. It runs in the workers.
         transforms: A torchvision v2 transform, given the image and the target.
-        options: `on_error`, `box_format`, `flip_idx`, `depth_scale` and the others in docs/records.md.
+        options: `on_error`, `box_format`, `channels`, `flip_idx`, `depth_scale` and the others in docs/records.md.
     """
     if isinstance(records, Mapping | str | os.PathLike):
         raise TypeError("from_records takes a list or a generator of dicts. To open files, use lyd.load.")

@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+import cv2
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -18,7 +19,6 @@ from ..samples.masks import stacked_masks
 from ..samples.reading import Sample
 from ..samples.scaling import fitted
 from ..structures.index import Objects, Schema
-from ..structures.maps import CleanImage
 from ..structures.object_kinds import PixelObjects
 
 _SMALL = 1 << 18  # bytes; copying more would cost what pooling saves
@@ -71,7 +71,7 @@ def to_pair(sample: Sample, objects: Objects, schema: Schema) -> tuple[tv_tensor
 
     A target of several parts is a dict. One of a single part is just that part.
     """
-    planes = CleanImage().to_fields(sample.pixels)["targets"]
+    planes = _planes_of(sample.pixels)
     image = tv_tensors.Image(torch.from_numpy(planes))
 
     arrays = schema.maps[0].to_fields(sample.maps[0]) if schema.maps else {}
@@ -87,6 +87,16 @@ def to_pair(sample: Sample, objects: Objects, schema: Schema) -> tuple[tv_tensor
         return image, target
     (only_part,) = target.values()
     return image, only_part
+
+
+def _planes_of(pixels: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """Return a (C, H, W) copy of (H, W, C) `pixels`."""
+    height, width, channels = pixels.shape
+    if channels > 4:
+        return pixels.transpose(2, 0, 1).copy()
+    planes = np.empty((channels, height, width), np.uint8)
+    cv2.split(pixels, list(planes))  # several times as fast as NumPy
+    return planes
 
 
 def to_tensors(arrays: Mapping[str, NDArray[Any]], size: Size) -> dict[str, Any]:

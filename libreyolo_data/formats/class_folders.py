@@ -7,7 +7,6 @@ import numpy as np
 
 from ..config import Config, split_images, splits_by_name
 from ..errors import ConfigError, Problem
-from ..io.file_names import is_image
 from ..io.listing import Listing
 from ..structures.columns import Ragged, Strings
 from ..structures.index import Files, Index, Objects, Schema
@@ -62,7 +61,7 @@ def _could_be_classes(folder: str, listing: Listing) -> bool:
         return False
     for name in names[:_FOLDERS_TO_CHECK]:
         files = listing.walk(os.path.join(folder, name))
-        if any(is_image(file) for file in files):
+        if any(listing.images_among([file]) for file in files):
             return True
     return False
 

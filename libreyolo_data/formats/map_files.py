@@ -14,6 +14,7 @@ from PIL import Image
 from ..config import Config, split_images
 from ..errors import ConfigError, Problem
 from ..io.file_names import IMAGE_EXTENSIONS, stem_of
+from ..io.images.pillow import open_file
 from ..io.listing import Listing
 from ..io.paths import TargetLayout
 from ..io.stores import ByteStore
@@ -217,5 +218,5 @@ def _cropped_targets(images: list[str], targets: list[str], scale: int, store: B
 
 def _sorted_sides(path: str, store: ByteStore) -> NDArray[np.int64]:
     """Return an image's (2,) shorter and longer side in pixels, which EXIF orientation does not change."""
-    with io.BufferedReader(store.open(path)) as file, Image.open(file) as image:  # type: ignore[type-var]
+    with io.BufferedReader(store.open(path)) as file, open_file(file) as image:  # type: ignore[type-var]
         return np.sort(image.size)

@@ -36,6 +36,16 @@ def is_image(name: str) -> bool:
     return name.lower().endswith(IMAGE_EXTENSIONS)
 
 
+def is_array(name: str) -> bool:
+    """Whether a file is named like a NumPy array, which may be an image, a depth map or another tool's cache."""
+    return name.lower().endswith(".npy")
+
+
+def may_be_image(name: str) -> bool:
+    """Whether a file can be read as an image, where a list or a label file names it as one."""
+    return is_image(name) or is_array(name)
+
+
 def stem_of(path: str) -> str:
     """Return the file name without its final extension."""
     name = path.rpartition(os.sep)[2]

@@ -2,9 +2,9 @@
 
 import copy
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
-from .file_names import fold, is_image
+from .file_names import fold, is_array, is_image
 from .stores import LOCAL, ByteStore, FolderContents
 
 # What macOS, Windows and network drives add. Some hold thumbnails or deleted images.
@@ -23,12 +23,30 @@ class Listing:
         self.store = store
         self._contents: dict[str, FolderContents] = {}
         self._is_forgiving = False
+        self._takes_arrays = False
 
     def forgiving(self) -> "Listing":
         """Return a view for looking around the splits, to which a folder that may not be read is empty."""
         view = copy.copy(self)
         view._is_forgiving = True
         return view
+
+    def with_arrays(self) -> "Listing":
+        """Return a view to which `.npy` files are images, wherever there are no others."""
+        view = copy.copy(self)
+        view._takes_arrays = True
+        return view
+
+    def images_among(self, names: Collection[str]) -> list[str]:
+        """Return the images among some files. Arrays beside pictures are their depth maps or cached copies."""
+        pictures = list(filter(is_image, names))
+        if pictures or not self._takes_arrays:
+            return pictures
+        return list(filter(is_array, names))
+
+    def image_names(self, folder: str) -> list[str]:
+        """Return the names of the images in `folder` itself."""
+        return self.images_among(self.files(folder))
 
     def _scan(self, folder: str) -> FolderContents:
         if folder in self._contents:
@@ -111,4 +129,4 @@ class Listing:
 
     def images(self, folder: str) -> list[str]:
         """Return every image below `folder`, sorted."""
-        return sorted(filter(is_image, self.walk(folder)))
+        return sorted(self.images_among(list(self.walk(folder))))

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from .file_names import fold, is_image, stem_of
+from .file_names import fold, stem_of
 from .listing import Listing
 
 
@@ -177,7 +177,7 @@ class _TargetFolder:
     @cached_property
     def _unowned(self) -> dict[str, list[str]]:
         """The targets that no image in the image folder pairs with exactly, by their folded name."""
-        neighbours = self._listing.files(self._image_folder)
+        neighbours = self._listing.image_names(self._image_folder)
         names = set(filter(self._layout.has_extension, self._files))
         if names:
             names -= set(_target_names(neighbours, self._layout))
@@ -187,9 +187,9 @@ class _TargetFolder:
         return groups
 
 
-def _target_names(files: Iterable[str], layout: TargetLayout) -> Iterator[str]:
-    """Yield every name that a target of the images among `files` may have."""
-    for image in filter(is_image, files):
+def _target_names(images: Iterable[str], layout: TargetLayout) -> Iterator[str]:
+    """Yield every name that a target of these images may have."""
+    for image in images:
         yield from layout.names(image)
 
 
@@ -214,6 +214,6 @@ def find_orphans(images: Sequence[str], used: set[str], layout: TargetLayout, li
         # These may still belong to images that another split lists.
         owned: set[str] = set()
         for image_folder in image_folders:
-            owned.update(map(fold, _target_names(listing.files(image_folder), layout)))
+            owned.update(map(fold, _target_names(listing.image_names(image_folder), layout)))
         orphans += [prefix + name for name in unused_targets if fold(name) not in owned]
     return sorted(orphans)

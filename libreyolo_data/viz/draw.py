@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
-from ..io.images import Size
+from ..io.images import Size, as_rgb
 from ..structures.geometry import box_corners
 from ..structures.index import Schema
 
@@ -47,7 +47,8 @@ def class_colour(label: int) -> tuple[int, int, int]:
 
 
 def draw_sample(pixels: NDArray[Any], target: Target, schema: Schema) -> Image.Image:
-    """Return (H, W, 3) uint8 `pixels` with the target drawn on them, or beside them if it is a picture."""
+    """Return (H, W, C) uint8 `pixels` with the target drawn on them, or beside them if it is a picture."""
+    pixels = as_rgb(pixels)
     if "targets" in target:
         return _side_by_side(pixels, target["targets"].transpose(1, 2, 0))
     if "map" in target:

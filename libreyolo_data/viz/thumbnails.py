@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import DataError
-from ..io.images import Size, decode_rgb, read_header
+from ..io.images import Size, as_rgb, decode_image, read_header
 from ..samples.masks import instance_masks
 from ..samples.reading import Sample, read_sample
 from ..samples.scaling import objects_of
@@ -30,7 +30,7 @@ def thumbnail_url(index: Index, row: int) -> str | None:
         target = _target(index, sample, size)
     except DataError:
         return None
-    pixels = cv2.resize(sample.pixels, size, interpolation=cv2.INTER_AREA)
+    pixels = cv2.resize(as_rgb(sample.pixels), size, interpolation=cv2.INTER_AREA)
     return data_url(draw_sample(pixels, target, index.schema))
 
 
@@ -42,7 +42,9 @@ def _read(index: Index, row: int) -> Sample:
         name = index.images.name(row)
         data = index.images.read(row)
         header = read_header(data, name)
-        return Sample(row, name, header.upright, pixels=decode_rgb(data, header, name))
+        return Sample(
+            row, name, header.upright, pixels=decode_image(data, header, name, index.schema.channels)
+        )
 
 
 def _thumbnail_size(size: Size) -> Size:

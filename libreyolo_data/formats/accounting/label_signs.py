@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 
-from ...io.file_names import is_image, stem_of
+from ...io.file_names import stem_of
 from ...io.listing import Listing
 from ...io.stores import ByteStore
 from ..common.number_rows import as_utf8
@@ -123,7 +123,7 @@ def has_labels(image_folder: str, listing: Listing) -> bool:
     """Whether the images directly in a folder have labels, beside them or in a tree parallel to `images`."""
     listing = listing.forgiving()
     names = listing.files(image_folder)
-    stems = {stem_of(name) for name in names if is_image(name)}
+    stems = {stem_of(name) for name in listing.images_among(names)}
     if not stems:
         return False
     texts = [name for name in names if name.lower().endswith(TEXT_EXTENSIONS) and not is_prediction(name)]

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from ...config import Config
 from ...errors import Problem
-from ...io.file_names import is_image, stem_of
+from ...io.file_names import stem_of
 from ...io.listing import Listing
 from ...io.paths import TargetLayout, find_orphans
 from ..common.names_files import NAME_FILES
@@ -44,7 +44,7 @@ def _folders_without_images(entry: str, layout: TargetLayout, listing: Listing) 
     top = layout.find_folder(entry, listing) if store.is_folder(entry) else None
     if top is None or top == entry or not listing.folders(top):
         return []
-    with_images = (folder for folder in listing.tree(entry) if any(map(is_image, listing.files(folder))))
+    with_images = (folder for folder in listing.tree(entry) if listing.image_names(folder))
     paired = {layout.find_folder(folder, listing) or folder for folder in with_images}
     unpaired = [folder for folder in listing.tree(top) if folder not in paired and listing.files(folder)]
     if not unpaired:

@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 
 from ...config import Config, splits_by_name
-from ...io.file_names import is_image, stem_of
+from ...io.file_names import stem_of
 from .label_signs import is_label_folder, is_prediction, parallel_folders
 
 
@@ -155,6 +155,6 @@ class LabelPlaces:
     def _stems_in(self, folder: str) -> set[str]:
         """Return the stems, in lower case, of the images in a folder."""
         if folder not in self._image_stems:
-            names = filter(is_image, self.listing.files(folder))
+            names = self.listing.image_names(folder)
             self._image_stems[folder] = {stem_of(name).lower() for name in names}
         return self._image_stems[folder]

@@ -9,7 +9,7 @@ import msgspec
 
 from ...config import Config, splits_by_name
 from ...errors import ConfigError
-from ...io.file_names import fold, is_image
+from ...io.file_names import fold, may_be_image
 from ...io.listing import Listing
 from ...io.stores import ByteStore
 from ..common.pairing import per_split
@@ -66,11 +66,7 @@ def _jsons_in(root: Path, listing: Listing) -> list[Path]:
     for folder in folders:
         names = sorted(name for name in listing.files(str(folder)) if name.lower().endswith(".json"))
         # A JSON that is named like an image beside it labels only that image.
-        stems = (
-            {name.rpartition(".")[0] for name in listing.files(str(folder)) if is_image(name)}
-            if names
-            else ()
-        )
+        stems = {name.rpartition(".")[0] for name in listing.image_names(str(folder))} if names else ()
         names = [
             name for name in names if name.rpartition(".")[0] not in stems or _USUAL_JSON_NAME.search(name)
         ]
@@ -151,7 +147,7 @@ def _first_image_names(path: Path, store: ByteStore) -> list[str]:
     names = _first_values(_FILE_NAME, data)
     if not names:
         names = [name_in_url(url) for url in _first_values(_URL, data)]
-    return [name.replace("\\", "/") for name in names if is_image(name)]
+    return [name.replace("\\", "/") for name in names if may_be_image(name)]
 
 
 def _first_values(pattern: re.Pattern[bytes], data: FileBytes) -> list[str]:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from ...config import Config, splits_by_name
 from ...errors import DatasetNotFoundError, Problem, RemoteError
-from ...io.file_names import is_image, stem_of
+from ...io.file_names import stem_of
 from ...io.listing import Listing
 from ...io.paths import TargetLayout, find_targets
 from ...io.urls import UNLISTED_FOLDER, is_url, to_url
@@ -80,7 +80,7 @@ def folders_with_labels_beside(path: Path, listing: Listing, extension: str) -> 
 
     def has_pair(folder: str) -> bool:
         names = listing.files(os.path.normpath(path / folder))
-        return any(stem_of(name) + extension in names for name in names if is_image(name))
+        return any(stem_of(name) + extension in names for name in listing.images_among(names))
 
     def has_pair_below(folder: str) -> bool:
         below = itertools.islice(listing.tree(os.path.normpath(path / folder)), _FOLDERS_SEARCHED)

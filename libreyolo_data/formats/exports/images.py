@@ -10,7 +10,7 @@ from functools import cached_property
 
 from ...config import Config, splits_by_name
 from ...errors import Problem
-from ...io.file_names import fold, is_image, stem_of
+from ...io.file_names import fold, stem_of
 
 _NUMBERED = re.compile(r"(\D+)\d+")
 
@@ -146,7 +146,7 @@ class ImageFinder:
             # Labels in one split's folder never mean a namesake in another's.
             if own and self._splits(folder) - own:
                 continue
-            for file in filter(is_image, self._listing.files(folder)):
+            for file in self._listing.image_names(folder):
                 name = fold(file)
                 path = folder + os.sep + file
                 found[name].append(path)

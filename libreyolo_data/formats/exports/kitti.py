@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ...config import Config, split_images, splits_by_name
 from ...errors import Problem
-from ...io.file_names import is_image, stem_of
+from ...io.file_names import stem_of
 from ...io.listing import Listing
 from ...io.paths import TargetLayout
 from ...io.text import Lines, numbered_lines
@@ -77,7 +77,7 @@ def _describe_labels(path: Path, folder: Path, listing: Listing) -> Config | Non
         return None
     entries = [listing.find_folder(str(root / wanted))]
     if path != folder:
-        names = filter(is_image, listing.files(entries[0]))
+        names = listing.image_names(entries[0])
         entries = [os.path.join(entries[0], name) for name in names if stem_of(name) == path.stem]
     keys = {"format": "kitti", "train": [os.path.relpath(entry, root) for entry in entries]}
     return Config(path, root, keys, listing, any_split=True) if entries else None

@@ -10,7 +10,7 @@ import msgspec
 
 from ...config import Config
 from ...errors import ConfigError, LabelError, Problem
-from ...io.file_names import is_image
+from ...io.file_names import may_be_image
 from ...io.listing import Listing
 from ...io.text import read_text
 from .drawings import SHAPE_ERRORS
@@ -153,7 +153,7 @@ def _image_url(config: Config, task: _Task, where: str) -> str:
     if "image_key" in config.keys:
         keys = [key for key in texts if key == config.keys["image_key"]]
     else:
-        keys = ["image"] if "image" in texts else [key for key in texts if is_image(_path_in(texts[key]))]
+        keys = ["image"] if "image" in texts else [key for key in texts if may_be_image(_path_in(texts[key]))]
     if len(keys) != 1:
         advice = config.how_to_add("image_key", next(iter(keys or texts), "image"))
         raise ConfigError(f"{where} does not say which of {', '.join(task.data)} is its one image. {advice}")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ...errors import Problem
 from ...io.embedded import embedded_path
-from ...io.file_names import fold, is_image, stem_of
+from ...io.file_names import fold, is_image, may_be_image, stem_of
 from ...io.listing import Listing
 from .labelme_file import LabelmeFile
 
@@ -31,7 +31,7 @@ class Pairing:
             else f"{folder}{os.sep}{written}"
         )
         place, _, name = named.rpartition(os.sep)
-        exists = name in self._listing.files(place) and is_image(name)
+        exists = name in self._listing.files(place) and may_be_image(name)
         stem = own_name.rpartition(".")[0]
         if exists and name.rpartition(".")[0] == stem:
             return named
@@ -57,21 +57,25 @@ class Pairing:
         """The images and label files of the split by stem, in any letter case."""
         by_stem = defaultdict(list)
         folders = {os.path.dirname(path) for path in self._label_files}
-        beside = (os.path.join(folder, name) for folder in folders for name in self._listing.files(folder))
-        for path in sorted({*self._images, *self._label_files, *filter(is_image, beside)}):
+        beside = (
+            os.path.join(folder, name) for folder in folders for name in self._listing.image_names(folder)
+        )
+        for path in sorted({*self._images, *self._label_files, *beside}):
             by_stem[fold(stem_of(path))].append(path)
         return by_stem
 
     def _namesakes(self, folder: str, stem: str) -> list[str]:
         """Return the images of this stem in `folder`."""
         return [
-            path for path in self._by_stem[fold(stem)] if is_image(path) and os.path.dirname(path) == folder
+            path
+            for path in self._by_stem[fold(stem)]
+            if may_be_image(path) and os.path.dirname(path) == folder
         ]
 
     def _unclaimed(self, stem: str) -> list[str]:
         """Return the images of this stem that have no label file beside them."""
         paths = self._by_stem[fold(stem)]
-        claimed = {os.path.dirname(path) for path in paths if not is_image(path)}
+        claimed = {os.path.dirname(path) for path in paths if not may_be_image(path)}
         return [path for path in paths if os.path.dirname(path) not in claimed]
 
 

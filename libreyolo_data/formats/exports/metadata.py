@@ -9,7 +9,6 @@ import msgspec
 
 from ...config import Config, splits_by_name
 from ...errors import DatasetNotFoundError, Problem
-from ...io.file_names import is_image
 from ...io.listing import Listing
 from ...io.stores import ByteStore
 from ...io.text import numbered_lines, read_text
@@ -169,7 +168,7 @@ def _in_no_split(config: Config, path: str, rows: list[Row]) -> list[Problem]:
 
 
 def _unlisted(config: Config, path: str, folder: str, rows: list[Row]) -> list[Problem]:
-    unlisted = set(filter(is_image, config.listing.walk(folder))) - {row.image for row in rows}
+    unlisted = set(config.listing.images(folder)) - {row.image for row in rows}
     if not unlisted:
         return []
     cause = f"has no row for {len(unlisted):,} images, such as {min(unlisted)}, so they are not used"

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from ...config import Config
 from ...errors import LabelError, Problem
-from ...io.file_names import is_image, stem_of
+from ...io.file_names import may_be_image, stem_of
 from ...io.images import Size
 from .images import ImageFinder
 from .parquet_images import EXTENSIONS, image_path, unpack
@@ -76,7 +76,7 @@ def find_images(config: Config, path: str, file: Any, column: str, kind: str) ->
             yield Found(finder.find(written, row))
             continue
         name = os.path.basename(written.replace("\\", "/"))
-        name = name if is_image(name) else f"{stem_of(path)}_{row}{EXTENSIONS[extension]}"
+        name = name if may_be_image(name) else f"{stem_of(path)}_{row}{EXTENSIONS[extension]}"
         yield Found(image_path(path, kind, row, name), (width, height) if width else None)
 
 

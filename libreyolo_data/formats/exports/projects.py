@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from ...config import Config, splits_by_name
 from ...errors import ConfigError, DatasetNotFoundError, Problem
-from ...io.file_names import is_image
 from ...io.listing import Listing
 from ...io.stores import ByteStore
 from ..accounting.label_signs import is_prediction
@@ -180,8 +179,8 @@ def unlisted_images(config: Config, split: str, labelled: Iterable[Labelled]) ->
         is_own = any(place != config.root and Path(folder).is_relative_to(place) for place in own_places)
         if not (is_only_split or is_own):
             continue
-        paths = (f"{folder}{os.sep}{name}" for name in config.listing.files(folder))
-        others = [path for path in paths if path not in listed and is_image(path)]
+        paths = (f"{folder}{os.sep}{name}" for name in config.listing.image_names(folder))
+        others = [path for path in paths if path not in listed]
         if others:
             cause = f"holds {len(others):,} images that no label file names, such as {min(others)}; they are left out"
             yield Problem(folder, None, cause, "files.unused_images")

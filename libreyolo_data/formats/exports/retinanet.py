@@ -4,7 +4,7 @@ import os
 
 from ...config import Config
 from ...errors import ConfigError
-from ...io.file_names import is_image
+from ...io.file_names import may_be_image
 from ...io.stores import ByteStore
 from ..common.named import Named
 from .records import Records
@@ -19,7 +19,7 @@ _CELLS = 6
 
 def _fits(path: str, store: ByteStore) -> bool:
     rows = [cells for _, cells in peek_rows(path, store)]
-    if not rows or not is_image(rows[0][0]):
+    if not rows or not may_be_image(rows[0][0]):
         return False
     whole = [cells for cells in rows if len(cells) >= _CELLS and not any(cells[_CELLS:])]
     return any(not any(cells[1:]) or Numbers(path).read(cells[1:5], 0) for cells in whole)
@@ -103,4 +103,4 @@ def _listed_classes(config: Config, folder: str) -> tuple[str, ...]:
 
 
 def _is_class(cells: list[str]) -> bool:
-    return len(cells) > 1 and cells[1].isdecimal() and not any(cells[2:]) and not is_image(cells[0])
+    return len(cells) > 1 and cells[1].isdecimal() and not any(cells[2:]) and not may_be_image(cells[0])

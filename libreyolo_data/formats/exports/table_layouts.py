@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ...config import Config, splits_by_name
 from ...errors import DatasetNotFoundError
-from ...io.file_names import is_image, stem_of
+from ...io.file_names import stem_of
 from ...io.listing import Listing
 from ...io.stores import ByteStore
 from ..accounting.label_signs import is_prediction
@@ -70,7 +70,7 @@ class TableLayout:
         if len(fitting) in (0, len(files)):
             return fitting
         # Where each image has a file, one that does not fit is damaged, and must not be passed over.
-        stems = {stem_of(name) for name in listing.files(folder) if is_image(name)}
+        stems = {stem_of(name) for name in listing.image_names(folder)}
         if not any(stem_of(file) in stems for file in fitting):
             return fitting
         return [file for file in files if file in fitting or stem_of(file) in stems]

@@ -7,7 +7,6 @@ from collections.abc import Callable
 
 from ...config import Config, split_images
 from ...errors import DataError, Problem
-from ...io.file_names import is_image
 from ...io.listing import Listing
 from ..common.cycle_collector import collector_paused
 from ..common.label_files import other_splits
@@ -136,7 +135,7 @@ def _is_roboflow_table(file: str) -> bool:
 
 
 def _images_in(folders: set[str], listing: Listing) -> set[str]:
-    return {folder + os.sep + name for folder in folders for name in listing.files(folder) if is_image(name)}
+    return {folder + os.sep + name for folder in folders for name in listing.image_names(folder)}
 
 
 def _listed(config: Config, split: str, layout: TableLayout, read: Read) -> Records:

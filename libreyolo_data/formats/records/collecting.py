@@ -57,7 +57,10 @@ class Collected:
             function = options.read if role == "image" else options.read_target
             return Placed(field, Pictures(role, encode, function, store))
 
-        self.images = placed("image", "image", pictures.encode_image)
+        encode_bands = partial(pictures.encode_bands, options.channels)
+        self.images = placed(
+            "image", "image", pictures.encode_image if options.channels == 3 else encode_bands
+        )
         self.maps: list[Placed] = []  # the target, and where that is valid or is to be inpainted
         if self.task in _MAPS:
             field, encode = _MAPS[self.task]

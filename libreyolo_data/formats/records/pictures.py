@@ -9,10 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
+from ...io.images.npy import image_shape
 from ...io.images.raw import encode_raw
 
 Encode = Callable[[Any], bytes]  # raises ValueError for what it cannot take
 _CHANNEL_COUNTS = (1, 3, 4)
+_MODES_OF_BANDS = ("L", "LA", "RGB", "RGBA", "CMYK")
 
 
 def to_array(value: Any) -> NDArray[Any]:
@@ -33,14 +35,16 @@ def encode_upright(encode: Encode, value: Any) -> bytes:
     return encode(ImageOps.exif_transpose(value) if isinstance(value, Image.Image) else value)
 
 
-def _channels_last(value: Any) -> NDArray[Any]:
-    """Return an (H, W), (H, W, 3) or (H, W, 4) array. Where both ends could be channels, a tensor has them first."""
+def _channels_last(value: Any, counts: tuple[int, ...] = _CHANNEL_COUNTS) -> NDArray[Any]:
+    """Return an (H, W) or (H, W, C) array. Where both ends could be channels, a tensor has them first."""
     array = to_array(value)
-    may_start_with_channels = array.ndim == 3 and array.shape[0] in _CHANNEL_COUNTS
-    if may_start_with_channels and (hasattr(value, "detach") or array.shape[2] not in _CHANNEL_COUNTS):
+    may_start_with_channels = array.ndim == 3 and array.shape[0] in counts
+    if may_start_with_channels and (hasattr(value, "detach") or array.shape[2] not in counts):
         array = array.transpose(1, 2, 0)
-    if not array.size or not (array.ndim == 2 or (array.ndim == 3 and array.shape[2] in _CHANNEL_COUNTS)):
-        raise ValueError(f"has the shape {array.shape}, and not (H, W), (H, W, C) or (C, H, W)")
+    if not array.size or not (array.ndim == 2 or (array.ndim == 3 and array.shape[2] in counts)):
+        raise ValueError(
+            f"has the shape {array.shape}, and not (H, W), (H, W, C) or (C, H, W) with C in {counts}"
+        )
     return array[..., 0] if array.shape[2:] == (1,) else array
 
 
@@ -54,6 +58,22 @@ def encode_image(value: Any) -> bytes:
     if pixels.ndim == 2:
         pixels = cv2.cvtColor(pixels, cv2.COLOR_GRAY2RGB)
     return encode_raw(pixels[..., :3])
+
+
+def encode_bands(channels: int, value: Any) -> bytes:
+    """Encode an image, of any depth, for a dataset that has other `channels` than three."""
+    if isinstance(value, Image.Image) and value.mode not in _MODES_OF_BANDS and value.mode[0] not in "IF":
+        value = value.convert("RGB")
+    values = _channels_last(value, _CHANNEL_COUNTS if channels == 1 else (channels,))
+    if values.ndim == 2:
+        return _as_npy(values)
+    if channels == 1:
+        values = values[..., :3]
+    # The file does not say which axis holds the bands, so it gets an order that cannot be mistaken.
+    for stored in (values, values.transpose(2, 0, 1)):
+        if stored.shape[0] != stored.shape[2] and image_shape(stored.shape) == values.shape:
+            return _as_npy(stored)
+    raise ValueError(f"has the shape {values.shape}, with more bands than pixels a side; pass a TIFF's bytes")
 
 
 def _as_npy(values: NDArray[Any]) -> bytes:

@@ -15,7 +15,7 @@ import cloudpickle
 
 from ...errors import RemoteError
 from ...io.embedded import embedded_path, with_extractor
-from ...io.file_names import is_image
+from ...io.file_names import may_be_image
 from ...io.routing import admit
 from ...io.stores import ByteStore
 from ...structures.columns import Strings
@@ -154,7 +154,7 @@ class Pictures:
         return os.path.normpath(path if path[0] == os.sep else self._folder + path), ""
 
     def _place_of_url(self, url: str, position: int) -> tuple[str, str]:
-        if "?" not in url or is_image(url.partition("?")[0]):
+        if "?" not in url or may_be_image(url.partition("?")[0]):
             return admit(url, self._store), ""
         # The query may be all that tells two images apart, so it stays in the path, which is never shown.
         return url, f"{_URL_SECRETS.sub('', url)}/{self._field}-{position}"
@@ -176,4 +176,4 @@ def _name_of_key(key: Any, position: int) -> str:
     if not isinstance(key, str | os.PathLike):
         return f"image-{position}"
     name = _URL_SECRETS.sub("", str(key)) if "://" in str(key) else str(key)
-    return name if is_image(name) else _NOT_IN_A_NAME.sub("_", name) or f"image-{position}"
+    return name if may_be_image(name) else _NOT_IN_A_NAME.sub("_", name) or f"image-{position}"

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ...config import Config, split_images, splits_by_name
 from ...config.description import SPLIT_ALIASES, SPLITS
 from ...errors import ConfigError, DatasetNotFoundError, EmptySplitError, Problem
-from ...io.file_names import is_image, stem_of
+from ...io.file_names import may_be_image, stem_of
 from ...io.listing import Listing
 from ...io.paths import TargetLayout, find_targets
 from ...io.text import read_lines
@@ -114,7 +114,7 @@ def _listed_images(
     for number, line in lines:
         name = line.replace("\\", "/")
         image = image_of_id.get(name)
-        if image is None and is_image(name):
+        if image is None and may_be_image(name):
             image = image_of_id.get(name.rpartition(".")[0])
         if image is None:
             cause = f"{prefix} has no image called {name[:200]!r}; a split lists one id per line"

@@ -1,15 +1,7 @@
 """Encoded bytes to upright pixels."""
 
-from .decode import (
-    Detail,
-    decode_image,
-    decode_rgb,
-    decode_values,
-    reduced_origin,
-    reduction,
-    shrink,
-    turn_upright,
-)
+from .decode import Detail, as_rgb, decode_image, decode_rgb, decode_values
+from .geometry import reduced_origin, reduction, shrink, turn_upright
 from .headers import MAX_PIXELS, MAX_SIDE, Header, Size, read_header
 
 __all__ = [
@@ -18,6 +10,7 @@ __all__ = [
     "Detail",
     "Header",
     "Size",
+    "as_rgb",
     "decode_image",
     "decode_rgb",
     "decode_values",

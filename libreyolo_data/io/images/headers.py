@@ -1,17 +1,16 @@
 """What an image file says about itself, without decoding it."""
 
-import contextlib
-import io
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
-from PIL import Image, TiffImagePlugin
+from PIL import Image
 from PIL.ExifTags import Base as Tag
 
 from ...errors import DataError, ImageError
-from . import jpeg_segments, npy, png_header
+from . import jpeg_segments, npy, png_header, tiff_tags
 from .pillow import TIFF_STARTS, open_image
 from .raw import raw_size
 
@@ -34,8 +33,6 @@ _TIFF_PALETTE = 3  # a PhotometricInterpretation
 _TIFF_MODES = {1: "L", 3: "RGB", 4: "CMYK"}  # by the number of channels
 _TIFF_UNMARKED_ALPHA = (2,)  # the ExtraSamples of a file that has none
 _TIFF_PREVIEW_OR_MASK = 0b101  # bits of NewSubfileType
-_MOST_PAGES = 1000
-_GDAL_NO_DATA = 42113  # a TIFF tag
 
 Size = tuple[int, int]  # width, height
 
@@ -52,6 +49,7 @@ class Header:
     extra_bands: int = 0  # channels or pages beyond grey or colour, and alpha
     pages: tuple[int, ...] = (0,)  # those of a TIFF that hold its bands
     no_data: float | None = None  # the value that marks a pixel as missing
+    is_rare: bool = False  # a TIFF that only tifffile decodes correctly
 
     @property
     def bands(self) -> int:
@@ -65,7 +63,7 @@ class Header:
         return self.stored[::-1] if is_turned_sideways else self.stored
 
 
-@contextlib.contextmanager
+@contextmanager
 def decoding(name: str) -> Iterator[None]:
     """Turn whatever a decoder raises into an `ImageError` that names the file."""
     try:
@@ -143,7 +141,7 @@ def _valid_orientation(value: object) -> int:
 
 def _tiff_header(data: bytes) -> Header:
     """Read a TIFF's tags. Pillow would not open one of float colours or of many bands."""
-    first, *others = _tiff_pages(data)
+    first, *others = tiff_tags.read_pages(data)
     size = (int(first[Tag.ImageWidth]), int(first[Tag.ImageLength]))
     interpretation = first.get(Tag.PhotometricInterpretation, 1)
     colours = _TIFF_COLOURS.get(interpretation, 3)
@@ -155,43 +153,19 @@ def _tiff_header(data: bytes) -> Header:
         extra_bands -= 1
         if mode in ("L", "RGB"):
             mode += "A"
-    pages = [0]
-    is_deep = _is_deep_page(first)
+    pages = {0: first}
     for number, page in enumerate(others, 1):
         # Previews, transparency masks and the smaller levels of a pyramid are no bands.
         page_size = (page.get(Tag.ImageWidth), page.get(Tag.ImageLength))
         if page_size == size and not page.get(Tag.NewSubfileType, 0) & _TIFF_PREVIEW_OR_MASK:
-            pages.append(number)
+            pages[number] = page
             extra_bands += page.get(Tag.SamplesPerPixel, 1)
-            is_deep = is_deep or _is_deep_page(page)
 
-    no_data = None
-    with contextlib.suppress(KeyError, ValueError, TypeError):
-        no_data = float(first[_GDAL_NO_DATA])
+    is_deep = any(map(tiff_tags.is_deep, pages.values()))
+    is_rare = mode not in ("P", "CMYK") and any(map(tiff_tags.is_rare, pages.values()))
+    no_data = tiff_tags.no_data(first)
     orientation = _valid_orientation(first.get(Tag.Orientation))
-    return Header("TIFF", size, orientation, mode, is_deep, extra_bands, tuple(pages), no_data)
-
-
-def _is_deep_page(page: TiffImagePlugin.ImageFileDirectory_v2) -> bool:
-    return bool(max(page.get(Tag.BitsPerSample, (1,))) > 8)
-
-
-def _tiff_pages(data: bytes) -> Iterator[TiffImagePlugin.ImageFileDirectory_v2]:
-    """Yield the tags of each page. A damaged file's pages may form a loop."""
-    is_big_tiff = data[2] == ord("+")
-    start = data[:16] if is_big_tiff else data[:8]
-    stream = io.BytesIO(data)
-    at = TiffImagePlugin.ImageFileDirectory_v2(start).next
-    seen: set[int] = set()
-    while 0 < at < len(data) and at not in seen and len(seen) < _MOST_PAGES:
-        seen.add(at)
-        page = TiffImagePlugin.ImageFileDirectory_v2(start)
-        stream.seek(at)
-        page.load(stream)
-        yield page
-        at = page.next
-    if not seen:
-        raise ValueError("the file ends before its tags")
+    return Header("TIFF", size, orientation, mode, is_deep, extra_bands, tuple(pages), no_data, is_rare)
 
 
 def check_bands(header: Header, name: str, channels: int = 3) -> None:
@@ -200,8 +174,8 @@ def check_bands(header: Header, name: str, channels: int = 3) -> None:
         return
     if channels == 3:
         raise ImageError(
-            f"{name}: it has {header.bands} bands or pages, and the dataset is RGB. To train on all of them, pass "
-            f"channels={header.bands} with records, or add this line to the dataset's YAML:\nchannels: {header.bands}"
+            f"{name}: it has {header.bands} bands or pages, and the dataset is RGB. To train on all of them, set "
+            f"`channels`. In a dataset's YAML, the line is:\nchannels: {header.bands}"
         )
     raise ImageError(
         f"{name}: its number of bands is {header.bands}, but `channels` is {channels}. "

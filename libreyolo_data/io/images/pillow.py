@@ -1,7 +1,7 @@
 """Decoding with Pillow, under our limits of size and not its own, which are global to the process."""
 
 import io
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,14 +26,23 @@ class _StoredTiff(TiffImagePlugin.TiffImageFile):
 
 
 def open_image(data: bytes) -> Image.Image:
+    """Read the header of an encoded image."""
+    return open_file(io.BytesIO(data))
+
+
+def open_file(file: IO[bytes]) -> Image.Image:
     """Read an image's header. It is `Image.open` that limits the size, and not the class of each format."""
-    file = io.BytesIO(data)
-    if data.startswith(jpeg_segments.START_BYTES):
-        return JpegImagePlugin.JpegImageFile(file)
-    if data.startswith(png_header.SIGNATURE):
-        return PngImagePlugin.PngImageFile(file)
-    if data.startswith(TIFF_STARTS):
-        return _StoredTiff(file)
+    start = file.read(len(png_header.SIGNATURE))
+    file.seek(0)
+    try:
+        if start.startswith(jpeg_segments.START_BYTES):
+            return JpegImagePlugin.JpegImageFile(file)
+        if start == png_header.SIGNATURE:
+            return PngImagePlugin.PngImageFile(file)
+        if start.startswith(TIFF_STARTS):
+            return _StoredTiff(file)
+    except SyntaxError as error:
+        raise Image.UnidentifiedImageError(str(error)) from error
     return Image.open(file)
 
 

@@ -6,12 +6,55 @@ from typing import Any
 import cv2
 import numpy as np
 from numpy.typing import NDArray
+from PIL.ExifTags import Base as Tag
 
+from . import tiff_tags
 from .headers import Header
+from .pillow import open_image, to_array
+
+_UNASSOCIATED_ALPHA = (2,)  # as ExtraSamples; Pillow would divide the colours by any other kind
 
 
 def decode_tiff_bands(data: bytes, header: Header, name: str) -> NDArray[Any]:
     """Return the (H, W, N) values as they are stored, page after page."""
+    if _suits_pillow(data, header):
+        planes = _pillow_pages(data, header.pages)
+    else:
+        planes = _tifffile_planes(data, header, name)
+    planes = [plane * np.uint8(255) if plane.dtype == bool else plane for plane in planes]
+    values = _interleaved(planes)
+    if values.shape[2] != header.bands:
+        raise ValueError("a page with a palette cannot be a band")
+    return values
+
+
+def _suits_pillow(data: bytes, header: Header) -> bool:
+    """Whether it is grey pages or plain RGBA. Pillow decodes those faster than OpenCV and tifffile do."""
+    if header.is_rare:
+        return False
+    if header.bands == len(header.pages):
+        return True
+    if header.mode != "RGBA" or header.extra_bands or header.is_deep:
+        return False
+    page = next(tiff_tags.read_pages(data))
+    is_interleaved = page.get(Tag.PlanarConfiguration, 1) == 1
+    return bool(is_interleaved and page.get(Tag.ExtraSamples, _UNASSOCIATED_ALPHA) == _UNASSOCIATED_ALPHA)
+
+
+def _pillow_pages(data: bytes, numbers: tuple[int, ...]) -> list[NDArray[Any]]:
+    """Return some pages as (H, W, n) values, in this machine's byte order."""
+    image: Any = open_image(data)
+    pages = []
+    for number in numbers:
+        image.seek(number)
+        values = to_array(image)
+        if tiff_tags.value_type(image.tag_v2) == (tiff_tags.UNSIGNED, 32):
+            values = values.view(np.uint32)  # Pillow takes them for signed
+        pages.append(np.atleast_3d(values.astype(values.dtype.newbyteorder("="), copy=False)))
+    return pages
+
+
+def _tifffile_planes(data: bytes, header: Header, name: str) -> list[NDArray[Any]]:
     tifffile = _import_tifffile(name)
     planes = []
     with tifffile.TiffFile(io.BytesIO(data)) as file:
@@ -19,14 +62,14 @@ def decode_tiff_bands(data: bytes, header: Header, name: str) -> NDArray[Any]:
             # The axes are the separate samples, the depth, the height, the width and the interleaved samples.
             values = file.pages[number].asarray(squeeze=False, maxworkers=1)
             planes += list(values[:, 0])
-    return _interleaved(planes)
+    return planes
 
 
 def _interleaved(planes: list[NDArray[Any]]) -> NDArray[Any]:
     """Join (H, W, n) arrays along their last axis."""
     if len(planes) == 1:
         return planes[0]
-    if len(planes) <= 4 and all(plane.dtype == np.uint8 for plane in planes):
+    if len(planes) <= 4 and all(plane.dtype == np.uint8 and plane.shape[2] == 1 for plane in planes):
         return cv2.merge(planes)  # several times as fast as NumPy
     return np.concatenate(planes, axis=2)
 

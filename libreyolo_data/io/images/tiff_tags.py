@@ -1,0 +1,76 @@
+"""The tags of a TIFF's pages, and what they say about its values."""
+
+import contextlib
+import io
+from collections.abc import Iterator
+
+from PIL import TiffImagePlugin
+from PIL.ExifTags import Base as Tag
+
+Page = TiffImagePlugin.ImageFileDirectory_v2
+
+UNSIGNED, SIGNED, FLOAT = 1, 2, 3  # values of SampleFormat
+_MOST_PAGES = 1000
+_GDAL_NO_DATA = 42113  # a tag
+_PLANAR = 2
+_UNCOMPRESSED = 1
+_OPENCV_COMPRESSIONS = (*range(1, 9), 32773, 32946)  # the fax kinds, LZW, JPEG, Deflate and PackBits
+_PILLOW_COMPRESSIONS = (
+    *_OPENCV_COMPRESSIONS,
+    32771,
+    32809,
+    34676,
+    34677,
+    34925,
+    50000,
+)  # LZMA and Zstandard too
+
+
+def read_pages(data: bytes) -> Iterator[Page]:
+    """Yield the tags of each page. A damaged file's pages may form a loop."""
+    is_big_tiff = data[2] == ord("+")
+    start = data[:16] if is_big_tiff else data[:8]
+    stream = io.BytesIO(data)
+    at = Page(start).next
+    seen: set[int] = set()
+    while 0 < at < len(data) and at not in seen and len(seen) < _MOST_PAGES:
+        seen.add(at)
+        page = Page(start)
+        stream.seek(at)
+        page.load(stream)
+        yield page
+        at = page.next
+    if not seen:
+        raise ValueError("the file ends before its tags")
+
+
+def value_type(page: Page) -> tuple[int, int]:
+    """Return the SampleFormat and the bits of a page's values."""
+    return max(page.get(Tag.SampleFormat, (UNSIGNED,))), max(page.get(Tag.BitsPerSample, (1,)))
+
+
+def is_deep(page: Page) -> bool:
+    """Whether its values are other than 0..255."""
+    kind, bits = value_type(page)
+    return bits > 8 or kind == SIGNED
+
+
+def is_rare(page: Page) -> bool:
+    """Whether it is of a kind that Pillow and OpenCV refuse, or decode wrongly without a word."""
+    kind, bits = value_type(page)
+    samples = page.get(Tag.SamplesPerPixel, 1)
+    compression = page.get(Tag.Compression, _UNCOMPRESSED)
+    if (kind, bits) in ((SIGNED, 8), (FLOAT, 16)) or compression not in _PILLOW_COMPRESSIONS:
+        return True
+    if samples == 1:
+        is_swapped_twice = page.prefix == b"MM" and kind != UNSIGNED and compression != _UNCOMPRESSED
+        return bits == 64 or is_swapped_twice
+    is_planar = page.get(Tag.PlanarConfiguration) == _PLANAR
+    return bits > 8 and (samples == 2 or is_planar or compression not in _OPENCV_COMPRESSIONS)
+
+
+def no_data(page: Page) -> float | None:
+    """Return the value that marks a pixel as missing, if GDAL's tag gives one."""
+    with contextlib.suppress(KeyError, ValueError, TypeError):
+        return float(page[_GDAL_NO_DATA])
+    return None
