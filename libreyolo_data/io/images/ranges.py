@@ -217,10 +217,13 @@ def _stretched(values: NDArray[Any], low: Any, high: Any) -> NDArray[np.uint8]:
     values = np.atleast_3d(values)
     wide_type = np.result_type(values.dtype, np.float32)
     levels = np.empty(np.broadcast_shapes(values.shape, np.shape(low)), np.uint8)
+    gain = 255 / (high - low)
+    if np.ndim(low):  # NumPy is several times as fast along a whole row as along a few bands
+        low, high, gain = (np.full(levels.shape[1:], each, wide_type) for each in (low, high, gain))
     rows = _VALUES_AT_ONCE // levels[0].size + 1
     for top in range(0, len(values), rows):
         wide = np.clip(values[top : top + rows].astype(wide_type), low, high)
         wide -= low
-        wide *= 255 / (high - low)
+        wide *= gain
         levels[top : top + rows] = np.fmax(wide, 0, out=wide).round()  # fmax makes NaN black
     return levels

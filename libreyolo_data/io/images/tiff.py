@@ -17,10 +17,8 @@ _UNASSOCIATED_ALPHA = (2,)  # as ExtraSamples; Pillow would divide the colours b
 
 def decode_tiff_bands(data: bytes, header: Header, name: str) -> NDArray[Any]:
     """Return the (H, W, N) values as they are stored, page after page."""
-    if _suits_pillow(data, header):
-        planes = _pillow_pages(data, header.pages)
-    else:
-        planes = _tifffile_planes(data, header, name)
+    suits_pillow = _suits_pillow(data, header)
+    planes = _pillow_pages(data, header.pages) if suits_pillow else _tifffile_planes(data, header, name)
     planes = [plane * np.uint8(255) if plane.dtype == bool else plane for plane in planes]
     values = _interleaved(planes)
     if values.shape[2] != header.bands:
