@@ -5,7 +5,19 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Option
 
-from .options import BatchSize, Data, Device, Imgsz, OnError, Split, Task, pick_device, usual_size
+from .options import (
+    BatchSize,
+    Data,
+    Device,
+    Imgsz,
+    OnError,
+    Split,
+    Task,
+    Tile,
+    open_dataset,
+    pick_device,
+    usual_size,
+)
 
 if TYPE_CHECKING:
     from ..loader.loader import Loader
@@ -17,6 +29,7 @@ def bench(
     split: Split = None,
     batch_size: BatchSize = 16,
     imgsz: Imgsz = None,
+    tile: Tile = None,
     workers: Annotated[int | None, Option(min=0, help="By default one per core.")] = None,
     device: Device = "auto",
     uint8: Annotated[bool, Option(help="Yield uint8 and not float32.")] = False,
@@ -31,13 +44,12 @@ def bench(
     """Time the loader alone: images per second, the time in each stage, and what to change."""
     import torch
 
-    from ..datasets import load
     from ..loader.loader import Loader
 
     start = perf_counter()
-    dataset = load(data, task, split, on_error=on_error)
+    dataset = open_dataset(data, task, split, on_error, tile)
     print(f"{dataset}, opened in {perf_counter() - start:.2f} s")
-    imgsz = imgsz or usual_size(dataset)
+    imgsz = imgsz or tile or usual_size(dataset)
     dtype = torch.uint8 if uint8 else torch.float32
     loader = Loader(
         dataset,
@@ -59,7 +71,8 @@ def bench(
             "The host checks each JPEG the first time that it is seen. Until it has seen all, this is slower."
         )
     settings = f"{imgsz} px, batch {batch_size}, {dtype}, {loader.workers} workers, {loader.device}"
-    print(f"{rate:,.0f} images/s: {settings}")
+    unit = "tiles" if tile else "images"
+    print(f"{rate:,.0f} {unit}/s: {settings}")
     _print_stats_and_advice(loader)
 
 

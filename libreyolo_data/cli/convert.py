@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from ..io.text import printable
-from .options import Data, OnError
+from .options import Data, OnError, Tile
 
 
 def convert(
@@ -16,6 +16,7 @@ def convert(
     task: Annotated[
         str | None, Option(help="By default the one that carries the most of the labels.")
     ] = None,
+    tile: Tile = None,
     shards: Annotated[int, Option(min=1, help="Files per split, for TFRecords.")] = 1,
     accept_loss: Annotated[
         bool, Option("--accept-loss", help="Go on if the format cannot hold everything.")
@@ -31,13 +32,14 @@ def convert(
         destination,
         to,
         task=task,
+        tile=tile,
         shards=shards,
         accept_loss=accept_loss,
         overwrite=overwrite,
         on_error=on_error,
     )
     images = ", ".join(f"{count:,} {split}" for split, count in result.images.items())
-    print(f"Wrote {result.objects:,} objects on {images} images.")
+    print(f"Wrote {result.objects:,} objects on {images} {'tiles' if tile else 'images'}.")
     if result.reencoded:
         print(f"Encoded again, so that other readers see them right: {result.reencoded:,} images.")
     if result.lost:

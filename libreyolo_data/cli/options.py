@@ -19,6 +19,7 @@ BatchSize = Annotated[int, Option(min=1, help="Samples per batch.")]
 Imgsz = Annotated[
     int | None, Option(min=1, help="The side of the images, in pixels. The default suits the task.")
 ]
+Tile = Annotated[int | None, Option(min=1, help="Cut the images into tiles with this side, in pixels.")]
 Seed = Annotated[int, Option(help="Another seed gives other draws.")]
 OnError = Annotated[Literal["raise", "skip"], Option(help="skip leaves out images with malformed labels.")]
 Device = Annotated[str, Option(help="cpu, cuda, or auto for cuda if there is one.")]
@@ -31,6 +32,16 @@ def pick_device(device: str) -> str:
     if device != "auto":
         return device
     return "cuda" if torch.cuda.is_available() else "cpu"
+
+
+def open_dataset(
+    data: str, task: str | None, split: str | None, on_error: Literal["raise", "skip"], tile: int | None
+) -> "Dataset":
+    """Return one split, tiled if `tile` is given."""
+    from ..datasets import load
+
+    dataset = load(data, task, split, on_error=on_error)
+    return dataset if tile is None else dataset.tiled(tile)
 
 
 def usual_size(dataset: "Dataset", largest: int = _USUAL_SIZE) -> int:

@@ -7,8 +7,10 @@ from typing import Annotated
 from typer import Option
 
 from ..io.text import printable
-from .options import BatchSize, Data, Imgsz, OnError, Seed, Split, Task, usual_size
+from .options import BatchSize, Data, Imgsz, OnError, Seed, Split, Task, Tile, open_dataset, usual_size
 from .outputs import picture_path, save_picture
+
+_LARGEST_SIDE = 448  # of a sample in the picture, unless imgsz is given
 
 
 def show(
@@ -19,18 +21,18 @@ def show(
     batch_size: BatchSize = 8,
     batches: Annotated[int, Option(min=1, help="How many batches to draw.")] = 2,
     imgsz: Imgsz = None,
+    tile: Tile = None,
     augment: Annotated[bool | None, Option(help="On by default for train.")] = None,
     seed: Seed = 0,
     on_error: OnError = "raise",
 ) -> None:
     """Write a picture of augmented batches, with their labels and class names."""
-    from ..datasets import load
     from ..loader.loader import Loader
     from ..viz.draw import contact_sheet
 
-    dataset = load(data, task, split, on_error=on_error)
+    dataset = open_dataset(data, task, split, on_error, tile)
     out = picture_path(out, "preview.jpg", data)
-    imgsz = imgsz or usual_size(dataset, largest=448)
+    imgsz = imgsz or min(tile or usual_size(dataset), _LARGEST_SIDE)
     pictures = []
     with Loader(dataset, batch_size, imgsz, augment=augment, seed=seed) as loader:
         for batch in itertools.islice(loader, batches):

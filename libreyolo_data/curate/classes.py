@@ -13,6 +13,7 @@ from ..errors import ConfigError
 from ..structures.columns import Ragged, concat
 from ..structures.index import Index, Objects, Schema, Skeleton, trainable
 from ..structures.maps import WIDE_IGNORE
+from .tiled_images import check_tiled_alike, with_joined_tilings
 
 _DROPPED = -1  # in place of a class's new id
 
@@ -40,6 +41,11 @@ def relabel(index: Index, ids: NDArray[np.int64], names: Sequence[str]) -> Index
         raise ConfigError(f"A {old.task} dataset has no classes to choose from.")
     schema = _renamed(old, ids, tuple(names))
     objects = _relabelled_objects(index, ids)
+    if index.tiling is not None:
+        whole = index.tiling.whole
+        outlined = _relabelled_objects(whole.replace(objects=index.tiling.objects), ids)
+        tiling = replace(index.tiling, whole=relabel(whole, ids, names), objects=outlined)
+        index = index.replace(tiling=tiling)
     index = index.replace(objects=objects, schema=schema)
     if index.codecs is not None:
         codecs = _relabelled_codecs(index.codecs, ids, fill=int(schema.maps[0].fill))
@@ -134,9 +140,14 @@ def remap(
         return result
     if not index.schema.kind.has_labels:
         raise ConfigError(f'empty="drop" needs objects, and a {index.schema.task} dataset has none.')
-    has_objects = trainable(result.objects).counts > 0
-    was_background = trainable(index.objects).counts == 0
-    return result.take(has_objects | was_background)
+    return result.take(_has_objects(result) | ~_has_objects(index))
+
+
+def _has_objects(index: Index) -> NDArray[np.bool_]:
+    """Return which of the (n,) samples have a training object; for a tile, anywhere in its image."""
+    if index.tiling is not None:
+        return _has_objects(index.tiling.whole)[index.whole_rows]
+    return trainable(index.objects).counts > 0
 
 
 def _numbered(names: Sequence[str]) -> list[tuple[str, int]]:
@@ -151,11 +162,13 @@ def _numbered(names: Sequence[str]) -> list[tuple[str, int]]:
 
 def merge_indexes(indexes: Sequence[Index]) -> Index:
     """Join indexes of one task. Classes are matched by name, in the order in which they first appear."""
+    check_tiled_alike(indexes)
     schemas = [index.schema for index in indexes]
     first = schemas[0]
     skeleton = _merged_skeleton(schemas)
     for schema in schemas:
         _check_same_task(first, schema)
+        _check_same_channels(first, schema)
         _check_same_keypoints(skeleton, schema.skeleton)
         _check_classes_have_names(first, schema)
     things = _merged_things(schemas)
@@ -163,7 +176,8 @@ def merge_indexes(indexes: Sequence[Index]) -> Index:
         indexes = _with_the_same_classes(indexes)
     merged_schema = replace(indexes[0].schema, things=things, skeleton=skeleton)
     problems = tuple(problem for index in indexes for problem in index.problems)
-    return concat(indexes).replace(schema=merged_schema, problems=problems)
+    merged = concat(indexes).replace(schema=merged_schema, problems=problems)
+    return merged if merged.tiling is None else with_joined_tilings(merged, indexes)
 
 
 def _merged_skeleton(schemas: Sequence[Schema]) -> Skeleton | None:
@@ -180,6 +194,13 @@ def _check_same_task(first: Schema, other: Schema) -> None:
     if other.task != first.task or other_scales != first_scales:
         raise ConfigError(
             f"Only datasets of one task and scale can be merged, not {first.task} and {other.task}."
+        )
+
+
+def _check_same_channels(first: Schema, other: Schema) -> None:
+    if other.channels != first.channels:
+        raise ConfigError(
+            f"These datasets' images have {first.channels} and {other.channels} channels, so they cannot be merged."
         )
 
 

@@ -6,18 +6,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..structures import geometry
+from ..structures.clipping import Shares, clip_objects
 from ..structures.columns import Ragged, concat
 from ..structures.index import Objects, Tiling
 from ..structures.outlines import all_points, with_points
-from ..structures.rectangles import enclose, fit_rectangles
 from ..structures.regions import Regions, best_of_each, contains, meetings
 
 # A piece is a sliver if it has less than this share of its object's area, or a side of fewer pixels.
 SLIVER_SHARE = 0.1
 SLIVER_SIDE = 2
-_LEAST_AREA = 1e-6  # in pixels; less comes only from rounding
-
-Shares = NDArray[np.float64]  # (N,) of each object's area
 
 
 def object_regions(objects: Ragged[Objects], sizes: NDArray[Any]) -> Regions:
@@ -48,7 +45,7 @@ def cut_objects(tiling: Tiling, tiles: Regions) -> Ragged[Objects]:
 
     uncut = _moved(source.take(rows[first]), image_sizes[first], -origins[first])
     pieces = _moved(source.take(rows[rest]), image_sizes[rest], -origins[rest])
-    pieces, shares = _clipped(pieces, tile_sizes[rest])
+    pieces, shares = clip_objects(pieces, tile_sizes[rest])
     is_kept = np.ones(len(rows), bool)
     may_drop_slivers = tiling.whole.schema.kind.has_labels  # otherwise they stand for the pixels of a map
     is_kept[rest] = _worth_keeping(pieces, shares, rows[rest], is_shown_whole & may_drop_slivers)
@@ -112,57 +109,3 @@ def _as_fractions(objects: Objects, sizes: NDArray[np.int64]) -> Objects:
         objects = objects.replace(keypoints=np.where(shows, np.concatenate([inside, visibility], axis=2), 0))
     objects = _moved(objects, 1 / sizes, np.zeros(sizes.shape), np.float32)
     return objects.replace(boxes=objects.boxes.clip(0, 1))
-
-
-def _clipped(objects: Objects, sizes: NDArray[np.int64]) -> tuple[Objects, Shares]:
-    """Return what shows of N objects that are given in pixels of their tiles, and which share of each that is."""
-    frames = np.concatenate([np.zeros_like(sizes), sizes], axis=1)
-    boxes = geometry.intersect(objects.boxes, frames)
-    shares = geometry.box_areas(boxes) / np.maximum(geometry.box_areas(objects.boxes), 1e-30)
-    objects = objects.replace(boxes=boxes)
-    planes = geometry.half_planes(np.broadcast_to(np.eye(3), (len(frames), 3, 3)), frames)
-    if objects.outlines is not None:
-        objects, shares = _clipped_outlines(objects, planes, shares)
-    if objects.corners is not None:
-        objects, shares = _clipped_corners(objects, planes)
-    if objects.areas is not None:
-        objects = objects.replace(areas=objects.areas * shares)
-    return objects, shares
-
-
-def _clipped_corners(objects: Objects, planes: NDArray[np.float64]) -> tuple[Objects, Shares]:
-    """Clip oriented boxes. As in the loader, each keeps its angle and shrinks to what shows."""
-    assert objects.corners is not None
-    whole = geometry.quads_as_polygons(objects.corners)
-    shown = geometry.clip_polygons(whole, planes)
-    corners = enclose(shown, fit_rectangles(objects.corners)[:, 4])
-    shown_areas = geometry.polygon_areas(shown)
-    shares = shown_areas / np.maximum(geometry.polygon_areas(whole), _LEAST_AREA)
-    shares[shown_areas < _LEAST_AREA] = 0
-    return objects.replace(corners=corners, boxes=geometry.enclosing_boxes(corners)), shares
-
-
-def _clipped_outlines(
-    objects: Objects, planes: NDArray[np.float64], box_shares: Shares
-) -> tuple[Objects, Shares]:
-    """Clip outlines, and box what shows of each. An object whose outline has no area is cut as its box is."""
-    outlines = objects.outlines
-    assert outlines is not None
-    owners = outlines.owners
-    ring_planes = planes[owners]
-    whole = outlines.values.points
-    shown = geometry.clip_polygons(whole, ring_planes)
-
-    signs = np.where(outlines.values.holes, -1, 1)
-    ring_areas = geometry.polygon_areas(shown)
-    whole_areas = np.bincount(owners, signs * geometry.polygon_areas(whole), len(objects))
-    shown_areas = np.bincount(owners, signs * ring_areas, len(objects))
-    has_area = whole_areas > _LEAST_AREA
-    shares = np.divide(shown_areas, whole_areas, out=box_shares.copy(), where=has_area)
-    shares[has_area & (shown_areas < _LEAST_AREA)] = 0
-
-    outlines = with_points(outlines, shown)
-    own_points = all_points(outlines).filter(geometry.lies_on_polygon(whole, shown, ring_planes))
-    boxes = np.where(has_area[:, None], geometry.extents(own_points), objects.boxes)
-    is_ring = np.where(has_area[owners], ring_areas > _LEAST_AREA, shown.counts >= 3)
-    return objects.replace(outlines=outlines.filter(is_ring), boxes=boxes), shares

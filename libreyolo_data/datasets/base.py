@@ -22,6 +22,7 @@ from ..io.option_names import checks_options
 from ..io.text import printable
 from ..samples.map_codecs import Note
 from ..samples.reading import Sample, read_sample, unreadable
+from ..samples.sizes import image_sizes
 from ..samples.substitution import substitute
 from ..structures.index import Index, trainable
 from ..viz.thumbnails import thumbnail_url
@@ -47,7 +48,7 @@ _SHOWN_PROBLEMS = 5
 
 
 class Dataset(torch.utils.data.Dataset):
-    """One split of a dataset. `dataset[i]` is a uint8 RGB image at its own size, and its target.
+    """One split of a dataset. `dataset[i]` is a uint8 (C, H, W) image at its own size, and its target.
 
     Args:
         source: A dataset YAML, a bundled name, or a file, folder, archive or URL in a supported format.
@@ -228,6 +229,8 @@ class Dataset(torch.utils.data.Dataset):
         dataset = self.with_index(measured(self.index))
         known = set(dataset.problems)
         dataset.problems += [problem for problem in dataset.index.problems if problem not in known]
+        if self.on_error == "skip":
+            dataset._leave_out_unmeasurable()
         dataset.index = tiled(dataset.index, size, overlap, empty, training=self.is_training)
         return dataset
 
@@ -274,21 +277,35 @@ class Dataset(torch.utils.data.Dataset):
         except DataError as error:
             return error
 
+    def _leave_out_unmeasurable(self) -> None:
+        # No tile can be laid on an image of unknown size.
+        sizes = image_sizes(self.index, if_unreadable=(0, 0))
+        is_measured = sizes[:, 0] > 0
+        for row in np.flatnonzero(~is_measured).tolist():
+            error = self._sample_or_error(row)
+            if isinstance(error, DataError):
+                self.record(unreadable(self.index, row, error))
+        self.index = self.index.replace(sizes=sizes.astype(np.int32)).take(is_measured)
+
     def _leave_out_unreadable(self) -> None:
         # An evaluation split cannot substitute another sample, and its length must be known now.
+        images = self.index if self.index.tiling is None else self.index.tiling.whole
+
         def problem_of(row: int) -> Problem | None:
             try:
-                read_sample(self.index, row, detail=lambda width, height: 1 / 8)  # the quickest decoding
+                read_sample(images, row, detail=lambda width, height: 1 / 8)  # the quickest decoding
             except DataError as error:
-                return unreadable(self.index, row, error)
+                return unreadable(images, row, error)
             return None
 
         with ThreadPoolExecutor() as pool:
-            problems = list(pool.map(problem_of, range(len(self))))
+            problems = list(pool.map(problem_of, range(len(images))))
         for problem in problems:
             if problem is not None:
                 self.record(problem)
         is_readable = np.array([problem is None for problem in problems])
+        if self.index.whole_rows is not None:
+            is_readable = is_readable[self.index.whole_rows]
         self.index = self.index.take(is_readable)
 
 

@@ -28,6 +28,7 @@ class Split:
     name: str
     index: Index
     scan: Scan | None = None  # set once its images are decoded
+    tile: tuple[int, int] | None = None  # the size of the tiles that its images are cut into, if they are
 
     def __post_init__(self) -> None:
         self.index = with_sizes(self.index)
@@ -68,6 +69,8 @@ class Split:
     @cached_property
     def image_sizes(self) -> NDArray[np.int64]:
         """The (N, 2) width and height of each object's image in pixels; zeros where it was not decoded."""
+        if self.tile is not None and self.index.sizes is not None:  # tiling has measured them all
+            return self.index.sizes[self.index.objects.owners].astype(np.int64)
         if self.scan is None:
             return np.zeros((len(self.objects), 2), np.int64)
         return self.scan.sizes[self.index.objects.owners]

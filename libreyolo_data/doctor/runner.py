@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
+from ..curate.tiled_images import whole_images
 from ..errors import DataError, RemoteError, shown
 from ..formats import describe, prepare
 from ..formats.describing import StorageOptions
@@ -69,7 +70,8 @@ def _context_of(
 ) -> CheckContext:
     is_open_dataset = isinstance(getattr(data, "index", None), Index)
     if is_open_dataset:
-        split = Split(data.split, data.index)
+        tiling = data.index.tiling
+        split = Split(data.split, whole_images(data.index), tile=tiling and tiling.size)
         return CheckContext(config=None, task=data.task, settings=settings, splits={split.name: split})
     config = describe(data, storage_options=storage_options)
     if autodownload:

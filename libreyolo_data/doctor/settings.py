@@ -28,3 +28,4 @@ class DoctorConfig:
     depth_range: tuple[float, float] = (0.1, 300.0)  # where a split's typical depth in metres should lie
     max_examples: int = 20
     workers: int | None = None  # threads that decode; by default one per core
+    tile_below_px: float = 4.0  # tiles are suggested for objects that shrink to less

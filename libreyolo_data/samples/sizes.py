@@ -7,7 +7,7 @@ from ..errors import DataError
 from ..io.images import Size
 from ..structures.ahead import headers_ahead
 from ..structures.index import NOMINAL_SIDE, Index
-from .reading import labelled_view
+from .reading import labelled_view, read_info
 
 
 def image_sizes(index: Index, if_unreadable: Size | None = None) -> NDArray[np.int64]:
@@ -19,9 +19,18 @@ def image_sizes(index: Index, if_unreadable: Size | None = None) -> NDArray[np.i
     unknown = np.flatnonzero(np.isin(sizes[:, 0], (0, NOMINAL_SIDE)))
     for row in headers_ahead(index.images, unknown.tolist()):
         try:
-            sizes[row] = labelled_view(index, row).upright
+            sizes[row] = _labelled_size(index, row)
         except DataError:
             if if_unreadable is None:
                 raise
             sizes[row] = if_unreadable
     return sizes
+
+
+def _labelled_size(index: Index, row: int) -> Size:
+    view = labelled_view(index, row)
+    if index.maps is None or view.upright == view.stored:
+        return view.upright
+    # Only its target shows whether a turned photo was labelled upright or as it is stored.
+    info, _ = read_info(index, row, view, detail=None)
+    return info.size

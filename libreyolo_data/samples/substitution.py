@@ -28,11 +28,16 @@ def substitute(
         record: Is given the problem of each sample that fails, beginning with the one at `position`.
     """
     record(unreadable(index, int(rows[position]), error))
+    images = index.whole_rows
+    failed = position
     for distance in range(1, len(rows)):
         candidate = (position + distance) % len(rows)
+        if images is not None and images[rows[candidate]] == images[rows[failed]]:
+            continue  # another tile of the same image would fail too
         result = read(candidate)
         if not isinstance(result, DataError):
             return result
         error = result
+        failed = candidate
         record(unreadable(index, int(rows[candidate]), error))
     return error

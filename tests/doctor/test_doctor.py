@@ -165,6 +165,7 @@ FAULTS = {
     "labels.coords_out_of_range": ("detect", {LABEL: "0 1.1 0.5 0.5 0.5"}, E),
     "labels.degenerate_box": ("detect", {LABEL: "0 0.5 0.5 0 0.5"}, E),
     "labels.tiny_object": ("detect", {LABEL: "0 0.5 0.5 0.05 0.006"}, W),
+    "labels.needs_tiles": ("detect", {IMAGE: noise(2000, 48), LABEL: "0 0.5 0.5 0.004 0.5"}, N),
     "labels.huge_box": ("detect", {LABEL: "0 0.5 0.5 0.98 0.98"}, W),
     "labels.extreme_aspect": ("detect", {LABEL: "0 0.5 0.5 0.9 0.02"}, W),
     "labels.duplicate_box": ("detect", {LABEL: ROW + "0 0.505 0.5 0.5 0.5"}, W),

@@ -7,12 +7,14 @@ from numpy.typing import NDArray
 
 from ...errors import Problem
 from ...formats.accounting.leftovers import lack_of_objects
+from ...samples.sizes import image_sizes
 from ...structures.object_kinds import BOXED_KINDS, BOXES
 from ..context import CheckContext, Split
 from ..findings import Finding, Severity
 from ..registry import check, check_problems
 
 _FEWEST_IMAGES_TO_COMPARE = 20  # fewer say too little about how many objects are usual
+_SHARE_THAT_NEEDS_TILES = 0.1  # of the objects; fewer small ones are usual in everyday photos
 
 check_problems("labels.syntax", "Rows or files that cannot be read")
 check_problems("labels.class_out_of_range", "Objects of a class that has no name")
@@ -43,9 +45,14 @@ def _has_known_image_size(split: Split) -> NDArray[np.bool_]:
 
 def _relative_sides(split: Split) -> NDArray[np.float64]:
     """Return the boxes' (N, 2) sides as shares of their image's longer side. An unknown image is square."""
-    image_sizes = np.where(_has_known_image_size(split)[:, None], split.image_sizes, 1)
-    longer_sides = np.maximum(image_sizes[:, :1], image_sizes[:, 1:])
-    return split.xywh[:, 2:] * image_sizes / longer_sides
+    sizes = np.where(_has_known_image_size(split)[:, None], split.image_sizes, 1)
+    return split.xywh[:, 2:] * sizes / _longer_sides(split, sizes)
+
+
+def _longer_sides(split: Split, sizes: NDArray[np.int64]) -> NDArray[np.int64]:
+    """Return the (N, 1) side that is scaled to `imgsz`, for images of (N, 2) `sizes`. It may be a tile's."""
+    shown_sizes = sizes if split.tile is None else np.minimum(sizes, split.tile)
+    return np.maximum(shown_sizes[:, :1], shown_sizes[:, 1:])
 
 
 @check("labels.no_objects")
@@ -111,6 +118,33 @@ def tiny_object(context: CheckContext) -> Iterator[Finding]:
         yield from context.object_findings(
             split, is_tiny, Severity.WARNING, what, imgsz=imgsz, threshold_px=least
         )
+
+
+@check("labels.needs_tiles")
+def needs_tiles(context: CheckContext) -> Iterator[Finding]:
+    imgsz = context.settings.imgsz
+    least = context.settings.tile_below_px
+    for split in context.with_kind(*BOXED_KINDS):
+        is_small = (_relative_sides(split).min(axis=1) * imgsz < least) & is_sound_box(context, split)
+        # Tiles help only the objects that are larger in their own images.
+        own_sides = np.zeros(len(is_small))
+        own_sides[is_small] = (split.xywh[is_small, 2:] * _sizes_of_images(split, is_small)).min(axis=1)
+        would_gain = own_sides >= least
+        if not would_gain.any():
+            continue
+        share = would_gain.mean()
+        severity = Severity.WARNING if share >= _SHARE_THAT_NEEDS_TILES else Severity.INFO
+        advice = f"`dataset.tiled({imgsz})` keeps their size"
+        what = f"Objects that shrink to under {least:g} px at imgsz {imgsz} ({advice})"
+        yield from context.object_findings(split, would_gain, severity, what, imgsz=imgsz, threshold_px=least)
+
+
+def _sizes_of_images(split: Split, is_asked: NDArray[np.bool_]) -> NDArray[np.int64]:
+    """Return the size of the image of each object that `is_asked`. Without a scan, their headers are read."""
+    if split.scan is not None:
+        return split.image_sizes[is_asked]
+    rows, positions = np.unique(split.index.objects.owners[is_asked], return_inverse=True)
+    return image_sizes(split.index.take(rows), if_unreadable=(0, 0))[positions]
 
 
 @check("labels.huge_box")
