@@ -4,12 +4,14 @@ import json
 import sys
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch.utils.data import DistributedSampler, Subset
 
 import libreyolo_data as lyd
 
-from .scenes import batches, predictions_for
+from .aerial import crowded, dataset_of
+from .scenes import batches, perfect, predictions_for
 
 rank = int(sys.argv[1])
 torch.distributed.init_process_group("gloo", Path("meeting").absolute().as_uri(), rank=rank, world_size=2)
@@ -44,6 +46,12 @@ seen["next epoch on the other rank"] = evaluator.compute()
 evaluator.reset()
 add(batches(dataset, distributed=False) if rank == 1 else [], results)
 seen["one rank idle"] = evaluator.compute()
+
+tiles = dataset_of("detect", crowded(np.random.default_rng(0), "detect")).tiled(256)
+tile_evaluator = lyd.Evaluator(tiles)
+for batch in batches(tiles, 256, sampler=DistributedSampler(tiles)):
+    tile_evaluator.add(batch, perfect(batch))
+seen["tiles of one image"] = tile_evaluator.compute()["mAP"]
 
 if rank == 0:
     evaluator = lyd.Evaluator(Subset(dataset, range(len(dataset))), distributed=False)

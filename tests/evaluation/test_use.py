@@ -228,6 +228,7 @@ def test_two_ranks_both_get_the_score_of_all_images(tmp_path):
         seen = json.loads((tmp_path / f"{rank}.json").read_text())
         assert seen.pop("saved") == results
         assert seen.pop("nothing found") == 0
+        assert seen.pop("tiles of one image") > 0.97
         assert len(seen) == cases
         for scores in seen.values():
             assert_same(scores, expected)

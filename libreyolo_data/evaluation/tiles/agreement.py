@@ -31,7 +31,10 @@ def likely_pairs(seen: Sightings) -> tuple[Rows, Rows]:
     gaps = np.maximum(_gaps(seen, first, windows), _gaps(seen, second, windows))
     is_corner = (windows[:, 2:] == windows[:, :2]).all(axis=1)
     at = np.flatnonzero((gaps <= 1) & ~is_corner)
-    first, second, windows, gaps = (each.take(at, axis=0) for each in (first, second, windows, gaps))
+    first = first[at]
+    second = second[at]
+    windows = windows[at]
+    gaps = gaps[at]
 
     if seen.corners is None:
         shown = _clamped(seen.boxes.take(first, axis=0), windows)
@@ -132,8 +135,8 @@ def _mask_agreement(patch: Patch, other: Patch, window: NDArray[np.int64]) -> fl
     starts = [[axis.start for axis in each.place] for each in (patch, other)]
     stops = [[axis.stop for axis in each.place] for each in (patch, other)]
     # A seam is looked at from two pixels to either side.
-    low = np.maximum(low - 2 * is_seam, np.minimum(*starts) - 1)
-    high = np.minimum(high + 2 * is_seam, np.maximum(*stops) + 1)
+    low = np.maximum(low - 2 * is_seam, np.min(starts, axis=0) - 1)
+    high = np.minimum(high + 2 * is_seam, np.max(stops, axis=0) + 1)
     if (high <= low).any():
         return 0.0
 
@@ -146,5 +149,6 @@ def _mask_agreement(patch: Patch, other: Patch, window: NDArray[np.int64]) -> fl
         pixels[top:bottom, left:right] = each.pixels[y : y + bottom - top, x : x + right - left]
         if is_seam.any():
             pixels = pixels.max(axis=is_seam.argmax(), keepdims=True)
-        grown.append(cv2.dilate(pixels, _NEIGHBOURING_PIXELS))
-    return np.count_nonzero(grown[0] & grown[1]) / max(np.count_nonzero(grown[0] | grown[1]), 1)
+        grown.append(cv2.dilate(pixels, _NEIGHBOURING_PIXELS) > 0)
+    union = int(np.count_nonzero(grown[0] | grown[1]))
+    return int(np.count_nonzero(grown[0] & grown[1])) / max(union, 1)

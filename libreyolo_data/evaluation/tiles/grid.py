@@ -85,4 +85,4 @@ def _is_view_of(
     least = np.minimum(before, after)
     is_even = np.abs(before - after) <= step + _SLACK
     is_padded = (least >= -_SLACK) & ((least <= _SLACK) | is_even)
-    return is_padded.all(axis=1)
+    return is_padded[:, 0] & is_padded[:, 1]

@@ -1,5 +1,6 @@
 """One prediction for each object, from its sightings in several tiles."""
 
+import math
 from collections.abc import Sequence
 
 import cv2
@@ -7,13 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...structures.columns import Ragged, to_offsets
-from ...structures.geometry import enclosing_boxes
+from ...structures.geometry import box_corners, enclosing_boxes
 from ..mask_runs import runs_of_patches
 from ..records import Detections, mask_column, no_detections, to_xywh
 from .agreement import likely_pairs
 from .sightings import Sightings, sightings_of
 
 _ON_EDGE = 0.05  # pixels
+_NEARLY_ALL = 0.98
 
 
 def join(parts: Sequence[Detections], regions: NDArray[np.integer], size: Sequence[int]) -> Detections:
@@ -55,8 +57,8 @@ def _leaders(seen: Sightings) -> NDArray[np.int64]:
 
 
 def _fused(objects: Ragged[Sightings], size: Sequence[int]) -> Detections:
-    """Return each object as its whole sightings show it, or else as all its pieces do. The surest come first."""
-    seen = objects.values
+    """Return each object as its whole sightings show it, or else as all its pieces do."""
+    seen = objects.values  # within an object, from the best score down
     starts = objects.offsets[:-1]
     owners = objects.owners
     spans = np.hstack(
@@ -77,33 +79,53 @@ def _fused(objects: Ragged[Sightings], size: Sequence[int]) -> Detections:
     if seen.corners is not None:
         corners = seen.corners[best]
         for row in np.flatnonzero(~has_whole & (used.counts > 1)).tolist():
-            corners[row] = _rectangle_around(seen.corners[used[row]].reshape(-1, 2))
+            corners[row] = _quad_around(seen.corners[used[row]])
         boxes = enclosing_boxes(corners)
     masks = None
     if seen.patches is not None:
         sources = (best[[row]] if has_whole[row] else used[row] for row in range(len(best)))
         masks = mask_column([runs_of_patches(seen.patches[rows].tolist(), size) for rows in sources])
-    keypoints = None if seen.keypoints is None else _best_keypoints(objects, is_whole)
+    keypoints = None if seen.keypoints is None else _best_keypoints(objects, is_whole, boxes)
     return Detections(seen.labels[best], seen.scores[best], to_xywh(boxes), corners, keypoints, masks)
 
 
-def _rectangle_around(points: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Return the (4, 2) corners of the smallest rectangle around (P, 2) `points`."""
-    origin = points[0]  # Far from the origin, float32 would lose digits.
-    return cv2.boxPoints(cv2.minAreaRect((points - origin).astype(np.float32))) + origin
+def _quad_around(pieces: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Return the (4, 2) corners of the rectangle that (P, 4, 2) `pieces` make up, or the piece that fills it."""
+    origin = pieces[0, 0]  # Far from the origin, float32 would lose digits.
+    near = (pieces - origin).astype(np.float32)
+    _, sides, degrees = cv2.minAreaRect(near.reshape(-1, 2))
+    areas = [math.prod(cv2.minAreaRect(piece)[1]) for piece in near]
+    if max(areas) >= _NEARLY_ALL * math.prod(sides):  # It is whole after all, and may be no rectangle.
+        return pieces[np.argmax(areas)]
+
+    cos = math.cos(math.radians(degrees))
+    sin = math.sin(math.radians(degrees))
+    axes = np.array([[cos, sin], [-sin, cos]])
+    turned = np.sort(near @ axes.T, axis=1)
+    # A piece's side lies between two of its corners. Taking the outer one would widen a box by each error of angle.
+    low = turned[:, :2].mean(axis=1).min(axis=0)
+    high = turned[:, 2:].mean(axis=1).max(axis=0)
+    return box_corners(np.concatenate([low, high])[None])[0] @ axes + origin
 
 
-def _best_keypoints(objects: Ragged[Sightings], is_whole: NDArray[np.bool_]) -> NDArray[np.float32]:
+def _best_keypoints(
+    objects: Ragged[Sightings], is_whole: NDArray[np.bool_], boxes: NDArray[np.float64]
+) -> NDArray[np.float32]:
     """Return each point from a tile that shows it: that of a whole sighting, or else the most confident one."""
     seen = objects.values
     assert seen.keypoints is not None
     points = seen.keypoints[..., :2]
     confidences = seen.keypoints[..., 2]
     depths = np.minimum(points - seen.regions[:, None, :2], seen.regions[:, None, 2:] - points)  # (N, K, 2)
-    # A batch gives zeros for a point that it does not show, which is a corner of the tile.
-    is_shown = (depths.min(axis=2) > -_ON_EDGE) & (depths.max(axis=2) > _ON_EDGE) & (confidences != 0)
-    keys = np.broadcast_arrays(
-        depths.min(axis=2), confidences, is_whole[:, None], is_shown, objects.owners[:, None]
-    )
-    best = np.lexsort(keys, axis=0)[objects.offsets[1:] - 1]  # (objects, K)
-    return np.take_along_axis(seen.keypoints, best[..., None], axis=0)
+    # A batch gives zeros for a point that it does not show. That is a corner of the tile, or in line with one.
+    is_blank = np.abs(depths.max(axis=2)) <= _ON_EDGE
+    is_shown = (depths.min(axis=2) > -_ON_EDGE) & ~is_blank & (confidences != 0)
+
+    keys = (depths.min(axis=2), confidences, is_whole[:, None], ~is_blank, is_shown, objects.owners[:, None])
+    best = np.lexsort(np.broadcast_arrays(*keys), axis=0)[objects.offsets[1:] - 1]  # (objects, K)
+    keypoints = np.take_along_axis(seen.keypoints, best[..., None], axis=0)
+    # A tile's corner says nothing of the object, so a point that no tile gave lies amid its box, with no confidence.
+    rows, columns = np.nonzero(np.take_along_axis(is_blank, best, axis=0))
+    keypoints[rows, columns, :2] = (boxes[rows, :2] + boxes[rows, 2:]) / 2
+    keypoints[rows, columns, 2] = 0
+    return keypoints

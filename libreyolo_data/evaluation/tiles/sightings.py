@@ -52,6 +52,7 @@ def sightings_of(parts: Sequence[Detections], regions: NDArray[np.integer], size
     slacks = tolerance + _SLACK_OF_BOX * found.boxes[:, 2:]
     is_cut_before = (boxes[:, :2] <= origins + slacks) & (origins > 0)
     is_cut_after = (boxes[:, 2:] >= own_regions[:, 2:] - slacks) & (own_regions[:, 2:] < size)
+    is_cut = is_cut_before | is_cut_after
 
     keypoints = None
     if found.keypoints is not None:
@@ -68,7 +69,7 @@ def sightings_of(parts: Sequence[Detections], regions: NDArray[np.integer], size
         tiles=tiles,
         regions=own_regions,
         slacks=slacks,
-        is_cut=(is_cut_before | is_cut_after).any(axis=1),
+        is_cut=is_cut[:, 0] | is_cut[:, 1],
         corners=None if found.corners is None else found.corners + origins[:, None],
         keypoints=keypoints,
         patches=patches,
