@@ -86,7 +86,9 @@ def convert(
     if on_error == "skip":
         indexes = {split: without_unreadable(index) for split, index in indexes.items()}
     if tile is not None:
-        indexes = {split: tiled(index, tile, overlap) for split, index in indexes.items()}
+        indexes = {
+            split: tiled(index, tile, overlap, training=split == "train") for split, index in indexes.items()
+        }
     indexes = {split: in_image_order(index) for split, index in indexes.items()}
     cannot_hold = WRITERS[to].CANNOT_HOLD
     lost = count_losses(indexes.values(), cannot_hold)

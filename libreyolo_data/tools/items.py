@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from ..errors import DataError, DataWarning, LabelError
 from ..formats.common.writing import ImageRules, Item
-from ..io.file_names import is_image, stem_of
+from ..io.file_names import may_be_image, stem_of
 from ..io.images import Header, Size, read_header
 from ..io.text import printable
 from ..samples.reading import Sample, read_info, read_sample
@@ -194,7 +194,7 @@ def _free_name(title: str, place: str, format: str, rules: ImageRules, stems: se
     `place` ends the stem of a tile.
     """
     name = _UNSAFE.sub("_", os.path.basename(title)).lstrip(". ")
-    stem = stem_of(name) if is_image(name) else name
+    stem = stem_of(name) if may_be_image(name) else name
     extension = name.removeprefix(stem)
     if extension not in rules.extensions[format]:
         extension = rules.extensions[format][0]

@@ -204,3 +204,9 @@ def test_albumentations_that_ultralytics_would_skip_raise(tmp_path):
             tmp_path,
             augmentations=[albumentations.Blur()],
         )
+
+
+def test_splits_with_different_channels_are_refused(tmp_path):
+    feed = lyd.feed(band_dataset(tmp_path / "four", 4, "png"), val=band_dataset(tmp_path / "one", 1, "png"))
+    with pytest.raises(lyd.ConfigError, match="have 4 channels, and the val images have 1"):
+        feed.splits.held_out("detect", "val")

@@ -1,6 +1,7 @@
 """Writing tiles, and images of any number of bands."""
 
 from collections import Counter
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -101,6 +102,7 @@ def test_every_band_is_kept_in_a_file_that_opencv_reads(channels, kind, is_copie
     found = lyd.load(result.yaml)
 
     assert result.reencoded == (0 if is_copied else 6)
+    assert Path(found.files[1]).stem == "1"
     assert np.array_equal(pixels_of(found, 1), band_pixels(channels, 1))
     if found.files[1].endswith(".png"):
         theirs = np.atleast_3d(Image.open(found.files[1]))

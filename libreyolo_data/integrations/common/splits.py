@@ -86,6 +86,12 @@ class Splits:
             raise ConfigError(
                 f"The training and {split} data have different classes. Align them with `remap`."
             )
+        channels = self.training(task).index.schema.channels
+        if dataset.index.schema.channels != channels:
+            raise ConfigError(
+                f"The training images have {channels} channels, and the {split} images have "
+                f"{dataset.index.schema.channels}. Give both datasets the same `channels`."
+            )
         return dataset
 
     def scored(self, task: str, split: str) -> Dataset:

@@ -19,6 +19,7 @@ from .writing import class_keys
 
 # Raise this when the same data is written differently. Older copies stay readable.
 _REVISION = 3
+_BAND_RANGES = 3  # the column of `Index.pixel_ranges` at which those of single bands start
 
 
 def folder_name(schema: Schema, indexes: Mapping[str, Index], rules: CopyRules) -> str:
@@ -34,6 +35,11 @@ def folder_name(schema: Schema, indexes: Mapping[str, Index], rules: CopyRules) 
 
 
 def _contents(index: Index) -> tuple[Any, ...]:
+    ranges = index.pixel_ranges
+    if ranges is not None and not ranges[:, _BAND_RANGES:].any():
+        index = index.replace(
+            pixel_ranges=ranges[:, :_BAND_RANGES]
+        )  # columns that say nothing change no name
     return _file_versions(index), list(_column_digests(index))
 
 
