@@ -1,6 +1,9 @@
 """A loader over a tiled dataset."""
 
+from pathlib import Path
+
 import numpy as np
+import psutil
 import pytest
 import torch
 
@@ -142,6 +145,19 @@ def test_the_tiles_of_a_broken_image_are_skipped_and_reported(source):
         assert len(files) == sum(is_replaced or file != str(broken) for file in loader.dataset.files)
 
 
+def test_workers_keep_no_whole_image_after_a_pass(tmp_path):
+    sides = [900, 1500, 600, 1200]
+    images = [np.zeros((side, side, 3), np.uint8) for side in sides]
+    tiles = lyd.load(yolo(tmp_path, [""] * len(sides), images), split="val").tiled(200, overlap=0)
+    others = set(psutil.Process().children(recursive=True))
+    with lyd.Loader(tiles, 4, 32, workers=2, processes=True) as loader:
+        assert sum(len(batch) for batch in loader) == len(tiles)
+        processes = set(psutil.Process().children(recursive=True)) - others
+        files = [file for process in processes for file in Path(f"/proc/{process.pid}/fd").iterdir()]
+        blocks = [file.stat().st_blocks for file in files if "memfd:" in str(file.readlink())]
+        assert 0 < 512 * max(blocks) < min(image.nbytes for image in images)
+
+
 def test_a_map_is_cut_with_its_image(tmp_path):
     files = {"data.yaml": {"train": "images/train", "masks_dir": "masks", "names": ["a", "b", "c"]}}
     for number, image in enumerate(IMAGES[:2]):
@@ -171,3 +187,19 @@ def test_ranks_share_tiles_out_by_image_and_hold_few_at_a_time(seed):
         assert sum(len(set(groups.images[share])) for share in shares) < len(counts) + world_size
         for images in (groups.images[share].tolist() for share in shares):
             assert all(len(set(images[: at + 1]) & set(images[at:])) <= 4 for at in range(len(images)))
+
+
+@pytest.mark.parametrize(("channels", "cache"), [(1, "ram"), (5, "disk")])
+def test_caches_and_pictures_take_any_number_of_bands(tmp_path, channels, cache):
+    bands = np.random.default_rng(0).integers(0, 256, (64, 64, channels), np.uint8)
+    files = {"data.yaml": {"train": "images", "names": ["a"], "channels": channels}}
+    write(tmp_path, files | {"images/0.npy": bands, "labels/0.txt": box_row(0, BOX, 64, 64)})
+    whole = lyd.load(tmp_path / "data.yaml")
+    for dataset, side in ((whole, 64), (whole.tiled(32), 32)):
+        options = {"augment": False, "shuffle": False, "dtype": torch.uint8, "workers": 0, "cache": cache}
+        with lyd.Loader(dataset, 1, side, **options) as loader:
+            for _ in range(2):
+                batch, *_ = loader
+                assert np.array_equal(batch.images[0].permute(1, 2, 0), bands[:side, :side])
+            assert loader.stats.decodes == 1
+            assert batch.pictures()[0].mode == "RGB"

@@ -1,14 +1,17 @@
 """The whole images of a tiled dataset, shared by worker processes."""
 
 import mmap
+import os
 import pickle
+import sys
+from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from dataclasses import replace
 
 import numpy as np
 
 from ...samples.reading import Sample
-from ..tiles.pool import IN_POOL, PROGRESS, Loaded, Whole
+from ..tiles.pool import FINISHED, IN_POOL, PROGRESS, Loaded, Whole
 from .blocks import OWN, Block, Locks, unpack
 
 _LAYOUT_LOCK = 0  # a visit's own lock has the next number after the visit's
@@ -63,9 +66,13 @@ class SharedImagePool:
         return unpack(pickle.loads(memory[pickle_start - start :].data), memory)
 
     def drop(self, visit: int, will_refill: bool) -> None:
-        if not will_refill:
-            start, _, end = self._extents[visit].item()
-            self._images.mapped(end).madvise(mmap.MADV_REMOVE, start, _in_whole_pages(end - start))
+        if will_refill:
+            return
+        with self._locks.held(_LAYOUT_LOCK):
+            self.progress["state"][visit] = FINISHED
+            size = os.fstat(self._images.descriptor).st_size
+            for start, end in self._gaps(size):
+                self._images.mapped(size).madvise(mmap.MADV_REMOVE, start, end - start)
 
     def _write(self, visit: int, whole: Whole) -> None:
         if isinstance(whole, Sample):  # only contiguous arrays are left out of a pickle
@@ -80,7 +87,7 @@ class SharedImagePool:
             size += _in_whole_pages(len(buffer.raw()))
         packed = pickle.dumps((data, places))
 
-        start = self._first_gap(size + len(packed))
+        start = next(first for first, last in self._gaps(sys.maxsize) if last - first >= size + len(packed))
         end = start + size + len(packed)
         memory = np.frombuffer(self._images.mapped(end), np.uint8, end - start, start)
         for buffer, (_, first, last) in zip(buffers, places):
@@ -88,14 +95,15 @@ class SharedImagePool:
         memory[size:] = np.frombuffer(packed, np.uint8)
         self._extents[visit] = start, start + size, end
 
-    def _first_gap(self, size: int) -> int:
-        """Return where `size` bytes fit among the images in the pool."""
+    def _gaps(self, size: int) -> Iterator[tuple[int, int]]:
+        """Yield the start and end of each stretch that holds no image, in a block of this `size`."""
         place = 0
         for start, _, end in sorted(self._extents[self.progress["state"] == IN_POOL].tolist()):
-            if start - place >= size:
-                break
+            if place < start:
+                yield place, start
             place = _in_whole_pages(end)
-        return place
+        if place < size:
+            yield place, size
 
 
 def _in_whole_pages(size: int) -> int:

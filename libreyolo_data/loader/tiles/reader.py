@@ -49,6 +49,7 @@ class TileReader:
         self._span = epoch.span
         read_visits = self._visits.of_position[self._span.start : self._span.stop]
         self._tile_counts = np.bincount(read_visits, minlength=len(self._visits))
+        self._last_pooled = np.flatnonzero(self._tile_counts > 1).max(initial=0)  # a lone tile needs no pool
         self._latest = self._span.start  # the position that was last read here
         self._mappings: dict[int, Sample] = {}  # by visit, the images that are read from the cache's files
         self._spare: tuple[int, Whole] | None = None  # see `_outside_visit`
@@ -123,7 +124,7 @@ class TileReader:
         if progress["tiles_cut"] < self._tile_counts[visit]:
             return
         if progress["state"] == IN_POOL:
-            self._pool.drop(visit, will_refill=bool(len(self._unread(visit, len(self._visits)))))
+            self._pool.drop(visit, will_refill=self._pool.progress["state"][self._last_pooled] == UNREAD)
         progress["state"] = FINISHED
 
     def _unread(self, start: int, stop: int) -> list[int]:
