@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..errors import DatasetNotFoundError, EmptySplitError, ImageError, Problem
-from ..io.file_names import is_array, may_be_image
+from ..io.file_names import is_array
 from ..io.images import read_header
 from ..io.listing import Listing
 from ..io.routing import admit
@@ -52,7 +52,7 @@ def _entry_images(config: Config, split: str, entry: Path) -> FoundImages:
     if config.store.is_file(path):
         if entry.suffix.lower() == ".txt":
             return read_image_list(entry, _list_bases(config, entry), config.listing)
-        if may_be_image(entry.name):
+        if config.listing.images_among([entry.name]):
             return FoundImages([path], [])
     if "*" in path:
         # Only `*` is special, since names may hold `[` or `?`.
@@ -115,8 +115,10 @@ def read_image_list(path: Path, bases: list[Path], listing: Listing) -> FoundIma
     images = []
     problems = []
     for (number, _), text, image in zip(lines, written, resolved):
-        if not may_be_image(image):
+        if not listing.images_among([image]):
             cause = f"{text[:200]!r} does not have an image extension"
+            if is_array(image):
+                cause += "; a .npy file counts as an image only if the dataset has `channels`"
             problems.append(Problem(str(path), number, cause, "files.unsupported_ext", True, image))
         elif not listing.exists(image):
             cause = f"{image} does not exist{bases_tried}"

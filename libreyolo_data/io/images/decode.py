@@ -78,7 +78,7 @@ def _with_channels(pixels: NDArray[np.uint8], channels: int) -> NDArray[np.uint8
     """Return (H, W) or (H, W, C) `pixels` with `channels` of them, as an array that may be written to."""
     pixels = np.atleast_3d(pixels)
     if pixels.shape[2] == channels:
-        return np.require(pixels, requirements="CW")
+        return np.require(pixels, requirements=("C", "W"))
     conversion = cv2.COLOR_GRAY2RGB if channels == 3 else cv2.COLOR_RGB2GRAY
     return np.atleast_3d(np.asarray(cv2.cvtColor(pixels, conversion), np.uint8))
 
