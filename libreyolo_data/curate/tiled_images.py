@@ -35,6 +35,7 @@ def _settings(tiling: Tiling | None) -> str:
 
 def with_joined_tilings(merged: Index, indexes: Sequence[Index]) -> Index:
     """Return `merged`, which holds the rows of the tiled `indexes`, with the whole images of them all."""
+    assert merged.whole_rows is not None
     tilings = [index.tiling for index in indexes if index.tiling is not None]
     whole = concat([tiling.whole for tiling in tilings])
     joined = replace(

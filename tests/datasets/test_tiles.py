@@ -6,12 +6,13 @@ import cv2
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 from pycocotools import mask as coco_mask
 
 import libreyolo_data as lyd
 from libreyolo_data.curate.tiling import drawn
 from libreyolo_data.errors import ConfigError, DataError, DataWarning
-from libreyolo_data.structures.index import trainable
+from libreyolo_data.structures.index import Files, trainable
 from libreyolo_data.structures.soundness import faults
 
 from ..cli.test_cli import run
@@ -321,3 +322,32 @@ def test_the_commands_take_a_tile_size(shapes_yaml, tmp_path, capsys):
     assert run("convert", data, str(tmp_path / "out"), "--to", "yolo", "--tile", "48") == 0
     image, _ = lyd.load(tmp_path / "out")[0]
     assert image.shape == (3, 48, 48)
+
+
+def test_masks_in_files_are_cut_too(tmp_path):
+    paths = [str(tmp_path / f"{number}.png") for number in range(2)]
+    for path, mask in zip(paths, ring_and_hook()):
+        cv2.imwrite(path, mask * 255)
+    record = {"image": noise(120, 90), "masks": ring_and_hook(), "labels": [0, 1]}
+    of_arrays = lyd.from_records([record], "segment", ["a", "b"])
+    objects = of_arrays.index.objects
+    in_files = objects.holding(objects.values.replace(rles=None, mask_files=Files.at(paths)))
+    tiles = of_arrays.with_index(of_arrays.index.replace(objects=in_files)).tiled(60, 0)
+    assert np.array_equal(tiles[3][1]["masks"], ring_and_hook()[:, 30:, 60:])
+
+
+def test_a_turned_photo_is_tiled_as_its_mask_lies(tmp_path):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.fromarray(noise(90, 40)).save(tmp_path / "a.jpg", exif=exif)
+    for shape in ((40, 90), (90, 40)):
+        mask = noise(*shape[::-1])[..., 0] % 2
+        whole = lyd.from_records([{"image": str(tmp_path / "a.jpg"), "mask": mask}], "semantic", ["a", "b"])
+        image, target = whole.tiled(32)[-1]
+        assert np.array_equal(target, mask[-32:, -32:]) and torch.equal(image, whole[0][0][:, -32:, -32:])
+
+
+def test_a_subset_of_tiles_loads(shapes_yaml):
+    tiles = lyd.load(shapes_yaml, split="val").tiled(48)
+    (batch,) = lyd.Loader(torch.utils.data.Subset(tiles, [9, 2]), 2, 48, workers=0, dtype=torch.uint8)
+    assert torch.equal(batch.images, torch.stack([tiles[9][0], tiles[2][0]]))

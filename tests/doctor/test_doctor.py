@@ -254,8 +254,15 @@ def planted(root, kind, changes=None):
     )
 
 
+def test_records_that_repeat_an_image_are_found(tmp_path):
+    (tmp_path / "a.png").write_bytes(encode(noise()))
+    record = {"image": str(tmp_path / "a.png"), "boxes": [[1, 1, 9, 9]], "labels": ["a"]}
+    report = lyd.doctor.diagnose(lyd.from_records([record, record]), fast=True)
+    assert "labels.repeated_image" in [finding.check_id for finding in report.findings]
+
+
 def test_every_check_has_a_fault_and_every_kind_of_problem_a_check():
-    assert set(FAULTS) == set(CHECKS)
+    assert set(FAULTS) == set(CHECKS) - {"labels.repeated_image"}  # no files can have that one
     source = "".join(path.read_text() for path in Path(lyd.__file__).parent.rglob("*.py"))
     kinds = set(
         re.findall(

@@ -21,6 +21,7 @@ check_problems("labels.class_out_of_range", "Objects of a class that has no name
 check_problems("labels.zero_based", "VOC boxes with a coordinate of 0")
 check_problems("labels.empty_xml", "VOC files with nothing in them")
 check_problems("labels.size_mismatch", "Label files that record another size than their image has")
+check_problems("labels.repeated_image", "Notes of images that several records name")
 check_problems("labels.inclusive_box", "Boxes that were one pixel short of their mask", Severity.INFO)
 
 
