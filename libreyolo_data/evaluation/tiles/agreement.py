@@ -18,7 +18,7 @@ from .sightings import Sightings
 _LEAST_AGREEMENT = 0.4
 _LEAST_NESTED_IOU = 0.2
 _WEIGHT_OF_NESTING = 0.5  # so that nesting counts only where no sighting agrees well
-_WEIGHT_OF_BOXES = 0.6  # beside masks, of which a sliver may have no pixel
+_WEIGHT_OF_BOXES = 0.6  # beside masks, which say more
 _COST_OF_GAP = 0.1  # of stopping short of the window by all of the slack
 _HAIR = 0.05  # pixels; gives a seam an area
 _NEIGHBOURING_PIXELS = np.ones((3, 3), np.uint8)
@@ -49,12 +49,16 @@ def likely_pairs(seen: Sightings) -> tuple[Rows, Rows]:
     ious = shared / (areas + other_areas - shared)
 
     # A detector boxes what it sees, so the box of a round object's cap is narrower than that of the object.
-    is_smaller_cut = np.where(areas < other_areas, seen.is_cut[first], seen.is_cut[second])
-    nesting = shared / np.minimum(areas, other_areas) * (is_smaller_cut & (ious >= _LEAST_NESTED_IOU))
-    agreements = np.maximum(ious, nesting * _WEIGHT_OF_NESTING)
+    smaller = np.where(areas < other_areas, first, second)
+    nesting = _WEIGHT_OF_NESTING * shared / np.minimum(areas, other_areas) * seen.is_cut[smaller]
+    agreements = np.maximum(ious, nesting * (ious >= _LEAST_NESTED_IOU))
     if seen.patches is not None:
         of_masks = map(_mask_agreement, seen.patches[first], seen.patches[second], windows.astype(np.int64))
         agreements = np.maximum(np.fromiter(of_masks, np.float64), agreements * _WEIGHT_OF_BOXES)
+    # The tip of an object has too little shape to compare, and may have no pixel in its mask.
+    widths, heights = (seen.boxes[smaller, 2:] - seen.boxes[smaller, :2]).T
+    is_tip = np.minimum(widths, heights) <= seen.tolerance
+    agreements = np.maximum(agreements, nesting * is_tip)
 
     # Slivers agree with many things, so those pairs come first of which the window shows most.
     evidence = shared / (shared + seen.tolerance**2)
