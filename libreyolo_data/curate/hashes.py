@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from ..io.images import Detail
+from ..io.images import Detail, as_rgb
 from ..samples.reading import Sample
 
 Positions = NDArray[np.intp]  # (P,) into an array
@@ -56,7 +56,7 @@ def _weights(full: int, origin: float, step: int, decoded: int, cells: int) -> N
 
 def thumbnail(sample: Sample) -> NDArray[np.float32]:
     """Return the image as (8, 9) grey levels, whole numbers from 0 to 255."""
-    grey = cv2.cvtColor(sample.pixels, cv2.COLOR_RGB2GRAY).astype(np.float32)
+    grey = cv2.cvtColor(as_rgb(sample.pixels), cv2.COLOR_RGB2GRAY).astype(np.float32)
     decoded_height, decoded_width = grey.shape
     width, height = sample.size
     left, top = sample.origin
