@@ -192,7 +192,7 @@ class Index(Table):
     maps: Files | None = None  # the per-pixel target
     masks: Files | None = None  # where that is valid, or what to inpaint; empty if there is none
     codecs: NDArray[np.object_] | None = None  # (n,) references to the few `Codec`s that read `maps`
-    pixel_ranges: NDArray[np.float64] | None = None  # (n, 3) rows of `PixelRange`; zeros for none
+    pixel_ranges: NDArray[np.float64] | None = None  # (n, 3 + 2 C) rows of `PixelRange`; zeros for none
     # (n,) the labels came in pixels with no size, so they are fractions of a square of `NOMINAL_SIDE` pixels.
     # Their coordinates are read only through `samples.scaling`.
     unmeasured: NDArray[np.bool_] | None = None

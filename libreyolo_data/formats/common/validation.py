@@ -50,7 +50,7 @@ def validate_labels(index: Index, on_error: OnError, where: str) -> Index:
         is_kept = np.array([name not in skipped for name in index.images.names], bool)
         if on_error == "raise":
             raise LabelError(
-                f"{where} cannot be used as it is ({len(fatal)} in all):\n{_with_full_stops(list_problems(fatal))}\n"
+                f"{where} cannot be used as it is ({len(fatal)} in all):\n{list_problems(fatal)}\n"
                 + _advice(index, is_kept)
             )
         index = index.take(is_kept)
@@ -61,10 +61,6 @@ def validate_labels(index: Index, on_error: OnError, where: str) -> Index:
     if problems:
         warnings.warn(_summary(where, problems, len(skipped)), DataWarning, stacklevel=5)
     return index.replace(objects=clipped(index.objects), problems=tuple(problems))
-
-
-def _with_full_stops(text: str) -> str:
-    return "\n".join(line if line.endswith((".", "?")) else f"{line}." for line in text.split("\n"))
 
 
 def _advice(index: Index, is_kept: NDArray[np.bool_]) -> str:
