@@ -296,7 +296,7 @@ def test_opencv_contours_are_polygons():
             "`boxes` of record 0 is 128x96",
         ),
         ("segment", {"masks": MASK[None, ::2, ::2], "labels": [0]}, "`masks` of record 0 is 32x24"),
-        ("obb", {"xywhr": [[24, 16, 32, 24, 45]], "labels": [0]}, r"`xywhr` .*degrees\.\nCorrect"),
+        ("obb", {"xywhr": [[24, 16, 32, 24, 45]], "labels": [0]}, r"`xywhr` .*degrees\nCorrect"),
         ("restore", {"target": np.zeros((96, 128, 3), np.uint8)}, "`target` of record 0 .*scale=2"),
         (
             "panoptic",
