@@ -19,7 +19,7 @@ from ..window import Reserve, on_heap
 from .mixing import MOST_MIXED
 from .pool import FINISHED, IN_CACHE, IN_POOL, UNREAD, ImagePool, Loaded, Whole
 
-_AHEAD_BYTES = 768 << 20  # of the images that are decoded before their turn; one is, whatever its size
+_AHEAD_BYTES = 576 << 20  # of the images that are decoded before their turn; one is, whatever its size
 _REQUESTED_AHEAD = 8  # images whose files are fetched meanwhile
 
 
