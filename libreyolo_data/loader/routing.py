@@ -18,6 +18,7 @@ from ..device.self_check import decoding_fault, rendering_fault
 from ..errors import DataError, DataWarning
 from ..io.images import Size, reduction
 from ..render.arrivals import reduced_size
+from ..samples.reading import labelled_view
 from .builder import Builder
 from .cache.caches import CacheMode
 from .stats import Route
@@ -126,7 +127,7 @@ class Router:
             self._sizes = []
             for row in np.unique(np.linspace(0, len(images) - 1, _MEASURED_IMAGES).astype(int)).tolist():
                 with contextlib.suppress(DataError):  # reading the image for its batch reports this
-                    self._sizes.append(images.header(row).upright)
+                    self._sizes.append(labelled_view(builder.index, row).upright)  # that of a tile, if tiled
         detail = needed_detail(recipe, builder.size)
         sizes = [reduced_size(size, reduction(detail(*size)) if detail else 1) for size in self._sizes]
         count = mixing_window(builder.batch_size) if recipe.mixes else builder.batch_size

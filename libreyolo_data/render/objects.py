@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-import cv2
 import numpy as np
 from numpy.typing import NDArray
 
@@ -11,7 +10,6 @@ from ..augment.recipe import Augment
 from ..augment.refusals import check_mirroring
 from ..structures import geometry
 from ..structures.columns import Ragged, Table
-from ..structures.geometry import Polygons
 from ..structures.index import Objects, Skeleton
 from ..structures.outlines import Outlines, all_points, with_points
 from ..structures.rectangles import enclose, fit_rectangles
@@ -20,8 +18,6 @@ UNCUT = 1 - 1e-5  # the shown share of an object that only rounding has touched
 LEAST_SIDE = 1e-3  # pixels; a cut object with a shorter side has no area, but for rounding
 KEEP_ALL = Augment.none(min_side=0, min_visible=0)  # drops only objects of which nothing shows
 _LEAST_SHARE = 1e-9  # of an object that shows at all
-_ON_EDGE = 1e-6  # a point this near a tile's edge was put there by clipping
-_TOLERANCE = 1e-2  # a point this little outside a shape counts as inside
 
 
 @dataclass(frozen=True, eq=False)
@@ -172,7 +168,7 @@ def _move_outlines(moved: Moved, outlines: Outlines, plan: Plan) -> Moved:
     shown_areas = np.bincount(ring_owners, signs * geometry.polygon_areas(shown), len(moved))
 
     shown_outlines = with_points(outlines, geometry.move_polygons(shown, matrices))
-    own_points = all_points(shown_outlines).filter(_is_on_polygon(whole, shown, planes))
+    own_points = all_points(shown_outlines).filter(geometry.lies_on_polygon(whole, shown, planes))
     moved = moved.replace(
         outlines=shown_outlines,
         boxes=_clip_to_output(geometry.extents(own_points), plan),
@@ -185,28 +181,6 @@ def _move_outlines(moved: Moved, outlines: Outlines, plan: Plan) -> Moved:
     return moved.replace(outlines=whole_outlines, limits=plan.bounds[moved.tiles])
 
 
-def _is_on_polygon(whole: Polygons, clipped: Polygons, planes: NDArray[np.float64]) -> NDArray[np.bool_]:
-    """Return which points of the `clipped` polygons belong to the `whole` ones.
-
-    Clipping joins the pieces of a polygon along the tile's edges, and such a bridge may round a corner of the
-    tile that the polygon does not cover.
-    """
-    points = clipped.values
-    point_counts = clipped.counts
-    edges_touched = np.zeros(len(points), np.int8)
-    for plane in planes.transpose(1, 2, 0):
-        a, b, c = np.repeat(plane, point_counts, axis=1)
-        edges_touched += np.abs(a * points[:, 0] + b * points[:, 1] + c) < _ON_EDGE
-
-    owners = clipped.owners
-    is_on_polygon = np.ones(len(points), bool)
-    for corner in np.flatnonzero(edges_touched > 1).tolist():
-        polygon = whole[owners[corner]].astype(np.float32)
-        depth = cv2.pointPolygonTest(polygon, points[corner].tolist(), measureDist=True)
-        is_on_polygon[corner] = depth > -_TOLERANCE
-    return is_on_polygon
-
-
 def _move_keypoints(
     keypoints: NDArray[np.floating], tiles: NDArray[np.int64], plan: Plan, skeleton: Skeleton
 ) -> NDArray[np.float64]:
@@ -215,7 +189,7 @@ def _move_keypoints(
     visibility = keypoints[..., 2:]
     planes = plan.planes[tiles]
     depths = points @ planes[..., :2].transpose(0, 2, 1) + planes[:, None, :, 2]  # (N, K, M)
-    shows = (depths > -_TOLERANCE).all(axis=2, keepdims=True) & (visibility > 0)
+    shows = (depths > -geometry.TOLERANCE).all(axis=2, keepdims=True) & (visibility > 0)
 
     points = np.clip(geometry.move_points(points, plan.matrices[tiles]), 0, plan.size)
     moved = np.where(shows, np.concatenate([points, visibility], axis=2), 0)

@@ -17,6 +17,8 @@ _UNASSOCIATED_ALPHA = (2,)  # as ExtraSamples; Pillow would divide the colours b
 
 def decode_tiff_bands(data: bytes, header: Header, name: str) -> NDArray[Any]:
     """Return the (H, W, N) values as they are stored, page after page."""
+    if plain_pages := _plain_pages(data, header):
+        return _interleaved(plain_pages)
     suits_pillow = _suits_pillow(data, header)
     planes = _pillow_pages(data, header.pages) if suits_pillow else _tifffile_planes(data, header, name)
     planes = [plane * np.uint8(255) if plane.dtype == bool else plane for plane in planes]
@@ -24,6 +26,20 @@ def decode_tiff_bands(data: bytes, header: Header, name: str) -> NDArray[Any]:
     if values.shape[2] != header.bands:
         raise ValueError("a page with a palette cannot be a band")
     return values
+
+
+def _plain_pages(data: bytes, header: Header) -> list[NDArray[np.uint8]] | None:
+    """Return the pages as (H, W, 1) views of `data`, if each is just its bytes in one run. Nothing is faster."""
+    width, height = header.stored
+    pages = []
+    for number, page in enumerate(tiff_tags.read_pages(data)):
+        if number not in header.pages:
+            continue
+        start = tiff_tags.start_of_plain_bytes(page, width, height)
+        if start is None or start + width * height > len(data):
+            return None
+        pages.append(np.frombuffer(data, np.uint8, width * height, start).reshape(height, width, 1))
+    return pages if len(pages) > 1 else None
 
 
 def _suits_pillow(data: bytes, header: Header) -> bool:

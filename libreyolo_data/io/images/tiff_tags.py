@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import itertools
 from collections.abc import Iterator
 
 from PIL import TiffImagePlugin
@@ -14,6 +15,9 @@ _MOST_PAGES = 1000
 _GDAL_NO_DATA = 42113  # a tag
 _PLANAR = 2
 _UNCOMPRESSED = 1
+# A page's bytes are its grey levels, row after row, if each of these tags is 1 or missing.
+_PLAIN_IF_ONE = (Tag.Compression, Tag.SamplesPerPixel, Tag.FillOrder, Tag.Orientation, Tag.Predictor)
+_BLACK_IS_ZERO = 1
 _OPENCV_COMPRESSIONS = (*range(1, 9), 32773, 32946)  # the fax kinds, LZW, JPEG, Deflate and PackBits
 _PILLOW_COMPRESSIONS = (
     *_OPENCV_COMPRESSIONS,
@@ -67,6 +71,19 @@ def is_rare(page: Page) -> bool:
         return bits == 64 or is_swapped_twice
     is_planar = page.get(Tag.PlanarConfiguration) == _PLANAR
     return bits > 8 and (samples == 2 or is_planar or compression not in _OPENCV_COMPRESSIONS)
+
+
+def start_of_plain_bytes(page: Page, width: int, height: int) -> int | None:
+    """Return where a page's grey levels begin, if they lie in one run of `width` x `height` plain bytes."""
+    is_grey = page.get(Tag.PhotometricInterpretation) == _BLACK_IS_ZERO and value_type(page) == (UNSIGNED, 8)
+    if not is_grey or any(page.get(tag, 1) != 1 for tag in _PLAIN_IF_ONE):
+        return None
+    starts = page.get(Tag.StripOffsets, ())
+    lengths = page.get(Tag.StripByteCounts, ())
+    if not starts or sum(lengths) != width * height:
+        return None
+    is_one_run = starts == tuple(itertools.accumulate(lengths[:-1], initial=starts[0]))
+    return int(starts[0]) if is_one_run else None
 
 
 def no_data(page: Page) -> float | None:
