@@ -262,14 +262,15 @@ def choose_recipe(augment: Augment | bool, schema: Schema) -> Augment:
 def _without_rgb_steps(recipe: Augment, reason: str) -> Augment:
     """Return `recipe` without the hue and saturation that it has by default. Raises if it asks for such a step."""
     default = Augment()
-    if (recipe.hue, recipe.saturation) == (default.hue, default.saturation):
-        recipe = replace(recipe, hue=0.0, saturation=0.0)
+    if recipe.hue == default.hue:
+        recipe = replace(recipe, hue=0.0)
+    if recipe.saturation == default.saturation:
+        recipe = replace(recipe, saturation=0.0)
     steps = [name for name in recipe.steps if _RULES[name].change is Change.RECOLOURING]
     if not steps:
         return recipe
-    changed = [name for name in steps if getattr(recipe, name) != getattr(default, name)]
     turned_off = ", ".join(f"{name}={_OFF[name]}" for name in steps)
     raise ValueError(
-        f"These images cannot take {(changed or steps)[0]}: {reason}. Pass {turned_off}. "
+        f"These images cannot take {steps[0]}: {reason}. Pass {turned_off}. "
         "value, contrast and brightness apply to all bands."
     )

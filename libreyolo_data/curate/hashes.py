@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from ..io.images import Detail, as_rgb
+from ..io.images import Detail
 from ..samples.reading import Sample
 
 Positions = NDArray[np.intp]  # (P,) into an array
@@ -17,6 +17,7 @@ Positions = NDArray[np.intp]  # (P,) into an array
 _THUMBNAIL_WIDTH = 9
 _THUMBNAIL_HEIGHT = 8
 _DECODED_SIDE = 100  # the least that an image's shorter side is decoded at
+_LEAST_WEIGHT = 0.01  # of a flat band
 _HASH_BITS = 64
 _EFFECTIVE_BITS = 0.75 * _HASH_BITS  # real hashes are uneven, so a bit is counted as less than one
 _SORT_COST = 40  # of sorting one hash, in comparisons of two
@@ -56,13 +57,22 @@ def _weights(full: int, origin: float, step: int, decoded: int, cells: int) -> N
 
 def thumbnail(sample: Sample) -> NDArray[np.float32]:
     """Return the image as (8, 9) grey levels, whole numbers from 0 to 255."""
-    grey = cv2.cvtColor(as_rgb(sample.pixels), cv2.COLOR_RGB2GRAY).astype(np.float32)
-    decoded_height, decoded_width = grey.shape
+    pixels = sample.pixels
+    decoded_height, decoded_width, channels = pixels.shape
     width, height = sample.size
     left, top = sample.origin
     across = _weights(width, left, sample.step, decoded_width, _THUMBNAIL_WIDTH)
     down = _weights(height, top, sample.step, decoded_height, _THUMBNAIL_HEIGHT)
-    return np.rint(down.T @ (grey @ across)).clip(0, 255)
+    planes = [cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY)] if channels == 3 else np.moveaxis(pixels, 2, 0)
+    small = np.array([down.T @ (plane.astype(np.float32) @ across) for plane in planes])
+    grey = small[0] if len(small) == 1 else _blended(small)
+    return np.rint(grey).clip(0, 255)
+
+
+def _blended(bands: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Average (N, 8, 9) bands by their contrast, so that flat ones do not hide what the others show."""
+    weights = np.ptp(bands, axis=(1, 2)) + _LEAST_WEIGHT
+    return np.average(bands, axis=0, weights=weights)
 
 
 def dhash(thumbnails: NDArray[np.number]) -> NDArray[np.uint64]:

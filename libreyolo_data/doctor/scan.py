@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from ..curate.hashes import THUMBNAIL_DETAIL, thumbnail
 from ..errors import DataError, Problem
-from ..io.images import read_header
+from ..io.images import for_channels, read_header
 from ..io.images.colours import distinct
 from ..samples.reading import read_sample, unreadable, with_outlines
 from ..structures.ahead import request_following
@@ -33,6 +33,7 @@ class Scan:
     digests: NDArray[np.bytes_]  # (n,) SHA-1; empty if the file cannot be read or is empty
     sizes: NDArray[np.int64]  # (n, 2) width and height in pixels
     modes: NDArray[np.str_]  # (n,) Pillow's names, such as "RGB"
+    bands: NDArray[np.int64]  # (n,) in the file, with alpha
     orientations: NDArray[np.uint8]  # (n,) as EXIF numbers them; 1 is upright
     thumbnails: NDArray[np.uint8]  # (n, 8, 9) grey
     depths: NDArray[np.float64]  # (n,) the median valid depth, or NaN
@@ -62,6 +63,7 @@ def _empty_scan(index: Index) -> Scan:
         digests=np.zeros(count, "S20"),
         sizes=np.zeros((count, 2), np.int64),
         modes=np.zeros(count, "U6"),
+        bands=np.zeros(count, np.int64),
         orientations=np.zeros(count, np.uint8),
         thumbnails=np.zeros((count, 8, 9), np.uint8),
         depths=np.full(count, np.nan),
@@ -103,7 +105,7 @@ class _Scanner:
             data = index.images.read(row)
             if data:
                 scan.digests[row] = hashlib.sha1(data).digest()
-            header = read_header(data, name)
+            header = for_channels(read_header(data, name), index.schema.channels)
             sample = read_sample(readable, row, THUMBNAIL_DETAIL, (data, header))
             sample = with_outlines(sample, index)
         except DataError as error:
@@ -113,6 +115,7 @@ class _Scanner:
         scan.sizes[row] = sample.size
         scan.thumbnails[row] = thumbnail(sample)
         scan.modes[row] = header.mode
+        scan.bands[row] = header.bands
         scan.orientations[row] = header.orientation
         if sample.maps:
             self._record_target(row, sample.maps[0])

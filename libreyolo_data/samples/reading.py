@@ -14,6 +14,7 @@ from ..io.images import (
     Size,
     decode_rgb,
     decode_values,
+    for_channels,
     read_header,
     reduced_origin,
     reduction,
@@ -129,7 +130,7 @@ def labelled_view(index: Index, row: int, header: Header | None = None) -> Heade
         view = labelled_view(index.tiling.whole, int(index.whole_rows[row]), header)
         width, height = index.sizes[row].tolist()
         return replace(view, stored=(width, height), orientation=1)
-    header = header or index.images.header(row)
+    header = for_channels(header or index.images.header(row), index.schema.channels)
     if _is_labelled_as_stored(index, row):
         header = replace(header, orientation=1)
     if index.sizes is None:

@@ -210,3 +210,16 @@ def test_splits_with_different_channels_are_refused(tmp_path):
     feed = lyd.feed(band_dataset(tmp_path / "four", 4, "png"), val=band_dataset(tmp_path / "one", 1, "png"))
     with pytest.raises(lyd.ConfigError, match="have 4 channels, and the val images have 1"):
         feed.splits.held_out("detect", "val")
+
+
+@pytest.mark.parametrize(
+    ("channels", "kind", "count"),
+    [(1, "png", 0), (3, "png", 0), (4, "png", 0), (4, "pages", 0), (3, "pages", 1), (4, "npy", 1)],
+)
+def test_files_that_predict_reads_differently_get_a_warning(channels, kind, count, tmp_path, monkeypatch):
+    from libreyolo_data.integrations.ultralytics import predicting
+
+    warnings = []
+    monkeypatch.setattr(predicting.LOGGER, "warning", warnings.append)
+    predicting.warn_if_read_differently(lyd.load(band_dataset(tmp_path, channels, kind)).index)
+    assert len(warnings) == count

@@ -253,3 +253,43 @@ def test_images_and_masks_of_20000_pixels_a_side_decode(format):
         assert values.shape == (20_000, 20_000)
         assert (values[0, 0], values[-1, -1]) == (200, 0)
     assert limit == Image.MAX_IMAGE_PIXELS
+
+
+@pytest.mark.parametrize("axes", [(0, 1, 2), (2, 0, 1)])
+def test_the_end_of_a_cube_that_equals_channels_is_its_bands(tmp_path, axes):
+    dataset = lyd.load(described(tmp_path, [as_npy(bands(60).transpose(axes))], ".npy", channels=60))
+    assert np.array_equal(pixels(dataset), bands(60))
+    assert dataset[0][1]["boxes"].tolist() == [[10, 6, 30, 18]]
+
+
+def test_each_band_of_an_8_bit_image_is_mapped_by_its_own_range():
+    ranges = PixelRange.given([[0, 51], [0, 3000], [0, 1], [0, 255]], 4)
+    values = np.full((8, 8, 4), 20, np.uint8)
+    assert decode(encode(values, "PNG"), 4, pixel_range=ranges)[0, 0].tolist() == [100, 20, 20, 20]
+
+
+@pytest.mark.parametrize("imagej", [True, False])
+def test_a_stack_with_tags_for_one_page_is_refused(imagej):
+    with pytest.raises(lyd.DataError, match="first page only"):
+        decode(as_tiff(bands(5), "pages", imagej=imagej, truncate=True), 1)
+
+
+def test_three_bands_in_an_array_file_are_not_flattened(tmp_path):
+    with pytest.raises(lyd.DataError, match="is 3, but `channels` is 1"):
+        lyd.load(described(tmp_path, [as_npy(bands(3))], ".npy", channels=1))
+
+
+def test_the_doctor_sees_every_band(tmp_path):
+    images = [bands(4, seed) * np.uint8([0, 0, 0, 1]) for seed in range(3)]
+    files = [as_ultralytics_does(images[0]), *(encode(image, "TIFF") for image in images[1:])]
+    source = described(tmp_path, files, channels=4)
+    assert not lyd.doctor.diagnose(source, only=["images.uniform", "images.odd_mode"]).findings
+    assert len(np.unique(scan_images(lyd.load(source).index, "", 1, False).thumbnails, axis=0)) == 3
+
+
+def test_an_8_bit_band_is_advised_to_keep_its_levels(tmp_path):
+    values = np.tile(np.uint16([[[30, 1000]], [[90, 4000]]]), (12, 40, 1))
+    source = described(tmp_path, [as_npy(values)], ".npy", channels=2)
+    with pytest.raises(lyd.DataError) as error:
+        lyd.load(source)
+    assert follow_advice(source, error.value) == [[0, 255], [1000, 4000]]

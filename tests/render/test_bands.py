@@ -139,7 +139,9 @@ def test_randaugment_treats_all_bands_alike(dataset):
     assert (alone != levels(first_batch(dataset((3,), "classify"), lyd.Augment.none()))).any()
 
 
-@pytest.mark.parametrize("recipe", [True, lyd.Augment(), lyd.Augment(degrees=10)])
+@pytest.mark.parametrize(
+    "recipe", [True, lyd.Augment(), lyd.Augment(degrees=10), lyd.Augment(hue=0), lyd.Augment(saturation=0)]
+)
 def test_default_hue_and_saturation_are_left_out(dataset, recipe):
     chosen = lyd.Loader(dataset(range(4)), augment=recipe).augment
     assert (chosen.hue, chosen.saturation, chosen.value, chosen.mosaic) == (0, 0, 0.4, 1)

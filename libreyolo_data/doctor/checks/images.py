@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
-from PIL import Image
 
 from ...errors import Problem
 from ..context import CheckContext
@@ -23,32 +22,25 @@ def exif_orientation(context: CheckContext) -> Iterator[Finding]:
 
 @check("images.odd_mode", decodes=True)
 def odd_mode(context: CheckContext) -> Iterator[Finding]:
-    images_by_mode = Counter[str]()
+    images_by_bands = Counter[int]()
     for _, scan in context.scanned():
-        images_by_mode.update(scan.modes[scan.is_decoded].tolist())
-    if not images_by_mode:
+        images_by_bands.update(scan.bands[scan.is_decoded].tolist())
+    if not images_by_bands:
         return
-    images_by_channels = Counter[int]()
-    for mode, count in images_by_mode.items():
-        images_by_channels[_channels(mode)] += count
-    usual, _ = images_by_channels.most_common(1)[0]
+    usual, _ = images_by_bands.most_common(1)[0]
 
-    odd = {mode: count for mode, count in images_by_mode.items() if _channels(mode) != usual}
+    odd = Counter[str]()
+    for _, scan in context.scanned():
+        odd.update(scan.modes[scan.is_decoded & (scan.bands != usual)].tolist())
     if odd:
         what = f"Images that have not {usual} channels, as most have"
-        places = _images_of_modes(context, list(odd))
-        yield context.counted_finding(Severity.WARNING, what, None, places, sum(odd.values()), modes=odd)
+        places = _images_of_other_bands(context, usual)
+        yield context.counted_finding(Severity.WARNING, what, None, places, odd.total(), modes=dict(odd))
 
 
-def _channels(mode: str) -> int:
-    if mode == "P":  # Pillow counts one band, but a palette holds colours
-        return 3
-    return Image.getmodebands(mode)
-
-
-def _images_of_modes(context: CheckContext, modes: list[str]) -> Iterator[Problem]:
+def _images_of_other_bands(context: CheckContext, usual: int) -> Iterator[Problem]:
     for split, scan in context.scanned():
-        for row in np.flatnonzero(np.isin(scan.modes, modes)):
+        for row in np.flatnonzero(scan.is_decoded & (scan.bands != usual)):
             yield split.image_place(row)
 
 

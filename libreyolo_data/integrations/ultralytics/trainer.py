@@ -15,6 +15,7 @@ from ...io.urls import without_secrets
 from ...tools.encoding import is_rgba
 from ..common.held_out import export_held_out
 from .loading import TrainLoader
+from .predicting import warn_if_read_differently
 from .samples import TrainingSet, choose_samples, fraction_count
 from .sources import open_source
 
@@ -74,6 +75,7 @@ class FedTrainer(StockTrainer):
             data = super().get_dataset()
         if RANK in (-1, 0):
             YAML.save(self.save_dir / "args.yaml", vars(args))
+            warn_if_read_differently(train)
         return data
 
     def _scored_split(self) -> Dataset:

@@ -2,7 +2,7 @@
 
 from .decode import Detail, as_rgb, decode_image, decode_rgb, decode_values
 from .geometry import reduced_origin, reduction, shrink, turn_upright
-from .headers import MAX_PIXELS, MAX_SIDE, Header, Size, read_header
+from .headers import MAX_PIXELS, MAX_SIDE, Header, Size, for_channels, read_header
 
 __all__ = [
     "MAX_PIXELS",
@@ -14,6 +14,7 @@ __all__ = [
     "decode_image",
     "decode_rgb",
     "decode_values",
+    "for_channels",
     "read_header",
     "reduced_origin",
     "reduction",

@@ -55,7 +55,7 @@ def decode_image(
         if header.is_deep:
             pixels = to_8_bit(pixels, pixel_range, name, header.no_data)
         elif pixel_range is not None and pixel_range.maps_8_bit:
-            pixels = to_8_bit(pixels, pixel_range, name)
+            pixels = to_8_bit(pixels, pixel_range.for_8_bit(), name)
         pixels = _with_channels(pixels, channels)
         remaining_step = step // decoded_step
         pixels = shrink(pixels, remaining_step, remaining_step)
@@ -106,7 +106,7 @@ def decode_stored(data: bytes, header: Header, name: str, channels: int = 3) -> 
     """Return the (H, W) or (H, W, C) values, as they are stored, of an image that is deep or has many bands."""
     with decoding(name):
         if header.format == "NPY":
-            return npy.image_array(data)
+            return npy.image_array(data, channels)
         if _is_read_as_bands(header, channels):
             return _decode_bands(data, header, name)
         if header.is_rare or (header.format == "TIFF" and header.mode == "L"):

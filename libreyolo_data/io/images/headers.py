@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from PIL import Image
@@ -50,6 +50,7 @@ class Header:
     pages: tuple[int, ...] = (0,)  # those of a TIFF that hold its bands
     no_data: float | None = None  # the value that marks a pixel as missing
     is_rare: bool = False  # a TIFF that only tifffile decodes correctly
+    array_shape: tuple[int, ...] = ()  # of a `.npy` file, whose size may depend on the dataset's `channels`
 
     @property
     def bands(self) -> int:
@@ -101,11 +102,18 @@ def _raw_header(data: bytes) -> Header | None:
 
 def _npy_header(data: bytes) -> Header:
     layout = npy.read_layout(data)
-    height, width, bands = npy.image_shape(layout.shape)
     is_deep = layout.dtype != np.uint8
+    return for_channels(Header("NPY", (0, 0), 1, "L", is_deep, array_shape=layout.shape), None)
+
+
+def for_channels(header: Header, channels: int | None) -> Header:
+    """Return `header` as a dataset of `channels` bands reads it. Only an array can be read in two ways."""
+    if not header.array_shape:
+        return header
+    height, width, bands = npy.image_shape(header.array_shape, channels)
     if bands == 3:
-        return Header("NPY", (width, height), orientation=1, mode="RGB", is_deep=is_deep)
-    return Header("NPY", (width, height), orientation=1, mode="L", is_deep=is_deep, extra_bands=bands - 1)
+        return replace(header, stored=(width, height), mode="RGB", extra_bands=0)
+    return replace(header, stored=(width, height), mode="L", extra_bands=bands - 1)
 
 
 def _pillow_header(data: bytes, name: str) -> Header:
@@ -142,6 +150,8 @@ def _valid_orientation(value: object) -> int:
 def _tiff_header(data: bytes) -> Header:
     """Read a TIFF's tags. Pillow would not open one of float colours or of many bands."""
     first, *others = tiff_tags.read_pages(data)
+    if not others and tiff_tags.hides_pages(first, len(data)):
+        raise ValueError("it is a stack with tags for its first page only; save it with tags for every page")
     size = (int(first[Tag.ImageWidth]), int(first[Tag.ImageLength]))
     interpretation = first.get(Tag.PhotometricInterpretation, 1)
     colours = _TIFF_COLOURS.get(interpretation, 3)
@@ -170,7 +180,11 @@ def _tiff_header(data: bytes) -> Header:
 
 def check_bands(header: Header, name: str, channels: int = 3) -> None:
     """Refuse an image that does not have `channels` bands. Grey and colour pictures suit both 1 and 3."""
-    if header.bands == channels or (channels in (1, 3) and not header.extra_bands):
+    header = for_channels(header, channels)
+    # Nothing says that three bands in an array's file are colours. Those of a record's own pixels are.
+    has_three_bands = header.bands == 3 and header.format == "NPY" and name.lower().endswith(".npy")
+    is_picture = not header.extra_bands and not has_three_bands
+    if header.bands == channels or (channels in (1, 3) and is_picture):
         return
     if channels == 3:
         raise ImageError(

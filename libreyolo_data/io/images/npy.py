@@ -38,26 +38,28 @@ def stored_array(data: bytes) -> NDArray[Any]:
     return values.reshape(layout.shape, order="F" if layout.is_fortran else "C")
 
 
-def has_bands_first(shape: tuple[int, ...]) -> bool:
-    """Whether a 3-D image is (N, H, W), and not (H, W, N). Its size must be known without knowing N."""
+def has_bands_first(shape: tuple[int, ...], channels: int | None = None) -> bool:
+    """Whether a 3-D image is (N, H, W), and not (H, W, N). An end that equals `channels` is N."""
     first, middle, last = shape
     if first == last:
         raise ValueError(f"its shape {shape} could be (H, W, N) or (N, H, W); save it as a TIFF")
+    if channels in (first, last):
+        return channels == first
     if middle >= _LEAST_SQUARE_SIDE and middle in (first, last):
         return middle == last
     return first < last
 
 
-def image_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
+def image_shape(shape: tuple[int, ...], channels: int | None = None) -> tuple[int, ...]:
     """Return the height, width and bands of an image that is stored in this `shape`."""
     if len(shape) == 2:
         return (*shape, 1)
-    return (*shape[1:], shape[0]) if has_bands_first(shape) else shape
+    return (*shape[1:], shape[0]) if has_bands_first(shape, channels) else shape
 
 
-def image_array(data: bytes) -> NDArray[Any]:
+def image_array(data: bytes, channels: int) -> NDArray[Any]:
     """Return an image as a read-only (H, W, N) view of `data`."""
     values = stored_array(data)
-    if values.ndim == 3 and has_bands_first(values.shape):
+    if values.ndim == 3 and has_bands_first(values.shape, channels):
         return values.transpose(1, 2, 0)
     return np.atleast_3d(values)

@@ -61,8 +61,16 @@ class PixelRange(NamedTuple):
 
     @property
     def maps_8_bit(self) -> bool:
-        """Whether it is meant for 8-bit images, and not only for the deeper ones beside them."""
-        return self.is_given and self.low >= 0 and _LOWEST_8_BIT_TOP <= self.high <= 255
+        """Whether it is meant for 8-bit images, and not only for the deeper ones beside them, in any band."""
+        return self.is_given and any(_is_of_8_bits(*ends) for ends in self.bands or [(self.low, self.high)])
+
+    def for_8_bit(self) -> "PixelRange":
+        """Return it with 0..255, which changes nothing, for each band whose range is meant for deeper images."""
+        return self._replace(bands=tuple(ends if _is_of_8_bits(*ends) else (0, 255) for ends in self.bands))
+
+
+def _is_of_8_bits(low: float, high: float) -> bool:
+    return low >= 0 and _LOWEST_8_BIT_TOP <= high <= 255
 
 
 class Spread(NamedTuple):
@@ -73,6 +81,7 @@ class Spread(NamedTuple):
     usual_low: float  # without the outliers
     usual_high: float
     is_float: bool
+    is_whole: bool = True  # no measured value has a fraction
 
     @classmethod
     def of(cls, values: NDArray[np.number], no_data: float | None = None) -> "Spread":
@@ -86,11 +95,13 @@ class Spread(NamedTuple):
         highest = float(finite.max())
         # A stride of 6 k + 1 shares no factor with the number of channels, so every channel is measured.
         stride = finite.size // _VALUES_TO_MEASURE // 6 * 6 + 1
-        low, high = np.quantile(finite[::stride], [_OUTLIERS, 1 - _OUTLIERS], method="nearest").tolist()
+        measured = finite[::stride]
+        is_whole = not is_float or bool((measured == measured.round()).all())
+        low, high = np.quantile(measured, [_OUTLIERS, 1 - _OUTLIERS], method="nearest").tolist()
         if low == high:  # all that the image shows is in those few pixels
             low = lowest
             high = highest
-        return cls(lowest, highest, low, high, is_float)
+        return cls(lowest, highest, low, high, is_float, is_whole)
 
     @classmethod
     def joined(cls, spreads: list["Spread"]) -> "Spread":
@@ -101,6 +112,7 @@ class Spread(NamedTuple):
             min(spread.usual_low for spread in spreads),
             max(spread.usual_high for spread in spreads),
             any(spread.is_float for spread in spreads),
+            all(spread.is_whole for spread in spreads),
         )
 
     def filled_range(self) -> PixelRange | None:
@@ -128,9 +140,14 @@ class Spread(NamedTuple):
             high = self.usual_high
         return low, high if low < high else low + 1
 
+    def suggested_band_range(self) -> tuple[float, float]:
+        """Return a range for one of several bands. One of 8-bit values, beside deeper ones, keeps its levels."""
+        is_8_bit = self.is_whole and _is_of_8_bits(self.lowest, self.highest)
+        return (0, 255) if is_8_bit else self.suggested_range()
+
     def advice(self, bands: "list[Spread] | None" = None) -> str:
         """Return what was measured, and the line that maps it: with a range for each of `bands`, if given."""
-        ranges = [spread.suggested_range() for spread in bands or [self]]
+        ranges = [band.suggested_band_range() for band in bands] if bands else [self.suggested_range()]
         pairs = ", ".join(f"[{_written(low)}, {_written(high)}]" for low, high in ranges)
         return (
             f"values from {_written(self.lowest)} to {_written(self.highest)}, and nothing says which of them "

@@ -3,6 +3,7 @@
 import contextlib
 import io
 import itertools
+import re
 from collections.abc import Iterator
 
 from PIL import TiffImagePlugin
@@ -13,6 +14,7 @@ Page = TiffImagePlugin.ImageFileDirectory_v2
 UNSIGNED, SIGNED, FLOAT = 1, 2, 3  # values of SampleFormat
 _MOST_PAGES = 1000
 _GDAL_NO_DATA = 42113  # a tag
+_IMAGEJ_COUNT = re.compile(r"^images=(\d{1,9})$", re.MULTILINE)
 _PLANAR = 2
 _UNCOMPRESSED = 1
 # A page's bytes are its grey levels, row after row, if each of these tags is 1 or missing.
@@ -46,6 +48,17 @@ def read_pages(data: bytes) -> Iterator[Page]:
         at = page.next
     if not seen:
         raise ValueError("the file ends before its tags")
+
+
+def hides_pages(only_page: Page, file_bytes: int) -> bool:
+    """Whether further images follow its pixels with no tags of their own, as ImageJ and tifffile may write."""
+    description = str(only_page.get(Tag.ImageDescription, ""))
+    # A single image that was cut from a stack may have kept its description.
+    has_room = file_bytes >= 2 * sum(only_page.get(Tag.StripByteCounts, ()))
+    if has_room and description.startswith("ImageJ="):
+        count = _IMAGEJ_COUNT.search(description)
+        return count is not None and int(count[1]) > 1
+    return description.startswith('{"shape"') and '"truncated": true' in description
 
 
 def value_type(page: Page) -> tuple[int, int]:
