@@ -293,3 +293,10 @@ def test_an_8_bit_band_is_advised_to_keep_its_levels(tmp_path):
     with pytest.raises(lyd.DataError) as error:
         lyd.load(source)
     assert follow_advice(source, error.value) == [[0, 255], [1000, 4000]]
+
+
+def test_labels_in_pixels_are_never_scaled_by_the_wrong_axes_of_a_cube(tmp_path):
+    files = {"images/train/a.npy": as_npy(bands(60)), "labelTxt/train/a.txt": "2 2 9 2 9 9 2 9 a 0\n"}
+    keys = {"path": write(tmp_path, files), "train": "images/train", "format": "dota", "channels": 60}
+    with pytest.raises(lyd.DataError, match="cannot tell the size"):
+        lyd.load(keys, "obb")

@@ -8,14 +8,16 @@ import numpy as np
 from ...config import Config, split_images
 from ...errors import ConfigError, DataError, ImageError
 from ...io.images.decode import decode_stored
-from ...io.images.headers import PNG_START_BYTES, Header, check_bands, is_8_bit_png
+from ...io.images.headers import PNG_START_BYTES, Header, check_bands, for_channels, is_8_bit_png
 from ...io.images.ranges import PixelRange, Spread
 from ...structures.ahead import ahead
 from ...structures.index import Files, Index
+from ..registry import FORMATS, format_name
 
 _SAMPLE = 48  # images of each split
 _MOST_MEASURED = 2_000_000_000  # values of each split; fewer images do if they are huge
 _ALWAYS_8_BIT = (".jpg", ".jpeg", ".jfif", ".mpo", ".bmp", ".gif", ".webp")
+_MEASURING_FORMATS = ("voc", "dota")  # with the exports, they scale labels by a size from the header alone
 RESTORE_IS_RGB = "Restoration takes only RGB images, so `channels` must be 3 or left out."
 # A band is too flat if it spans no more than this share of the range that it has in common with the others.
 _FLAT_IN_ITS_TYPE = 1 / 16
@@ -38,6 +40,7 @@ def with_pixel_ranges(index: Index, config: Config) -> Index:
         return index  # its sources each have their own
     headers = _sampled_headers(index.images)
     _check_some_image_fits(index.images, headers, channels)
+    _check_measured_sizes(index, headers, config)
     images = _spreads(index.images, headers, channels)
     if index.maps is not None and has_clean_images:
         images += _spreads(index.maps, _sampled_headers(index.maps), channels)
@@ -62,6 +65,21 @@ def _check_some_image_fits(files: Files, headers: dict[int, Header], channels: i
             return
     if refusal is not None:
         raise refusal
+
+
+def _check_measured_sizes(index: Index, headers: dict[int, Header], config: Config) -> None:
+    """Refuse arrays whose labels were scaled, before `channels` was known, by the wrong two of their axes."""
+    for row, header in headers.items():
+        if for_channels(header, config.channels).stored == header.stored:
+            continue
+        name = format_name(config)
+        is_measured = name in _MEASURING_FORMATS or FORMATS[name].is_export
+        has_size = index.sizes is not None and index.sizes[row].all()
+        if is_measured and not has_size and len(index.objects[row]):
+            raise ImageError(
+                f"{index.images.name(row)}: the format {name} cannot tell the size of an array of the shape "
+                f"{header.array_shape}. Save the images as TIFFs."
+            )
 
 
 def _given_range(config: Config) -> PixelRange | None:
