@@ -64,7 +64,9 @@ def fit_tiles(
 
     regions = draw_regions(recipe, sources, source_sizes, index, ~in_mosaic, rng)
     flips = steps.early_flips[picks.canvases]
-    resized = _draw_resized(recipe, regions, flips, is_lone_partner, picks.main_tiles, size, rng)
+    # An image that is smaller than a tile is resized as a whole tile is, so that all keep one scale.
+    shares = np.ones_like(source_sizes) if index.tiling is None else source_sizes / index.tiling.size
+    resized = _draw_resized(recipe, regions, shares, flips, is_lone_partner, picks.main_tiles, size, rng)
 
     corners = _draw_corners(recipe, resized, is_lone_partner, rng)
     if recipe.max_class_share < 1:
@@ -88,16 +90,20 @@ def fit_tiles(
 def _draw_resized(
     recipe: Augment,
     regions: NDArray[np.float64],
+    shares: NDArray[np.float64],
     flips: NDArray[np.bool_],
     is_lone_partner: NDArray[np.bool_],
     main_tiles: NDArray[np.int64],
     size: Size | None,
     rng: np.random.Generator,
 ) -> _Resized:
+    """`shares` (T, 2) says how much of the fitted width and height each source is to fill."""
     count = len(regions)
     matrices, turned_sizes = _draw_turns(recipe, regions, flips, rng)
     size = _draw_output_size(recipe, size, turned_sizes, rng)
-    scales = _fit_scales(recipe, turned_sizes, np.array(size, np.float64))
+    is_sideways = matrices[:, :1, 0] == 0
+    turned_shares = np.where(is_sideways, shares[:, ::-1], shares)
+    scales = _fit_scales(recipe, turned_sizes / turned_shares, np.array(size, np.float64))
     if recipe.rect_stride:
         size = _shrunk_to_shapes(size, turned_sizes[main_tiles], recipe.rect_stride)
     output_size = np.array(size, np.float64)

@@ -17,6 +17,7 @@ def convert(
         str | None, Option(help="By default the one that carries the most of the labels.")
     ] = None,
     tile: Tile = None,
+    overlap: Annotated[float, Option(help="The share of a tile that its neighbour shows too.")] = 0.2,
     shards: Annotated[int, Option(min=1, help="Files per split, for TFRecords.")] = 1,
     accept_loss: Annotated[
         bool, Option("--accept-loss", help="Go on if the format cannot hold everything.")
@@ -33,6 +34,7 @@ def convert(
         to,
         task=task,
         tile=tile,
+        overlap=overlap,
         shards=shards,
         accept_loss=accept_loss,
         overwrite=overwrite,

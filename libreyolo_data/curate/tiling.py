@@ -21,7 +21,7 @@ MAX_PIECES = 50_000_000  # objects in all tiles together
 MAX_TILE_SIDE = 1 << 15
 _STREAM = 0x711E  # sets the draws of places apart from others with the same seed and epoch
 
-TileSize = int | tuple[int, int]  # one side, or the width and height
+TileSize = int | tuple[int, int]  # one side, or the height and width, as for `imgsz`
 
 
 def tiled(
@@ -97,7 +97,8 @@ def checked_settings(index: Index, size: Any, overlap: Any, empty: Any) -> tuple
         raise ValueError(f"empty is a share of the training tiles, from 0 to below 1, not {empty!r}.")
     if empty is not None and not index.schema.kind.has_labels:
         raise ConfigError(f"empty= needs objects, and a {task} dataset has none. Leave it out.")
-    return int(sides[0]), int(sides[1])
+    height, width = sides
+    return int(width), int(height)
 
 
 def _is_a(kind: type, value: Any) -> bool:

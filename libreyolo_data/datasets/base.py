@@ -221,7 +221,7 @@ class Dataset(torch.utils.data.Dataset):
         They lie on a grid that covers every pixel. A loader that trains draws their places anew each epoch.
 
         Args:
-            size: The side of a tile in pixels.
+            size: The side of a tile in pixels, or (height, width).
             overlap: How much of a tile its neighbour in the grid shows too.
             empty: The share of training tiles that show no object. By default it is the grid's own.
         """

@@ -32,5 +32,7 @@ def split(
     for name, rows in assign(images, shares, seed, group, stratify).items():
         part = dataset.with_index(images.take(rows))
         part.split = name
-        parts[name] = part if tiling is None else part.tiled(tiling.size, tiling.overlap, empty=tiling.empty)
+        parts[name] = (
+            part if tiling is None else part.tiled(tiling.size[::-1], tiling.overlap, empty=tiling.empty)
+        )
     return parts

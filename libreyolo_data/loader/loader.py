@@ -352,15 +352,18 @@ class Loader:
         check = self._cut_check(run)
         return check.over(built) if check else built
 
-    def _settings(self) -> dict[str, int]:
+    def _settings(self) -> dict[str, Any]:
         order = self._order
-        return {
+        settings: dict[str, Any] = {
             "samples": order.count,
             "batch_size": order.batch_size,
             "seed": order.seed,
             "shuffle": order.shuffle,
             "world_size": self.world_size,
         }
+        if tiling := self._index.tiling:
+            settings["tiling"] = f"{tiling.size[::-1]}, overlap={tiling.overlap}, empty={tiling.empty}"
+        return settings
 
     def _rows(self, epoch: int, is_new: bool) -> NDArray[np.int64]:
         """Return this rank's samples of `epoch`, in order."""

@@ -12,7 +12,7 @@ from libreyolo_data.loader.order import Order
 from libreyolo_data.loader.tiles import mixing, visits
 from libreyolo_data.loader.tiles.mixing import TileGroups
 
-from ..helpers import box_row, noise, same_batches, write, yolo
+from ..helpers import box_row, flat, noise, same_batches, write, yolo
 
 SIZES = [(200, 150), (130, 170), (30, 20), (160, 160), (190, 70), (120, 140), (150, 110)]
 IMAGES = [noise(*size, seed=number) for number, size in enumerate(SIZES)]
@@ -203,3 +203,24 @@ def test_caches_and_pictures_take_any_number_of_bands(tmp_path, channels, cache)
                 assert np.array_equal(batch.images[0].permute(1, 2, 0), bands[:side, :side])
             assert loader.stats.decodes == 1
             assert batch.pictures()[0].mode == "RGB"
+
+
+@pytest.mark.parametrize("recipe", [False, lyd.Augment.none(rot90=1.0)], ids=["plain", "turned"])
+def test_an_image_smaller_than_a_tile_keeps_its_scale(tmp_path, recipe):
+    source = yolo(tmp_path, [box_row(0, (2, 2, 12, 12), 40, 30)], [flat(9, 40, 30)])
+    (batch,) = lyd.Loader(lyd.load(source).tiled(64), imgsz=64, augment=recipe, workers=0)
+    x1, y1, x2, y2 = batch.boxes[0].tolist()
+    assert (x2 - x1, y2 - y1) == pytest.approx((10, 10), abs=1e-3)
+
+
+def test_a_tiles_size_is_given_as_imgsz_is(tmp_path):
+    source = yolo(tmp_path, [box_row(0, (2, 2, 22, 22), 96, 48)], [flat(9, 96, 48)])
+    (batch,) = lyd.Loader(lyd.load(source).tiled((48, 96)), imgsz=(48, 96), augment=False, workers=0)
+    assert batch.boxes.tolist() == [pytest.approx([2, 2, 22, 22], abs=1e-3)]
+
+
+def test_a_state_of_another_tiling_is_refused_mid_epoch(shapes):
+    first = lyd.Loader(shapes.tiled(64), 4, 64, workers=0)
+    next(iter(first))
+    with pytest.raises(ValueError, match="tiling was .*empty=None and is .*empty=0.5"):
+        lyd.Loader(shapes.tiled(64, empty=0.5), 4, 64).load_state_dict(first.state_dict())

@@ -159,7 +159,7 @@ def _grid_of(data: Data) -> Grid | None:
     tiling = _our_dataset(data).index.tiling
     if tiling is None:
         return None
-    return Grid(tiling.size, tiling.overlap)
+    return Grid(tiling.size[::-1], tiling.overlap)
 
 
 def _absolute(data: Any) -> Any:

@@ -122,7 +122,12 @@ class Cursor:
             raise ValueError(
                 f"This loader state has version {state['version']}. Upgrade libreyolo-data to load it."
             )
-        changed = [f"{key} was {value}" for key, value in state["settings"].items() if settings[key] != value]
+        saved = state["settings"].items()
+        changed = [
+            f"{key} was {value} and is {settings.get(key)}"
+            for key, value in saved
+            if settings.get(key) != value
+        ]
         if changed and state["position"]:
             raise ValueError(
                 f"The loader cannot go on mid-epoch, since {', '.join(changed)}. Call set_epoch instead."
