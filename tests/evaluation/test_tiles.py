@@ -64,6 +64,44 @@ def test_a_noisy_detector_scores_nearly_as_it_would_without_seams(task):
     assert evaluated(dataset.tiled(128), noisy(rng, missed_pieces=0.15), imgsz=128).compute()["mAP50"] > 0.92
 
 
+@pytest.mark.parametrize("task", ["detect", "segment", "obb"])
+@pytest.mark.parametrize(
+    "boxes", [[[5, 5, 150, 150], [40, 40, 190, 190]], [[10, 10, 190, 190], [30, 30, 170, 170]]]
+)
+def test_overlapping_objects_larger_than_a_tile_keep_their_own_pieces(task, boxes):
+    rings = np.array(boxes)[:, [[0, 1], [2, 1], [2, 3], [0, 3]]]
+    shapes = {"detect": {"boxes": boxes}, "segment": {"polygons": list(rings)}, "obb": {"boxes": rings}}
+    tiles = dataset_of(task, {"labels": [0, 0]} | shapes[task], size=(200, 200)).tiled(64)
+    assert evaluated(tiles, imgsz=64).compute()["mAP"] > 0.97
+
+
+def test_random_large_boxes_score_as_the_truth():
+    rng = np.random.default_rng(8)
+    sides = rng.uniform(70, 180, (10, 3, 2))
+    starts = rng.uniform(0, 200 - sides)
+    records = [{"boxes": boxes, "labels": [0, 0, 0]} for boxes in np.dstack([starts, starts + sides])]
+    tiles = dataset_of("detect", *records, size=(200, 200)).tiled(64)
+    assert evaluated(tiles, imgsz=64).compute()["mAP"] > 0.97
+
+
+def test_the_upright_boxes_of_parallel_ships_keep_their_own_pieces():
+    centres = 100 + np.arange(-7, 8)[:, None] * [-4.5, 7.8]
+    boxes = np.hstack([centres, centres]) + np.array([-41, -26, 41, 26])
+    record = {"boxes": boxes, "labels": np.zeros(15, int)}
+    tiles = dataset_of("detect", record, size=(200, 200)).tiled(64)
+    assert evaluated(tiles, imgsz=64).compute()["mAP"] > 0.97
+
+
+@pytest.mark.parametrize("gap", [(54, 60), (40, 58), (56, 80)])
+def test_a_mask_in_two_parts_is_one_object_if_a_tile_shows_both(gap):
+    masks = np.zeros((1, 200, 200), np.uint8)
+    masks[0, 20:30, 21:91] = 1
+    masks[0, :, slice(*gap)] = 0
+    tiles = dataset_of("segment", {"masks": masks, "labels": [0]}, size=(200, 200)).tiled(64)
+    (found,) = evaluated(tiles, imgsz=64).predictions()
+    assert coco_mask.toBbox(found["masks"]).tolist() == [[21, 20, 70, 10]]
+
+
 def test_pieces_on_a_corner_of_four_tiles_become_one_box():
     regions = [[0, 0, 100, 100], [100, 0, 200, 100], [0, 100, 100, 200], [100, 100, 200, 200]]
     pieces = [
@@ -215,3 +253,10 @@ def test_drawn_tiles_and_whole_images_are_refused():
     for batch in (drawn[0], batches(dataset, 256)[0]):
         with pytest.raises(ValueError, match="no tile of the evaluator's grid"):
             lyd.Evaluator(tiles).add(batch, perfect(batch))
+
+
+def test_a_batch_of_another_tiling_is_refused_as_such():
+    dataset = dataset_of("detect", crowded(np.random.default_rng(7), "detect"))
+    batch = batches(dataset.tiled(128), 128)[0]
+    with pytest.raises(ValueError, match="tiling differs from the evaluator's"):
+        lyd.Evaluator(dataset.tiled(256)).add(batch, perfect(batch))

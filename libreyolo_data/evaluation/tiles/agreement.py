@@ -24,8 +24,8 @@ _HAIR = 0.05  # pixels; gives a seam an area
 _NEIGHBOURING_PIXELS = np.ones((3, 3), np.uint8)
 
 
-def likely_pairs(seen: Sightings) -> tuple[Rows, Rows]:
-    """Return the rows of the pairs that agree, the surest first."""
+def likely_pairs(seen: Sightings) -> tuple[Rows, Rows, NDArray[np.float64]]:
+    """Return the rows of the pairs that agree, and how sure each pair is."""
     first, second = _candidates(seen)
     windows = geometry.intersect(seen.regions.take(first, axis=0), seen.regions.take(second, axis=0))
     gaps = np.maximum(_gaps(seen, first, windows), _gaps(seen, second, windows))
@@ -64,8 +64,7 @@ def likely_pairs(seen: Sightings) -> tuple[Rows, Rows]:
     evidence = shared / (shared + seen.tolerance**2)
     sureness = agreements * weights * evidence * (1 - _COST_OF_GAP * gaps)
     likely = np.flatnonzero(agreements >= _LEAST_AGREEMENT)
-    likely = likely[np.argsort(-sureness[likely], kind="stable")]
-    return first[likely], second[likely]
+    return first[likely], second[likely], sureness[likely]
 
 
 def _candidates(seen: Sightings) -> tuple[Rows, Rows]:

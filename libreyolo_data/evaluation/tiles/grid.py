@@ -43,8 +43,9 @@ class Grid:
             if not fitting:
                 raise ValueError(
                     f"This batch shows {file} from ({view[0]:.0f}, {view[1]:.0f}) to ({view[2]:.0f}, "
-                    f"{view[3]:.0f}), which is no tile of the evaluator's grid. Training draws its tiles anew each "
-                    "epoch. Give the loader the evaluator's tiled dataset, and build it with augment=False."
+                    f"{view[3]:.0f}), which is no tile of the evaluator's grid. The loader's tiling differs "
+                    "from the evaluator's: give both the same tiled dataset. If they have the same one, build the "
+                    "loader with augment=False, since training draws its tiles anew each epoch."
                 )
             tiles.append(
                 position if position in fitting else fitting[0]

@@ -11,7 +11,7 @@ from ...structures.columns import Ragged, to_offsets
 from ...structures.geometry import box_corners, enclosing_boxes
 from ..mask_runs import runs_of_patches
 from ..records import Detections, mask_column, no_detections, to_xywh
-from .agreement import likely_pairs
+from .grouping import leaders_of
 from .sightings import Sightings, sightings_of
 
 _ON_EDGE = 0.05  # pixels
@@ -29,31 +29,10 @@ def join(parts: Sequence[Detections], regions: NDArray[np.integer], size: Sequen
     if not filled:
         return no_detections()
     seen = sightings_of([parts[tile] for tile in filled], regions[filled], size)
-    leaders = _leaders(seen)
+    leaders = leaders_of(seen)
     order = np.lexsort((-seen.scores, leaders))
     counts = np.bincount(leaders)
     return _fused(Ragged(seen.take(order), to_offsets(counts[counts > 0])), size)
-
-
-def _leaders(seen: Sightings) -> NDArray[np.int64]:
-    """Return (N,) a row that stands for the object of each sighting. No object has two sightings of one tile."""
-    leaders = list(range(len(seen)))
-    bits = [1 << tile for tile in range(seen.tiles.max() + 1)]
-    tile_sets = [bits[tile] for tile in seen.tiles.tolist()]  # of each leader's object, with a bit for a tile
-    firsts, seconds = likely_pairs(seen)
-    for first, second in zip(firsts.tolist(), seconds.tolist()):
-        while leaders[first] != first:
-            first = leaders[first]
-        while leaders[second] != second:
-            second = leaders[second]
-        if not tile_sets[first] & tile_sets[second]:
-            leaders[second] = first
-            tile_sets[first] |= tile_sets[second]
-
-    final = np.array(leaders)
-    while (final[final] != final).any():
-        final = final[final]
-    return final
 
 
 def _fused(objects: Ragged[Sightings], size: Sequence[int]) -> Detections:
