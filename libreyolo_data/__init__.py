@@ -47,6 +47,7 @@ if TYPE_CHECKING:
     from .integrations.ultralytics import UltralyticsTrainer as UltralyticsTrainer
     from .loader.loader import Loader as Loader
     from .loader.samplers import RepeatFactorSampler as RepeatFactorSampler
+    from .mending.cleaning import clean as clean
     from .tools.conversion import convert as convert
     from .tools.synthetic import make_dataset as make_dataset
     from .transforms import ForTorchvision as ForTorchvision
@@ -69,6 +70,7 @@ _HOMES = {
     "load": "datasets",
     "merge": "datasets",
     "from_records": "datasets.records",
+    "clean": "mending.cleaning",
     "collate": "datasets.tensors",
     "convert": "tools.conversion",
     "darknet_truth": "integrations.darknet",

@@ -6,7 +6,7 @@ import warnings
 import typer
 
 from ..errors import DataError, RemoteError
-from . import bench, cache, convert, demo, doctor, download, show, split
+from . import bench, cache, clean, convert, demo, doctor, download, show, split
 from .messages import in_command_terms
 
 app = typer.Typer(
@@ -19,6 +19,7 @@ app = typer.Typer(
 app.command()(demo.demo)
 app.command()(show.show)
 app.command()(bench.bench)
+app.command()(clean.clean)
 app.command()(convert.convert)
 app.command()(split.split)
 app.command()(download.download)

@@ -39,8 +39,8 @@ def _repeated_objects(index: Index, rows: list[int]) -> list[int]:
     repeated = []
     for row in rows:
         positions = range(offsets[row], offsets[row + 1])
-        identities = [_identity(index.objects.values, at) for at in positions]
-        repeated += [at for at, identity in zip(positions, identities) if identity in seen]
+        identities = [identity(index.objects.values, at) for at in positions]
+        repeated += [at for at, each in zip(positions, identities) if each in seen]
         if row != rows[0]:
             adds_objects = not seen.issuperset(identities)
             _check_joinable(index, rows[0], row, adds_objects)
@@ -48,7 +48,7 @@ def _repeated_objects(index: Index, rows: list[int]) -> list[int]:
     return repeated
 
 
-def _identity(objects: Objects, at: int) -> tuple[object, ...]:
+def identity(objects: Objects, at: int) -> tuple[object, ...]:
     """Return what two objects share only if they are the same label."""
     arrays = (objects.labels, objects.boxes, objects.corners, objects.keypoints)
     parts: list[object] = [column[at].tobytes() for column in arrays if column is not None]

@@ -13,6 +13,7 @@ import torch
 
 from ..config import usual_split
 from ..curate.classes import merge_indexes, remap, select
+from ..curate.filtering import Labels
 from ..curate.tiling import TileSize, checked_settings, tiled
 from ..errors import DataError, DataWarning, ImageError, Problem, list_problems, shown
 from ..formats import Source, open_index, prepare
@@ -213,6 +214,15 @@ class Dataset(torch.utils.data.Dataset):
         if empty not in ("keep", "drop"):
             raise ValueError('empty must be "keep" or "drop".')
         return self.with_index(remap(self.index, keep, drop, rename or {}, order, empty == "drop"))
+
+    def filter(self, function: Callable[[Mapping[str, Any]], object]) -> Self:
+        """Return the dataset of the samples for whose labels `function` is true. No image is decoded.
+
+        It is given the entries of `dataset[i]`'s target as NumPy arrays, without masks and maps; `boxes` and
+        `keypoints` are in pixels. It also gets `file`, `width`, `height`, and each object's name in `class_names`.
+        """
+        is_kept = [bool(function(Labels(self.index, row))) for row in range(len(self))]
+        return self.with_index(self.index.take(np.array(is_kept, bool)))
 
     @checks_options()
     def tiled(self, size: TileSize, overlap: float = 0.2, *, empty: float | None = None) -> Self:

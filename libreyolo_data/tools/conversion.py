@@ -26,7 +26,7 @@ from .losses import count_losses, loss_error, without
 from .overwriting import refuse_unless_free, source_check
 from .read_back import check_copy, config_in, reopen
 from .sources import Datasets, OpenSource, is_described, open_datasets, open_described
-from .writers import SHARDED_FORMATS, WRITERS
+from .writers import SHARDED_FORMATS, WRITERS, Writer
 
 
 @dataclass
@@ -61,6 +61,7 @@ def convert(
 
     Args:
         source: What `load` takes, or datasets, one per split, such as those that `split` returns.
+            A dataset may be a `Subset` or a `ConcatDataset`.
         to: `yolo`, `coco`, `voc`, `darknet`, `tfrecord` or `tfds`.
         task: By default the one that carries the most of the source's labels.
         tile: Write tiles of this size in place of the images, as `dataset.tiled` cuts them.
@@ -77,7 +78,7 @@ def convert(
         raise ValueError("shards must be 1 or more, and applies only to tfrecord and tfds.")
     refuse_url(destination)
     opened = _open(source, task, on_error, storage_options)
-    _check_bands(to, _schema(opened.indexes))
+    _check_bands(to, first_schema(opened.indexes))
     root = Path(destination).expanduser().resolve()
     refuse_unless_free(root, overwrite, opened)
     refuse_inside_dataset(root, opened)
@@ -99,15 +100,15 @@ def convert(
     image_counts = {split: len(index) for split, index in indexes.items()}
     at_risk = [config for config in opened.configs if may_be_read_with(root, config)]
     with staged(root, overwrite, source_check(root, at_risk)) as stage:
-        sink = Sink(stage, _schema(indexes), image_counts, shards)
-        images = _write_and_read_back(to, sink, indexes)
-    if to == "yolo" and "images" in root.parts:
-        _warn_of_images_in_path(root)
+        sink = Sink(stage, first_schema(indexes), image_counts, shards)
+        images = write_and_read_back(WRITERS[to], sink, indexes)
+    if to == "yolo":
+        warn_of_images_in_path(root)
     return Conversion(
         yaml=root / "data.yaml",
         images=image_counts,
         objects=sum(len(index.objects.values) for index in indexes.values()),
-        reencoded=sum(image.is_reencoded for image in images),
+        reencoded=sum(image.is_reencoded for of_split in images.values() for image in of_split),
         lost=lost,
     )
 
@@ -120,7 +121,7 @@ def _open(
         opened = open_described(config, task, on_error)
     else:
         opened = open_datasets(source)
-    task = _schema(opened.indexes).task
+    task = first_schema(opened.indexes).task
     if task not in OBJECT_TASKS:
         raise ConfigError(f"Only detect, segment, pose and obb data can be converted, and this is {task}.")
     return opened
@@ -135,31 +136,30 @@ def _check_bands(to: str, schema: Schema) -> None:
     )
 
 
-def _schema(indexes: dict[str, Index]) -> Schema:
+def first_schema(indexes: dict[str, Index]) -> Schema:
     """Return the schema of the first split, which stands for all."""
     first = next(iter(indexes.values()))
     return first.schema
 
 
-def _write_and_read_back(to: str, sink: Sink, indexes: dict[str, Index]) -> list[WrittenImage]:
-    """Write the dataset, raise unless it reads back as `indexes`, and return the images of all splits."""
+def write_and_read_back(
+    writer: Writer, sink: Sink, indexes: dict[str, Index]
+) -> dict[str, list[WrittenImage]]:
+    """Write the dataset, raise unless it reads back as `indexes`, and return each split's images."""
     try:
-        images_by_split = _write(to, sink, indexes)
+        images_by_split = _write(writer, sink, indexes)
     except ImageError as error:
         raise ImageError(f'{error}\nPass on_error="skip" to leave such images out.') from error
     config = config_in(sink.root)
-    has_boxes = BOX_BESIDE_MASK not in WRITERS[to].CANNOT_HOLD
-    images = []
+    has_boxes = BOX_BESIDE_MASK not in writer.CANNOT_HOLD
     for split, index in indexes.items():
         found = reopen(config, split, index)
         check_copy(index, images_by_split[split], found, has_boxes)
-        images += images_by_split[split]
-    return images
+    return images_by_split
 
 
-def _write(to: str, sink: Sink, indexes: dict[str, Index]) -> dict[str, list[WrittenImage]]:
+def _write(writer: Writer, sink: Sink, indexes: dict[str, Index]) -> dict[str, list[WrittenImage]]:
     """Write all splits and the YAML, and return each split's images."""
-    writer = WRITERS[to]
     schema = sink.schema
     rules = rules_for_bands(writer.IMAGES, next(iter(indexes.values())))
     keys: dict[str, Any] = {"task": schema.task} | channel_keys(schema)
@@ -185,7 +185,10 @@ def _write(to: str, sink: Sink, indexes: dict[str, Index]) -> dict[str, list[Wri
     return images
 
 
-def _warn_of_images_in_path(root: Path) -> None:
+def warn_of_images_in_path(root: Path) -> None:
+    """Warn if YOLO labels were written below a folder called `images`."""
+    if "images" not in root.parts:
+        return
     message = (
         f"LibreYOLO's own loader puts `labels` for every `images` in a path, so it finds no labels in {root}. "
         "Move the folder to a path without that name before you train with that loader."

@@ -18,12 +18,14 @@ from ..errors import DataError, DataWarning, LabelError
 from ..formats.common.writing import ImageRules, Item
 from ..io.file_names import may_be_image, stem_of
 from ..io.images import Header, Size, read_header
+from ..io.images.jpeg_segments import END_BYTES
 from ..io.text import printable
 from ..samples.reading import Sample, read_info, read_sample
 from ..samples.regions import cut_tile
 from ..structures.ahead import request_following, samples_ahead
 from ..structures.index import Index
 from .encoding import can_be_copied, encode, new_format
+from .linking import FileBytes
 
 _UNSAFE = re.compile(r'[\x00-\x1f\x85\u2028\u2029\ud800-\udfff\\:*?"<>|#]')
 _RESERVED_STEMS = ("classes", "labels")  # an image's label file must not pass for a list of class names
@@ -89,10 +91,24 @@ def _whole_pictures(index: Index, rules: ImageRules) -> Iterator[_Picture]:
         data, header = _read_file(index, row)
         if can_be_copied(index, row, data, header, rules):
             info, view = read_info(index, row, header, detail=None)
+            data = _linkable(index, row, data, header)
             yield _Picture(data, header.format, view.upright, info.maps, is_reencoded=False)
         else:
             sample = read_sample(index, row, file=(data, header))
             yield _encoded(sample, new_format(header, rules))
+
+
+def _linkable(index: Index, row: int, data: bytes, header: Header) -> bytes:
+    """Return an image's `data`, with its path if a link to that can stand for it."""
+    spans = index.images.spans
+    if spans is not None and spans[row].any():
+        return data
+    # Ultralytics rewrites such a JPEG in place, which through a link would change the source.
+    if header.format == "JPEG" and not data.endswith(END_BYTES):
+        return data
+    whole_file = FileBytes(data)
+    whole_file.path = index.images.paths[row]
+    return whole_file
 
 
 def _tile_pictures(index: Index, rules: ImageRules) -> Iterator[_Picture]:

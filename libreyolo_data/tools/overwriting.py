@@ -42,6 +42,8 @@ def _paths_of(source: OpenSource) -> set[str]:
     paths = set(source.origins)
     for index in source.indexes.values():
         paths.update(index.label_files)
+        for problem in index.problems:  # the files of skipped samples are named only here
+            paths.update([problem.file, problem.image or ""])
         for files in (index.images, index.maps, index.masks, index.objects.values.mask_files):
             if files is not None:
                 paths.update(files.paths)

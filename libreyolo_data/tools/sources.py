@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, Protocol, runtime_checkable
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,21 +20,13 @@ from ..io.stores import ByteStore
 from ..structures.geometry import box_areas, polygon_areas, quads_as_polygons
 from ..structures.index import Index, Objects
 from .read_back import quietly
+from .wrappers import AnyDataset, Samples, samples_of
 
 _MOST_NAMED = 10  # classes in one message
 _SAME_AREA = 1e-3  # two areas that differ by a smaller share count as one
 
 
-@runtime_checkable
-class Opened(Protocol):
-    """A dataset of this package."""
-
-    index: Index
-    split: str
-    source: str
-
-
-Datasets = Opened | Iterable[Opened] | Mapping[str, Opened]
+Datasets = AnyDataset | Iterable[AnyDataset] | Mapping[str, AnyDataset]
 
 
 @dataclass(frozen=True)
@@ -49,7 +41,7 @@ class OpenSource:
 def is_described(source: Source | Datasets) -> bool:
     """Whether `source` is something to open, and not datasets that are open already."""
     if isinstance(source, Mapping):
-        return not any(isinstance(value, Opened) for value in source.values())
+        return not any(isinstance(value, AnyDataset) for value in source.values())
     return isinstance(source, str | os.PathLike | Config)
 
 
@@ -77,18 +69,20 @@ def open_datasets(source: Any) -> OpenSource:
     else:
         splits = [dataset.split for dataset in datasets]
     _check_same_classes(splits, datasets)
-    schemas = {dataset.index.schema for dataset in datasets}
+    schemas = {dataset.selected.schema for dataset in datasets}
     if len(set(splits)) < len(splits) or len(schemas) != 1:
         raise ConfigError(
-            "Pass one dataset per split, all with the same task and classes, and as many channels."
+            "Pass one dataset per split, all with the same task and classes, and as many channels. "
+            'To say which is which, pass {"train": ..., "val": ...}.'
         )
-    indexes = {split: measured(dataset.index) for split, dataset in zip(splits, datasets)}
-    return OpenSource(indexes, configs=[], origins=[dataset.source for dataset in datasets])
+    indexes = {split: measured(dataset.selected) for split, dataset in zip(splits, datasets)}
+    origins = [member.source for dataset in datasets for member in dataset.members]
+    return OpenSource(indexes, configs=[], origins=origins)
 
 
-def _check_same_classes(splits: list[str], datasets: list[Opened]) -> None:
+def _check_same_classes(splits: list[str], datasets: list[Samples]) -> None:
     """Raise if datasets of one task differ in their classes."""
-    schemas = [dataset.index.schema for dataset in datasets]
+    schemas = [dataset.selected.schema for dataset in datasets]
     for split, schema in zip(splits, schemas):
         first = schemas[0]
         if schema.task == first.task and schema.names != first.names:
@@ -101,19 +95,14 @@ def _check_same_classes(splits: list[str], datasets: list[Opened]) -> None:
             )
 
 
-def _as_list(source: Any) -> list[Opened]:
+def _as_list(source: Any) -> list[Samples]:
     if isinstance(source, Mapping):
         datasets = list(source.values())
-    elif isinstance(source, Iterable) and not isinstance(source, Opened):
+    elif isinstance(source, Iterable) and not isinstance(source, AnyDataset):
         datasets = list(source)
     else:
         datasets = [source]
-    for dataset in datasets:
-        if not isinstance(dataset, Opened):
-            raise TypeError(
-                f"Expected datasets from lyd.load, lyd.merge or lyd.split, and got a {type(dataset).__name__}."
-            )
-    return datasets
+    return [samples_of(dataset) for dataset in datasets]
 
 
 def filled_splits(config: Config) -> list[str]:

@@ -1,0 +1,56 @@
+"""`libreyolo-data clean`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from ..io.text import printable
+from .options import Data
+
+
+def clean(
+    data: Data,
+    out: Annotated[Path, Option(help="A new or empty folder.")],
+    task: Annotated[
+        str | None, Option(help="By default the one that carries the most of the labels.")
+    ] = None,
+    keep: Annotated[
+        list[str] | None,
+        Option(metavar="CLASS", help="Keep only this class, by name or id. Repeat for more."),
+    ] = None,
+    drop: Annotated[
+        list[str] | None, Option(metavar="CLASS", help="Drop this class, by name or id. Repeat for more.")
+    ] = None,
+    rename: Annotated[
+        list[str] | None, Option(metavar="OLD=NEW", help="Rename a class. Those that get one name are fused.")
+    ] = None,
+    copy: Annotated[bool, Option("--copy", help="Copy the images, and make no hard links.")] = False,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace all that the folder holds.")] = False,
+) -> None:
+    """Write a mended copy of a dataset, and list every change."""
+    from ..mending.cleaning import clean
+
+    result = clean(
+        data,
+        out,
+        task=task,
+        keep=keep or None,
+        drop=drop or (),
+        rename=_new_names(rename or []),
+        copy=copy,
+        overwrite=overwrite,
+    )
+    print(result)
+    print(printable(f"This list is in {result.log}\nOpen the result with {result.yaml}"))
+
+
+def _new_names(pairs: list[str]) -> dict[str, str]:
+    new_names: dict[str, str] = {}
+    for pair in pairs:
+        old, _, new = pair.partition("=")
+        if not old or not new or "=" in new:
+            raise ValueError(f"--rename takes one OLD=NEW, as in --rename lorry=truck, and got {pair!r}.")
+        if new_names.setdefault(old, new) != new:
+            raise ValueError(f"--rename gives {old!r} two names, {new_names[old]!r} and {new!r}. Choose one.")
+    return new_names

@@ -1,0 +1,184 @@
+"""Writing a mended copy of a dataset."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from ..doctor.context import Split
+from ..errors import ConfigError, LossError, Problem, list_problems
+from ..formats import Source, format_name, prepare
+from ..formats.accounting.leftovers import lack_of_objects
+from ..formats.common.writing import Sink
+from ..formats.describing import StorageOptions
+from ..formats.records.measuring import measured
+from ..formats.tasks import OBJECT_TASKS
+from ..io.file_names import may_be_image
+from ..io.option_names import checks_options
+from ..io.storage import staged
+from ..structures.index import Index
+from ..tools import class_folders
+from ..tools.conversion import first_schema, warn_of_images_in_path, with_annotation_ids, write_and_read_back
+from ..tools.destinations import may_be_read_with, refuse_inside_dataset, refuse_url
+from ..tools.items import WrittenImage
+from ..tools.linking import LinkingSink
+from ..tools.losses import DESCRIPTIONS, count_losses, without
+from ..tools.overwriting import refuse_unless_free, source_check
+from ..tools.read_back import quietly
+from ..tools.sources import OpenSource, open_described
+from ..tools.writers import WRITERS, Writer
+from .classes import with_classes
+from .examining import near_repeats, only, scan_of, scanned, without_faulty
+from .ledger import LOG_NAME, Cleaning, about
+from .repeats import images_to_keep, without_repeated_rows
+
+_TASKS = (*OBJECT_TASKS, "classify")
+
+
+@checks_options()
+def clean(
+    source: Source,
+    destination: str | os.PathLike[str],
+    *,
+    task: str | None = None,
+    keep: Sequence[int | str] | None = None,
+    drop: Sequence[int | str] = (),
+    rename: Mapping[str, str] | None = None,
+    copy: bool = False,
+    overwrite: bool = False,
+    progress: bool = True,
+    storage_options: StorageOptions = None,
+) -> Cleaning:
+    """Write a mended copy of `source` into the new or empty folder `destination`, and list every change.
+
+    Unreadable images, repeated rows and images, and train's twins of val and test images are left out. What needs
+    a person's judgement is listed. An image whose labels cannot be read is held back whole.
+
+    Args:
+        source: What `load` takes, with detect, segment, pose, obb or classify labels. It is never changed.
+        task: By default the one that carries the most of the source's labels.
+        keep, drop, rename: Classes, as for `dataset.remap`.
+        copy: Copy the images. By default they are hard links to the source's, where the disk allows.
+        overwrite: Replace all that `destination` holds.
+        storage_options: What fsspec needs to reach the source's URLs.
+    """
+    refuse_url(destination)
+    opened = _open(source, task, storage_options)
+    root = Path(destination).expanduser().resolve()
+    refuse_unless_free(root, overwrite, opened)
+    refuse_inside_dataset(root, opened)
+
+    ledger = Cleaning(yaml=root / "data.yaml", log=root / LOG_NAME)
+    indexes = with_classes(opened.indexes, keep, drop, rename or {}, ledger)
+    splits = _mended(indexes, opened.origins[0], progress, ledger)
+    ledger.add("finding", near_repeats(splits, opened.origins[0]))
+    indexes = {name: split.index for name, split in splits.items()}
+
+    own_format = format_name(opened.configs[0])
+    writer = _choose_writer(indexes, own_format, opened.origins[0], ledger)
+    indexes = {
+        name: without(index, writer.CANNOT_HOLD) if writer.CANNOT_HOLD else index
+        for name, index in indexes.items()
+    }
+    ledger.images = {name: len(index) for name, index in indexes.items()}
+    at_risk = [config for config in opened.configs if may_be_read_with(root, config)]
+    with staged(root, overwrite, source_check(root, at_risk)) as stage:
+        sink = (Sink if copy else LinkingSink)(stage, first_schema(indexes), ledger.images)
+        images = write_and_read_back(writer, sink, indexes)
+        ledger.linked = len(sink.links) if isinstance(sink, LinkingSink) else 0
+        for name, index in indexes.items():
+            _record_written(index, images[name], ledger)
+            if own_format == ledger.format == "coco":
+                _record_new_ids(index, ledger)
+        sink.save(LOG_NAME, f"{ledger}\n")
+    if ledger.format == "yolo":
+        warn_of_images_in_path(root)
+    return ledger
+
+
+def _open(source: Source, task: str | None, storage_options: StorageOptions) -> OpenSource:
+    """Open every split, without the images whose labels are malformed. Their problems are kept."""
+    config = prepare(source, None, storage_options=storage_options)
+    with quietly():  # all that it would warn of is listed
+        opened = open_described(config, task, "skip")
+        indexes = {split: measured(index) for split, index in opened.indexes.items()}
+    task = first_schema(indexes).task
+    if task not in _TASKS:
+        raise ConfigError(f"Only {', '.join(_TASKS)} data can be cleaned, and this is {task}.")
+    return replace(opened, indexes=indexes)
+
+
+def _mended(indexes: dict[str, Index], source: str, progress: bool, ledger: Cleaning) -> dict[str, Split]:
+    """Return the splits without what is faulty or repeated. One that has nothing left is left out."""
+    splits = {}
+    for name, split in scanned(indexes, progress).items():
+        sound = without_faulty(split, ledger)
+        splits[name] = Split(name, without_repeated_rows(sound.index, ledger), sound.scan)
+    is_kept = images_to_keep(
+        {name: split.index for name, split in splits.items()},
+        {name: scan_of(split).digests for name, split in splits.items()},
+        ledger,
+    )
+    splits = {name: only(split, is_kept[name]) for name, split in splits.items()}
+    _check_usable(splits, ledger)
+    emptied = [name for name, split in splits.items() if not len(split.index)]
+    ledger.add("layout", [Problem(source, None, f"`{name}` has no image left") for name in emptied])
+    return {name: split for name, split in splits.items() if name not in emptied}
+
+
+def _check_usable(splits: dict[str, Split], ledger: Cleaning) -> None:
+    """Raise if the result would have nothing to train on."""
+    main = splits.get("train") or next(iter(splits.values()))
+    lack = lack_of_objects(main.index, main.name) if len(main.index) else "it has no image left"
+    if lack is None:
+        return
+    message = f"Nothing was written, since `{main.name}` could not be used once it is cleaned: {lack}."
+    if not len(main.index) and any(change.kind == "leak" for change in ledger.changes):
+        message += (
+            " Its images are in val or test too. Part them with `libreyolo-data split`, and clean the result."
+        )
+    raise ConfigError(f"{message}\n{list_problems([*ledger.changes, *ledger.left], 5)}")
+
+
+def _choose_writer(indexes: dict[str, Index], own_format: str, source: str, ledger: Cleaning) -> Writer:
+    """Return the writer of the source's format, or else of one that holds every label, and record the choice."""
+    schema = first_schema(indexes)
+    if schema.kind.is_whole_image:
+        ledger.format = "folders"
+        return class_folders
+    candidates = [name for name in dict.fromkeys([own_format, "yolo", "coco"]) if name in WRITERS]
+    refusals = []
+    for name in candidates:
+        writer = WRITERS[name]
+        lost = count_losses(indexes.values(), writer.CANNOT_HOLD)
+        kinds = [DESCRIPTIONS[kind].partition(" (")[0] for kind in lost]
+        if schema.channels not in (1, 3) and not writer.IMAGES.holds_bands:
+            kinds.append(f"images of {schema.channels} bands")
+        if kinds:
+            refusals.append(f"{name} cannot hold its {', '.join(kinds)}")
+            continue
+        ledger.format = name
+        if name != own_format:
+            ledger.add("layout", [Problem(source, None, "; ".join([f"written as {name}", *refusals]))])
+        return writer
+    raise LossError(
+        f"No format holds all the labels of {source}: {'; '.join(refusals)}. Give each class a name of its own."
+    )
+
+
+def _record_written(index: Index, images: list[WrittenImage], ledger: Cleaning) -> None:
+    for name, image in zip(index.images.names, images):
+        if image.is_reencoded:
+            ledger.add("reencoded", [about(name, "written upright, with 8 bits, in a common encoding")])
+        had_file_name = may_be_image(name)  # an image inside a record has none
+        if had_file_name and image.name != os.path.basename(name):
+            ledger.add("new_name", [about(name, f"is now {image.name}")])
+
+
+def _record_new_ids(index: Index, ledger: Cleaning) -> None:
+    ids = index.objects.values.ids
+    if ids is not None:
+        rows = np.flatnonzero(with_annotation_ids(index).objects.values.ids != ids)
+        ledger.add("new_id", index.object_problems(rows, "", "its id was missing, 0 or not its own"))
