@@ -18,10 +18,13 @@ _THUMBNAIL_WIDTH = 9
 _THUMBNAIL_HEIGHT = 8
 _DECODED_SIDE = 100  # the least that an image's shorter side is decoded at
 _LEAST_WEIGHT = 0.01  # of a flat band
+_NO_WEIGHT = 1e-4  # smaller weights count as none
 _HASH_BITS = 64
 _EFFECTIVE_BITS = 0.75 * _HASH_BITS  # real hashes are uneven, so a bit is counted as less than one
 _SORT_COST = 40  # of sorting one hash, in comparisons of two
 _MOST_AGREEING_BLOCKS = 6
+
+MINIATURE_SIDE = 40
 
 THUMBNAIL_DETAIL: Detail = lambda width, height: _DECODED_SIDE / min(width, height)  # noqa: E731
 
@@ -55,14 +58,37 @@ def _weights(full: int, origin: float, step: int, decoded: int, cells: int) -> N
     return weights
 
 
+@lru_cache(maxsize=1024)
+def _soft_weights(full: int, origin: float, step: int, decoded: int, cells: int) -> NDArray[np.float32]:
+    """Return weights as `_weights` does, of a bell-shaped filter that is quick to work out for many cells."""
+    pixel_edges = (origin + step * np.arange(decoded + 1)).clip(0, full) * cells / full
+    cell_centres = np.arange(cells) + 0.5
+    # This S-curve is the area under the bell, so its rise across a pixel is that pixel's weight.
+    areas = np.tanh(1.5 * (pixel_edges[:, None] - cell_centres))
+    weights = np.diff(areas, axis=0)
+    weights[weights < _NO_WEIGHT] = 0
+    return (weights / weights.sum(axis=0)).astype(np.float32)
+
+
 def thumbnail(sample: Sample) -> NDArray[np.float32]:
     """Return the image as (8, 9) grey levels, whole numbers from 0 to 255."""
+    return _reduced(sample, _THUMBNAIL_WIDTH, _THUMBNAIL_HEIGHT, _weights)
+
+
+def miniature(sample: Sample) -> NDArray[np.float32]:
+    """Return the image as (40, 40) grey levels, in which single objects still show."""
+    return _reduced(sample, MINIATURE_SIDE, MINIATURE_SIDE, _soft_weights)
+
+
+def _reduced(
+    sample: Sample, columns: int, rows: int, weights: Callable[..., NDArray[np.float32]]
+) -> NDArray[np.float32]:
     pixels = sample.pixels
     decoded_height, decoded_width, channels = pixels.shape
     width, height = sample.size
     left, top = sample.origin
-    across = _weights(width, left, sample.step, decoded_width, _THUMBNAIL_WIDTH)
-    down = _weights(height, top, sample.step, decoded_height, _THUMBNAIL_HEIGHT)
+    across = weights(width, left, sample.step, decoded_width, columns)
+    down = weights(height, top, sample.step, decoded_height, rows)
     planes = [cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY)] if channels == 3 else np.moveaxis(pixels, 2, 0)
     small = np.array([down.T @ (plane.astype(np.float32) @ across) for plane in planes])
     grey = small[0] if len(small) == 1 else _blended(small)
@@ -70,7 +96,7 @@ def thumbnail(sample: Sample) -> NDArray[np.float32]:
 
 
 def _blended(bands: NDArray[np.float32]) -> NDArray[np.float32]:
-    """Average (N, 8, 9) bands by their contrast, so that flat ones do not hide what the others show."""
+    """Average (N, h, w) bands by their contrast, so that flat ones do not hide what the others show."""
     weights = np.ptp(bands, axis=(1, 2)) + _LEAST_WEIGHT
     return np.average(bands, axis=0, weights=weights)
 

@@ -106,6 +106,7 @@ class CheckContext:
     settings: DoctorConfig
     splits: dict[str, Split] = field(default_factory=dict)
     failures: dict[str, DataError] = field(default_factory=dict)  # of the splits that could not be read
+    check_ids: frozenset[str] = frozenset()  # of the checks that run
 
     @property
     def names(self) -> tuple[str, ...]:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..errors import Problem
 
@@ -16,9 +16,16 @@ class Severity(StrEnum):
     INFO = "info"
 
 
+class Copy(NamedTuple):
+    """One of two images that are identical or look alike."""
+
+    file: str
+    split: str
+
+
 @dataclass
 class Finding:
-    """One thing that a check found. `count` is the total; `paths` and `locations` are the first examples."""
+    """One thing that a check found. `count` is the total; `paths`, `locations` and `pairs` are examples."""
 
     check_id: str
     severity: Severity
@@ -28,6 +35,8 @@ class Finding:
     count: int | None = None
     details: dict[str, Any] = field(default_factory=dict)
     locations: list[Problem] = field(default_factory=list)
+    remedy: str = ""  # what to do about it
+    pairs: list[tuple[Copy, Copy]] = field(default_factory=list)  # of duplicates and leaks
 
     def to_dict(self) -> dict[str, Any]:
         """Return the finding for JSON, without what is unset."""
@@ -48,4 +57,8 @@ class Finding:
             result["locations"] = [
                 {"file": place.file, "line": place.line, "cause": place.cause} for place in self.locations
             ]
+        if self.remedy:
+            result["remedy"] = self.remedy
+        if self.pairs:
+            result["pairs"] = [[copy._asdict() for copy in pair] for pair in self.pairs]
         return result

@@ -1,5 +1,6 @@
 """The findings as one self-contained HTML page."""
 
+import itertools
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
@@ -8,23 +9,26 @@ from typing import Any, NamedTuple
 
 import jinja2
 import numpy as np
-from numpy.typing import NDArray
 
+from ..errors import shown
 from ..io.text import printable
+from ..io.urls import to_url
 from ..structures.index import Index
 from ..structures.object_kinds import BOXED_KINDS
 from ..viz.thumbnails import thumbnail_url
 from .context import CheckContext
 from .findings import Finding
+from .plots import CELLS, HeatMap, box_heat_maps
 
 _THUMBNAILS_PER_FINDING = 6
+_PAIRS_PER_FINDING = 4  # that get thumbnails
 _MOST_CLASSES = 100
-_CELLS = 32  # along each side of a heat map
 
 
 class _Picture(NamedTuple):
     name: str
-    url: str
+    url: str | None  # None for one of a pair that cannot be decoded
+    split: str = ""  # given for one of a pair
 
 
 @dataclass(frozen=True)
@@ -33,21 +37,6 @@ class _ClassBars:
     rows: list[tuple[str, list[int]]]  # a class's name, and its objects in each split
     most: int  # the objects of the commonest class, whose bar has the full width
     hidden: int  # the rarer classes that get no row
-
-
-class _Cell(NamedTuple):
-    x: int
-    y: int
-    opacity: str
-    boxes: int
-
-
-@dataclass(frozen=True)
-class _HeatMap:
-    title: str
-    across: str  # what the horizontal axis shows
-    upright: str  # what the vertical axis shows
-    cells: list[_Cell]
 
 
 def _template() -> str:
@@ -72,6 +61,7 @@ def render_page(
     environment = jinja2.Environment(
         autoescape=True, finalize=lambda value: printable(str(value)), trim_blocks=True
     )
+    environment.filters["shown"] = shown
     template = environment.from_string(_template())
     return template.render(
         stats=stats,
@@ -80,16 +70,16 @@ def render_page(
         findings=zip(findings, _pictures(context, findings)),
         classes=_class_bars(context),
         plots=_box_heat_maps(context),
-        cells=_CELLS,
+        cells=CELLS,
     )
 
 
 def _pictures(context: CheckContext, findings: list[Finding]) -> list[list[_Picture]]:
-    """Return, for each finding, thumbnails of the first images that it names."""
+    """Return, for each finding, thumbnails of the first images that it names. Those of a pair follow each other."""
     samples: dict[str, tuple[Index, int]] = {}
     for split in context.splits.values():
         for row, name in enumerate(split.index.images.names):
-            samples[name] = (split.index, row)
+            samples[to_url(name)] = (split.index, row)
 
     @cache  # several findings often name the same image
     def url_of(name: str) -> str | None:
@@ -98,16 +88,15 @@ def _pictures(context: CheckContext, findings: list[Finding]) -> list[list[_Pict
         index, row = samples[name]
         return thumbnail_url(index, row)
 
-    pictures_of_each = []
-    for finding in findings:
-        names = list(dict.fromkeys(place.image for place in finding.locations if place.image))
-        pictures = []
-        for name in names[:_THUMBNAILS_PER_FINDING]:
-            url = url_of(name)
-            if url:
-                pictures.append(_Picture(name, url))
-        pictures_of_each.append(pictures)
-    return pictures_of_each
+    def pictures_of(finding: Finding) -> list[_Picture]:
+        if finding.pairs:
+            copies = itertools.chain.from_iterable(finding.pairs[:_PAIRS_PER_FINDING])
+            return [_Picture(copy.file, url_of(copy.file), copy.split) for copy in copies]
+        names = list(dict.fromkeys(to_url(place.image) for place in finding.locations if place.image))
+        pictures = [_Picture(name, url_of(name)) for name in names[:_THUMBNAILS_PER_FINDING]]
+        return [picture for picture in pictures if picture.url]
+
+    return [pictures_of(finding) for finding in findings]
 
 
 def _class_bars(context: CheckContext) -> _ClassBars:
@@ -125,24 +114,8 @@ def _class_bars(context: CheckContext) -> _ClassBars:
     )
 
 
-def _box_heat_maps(context: CheckContext) -> list[_HeatMap]:
+def _box_heat_maps(context: CheckContext) -> list[HeatMap]:
     boxes_of_splits = [split.xywh for split in context.with_kind(*BOXED_KINDS)]
     if not any(len(boxes) for boxes in boxes_of_splits):
         return []
-    x, y, width, height = np.concatenate(boxes_of_splits).clip(0, 1).T
-    return [
-        _HeatMap("Box centres", "left to right", "top to bottom", _cells(x, y)),
-        _HeatMap("Box sizes", "width, 0 to 1", "height, 0 at the bottom", _cells(width, 1 - height)),
-    ]
-
-
-def _cells(x: NDArray[np.float64], y: NDArray[np.float64]) -> list[_Cell]:
-    """Return the cells that hold any of the (N,) points, whose coordinates run from 0 to 1."""
-    counts, _, _ = np.histogram2d(x, y, _CELLS, [(0, 1), (0, 1)])
-    # On a log scale, a cell with one box still shows beside a cell with thousands.
-    fullest = max(counts.max(), 2)
-    opacities = 0.15 + 0.85 * np.log(np.maximum(counts, 1)) / np.log(fullest)
-    cells = []
-    for column, row in np.argwhere(counts).tolist():
-        cells.append(_Cell(column, row, f"{opacities[column, row]:.2f}", int(counts[column, row])))
-    return cells
+    return box_heat_maps(np.concatenate(boxes_of_splits))

@@ -12,12 +12,15 @@ CheckFunction = Callable[[CheckContext], Iterator[Finding]]
 # A split that cannot be read passes every other check, so this one runs unless it is skipped by name.
 _ALWAYS_RUN = "config.unreadable"
 
+CLEAN = "`libreyolo-data clean DATA --out DIR`"  # the remedy for what needs no judgement
+
 
 class Check(NamedTuple):
-    """A check, and whether it needs the images decoded."""
+    """A check, whether it needs the images decoded, and what to do about its findings."""
 
     run: CheckFunction
     decodes: bool
+    remedy: str
 
 
 class UnknownCheckError(DataError, ValueError):
@@ -27,22 +30,22 @@ class UnknownCheckError(DataError, ValueError):
 CHECKS: dict[str, Check] = {}
 
 
-def check(check_id: str, decodes: bool = False) -> Callable[[CheckFunction], CheckFunction]:
+def check(check_id: str, decodes: bool = False, *, remedy: str) -> Callable[[CheckFunction], CheckFunction]:
     """Return a decorator that registers a check under an id of the form `family.name`."""
 
     def register(function: CheckFunction) -> CheckFunction:
-        CHECKS[check_id] = Check(function, decodes)
+        CHECKS[check_id] = Check(function, decodes, remedy)
         return function
 
     return register
 
 
 def check_problems(
-    kind: str, what: str, severity: Severity = Severity.WARNING, decodes: bool = False
+    kind: str, what: str, severity: Severity = Severity.WARNING, decodes: bool = False, *, remedy: str
 ) -> None:
     """Register a check that reports the readers' problems of one kind, under that id."""
 
-    @check(kind, decodes)
+    @check(kind, decodes, remedy=remedy)
     def run(context: CheckContext) -> Iterator[Finding]:
         return context.problem_findings(kind, what, severity)
 

@@ -1,12 +1,16 @@
 """The doctor's report: its findings and the dataset's figures, as text, JSON or a page."""
 
 import html
+import textwrap
 from dataclasses import dataclass, field
 from typing import Any
 
+from ..errors import shown
 from ..io.text import printable
 from .context import CheckContext
 from .findings import Finding, Severity
+
+_REMEDY_WIDTH = 110  # characters
 
 
 @dataclass(repr=False)
@@ -100,9 +104,28 @@ def _finding_lines(finding: Finding, max_paths: int) -> list[str]:
     if finding.split:
         heading += f" [{finding.split}]"
     lines = [heading, f"        {finding.message}"]
-    for place in finding.locations[:max_paths]:
-        text = str(place).removesuffix(": ")  # a place without a cause ends in a colon
-        lines.append(f"          {text}")
-    if len(finding.locations) > max_paths:
+    examples = _examples(finding)
+    for example in examples[:max_paths]:
+        lines += [f"          {line}" for line in example]
+    if len(examples) > max_paths:
         lines.append("          ...")
+    if finding.remedy:
+        lines += textwrap.wrap(
+            finding.remedy,
+            _REMEDY_WIDTH,
+            initial_indent="        Remedy: ",
+            subsequent_indent=" " * 16,
+            break_on_hyphens=False,
+        )
     return lines
+
+
+def _examples(finding: Finding) -> list[list[str]]:
+    """Return the lines of each example: two for a pair, and one for a place."""
+    if finding.pairs:
+        return [
+            [shown(f"- [{first.split}] {first.file}"), shown(f"  [{second.split}] {second.file}")]
+            for first, second in finding.pairs
+        ]
+    # A place without a cause ends in a colon.
+    return [[str(place).removesuffix(": ")] for place in finding.locations]

@@ -14,7 +14,7 @@ from ..structures.index import Index
 from ..structures.object_kinds import KIND_OF_TASK
 from . import checks  # noqa: F401 - importing the checks registers them
 from .context import CheckContext, Split
-from .findings import Finding, Severity
+from .findings import Copy, Finding, Severity
 from .reading import read_context, scan_splits
 from .registry import CHECKS, Check, UnknownCheckError, select_checks
 from .report import Report
@@ -52,6 +52,7 @@ def diagnose(
         raise UnknownCheckError(f"There is no task {task!r}. Choose from {', '.join(KIND_OF_TASK)}.")
 
     context = _context_of(data, task, settings, autodownload, storage_options)
+    context.check_ids = frozenset(chosen)
     if any(check.decodes for check in chosen.values()):
         scan_splits(context, progress)
 
@@ -81,13 +82,16 @@ def _context_of(
 
 def _run_check(check_id: str, check: Check, context: CheckContext) -> list[Finding]:
     try:
-        return [_with_real_urls(replace(finding, check_id=check_id)) for finding in check.run(context)]
+        findings = list(check.run(context))
     except DataError as error:
-        return [Finding(check_id, Severity.ERROR, str(error))]
+        return [Finding(check_id, Severity.ERROR, str(error), remedy="Correct what the message names.")]
     except RemoteError:
         raise  # it says nothing about the dataset
     except Exception as error:  # one check's fault must neither hide the others' findings nor pass
-        return [Finding(check_id, Severity.ERROR, shown(f"The check failed to run: {error!r}"))]
+        message = shown(f"The check failed to run: {error!r}")
+        remedy = f"Report this as a bug of libreyolo-data. `--skip {check_id}` leaves the check out."
+        return [Finding(check_id, Severity.ERROR, message, remedy=remedy)]
+    return [_with_real_urls(replace(finding, check_id=check_id, remedy=check.remedy)) for finding in findings]
 
 
 def _with_real_urls(finding: Finding) -> Finding:
@@ -96,7 +100,12 @@ def _with_real_urls(finding: Finding) -> Finding:
     locations = [
         replace(place, file=to_url(place.file), cause=shown(place.cause)) for place in finding.locations
     ]
-    return replace(finding, message=shown(finding.message), paths=paths, locations=locations)
+    pairs = [(_with_real_url(first), _with_real_url(second)) for first, second in finding.pairs]
+    return replace(finding, message=shown(finding.message), paths=paths, locations=locations, pairs=pairs)
+
+
+def _with_real_url(copy: Copy) -> Copy:
+    return copy._replace(file=to_url(copy.file))
 
 
 def _errors_first(finding: Finding) -> tuple[int, str, str]:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..curate.hashes import THUMBNAIL_DETAIL, thumbnail
+from ..curate.hashes import MINIATURE_SIDE, THUMBNAIL_DETAIL, miniature, thumbnail
 from ..errors import DataError, Problem
 from ..io.images import for_channels, read_header
 from ..io.images.colours import distinct
@@ -36,6 +36,7 @@ class Scan:
     bands: NDArray[np.int64]  # (n,) in the file, with alpha
     orientations: NDArray[np.uint8]  # (n,) as EXIF numbers them; 1 is upright
     thumbnails: NDArray[np.uint8]  # (n, 8, 9) grey
+    miniatures: NDArray[np.uint8]  # (n, 40, 40) grey
     depths: NDArray[np.float64]  # (n,) the median valid depth, or NaN
     has_pixels: NDArray[np.bool_] | None = None  # (classes,) for class masks: some mask has the class
     problems: list[Problem] = field(default_factory=list)
@@ -66,6 +67,7 @@ def _empty_scan(index: Index) -> Scan:
         bands=np.zeros(count, np.int64),
         orientations=np.zeros(count, np.uint8),
         thumbnails=np.zeros((count, 8, 9), np.uint8),
+        miniatures=np.zeros((count, MINIATURE_SIDE, MINIATURE_SIDE), np.uint8),
         depths=np.full(count, np.nan),
     )
     schema = index.schema
@@ -114,6 +116,7 @@ class _Scanner:
         scan.is_decoded[row] = True
         scan.sizes[row] = sample.size
         scan.thumbnails[row] = thumbnail(sample)
+        scan.miniatures[row] = miniature(sample)
         scan.modes[row] = header.mode
         scan.bands[row] = header.bands
         scan.orientations[row] = header.orientation

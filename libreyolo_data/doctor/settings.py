@@ -29,3 +29,4 @@ class DoctorConfig:
     max_examples: int = 20
     workers: int | None = None  # threads that decode; by default one per core
     tile_below_px: float = 4.0  # tiles are suggested for objects that shrink to less
+    near_duplicate_difference: float = 0.85  # the most that look-alikes differ anywhere, in local contrasts

@@ -1,7 +1,6 @@
 """Labels drawn on pictures."""
 
 import base64
-import colorsys
 import io
 import math
 from collections.abc import Mapping, Sequence
@@ -10,15 +9,15 @@ from typing import Any, NamedTuple
 import cv2
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw
 
 from ..io.images import Size, as_rgb
 from ..structures.geometry import box_corners
 from ..structures.index import Schema
+from .tags import Tag, class_colour, draw_tags
 
 _GAP = 4  # pixels between the pictures of a contact sheet
 _SHEET_WIDTH = 1800  # pixels; a contact sheet is wider only if it would otherwise be taller than wide
-_LONGEST_NAME = 40  # characters
 _VISIBLE = 2  # of a keypoint; 1 is hidden, and 0 is not labelled
 Target = Mapping[str, NDArray[Any]]  # one sample's, with the keys of a `Batch`; `masks` may be at a stride
 
@@ -29,21 +28,6 @@ class _Region(NamedTuple):
     mask: NDArray[Any]  # (h, w), not 0 inside
     label: int
     colour_number: int
-
-
-class _Tag(NamedTuple):
-    """A class name to write above a point."""
-
-    x: float
-    y: float
-    label: int
-    suffix: str = ""
-
-
-def class_colour(label: int) -> tuple[int, int, int]:
-    """Return a bright colour; steps of the golden ratio keep neighbouring ids apart."""
-    red, green, blue = colorsys.hsv_to_rgb(label * 0.618034 % 1, 0.75, 1.0)
-    return round(255 * red), round(255 * green), round(255 * blue)
 
 
 def draw_sample(pixels: NDArray[Any], target: Target, schema: Schema) -> Image.Image:
@@ -66,7 +50,7 @@ def draw_sample(pixels: NDArray[Any], target: Target, schema: Schema) -> Image.I
     if schema.kind.is_whole_image:
         line_height = max(14, max(picture.size) // 32)
         tags += _image_tags(target["labels"], len(schema.names), line_height)
-    _draw_tags(picture, tags, schema.names)
+    draw_tags(picture, tags, schema.names)
     return picture
 
 
@@ -123,7 +107,7 @@ def _segment_regions(target: Target) -> list[_Region]:
     return regions
 
 
-def _tint_regions(pixels: NDArray[np.uint8], regions: Sequence[_Region], with_tags: bool) -> list[_Tag]:
+def _tint_regions(pixels: NDArray[np.uint8], regions: Sequence[_Region], with_tags: bool) -> list[Tag]:
     """Tint (H, W, 3) `pixels` in place. If asked, return a tag at the innermost point of each region."""
     height, width = pixels.shape[:2]
     tags = []
@@ -134,11 +118,11 @@ def _tint_regions(pixels: NDArray[np.uint8], regions: Sequence[_Region], with_ta
         if with_tags and inside.any():
             distances = cv2.distanceTransform(np.pad(mask, 1), cv2.DIST_L1, 3)
             _, _, _, (x, y) = cv2.minMaxLoc(distances)
-            tags.append(_Tag(x, y, region.label))
+            tags.append(Tag(x, y, region.label))
     return tags
 
 
-def _draw_boxes(pen: ImageDraw.ImageDraw, target: Target, line_width: int) -> list[_Tag]:
+def _draw_boxes(pen: ImageDraw.ImageDraw, target: Target, line_width: int) -> list[Tag]:
     """Draw upright or oriented boxes, and return a tag at the top corner of each."""
     boxes = target["boxes"]
     # Lines are drawn on pixels, and an upright box's last pixel is the one before its right or bottom edge.
@@ -148,7 +132,8 @@ def _draw_boxes(pen: ImageDraw.ImageDraw, target: Target, line_width: int) -> li
         points = [(x, y) for x, y in corners]
         pen.line([*points, points[0]], class_colour(label), line_width)
         top, left = min((y, x) for x, y in points)
-        tags.append(_Tag(left, top, label))
+        xs, ys = zip(*points)
+        tags.append(Tag(left, top, label, box=(min(xs), top, max(xs), max(ys))))
     return tags
 
 
@@ -169,33 +154,14 @@ def _draw_keypoints(
                 pen.circle(point, radius, fill, colour)
 
 
-def _image_tags(labels: NDArray[Any], class_count: int, line_height: int) -> list[_Tag]:
+def _image_tags(labels: NDArray[Any], class_count: int, line_height: int) -> list[Tag]:
     """Return a line for each class of a whole image, given its one class id or the (classes,) share of each."""
     shares = labels if labels.ndim else np.arange(class_count) == labels
     tags = []
     for line, label in enumerate(np.flatnonzero(shares).tolist(), 1):
         suffix = "" if shares[label] == 1 else f" {shares[label]:.2f}"
-        tags.append(_Tag(0, line * line_height, label, suffix))
+        tags.append(Tag(0, line * line_height, label, suffix))
     return tags
-
-
-def _draw_tags(picture: Image.Image, tags: Sequence[_Tag], names: Sequence[str]) -> None:
-    pen = ImageDraw.Draw(picture)
-    font = ImageFont.load_default(max(10, max(picture.size) // 40))
-    for tag in tags:
-        text = _short_name(tag.label, names) + tag.suffix
-        _, _, text_width, text_height = pen.textbbox((0, 0), text, font)
-        left = max(0, min(tag.x, picture.width - text_width - 2))
-        top = max(0, tag.y - text_height)
-        pen.rectangle([left, top, left + text_width + 2, top + text_height], class_colour(tag.label))
-        pen.text((left + 1, top), text, "black", font)
-
-
-def _short_name(label: int, names: Sequence[str]) -> str:
-    """Return a class's name on one line, or its id if it has no name."""
-    if not 0 <= label < len(names):
-        return str(label)
-    return " ".join(names[label].split())[:_LONGEST_NAME]
 
 
 def contact_sheet(pictures: Sequence[Image.Image]) -> Image.Image:

@@ -45,7 +45,11 @@ def _class_findings(
     yield context.finding(severity, f"{what}: {listed}.", split, count=len(names), classes=classes)
 
 
-@check("balance.class_zero_instances")
+@check(
+    "balance.class_zero_instances",
+    remedy="Label examples of these classes, or remove them with `libreyolo-data clean DATA --out "
+    "DIR --drop NAME`.",
+)
 def class_zero_instances(context: CheckContext) -> Iterator[Finding]:
     train = _class_counts(context, "train")
     if train is not None:
@@ -57,7 +61,11 @@ def class_zero_instances(context: CheckContext) -> Iterator[Finding]:
             yield from _class_findings(context, ~scan.has_pixels, Severity.WARNING, what, split.name)
 
 
-@check("balance.class_few_instances")
+@check(
+    "balance.class_few_instances",
+    remedy="Label more of them, or fuse or remove them with `--rename` or `--drop` of "
+    "`libreyolo-data clean`.",
+)
 def class_few_instances(context: CheckContext) -> Iterator[Finding]:
     train = _class_counts(context, "train")
     if train is None:
@@ -68,7 +76,10 @@ def class_few_instances(context: CheckContext) -> Iterator[Finding]:
     yield from _class_findings(context, is_rare, Severity.WARNING, what, "train", values=train)
 
 
-@check("balance.imbalance")
+@check(
+    "balance.imbalance",
+    remedy="If the rare classes score badly, label more of them or show their images more often.",
+)
 def imbalance(context: CheckContext) -> Iterator[Finding]:
     train = _class_counts(context, "train")
     if train is None or not train.any():
@@ -86,7 +97,10 @@ def imbalance(context: CheckContext) -> Iterator[Finding]:
     yield context.finding(severity, message, "train", ratio=round(ratio, 1))
 
 
-@check("balance.split_coverage")
+@check(
+    "balance.split_coverage",
+    remedy="Move images so that both splits have each class, or split anew with `libreyolo-data split`.",
+)
 def split_coverage(context: CheckContext) -> Iterator[Finding]:
     train = _class_counts(context, "train")
     val = _class_counts(context, "val")
@@ -98,7 +112,11 @@ def split_coverage(context: CheckContext) -> Iterator[Finding]:
     yield from _class_findings(context, is_only_in_train, Severity.WARNING, "Classes in train but not in val")
 
 
-@check("balance.background_ratio")
+@check(
+    "balance.background_ratio",
+    remedy="If these images show objects, label them. True background needs no change unless it is "
+    "most of the split.",
+)
 def background_ratio(context: CheckContext) -> Iterator[Finding]:
     for split in context.splits.values():
         count = split.background
@@ -110,7 +128,7 @@ def background_ratio(context: CheckContext) -> Iterator[Finding]:
         yield context.finding(severity, message, split.name, count=count, ratio=round(ratio, 4))
 
 
-@check("balance.split_skew")
+@check("balance.split_skew", remedy="If val should mirror train, split anew with `libreyolo-data split`.")
 def split_skew(context: CheckContext) -> Iterator[Finding]:
     train = _class_counts(context, "train")
     val = _class_counts(context, "val")

@@ -11,7 +11,10 @@ from ..findings import Finding, Severity
 from ..registry import check
 
 
-@check("config.missing_names")
+@check(
+    "config.missing_names",
+    remedy="List the class names under `names` in the YAML, in the order of their ids.",
+)
 def missing_names(context: CheckContext) -> Iterator[Finding]:
     config = context.config
     if config is not None:
@@ -32,7 +35,7 @@ def _needs_names(config: Config, task: str) -> bool:
     return task in ("detect", "segment", "pose", "obb")
 
 
-@check("config.nc_names_mismatch")
+@check("config.nc_names_mismatch", remedy="Correct `names`, or delete `nc`, which is not needed beside it.")
 def nc_names_mismatch(context: CheckContext) -> Iterator[Finding]:
     if context.config is None:
         return
@@ -45,7 +48,7 @@ def nc_names_mismatch(context: CheckContext) -> Iterator[Finding]:
         yield context.finding(Severity.ERROR, message, nc=count, names=len(names))
 
 
-@check("config.missing_split")
+@check("config.missing_split", remedy="Name the split in the YAML, or make one with `libreyolo-data split`.")
 def missing_split(context: CheckContext) -> Iterator[Finding]:
     config = context.config
     if config is None or config.any_split:
@@ -72,7 +75,10 @@ def _is_not_found(context: CheckContext, split: str) -> bool:
     return bool(_missing_paths(context, split))
 
 
-@check("config.path_not_found")
+@check(
+    "config.path_not_found",
+    remedy="Correct `path` or the split's entry in the YAML, or put the images where it points.",
+)
 def path_not_found(context: CheckContext) -> Iterator[Finding]:
     for split, error in context.failures.items():
         if _is_not_found(context, split):
@@ -81,14 +87,20 @@ def path_not_found(context: CheckContext) -> Iterator[Finding]:
             yield context.finding(Severity.ERROR, str(error), split, map(file_place, paths), count)
 
 
-@check("config.unreadable")
+@check(
+    "config.unreadable",
+    remedy="Correct what the message names, and run the doctor again: this split has not been checked.",
+)
 def unreadable(context: CheckContext) -> Iterator[Finding]:
     for split, error in context.failures.items():
         if not _is_not_found(context, split):
             yield context.finding(Severity.ERROR, str(error), split)
 
 
-@check("config.duplicate_names")
+@check(
+    "config.duplicate_names",
+    remedy="Give each class a name of its own, or give their objects one id if they are one class.",
+)
 def duplicate_names(context: CheckContext) -> Iterator[Finding]:
     repeated = {name: count for name, count in Counter(context.names).items() if count > 1}
     if repeated:

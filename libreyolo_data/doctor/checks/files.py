@@ -19,27 +19,67 @@ from ..registry import check, check_problems
 # Files that commonly lie among images, and that nobody expects to be read as one.
 _COMPANIONS = (".txt", ".cache", ".json", ".xml", ".yaml", ".yml", ".csv", ".npy", ".names", ".labels")
 
-check_problems("files.missing_image", "Listed images that are not on disk")
 check_problems(
-    "files.stray_label", "Images whose labels are misplaced, misnamed or in a form that is not read"
+    "files.missing_image",
+    "Listed images that are not on disk",
+    remedy="Restore the images, or delete their entries from the list or the annotations.",
 )
-check_problems("files.second_layout", "Splits with a second set of label files")
-check_problems("classes.unknown_folder", "Images that are in no class of the train split")
-check_problems("coco.unknown_image", "Annotations of images that are not listed")
-check_problems("coco.placeholder", "Placeholder categories")
-check_problems("records.invalid", "Records that cannot be used")
-check_problems("records.label_offset", "Assumptions about how labels are numbered", Severity.INFO)
-check_problems("records.channel_order", "Doubts about the order of the colours")
+check_problems(
+    "files.stray_label",
+    "Images whose labels are misplaced, misnamed or in a form that is not read",
+    remedy="Move or rename each label file to where its image's labels are looked for, in the "
+    "split's format.",
+)
+check_problems(
+    "files.second_layout",
+    "Splits with a second set of label files",
+    remedy="Remove the set of labels that is out of date, or choose one with `format` in the YAML.",
+)
+check_problems(
+    "classes.unknown_folder",
+    "Images that are in no class of the train split",
+    remedy="Rename the folder to a class of train, or add that class to train.",
+)
+check_problems(
+    "coco.unknown_image",
+    "Annotations of images that are not listed",
+    remedy="Add the images to the JSON's `images`, or delete their annotations.",
+)
+check_problems(
+    "coco.placeholder",
+    "Placeholder categories",
+    remedy="Remove the class with `libreyolo-data clean DATA --out DIR --drop NAME`, or leave it unused.",
+)
+check_problems(
+    "records.invalid",
+    "Records that cannot be used",
+    remedy='Write these records again from their source, or leave them out with `on_error="skip"`.',
+)
+check_problems(
+    "records.label_offset",
+    "Assumptions about how labels are numbered",
+    Severity.INFO,
+    remedy="Check the class names with `libreyolo-data show`. If they are off by one, set "
+    "`label_offset` in a YAML.",
+)
+check_problems(
+    "records.channel_order",
+    "Doubts about the order of the colours",
+    remedy="Check the colours with `libreyolo-data show`, and set `swap_rb` in a YAML to true or false.",
+)
 
 
-@check("files.missing_label")
+@check(
+    "files.missing_label",
+    remedy="Label the images that show objects. An empty label file marks true background.",
+)
 def missing_label(context: CheckContext) -> Iterator[Finding]:
     what = "Images with no label file, which are background"
     for split in context.with_kind(*BOXED_KINDS):
         yield from context.image_findings(split, ~split.index.label_files.filled, Severity.INFO, what)
 
 
-@check("files.unused_images")
+@check("files.unused_images", remedy="Add the images to a split or to its JSON if they should be used.")
 def unused_images(context: CheckContext) -> Iterator[Finding]:
     what = "Folders of labelled images that are in no split"
     yield from context.problem_findings("files.unused_images", what)
@@ -59,7 +99,10 @@ def unused_images(context: CheckContext) -> Iterator[Finding]:
         yield context.counted_finding(Severity.INFO, what, None, map(file_place, unlisted), len(unlisted))
 
 
-@check("files.orphan_label")
+@check(
+    "files.orphan_label",
+    remedy="Restore or rename their images, add those to a split, or delete the label files.",
+)
 def orphan_label(context: CheckContext) -> Iterator[Finding]:
     orphans = _unused_label_files(context)
     for split in context.splits.values():
@@ -90,7 +133,7 @@ def _unused_label_files(context: CheckContext) -> set[str]:
     return present - used
 
 
-@check("files.unsupported_ext")
+@check("files.unsupported_ext", remedy="Convert those that are images to JPEG or PNG, and remove the rest.")
 def unsupported_ext(context: CheckContext) -> Iterator[Finding]:
     yield from context.problem_findings("files.unsupported_ext", "Lines of a list that name no image")
 
@@ -114,7 +157,10 @@ def _foreign_files(config: Config, split: str) -> list[str]:
     return sorted(paths)
 
 
-@check("files.case_collision")
+@check(
+    "files.case_collision",
+    remedy="Rename the files so that their names differ by more than the extension or the letter case.",
+)
 def case_collision(context: CheckContext) -> Iterator[Finding]:
     for finding in context.problem_findings("files.case_collision", "Images with two label files"):
         if finding.severity is Severity.ERROR:
@@ -138,7 +184,10 @@ def _finds_labels_by_name(index: Index) -> bool:
     return index.images.spans is None and index.ids is None
 
 
-@check("classes.missing_folder")
+@check(
+    "classes.missing_folder",
+    remedy="Add images of these classes to the split, or remove the classes from every split.",
+)
 def missing_folder(context: CheckContext) -> Iterator[Finding]:
     for split in context.with_kind(IMAGE_LABEL):
         missing = [name for name, count in zip(context.names, split.class_counts) if not count]
@@ -147,7 +196,7 @@ def missing_folder(context: CheckContext) -> Iterator[Finding]:
             yield context.finding(Severity.WARNING, message, split.name, count=len(missing), classes=missing)
 
 
-@check("coco.duplicate_id")
+@check("coco.duplicate_id", remedy="Give each image and each annotation in the JSON an id of its own.")
 def duplicate_id(context: CheckContext) -> Iterator[Finding]:
     yield from context.problem_findings("coco.duplicate_id", "Images whose id is not theirs alone")
 

@@ -8,19 +8,34 @@ import numpy as np
 from ...errors import Problem
 from ..context import CheckContext
 from ..findings import Finding, Severity
-from ..registry import check, check_problems
+from ..registry import CLEAN, check, check_problems
 
-check_problems("images.corrupt", "Images that cannot be decoded", decodes=True)
+check_problems(
+    "images.corrupt",
+    "Images that cannot be decoded",
+    decodes=True,
+    remedy=f"Restore the files, or run {CLEAN}, which leaves them out.",
+)
 
 
-@check("images.exif_orientation", decodes=True)
+@check(
+    "images.exif_orientation",
+    decodes=True,
+    remedy="Check with `libreyolo-data show DATA --file NAME` that the labels fit. If not, remove "
+    "the EXIF orientation.",
+)
 def exif_orientation(context: CheckContext) -> Iterator[Finding]:
     what = "Images with an EXIF orientation; their labels are taken to be for the upright view"
     for split, scan in context.scanned():
         yield from context.image_findings(split, scan.orientations > 1, Severity.WARNING, what)
 
 
-@check("images.odd_mode", decodes=True)
+@check(
+    "images.odd_mode",
+    decodes=True,
+    remedy="Nothing is needed if they belong here, since they are converted as they load. Otherwise "
+    "remove them.",
+)
 def odd_mode(context: CheckContext) -> Iterator[Finding]:
     images_by_bands = Counter[int]()
     for _, scan in context.scanned():
@@ -44,7 +59,11 @@ def _images_of_other_bands(context: CheckContext, usual: int) -> Iterator[Proble
             yield split.image_place(row)
 
 
-@check("images.tiny_or_extreme", decodes=True)
+@check(
+    "images.tiny_or_extreme",
+    decodes=True,
+    remedy="Replace icons and strips with the full images, or remove them.",
+)
 def tiny_or_extreme(context: CheckContext) -> Iterator[Finding]:
     least_side = context.settings.min_image_side
     aspect = context.settings.extreme_image_aspect
@@ -56,7 +75,11 @@ def tiny_or_extreme(context: CheckContext) -> Iterator[Finding]:
         yield from context.image_findings(split, scan.is_decoded & is_odd, Severity.WARNING, what)
 
 
-@check("images.uniform", decodes=True)
+@check(
+    "images.uniform",
+    decodes=True,
+    remedy="Replace or remove blank images, unless they are meant as background.",
+)
 def uniform(context: CheckContext) -> Iterator[Finding]:
     what = "Images of one flat colour"
     for split, scan in context.scanned():

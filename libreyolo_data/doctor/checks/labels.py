@@ -16,13 +16,43 @@ from ..registry import check, check_problems
 _FEWEST_IMAGES_TO_COMPARE = 20  # fewer say too little about how many objects are usual
 _SHARE_THAT_NEEDS_TILES = 0.1  # of the objects; fewer small ones are usual in everyday photos
 
-check_problems("labels.syntax", "Rows or files that cannot be read")
-check_problems("labels.class_out_of_range", "Objects of a class that has no name")
-check_problems("labels.zero_based", "VOC boxes with a coordinate of 0")
-check_problems("labels.empty_xml", "VOC files with nothing in them")
-check_problems("labels.size_mismatch", "Label files that record another size than their image has")
-check_problems("labels.repeated_image", "Notes of images that several records name")
-check_problems("labels.inclusive_box", "Boxes that were one pixel short of their mask", Severity.INFO)
+check_problems(
+    "labels.syntax",
+    "Rows or files that cannot be read",
+    remedy='Correct each row or file as its cause says, or leave those images out with `on_error="skip"`.',
+)
+check_problems(
+    "labels.class_out_of_range",
+    "Objects of a class that has no name",
+    remedy="Add the class to `names`, or correct the ids, which count from 0.",
+)
+check_problems(
+    "labels.zero_based",
+    "VOC boxes with a coordinate of 0",
+    remedy="If your tool counts pixels from 0, and not from 1 as VOC does, set `voc_origin: 0` in a YAML.",
+)
+check_problems(
+    "labels.empty_xml",
+    "VOC files with nothing in them",
+    remedy="Export these files again, unless their images are background.",
+)
+check_problems(
+    "labels.size_mismatch",
+    "Label files that record another size than their image has",
+    remedy="Check with `libreyolo-data show DATA --file NAME` that the labels fit, and correct the "
+    "recorded size.",
+)
+check_problems(
+    "labels.repeated_image",
+    "Notes of images that several records name",
+    remedy="Give each image one record that holds all of its objects.",
+)
+check_problems(
+    "labels.inclusive_box",
+    "Boxes that were one pixel short of their mask",
+    Severity.INFO,
+    remedy="Nothing is needed: the boxes are widened to their masks as they are read.",
+)
 
 
 def _is_in_range(context: CheckContext, split: Split) -> NDArray[np.bool_]:
@@ -56,7 +86,10 @@ def _longer_sides(split: Split, sizes: NDArray[np.int64]) -> NDArray[np.int64]:
     return np.maximum(shown_sizes[:, :1], shown_sizes[:, 1:])
 
 
-@check("labels.no_objects")
+@check(
+    "labels.no_objects",
+    remedy="Put the labels where the message says that they are looked for, or name the right `task`.",
+)
 def no_objects(context: CheckContext) -> Iterator[Finding]:
     if context.config is None:  # the dataset is open already
         return
@@ -66,7 +99,10 @@ def no_objects(context: CheckContext) -> Iterator[Finding]:
             yield context.finding(Severity.ERROR, f"The split does not open: {lack}.", split.name)
 
 
-@check("labels.polygon_line")
+@check(
+    "labels.polygon_line",
+    remedy='Nothing is needed for detection. To train on the polygons, pass `task="segment"`.',
+)
 def polygon_line(context: CheckContext) -> Iterator[Finding]:
     what = "Polygon rows, whose extent is used as the box"
     for split in context.with_kind(BOXES):
@@ -74,7 +110,11 @@ def polygon_line(context: CheckContext) -> Iterator[Finding]:
             yield from context.object_findings(split, split.objects.from_polygon, Severity.INFO, what)
 
 
-@check("labels.coords_out_of_range")
+@check(
+    "labels.coords_out_of_range",
+    remedy="Divide pixel coordinates by the image's width and height. What only reaches past an edge"
+    " is clipped for you.",
+)
 def coords_out_of_range(context: CheckContext) -> Iterator[Finding]:
     for split in context.with_kind(*BOXED_KINDS):
         is_in_range = _is_in_range(context, split)
@@ -101,14 +141,17 @@ def _places_out_of_range(split: Split, is_in_range: NDArray[np.bool_]) -> list[P
     return list(places.values())
 
 
-@check("labels.degenerate_box")
+@check("labels.degenerate_box", remedy="Draw these boxes again, or delete their rows.")
 def degenerate_box(context: CheckContext) -> Iterator[Finding]:
     what = "Boxes with a width or height of 0 or less"
     for split in context.with_kind(*BOXED_KINDS):
         yield from context.object_findings(split, ~_has_area(split), Severity.ERROR, what)
 
 
-@check("labels.tiny_object")
+@check(
+    "labels.tiny_object",
+    remedy="Delete those that are stray clicks. For real objects, train at a larger `imgsz`.",
+)
 def tiny_object(context: CheckContext) -> Iterator[Finding]:
     imgsz = context.settings.imgsz
     least = context.settings.tiny_box_px
@@ -116,21 +159,22 @@ def tiny_object(context: CheckContext) -> Iterator[Finding]:
     for split in context.with_kind(*BOXED_KINDS):
         short_sides = _relative_sides(split).min(axis=1) * imgsz
         is_tiny = (short_sides < least) & is_sound_box(context, split)
+        if "labels.needs_tiles" in context.check_ids:  # that check reports these, with a better remedy
+            is_tiny &= ~_would_gain_from_tiles(context, split)
         yield from context.object_findings(
             split, is_tiny, Severity.WARNING, what, imgsz=imgsz, threshold_px=least
         )
 
 
-@check("labels.needs_tiles")
+@check(
+    "labels.needs_tiles",
+    remedy="Train on tiles, or at a larger `imgsz`. `libreyolo-data show DATA --tile SIZE` draws the tiles.",
+)
 def needs_tiles(context: CheckContext) -> Iterator[Finding]:
     imgsz = context.settings.imgsz
     least = context.settings.tile_below_px
     for split in context.with_kind(*BOXED_KINDS):
-        is_small = (_relative_sides(split).min(axis=1) * imgsz < least) & is_sound_box(context, split)
-        # Tiles help only the objects that are larger in their own images.
-        own_sides = np.zeros(len(is_small))
-        own_sides[is_small] = (split.xywh[is_small, 2:] * _sizes_of_images(split, is_small)).min(axis=1)
-        would_gain = own_sides >= least
+        would_gain = _would_gain_from_tiles(context, split)
         if not would_gain.any():
             continue
         share = would_gain.mean()
@@ -138,6 +182,16 @@ def needs_tiles(context: CheckContext) -> Iterator[Finding]:
         advice = f"`dataset.tiled({imgsz})` keeps their size"
         what = f"Objects that shrink to under {least:g} px at imgsz {imgsz} ({advice})"
         yield from context.object_findings(split, would_gain, severity, what, imgsz=imgsz, threshold_px=least)
+
+
+def _would_gain_from_tiles(context: CheckContext, split: Split) -> NDArray[np.bool_]:
+    """Return which of the (N,) objects are too small at `imgsz`, but large enough in their own images."""
+    least = context.settings.tile_below_px
+    short_sides = _relative_sides(split).min(axis=1) * context.settings.imgsz
+    is_small = (short_sides < least) & is_sound_box(context, split)
+    own_sides = np.zeros(len(is_small))
+    own_sides[is_small] = (split.xywh[is_small, 2:] * _sizes_of_images(split, is_small)).min(axis=1)
+    return own_sides >= least
 
 
 def _sizes_of_images(split: Split, is_asked: NDArray[np.bool_]) -> NDArray[np.int64]:
@@ -148,7 +202,11 @@ def _sizes_of_images(split: Split, is_asked: NDArray[np.bool_]) -> NDArray[np.in
     return image_sizes(split.index.take(rows), if_unreadable=(0, 0))[positions]
 
 
-@check("labels.huge_box")
+@check(
+    "labels.huge_box",
+    remedy="Look at them with `libreyolo-data show DATA --file NAME`, and redraw those that do not "
+    "fit an object.",
+)
 def huge_box(context: CheckContext) -> Iterator[Finding]:
     limit = context.settings.huge_box_area
     what = f"Boxes that cover over {limit:.0%} of their image"
@@ -158,7 +216,11 @@ def huge_box(context: CheckContext) -> Iterator[Finding]:
         yield from context.object_findings(split, is_huge, Severity.WARNING, what)
 
 
-@check("labels.extreme_aspect")
+@check(
+    "labels.extreme_aspect",
+    remedy="Look at them with `libreyolo-data show DATA --file NAME`, and delete those that are "
+    "slips of the mouse.",
+)
 def extreme_aspect(context: CheckContext) -> Iterator[Finding]:
     aspect = context.settings.extreme_box_aspect
     for split in context.with_kind(*BOXED_KINDS):
@@ -170,7 +232,11 @@ def extreme_aspect(context: CheckContext) -> Iterator[Finding]:
         yield from context.object_findings(split, is_thin, Severity.WARNING, "Boxes that are extremely thin")
 
 
-@check("labels.crowded_image")
+@check(
+    "labels.crowded_image",
+    remedy="Check that the objects are real, and that your model's limit of detections per image is "
+    "high enough.",
+)
 def crowded_image(context: CheckContext) -> Iterator[Finding]:
     for split in context.with_kind(*BOXED_KINDS):
         counts = split.index.objects.counts

@@ -11,11 +11,14 @@ from ...structures.geometry import box_areas, intersect
 from ...structures.object_kinds import BOXED_KINDS
 from ..context import CheckContext, Split
 from ..findings import Finding, Severity
-from ..registry import check
+from ..registry import CLEAN, check
 from .labels import is_sound_box
 
 
-@check("labels.duplicate_box")
+@check(
+    "labels.duplicate_box",
+    remedy=f"{CLEAN} removes repeated rows. Where two boxes differ a little, delete one yourself.",
+)
 def duplicate_box(context: CheckContext) -> Iterator[Finding]:
     what = "Pairs of nearly equal boxes of one class"
     for split in context.with_kind(*BOXED_KINDS):
@@ -67,7 +70,10 @@ def _corner_gaps(first: NDArray[np.float32], second: NDArray[np.float32]) -> NDA
     return distances.min(axis=2).max(axis=1)
 
 
-@check("labels.identical_files")
+@check(
+    "labels.identical_files",
+    remedy="Check whether one label file was copied by mistake, and label those images again if so.",
+)
 def identical_files(context: CheckContext) -> Iterator[Finding]:
     what = "Images whose labels are the same as several others'"
     for split in context.with_kind(*BOXED_KINDS):

@@ -18,12 +18,37 @@ from ..registry import check, check_problems
 _RINGS_AT_ONCE = 20_000
 _CLEAR = 1e-7  # of the image: a crossing nearer than this to an end point is a touch
 
-check_problems("labels.unread", "Shapes under keys that are not read")
-check_problems("labels.box_off_mask", "Boxes that do not fit their own segmentation")
-check_problems("labels.box_as_mask", "Label files whose boxes stand in for masks")
-check_problems("keypoints.count", "Rows whose number of keypoints is not that of `kpt_shape`")
-check_problems("keypoints.visibility", "Objects with a visibility other than 0, 1 or 2")
-check_problems("keypoints.outside", "Objects with a labelled keypoint outside the image")
+check_problems(
+    "labels.unread",
+    "Shapes under keys that are not read",
+    remedy="Export the shapes in a form that the format defines, such as `bbox` or `segmentation`.",
+)
+check_problems(
+    "labels.box_off_mask",
+    "Boxes that do not fit their own segmentation",
+    remedy="Export the boxes again from their masks, or redraw whichever of the two is wrong.",
+)
+check_problems(
+    "labels.box_as_mask",
+    "Label files whose boxes stand in for masks",
+    remedy='Draw polygons for these objects, or train with `task="detect"`.',
+)
+check_problems(
+    "keypoints.count",
+    "Rows whose number of keypoints is not that of `kpt_shape`",
+    remedy="Correct `kpt_shape` in the YAML, or give each row all its keypoints, with zeros for "
+    "unlabelled ones.",
+)
+check_problems(
+    "keypoints.visibility",
+    "Objects with a visibility other than 0, 1 or 2",
+    remedy="Write 0 for a point that is not labelled, 1 for a hidden one and 2 for a visible one.",
+)
+check_problems(
+    "keypoints.outside",
+    "Objects with a labelled keypoint outside the image",
+    remedy="Move the points into the image, or give them the visibility 0.",
+)
 
 
 def _objects_with_ring(objects: Objects, test: Callable[[Polygons], NDArray[np.bool_]]) -> NDArray[np.bool_]:
@@ -37,7 +62,10 @@ def _objects_with_ring(objects: Objects, test: Callable[[Polygons], NDArray[np.b
     return has_ring
 
 
-@check("polygons.degenerate")
+@check(
+    "polygons.degenerate",
+    remedy="Draw these polygons again with three or more points that are not in one line, or delete them.",
+)
 def degenerate(context: CheckContext) -> Iterator[Finding]:
     what = "Objects with a polygon that has no area"
     for split in context.splits.values():
@@ -45,7 +73,7 @@ def degenerate(context: CheckContext) -> Iterator[Finding]:
         yield from context.object_findings(split, has_flat_ring, Severity.WARNING, what)
 
 
-@check("polygons.self_crossing")
+@check("polygons.self_crossing", remedy="Put the points in their order around the object, or draw it again.")
 def self_crossing(context: CheckContext) -> Iterator[Finding]:
     what = "Objects whose outline crosses itself"
     for split in context.splits.values():
@@ -93,7 +121,11 @@ def _crosses_itself(polygons: Polygons) -> NDArray[np.bool_]:
     return has_crossing
 
 
-@check("obb.not_rectangle", decodes=True)
+@check(
+    "obb.not_rectangle",
+    decodes=True,
+    remedy='Draw them again as rectangles, or train with `task="segment"` if they are outlines.',
+)
 def not_rectangle(context: CheckContext) -> Iterator[Finding]:
     what = "Oriented boxes that are far from rectangles"
     for split in context.with_kind(ORIENTED_BOXES):
@@ -105,7 +137,10 @@ def not_rectangle(context: CheckContext) -> Iterator[Finding]:
         yield from context.object_findings(split, is_far, Severity.WARNING, what)
 
 
-@check("keypoints.unlabelled")
+@check(
+    "keypoints.unlabelled",
+    remedy="Label their keypoints if they show. As they are, these objects teach only their boxes.",
+)
 def unlabelled(context: CheckContext) -> Iterator[Finding]:
     what = "Objects with no labelled keypoint"
     for split in context.splits.values():
@@ -114,7 +149,11 @@ def unlabelled(context: CheckContext) -> Iterator[Finding]:
             yield from context.object_findings(split, visibilities.sum(axis=1) == 0, Severity.INFO, what)
 
 
-@check("keypoints.flip_idx")
+@check(
+    "keypoints.flip_idx",
+    remedy="Give `flip_idx` in the YAML: for each keypoint, the index of the one that it becomes in "
+    "a mirror.",
+)
 def flip_idx(context: CheckContext) -> Iterator[Finding]:
     first = next(iter(context.splits.values()), None)
     if first is None or first.index.schema.skeleton is None:
