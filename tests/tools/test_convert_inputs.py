@@ -67,8 +67,8 @@ def test_the_result_of_split_converts(tmp_path):
     assert lyd.convert(swapped, tmp_path / "c", "coco").images == {"train": 2, "val": 6}
     with pytest.raises(lyd.ConfigError, match="train, val or test"):
         lyd.convert({"fold": parts["val"]}, tmp_path / "d", "coco")
-    with pytest.raises(TypeError, match="Subset"):
-        lyd.convert(torch.utils.data.Subset(parts["val"], [0]), tmp_path / "d", "coco")
+    with pytest.raises(TypeError, match="got a TensorDataset"):
+        lyd.convert(torch.utils.data.TensorDataset(torch.zeros(1)), tmp_path / "d", "coco")
 
 
 @pytest.mark.parametrize("to", ["coco", "voc", "tfrecord", "tfds"])
