@@ -3,6 +3,7 @@
 import dataclasses
 import inspect
 import re
+import runpy
 import shlex
 import shutil
 from pathlib import Path
@@ -11,6 +12,7 @@ import pytest
 import torch
 
 import libreyolo_data as lyd
+from libreyolo_data.augment.fields import rules_of
 from libreyolo_data.doctor.registry import CHECKS
 
 from .cli.test_cli import run
@@ -29,17 +31,22 @@ class Model:
         assert Path(data).exists()
 
 
+def for_this_machine(code):
+    """The tutorial's reader trains until the model has learned. One short epoch takes the same path."""
+    code = code.replace("    epochs=20,", "    epochs=1, fraction=0.125,")
+    return code if torch.cuda.is_available() else code.replace('device="cuda")', 'device="cpu")')
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_a_pages_code_runs_and_its_links_lead_somewhere(page, shapes_yaml, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(shapes_yaml.parent, tmp_path / "set"))
     text, names = page.read_text(), {"model": Model()}
     for language, code in re.findall(r"```(python|sh)\n(.*?)```", text, re.S):
         if language == "python":
-            exec(
-                code if torch.cuda.is_available() else code.replace('device="cuda")', 'device="cpu")'), names
-            )
+            exec(for_this_machine(code), names)
         for line in re.findall(r"^libreyolo-data (.*)", code, re.M):
-            assert run(*shlex.split(line, comments=True)) == 0
+            expected = 1 if "# exits with 1" in line else 0
+            assert run(*shlex.split(line, comments=True)) == expected
     assert [link for link in re.findall(r"\]\(([^)#:]+)\)", text) if not (page.parent / link).exists()] == []
 
 
@@ -56,9 +63,21 @@ def test_every_name_field_argument_and_check_is_documented():
         return [name for name in names if not re.search(rf"[`.]{name}\b", text)]
 
     assert missing(lyd.__all__, "api.md") == []
-    assert missing([field.name for field in dataclasses.fields(lyd.Augment)], "loader.md") == []
+    assert missing([field.name for field in dataclasses.fields(lyd.Augment)], "augmentation.md") == []
     assert missing(list(inspect.signature(lyd.Loader).parameters)[1:], "loader.md") == []
     assert missing([check.partition(".")[2] for check in CHECKS], "doctor.md") == []
+
+
+def test_every_augmentation_has_a_small_picture_that_the_script_draws():
+    steps = {field.name for field in dataclasses.fields(lyd.Augment) if rules_of(field).off is not None}
+    steps |= {"resize", "max_class_share"}  # these are off at values of their own
+    script = runpy.run_path(ROOT / "scripts/draw_augmentations.py")
+    shown = re.findall(r"\]\(augmentation/(\w+)\.jpg\)", (ROOT / "docs/augmentation.md").read_text())
+    pictures = list((ROOT / "docs/augmentation").iterdir())
+
+    assert set(script["EXAMPLES"]) == steps
+    assert set(shown) == {picture.stem for picture in pictures} == steps | {"fit"}
+    assert sum(picture.stat().st_size for picture in pictures) < 700_000
 
 
 @pytest.mark.parametrize("path", sorted((ROOT / "notebooks").glob("*.ipynb")), ids=lambda path: path.stem)
