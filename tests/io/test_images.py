@@ -100,3 +100,9 @@ def test_shrinking_gives_the_mean_of_each_block(across, down, dtype):
     means = pixels.reshape(48 // down, down, 64 // across, across, 3).mean(axis=(1, 3))
     halvings = np.log2(max(across, down))
     assert np.abs(shrink(pixels, across, down) - means).max() <= (halvings / 2 if dtype == np.uint8 else 1e-4)
+
+
+def test_a_file_that_is_no_image_never_reaches_a_replaced_image_open(monkeypatch):
+    monkeypatch.setattr(Image, "open", lambda *_: pytest.fail("Ultralytics' version would install a package"))
+    with pytest.raises(lyd.ImageError, match="not an image"):
+        read_header(b"<html>not found</html>", "a.jpg")

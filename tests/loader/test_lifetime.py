@@ -123,7 +123,11 @@ def test_a_run_leaves_nothing_behind(shapes, processes, ending):
     before = resources()
     with contextlib.suppress(ZeroDivisionError):
         run()
-    assert resources() == before
+    after = resources()
+    # The connections and threads of earlier tests of remote files may end meanwhile.
+    assert set(after.pop("threads")) <= set(before.pop("threads"))
+    assert after.pop("descriptors") <= before.pop("descriptors")
+    assert after == before
 
 
 def test_a_batch_that_outlives_its_loader_keeps_only_its_own_block(shapes):

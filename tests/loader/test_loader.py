@@ -19,7 +19,9 @@ EVERYTHING = lyd.Augment(mixup=0.5, degrees=20, blur=0.5, noise=0.5, erasing=0.5
 
 
 def our_threads():
-    return [thread for thread in threading.enumerate() if thread.name.startswith("libreyolo-data")]
+    """The loaders' threads. Those that fetch remote files belong to the process."""
+    named = [thread for thread in threading.enumerate() if thread.name.startswith("libreyolo-data")]
+    return [thread for thread in named if "remote" not in thread.name]
 
 
 def test_batches_depend_on_seed_and_epoch_but_not_on_workers(shapes):

@@ -53,7 +53,7 @@ def test_tiles_meet_without_a_seam(tmp_path, turn):
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_the_renderer_agrees_with_step_by_step_augmentation(tmp_path, seed):
+def test_the_renderer_agrees_with_step_by_step_augmentation(shapes, seed):
     from libreyolo_data.augment.picks import draw_picks
     from libreyolo_data.augment.placement import draw_plan
     from libreyolo_data.render.pixels import compose, pixel_grids
@@ -68,7 +68,7 @@ def test_the_renderer_agrees_with_step_by_step_augmentation(tmp_path, seed):
     ]
     picks = draw_picks(recipe, np.arange(1), range(4), rng)
     sources = [Sample(0, "", tuple(size), pixels=image) for size, image in zip(sizes, images)]
-    plan = draw_plan(recipe, picks, sources, None, (side, side), np.random.default_rng(seed))
+    plan = draw_plan(recipe, picks, sources, shapes.index, (side, side), np.random.default_rng(seed))
     (fast,) = compose(plan, pixel_grids(sources), images, recipe, {})
 
     # The same draws, taken again in order, and applied one picture at a time.

@@ -1,6 +1,8 @@
 """Decoding with Pillow, under our limits of size and not its own, which are global to the process."""
 
+import contextlib
 import io
+import struct
 from typing import IO, Any
 
 import numpy as np
@@ -11,6 +13,7 @@ from PIL.ExifTags import Base as Tag
 from . import jpeg_segments, png_header
 
 TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0")
+_SIGNATURE_BYTES = 16  # what Pillow shows each format
 _PIXELS_AT_ONCE = 1 << 22
 
 
@@ -31,7 +34,7 @@ def open_image(data: bytes) -> Image.Image:
 
 
 def open_file(file: IO[bytes]) -> Image.Image:
-    """Read an image's header. It is `Image.open` that limits the size, and not the class of each format."""
+    """Read an image's header, through the class of its format. `Image.open` would limit its size."""
     start = file.read(len(png_header.SIGNATURE))
     file.seek(0)
     try:
@@ -43,7 +46,23 @@ def open_file(file: IO[bytes]) -> Image.Image:
             return _StoredTiff(file)
     except SyntaxError as error:
         raise Image.UnidentifiedImageError(str(error)) from error
-    return Image.open(file)
+    return _open_other_format(file)
+
+
+def _open_other_format(file: IO[bytes]) -> Image.Image:
+    """Try each format that Pillow has.
+
+    Ultralytics replaces `Image.open` with a function that installs a package whenever a file is not recognised.
+    """
+    start = file.read(_SIGNATURE_BYTES)
+    Image.init()
+    for open_as, accepts in list(Image.OPEN.values()):
+        verdict = accepts is None or accepts(start)  # text says why a format that fits cannot be read
+        if verdict and not isinstance(verdict, str):
+            file.seek(0)
+            with contextlib.suppress(SyntaxError, IndexError, TypeError, struct.error):
+                return open_as(file, "")
+    raise Image.UnidentifiedImageError
 
 
 def to_array(image: Image.Image, mode: str | None = None) -> NDArray[Any]:
