@@ -20,6 +20,7 @@ from ..samples.reading import Sample
 from ..samples.scaling import fitted
 from ..structures.index import Objects, Schema
 from ..structures.object_kinds import PixelObjects
+from .sparse_masks import SparseTarget, is_large_stack
 
 _SMALL = 1 << 18  # bytes; copying more would cost what pooling saves
 _POOLED = (torch.Tensor, tv_tensors.Image, tv_tensors.Mask, tv_tensors.BoundingBoxes, tv_tensors.KeyPoints)
@@ -41,7 +42,12 @@ def collate(samples: Sequence[tuple[Any, Any]]) -> tuple[list[Any], list[Any]]:
         targets = [target.copy() if type(target) is dict else target for target in targets]
         dict_targets = [target for target in targets if type(target) is dict]
         _pool_small_tensors([images, targets, *dict_targets])
+        targets = [SparseTarget(target) if _has_large_masks(target) else target for target in targets]
     return images, targets
+
+
+def _has_large_masks(target: Any) -> bool:
+    return type(target) is dict and any(map(is_large_stack, target.values()))
 
 
 def _pool_small_tensors(containers: list[Any]) -> None:

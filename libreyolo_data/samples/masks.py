@@ -107,6 +107,16 @@ def instance_masks(objects: Objects, size: Size) -> Iterator[NDArray[np.uint8]]:
         yield mask
 
 
+def place_of(mask: NDArray[np.uint8]) -> tuple[slice, slice]:
+    """Return the rows and columns around all that is set in an (H, W) mask."""
+    set_rows = np.flatnonzero(mask.max(axis=1))  # several times as fast as OpenCV's search of the whole mask
+    if not len(set_rows):
+        return slice(0, 0), slice(0, 0)
+    rows = slice(int(set_rows[0]), int(set_rows[-1]) + 1)
+    left, _, width, _ = cv2.boundingRect(mask[rows])
+    return rows, slice(left, left + width)
+
+
 def stacked_masks(objects: Objects, size: Size) -> NDArray[np.uint8]:
     """Return the (N, H, W) 0/1 masks of all objects."""
     width, height = size
@@ -207,10 +217,14 @@ class _MaskFile:
 
     def patch(self, value: int) -> Patch:
         """Return the pixels of this value; for 0, all those above 0."""
+        if not value:
+            is_set = self.values > 0
+            place = place_of(is_set.view(np.uint8))
+            return Patch(place, is_set[place].copy())
         height, width = self.values.shape
         x1, y1, x2, y2 = self.boxes.get(value, (0, 0, width, height))
         place = (slice(y1, y2), slice(x1, x2))
-        return Patch(place, self.values[place] == value if value else self.values > 0)
+        return Patch(place, self.values[place] == value)
 
 
 def _stored_masks(objects: Objects, size: Size) -> Iterator[Patch | None]:
