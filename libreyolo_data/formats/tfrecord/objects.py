@@ -4,13 +4,13 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import cv2
 import numpy as np
 from numpy.typing import NDArray
 
 from ...config import Config
 from ...errors import ConfigError, DataError, Problem
-from ...io.images import decode_values
+from ...io.images import decode_values, read_header
+from ...samples.masks import place_of
 from ...structures.columns import Ragged, Strings, concat, to_offsets
 from ...structures.index import Files, Index, Objects, Schema, Skeleton
 from ...structures.outlines import no_outlines, with_rectangles
@@ -22,6 +22,7 @@ from .examples import Record
 from .scanning import scan_split
 
 _MASKS_TO_PROBE = 5
+_PIXEL_TOLERANCE = 0.01
 _NO_KEYPOINTS = np.zeros((0, 3), np.float32)
 
 
@@ -142,18 +143,27 @@ def _mend_inclusive_boxes(index: Index, masks: Files, problems: list[Problem]) -
         if tried == _MASKS_TO_PROBE and len(mended_rows) < _MASKS_TO_PROBE:
             break  # such a writer does it every time, so other files are spared decoding every mask
         try:
-            values = decode_values(masks.read(row), masks.name(row))
+            extended = _extended_box(boxes[row], masks.read(row), masks.name(row))
         except DataError:
             continue  # reported when the sample is read
-        mask = np.atleast_3d(values)[..., 0] > 0
-        height, width = mask.shape
-        scale = np.array([width, height, width, height])
-        left, top, box_width, box_height = cv2.boundingRect(mask.view(np.uint8))
-        right = left + box_width
-        bottom = top + box_height
-        if np.allclose(boxes[row] * scale, (left, top, right - 1, bottom - 1), rtol=0, atol=0.01):
-            boxes[row] = (left, top, right, bottom) / scale
+        if extended is not None:
+            boxes[row] = extended
             mended_rows.append(row)
     cause = "the box ends on its mask's last pixel, and is extended to cover it"
     problems += index.object_problems(np.array(mended_rows, np.int64), "labels.inclusive_box", cause)
     return boxes
+
+
+def _extended_box(box: NDArray[np.float32], encoded_mask: bytes, name: str) -> NDArray[np.float64] | None:
+    """Return the box around a mask, if `box` ends on its last pixel. Both are xyxy, as fractions of the mask."""
+    width, height = read_header(encoded_mask, name).upright
+    scale = np.array([width, height, width, height])
+    pixels = box * scale
+    if not np.allclose(pixels, pixels.round(), rtol=0, atol=_PIXEL_TOLERANCE):
+        return None  # these are not the numbers of pixels, so the mask need not be decoded
+    mask = np.atleast_3d(decode_values(encoded_mask, name))[..., 0] > 0
+    rows, columns = place_of(mask.view(np.uint8))
+    inclusive = (columns.start, rows.start, columns.stop - 1, rows.stop - 1)
+    if not np.allclose(pixels, inclusive, rtol=0, atol=_PIXEL_TOLERANCE):
+        return None
+    return (columns.start, rows.start, columns.stop, rows.stop) / scale
