@@ -19,6 +19,7 @@ from ..common.number_rows import MAX_LABEL_BYTES, as_utf8, number_or_nan
 from .xml_objects import SIDES, Origin, number_or_zero, read_object, written_sides
 
 _SHAPE_TAGS = {"bndbox", "robndbox", "polygon"}
+_TAGS_BEYOND_A_BOX = {"robndbox", "polygon", "attributes"}
 _NOT_OBJECTS = {"part", "point"}  # VOC's own marks within a person, for its layout and action tasks
 _OBJECT_START = re.compile(rb"(?i)<object[\s>]")
 
@@ -51,6 +52,7 @@ class _Parser:
         self._path = path
         self._origin = origin
         self._ignored = ignored
+        self._known = _SHAPE_TAGS | _NOT_OBJECTS | ignored
         self._problems: list[Problem] = []
 
     def parse(self, data: bytes | OSError) -> Document:
@@ -90,8 +92,11 @@ class _Parser:
         except (ValueError, LookupError) as error:
             self._refuse(f"cannot be read ({error})")
             return None
-        for element in root.iter():
-            element.tag = element.tag.rpartition("}")[2].lower()
+        for tag in {element.tag for element in root.iter()}:
+            plain_tag = tag.rpartition("}")[2].lower()
+            if plain_tag != tag:
+                for element in root.iter(tag):
+                    element.tag = plain_tag
         if root.tag != "annotation":
             self._refuse(f"its root is <{root.tag}>, not VOC's <annotation>")
             return None
@@ -100,26 +105,36 @@ class _Parser:
     def _objects(self, root: Element, data: bytes) -> list[Named]:
         origin = _origin_of(root, self._origin)
         elements = root.findall("object")
+        tags = {child.tag for element in elements for child in element}
+        is_plain = tags.isdisjoint(_TAGS_BEYOND_A_BOX)
+        has_unread_tags = self._may_leave_unread(root, tags)
         objects = []
         for element, line in zip(elements, _object_lines(data, len(elements))):
+            sides = written_sides(element)
             try:
-                named = read_object(element, origin, line)
+                named = read_object(element, sides, origin, line, is_plain)
             except ValueError as error:
                 self._refuse(str(error), line)
                 continue
             objects.append(named)
-            if origin == 1 and 0 in written_sides(element)[:2]:
+            if origin == 1 and 0 in sides[:2]:
                 cause = "a coordinate is 0, but VOC counts from 1; set `voc_origin: 0` if these files do not"
                 self._warn(cause, "labels.zero_based", line)
-            self._account_for_unread_tags(element, named)
+            if has_unread_tags:
+                self._account_for_unread_tags(element, named)
         return objects
+
+    def _may_leave_unread(self, root: Element, object_tags: set[str]) -> bool:
+        """Whether any tag in an object or its box is unknown, and named like a shape or an angle."""
+        box_tags = {child.tag for box in root.iter("bndbox") for child in box}.difference(SIDES)
+        unknown = (object_tags | box_tags) - self._known
+        return any(unread.names_a_turn(tag) or unread.names_a_shape(tag) for tag in unknown)
 
     def _account_for_unread_tags(self, element: Element, named: Named) -> None:
         """Refuse an object whose box is turned by a tag that is not read, and report shapes under such tags."""
-        known = _SHAPE_TAGS | _NOT_OBJECTS | self._ignored
         in_box = [child for box in element.findall("bndbox") for child in box if child.tag not in SIDES]
         for child in [*element, *in_box]:
-            if child.tag in known:
+            if child.tag in self._known:
                 continue
             if unread.names_a_turn(child.tag) and number_or_zero(child.text) and not named.polygons:
                 self._refuse(unread.turn_cause(child.tag), named.line)
@@ -166,7 +181,10 @@ def _origin_of(root: Element, given: Origin | None) -> Origin:
 def _is_from_cvat(root: Element) -> bool:
     """Whether CVAT or its library Datumaro wrote the file. They write a box's edges, counted from 0."""
     source = [root.findtext(f"source/{tag}", "").strip() for tag in ("database", "annotation", "image")]
-    return source == ["Unknown"] * 3 or root.find("object/attributes/attribute/name") is not None
+    if source == ["Unknown"] * 3:
+        return True
+    has_attributes = next(root.iter("attributes"), None) is not None  # much quicker than following a path
+    return has_attributes and root.find("object/attributes/attribute/name") is not None
 
 
 def _has_fractions(root: Element) -> bool:

@@ -1,13 +1,14 @@
 """One `<object>` of a VOC file, with the polygons and turned boxes that labelling tools add."""
 
 import math
+from collections.abc import Sequence
 from typing import Literal
 from xml.etree.ElementTree import Element
 
 import numpy as np
 
 from ...structures.rectangles import rectangle_corners, turn_boxes
-from ..common.named import Named
+from ..common.named import Named, upright
 from ..common.number_rows import number_or_nan
 
 SIDES = ("xmin", "ymin", "xmax", "ymax")
@@ -16,10 +17,16 @@ Origin = Literal[0, 1, "edges"]
 _NO_BOX = "an object needs a name, and one bndbox with the numbers xmin, ymin, xmax and ymax"
 
 
-def read_object(element: Element, origin: Origin, line: int) -> Named:
-    """Return one object in pixels. Raises `ValueError` for one that makes no sense."""
+def read_object(element: Element, sides: list[float], origin: Origin, line: int, is_plain: bool) -> Named:
+    """Return one object in pixels, given its `written_sides`. Raises `ValueError` for one that makes no sense.
+
+    One that `is_plain` is known to have no polygon, turned box or attributes.
+    """
     name = element.findtext("name", "").strip()
     difficult = element.findtext("difficult", "").strip().lower() in ("1", "true")
+    if is_plain and name:
+        return Named(name, upright(*_box(element, sides, (), origin)), difficult, line)
+
     polygons = [_polygon(polygon) for polygon in element.findall("polygon") if len(polygon)]
     if not name:
         raise ValueError(_NO_BOX)
@@ -28,12 +35,12 @@ def read_object(element: Element, origin: Origin, line: int) -> Named:
     if turned_box is not None:
         return Named(name, _robndbox_corners(turned_box), difficult, line, polygons, is_turned=True)
 
-    x1, y1, x2, y2 = _box(element, polygons, origin)
+    x1, y1, x2, y2 = _box(element, sides, polygons, origin)
     degrees = 0 if polygons else _cvat_rotation(element)
     if degrees:
         corners = turn_boxes(np.array([[x1, y1, x2, y2]]), np.array([degrees]))
         return Named(name, corners.ravel().tolist(), difficult, line, is_turned=True)
-    return Named(name, (x1, y1, x2, y1, x2, y2, x1, y2), difficult, line, polygons)
+    return Named(name, upright(x1, y1, x2, y2), difficult, line, polygons)
 
 
 def written_sides(element: Element) -> list[float]:
@@ -54,13 +61,14 @@ def _numbers(element: Element, tags: tuple[str, ...]) -> list[float]:
     return [number_or_nan(element.findtext(tag, "")) for tag in tags]
 
 
-def _box(element: Element, polygons: list[list[float]], origin: Origin) -> list[float]:
+def _box(
+    element: Element, sides: list[float], polygons: Sequence[list[float]], origin: Origin
+) -> list[float]:
     """Return the xyxy edges of an object's bndbox, or of its polygons if it has none."""
     box_count = len(element.findall("bndbox"))
     if polygons and box_count == 0:
         points = np.concatenate(polygons).reshape(-1, 2)
         return [*points.min(axis=0), *points.max(axis=0)]
-    sides = written_sides(element)
     if box_count != 1 or not all(map(math.isfinite, sides)):
         raise ValueError(_NO_BOX)
     return _edges(sides, origin)
@@ -75,8 +83,8 @@ def _edges(sides: list[float], origin: Origin) -> list[float]:
     if origin == "edges":
         return sides
     # Counting from 1 must not push a box that starts at 0 out of the image.
-    left = max(x1 - origin, min(x1, 0))
-    top = max(y1 - origin, min(y1, 0))
+    left = x1 - origin if x1 >= origin else min(x1, 0)
+    top = y1 - origin if y1 >= origin else min(y1, 0)
     return [left, top, x2 + 1 - origin, y2 + 1 - origin]
 
 
