@@ -8,7 +8,9 @@ LISTED_PROBLEMS = 20
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")  # a terminal would obey these in a file's name
 SCHEME = r"(?:[a-z]+::)*[a-z][a-z0-9+]+"  # fsspec chains its own with `::`; one letter would be a drive
 _HELD_URL = re.compile(rf"(?<![\w./:-])/({SCHEME}):/")  # see `io.urls`
-_LOGIN = re.compile(r"(?<=://)[^/\s:]*:[^/\s]*@|(?:(?<=http://)|(?<=https://))[^/\s]*@")
+# A password may hold `/`, as the secret keys of AWS do. Digits up to a `/` are a port, and one letter is a drive.
+_PASSWORD = r"[^/\s:]*:[^/\s]*@|[^/\s:@\[]{2,}:(?!\d+/)[^\s@]{0,2000}@"
+_LOGIN = re.compile(rf"(?<=://)(?:{_PASSWORD})|(?:(?<=http://)|(?<=https://))[^/\s]*@")
 _QUERY = re.compile(r"(://[^\s?]{0,2000})\?[^\s'\"]*=[^\s'\"]*?(?=[.,:;)]*(?:[\s'\"]|$))")
 
 
@@ -103,6 +105,14 @@ class DataWarning(UserWarning):
 
     def __str__(self) -> str:
         return shown(super().__str__())
+
+
+def install_advice(requirement: str) -> str:
+    """Return the sentence that says how to install a package, or an extra such as `libreyolo-data[s3]`.
+
+    pip takes an extra's requirements from the copy that is installed, even one from a folder or a git URL.
+    """
+    return f'Run `pip install "{requirement}"`.'
 
 
 def list_problems(problems: Sequence[Problem], limit: int = LISTED_PROBLEMS) -> str:

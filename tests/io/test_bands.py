@@ -8,7 +8,6 @@ import sys
 import cv2
 import numpy as np
 import pytest
-import tifffile
 import yaml
 from PIL import Image
 from torchvision.transforms import v2
@@ -30,6 +29,7 @@ def bands(count, seed=0):
 
 
 def as_tiff(values, layout="contig", **options):
+    tifffile = pytest.importorskip("tifffile")
     file = io.BytesIO()
     stored = values if layout == "contig" else values.transpose(2, 0, 1)
     planar = None if layout == "pages" else layout

@@ -307,12 +307,12 @@ def test_what_is_past_a_limit_is_refused(server, monkeypatch):
     [
         ("gs", "gcsfs", "gcsfs"),
         ("az", "adlfs", "adlfs"),
-        ("s3", "libreyolo_data.io.remote.s3", '"libreyolo-data'),
+        ("s3", "libreyolo_data.io.remote.s3", r"libreyolo-data\[s3\]"),
     ],
 )
 def test_a_missing_driver_names_its_install_command(monkeypatch, protocol, module, command):
     monkeypatch.setitem(sys.modules, module, None)
-    with pytest.raises(RemoteError, match=f"pip install {command}"):
+    with pytest.raises(RemoteError, match=f'Run `pip install "{command}"`'):
         RemoteStore({"endpoint_url": "http://127.0.0.1:1"}).is_file(f"{protocol}://bucket/data.yaml")
 
 

@@ -112,6 +112,11 @@ def test_a_secret_goes_only_to_its_own_host():
     [
         ("No /s3:/bucket/a.txt:3: bad", "No s3://bucket/a.txt:3: bad"),
         ("'https://ann:p@ss@host/a?sig=1&b=2' is gone.", "'https://host/a' is gone."),
+        ("s3://KEY:se/cr+et@bucket/a.txt is gone", "s3://bucket/a.txt is gone"),
+        (
+            "http://host:8000/a@2x.png and zip://c:/a@2x.png",
+            "http://host:8000/a@2x.png and zip://c:/a@2x.png",
+        ),
         ("See https://token@host/a?key=1.", "See https://host/a."),
         ("abfs://container@account/a and /data/c:/a.jpg", "abfs://container@account/a and /data/c:/a.jpg"),
     ],

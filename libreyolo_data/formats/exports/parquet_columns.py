@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from ...config import Config
-from ...errors import LabelError, Problem
+from ...errors import LabelError, Problem, install_advice, shown
 from ...io.file_names import may_be_image, stem_of
 from ...io.images import Size
 from .images import ImageFinder
@@ -33,7 +33,8 @@ def opened(path: str, config: Config) -> Iterator[Any]:
         import pyarrow
         import pyarrow.parquet
     except ModuleNotFoundError as error:
-        raise ImportError(f'{path} needs pyarrow. Run pip install "libreyolo-data[parquet]".') from error
+        advice = install_advice("libreyolo-data[parquet]")
+        raise ImportError(shown(f"{path} needs pyarrow. {advice}")) from error
     unbuffered: Any = config.store.open(path)
     try:
         with io.BufferedReader(unbuffered) as stream:

@@ -8,7 +8,7 @@ import weakref
 from pathlib import Path
 from typing import Any
 
-from ...errors import ConfigError
+from ...errors import ConfigError, install_advice
 from ...structures.index import Schema
 from ..common.held_out import export_held_out
 from ..common.splits import Splits
@@ -17,6 +17,7 @@ from .batches import TrainerLoader
 from .families import find_family
 from .setup import logger, set_up_data
 
+_INSTALL = install_advice("libreyolo-data[libreyolo]")
 _SPLITS_OF_PLACEHOLDER: "weakref.WeakValueDictionary[str, Splits]" = weakref.WeakValueDictionary()
 
 
@@ -36,9 +37,9 @@ def why_unusable() -> str | None:
     try:
         version = importlib.metadata.version("libreyolo")
     except importlib.metadata.PackageNotFoundError:
-        return 'LibreYOLO is not installed. To feed it, run `pip install "libreyolo-data[libreyolo]"`.'
+        return f"LibreYOLO is not installed. {_INSTALL}"
     if version.split(".")[:2] != ["1", "6"]:
-        return f"lyd.feed relies on the insides of LibreYOLO 1.6, but {version} is installed."
+        return f"lyd.feed relies on the insides of LibreYOLO 1.6, but {version} is installed. {_INSTALL}"
     return None
 
 

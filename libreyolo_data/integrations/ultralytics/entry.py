@@ -5,11 +5,11 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from ...errors import ConfigError
+from ...errors import ConfigError, install_advice
 
 OLDEST_VERSION = (8, 4, 190)
 FIRST_UNSUPPORTED_VERSION = (8, 5)
-_INSTALL = '`pip install "libreyolo-data[ultralytics]"`'
+_INSTALL = install_advice("libreyolo-data[ultralytics]")
 _STOCK_TRAINERS = {
     "detect": "DetectionTrainer",
     "segment": "SegmentationTrainer",
@@ -60,11 +60,11 @@ def _check_version() -> None:
     try:
         from ultralytics import __version__ as version
     except ModuleNotFoundError as error:
-        raise ImportError(f"lyd.UltralyticsTrainer needs Ultralytics. Run {_INSTALL}.") from error
+        raise ImportError(f"lyd.UltralyticsTrainer needs Ultralytics. {_INSTALL}") from error
     numbers = tuple(int(number) for number in re.findall(r"\d+", version)[:3])
     if not OLDEST_VERSION <= numbers < FIRST_UNSUPPORTED_VERSION:
         oldest = ".".join(map(str, OLDEST_VERSION))
         raise ImportError(
             f"lyd.UltralyticsTrainer supports Ultralytics {oldest} and later 8.4 releases, but {version} is "
-            f"installed. Run {_INSTALL}."
+            f"installed. {_INSTALL}"
         )

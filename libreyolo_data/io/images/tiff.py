@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL.ExifTags import Base as Tag
 
+from ...errors import install_advice, shown
 from . import tiff_tags
 from .headers import Header
 from .pillow import open_image, to_array
@@ -93,7 +94,6 @@ def _import_tifffile(name: str) -> Any:
         import imagecodecs  # noqa: F401
         import tifffile
     except ImportError as error:
-        raise ImportError(
-            f'{name} needs tifffile and imagecodecs. Run pip install "libreyolo-data[tiff]".'
-        ) from error
+        advice = install_advice("libreyolo-data[tiff]")
+        raise ImportError(shown(f"{name} needs tifffile and imagecodecs. {advice}")) from error
     return tifffile

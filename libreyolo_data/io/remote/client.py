@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import fsspec
 from fsspec.asyn import get_loop
 
-from ...errors import RemoteError
+from ...errors import RemoteError, install_advice
 from ..urls import origin_of
 from .drivers import Driver
 from .failures import Refused, is_misuse, without_secrets
@@ -23,7 +23,7 @@ T = TypeVar("T")
 PAUSES = (0.1, 0.5, 2.0, 5.0)  # seconds before each further try
 _IN_FLIGHT = 64
 _PACKAGES = {
-    **dict.fromkeys(("s3", "s3a"), '"libreyolo-data[s3]"'),
+    **dict.fromkeys(("s3", "s3a"), "libreyolo-data[s3]"),
     **dict.fromkeys(("gs", "gcs"), "gcsfs"),
     **dict.fromkeys(("az", "abfs", "abfss", "adl"), "adlfs"),
     **dict.fromkeys(("http", "https"), "aiohttp"),
@@ -102,7 +102,7 @@ class Client:
                 if origin not in self._drivers:
                     self._drivers[origin] = await self._new_driver(protocol, url)
             except ImportError as error:
-                advice = f"Run: pip install {_PACKAGES[protocol]}" if protocol in _PACKAGES else error
+                advice = install_advice(_PACKAGES[protocol]) if protocol in _PACKAGES else error
                 raise Refused(f"the driver for {protocol}:// is not installed. {advice}") from None
             except (TypeError, ValueError) as error:
                 raise Refused(f"{error}. Check the URL and `storage_options`") from None
