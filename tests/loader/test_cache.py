@@ -208,6 +208,19 @@ def test_a_released_entry_is_used_unless_xmp_had_turned_it(tmp_path, monkeypatch
     assert [epochs(dataset, 1, cache="disk")[1] for _ in range(2)] == [decodes, 0]
 
 
+@pytest.mark.parametrize(("dtype", "decodes"), [(np.uint8, 0), (np.uint16, 1)])
+def test_an_older_entry_is_used_unless_its_tiff_may_have_decoded_wrongly(
+    tmp_path, monkeypatch, dtype, decodes
+):
+    values = np.linspace(0, np.iinfo(dtype).max, 4096).astype(dtype).reshape(64, 64)
+    files = {"images/a.tif": encode(values, "TIFF"), "labels/a.txt": "0 0.5 0.5 0.5 0.5"}
+    dataset = lyd.load(write(tmp_path, files))
+    with monkeypatch.context() as patch:
+        patch.setattr("libreyolo_data.loader.cache.pixels._RULES", 1)
+        epochs(dataset, 1, cache="disk")
+    assert [epochs(dataset, 1, cache="disk")[1] for _ in range(2)] == [decodes, 0]
+
+
 def test_another_pixel_range_is_decoded_anew(tmp_path):
     write(
         tmp_path,

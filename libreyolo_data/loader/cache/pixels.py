@@ -17,20 +17,21 @@ import simplejpeg
 from numpy.typing import NDArray
 
 from ...io.budget import available_memory, shortage
-from ...io.images import Detail, reduction
+from ...io.images import Detail, read_header, reduction
 from ...io.storage import PIXELS, cache_dir, digest
 from ...samples.map_codecs import Note
 from ...samples.reading import Sample, read_sample
-from ...structures.index import Index
+from ...structures.index import Files, Index
 from ..window import Reserve
 from .keys import first_release_key, sample_key
 from .store import Store
 
 _DECODERS = (simplejpeg.__version__, cv2.__version__, PIL.__version__)  # another may round otherwise
-_RULES = 1  # ends the description of each entry that was decoded with XMP's orientation ignored
+# The last part of an entry's description. From 1, XMP's orientation is ignored; from 2, all TIFFs decode rightly.
+_RULES = 2
 _XMP_ORIENTATION = re.compile(rb'tiff:Orientation(="|>)[2-8]')
 _KEYS_MADE_EARLY = 256
-_UNREAD, _UPRIGHT, _TURNED = range(3)
+_UNREAD, _UNAFFECTED, _AFFECTED = range(3)  # whether a later rule changes how a sample is decoded
 
 
 def _shared_zeros(count: int) -> NDArray[np.int64]:
@@ -40,6 +41,14 @@ def _shared_zeros(count: int) -> NDArray[np.int64]:
 
 def _needed_step(detail: Detail | None, width: int, height: int) -> int:
     return 1 if detail is None else reduction(detail(width, height))
+
+
+def _is_unusual_tiff(files: Files, row: int) -> bool:
+    path = files.paths[row]
+    if not path.lower().endswith((".tif", ".tiff")):
+        return False
+    header = read_header(files.read(row), path)
+    return header.is_deep or header.is_rare or len(header.pages) > 1
 
 
 class Cache:
@@ -57,7 +66,8 @@ class Cache:
         # Forked workers share these, so that not each of them checks an entry, or adds one that a sampler repeats.
         self._checked = _shared_zeros(len(index))  # the mark of each row's entry that was last found whole
         self._added = _shared_zeros(len(index))  # what was last added for each row, and in which pass
-        self._xmp = _shared_zeros(len(index))  # `_UNREAD`, `_UPRIGHT` or `_TURNED`
+        self._xmp = _shared_zeros(len(index))  # `_UNREAD`, `_UNAFFECTED` or `_AFFECTED`
+        self._tiff = _shared_zeros(len(index))  # the same
         self._shapes = _shared_zeros(3 * max(len(index), 1)).reshape(
             -1, 3
         )  # width, height and step of that entry
@@ -122,6 +132,8 @@ class Cache:
             size, step, _, _, *rules = description
             if not rules and self._has_xmp_orientation(row):
                 return False
+            if rules != [_RULES] and self._has_unusual_tiff(row):
+                return False
             return step == _needed_step(detail, *size)
 
         entry = self._store.get(key, fits, reserve, int(self._checked[row])) if key else None
@@ -146,8 +158,16 @@ class Cache:
         if self._xmp[row] == _UNREAD:
             sources = (self._index.images, self._index.maps, self._index.masks)
             contents = (files.read(row) for files in sources if files is not None and files.paths[row])
-            self._xmp[row] = _TURNED if any(map(_XMP_ORIENTATION.search, contents)) else _UPRIGHT
-        return bool(self._xmp[row] == _TURNED)
+            self._xmp[row] = _AFFECTED if any(map(_XMP_ORIENTATION.search, contents)) else _UNAFFECTED
+        return bool(self._xmp[row] == _AFFECTED)
+
+    def _has_unusual_tiff(self, row: int) -> bool:
+        """Whether an entry from before rule 2 may hold wrong pixels, since a TIFF is no plain 8-bit picture."""
+        if self._tiff[row] == _UNREAD:
+            sources = (self._index.images, self._index.maps, self._index.masks)
+            is_unusual = any(_is_unusual_tiff(files, row) for files in sources if files is not None)
+            self._tiff[row] = _AFFECTED if is_unusual else _UNAFFECTED
+        return bool(self._tiff[row] == _AFFECTED)
 
     def _add(self, key: bytes, sample: Sample) -> None:
         arrays = (sample.pixels, *sample.maps)
