@@ -73,10 +73,17 @@ def _arrays_hint(config: Config, entry: Path) -> str:
         return ""
     try:
         with config.store.open(path) as file:
-            bands = read_header(file.read(_ARRAY_HEADER_BYTES), path).bands
+            header = read_header(file.read(_ARRAY_HEADER_BYTES), path)
     except (OSError, ImageError):
         return ""
-    return f" Its .npy files count as images only with `channels`. {config.how_to_add('channels', bands)}"
+    hint = " Its .npy files count as images only with `channels`."
+    if len(header.array_shape) == 3:
+        first, _, last = header.array_shape
+        hint += (
+            f" {os.path.basename(path)} has the shape {header.array_shape}, so that is {first} if its bands come "
+            f"first, and {last} if they come last."
+        )
+    return f"{hint} {config.how_to_add('channels', header.bands)}"
 
 
 def _moved_hint(config: Config, entry: Path) -> str:

@@ -147,8 +147,7 @@ def _target_format(config: Config, split: str, task: str, targets: list[str]) ->
     if task == "restore":
         return _restore_format(config)
     if task == "depth":
-        scale = config.get("depth_scale", Annotated[float, Meta(gt=0, le=1e30)])
-        return _TargetFormat(("depth",), maps.Depth(), dense_codecs.DepthCodec(scale))
+        return _TargetFormat(("depth",), maps.Depth(), dense_codecs.DepthCodec(_depth_scale(config, targets)))
 
     # For the remaining tasks, the folder of class masks holds masks of the valid pixels.
     validity_folder = _folders(config)["semantic"]
@@ -158,6 +157,19 @@ def _target_format(config: Config, split: str, task: str, targets: list[str]) ->
         return _TargetFormat(("normal",), maps.Normals(), normal_codec, validity_folder)
     edge_codec = dense_codecs.EdgeCodec(config.get("edge_invert", bool, False))
     return _TargetFormat(("edge",), maps.Edges(), edge_codec, validity_folder)
+
+
+def _depth_scale(config: Config, targets: list[str]) -> float | None:
+    """Return what whole-number depths are divided by. None stands for LibreYOLO's 256."""
+    scale: float | None = config.get("depth_scale", Annotated[float, Meta(gt=0, le=1e30)])
+    has_ultralytics_layout = config.get("depths_dir", str, "").strip("./").lower() == "depth"
+    has_whole_numbers = any(path.lower().endswith(".png") for path in targets)
+    if scale is None and has_ultralytics_layout and has_whole_numbers:
+        raise ConfigError(
+            f"{config.source}: the unit of the maps in `depth` is unknown, since Ultralytics divides them by 1000 "
+            f"and LibreYOLO by 256. Are they millimetres? {config.how_to_add('depth_scale', 1000)}"
+        )
+    return scale
 
 
 def _semantic_format(config: Config, split: str, masks: list[str]) -> _TargetFormat:

@@ -40,6 +40,21 @@ class DepthCodec(Codec):
         return (depth,)
 
 
+@dataclass(frozen=True)
+class FloatDepthCodec(DepthCodec):
+    """Depth from a source that has no usual scale, and was given none. Whole numbers are refused."""
+
+    scale: None = None
+
+    def decode(self, raw: RawTarget) -> Maps:
+        if not is_float(raw.values):
+            raise LabelError(
+                f"{raw.name}: the depths are whole numbers of an unknown unit. Pass `depth_scale`, which they are "
+                "divided by: 1000 for millimetres, or 256 for KITTI's."
+            )
+        return super().decode(raw)
+
+
 @dataclass
 class _NormalCounts:
     """How many pixels of a normal map are of each sort."""

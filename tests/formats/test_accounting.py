@@ -58,7 +58,6 @@ YAML = {"data.yaml": {"train": "images/train", "test": "images/test", "names": [
     [
         pytest.param(pairs("images/a") | pictures("images/cam") | texts("labels/Cam"), 8, 8, id="recased"),
         pytest.param(pictures("Images/train") | texts("Labels/Train"), 4, 4, id="capitals"),
-        pytest.param(pairs("images/cam") | pictures("images/Cam"), 8, 4, id="folder-has-an-exact-owner"),
         pytest.param(
             pairs("images/bus") | pairs("images/car") | pairs("images/train"), 12, 12, id="vehicles"
         ),
@@ -104,6 +103,12 @@ YAML = {"data.yaml": {"train": "images/train", "test": "images/test", "names": [
 )
 def test_an_ordinary_layout_opens_whole_and_without_a_word(tmp_path, files, images, objects):
     assert counts(open_quietly(write(tmp_path, files))) == (images, objects)
+
+
+def test_a_label_folder_serves_only_its_exact_owner(tmp_path):
+    with pytest.warns(lyd.DataWarning, match="Cam: none of its 4 images has a label file"):
+        dataset = lyd.load(write(tmp_path, pairs("images/cam") | pictures("images/Cam")))
+    assert counts(dataset) == (8, 4)
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,10 @@
 """Accounting for a split once it is read, whatever its format: what was not used, and whether what was is enough."""
 
+import itertools
 import os
-from collections.abc import Iterator
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
 
 from ...config import Config
 from ...errors import Problem
@@ -11,13 +14,33 @@ from .label_signs import has_labels, is_label_folder, is_prediction
 from .strays import StraySearch
 
 _SEARCH_DEPTH = 3  # below a guessed root, for images that are in no split
+# One of the last three names in its path says so, as in `backgrounds/images/train`.
+_BACKGROUND_FOLDER = re.compile(r"(?i)(background|negative|\bbg\b)[^/\\]*([/\\][^/\\]+){0,2}$")
 
 
 def account(config: Config, split: str, index: Index) -> Index:
     """Return `index` with a problem for whatever looks like its labels or its images, and was not read."""
     unread = _unread_labels(config, split, index)
     left_out = _left_out_images(config, split)
-    return index.replace(problems=(*index.problems, *unread, *left_out))
+    problems = (*index.problems, *unread, *left_out)
+    return index.replace(problems=(*problems, *_unlabelled_folders(index, problems)))
+
+
+def _unlabelled_folders(index: Index, problems: Sequence[Problem]) -> Iterator[Problem]:
+    """Report each folder in which no image has a label file, while others do. Its labels may have been left behind."""
+    has_file = index.label_files.filled
+    if not index.schema.kind.has_boxes or has_file.all() or not has_file.any():
+        return
+    folders = [path.rpartition(os.sep)[0] for path in index.images.paths]
+    explained = set(itertools.compress(folders, has_file.tolist()))
+    explained.update(os.path.dirname(problem.image) for problem in problems if problem.image)
+    for folder, count in Counter(folders).items():
+        if folder not in explained and not _BACKGROUND_FOLDER.search(folder):
+            cause = (
+                f"none of its {count:,} images has a label file, so all count as background. If that is meant, "
+                "name the folder `backgrounds`, or give one image an empty label file"
+            )
+            yield Problem(folder, None, cause, "files.missing_label")
 
 
 def _unread_labels(config: Config, split: str, index: Index) -> list[Problem]:

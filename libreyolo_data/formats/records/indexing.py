@@ -136,6 +136,8 @@ def _map_format(options: Options, names: tuple[str, ...]) -> tuple[maps.MapKind,
         return maps.MapKind("segments"), map_codecs.RecordSegmentCodec()
     if options.task == "restore":
         return maps.CleanImage(scale=options.scale), map_codecs.CleanCodec()
+    if options.task == "depth" and options.depth_scale is None:
+        return maps.Depth(), dense_codecs.FloatDepthCodec()
     if options.task == "depth":
         return maps.Depth(), dense_codecs.DepthCodec(options.depth_scale)
     if options.task == "normals":
