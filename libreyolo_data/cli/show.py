@@ -51,6 +51,8 @@ def show(
     on_error: OnError = "raise",
 ) -> None:
     """Write a picture of augmented batches, with their labels and class names."""
+    import numpy as np
+
     from ..loader.loader import Loader
     from ..structures.object_kinds import BOXED_KINDS
     from ..viz.draw import contact_sheet
@@ -60,9 +62,13 @@ def show(
     schema = dataset.index.schema
     out = picture_path(out, "preview.jpg", data)
     count = batch_size * batches
+    description = str(dataset)
     rows = None
     if classes or files:
         rows = _chosen_rows(dataset, classes, files, count, seed)
+        if tile:  # a loader that trains moves an image's tiles about, unless only some of them are left
+            dataset = dataset.with_index(dataset.index.take(np.sort(rows)))
+            rows = list(range(len(rows)))
     augmentation = augment if recipe is None else _parsed_recipe(recipe, dataset, augment is not False)
     if rows is not None and augmentation is None:
         augmentation = False  # a mosaic might cut away what was asked for
@@ -83,7 +89,7 @@ def show(
     if labels:
         sheet = with_key(sheet, sorted(labels), schema.names)
     save_picture(sheet, out)
-    print(printable(f"{dataset}\nPicture: {out.resolve()}"))
+    print(printable(f"{description}\nPicture: {out.resolve()}"))
 
 
 def _chosen_rows(

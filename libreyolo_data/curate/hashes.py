@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterator
 from functools import lru_cache
+from typing import Any
 
 import cv2
 import numpy as np
@@ -18,11 +19,11 @@ _THUMBNAIL_WIDTH = 9
 _THUMBNAIL_HEIGHT = 8
 _DECODED_SIDE = 100  # the least that an image's shorter side is decoded at
 _LEAST_WEIGHT = 0.01  # of a flat band
-_NO_WEIGHT = 1e-4  # smaller weights count as none
 _HASH_BITS = 64
 _EFFECTIVE_BITS = 0.75 * _HASH_BITS  # real hashes are uneven, so a bit is counted as less than one
 _SORT_COST = 40  # of sorting one hash, in comparisons of two
 _MOST_AGREEING_BLOCKS = 6
+_MINIATURE_SIGMA = 0.6  # cells; this blur makes a miniature the same at any size of its image
 
 MINIATURE_SIDE = 40
 
@@ -58,39 +59,43 @@ def _weights(full: int, origin: float, step: int, decoded: int, cells: int) -> N
     return weights
 
 
-@lru_cache(maxsize=1024)
-def _soft_weights(full: int, origin: float, step: int, decoded: int, cells: int) -> NDArray[np.float32]:
-    """Return weights as `_weights` does, of a bell-shaped filter that is quick to work out for many cells."""
-    pixel_edges = (origin + step * np.arange(decoded + 1)).clip(0, full) * cells / full
-    cell_centres = np.arange(cells) + 0.5
-    # This S-curve is the area under the bell, so its rise across a pixel is that pixel's weight.
-    areas = np.tanh(1.5 * (pixel_edges[:, None] - cell_centres))
-    weights = np.diff(areas, axis=0)
-    weights[weights < _NO_WEIGHT] = 0
-    return (weights / weights.sum(axis=0)).astype(np.float32)
-
-
 def thumbnail(sample: Sample) -> NDArray[np.float32]:
     """Return the image as (8, 9) grey levels, whole numbers from 0 to 255."""
-    return _reduced(sample, _THUMBNAIL_WIDTH, _THUMBNAIL_HEIGHT, _weights)
+    decoded_height, decoded_width, _ = sample.pixels.shape
+    width, height = sample.size
+    left, top = sample.origin
+    across = _weights(width, left, sample.step, decoded_width, _THUMBNAIL_WIDTH)
+    down = _weights(height, top, sample.step, decoded_height, _THUMBNAIL_HEIGHT)
+    return _grey(sample, lambda plane: down.T @ (plane.astype(np.float32) @ across))
 
 
 def miniature(sample: Sample) -> NDArray[np.float32]:
     """Return the image as (40, 40) grey levels, in which single objects still show."""
-    return _reduced(sample, MINIATURE_SIDE, MINIATURE_SIDE, _soft_weights)
+    # A large image is still large when decoded at an eighth of its size, and would be slow to blur.
+    shrink = max(1, min(sample.pixels.shape[:2]) // _DECODED_SIDE)
+    step = sample.step * shrink
+    cell_width, cell_height = (side / step / MINIATURE_SIDE for side in sample.size)  # in shrunken pixels
+    left = (cell_width - 1) / 2 - sample.origin[0] / step  # the centre of the first cell
+    top = (cell_height - 1) / 2 - sample.origin[1] / step
+    to_pixels = np.array([[cell_width, 0, left], [0, cell_height, top]])
+    sigmas = (_MINIATURE_SIGMA * cell_width, _MINIATURE_SIGMA * cell_height)
+    kernel_width, kernel_height = (2 * math.ceil(2 * sigma) + 1 for sigma in sigmas)
+
+    def reduce(plane: NDArray[Any]) -> NDArray[Any]:
+        small = cv2.resize(plane, None, fx=1 / shrink, fy=1 / shrink, interpolation=cv2.INTER_AREA)
+        soft = cv2.GaussianBlur(small, (kernel_width, kernel_height), sigmas[0], sigmaY=sigmas[1])
+        size = (MINIATURE_SIDE, MINIATURE_SIDE)
+        flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+        return cv2.warpAffine(soft, to_pixels, size, flags=flags, borderMode=cv2.BORDER_REPLICATE)
+
+    return _grey(sample, reduce)
 
 
-def _reduced(
-    sample: Sample, columns: int, rows: int, weights: Callable[..., NDArray[np.float32]]
-) -> NDArray[np.float32]:
+def _grey(sample: Sample, reduce: Callable[[NDArray[Any]], NDArray[Any]]) -> NDArray[np.float32]:
+    """Return the image in whole grey levels, with `reduce` making each of its (H, W) planes small."""
     pixels = sample.pixels
-    decoded_height, decoded_width, channels = pixels.shape
-    width, height = sample.size
-    left, top = sample.origin
-    across = weights(width, left, sample.step, decoded_width, columns)
-    down = weights(height, top, sample.step, decoded_height, rows)
-    planes = [cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY)] if channels == 3 else np.moveaxis(pixels, 2, 0)
-    small = np.array([down.T @ (plane.astype(np.float32) @ across) for plane in planes])
+    planes = [cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY)] if pixels.shape[2] == 3 else np.moveaxis(pixels, 2, 0)
+    small = np.array([reduce(plane) for plane in planes], np.float32)
     grey = small[0] if len(small) == 1 else _blended(small)
     return np.rint(grey).clip(0, 255)
 

@@ -69,3 +69,12 @@ def test_no_tag_covers_a_small_object(seed):
     pixels = np.array(picture)
     assert pixels.any()
     assert not any(pixels[top:bottom, left:right].any() for left, top, right, bottom in boxes[:70])
+
+
+def test_a_class_of_masks_is_found_in_their_pixels(tmp_path):
+    files = {"d.yaml": {"train": "images/train", "val": "images/train", "names": list(GREYS)}}
+    for label, (name, grey) in enumerate(GREYS.items()):
+        files[f"images/train/{name}.png"] = flat(grey, 64, 64)
+        files[f"masks/train/{name}.png"] = np.full((64, 64), label, np.uint8)
+    source = write(tmp_path / "set", files)
+    assert np.array_equal(shown(source, "--class", "dog"), shown(source, "--file", "dog"))

@@ -27,7 +27,7 @@ def exact_duplicates(context: CheckContext) -> Iterator[Finding]:
         _, first_rows, groups = np.unique(scan.digests, return_index=True, return_inverse=True)
         originals = first_rows[groups]
         is_surplus = (originals != np.arange(len(originals))) & (scan.digests != _NO_DIGEST)
-        rows = sorted(zip(originals[is_surplus], np.flatnonzero(is_surplus)))
+        rows = sorted(zip(originals[is_surplus].tolist(), np.flatnonzero(is_surplus).tolist()))
         if rows:
             pairs = _pairs(split, split, rows)
             yield _pair_finding(context, Severity.WARNING, what, split.name, pairs, len(rows))
@@ -62,7 +62,7 @@ def leakage_exact(context: CheckContext) -> Iterator[Finding]:
 def near_duplicates(context: CheckContext) -> Iterator[Finding]:
     what = "Pairs of images that look alike"
     for split, scan in context.scanned():
-        looks = Looks(scan)
+        looks = Looks(split.index, scan)
         rows = _look_alikes(context, looks, looks)
         if rows:
             pairs = _pairs(split, split, rows)
@@ -76,7 +76,7 @@ def near_duplicates(context: CheckContext) -> Iterator[Finding]:
     " split --group near`.",
 )
 def leakage_near(context: CheckContext) -> Iterator[Finding]:
-    looks_of_splits = [(split, Looks(scan)) for split, scan in context.scanned()]
+    looks_of_splits = [(split, Looks(split.index, scan)) for split, scan in context.scanned()]
     count = 0
     pairs_of_each = []
     for (first, first_looks), (second, second_looks) in itertools.combinations(looks_of_splits, 2):
