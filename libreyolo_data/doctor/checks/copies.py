@@ -36,8 +36,8 @@ def exact_duplicates(context: CheckContext) -> Iterator[Finding]:
 @check(
     "splits.leakage_exact",
     decodes=True,
-    remedy=f"{CLEAN} takes the twins of val and test images out of train. Remove a twin between other"
-    " splits yourself.",
+    remedy=f"{CLEAN} takes the twins of val and test images out of train, "
+    "and those of test images out of val.",
 )
 def leakage_exact(context: CheckContext) -> Iterator[Finding]:
     for (first, first_scan), (second, second_scan) in itertools.combinations(context.scanned(), 2):
