@@ -38,7 +38,12 @@ def with_classes(
 
 
 def _ids(classes: Sequence[int | str], names: Sequence[str]) -> list[int]:
-    """Return the ids of `classes`. Digits that are no class's name are an id, as typed in a command."""
-    given = [classes] if isinstance(classes, str) else classes
-    wanted = [int(each) if str(each).isdecimal() and each not in names else each for each in given]
+    """Return the ids of `classes`. Text that is no class's name may be an id or a list, as typed in a command."""
+    wanted: list[int | str] = []
+    for given in [classes] if isinstance(classes, str) else classes:
+        parts = [str(given)] if given in names else [part.strip() for part in str(given).split(",")]
+        is_text = isinstance(given, str)
+        for part in parts:
+            is_name = is_text and part in names
+            wanted.append(int(part) if part.isdecimal() and not is_name else part)
     return class_ids(wanted, names)

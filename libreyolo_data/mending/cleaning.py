@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from ..config import Config
 from ..doctor.context import Split
 from ..errors import ConfigError, LossError, Problem, list_problems
 from ..formats import Source, format_name, prepare
@@ -27,10 +28,10 @@ from ..tools.linking import LinkingSink
 from ..tools.losses import DESCRIPTIONS, count_losses, without
 from ..tools.overwriting import refuse_unless_free, source_check
 from ..tools.read_back import quietly
-from ..tools.sources import OpenSource, open_described
+from ..tools.sources import OpenSource, has_keypoints, has_masks, open_described
 from ..tools.writers import WRITERS, Writer
 from .classes import with_classes
-from .examining import near_repeats, only, scan_of, scanned, without_faulty
+from .examining import only, record_near_repeats, scan_of, scanned, without_faulty
 from .ledger import LOG_NAME, Cleaning, about
 from .repeats import images_to_keep, without_repeated_rows
 
@@ -71,12 +72,17 @@ def clean(
     refuse_inside_dataset(root, opened)
 
     ledger = Cleaning(yaml=root / "data.yaml", log=root / LOG_NAME)
+    config = opened.configs[0]
+    if (
+        task is not None or "task" in config.keys
+    ):  # or else the task was chosen so that it carries every shape
+        _record_other_shapes(config, opened.indexes, ledger)
     indexes = with_classes(opened.indexes, keep, drop, rename or {}, ledger)
     splits = _mended(indexes, opened.origins[0], progress, ledger)
-    ledger.add("finding", near_repeats(splits, opened.origins[0]))
+    record_near_repeats(splits, opened.origins[0], ledger)
     indexes = {name: split.index for name, split in splits.items()}
 
-    own_format = format_name(opened.configs[0])
+    own_format = format_name(config)
     writer = _choose_writer(indexes, own_format, opened.origins[0], ledger)
     indexes = {
         name: without(index, writer.CANNOT_HOLD) if writer.CANNOT_HOLD else index
@@ -110,12 +116,28 @@ def _open(source: Source, task: str | None, storage_options: StorageOptions) -> 
     return replace(opened, indexes=indexes)
 
 
+def _record_other_shapes(config: Config, indexes: dict[str, Index], ledger: Cleaning) -> None:
+    """Record the masks and keypoints that the source has, and the stated task does not read."""
+    schema = first_schema(indexes)
+    if not schema.kind.has_boxes:
+        return
+    unread = []
+    if schema.task != "segment" and has_masks(config, indexes):
+        unread.append("masks")
+    if schema.task != "pose" and has_keypoints(config, list(indexes)):
+        unread.append("keypoints")
+    for shapes in unread:
+        cause = f"its {shapes} are not in the result, since the task is given as {schema.task}"
+        ledger.add("layout", [Problem(str(config.source), None, cause)])
+
+
 def _mended(indexes: dict[str, Index], source: str, progress: bool, ledger: Cleaning) -> dict[str, Split]:
     """Return the splits without what is faulty or repeated. One that has nothing left is left out."""
     splits = {}
     for name, split in scanned(indexes, progress).items():
         sound = without_faulty(split, ledger)
         splits[name] = Split(name, without_repeated_rows(sound.index, ledger), sound.scan)
+    ledger.forget_repeats()  # splits that name the same files have the same faults
     is_kept = images_to_keep(
         {name: split.index for name, split in splits.items()},
         {name: scan_of(split).digests for name, split in splits.items()},
@@ -124,7 +146,8 @@ def _mended(indexes: dict[str, Index], source: str, progress: bool, ledger: Clea
     splits = {name: only(split, is_kept[name]) for name, split in splits.items()}
     _check_usable(splits, ledger)
     emptied = [name for name, split in splits.items() if not len(split.index)]
-    ledger.add("layout", [Problem(source, None, f"`{name}` has no image left") for name in emptied])
+    cause = "has no image of its own, and is left out. `libreyolo-data split` makes a new one from the result"
+    ledger.add("layout", [Problem(source, None, f"`{name}` {cause}") for name in emptied])
     return {name: split for name, split in splits.items() if name not in emptied}
 
 
@@ -135,10 +158,6 @@ def _check_usable(splits: dict[str, Split], ledger: Cleaning) -> None:
     if lack is None:
         return
     message = f"Nothing was written, since `{main.name}` could not be used once it is cleaned: {lack}."
-    if not len(main.index) and any(change.kind == "leak" for change in ledger.changes):
-        message += (
-            " Its images are in val or test too. Part them with `libreyolo-data split`, and clean the result."
-        )
     raise ConfigError(f"{message}\n{list_problems([*ledger.changes, *ledger.left], 5)}")
 
 

@@ -1,25 +1,30 @@
 """Looking at a dataset through the doctor: before it is mended for what must go, and after for what remains."""
 
-from collections.abc import Iterable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..doctor import DoctorConfig
+from ..doctor import DoctorConfig, Finding
 from ..doctor.context import CheckContext, Split
 from ..doctor.reading import scan_splits
 from ..doctor.registry import CHECKS
 from ..doctor.scan import Scan
 from ..errors import Problem
 from ..structures.index import Index, Objects
-from .ledger import Cleaning
+from .ledger import Cleaning, about
 
 _UNREADABLE = ("images.corrupt", "files.missing_image")
 # The loader only warns of these. A copy would lose the unread labels for good, and show their objects as background.
 _UNREAD_LABELS = ("files.stray_label", "labels.unread")
-# The checks for what is nearly the same, which may be so on purpose.
-_JUDGEMENT_CHECKS = ("labels.duplicate_box", "images.near_duplicates", "splits.leakage_near")
+# The checks for what is nearly the same, which may be so on purpose, and the kind of entry that each gives.
+_JUDGEMENT_CHECKS = {
+    "labels.duplicate_box": "near_row",
+    "images.near_duplicates": "near_image",
+    "splits.leakage_near": "near_leak",
+}
+_MOST_PAIRS = 100  # listed for one finding; a video's frames give far more pairs than it has images
 
 
 def scanned(indexes: dict[str, Index], progress: bool) -> dict[str, Split]:
@@ -31,7 +36,9 @@ def scanned(indexes: dict[str, Index], progress: bool) -> dict[str, Split]:
 
 def _context(splits: dict[str, Split]) -> CheckContext:
     task = next(iter(splits.values())).index.schema.task
-    return CheckContext(config=None, task=task, settings=DoctorConfig(), splits=splits)
+    return CheckContext(
+        config=None, task=task, settings=DoctorConfig(max_examples=_MOST_PAIRS), splits=splits
+    )
 
 
 def scan_of(split: Split) -> Scan:
@@ -45,7 +52,9 @@ def only(split: Split, is_kept: NDArray[np.bool_]) -> Split:
     if is_kept.all():
         return split
     scan = scan_of(split)
-    columns = {name: value[is_kept] for name, value in vars(scan).items() if isinstance(value, np.ndarray)}
+    columns: dict[str, Any] = {
+        name: value[is_kept] for name, value in vars(scan).items() if isinstance(value, np.ndarray)
+    }
     return Split(split.name, split.index.take(is_kept), replace(scan, **columns))
 
 
@@ -78,15 +87,25 @@ def _kind_of_entry(problem: Problem, objects: Objects) -> str:
     return "clipped" if problem.kind == "labels.overhang" and has_own_box else "note"
 
 
-def near_repeats(splits: dict[str, Split], source: str) -> Iterable[Problem]:
-    """Yield an entry for each of the doctor's findings about boxes and images that are nearly the same."""
+def record_near_repeats(splits: dict[str, Split], source: str, ledger: Cleaning) -> None:
+    """Record the boxes and images that the doctor finds to be nearly the same."""
     context = _context(splits)
-    for check_id in _JUDGEMENT_CHECKS:
+    for check_id, kind in _JUDGEMENT_CHECKS.items():
         for finding in CHECKS[check_id].run(context):
-            where = f"{source} ({finding.split})" if finding.split else source
-            examples = ", ".join(_place(place) for place in finding.locations)
-            yield Problem(where, None, f"{finding.message} The first: {examples}")
+            entries = _entries_of(finding)
+            unlisted = (finding.count or 0) - len(entries)
+            if unlisted > 0:
+                entries.append(Problem(source, None, f"has {unlisted:,} more such pairs"))
+            ledger.add(kind, entries)
 
 
-def _place(place: Problem) -> str:
-    return str(place).removesuffix(": ")
+def _entries_of(finding: Finding) -> list[Problem]:
+    if finding.pairs:
+        return [
+            about(first.file, f"in {first.split}, looks like {second.file} in {second.split}")
+            for first, second in finding.pairs
+        ]
+    return [
+        replace(place, cause=f"nearly repeats an earlier box {place.cause}".strip())
+        for place in finding.locations
+    ]

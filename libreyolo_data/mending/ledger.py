@@ -14,20 +14,22 @@ _CHANGES = {
     "unreadable": "Images left out, since they are missing or cannot be read",
     "repeated_row": "Repeated rows removed",
     "repeated_image": "Repeated images removed",
-    "leak": "Images taken out, since val or test has a twin",
+    "leak": "Images taken out of a split, since another has their twin",
     "no_area": "Objects of no area removed",
     "clipped": "Boxes cut at the edge of their image",
     "class": "Classes dropped, renamed or renumbered",
     "new_id": "Annotations that got a new id",
     "new_name": "Images that got a new name",
     "reencoded": "Images encoded again, so that other readers see them right",
-    "layout": "Changes of format and splits",
+    "layout": "Changes of format, task and splits",
 }
 _LEFT = {
     "held_back": "Faults that keep an image or its labels out of the result until you correct the source",
     "labels_differ": "Copies of one image whose labels differ",
+    "near_leak": "Images in different splits that look alike",
+    "near_image": "Images in one split that look alike",
+    "near_row": "Nearly equal boxes of one class",
     "note": "Other notes on the source",
-    "finding": "What the doctor still finds",
 }
 
 
@@ -47,6 +49,11 @@ class Cleaning:
         """Record entries of one kind."""
         listed = self.changes if kind in _CHANGES else self.left
         listed.extend(replace(entry, kind=kind, fatal=False) for entry in entries)
+
+    def forget_repeats(self) -> None:
+        """Keep only the first of equal entries."""
+        self.changes = list(dict.fromkeys(self.changes))
+        self.left = list(dict.fromkeys(self.left))
 
     def __str__(self) -> str:
         lines = _section("Changed", _CHANGES, self.changes)

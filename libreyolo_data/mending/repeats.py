@@ -81,10 +81,14 @@ def images_to_keep(
 
 def _by_claim(digests: Digests) -> list[str]:
     """Return the splits, so that an image which several have stays in the first of them."""
-    order = _DISJOINT
-    if "val" in digests and "test" in digests and np.isin(digests["val"], digests["test"]).all():
-        order = ("val", "test", "train")  # or nothing would be left to validate on
-    return [split for split in dict.fromkeys([*order, *digests]) if split in digests]
+    order = [split for split in _DISJOINT if split in digests]
+    # Many a YAML names train as its val, or val as its test. Taking the twins out of it would leave nothing.
+    for split in order[1:]:
+        before = [digests[other] for other in order[: order.index(split)]]
+        if np.isin(digests[split], np.concatenate(before)).all():
+            order.remove(split)
+            order.insert(0, split)
+    return order + [split for split in digests if split not in order]
 
 
 def _surplus(places: list[_Place], indexes: dict[str, Index], ledger: Cleaning) -> list[_Place]:

@@ -137,12 +137,12 @@ def open_splits(config: Config, task: str | None, on_error: OnError) -> dict[str
         return indexes
 
     # A format's guess comes from a sample of the labels, so every label is now checked against it.
-    if task in ("detect", "segment") and _has_keypoints(config, splits):
+    if task in ("detect", "segment") and has_keypoints(config, splits):
         task = "pose"
         indexes = open_as(task)
-    if task == "detect" and _has_masks(config, indexes):
+    if task == "detect" and has_masks(config, indexes):
         return open_as("segment")
-    if task in ("pose", "obb") and _has_masks(config, indexes):
+    if task in ("pose", "obb") and has_masks(config, indexes):
         with quietly():
             masked = open_as("segment")
         return {split: _with_masks(indexes[split], masked[split], config) for split in splits}
@@ -160,7 +160,8 @@ def _objects_as(config: Config, split: str, task: str) -> Objects | None:
         return None
 
 
-def _has_keypoints(config: Config, splits: list[str]) -> bool:
+def has_keypoints(config: Config, splits: list[str]) -> bool:
+    """Whether any object has a labelled keypoint, in a format whose objects can have several shapes."""
     for split in splits:
         objects = _objects_as(config, split, "pose")
         if objects is None or objects.keypoints is None:
@@ -171,7 +172,8 @@ def _has_keypoints(config: Config, splits: list[str]) -> bool:
     return False
 
 
-def _has_masks(config: Config, indexes: dict[str, Index]) -> bool:
+def has_masks(config: Config, indexes: dict[str, Index]) -> bool:
+    """Whether any object has a mask in the source, even if `indexes` were read without them."""
     for split, index in indexes.items():
         own = index.objects.values
         if own.from_polygon is not None and own.from_polygon.any():

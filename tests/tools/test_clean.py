@@ -18,7 +18,7 @@ def contents(folder):
 
 
 def kinds(entries):
-    return sorted(entry.kind for entry in entries if entry.kind not in ("finding", "note"))
+    return sorted(entry.kind for entry in entries if entry.kind not in ("near_image", "near_leak", "note"))
 
 
 def errors(path):
@@ -89,21 +89,36 @@ def test_copies_whose_labels_differ_are_listed_and_only_a_leak_is_removed(tmp_pa
     add_twin(first_image(source.parent, "train"), "train", "zz-other", ROW + "0 0.501 0.5 0.25 0.25\n")
     add_twin(first_image(source.parent, "val"), "train", "zz-leak", ROW)
     result = lyd.clean(source, tmp_path / "out")
-    assert kinds(result.left) == ["labels_differ", "labels_differ"]
+    assert kinds(result.left) == ["labels_differ", "labels_differ", "near_row"]
     assert kinds(result.changes) == ["leak"]
     assert len((tmp_path / "out/labels/train/zz-other.txt").read_text().splitlines()) == 2
     assert "zz-other.txt:2" in str(result)
 
 
-def test_val_that_is_train_is_refused_and_test_that_is_val_is_left_out(tmp_path):
+def test_a_split_that_only_repeats_another_is_left_out(tmp_path):
     source = generated(tmp_path)
     keys = yaml.safe_load(source.read_text())
     source.write_text(yaml.safe_dump(keys | {"val": keys["train"]}))
-    with pytest.raises(lyd.ConfigError, match="libreyolo-data split"):
-        lyd.clean(source, tmp_path / "out")
-    assert not (tmp_path / "out").exists()
+    result = lyd.clean(source, tmp_path / "no-val")
+    assert result.images == {"train": 6}
+    assert "`val` has no image of its own" in str(result)
+    assert not errors(result.yaml)
     source.write_text(yaml.safe_dump(keys | {"test": keys["val"]}))
     assert lyd.clean(source, tmp_path / "out").images == {"train": 6, "val": 3}
+
+
+def test_masks_that_the_given_task_does_not_carry_are_listed(tmp_path):
+    result = lyd.clean(generated(tmp_path, "segment"), tmp_path / "out", task="detect")
+    assert "its masks are not in the result" in str(result)
+
+
+def test_nothing_is_written_if_no_object_is_left_to_train_on(tmp_path):
+    source = generated(tmp_path)
+    for path in (source.parent / "labels/train").iterdir():
+        path.write_text(ROW)
+    with pytest.raises(lyd.ConfigError, match="none of its 6 images has an object"):
+        lyd.clean(source, tmp_path / "out", drop=[0])
+    assert not (tmp_path / "out").exists()
 
 
 def test_coco_keeps_its_crowds_and_ids(tmp_path):
@@ -175,11 +190,20 @@ def test_it_never_writes_over_or_among_the_source(tmp_path, inside):
 def test_the_command_changes_classes_and_prints_its_log(tmp_path, capsys):
     source = generated(tmp_path)
     names = lyd.load(source).names
-    options = ["--drop", "0", "--rename", f"{names[1]}=shape", "--rename", f"{names[2]}=shape"]
+    options = [
+        "--keep",
+        f"0,1,{names[2]}",
+        "--drop",
+        "0",
+        "--rename",
+        f"{names[1]}=shape",
+        "--rename",
+        f"{names[2]}=shape",
+    ]
     with pytest.raises(SystemExit) as stop:
         main(["clean", str(source), "--out", str(tmp_path / "out"), *options])
     assert not stop.value.code
-    assert lyd.load(tmp_path / "out").names == ["shape", *names[3:]]
+    assert lyd.load(tmp_path / "out").names == ["shape"]
     log = (tmp_path / "out/changes.log").read_text()
     assert f"class 0, {names[0]}: dropped" in log
     assert log in capsys.readouterr().out
