@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import msgspec
 import numpy as np
 import webencodings
 from numpy.typing import NDArray
@@ -36,7 +37,8 @@ def parse_rows(contents: Sequence[bytes]) -> Rows:
     """Split each file into lines, and each line into numbers at white space."""
     text = _END_OF_FILE.join(contents) + _END_OF_FILE
     line_ends = _line_ends(text)
-    fields_before_end = np.searchsorted(_field_starts(text), line_ends)
+    field_starts = _field_starts(text)
+    fields_before_end = np.searchsorted(field_starts, line_ends)
     field_counts = np.diff(fields_before_end, prepend=0)
     filled = np.flatnonzero(field_counts)  # the lines that hold anything, counted through all files
 
@@ -45,7 +47,7 @@ def parse_rows(contents: Sequence[bytes]) -> Rows:
     files = np.searchsorted(file_starts, line_ends[filled], "right") - 1
     first_lines = np.searchsorted(line_ends, file_starts)
     lines = filled - first_lines[files] + 1
-    return Rows(files, lines, Ragged(_numbers(text), to_offsets(field_counts[filled])))
+    return Rows(files, lines, Ragged(_numbers(text, field_starts), to_offsets(field_counts[filled])))
 
 
 def _field_starts(text: bytes) -> NDArray[np.intp]:
@@ -65,8 +67,20 @@ def _line_ends(text: bytes) -> NDArray[np.intp]:
     return np.flatnonzero(is_end)
 
 
-def _numbers(text: bytes) -> NDArray[np.float64]:
-    """Return the value of each field."""
+def _numbers(text: bytes, field_starts: NDArray[np.intp]) -> NDArray[np.float64]:
+    """Return the value of each field. Most files spell numbers as JSON does, whose parser is the fastest."""
+    listed = np.frombuffer(bytearray(b"[" + text + b"]"), np.uint8)
+    listed[field_starts[1:]] = ord(",")  # after the bracket, that is the space before each field
+    try:
+        values = msgspec.json.decode(listed.data, type=list[float])
+    except msgspec.DecodeError:
+        return _numbers_of_any_spelling(text)
+    if len(values) != len(field_starts):  # a field has a comma of its own
+        return _numbers_of_any_spelling(text)
+    return np.fromiter(values, np.float64, len(values))
+
+
+def _numbers_of_any_spelling(text: bytes) -> NDArray[np.float64]:
     tokens = text.replace(b"_", b"?").split()  # Python's float() would read 1_0 as 10
     try:
         return np.fromiter(map(float, tokens), np.float64, len(tokens))
