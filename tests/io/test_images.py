@@ -102,7 +102,8 @@ def test_shrinking_gives_the_mean_of_each_block(across, down, dtype):
     assert np.abs(shrink(pixels, across, down) - means).max() <= (halvings / 2 if dtype == np.uint8 else 1e-4)
 
 
-def test_a_file_that_is_no_image_never_reaches_a_replaced_image_open(monkeypatch):
+@pytest.mark.parametrize("data", [b"", b"x", b"<html>not found</html>"])
+def test_a_file_that_is_no_image_never_reaches_a_replaced_image_open(data, monkeypatch):
     monkeypatch.setattr(Image, "open", lambda *_: pytest.fail("Ultralytics' version would install a package"))
     with pytest.raises(lyd.ImageError, match="not an image"):
-        read_header(b"<html>not found</html>", "a.jpg")
+        read_header(data, "a.jpg")

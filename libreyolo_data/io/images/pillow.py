@@ -57,10 +57,10 @@ def _open_other_format(file: IO[bytes]) -> Image.Image:
     start = file.read(_SIGNATURE_BYTES)
     Image.init()
     for open_as, accepts in list(Image.OPEN.values()):
-        verdict = accepts is None or accepts(start)  # text says why a format that fits cannot be read
-        if verdict and not isinstance(verdict, str):
-            file.seek(0)
-            with contextlib.suppress(SyntaxError, IndexError, TypeError, struct.error):
+        with contextlib.suppress(SyntaxError, IndexError, TypeError, struct.error):
+            verdict = accepts is None or accepts(start)  # text says why a format that fits cannot be read
+            if verdict and not isinstance(verdict, str):
+                file.seek(0)
                 return open_as(file, "")
     raise Image.UnidentifiedImageError
 
