@@ -54,9 +54,12 @@ print(len(describe("coco8").names))"""
 
 
 def declared_requirements():
+    """Return what the package requires, with the extras that read data."""
     config = configparser.ConfigParser()
     config.read(ROOT / "setup.cfg")
-    return config["options"]["install_requires"].strip().splitlines()
+    lists = [config["options"]["install_requires"]]
+    lists += [config["options.extras_require"][extra] for extra in ("parquet", "s3", "tiff")]
+    return [requirement for text in lists for requirement in text.strip().splitlines()]
 
 
 def pinned_to_oldest(requirement):
@@ -68,8 +71,9 @@ def test_the_oldest_declared_versions_pass_the_tests(tmp_path):
     oldest = map(pinned_to_oldest, declared_requirements())
     python = installed(tmp_path, *oldest, "pytest", "pytest-timeout") / "python"
     uv(tmp_path, "pip", "install", "--python", python, "--no-deps", ROOT)
-    # These need LibreYOLO or the notebook tools, which a plain install does not have.
+    # These need a trainer or the notebook tools. Tests that need any other absent package skip themselves.
     ignored = ["--ignore=tests/test_docs.py", "--ignore-glob=tests/integrations/test_feed*.py"]
+    ignored.append("--ignore=tests/integrations/test_ultralytics.py")
     output = call(python, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider", *ignored, cwd=ROOT)
     assert " passed" in output
 

@@ -76,12 +76,17 @@ def test_fsdp_casts_images_and_no_coordinate(generated):
     assert cast.normalize == batch.normalize
 
 
+TRACES_COPIES = pytest.mark.skipif(
+    torch.__version__ < "2.14", reason="torch 2.11 cannot trace `vars` or `copy`"
+)
+
+
 @pytest.mark.parametrize(
     "change",
     [
         pytest.param(lambda batch: batch, id="fields"),
-        pytest.param(lambda batch: batch.to(torch.float64), id="to"),
-        pytest.param(lambda batch: pytree.tree_map(torch.neg, batch), id="tree_map"),
+        pytest.param(lambda batch: batch.to(torch.float64), id="to", marks=TRACES_COPIES),
+        pytest.param(lambda batch: pytree.tree_map(torch.neg, batch), id="tree_map", marks=TRACES_COPIES),
     ],
 )
 def test_other_files_and_counts_do_not_recompile(shapes, change):

@@ -217,6 +217,7 @@ def test_splits_with_different_channels_are_refused(tmp_path):
     [(1, "png", 0), (3, "png", 0), (4, "png", 0), (4, "pages", 0), (3, "pages", 1), (4, "npy", 1)],
 )
 def test_files_that_predict_reads_differently_get_a_warning(channels, kind, count, tmp_path, monkeypatch):
+    pytest.importorskip("ultralytics")
     from libreyolo_data.integrations.ultralytics import predicting
 
     warnings = []

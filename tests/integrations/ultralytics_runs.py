@@ -5,6 +5,7 @@ import shutil
 import sys
 from pathlib import Path
 
+import pytest
 import torch
 import yaml
 
@@ -37,6 +38,7 @@ def in_stock_layout(generated_yaml, folder, task):
 
 
 def train(task, data, folder, model=None, trainer=lyd.UltralyticsTrainer, callbacks=(), **arguments):
+    pytest.importorskip("ultralytics")
     from ultralytics import YOLO
 
     model = YOLO(model or MODELS[task])
@@ -48,6 +50,7 @@ def train(task, data, folder, model=None, trainer=lyd.UltralyticsTrainer, callba
 
 def set_up(task, data, folder, is_stock=False, **arguments):
     """Return a trainer that is about to train."""
+    pytest.importorskip("ultralytics")
     from ultralytics import YOLO
 
     kind = YOLO(MODELS[task])._smart_load("trainer") if is_stock else lyd.UltralyticsTrainer

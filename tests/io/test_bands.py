@@ -268,6 +268,15 @@ def test_each_band_of_an_8_bit_image_is_mapped_by_its_own_range():
     assert decode(encode(values, "PNG"), 4, pixel_range=ranges)[0, 0].tolist() == [100, 20, 20, 20]
 
 
+def test_a_stack_that_an_older_tifffile_wrote_is_refused():
+    older = b'{"truncated": true, "shape": [5, 24, 40]}'
+    data = as_tiff(bands(5), "pages", truncate=True)
+    data = data.replace(b'{"shape": [5, 24, 40], "truncated": true}', older)
+    assert older in data
+    with pytest.raises(lyd.DataError, match="first page only"):
+        decode(data, 1)
+
+
 @pytest.mark.parametrize("imagej", [True, False])
 def test_a_stack_with_tags_for_one_page_is_refused(imagej):
     with pytest.raises(lyd.DataError, match="first page only"):

@@ -58,7 +58,7 @@ def hides_pages(only_page: Page, file_bytes: int) -> bool:
     if has_room and description.startswith("ImageJ="):
         count = _IMAGEJ_COUNT.search(description)
         return count is not None and int(count[1]) > 1
-    return description.startswith('{"shape"') and '"truncated": true' in description
+    return description.startswith("{") and '"truncated": true' in description
 
 
 def value_type(page: Page) -> tuple[int, int]:
@@ -82,6 +82,8 @@ def is_rare(page: Page) -> bool:
     if samples == 1:
         is_swapped_twice = page.prefix == b"MM" and kind != UNSIGNED and compression != _UNCOMPRESSED
         return bits == 64 or is_swapped_twice
+    if (kind, bits) == (UNSIGNED, 32):
+        return True  # OpenCV 4.11 refuses such colours
     is_planar = page.get(Tag.PlanarConfiguration) == _PLANAR
     return bits > 8 and (samples == 2 or is_planar or compression not in _OPENCV_COMPRESSIONS)
 
