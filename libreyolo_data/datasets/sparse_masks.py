@@ -35,7 +35,7 @@ class SparseTarget(dict[str, Any]):
         return _restored_target, (parts,)
 
 
-def is_large_stack(value: object) -> bool:
+def is_large_stack(value: Any) -> bool:
     """Whether `value` is (N, H, W) uint8 masks that are worth cropping."""
     if type(value) is not tv_tensors.Mask or value.nbytes < _LARGE:
         return False
