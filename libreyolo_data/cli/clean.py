@@ -23,7 +23,8 @@ def clean(
         list[str] | None, Option(metavar="CLASS", help="Drop this class, by name or id. Repeat for more.")
     ] = None,
     rename: Annotated[
-        list[str] | None, Option(metavar="OLD=NEW", help="Rename a class. Those that get one name are fused.")
+        list[str] | None,
+        Option(metavar="OLD=NEW", help="Rename a class, by name or id. Those that get one name are fused."),
     ] = None,
     copy: Annotated[bool, Option("--copy", help="Copy the images, and make no hard links.")] = False,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace all that the folder holds.")] = False,

@@ -1,18 +1,23 @@
 """Dropping, keeping and renaming the classes of all splits, and listing what became of each."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from ..curate.classes import class_ids, remap
-from ..errors import Problem
+import numpy as np
+
+from ..curate.classes import class_ids, relabel, remap
+from ..errors import ConfigError, Problem
 from ..structures.index import Index
 from .ledger import Cleaning
+
+Renaming = Mapping[str, str] | Mapping[int, str] | Mapping[int | str, str]  # new names, by old name or id
 
 
 def with_classes(
     indexes: dict[str, Index],
     keep: Sequence[int | str] | None,
     drop: Sequence[int | str],
-    rename: Mapping[str, str],
+    rename: Renaming,
     ledger: Cleaning,
 ) -> dict[str, Index]:
     """Return the splits as `Dataset.remap` would. Images that lose all their objects stay, as background."""
@@ -21,20 +26,48 @@ def with_classes(
     names = next(iter(indexes.values())).schema.names
     kept = list(range(len(names))) if keep is None else _ids(keep, names)
     dropped = _ids(drop, names)
-    remapped = {split: remap(index, kept, dropped, rename, None, False) for split, index in indexes.items()}
+    renamed = _renamed(names, rename)
+    same_ids = np.arange(len(names))
+    remapped = {
+        split: remap(relabel(index, same_ids, renamed), kept, dropped, {}, None, False)
+        for split, index in indexes.items()
+    }
 
     new_names = next(iter(remapped.values())).schema.names
-    for old_id, name in enumerate(names):
-        new_name = rename.get(name, name)
+    members = Counter(renamed[old_id] for old_id in set(kept) - set(dropped))
+    for old_id, (name, new_name) in enumerate(zip(names, renamed)):
         if old_id in dropped or old_id not in kept:
             count = sum(int((index.objects.values.labels == old_id).sum()) for index in indexes.values())
             cause = f"dropped, with its {count:,} labels"
-        elif (new_names.index(new_name), new_name) != (old_id, name):
-            cause = f"is now class {new_names.index(new_name)}, {new_name}"
+        elif members[new_name] > 1:
+            cause = f"is one of {members[new_name]} that are fused into class {new_names.index(new_name)}, {new_name}"
         else:
-            continue
-        ledger.add("class", [Problem(f"class {old_id}, {name}", None, cause)])
+            cause = _difference(old_id, name, new_names.index(new_name), new_name)
+        if cause:
+            ledger.add("class", [Problem(f"class {old_id}, {name}", None, cause)])
     return remapped
+
+
+def _renamed(names: Sequence[str], rename: Renaming) -> list[str]:
+    """Return the name of each class afterwards."""
+    new_name_of: dict[int, str] = {}
+    for old, new in rename.items():
+        for old_id in _ids([old], names):
+            if new_name_of.setdefault(old_id, new) != new:
+                raise ConfigError(
+                    f"Class {old_id}, {names[old_id]}, gets two names, {new_name_of[old_id]!r} and {new!r}. Choose one."
+                )
+    return [new_name_of.get(old_id, name) for old_id, name in enumerate(names)]
+
+
+def _difference(old_id: int, name: str, new_id: int, new_name: str) -> str:
+    """Return what changed about a class, or nothing."""
+    changes = []
+    if new_name != name:
+        changes.append(f"is renamed to {new_name}")
+    if new_id != old_id:
+        changes.append(f"now has the id {new_id}")
+    return ", and ".join(changes)
 
 
 def _ids(classes: Sequence[int | str], names: Sequence[str]) -> list[int]:

@@ -1,7 +1,7 @@
 """Writing a mended copy of a dataset."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -28,12 +28,14 @@ from ..tools.linking import LinkingSink
 from ..tools.losses import DESCRIPTIONS, count_losses, without
 from ..tools.overwriting import refuse_unless_free, source_check
 from ..tools.read_back import quietly
-from ..tools.sources import OpenSource, has_keypoints, has_masks, open_described
+from ..tools.sources import OpenSource, has_keypoints, has_masks, is_described, open_described
 from ..tools.writers import WRITERS, Writer
-from .classes import with_classes
-from .examining import only, record_near_repeats, scan_of, scanned, without_faulty
+from .classes import Renaming, with_classes
+from .examining import held_back_images, only, record_near_repeats, scan_of, scanned, without_faulty
 from .ledger import LOG_NAME, Cleaning, about
-from .repeats import images_to_keep, without_repeated_rows
+from .omissions import record_unlisted_images, record_unread_fields
+from .repeats import images_to_keep, record_twins_of_held_back, without_repeated_rows
+from .shapes import record_cut_polygons, record_rectangles, with_outsiders_refused
 
 _TASKS = (*OBJECT_TASKS, "classify")
 
@@ -46,7 +48,7 @@ def clean(
     task: str | None = None,
     keep: Sequence[int | str] | None = None,
     drop: Sequence[int | str] = (),
-    rename: Mapping[str, str] | None = None,
+    rename: Renaming | None = None,
     copy: bool = False,
     overwrite: bool = False,
     progress: bool = True,
@@ -60,7 +62,7 @@ def clean(
     Args:
         source: What `load` takes, with detect, segment, pose, obb or classify labels. It is never changed.
         task: By default the one that carries the most of the source's labels.
-        keep, drop, rename: Classes, as for `dataset.remap`.
+        keep, drop, rename: Classes, by name or id, as for `dataset.remap`.
         copy: Copy the images. By default they are hard links to the source's, where the disk allows.
         overwrite: Replace all that `destination` holds.
         storage_options: What fsspec needs to reach the source's URLs.
@@ -77,10 +79,15 @@ def clean(
         task is not None or "task" in config.keys
     ):  # or else the task was chosen so that it carries every shape
         _record_other_shapes(config, opened.indexes, ledger)
+    record_unlisted_images(config, opened.indexes, ledger)
+    record_unread_fields(config, opened.indexes, ledger)
     indexes = with_classes(opened.indexes, keep, drop, rename or {}, ledger)
     splits = _mended(indexes, opened.origins[0], progress, ledger)
     record_near_repeats(splits, opened.origins[0], ledger)
     indexes = {name: split.index for name, split in splits.items()}
+    held_back = {name: held_back_images(index) for name, index in opened.indexes.items()}
+    digests = {name: scan_of(split).digests for name, split in splits.items()}
+    record_twins_of_held_back(held_back, indexes, digests, config.store, ledger)
 
     own_format = format_name(config)
     writer = _choose_writer(indexes, own_format, opened.origins[0], ledger)
@@ -96,6 +103,10 @@ def clean(
         ledger.linked = len(sink.links) if isinstance(sink, LinkingSink) else 0
         for name, index in indexes.items():
             _record_written(index, images[name], ledger)
+            _record_new_backgrounds(index, ledger)
+            record_rectangles(index, ledger)
+            if ledger.format == "yolo":
+                record_cut_polygons(index, ledger)
             if own_format == ledger.format == "coco":
                 _record_new_ids(index, ledger)
         sink.save(LOG_NAME, f"{ledger}\n")
@@ -106,10 +117,16 @@ def clean(
 
 def _open(source: Source, task: str | None, storage_options: StorageOptions) -> OpenSource:
     """Open every split, without the images whose labels are malformed. Their problems are kept."""
+    if not is_described(source):
+        raise ConfigError(
+            f"`clean` takes the path of a dataset's YAML, folder or archive, and got a {type(source).__name__}. "
+            "Pass what you gave to `load`, or save open datasets with `convert` and clean the result."
+        )
     config = prepare(source, None, storage_options=storage_options)
     with quietly():  # all that it would warn of is listed
         opened = open_described(config, task, "skip")
         indexes = {split: measured(index) for split, index in opened.indexes.items()}
+        indexes = {split: with_outsiders_refused(config, split, index) for split, index in indexes.items()}
     task = first_schema(indexes).task
     if task not in _TASKS:
         raise ConfigError(f"Only {', '.join(_TASKS)} data can be cleaned, and this is {task}.")
@@ -194,6 +211,11 @@ def _record_written(index: Index, images: list[WrittenImage], ledger: Cleaning) 
         had_file_name = may_be_image(name)  # an image inside a record has none
         if had_file_name and image.name != os.path.basename(name):
             ledger.add("new_name", [about(name, f"is now {image.name}")])
+
+
+def _record_new_backgrounds(index: Index, ledger: Cleaning) -> None:
+    rows = np.flatnonzero(~index.label_files.filled & (index.objects.counts == 0))
+    ledger.add("background", [about(index.images.name(row), "has no labels") for row in rows.tolist()])
 
 
 def _record_new_ids(index: Index, ledger: Cleaning) -> None:

@@ -64,10 +64,18 @@ def without_faulty(split: Split, ledger: Cleaning) -> Split:
     problems = list(dict.fromkeys([*split.index.problems, *scan.problems]))
     faulty = {problem.image for problem in problems if _keeps_image_out(problem)}
     for problem in problems:
+        if problem.kind == "labels.box_as_mask":
+            continue  # `record_rectangles` lists it
         if _keeps_image_out(problem) or problem.image is None or problem.image not in faulty:
             ledger.add(_kind_of_entry(problem, split.objects), [problem])
     is_sound = np.array([name not in faulty for name in split.index.images.names], bool)
     return only(split, is_sound & scan.is_decoded)
+
+
+def held_back_images(index: Index) -> list[str]:
+    """Return the images of a split that their labels keep out of the result."""
+    faults = [problem for problem in index.problems if _keeps_image_out(problem)]
+    return sorted({fault.image for fault in faults if fault.image and fault.kind not in _UNREADABLE})
 
 
 def _keeps_image_out(problem: Problem) -> bool:
@@ -81,10 +89,12 @@ def _kind_of_entry(problem: Problem, objects: Objects) -> str:
         return "held_back"
     if problem.kind == "labels.degenerate_box":
         return "no_area"
-    # Only boxes are cut. An oriented box or a text row's polygon has no box beside it, and keeps its points.
+    if problem.kind != "labels.overhang":
+        return "note"
+    # Only boxes are cut here. An oriented box or a text row's polygon has no box beside it, and keeps its points.
     is_text_polygon = objects.outlines is not None and objects.from_polygon is not None
     has_own_box = objects.corners is None and not is_text_polygon
-    return "clipped" if problem.kind == "labels.overhang" and has_own_box else "note"
+    return "clipped" if has_own_box else "overhang"
 
 
 def record_near_repeats(splits: dict[str, Split], source: str, ledger: Cleaning) -> None:

@@ -12,11 +12,16 @@ LOG_NAME = "changes.log"
 # The heading of each kind of entry, in the order in which they are listed.
 _CHANGES = {
     "unreadable": "Images left out, since they are missing or cannot be read",
+    "unlisted": "Images left out with any labels that they have, since they are in no split",
     "repeated_row": "Repeated rows removed",
     "repeated_image": "Repeated images removed",
     "leak": "Images taken out of a split, since another has their twin",
     "no_area": "Objects of no area removed",
     "clipped": "Boxes cut at the edge of their image",
+    "cut_polygon": "Polygons cut at the edge of their image",
+    "rectangle": "Boxes written as rectangular polygons, since the task is segment",
+    "background": "Images that had no label file, and are now marked as background",
+    "fields": "Fields left out",
     "class": "Classes dropped, renamed or renumbered",
     "new_id": "Annotations that got a new id",
     "new_name": "Images that got a new name",
@@ -26,6 +31,8 @@ _CHANGES = {
 _LEFT = {
     "held_back": "Faults that keep an image or its labels out of the result until you correct the source",
     "labels_differ": "Copies of one image whose labels differ",
+    "held_twin": "Copies of an image that another split holds back",
+    "overhang": "Polygons and oriented boxes that still reach past the edge of their image",
     "near_leak": "Images in different splits that look alike",
     "near_image": "Images in one split that look alike",
     "near_row": "Nearly equal boxes of one class",

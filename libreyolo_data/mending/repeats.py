@@ -1,12 +1,16 @@
 """Removing rows and images that say nothing new. Only what is exactly the same counts."""
 
+import contextlib
+import hashlib
 from collections import Counter
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..curate.repeats import identity
-from ..structures.index import Index, Objects
+from ..errors import ImageError
+from ..io.stores import ByteStore
+from ..structures.index import Files, Index, Objects
 from .ledger import Cleaning, about
 
 Digests = dict[str, NDArray[np.bytes_]]  # by split, the (n,) digest of each image's file
@@ -92,24 +96,64 @@ def _by_claim(digests: Digests) -> list[str]:
 
 
 def _surplus(places: list[_Place], indexes: dict[str, Index], ledger: Cleaning) -> list[_Place]:
-    """Return the copies of one file that are to go, and record why. The first of `places` stays."""
-    home, first_row = places[0]
+    """Return the copies of one file that are to go, and record why. The first that has objects stays."""
+    labelled = [(split, row) for split, row in places if _labels(indexes[split], row)]
+    home = (labelled or places)[0][0]
+    places = sorted(places, key=lambda place: place[0] != home)
+    first_row = places[0][1]
     first = indexes[home].images.name(first_row)
     kept = {_labels(indexes[home], first_row): first}
     surplus = []
     for split, row in places[1:]:
         name = indexes[split].images.name(row)
         labels = _labels(indexes[split], row)
-        if labels not in kept:
+        is_unlabelled = not labels and not indexes[split].label_files[row]
+        if labels not in kept and (split == home or not is_unlabelled):
             outcome = "both are kept" if split == home else f"only those in {home} are kept"
             cause = f"is the same file as {first}, with other labels; {outcome}"
             ledger.add("labels_differ", [about(name, cause)])
         if split != home:
-            ledger.add("leak", [about(name, f"taken out of {split}, since {home} has it as {first}")])
+            twin = f"{home} lists it too" if name == first else f"{home} has it as {first}"
+            reason = _reason_to_yield(split, home, lacks_labels=bool(labelled) and not labels)
+            ledger.add("leak", [about(name, f"taken out of {split}, since {twin}{reason}")])
             surplus.append((split, row))
         elif labels in kept:
-            ledger.add("repeated_image", [about(name, f"repeats {kept[labels]} in {split}")])
+            is_same_path = kept[labels] == name
+            cause = f"is listed again in {split}" if is_same_path else f"repeats {kept[labels]} in {split}"
+            ledger.add("repeated_image", [about(name, cause)])
             surplus.append((split, row))
         else:
             kept[labels] = name
     return surplus
+
+
+def _reason_to_yield(split: str, home: str, lacks_labels: bool) -> str:
+    """Return why `split` loses an image to `home`, where it is usually the other way round."""
+    if _DISJOINT.index(home) < _DISJOINT.index(split):
+        return ""
+    if lacks_labels:
+        return f", with labels that {split} lacks"
+    return f", and {home} would be empty without the images that it shares"
+
+
+def record_twins_of_held_back(
+    held_back: dict[str, list[str]],
+    indexes: dict[str, Index],
+    digests: Digests,
+    store: ByteStore,
+    ledger: Cleaning,
+) -> None:
+    """Record the images that stay, although another split has the same file among those that are `held_back`."""
+    places_of: dict[bytes, list[tuple[str, str]]] = {}
+    for split in _DISJOINT:
+        for image in held_back.get(split, []):
+            with contextlib.suppress(ImageError):  # an image inside a record is no file
+                digest = hashlib.sha1(Files.at([image], store).read(0)).digest()
+                # NumPy drops the zeros at the end of the scan's digests.
+                places_of.setdefault(digest.rstrip(b"\0"), []).append((split, image))
+    for split in [split for split in _DISJOINT if split in indexes]:
+        for row, digest in enumerate(digests[split].tolist()):
+            for other, image in places_of.get(digest, []):
+                if other != split:
+                    cause = f"stays in {split}, but is the same file as {image}, which {other} holds back"
+                    ledger.add("held_twin", [about(indexes[split].images.name(row), cause)])
