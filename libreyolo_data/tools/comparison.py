@@ -3,7 +3,7 @@
 In every function, `source` and `found` have the same images in the same order.
 """
 
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +18,7 @@ from .items import checksum_of, eighth_size
 
 _TOLERANCE = 0.01  # pixels; coordinates are written to a thousandth of one
 _FLOAT32_ERROR = 1e-6  # as a fraction of the image
+_16_BIT_ERROR = 1e-4  # of a value from -1 to 1
 # Masks that changed their form have to be drawn twice, which takes longer than writing them did. So that is
 # done for the first images that have such masks, and then for one in every few.
 _FIRST_DRAWN = 16
@@ -170,5 +171,13 @@ def compare_maps(source: Index, found: Index, checksums: list[int]) -> None:
     """Compare the per-pixel targets of a spread of the images with the `checksums` of those in `source`."""
     for row in _rows_to_draw(list(range(len(source)))):
         maps = read_sample(found, row, eighth_size).maps
-        if checksum_of(maps) != checksums[row]:
+        if checksum_of(maps) != checksums[row] and not _is_only_rounded(source, row, maps[0]):
             refuse(f"{source.images.name(row)} has another target.")
+
+
+def _is_only_rounded(source: Index, row: int, found: NDArray[Any]) -> bool:
+    """Whether `found` is a sample's normals or edges, which are written to 16 bits and not exactly."""
+    if source.schema.task not in ("normals", "edges"):
+        return False
+    target = read_sample(source, row, eighth_size).maps[0]
+    return target.shape == found.shape and np.allclose(target, found, rtol=0, atol=_16_BIT_ERROR)

@@ -23,6 +23,7 @@ from .destinations import may_be_read_with, refuse_inside_dataset, refuse_url
 from .encoding import GREY_OR_RGB, rules_for_bands
 from .items import WrittenImage, export_items, in_image_order, without_unreadable
 from .losses import count_losses, loss_error, without
+from .map_folders import rules_for_task
 from .overwriting import refuse_unless_free, source_check
 from .read_back import check_copy, config_in, reopen
 from .sources import Datasets, OpenSource, is_described, open_datasets, open_described
@@ -162,6 +163,7 @@ def _write(writer: Writer, sink: Sink, indexes: dict[str, Index]) -> dict[str, l
     """Write all splits and the YAML, and return each split's images."""
     schema = sink.schema
     rules = rules_for_bands(writer.IMAGES, next(iter(indexes.values())))
+    rules = rules_for_task(rules, schema.task)
     keys: dict[str, Any] = {"task": schema.task} | channel_keys(schema)
     images: dict[str, list[WrittenImage]] = {}
     taken_stems: set[str] = set()
@@ -171,7 +173,9 @@ def _write(writer: Writer, sink: Sink, indexes: dict[str, Index]) -> dict[str, l
         if not rules.has_one_folder:
             taken_stems.clear()
         images[split] = []
-        items = export_items(with_annotation_ids(index), rules, taken_stems, images[split])
+        items = export_items(
+            with_annotation_ids(index), rules, taken_stems, images[split], by_class=schema.kind.is_whole_image
+        )
         for key, value in writer.write(sink, split, items).items():
             if isinstance(value, dict):  # such as `annotations`, to which each split adds an entry
                 keys[key] = keys.get(key, {}) | value

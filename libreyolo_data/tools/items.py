@@ -4,6 +4,7 @@ import itertools
 import os
 import re
 import warnings
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -54,21 +55,25 @@ class _Picture(NamedTuple):
 
 
 def export_items(
-    index: Index, rules: ImageRules, stems: set[str], written: list[WrittenImage]
+    index: Index, rules: ImageRules, stems: set[str], written: list[WrittenImage], by_class: bool = False
 ) -> Iterator[Item]:
     """Yield the samples, with their own bytes where possible, and add each to `written`.
 
     Args:
         index: If it is tiled, it should be `in_image_order`, so that each image is decoded once.
         stems: The stems that are taken, in lower case. Those of this split are added.
+        by_class: Each class gets a folder, so a stem is taken only for its own class, and `stems` is not used.
     """
     ids = _image_ids(index)
+    stems_of_class: defaultdict[int, set[str]] = defaultdict(set)
     pictures = _whole_pictures(index, rules) if index.tiling is None else _tile_pictures(index, rules)
     for row, (data, format, size, maps, is_reencoded) in enumerate(pictures):
         place = "" if index.regions is None else "_{}_{}_{}_{}".format(*index.regions[row])
-        name = _free_name(index.images.name(row), place, format, rules, stems)
+        objects = index.objects[row]
+        taken = stems_of_class[int(objects.labels[0])] if by_class else stems
+        name = _free_name(index.images.name(row), place, format, rules, taken)
         written.append(WrittenImage(name, size, google_crc32c.value(data), is_reencoded, checksum_of(maps)))
-        yield Item(name, ids[row], data, format, size, index.objects[row], maps)
+        yield Item(name, ids[row], data, format, size, objects, maps)
 
 
 def in_image_order(index: Index) -> Index:

@@ -62,6 +62,9 @@ def check_copy(source: Index, images: Sequence[WrittenImage], found: Index, has_
     """
     written_names = [image.name for image in images]
     found_names = [os.path.basename(name) for name in found.images.names]
+    if source.schema.kind.is_whole_image and len(set(written_names)) < len(written_names):
+        written_names = _with_classes(written_names, source)
+        found_names = _with_classes(found_names, found)
     found = _in_order(written_names, found_names, source, found)
 
     written_checksums = np.array([image.checksum for image in images])
@@ -78,6 +81,11 @@ def check_copy(source: Index, images: Sequence[WrittenImage], found: Index, has_
     compare_masks(source, found, sizes)
     if source.schema.maps:
         compare_maps(source, found, [image.maps_checksum for image in images])
+
+
+def _with_classes(names: list[str], index: Index) -> list[str]:
+    """Return the file names of a classification split, told apart by the class of each."""
+    return [f"{label}/{name}" for label, name in zip(index.objects.values.labels.tolist(), names)]
 
 
 def _contents(files: Files) -> Iterator[bytes]:

@@ -2,19 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 from ....formats.common.writing import JPEG_AND_PNG, ImageRules
+from ....tools.map_folders import FOLDERS, MapFolders
 
 _LOSSLESS = ImageRules(JPEG_AND_PNG, is_lossless=True)
-
-
-class MapFolders(NamedTuple):
-    """Where the files of a per-pixel task go."""
-
-    images: str
-    targets: str
-    targets_key: str  # the YAML key that names the targets' folder
 
 
 @dataclass(frozen=True)
@@ -32,21 +25,15 @@ class CopyRules:
     images: ImageRules = _LOSSLESS
 
 
-_MASKS = MapFolders("images", "masks", "masks_dir")
-
 LIBREYOLO = CopyRules(
-    map_folders={
-        "semantic": _MASKS,
-        "depth": MapFolders("images", "depths", "depths_dir"),
-        "restore": MapFolders("inputs", "targets", "target_dir"),
-    },
+    map_folders={task: FOLDERS[task] for task in ("semantic", "depth", "restore")},
     no_training_images="not-copied--pass-lyd.feed-as-data-again",
     reads_json=True,
     needs_every_class=True,
     needs_training_files=False,
 )
 ULTRALYTICS = CopyRules(
-    map_folders={"semantic": _MASKS, "depth": MapFolders("images", "depth", "depths_dir")},
+    map_folders={"semantic": FOLDERS["semantic"], "depth": MapFolders("images", "depth", "depths_dir")},
     no_training_images="not-copied--pass-trainer=lyd.UltralyticsTrainer-again",
     reads_json=False,
     needs_every_class=False,

@@ -1,6 +1,5 @@
 """Writing one split of a copy, and reading it back."""
 
-import io
 import itertools
 import os
 import warnings
@@ -10,9 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import cv2
 import numpy as np
-from numpy.typing import NDArray
 
 from ....config import Config, numbered_names
 from ....errors import ConfigError, DataWarning
@@ -29,9 +26,10 @@ from ....structures.maps import IGNORE
 from ....tools.conversion import with_annotation_ids
 from ....tools.items import WrittenImage, eighth_size, export_items, in_image_order
 from ....tools.losses import DESCRIPTIONS, count_losses, without
+from ....tools.map_folders import write_in
 from ....tools.read_back import check_copy, reopen
 from .as_recorded import json_files, restore_as_recorded
-from .rules import CopyRules, MapFolders
+from .rules import CopyRules
 
 _NAME_TAIL = 60  # characters, so that a numbered name fits in 255 bytes
 _SCORED_LOSSES = ("crowds", "holes", "outside")  # what text labels lose that would have changed a score
@@ -163,7 +161,7 @@ def _write_items(
         _write_class_folders(sink, split, index, items)
         return {}
     if not kind.has_labels:
-        return _write_maps(sink, split, items, rules.map_folders[index.schema.task])
+        return write_in(rules.map_folders[index.schema.task], sink, split, items)
     return write_yolo(sink, split, items)
 
 
@@ -180,23 +178,3 @@ def _write_class_folders(sink: Sink, split: str, index: Index, items: Iterable[I
     for item in items:
         class_name = index.schema.names[item.objects.labels[0]]
         sink.save(f"{split}/{class_name}/{item.name}", item.data)
-
-
-def _write_maps(sink: Sink, split: str, items: Iterable[Item], folders: MapFolders) -> dict[str, Any]:
-    for row, item in enumerate(items):
-        sink.save(f"{folders.images}/{split}/{item.name}", item.data)
-        _save_map(sink, f"{folders.targets}/{split}/{row:07d}", item.maps[0])
-    return {split: f"{folders.images}/{split}", folders.targets_key: folders.targets}
-
-
-def _save_map(sink: Sink, stem: str, values: NDArray[Any]) -> None:
-    """Save (H, W) float32 depths as NPY, and (H, W) class ids or an (H, W, 3) RGB image as PNG."""
-    if values.dtype == np.float32:
-        buffer = io.BytesIO()
-        np.save(buffer, values)
-        sink.save(f"{stem}.npy", buffer.getvalue())
-        return
-    if values.ndim == 3:
-        values = values[..., ::-1]  # OpenCV takes BGR
-    _, encoded = cv2.imencode(".png", values)
-    sink.save(f"{stem}.png", encoded.tobytes())
