@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from ..errors import ConfigError
+from ..errors import ConfigError, LabelError, list_problems
+from ..io.file_names import stem_of
 from ..io.text import printable
 from .options import BatchSize, Data, Imgsz, OnError, Seed, Split, Task, Tile, open_dataset, usual_size
 from .outputs import picture_path, save_picture
@@ -58,7 +59,10 @@ def show(
     from ..viz.draw import contact_sheet
     from ..viz.tags import with_key
 
-    dataset = open_dataset(data, task, split, on_error, tile)
+    dataset = open_dataset(data, task, split, "skip" if files else on_error, tile)
+    if files and on_error == "raise":  # only the faults of the chosen files matter
+        _refuse_left_out(dataset, files)
+        dataset.on_error = on_error
     schema = dataset.index.schema
     out = picture_path(out, "preview.jpg", data)
     count = batch_size * batches
@@ -90,6 +94,23 @@ def show(
         sheet = with_key(sheet, sorted(labels), schema.names)
     save_picture(sheet, out)
     print(printable(f"{description}\nPicture: {out.resolve()}"))
+
+
+def _refuse_left_out(dataset: "Dataset", files: list[str]) -> None:
+    """Raise for any of `files` that was left out of `dataset`, with what is wrong with it."""
+    from ..viz.choosing import rows_of_files
+
+    fatal = [problem for problem in dataset.index.problems if problem.fatal]
+    for file in files:
+        faults = [problem for problem in fatal if stem_of(problem.image or "") in (file, stem_of(file))]
+        try:
+            rows_of_files(dataset.index, [file], dataset.split)
+        except ConfigError:
+            if faults:
+                raise LabelError(
+                    f"{file} cannot be drawn until you correct it:\n{list_problems(faults)}"
+                ) from None
+            raise
 
 
 def _chosen_rows(

@@ -26,7 +26,8 @@ def class_ids(classes: Sequence[int | str], names: Sequence[str]) -> list[int]:
     for wanted in classes:
         found = [i for i, name in enumerate(names) if wanted in (i, name)]
         if not found:
-            raise ConfigError(f"There is no class {wanted!r}. The classes are: {', '.join(names[:100])}.")
+            listed = ", ".join(map(repr, names[:100]))
+            raise ConfigError(f"There is no class {wanted!r}. The classes are: {listed}.")
         ids += found
     return ids
 

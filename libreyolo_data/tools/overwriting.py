@@ -21,7 +21,7 @@ def refuse_unless_free(destination: Path, overwrite: bool, source: OpenSource) -
         return
     is_needed = _holds_part_of_source(destination, source)
     if not overwrite:
-        advice = "" if is_needed else ", or pass overwrite=True"
+        advice = "" if is_needed else ", or pass overwrite=True to delete all that it holds"
         raise FileExistsError(f"{destination} exists, and is not empty. Choose another folder{advice}.")
     if is_needed:
         raise ConfigError(

@@ -36,6 +36,14 @@ def test_only_the_chosen_image_is_drawn_as_it_is(pets, options):
     assert picture.shape[1] == 64 + 8 and (picture[60, 60] == GREYS["dog"]).all()
 
 
+@pytest.mark.filterwarnings("ignore::libreyolo_data.DataWarning")
+def test_only_the_bad_rows_of_a_chosen_file_stop_it_from_being_drawn(pets):
+    write(pets, {"labels/train/cat_1.txt": "0 0.5"})
+    assert (shown(pets, "--file", "dog_1")[60, 60] == GREYS["dog"]).all()
+    message = run("show", pets, "--out", pets.parent / "p.png", "--file", "cat_1")
+    assert "cat_1.txt:1: 2 fields" in message and "confidence" not in message
+
+
 def test_a_recipe_changes_the_picture_as_it_says(pets):
     options = ["--file", "dog_1", "--no-augment"]
     plain = shown(pets, *options)[40, 4:68]  # a line through the box, below its tag
@@ -50,7 +58,7 @@ def test_a_recipe_changes_the_picture_as_it_says(pets):
         ("--recipe degres=10", "`degrees`"),
         ("--recipe degrees", "name=value"),
         ("--recipe mixup=lots", "mixup"),
-        ("--class cow", "cat, dog, fox"),
+        ("--class cow", "'cat', 'dog', 'fox'"),
         ("--class fox", "No image of the split train shows fox"),
         ("--file og_1.png", "--split"),
     ],

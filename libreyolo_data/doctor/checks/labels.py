@@ -112,15 +112,17 @@ def polygon_line(context: CheckContext) -> Iterator[Finding]:
 
 @check(
     "labels.coords_out_of_range",
-    remedy="Divide pixel coordinates by the image's width and height. What only reaches past an edge"
-    " is clipped for you.",
+    remedy="Move each object into its image, or delete it; what only reaches past an edge is clipped for you. "
+    "Only YOLO text labels hold fractions, so if those are in pixels, divide them by the image's size.",
 )
 def coords_out_of_range(context: CheckContext) -> Iterator[Finding]:
     for split in context.with_kind(*BOXED_KINDS):
         is_in_range = _is_in_range(context, split)
         places = _places_out_of_range(split, is_in_range)
         if places:
-            what = "Objects with a centre or size outside 0..1, perhaps in pixels"
+            what = "Objects with their centre outside the image, or larger than it"
+            if places[0].file.lower().endswith(".txt"):
+                what = "Objects with a centre or size outside 0..1, perhaps in pixels"
             yield context.counted_finding(Severity.ERROR, what, split.name, places, len(places))
 
         reach = np.abs(split.objects.boxes - 0.5)

@@ -26,6 +26,8 @@ _ANNOTATION = """\
   </size>
 {objects}</annotation>
 """
+# `pose` and `truncated` are not known. They are written all the same, since the `voc_eval` that most
+# detectors copy fails on an object without them.
 _OBJECT = """\
   <object>
     <name>{name}</name>

@@ -111,7 +111,10 @@ def _well_formed(rows: Rows, kind: RowKind, refusals: _Refusals) -> Rows:
     has_right_count, rule = _field_rule(counts, kind)
     count_problem = "keypoints.count" if kind.kpt_shape else "labels.syntax"
     for row in _where(is_finite & ~has_right_count):
-        refusals.refuse_row(rows, row, count_problem, f"{counts[row]} fields, but {rule}")
+        cause = f"{counts[row]} fields, but {rule}"
+        if counts[row] > 5 and not kind.kpt_shape and not kind.objects.has_corners:
+            cause += "; remove any confidence or track id"
+        refusals.refuse_row(rows, row, count_problem, cause)
 
     classes = values[starts]
     has_class_id = (classes == np.floor(classes)) & (np.abs(classes) < _INT32_LIMIT)
@@ -134,7 +137,7 @@ def _field_rule(counts: NDArray[np.int64], kind: RowKind) -> tuple[NDArray[np.bo
     if kind.objects.has_corners:
         return counts == 9, "an oriented box has 9: the class and four corners"
     fits = (counts >= 5) & (counts % 2 == 1)
-    return fits, "a box has 5 and a polygon 7, 9, 11, ...; remove any confidence or track id"
+    return fits, "a box has 5 and a polygon 7, 9, 11, ..."
 
 
 def _to_objects(rows: Rows, kind: RowKind) -> tuple[Objects, NDArray[np.bool_]]:
