@@ -33,7 +33,7 @@ def main(arguments: list[str] | None = None) -> None:
         warnings.showwarning = _show_warning
         try:
             app(arguments, prog_name="libreyolo-data")
-        except (DataError, OSError, ValueError, RemoteError) as error:
+        except (DataError, ImportError, OSError, ValueError, RemoteError) as error:
             sys.exit(f"error: {in_command_terms(error)}")
 
 

@@ -102,7 +102,7 @@ def doctor(
         _fail("config_unknown_key", error, as_json)
     except DatasetNotFoundError as error:
         _fail("data_not_found", error, as_json)
-    except (DataError, RemoteError) as error:
+    except (DataError, ImportError, RemoteError) as error:
         _fail("data_invalid", error, as_json)
 
     exit_code = report.exit_code(strict)

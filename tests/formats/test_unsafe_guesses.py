@@ -1,11 +1,13 @@
 """Where the files leave a meaning open, the user is asked or told."""
 
 import io
+import sys
 
 import numpy as np
 import pytest
 
 import libreyolo_data as lyd
+from libreyolo_data.cli import main
 
 from ..helpers import flat, write
 
@@ -50,3 +52,19 @@ def test_the_hint_for_a_cube_names_both_of_its_ends(tmp_path):
         lyd.DatasetNotFoundError, match="16 if its bands come first, and 200 if they come last"
     ):
         lyd.load({"path": str(tmp_path), "train": "images", "nc": 1})
+
+
+def test_a_split_that_is_a_pattern_helps_to_decide_the_classes(tmp_path):
+    files = {f"images/{split}/a.png": flat(0, 8, 8) for split in ("train", "val")}
+    write(tmp_path, files | {"labels/train/a.txt": ROW, "labels/val/a.txt": "2 0.5 0.5 0.5 0.5"})
+    keys = {"path": str(tmp_path), "train": "images/train", "val": "images/val/*.png"}
+    assert [len(lyd.load(keys, split=split).names) for split in ("train", "val")] == [3, 3]
+
+
+@pytest.mark.parametrize("command", ["doctor", "show"])
+def test_a_command_names_a_missing_extra_without_a_traceback(tmp_path, monkeypatch, capsys, command):
+    monkeypatch.setitem(sys.modules, "pyarrow", None)
+    write(tmp_path, {"train-00000-of-00001.parquet": b"only its name counts"})
+    with pytest.raises(SystemExit) as ending:
+        main([command, str(tmp_path)])
+    assert 'pip install "libreyolo-data[parquet]"' in f"{ending.value} {capsys.readouterr().err}"

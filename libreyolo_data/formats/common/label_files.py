@@ -1,5 +1,6 @@
 """Formats with one label file per image: finding their split folders, and pairing each image with its file."""
 
+import glob
 import itertools
 import os
 from collections import Counter
@@ -117,9 +118,18 @@ def other_splits(config: Config, split: str) -> list[str]:
     others = []
     for name in config.splits:
         entries = config.entries(name)
-        if entries != own_entries and all(config.store.exists(str(entry)) for entry in entries):
+        if entries != own_entries and all(_is_on_disk(config, entry) for entry in entries):
             others.append(name)
     return others
+
+
+def _is_on_disk(config: Config, entry: Path) -> bool:
+    """Whether a split's entry exists, or is a pattern that some file fits."""
+    if config.exists(entry):
+        return True
+    # Only `*` is special, since names may hold `[` or `?`.
+    parts = str(entry).split("*")
+    return len(parts) > 1 and any(config.store.match("*".join(map(glob.escape, parts))))
 
 
 class _Pairing(NamedTuple):
