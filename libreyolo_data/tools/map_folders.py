@@ -93,7 +93,7 @@ def _stored(task: str, maps: tuple[NDArray[Any], ...]) -> tuple[NDArray[Any], ND
     """Return the values for a sample's target file, and any (H, W) mask that goes with it."""
     target = maps[0]
     if task == "normals":
-        is_valid = target.any(axis=2)
+        is_valid = np.asarray(target.any(axis=2))
         return _as_16_bit((target + 1) / 2), is_valid
     if task == "edges":
         return _edge_levels(np.maximum(target, 0)), target >= 0
