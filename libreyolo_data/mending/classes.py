@@ -39,6 +39,8 @@ def with_classes(
         if old_id in dropped or old_id not in kept:
             count = sum(int((index.objects.values.labels == old_id).sum()) for index in indexes.values())
             cause = f"dropped, with its {count:,} labels"
+            if next(iter(indexes.values())).schema.maps:
+                cause = "dropped; its pixels are now ignored"
         elif members[new_name] > 1:
             cause = f"is one of {members[new_name]} that are fused into class {new_names.index(new_name)}, {new_name}"
         else:

@@ -20,7 +20,7 @@ from ..io.file_names import may_be_image
 from ..io.option_names import checks_options
 from ..io.storage import staged
 from ..structures.index import Index
-from ..tools import class_folders
+from ..tools import class_folders, map_folders
 from ..tools.conversion import first_schema, warn_of_images_in_path, with_annotation_ids, write_and_read_back
 from ..tools.destinations import may_be_read_with, refuse_inside_dataset, refuse_url
 from ..tools.items import WrittenImage
@@ -37,7 +37,7 @@ from .omissions import record_unlisted_images, record_unread_fields
 from .repeats import images_to_keep, record_twins_of_held_back, without_repeated_rows
 from .shapes import record_cut_polygons, record_rectangles, with_outsiders_refused
 
-_TASKS = (*OBJECT_TASKS, "classify")
+_TASKS = (*OBJECT_TASKS, "classify", *map_folders.FOLDERS)
 
 
 @checks_options()
@@ -60,7 +60,7 @@ def clean(
     a person's judgement is listed. An image whose labels cannot be read is held back whole.
 
     Args:
-        source: What `load` takes, with detect, segment, pose, obb or classify labels. It is never changed.
+        source: What `load` takes, with the labels of any task but panoptic. It is never changed.
         task: By default the one that carries the most of the source's labels.
         keep, drop, rename: Classes, by name or id, as for `dataset.remap`.
         copy: Copy the images. By default they are hard links to the source's, where the disk allows.
@@ -82,6 +82,7 @@ def clean(
     record_unlisted_images(config, opened.indexes, ledger)
     record_unread_fields(config, opened.indexes, ledger)
     indexes = with_classes(opened.indexes, keep, drop, rename or {}, ledger)
+    indexes = {name: map_folders.with_usual_ignore(index) for name, index in indexes.items()}
     splits = _mended(indexes, opened.origins[0], progress, ledger)
     record_near_repeats(splits, opened.origins[0], ledger)
     indexes = {name: split.index for name, split in splits.items()}
@@ -129,7 +130,10 @@ def _open(source: Source, task: str | None, storage_options: StorageOptions) -> 
         indexes = {split: with_outsiders_refused(config, split, index) for split, index in indexes.items()}
     task = first_schema(indexes).task
     if task not in _TASKS:
-        raise ConfigError(f"Only {', '.join(_TASKS)} data can be cleaned, and this is {task}.")
+        raise ConfigError(
+            f"Only {', '.join(_TASKS)} data can be cleaned, and this is {task}. "
+            "Leave the images that the doctor lists out with `dataset.filter`, or remove them from the source."
+        )
     return replace(opened, indexes=indexes)
 
 
@@ -184,6 +188,11 @@ def _choose_writer(indexes: dict[str, Index], own_format: str, source: str, ledg
     if schema.kind.is_whole_image:
         ledger.format = "folders"
         return class_folders
+    if schema.maps:
+        ledger.format = "maps"
+        cause = f"its targets are written as they were read, in `{map_folders.FOLDERS[schema.task].targets}`"
+        ledger.add("layout", [Problem(source, None, cause)])
+        return map_folders
     candidates = [name for name in dict.fromkeys([own_format, "yolo", "coco"]) if name in WRITERS]
     refusals = []
     for name in candidates:

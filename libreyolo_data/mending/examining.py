@@ -53,8 +53,11 @@ def only(split: Split, is_kept: NDArray[np.bool_]) -> Split:
         return split
     scan = scan_of(split)
     columns: dict[str, Any] = {
-        name: value[is_kept] for name, value in vars(scan).items() if isinstance(value, np.ndarray)
+        name: value[is_kept]
+        for name, value in vars(scan).items()
+        if isinstance(value, np.ndarray) and name != "has_pixels"
     }
+    columns["has_pixels"] = None  # it is by class, and true only of all the images together
     return Split(split.name, split.index.take(is_kept), replace(scan, **columns))
 
 

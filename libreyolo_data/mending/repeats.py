@@ -10,7 +10,9 @@ from numpy.typing import NDArray
 from ..curate.repeats import identity
 from ..errors import ImageError
 from ..io.stores import ByteStore
+from ..samples.reading import read_sample
 from ..structures.index import Files, Index, Objects
+from ..tools.items import eighth_size
 from .ledger import Cleaning, about
 
 Digests = dict[str, NDArray[np.bytes_]]  # by split, the (n,) digest of each image's file
@@ -20,6 +22,8 @@ _DISJOINT = ("test", "val", "train")  # the splits that must share no image
 
 def without_repeated_rows(index: Index, ledger: Cleaning) -> Index:
     """Return `index` without the objects that equal an earlier one of their image in every way."""
+    if index.schema.maps:  # outlines are painted in order, so a repeat may cover what lies between
+        return index
     objects = index.objects.values
     owners = index.objects.owners
     seen = set()
@@ -56,7 +60,10 @@ def _label(objects: Objects, row: int) -> tuple[object, ...]:
 
 
 def _labels(index: Index, row: int) -> frozenset[object]:
-    """Return all that the objects of one image say, in no order."""
+    """Return all that the objects or the per-pixel targets of one image say, in no order."""
+    if index.schema.maps:
+        maps = read_sample(index, row, eighth_size).maps
+        return frozenset(enumerate(hashlib.blake2b(values.tobytes()).digest() for values in maps))
     start, end = index.objects.offsets[row : row + 2].tolist()
     return frozenset(_label(index.objects.values, at) for at in range(start, end))
 

@@ -174,8 +174,8 @@ def test_class_folders_are_cleaned_and_maps_are_refused(tmp_path):
     assert kinds(result.changes) == ["class", "leak"]
     assert lyd.load(result.yaml).names == ["zebra", *val.names[1:]]
     assert not errors(result.yaml)
-    with pytest.raises(lyd.ConfigError, match="this is depth"):
-        lyd.clean(lyd.make_dataset(tmp_path / "depth", "depth", 2, 1, 64), tmp_path / "no")
+    with pytest.raises(lyd.ConfigError, match="this is panoptic.*dataset.filter"):
+        lyd.clean(lyd.make_dataset(tmp_path / "panoptic", "panoptic", 2, 1, 64), tmp_path / "no")
 
 
 @pytest.mark.parametrize("inside", [".", "images", "images/train/out", "labels/train/out"])
