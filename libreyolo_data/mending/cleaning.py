@@ -104,7 +104,8 @@ def clean(
         ledger.linked = len(sink.links) if isinstance(sink, LinkingSink) else 0
         for name, index in indexes.items():
             _record_written(index, images[name], ledger)
-            _record_new_backgrounds(index, ledger)
+            if index.schema.kind.has_boxes:
+                _record_new_backgrounds(index, ledger)
             record_rectangles(index, ledger)
             if ledger.format == "yolo":
                 record_cut_polygons(index, ledger)
