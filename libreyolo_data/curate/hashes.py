@@ -83,7 +83,8 @@ def miniature(sample: Sample) -> NDArray[np.float32]:
 
     def reduce(plane: NDArray[Any]) -> NDArray[Any]:
         small = cv2.resize(plane, None, fx=1 / shrink, fy=1 / shrink, interpolation=cv2.INTER_AREA)
-        soft = cv2.GaussianBlur(small, (kernel_width, kernel_height), sigmas[0], sigmaY=sigmas[1])
+        levels = small.astype(np.float32)  # OpenCV blurs bytes in a slower, bit-exact way
+        soft = cv2.GaussianBlur(levels, (kernel_width, kernel_height), sigmas[0], sigmaY=sigmas[1])
         size = (MINIATURE_SIDE, MINIATURE_SIDE)
         flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
         return cv2.warpAffine(soft, to_pixels, size, flags=flags, borderMode=cv2.BORDER_REPLICATE)

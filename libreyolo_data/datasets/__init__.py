@@ -6,6 +6,7 @@ from typing import Any
 
 from ..errors import ConfigError
 from ..formats import Source, choose_task, confirm_task, prepare
+from ..formats.common.cycle_collector import collector_paused
 from ..io.option_names import checks_options
 from .base import DESCRIPTION_KEYS, Dataset, merge
 from .tasks import (
@@ -46,10 +47,12 @@ def load(source: Source, task: str | None = None, split: str | None = None, **op
     config = prepare(
         source, split or "train", allow_scripts, options.get("format"), options.get("storage_options")
     )
-    chosen = task or choose_task(config, [config.own_split(split)])
-    if chosen not in DATASETS:
-        raise ConfigError(f"There is no task {chosen!r}. Choose from {', '.join(DATASETS)}.")
-    dataset = DATASETS[chosen](config, split, **options)
-    if not task:
-        confirm_task(config, dataset.index)
+    with collector_paused():
+        chosen = task or choose_task(config, [config.own_split(split)])
+        if chosen not in DATASETS:
+            raise ConfigError(f"There is no task {chosen!r}. Choose from {', '.join(DATASETS)}.")
+        dataset = DATASETS[chosen](config, split, **options)
+        if not task:
+            confirm_task(config, dataset.index)
+        del config  # which frees the parsed labels before the collector can search them
     return dataset

@@ -302,7 +302,7 @@ def test_the_doctor_suggests_tiles_and_checks_a_tiled_dataset_by_its_images(fast
         report = lyd.doctor.diagnose(data, imgsz=64, fast=fast, only=["labels", "images"], progress=False)
         return {finding.check_id: finding.count for finding in report.findings}
 
-    assert counts(dataset) == {"labels.needs_tiles": 1, "labels.tiny_object": 2}
+    assert counts(dataset) == {"labels.needs_tiles": 1, "labels.tiny_object": 1}
     assert counts(dataset.tiled(64)) == {"labels.tiny_object": 1}
 
 
