@@ -6,8 +6,6 @@ from dataclasses import dataclass
 
 LISTED_PROBLEMS = 20
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")  # a terminal would obey these in a file's name
-SCHEME = r"(?:[a-z]+::)*[a-z][a-z0-9+]+"  # fsspec chains its own with `::`; one letter would be a drive
-_HELD_URL = re.compile(rf"(?<![\w./:-])/({SCHEME}):/")  # see `io.urls`
 # A password may hold `/`, as the secret keys of AWS do. Digits up to a `/` are a port, and one letter is a drive.
 _PASSWORD = r"[^/\s:]*:[^/\s]*@|[^/\s:@\[]{2,}:(?!\d+/)[^\s@]{0,2000}@"
 _LOGIN = re.compile(rf"(?<=://)(?:{_PASSWORD})|(?:(?<=http://)|(?<=https://))[^/\s]*@")
@@ -15,10 +13,9 @@ _QUERY = re.compile(r"(://[^\s?]{0,2000})\?[^\s'\"]*=[^\s'\"]*?(?=[.,:;)]*(?:[\s
 
 
 def shown(text: str) -> str:
-    """Return a message with its URLs as users write them, less any login and query, which may be secret."""
-    if ":/" not in text:
+    """Return a message without the logins and queries of its URLs, which may be secret."""
+    if "://" not in text:
         return text
-    text = _HELD_URL.sub(r"\1://", text)
     return _QUERY.sub(r"\1", _LOGIN.sub("", text))
 
 

@@ -1,43 +1,52 @@
 """What a dataset says about itself: its root, splits, class names and task keys."""
 
+import functools
 import json
-import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import msgspec
 
 from ..errors import ConfigError, DatasetNotFoundError
 from ..io.images.headers import MAX_CHANNELS
 from ..io.listing import Listing
+from ..io.locations import Location, absolute
 from ..io.stores import ByteStore
-from ..io.urls import to_held
 
 BUNDLED = Path(__file__).parent / "bundled"
 SPLIT_ALIASES = {"valid": "val", "validation": "val", "training": "train", "testing": "test"}
 SPLITS = ("train", "val", "test", "trainval", "minival")
 MAX_CLASSES = 100_000
+Arguments = ParamSpec("Arguments")
+Resolved = TypeVar("Resolved")
 _ROBOFLOW_ENTRY = re.compile(r"\.\.[/\\](train|valid|val|test)([/\\]|$)")
 
 
 @dataclass(frozen=True, eq=False)
 class Config:
-    """A dataset's description, read from a YAML or worked out from a folder."""
+    """A dataset's description, read from a YAML or worked out from a folder.
 
-    source: Path  # the file or folder it came from
-    root: Path
+    It also holds what has been resolved from that, such as its format and its splits' images: see `resolved_once`.
+    """
+
+    source: Location  # the file or folder it came from
+    root: Location
     keys: Mapping[str, Any]  # as in a dataset YAML
     listing: Listing = field(default_factory=Listing, repr=False)
     any_split: bool = False  # the source is one file, which opens under whatever split is asked for
     may_download: bool = False
+    _resolved: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
 
     def __post_init__(self) -> None:
         if "channels" in self.keys:
             object.__setattr__(self, "listing", self.listing.with_arrays())
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_resolved": {}}
 
     @property
     def store(self) -> ByteStore:
@@ -58,11 +67,11 @@ class Config:
         value = self.get(key, str | list[str], [])
         return [value] if isinstance(value, str) else value
 
-    def exists(self, path: Path) -> bool:
+    def exists(self, path: Location) -> bool:
         """Whether the store has a file or folder at `path`."""
-        return self.store.exists(str(path))
+        return self.store.exists(path)
 
-    @property
+    @cached_property
     def splits(self) -> dict[str, list[str]]:
         """The entries of each split as written, under its usual name."""
         found = {}
@@ -89,7 +98,7 @@ class Config:
             return splits[0] if len(splits) == 1 else "train"
         return usual_split(split)
 
-    def entries(self, split: str) -> list[Path]:
+    def entries(self, split: str) -> list[Location]:
         """Return the folders, lists, files or patterns of `split`."""
         split = self.own_split(split)
         if split not in self.splits:
@@ -97,9 +106,9 @@ class Config:
             raise DatasetNotFoundError(f"{self.source} has no `{split}` split. Its splits: {listed}.")
         return [self.locate(entry) for entry in self.splits[split]]
 
-    def locate(self, entry: str) -> Path:
+    def locate(self, entry: str) -> Location:
         """Return the absolute path of something that the description names."""
-        as_written = join_path(self.root, entry)
+        as_written = absolute(entry, self.root)
         inside_root = self._inside_root(entry)
         # Roboflow writes `../train/images` for folders that lie beside the YAML.
         if _ROBOFLOW_ENTRY.match(entry) and self._is_roboflow_export:
@@ -108,9 +117,9 @@ class Config:
             return inside_root
         return as_written
 
-    def _inside_root(self, entry: str) -> Path:
+    def _inside_root(self, entry: str) -> Location:
         """Return the path that `entry` names once a leading `../` is taken off."""
-        return join_path(self.root, entry.replace("\\", "/").removeprefix("../"))
+        return absolute(entry.replace("\\", "/").removeprefix("../"), self.root)
 
     @cached_property
     def _is_roboflow_export(self) -> bool:
@@ -173,6 +182,21 @@ class Config:
         return names
 
 
+def resolved_once(
+    resolve: Callable[Concatenate[Config, Arguments], Resolved],
+) -> Callable[Concatenate[Config, Arguments], Resolved]:
+    """Make a function of a description run once for the same arguments. Its callers share what it returns."""
+
+    @functools.wraps(resolve)
+    def remembered(config: Config, /, *arguments: Arguments.args, **options: Arguments.kwargs) -> Resolved:
+        key = (resolve, arguments, *options.items())
+        if key not in config._resolved:
+            config._resolved[key] = resolve(config, *arguments, **options)
+        return config._resolved[key]
+
+    return remembered
+
+
 def numbered_names(count: int) -> tuple[str, ...]:
     """Return names for classes that have none."""
     return tuple(f"class_{i}" for i in range(count))
@@ -183,12 +207,6 @@ def usual_split(split: str) -> str:
     return SPLIT_ALIASES.get(split.lower(), split.lower())
 
 
-def join_path(base: Path, entry: str) -> Path:
-    """Return the absolute path of `entry`, which may start with `~` be written as on Windows, or be a URL."""
-    entry = os.path.expanduser(to_held(entry).replace("\\", "/"))
-    return Path(os.path.abspath(base / entry))
-
-
-def is_yaml(path: Path) -> bool:
+def is_yaml(path: str) -> bool:
     """Whether a file is named like a YAML."""
-    return path.suffix.lower() in (".yaml", ".yml")
+    return path.lower().endswith((".yaml", ".yml"))

@@ -12,6 +12,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from ..errors import ConfigError, DataWarning, DownloadError
+from ..io.locations import Location, is_within
 from ..io.storage import digest, locked
 from .archives import check_whole, is_archive, move_into, unpack
 from .description import Config
@@ -41,10 +42,10 @@ def ensure(config: Config, split: str | None, allow_scripts: bool) -> None:
             _run_step(config, step)
 
 
-def fetch_missing(config: Config, base_url: str, folder: Path, names: Iterable[str]) -> None:
+def fetch_missing(config: Config, base_url: str, folder: Location, names: Iterable[str]) -> None:
     """Fetch single files into `folder`."""
     for name in names:
-        target = folder / name
+        target = Path(folder, name)
         if target.exists():
             continue
         if file_name(name) != name:
@@ -58,8 +59,9 @@ def _is_url(value: str) -> bool:
     return value.strip().lower().startswith(("http://", "https://"))
 
 
-def _scratch(root: Path) -> Path:
-    """Return the folder in which downloads lie until they are whole."""
+def _scratch(dataset: Location) -> Path:
+    """Return the folder in which a dataset's downloads lie until they are whole."""
+    root = Path(dataset)
     name = f".{root.name}.download"
     if root.exists() and not os.access(root.parent, os.W_OK):
         return root / name
@@ -67,16 +69,16 @@ def _scratch(root: Path) -> Path:
     return root.parent / name
 
 
-def _lock_file(root: Path) -> Path:
+def _lock_file(root: Location) -> Path:
     return _scratch(root).with_suffix(".lock")
 
 
-def _is_present(root: Path, entries: Sequence[str]) -> bool:
+def _is_present(root: Location | Path, entries: Sequence[str]) -> bool:
     """Whether any of the entries is a file, or a folder that holds something."""
-    config = Config(source=root, root=root, keys={})
+    config = Config(Location(root), Location(root), keys={})
     for entry in entries:
         before_pattern = entry.partition("*")[0]
-        path = config.locate(before_pattern)
+        path = Path(config.locate(before_pattern))
         if path.is_file() or (path.is_dir() and any(path.iterdir())):
             return True
     return False
@@ -84,7 +86,7 @@ def _is_present(root: Path, entries: Sequence[str]) -> bool:
 
 def _run_step(config: Config, step: Step) -> None:
     provides = [step.provides] if isinstance(step.provides, str) else step.provides
-    if not _is_url(step.url) or not config.locate(step.into).is_relative_to(config.root):
+    if not _is_url(step.url) or not is_within(config.locate(step.into), config.root):
         raise ConfigError(
             f"{config.source}: a download needs an http or https `url`, and an `into` inside the root."
         )
@@ -98,7 +100,7 @@ def _run_step(config: Config, step: Step) -> None:
             if _is_present(config.root, provides):
                 return
             _stage(step, provides, work).rename(ready)
-        move_into(ready, config.root)
+        move_into(ready, Path(config.root))
         shutil.rmtree(work)
         if not any(scratch.iterdir()):
             scratch.rmdir()

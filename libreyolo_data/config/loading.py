@@ -9,10 +9,11 @@ from typing import Any
 
 from ..errors import ConfigError, DatasetNotFoundError, DataWarning
 from ..io.listing import Listing
+from ..io.locations import Location, absolute
 from ..io.routing import admit, is_on_disk, store_for
 from ..io.stores import LOCAL, ByteStore
 from ..io.urls import is_url, origin_of
-from .description import BUNDLED, Config, is_yaml, join_path
+from .description import BUNDLED, Config, is_yaml
 from .keys import near_miss, without_credits
 from .yaml_file import line_of_key, read_yaml
 
@@ -21,22 +22,22 @@ _NO_PATHS = ("names", "download", "image_url")  # keys whose URLs are not read t
 
 def datasets_dir() -> Path:
     """Return the folder that a relative `path` is looked up in."""
-    return join_path(Path.cwd(), os.environ.get("LIBREYOLO_DATASETS_DIR") or "~/datasets")
+    return Path(absolute(os.environ.get("LIBREYOLO_DATASETS_DIR") or "~/datasets", os.getcwd()))
 
 
-def find_source(source: str | os.PathLike[str], store: ByteStore | None = None) -> Path:
+def find_source(source: str | os.PathLike[str], store: ByteStore | None = None) -> Location:
     """Return the file or folder that `source` means: itself, itself with `.yaml`, or a bundled config."""
     store = store or store_for()
     text = admit(os.fspath(source), store)
-    path = join_path(Path.cwd(), text)
-    is_present = store.exists(str(path))  # raises for a forbidden folder, which is no missing dataset
+    path = absolute(text, os.getcwd())
+    is_present = store.exists(path)  # raises for a forbidden folder, which is no missing dataset
     # An ending on the bare name of a host or a bucket would name another one.
     is_host = is_url(text) and text.rstrip("/") == origin_of(text).rstrip("/")
-    with_extension = path if is_yaml(path) or is_host else Path(f"{path}.yaml")
+    with_extension = path if is_yaml(path) or is_host else Location(f"{path}.yaml")
     for candidate in (path, with_extension):
-        if store.is_file(str(candidate)):
+        if store.is_file(candidate):
             return candidate
-    if is_present and store.is_folder(str(path)):
+    if is_present and store.is_folder(path):
         return path
 
     if is_url(text):
@@ -49,21 +50,21 @@ def find_source(source: str | os.PathLike[str], store: ByteStore | None = None) 
     stem = path.stem if is_yaml(path) else path.name
     bundled = BUNDLED / f"{stem}.yaml"
     if is_bare_name and bundled.is_file():
-        return bundled
+        return Location(bundled)
     searched = f"{path.parent} and {BUNDLED}" if is_bare_name else path.parent
     available = ", ".join(sorted(file.name for file in BUNDLED.glob("*.yaml"))) or "none"
     raise DatasetNotFoundError(f"No dataset {text!r}. Looked in {searched}. Bundled configs: {available}.")
 
 
-def load_yaml(path: Path, store: ByteStore | None = None) -> Config:
+def load_yaml(path: Location, store: ByteStore | None = None) -> Config:
     """Read the YAML of a dataset in `store`, and choose its root."""
     store = store or store_for()
     # A bundled config is part of this package, wherever its dataset lies.
-    yaml_store = LOCAL if path.parent == BUNDLED else store
+    yaml_store = LOCAL if path.parent == str(BUNDLED) else store
     return from_keys(read_yaml(path, yaml_store), path, store)
 
 
-def from_keys(keys: Mapping[str, Any], path: Path, store: ByteStore | None = None) -> Config:
+def from_keys(keys: Mapping[str, Any], path: Location, store: ByteStore | None = None) -> Config:
     """Return the description that these keys would be in a YAML at `path`."""
     store = store or store_for()
     _check_spelling(keys, path, store)
@@ -90,12 +91,12 @@ def _admitted(value: Any, store: ByteStore) -> Any:
     return admit(value, store) if isinstance(value, str) else value
 
 
-def _check_spelling(keys: Mapping[str, Any], path: Path, store: ByteStore) -> None:
+def _check_spelling(keys: Mapping[str, Any], path: Location, store: ByteStore) -> None:
     miss = near_miss(keys)
     if miss is None:
         return
     where = str(path)
-    if store.is_file(str(path)):
+    if store.is_file(path):
         where = f"{path}:{line_of_key(path, miss.written, store)}"
     raise ConfigError(
         f"{where}: nothing reads the key `{miss.written}`. Did you mean `{miss.meant}`? "
@@ -109,7 +110,7 @@ def _choose_root(beside_yaml: Config) -> Config:
     if written is None:
         return beside_yaml
     source = beside_yaml.source
-    roots = dict.fromkeys([join_path(datasets_dir(), written), join_path(source.parent, written)])
+    roots = dict.fromkeys([absolute(written, str(datasets_dir())), absolute(written, source.parent)])
     options = [replace(beside_yaml, root=root) for root in roots]
     if not is_on_disk(str(source), beside_yaml.store) and not is_url(written):
         # Whoever packed or uploaded it meant the files that came with it, not a namesake on this machine.
@@ -133,7 +134,7 @@ def _lies_with_its_splits(config: Config) -> bool:
     """Whether a YAML's own folder holds its training images, as after the dataset was exported or moved."""
     if "download" in config.keys or "train" not in config.splits:
         return False
-    if not config.store.is_file(str(config.source)):
+    if not config.store.is_file(config.source):
         return False
     return all(config.exists(entry) and config.root in entry.parents for entry in config.entries("train"))
 

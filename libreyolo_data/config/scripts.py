@@ -38,8 +38,8 @@ def run_script(config: Config, script: str, scratch: Path) -> None:
     keys["path"] = str(config.root)
     script_globals = {
         "yaml": keys,
-        "yaml_file": config.source,
-        "path": config.root,
+        "yaml_file": Path(config.source),
+        "path": Path(config.root),
         "Path": Path,
         "os": os,
         "__builtins__": _builtins_that_import(helpers),

@@ -3,17 +3,16 @@
 import glob
 import os
 import re
-from pathlib import Path
 from typing import NamedTuple
 
 from ..errors import DatasetNotFoundError, EmptySplitError, ImageError, Problem
 from ..io.file_names import is_array
 from ..io.images import read_header
 from ..io.listing import Listing
+from ..io.locations import Location, is_within, join, name_of
 from ..io.routing import admit
 from ..io.text import read_lines
-from ..io.urls import to_held
-from .description import Config, usual_split
+from .description import Config, resolved_once, usual_split
 
 _LINES_SAMPLED = 100  # of a list, to tell whether its paths start at the first base
 _ARRAY_HEADER_BYTES = 4096
@@ -27,7 +26,13 @@ class FoundImages(NamedTuple):
 
 
 def split_images(config: Config, split: str) -> FoundImages:
-    """Return the images of `split` in order, and the list lines that name no image."""
+    """Return the images of `split` in order, and the list lines that name no image. Readers add to the latter."""
+    images, problems = _split_images(config, config.own_split(split))
+    return FoundImages(images, list(problems))
+
+
+@resolved_once
+def _split_images(config: Config, split: str) -> FoundImages:
     images: list[str] = []
     problems: list[Problem] = []
     for entry in config.entries(split):
@@ -44,7 +49,7 @@ def split_images(config: Config, split: str) -> FoundImages:
     return FoundImages(images, problems)
 
 
-def _entry_images(config: Config, split: str, entry: Path) -> FoundImages:
+def _entry_images(config: Config, split: str, entry: Location) -> FoundImages:
     """Return the images of one folder, list, file or pattern."""
     path = str(entry)
     if config.store.is_folder(path):
@@ -66,9 +71,9 @@ def _entry_images(config: Config, split: str, entry: Path) -> FoundImages:
     return FoundImages([], [])
 
 
-def _arrays_hint(config: Config, entry: Path) -> str:
+def _arrays_hint(config: Config, entry: Location) -> str:
     """Say how to open a folder of `.npy` images, if `entry` may be one."""
-    path = min(filter(is_array, config.listing.walk(str(entry))), default=None)
+    path = min(filter(is_array, config.listing.walk(entry)), default=None)
     if path is None:
         return ""
     try:
@@ -80,40 +85,40 @@ def _arrays_hint(config: Config, entry: Path) -> str:
     if len(header.array_shape) == 3:
         first, _, last = header.array_shape
         hint += (
-            f" {os.path.basename(path)} has the shape {header.array_shape}, so that is {first} if its bands come "
+            f" {name_of(path)} has the shape {header.array_shape}, so that is {first} if its bands come "
             f"first, and {last} if they come last."
         )
     return f"{hint} {config.how_to_add('channels', header.bands)}"
 
 
-def _moved_hint(config: Config, entry: Path) -> str:
+def _moved_hint(config: Config, entry: Location) -> str:
     """Name the path in the root that `entry` ends in, as one does that was written on another machine."""
-    if entry.is_relative_to(config.root):
+    if is_within(entry, config.root):
         return ""
     for start in range(1, len(entry.parts)):
-        tail = Path(*entry.parts[start:])
+        tail = "/".join(entry.parts[start:])
         moved = str(config.root / tail)
         if config.store.is_folder(moved) or config.store.is_file(moved):
-            return f" If it means {moved}, write `{tail.as_posix()}`."
+            return f" If it means {moved}, write `{tail}`."
     return ""
 
 
-def _list_bases(config: Config, path: Path) -> list[Path]:
+def _list_bases(config: Config, path: Location) -> list[Location]:
     """Return the folders at which the relative paths of the list at `path` may start, the likeliest first."""
     if str(config.keys.get("format")).lower() == "darknet":
         # Darknet's paths start wherever it was run.
-        bases = [path.parent, config.root, config.root.parent, Path.cwd()]
+        bases = [path.parent, config.root, config.root.parent, Location(os.getcwd())]
     else:
         # A list's `../` may start where a link to its folder leads.
-        bases = [path.parent, Path(config.store.real_path(str(path.parent)))]
+        bases = [path.parent, Location(config.store.real_path(path.parent))]
     return list(dict.fromkeys(bases))
 
 
-def read_image_list(path: Path, bases: list[Path], listing: Listing) -> FoundImages:
+def read_image_list(path: Location, bases: list[Location], listing: Listing) -> FoundImages:
     """Read one image path per line. Relative ones start at whichever of `bases` finds the most."""
     lines = read_lines(path, store=listing.store)
     written = [line.strip('"').replace("\\", "/") for _, line in lines]
-    written = [to_held(admit(path, listing.store)) if "://" in path else path for path in written]
+    written = [admit(path, listing.store) if "://" in path else path for path in written]
     resolved = _resolve_at_best_base(written, bases, listing)
 
     bases_tried = ""
@@ -135,7 +140,7 @@ def read_image_list(path: Path, bases: list[Path], listing: Listing) -> FoundIma
     return FoundImages(images, problems)
 
 
-def _resolve_at_best_base(written: list[str], bases: list[Path], listing: Listing) -> list[str]:
+def _resolve_at_best_base(written: list[str], bases: list[Location], listing: Listing) -> list[str]:
     at_first_base = _resolve(written, bases[0])
     stride = len(written) // _LINES_SAMPLED + 1
     if all(map(listing.exists, at_first_base[::stride])):
@@ -147,11 +152,9 @@ def _resolve_at_best_base(written: list[str], bases: list[Path], listing: Listin
     return max(options, key=lambda paths: sum(map(listing.exists, paths)))
 
 
-def _resolve(written: list[str], base: Path, without: str = "") -> list[str]:
+def _resolve(written: list[str], base: Location, without: str = "") -> list[str]:
     """Return absolute paths. Relative ones lose the prefix `without`, and start at `base`."""
-    prefix = os.path.join(base, "")
-    paths = [path if os.path.isabs(path) else prefix + path.removeprefix(without) for path in written]
-    return [os.path.normpath(path) for path in paths]
+    return [join(base, path.removeprefix(without)) for path in written]
 
 
 def splits_by_name(names: list[str]) -> dict[str, list[str]]:

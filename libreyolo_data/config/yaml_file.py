@@ -26,13 +26,13 @@ class _Built(NamedTuple):
     size: int  # how many values it holds, with aliases expanded
 
 
-def read_yaml(path: Path, store: ByteStore = LOCAL) -> dict[str, Any]:
+def read_yaml(path: str | Path, store: ByteStore = LOCAL) -> dict[str, Any]:
     """Return the YAML's mapping, with lower-case keys and without those whose value is null."""
     keys = _build(_compose(path, store), path, built={}, depth=0).value
     return {key: value for key, value in keys.items() if value not in _NULLS}
 
 
-def line_of_key(path: Path, key: str, store: ByteStore = LOCAL) -> int:
+def line_of_key(path: str | Path, key: str, store: ByteStore = LOCAL) -> int:
     """Return the line of a key that `read_yaml` gave, or 1 if it was merged in from elsewhere."""
     for key_node, _ in _compose(path, store).value:
         if key_node.value.lower() == key:
@@ -44,7 +44,7 @@ def _line(node: yaml.Node) -> int:
     return node.start_mark.line + 1
 
 
-def _compose(path: Path, store: ByteStore) -> yaml.MappingNode:
+def _compose(path: str | Path, store: ByteStore) -> yaml.MappingNode:
     """Return the YAML's tree of nodes, in which an alias is the very node that it names."""
     text = read_text(path, MAX_BYTES, store).expandtabs(4)
     text = _PADDING.sub(lambda found: " " * len(found[0]), text)
@@ -65,7 +65,7 @@ def _compose(path: Path, store: ByteStore) -> yaml.MappingNode:
     return node
 
 
-def _check_size(text: str, path: Path) -> None:
+def _check_size(text: str, path: str | Path) -> None:
     """Refuse too many values before any is built, which would take many times as long."""
     count = 0
     depth = 0
@@ -84,7 +84,7 @@ def _check_size(text: str, path: Path) -> None:
                 raise ConfigError(f"{path}: nested more than {MAX_DEPTH} levels deep.")
 
 
-def _build(node: yaml.Node, path: Path, built: dict[int, _Built], depth: int) -> _Built:
+def _build(node: yaml.Node, path: str | Path, built: dict[int, _Built], depth: int) -> _Built:
     """Return the value of `node`. `built` holds the values so far by node, so that an alias costs nothing."""
     if isinstance(node, yaml.ScalarNode):
         return _Built(node.value, 1)
@@ -105,7 +105,7 @@ def _build(node: yaml.Node, path: Path, built: dict[int, _Built], depth: int) ->
     return built[id(node)]
 
 
-def _mapping(node: yaml.Node, values: list[Any], path: Path, lower_keys: bool) -> dict[str, Any]:
+def _mapping(node: yaml.Node, values: list[Any], path: str | Path, lower_keys: bool) -> dict[str, Any]:
     """Pair a mapping's keys with its `values`. Its own keys win over those that `<<` merges in."""
     merged: dict[str, Any] = {}
     mapping: dict[str, Any] = {}

@@ -14,6 +14,7 @@ from ..config import Config
 from ..errors import DataError, Problem
 from ..formats.common.validation import audit
 from ..formats.records.measuring import with_sizes
+from ..io.urls import is_url
 from ..structures.index import Index, Objects
 from ..structures.object_kinds import ObjectKind
 from .findings import Finding, Severity
@@ -139,7 +140,10 @@ class CheckContext:
     ) -> Finding:
         """Return a finding, which the runner gives its check's id. Only the first `places` are consumed."""
         examples = list(itertools.islice(places, self.settings.max_examples))
-        paths = list(dict.fromkeys(Path(place.file) for place in examples))
+        files = dict.fromkeys(place.file for place in examples)
+        paths: list[Any] = [
+            file if is_url(file) else Path(file) for file in files
+        ]  # a Path would spoil a URL
         return Finding(
             check_id="",
             severity=severity,

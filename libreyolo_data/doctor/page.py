@@ -12,7 +12,6 @@ import numpy as np
 
 from ..errors import shown
 from ..io.text import printable
-from ..io.urls import to_url
 from ..structures.index import Index
 from ..structures.object_kinds import BOXED_KINDS
 from ..viz.thumbnails import thumbnail_url
@@ -79,7 +78,7 @@ def _pictures(context: CheckContext, findings: list[Finding]) -> list[list[_Pict
     samples: dict[str, tuple[Index, int]] = {}
     for split in context.splits.values():
         for row, name in enumerate(split.index.images.names):
-            samples[to_url(name)] = (split.index, row)
+            samples[name] = (split.index, row)
 
     @cache  # several findings often name the same image
     def url_of(name: str) -> str | None:
@@ -92,7 +91,7 @@ def _pictures(context: CheckContext, findings: list[Finding]) -> list[list[_Pict
         if finding.pairs:
             copies = itertools.chain.from_iterable(finding.pairs[:_PAIRS_PER_FINDING])
             return [_Picture(copy.file, url_of(copy.file), copy.split) for copy in copies]
-        names = list(dict.fromkeys(to_url(place.image) for place in finding.locations if place.image))
+        names = list(dict.fromkeys(place.image for place in finding.locations if place.image))
         pictures = [_Picture(name, url_of(name)) for name in names[:_THUMBNAILS_PER_FINDING]]
         return [picture for picture in pictures if picture.url]
 

@@ -9,12 +9,11 @@ from ..errors import DataError, RemoteError, shown
 from ..formats import describe, prepare
 from ..formats.describing import StorageOptions
 from ..io.option_names import checks_options
-from ..io.urls import is_url, to_url
 from ..structures.index import Index
 from ..structures.object_kinds import KIND_OF_TASK
 from . import checks  # noqa: F401 - importing the checks registers them
 from .context import CheckContext, Split
-from .findings import Copy, Finding, Severity
+from .findings import Finding, Severity
 from .reading import read_context, scan_splits
 from .registry import CHECKS, Check, UnknownCheckError, select_checks
 from .report import Report
@@ -61,9 +60,7 @@ def diagnose(
         findings += _run_check(check_id, check, context)
     findings.sort(key=_errors_first)
     skipped = sorted(set(CHECKS) - set(chosen))
-    stats = context.stats()
-    stats |= {key: to_url(stats[key]) for key in ("yaml", "root")}
-    return Report(findings, stats, skipped, context)
+    return Report(findings, context.stats(), skipped, context)
 
 
 def _context_of(
@@ -91,21 +88,14 @@ def _run_check(check_id: str, check: Check, context: CheckContext) -> list[Findi
         message = shown(f"The check failed to run: {error!r}")
         remedy = f"Report this as a bug of libreyolo-data. `--skip {check_id}` leaves the check out."
         return [Finding(check_id, Severity.ERROR, message, remedy=remedy)]
-    return [_with_real_urls(replace(finding, check_id=check_id, remedy=check.remedy)) for finding in findings]
-
-
-def _with_real_urls(finding: Finding) -> Finding:
-    """Return `finding` with its URLs as users write them. Among `paths` they are strings, which a `Path` spoils."""
-    paths: list[Any] = [to_url(str(path)) if is_url(str(path)) else path for path in finding.paths]
-    locations = [
-        replace(place, file=to_url(place.file), cause=shown(place.cause)) for place in finding.locations
+    return [
+        _without_secrets(replace(finding, check_id=check_id, remedy=check.remedy)) for finding in findings
     ]
-    pairs = [(_with_real_url(first), _with_real_url(second)) for first, second in finding.pairs]
-    return replace(finding, message=shown(finding.message), paths=paths, locations=locations, pairs=pairs)
 
 
-def _with_real_url(copy: Copy) -> Copy:
-    return copy._replace(file=to_url(copy.file))
+def _without_secrets(finding: Finding) -> Finding:
+    locations = [replace(place, cause=shown(place.cause)) for place in finding.locations]
+    return replace(finding, message=shown(finding.message), locations=locations)
 
 
 def _errors_first(finding: Finding) -> tuple[int, str, str]:

@@ -9,7 +9,6 @@ import warnings
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -54,7 +53,7 @@ def link_to_source(index: Index, sizes: NDArray[np.int64]) -> tuple[list[Link], 
         if file is None:
             links += [link for sample in samples for link in _link_image(index, sample, [])]
             continue
-        coco = read_json(Path(file), Coco, index.images.store)
+        coco = read_json(file, Coco, index.images.store)
         _warn_of_repeated_ids(coco, file)
         records = _image_records(index, samples, coco.images, file)
         for sample, record in zip(samples, records):

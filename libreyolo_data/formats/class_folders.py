@@ -1,13 +1,11 @@
 """Classification: `<split>/<class>/<image>`."""
 
-import os
-from pathlib import Path
-
 import numpy as np
 
 from ..config import Config, split_images, splits_by_name
 from ..errors import ConfigError, Problem
 from ..io.listing import Listing
+from ..io.locations import Location, join, parts_of, prefix_of, separator_of
 from ..structures.columns import Ragged, Strings
 from ..structures.index import Files, Index, Objects, Schema
 from .accounting.class_signs import why_not_classes
@@ -17,7 +15,7 @@ TASKS = ("classify",)
 _FOLDERS_TO_CHECK = 20
 
 
-def recognise(path: Path, listing: Listing, is_certain: bool = False) -> Config | None:
+def recognise(path: Location, listing: Listing, is_certain: bool = False) -> Config | None:
     """Describe a folder of split folders, or one of class folders. `is_certain` if the user named the format."""
     splits = _splits(path, listing)
     if any(_has_classes(folder, listing, is_certain) for folder in _split_folders(path, splits)):
@@ -27,9 +25,9 @@ def recognise(path: Path, listing: Listing, is_certain: bool = False) -> Config 
     return None
 
 
-def _describe_single_split(path: Path, listing: Listing) -> Config:
+def _describe_single_split(path: Location, listing: Listing) -> Config:
     """Describe a folder of class folders. Its ids still come from the train folders, if those lie beside it."""
-    siblings = splits_by_name([path.name, *listing.folders(str(path.parent))])
+    siblings = splits_by_name([path.name, *listing.folders(path.parent)])
     own_split = next((split for split, names in siblings.items() if path.name in names), "train")
     splits = {own_split: "."}
     if own_split != "train" and "train" in siblings:
@@ -38,9 +36,9 @@ def _describe_single_split(path: Path, listing: Listing) -> Config:
     return Config(path, path, {"format": "folders", own_split: ".", "names": list(names)}, listing)
 
 
-def _splits(path: Path, listing: Listing) -> dict[str, list[str]]:
+def _splits(path: Location, listing: Listing) -> dict[str, list[str]]:
     """Return the names of each split's folders."""
-    names = listing.folders(str(path))
+    names = listing.folders(path)
     splits = splits_by_name(names)
     if len(splits) != 1:
         return splits
@@ -50,7 +48,7 @@ def _splits(path: Path, listing: Listing) -> dict[str, list[str]]:
     return {} if len(nested) > 1 else splits
 
 
-def _split_folders(path: Path, splits: dict[str, list[str]]) -> list[str]:
+def _split_folders(path: Location, splits: dict[str, list[str]]) -> list[str]:
     return [str(path / name) for names in splits.values() for name in names]
 
 
@@ -60,7 +58,7 @@ def _could_be_classes(folder: str, listing: Listing) -> bool:
     if len(names) < 2 or len(splits_by_name(names)) > 1:
         return False
     for name in names[:_FOLDERS_TO_CHECK]:
-        files = listing.walk(os.path.join(folder, name))
+        files = listing.walk(join(folder, name))
         if any(listing.images_among([file]) for file in files):
             return True
     return False
@@ -72,7 +70,7 @@ def _has_classes(folder: str, listing: Listing, is_certain: bool = False) -> boo
     return is_certain or why_not_classes(folder, listing) is None
 
 
-def doubt(path: Path, listing: Listing) -> str | None:
+def doubt(path: Location, listing: Listing) -> str | None:
     """Say why the folders in `path` or in its splits were not taken for classes, if they could have been."""
     folders = _split_folders(path, _splits(path, listing))
     folders.append(str(path))
@@ -104,7 +102,7 @@ def _class_names(config: Config, split: str) -> tuple[str, ...]:
     if config.listed_names:
         return config.names or ()
     entries = config.entries("train" if "train" in config.splits else split)
-    names = sorted({name for entry in entries for name in config.listing.folders(str(entry))})
+    names = sorted({name for entry in entries for name in config.listing.folders(entry)})
     if not names:
         raise ConfigError(
             f"{config.source}: no class folders in {entries[0]}. For a list of images, give `names`."
@@ -116,7 +114,7 @@ def read(config: Config, split: str, task: str) -> Index:
     """Read one split. Each image has one object, as large as itself."""
     names = _class_names(config, split)
     id_of_name = {name: class_id for class_id, name in enumerate(names)}
-    roots = [os.path.join(entry, "") for entry in config.entries(split) if config.store.is_folder(str(entry))]
+    roots = [prefix_of(entry) for entry in config.entries(split) if config.store.is_folder(entry)]
     all_images, problems = split_images(config, split)
 
     images = []
@@ -146,8 +144,8 @@ def _class_folder(image: str, roots: list[str]) -> str | None:
     """
     for root in roots:
         if image.startswith(root):
-            parts = image[len(root) :].split(os.sep)
+            parts = image[len(root) :].split(separator_of(image))
             break
     else:
-        parts = image.split(os.sep)[-2:]
+        parts = parts_of(image)[-2:]
     return parts[0] if len(parts) > 1 else None

@@ -4,7 +4,6 @@ import json
 import os
 from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from ..config import Config, find_source, from_keys, is_yaml, load_yaml, usual_split
@@ -12,6 +11,7 @@ from ..config.description import SPLITS
 from ..config.yaml_file import read_yaml
 from ..errors import ConfigError, DataError
 from ..io.listing import Listing
+from ..io.locations import Location
 from ..io.routing import is_archive_name, is_on_disk, store_for
 from ..io.stores import ByteStore
 from .accounting.foreign import explain_foreign
@@ -101,11 +101,11 @@ def describe_in(store: ByteStore, source: Source, format: str | None = None) -> 
     raise ConfigError(explain_foreign(path, listing) or _explain_unknown_layout(path, format, listing))
 
 
-def _unwrapped(folder: Path, listing: Listing) -> Path:
+def _unwrapped(folder: Location, listing: Listing) -> Location:
     """Return the folder that was packed into an archive, if it holds only that and perhaps a README."""
     while True:
-        inner = listing.folders(str(folder))
-        has_files = not all(name.lower().startswith(_NOTES) for name in listing.files(str(folder)))
+        inner = listing.folders(folder)
+        has_files = not all(name.lower().startswith(_NOTES) for name in listing.files(folder))
         if has_files or len(inner) != 1 or usual_split(inner[0]) in _PARTS_OF_A_DATASET:
             return folder
         folder /= inner[0]
@@ -121,12 +121,12 @@ def _describe_keys(keys: Mapping[str, Any], store: ByteStore) -> Config:
     given = {key: value for key, value in keys.items() if value is not None}
     # Paths and tuples become the strings and lists that a YAML would hold.
     plain = json.loads(json.dumps(given, default=os.fspath))
-    return from_keys(plain, Path.cwd() / "<keys>", store)
+    return from_keys(plain, Location(os.getcwd()) / "<keys>", store)
 
 
-def _describe_yaml(path: Path, format: str | None, listing: Listing) -> Config | None:
+def _describe_yaml(path: Location, format: str | None, listing: Listing) -> Config | None:
     """Return the description in a YAML, or in the one dataset YAML that a folder holds."""
-    if not listing.store.is_folder(str(path)):
+    if not listing.store.is_folder(path):
         return load_yaml(path, listing.store) if is_yaml(path) else None
     if format not in (None, "yolo"):
         return None
@@ -141,10 +141,10 @@ def _describe_yaml(path: Path, format: str | None, listing: Listing) -> Config |
     return from_keys(keys, file, listing.store)
 
 
-def _dataset_yamls(folder: Path, listing: Listing) -> dict[Path, Mapping[str, Any] | DataError]:
+def _dataset_yamls(folder: Location, listing: Listing) -> dict[Location, Mapping[str, Any] | DataError]:
     """Return the keys of each YAML in `folder` that may describe a dataset, or why it cannot be read."""
-    found: dict[Path, Mapping[str, Any] | DataError] = {}
-    names = [name for name in listing.files(str(folder)) if name.lower().endswith((".yaml", ".yml"))]
+    found: dict[Location, Mapping[str, Any] | DataError] = {}
+    names = [name for name in listing.files(folder) if name.lower().endswith((".yaml", ".yml"))]
     for name in sorted(names):
         file = folder / name
         try:
@@ -163,7 +163,7 @@ def _may_describe_a_dataset(keys: Mapping[str, Any]) -> bool:
     return "backbone" not in keys and not given.isdisjoint(_DATASET_KEYS)
 
 
-def _recognise(path: Path, format: str | None, listing: Listing) -> Config | None:
+def _recognise(path: Location, format: str | None, listing: Listing) -> Config | None:
     """Describe a file or folder that has no YAML: as `format`, or else in the one format that it is in."""
     if format == "folders":
         from . import class_folders
@@ -223,12 +223,12 @@ def _has_yolo_rows(config: Config) -> bool:
         return True  # reported when it is read
 
 
-def _explain_unknown_layout(path: Path, format: str | None, listing: Listing) -> str:
+def _explain_unknown_layout(path: Location, format: str | None, listing: Listing) -> str:
     from . import class_folders
 
     layout = f"a layout of the format {format!r}" if format else "a known layout"
     sentences = [f"{path} is not in {layout}."]
-    if not listing.store.is_folder(str(path)):
+    if not listing.store.is_folder(path):
         sentences.append(
             "A file must be a YAML, a zip or tar archive, a Darknet `.data`, a TFRecord, or the JSON, XML, CSV, "
             f"JSONL or parquet file of one of these formats: {', '.join(FORMATS)}."
@@ -247,16 +247,16 @@ def _explain_unknown_layout(path: Path, format: str | None, listing: Listing) ->
     return " ".join(sentences)
 
 
-def _datasets_below(path: Path, format: str | None, listing: Listing, depth: int) -> list[Path]:
+def _datasets_below(path: Location, format: str | None, listing: Listing, depth: int) -> list[Location]:
     """Return the datasets among the folders in `path`, or below its only folder, as archives nest them."""
-    inner = [path / name for name in listing.folders(str(path))[:_FOLDERS_SEARCHED]]
+    inner = [path / name for name in listing.folders(path)[:_FOLDERS_SEARCHED]]
     datasets = [folder for folder in inner if _is_dataset(folder, format, listing)]
     if not datasets and len(inner) == 1 and depth > 1:
         return _datasets_below(inner[0], format, listing, depth - 1)
     return datasets
 
 
-def _is_dataset(folder: Path, format: str | None, listing: Listing) -> bool:
+def _is_dataset(folder: Location, format: str | None, listing: Listing) -> bool:
     """Whether a folder has a description or a known layout, and the files of its first split."""
     try:
         config = _describe_yaml(folder, format, listing) or _recognise(folder, format, listing)

@@ -1,11 +1,11 @@
 """DOTA text: `x1 y1 ... x4 y4 category difficult`, in pixels."""
 
 import math
-from pathlib import Path
 
 from ..config import Config, split_images
 from ..errors import Problem
 from ..io.listing import Listing
+from ..io.locations import Location
 from ..io.paths import YOLO, TargetLayout, find_targets
 from ..io.text import Lines
 from ..structures.index import Index, Schema
@@ -38,7 +38,7 @@ _CLASSES_V1_5 = (*_CLASSES_V1, "container-crane")
 _CLASSES_V2 = (*_CLASSES_V1_5, "airport", "helipad")
 
 
-def recognise(path: Path, listing: Listing) -> Config | None:
+def recognise(path: Location, listing: Listing) -> Config | None:
     """Describe a folder with `images` and `labelTxt`."""
     config = Config(path, path, {"format": "dota", **image_folders(path, listing)}, listing)
     return config if has_target_folder(config, _LAYOUT) else None

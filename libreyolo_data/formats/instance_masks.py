@@ -2,7 +2,6 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +11,7 @@ from ..errors import ConfigError, DataError, Problem
 from ..io.file_names import stem_of
 from ..io.images import Size, decode_values
 from ..io.listing import Listing
+from ..io.locations import Location
 from ..io.paths import YOLO, TargetLayout
 from ..samples.map_codecs import one_channel
 from ..structures.columns import Ragged, Strings, concat, to_offsets
@@ -37,7 +37,7 @@ class _Instances:
 _NO_INSTANCES = _Instances(np.zeros(0, np.int64), np.zeros((0, 4)), (1, 1))
 
 
-def recognise(path: Path, listing: Listing) -> Config | None:
+def recognise(path: Location, listing: Listing) -> Config | None:
     """Describe a folder with `images` and `masks`, and no other targets."""
     config = Config(path, path, {"format": "instance_masks", **image_folders(path, listing)}, listing)
     if not has_target_folder(config, TargetLayout(("images",), "masks", ())):

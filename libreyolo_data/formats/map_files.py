@@ -3,7 +3,6 @@
 import io
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Annotated, Literal
 
 import numpy as np
@@ -16,6 +15,7 @@ from ..errors import ConfigError, Problem
 from ..io.file_names import IMAGE_EXTENSIONS, stem_of
 from ..io.images.pillow import open_file
 from ..io.listing import Listing
+from ..io.locations import Location
 from ..io.paths import TargetLayout
 from ..io.stores import ByteStore
 from ..samples import dense_codecs, map_codecs
@@ -45,7 +45,7 @@ class _TargetFormat:
     mask_folder: Folder | None = None  # where masks lie that go with the targets
 
 
-def recognise(path: Path, listing: Listing) -> Config | None:
+def recognise(path: Location, listing: Listing) -> Config | None:
     """Describe a folder with `inputs` and `targets`, or with `images` and `depths`, `normals` or `edges`."""
     for source, targets in _TARGET_FOLDERS.items():
         config = Config(path, path, image_folders(path, listing, source), listing)
@@ -200,15 +200,15 @@ def _restore_format(config: Config) -> _TargetFormat:
 def _depth_masks(config: Config, targets: list[str]) -> list[str]:
     """Return the mask of valid pixels that lies beside each depth map, or "" where there is none."""
     suffix = config.get("depth_mask_suffix", str, "_mask")
-    return [_depth_mask(Path(target), suffix, config.listing) if target else "" for target in targets]
+    return [_depth_mask(Location(target), suffix, config.listing) if target else "" for target in targets]
 
 
-def _depth_mask(target: Path, suffix: str, listing: Listing) -> str:
-    neighbours = listing.files(str(target.parent))
+def _depth_mask(target: Location, suffix: str, listing: Listing) -> str:
+    neighbours = listing.files(target.parent)
     for extension in _DEPTH_EXTENSIONS:
         name = stem_of(target.name) + suffix + extension
         if name in neighbours:
-            return str(target.with_name(name))
+            return str(target.parent / name)
     return ""
 
 

@@ -13,7 +13,6 @@ from .accounting.leftovers import account, lack_of_objects
 from .accounting.unread import boxes_as_masks
 from .common.pixel_ranges import with_pixel_ranges
 from .common.validation import OnError, validate_labels
-from .real_urls import with_real_urls
 from .registry import candidate_formats, format_of
 from .tasks import tasks_of_labels
 
@@ -48,10 +47,6 @@ def open_index(
 
 def read_index(config: Config, split: str, task: str) -> Index:
     """Read one split as it is written, and account for what is not read. Nothing is clipped or refused yet."""
-    return with_real_urls(_read_accounted(config, split, task), config.store)
-
-
-def _read_accounted(config: Config, split: str, task: str) -> Index:
     if "sources" in config.keys:  # these were accounted for when they were split
         from . import selection
 

@@ -2,12 +2,13 @@
 
 import importlib
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Protocol, cast
 
 from ..config import Config
+from ..config.description import resolved_once
 from ..errors import ConfigError
 from ..io.listing import Listing
+from ..io.locations import Location
 from ..structures.index import Index
 from .common.record_names import is_record_file
 
@@ -47,7 +48,7 @@ class Format:
 
         return RecordReader(cast(Export, module))
 
-    def recognise(self, path: Path, listing: Listing) -> Config | None:
+    def recognise(self, path: Location, listing: Listing) -> Config | None:
         """Describe a file or folder, if it is in this format."""
         module = importlib.import_module(f".{self.layouts or self.module}", __package__)
         config: Config | None = module.recognise(path, listing)
@@ -86,6 +87,7 @@ FORMATS = {
 _NATIVE = ("yolo", "maps", "folders")  # what a YAML without `format` may mean, depending on the task
 
 
+@resolved_once
 def format_name(config: Config) -> str:
     """Return the format that the description names or implies."""
     written = config.get("format", str) or _implied_format(config)

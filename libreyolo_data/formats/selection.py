@@ -5,11 +5,9 @@ may be relative to the list. The quotes keep other tools from taking it for an i
 """
 
 import json
-import os
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -19,8 +17,8 @@ from ..config import Config
 from ..curate.classes import merge_indexes, remap
 from ..curate.repeats import join_repeats
 from ..errors import ConfigError, DataWarning, Problem
+from ..io.locations import Location, join
 from ..io.text import read_lines
-from ..io.urls import to_held, to_url
 from ..structures.index import Index
 from .common.pixel_ranges import with_pixel_ranges
 from .common.validation import validate_labels
@@ -40,7 +38,7 @@ class Part(Struct):
 class _Line(NamedTuple):
     """One line of a list."""
 
-    path: Path
+    path: Location
     number: int
     sample: str  # its full name
 
@@ -54,7 +52,7 @@ def parts_of(config: Config) -> list[Part]:
     """Return the `sources` of `config`, if any, with their full paths."""
     config = _past_links(config)
     parts = config.get("sources", list[Part], [])
-    return [Part(to_url(str(config.locate(part.source))), part.splits) for part in parts]
+    return [Part(str(config.locate(part.source)), part.splits) for part in parts]
 
 
 def read(config: Config, split: str, read_split: ReadSplit) -> Index:
@@ -86,7 +84,7 @@ def _past_links(config: Config) -> Config:
     sources = [str(config.locate(part.source)) for part in config.get("sources", list[Part], [])]
     if all(map(store.exists, sources)):
         return config
-    return replace(config, root=Path(store.real_path(str(config.root))))
+    return replace(config, root=Location(store.real_path(config.root)))
 
 
 def _merged_sources(config: Config, read_split: ReadSplit) -> Index:
@@ -121,9 +119,9 @@ def _listed_samples(config: Config, split: str, version: int) -> Iterator[_Line]
             yield _Line(path, number, sample)
 
 
-def _full_name(text: str, path: Path, number: int) -> str:
+def _full_name(text: str, path: Location, number: int) -> str:
     """Return the sample that a line of version 2 names."""
     try:
-        return os.path.normpath(os.path.join(path.parent, to_held(json.loads(text))))
+        return join(path.parent, json.loads(text))
     except (ValueError, TypeError):
         raise ConfigError(f'{path}:{number}: expected a path in double quotes, as in "a.jpg".') from None

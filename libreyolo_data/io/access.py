@@ -7,20 +7,11 @@ from typing import Any, BinaryIO
 
 from ..errors import ConfigError, RemoteError
 from .stores import ByteStore, FolderContents, Span
-from .urls import (
-    Secrets,
-    is_written_url,
-    origin_of,
-    split_secrets,
-    to_held,
-    to_url,
-    with_secrets,
-    without_secrets,
-)
+from .urls import Secrets, origin_of, split_secrets, with_secrets, without_secrets
 
 
 class Access:
-    """A `ByteStore` of URLs in any form. It puts their secrets back, and hands them to a `RemoteStore`."""
+    """A `ByteStore` of URLs. It puts their secrets back, and hands them to a `RemoteStore`."""
 
     def __init__(self, storage_options: Mapping[str, Any] | None) -> None:
         self.storage_options = dict(storage_options or {})
@@ -50,9 +41,8 @@ class Access:
             self.secrets.setdefault(place, secrets)
         return url
 
-    def full_url(self, path: str) -> str:
+    def full_url(self, url: str) -> str:
         """Return the URL to ask for, with the secrets of the nearest place that has any."""
-        url = to_url(path)
         origin = origin_of(url)
         self.origins.add(origin)
         if origin not in self.secrets or "?" in url:
@@ -77,20 +67,19 @@ class Access:
         return self.remote.list(self.full_url(folder))
 
     def may_list(self, folder: str) -> bool:
-        return _has_host(folder) and self.remote.may_list(self.full_url(folder))
+        return self.remote.may_list(self.full_url(folder))
 
     def match(self, pattern: str) -> Sequence[str]:
-        urls = [without_secrets(url) for url in self.remote.match(self.full_url(pattern))]
-        return urls if is_written_url(pattern) else [to_held(url) for url in urls]
+        return [without_secrets(url) for url in self.remote.match(self.full_url(pattern))]
 
     def exists(self, path: str) -> bool:
-        return _has_host(path) and self.remote.exists(self.full_url(path))
+        return self.remote.exists(self.full_url(path))
 
     def is_file(self, path: str) -> bool:
-        return _has_host(path) and self.remote.is_file(self.full_url(path))
+        return self.remote.is_file(self.full_url(path))
 
     def is_folder(self, path: str) -> bool:
-        return _has_host(path) and self.remote.is_folder(self.full_url(path))
+        return self.remote.is_folder(self.full_url(path))
 
     def real_path(self, path: str) -> str:
         return path
@@ -112,8 +101,3 @@ class Access:
 
     def request(self, spans: Iterator[Span]) -> None:
         self.remote.request(span._replace(path=self.full_url(span.path)) for span in spans)
-
-
-def _has_host(path: str) -> bool:
-    """Whether a URL is more than its scheme, at which a look at the folders above a dataset arrives."""
-    return not to_url(path).endswith("://")

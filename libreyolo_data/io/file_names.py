@@ -48,5 +48,5 @@ def may_be_image(name: str) -> bool:
 
 def stem_of(path: str) -> str:
     """Return the file name without its final extension."""
-    name = path.rpartition(os.sep)[2]
+    name = path.rpartition(os.sep)[2].rpartition("/")[2]  # a URL has slashes on Windows too
     return name.rpartition(".")[0] or name

@@ -1,14 +1,18 @@
-"""The folders of a dataset, each listed once."""
+"""The folders of a dataset, each listed once, and its label files, each parsed once."""
 
 import copy
-import os
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterator
+from typing import Any, TypeVar
 
 from .file_names import fold, is_array, is_image
+from .locations import is_within, join, prefix_of, split_location
 from .stores import LOCAL, ByteStore, FolderContents
 
 # What macOS, Windows and network drives add. Some hold thumbnails or deleted images.
 _SYSTEM_FOLDERS = {"__MACOSX", "@eaDir", "#recycle", "@Recycle", "$RECYCLE.BIN", "System Volume Information"}
+
+
+Parsed = TypeVar("Parsed")
 
 
 def _visible(names: set[str]) -> set[str]:
@@ -22,8 +26,28 @@ class Listing:
     def __init__(self, store: ByteStore = LOCAL) -> None:
         self.store = store
         self._contents: dict[str, FolderContents] = {}
+        self._parsed: dict[Hashable, Any] = {}
         self._is_forgiving = False
         self._takes_arrays = False
+
+    def __copy__(self) -> "Listing":
+        view = Listing(self.store)
+        vars(view).update(vars(self))
+        return view
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A description that is sent to another process must not drag its labels along.
+        return {**vars(self), "_parsed": {}}
+
+    def parsed(self, key: Hashable, parse: Callable[[], Parsed]) -> Parsed:
+        """Return what `parse` makes of the files that `key` names. It is called only the first time."""
+        if key not in self._parsed:
+            self._parsed[key] = parse()
+        return self._parsed[key]
+
+    def forget(self, key: Hashable) -> None:
+        """Let go of what was parsed, because it is large or about to be changed."""
+        self._parsed.pop(key, None)
 
     def forgiving(self) -> "Listing":
         """Return a view for looking around the splits, to which a folder that may not be read is empty."""
@@ -77,21 +101,21 @@ class Listing:
 
     def find_folder(self, folder: str) -> str:
         """Return the one existing folder whose path is `folder` in some letter case, or else `folder`."""
-        parent, name = os.path.split(folder)
+        parent, name = split_location(folder)
         if not name or self.store.is_folder(folder):
             return folder
         parent = self.find_folder(parent)
         spellings = self._spellings(parent, name)
         if name in spellings:
-            return os.path.join(parent, name)
+            return join(parent, name)
         if len(spellings) == 1:
-            return os.path.join(parent, spellings[0])
+            return join(parent, spellings[0])
         return folder
 
     def case_twins(self, folder: str) -> list[str]:
         """Return the folders beside `folder` whose names differ from its own only in letter case."""
-        parent, name = os.path.split(folder)
-        return [os.path.join(parent, other) for other in self._spellings(parent, name) if other != name]
+        parent, name = split_location(folder)
+        return [join(parent, other) for other in self._spellings(parent, name) if other != name]
 
     def _spellings(self, parent: str, name: str) -> list[str]:
         """Return the names of the folders in `parent` that are `name` in some letter case."""
@@ -100,7 +124,7 @@ class Listing:
 
     def exists(self, path: str) -> bool:
         """Whether `path` is a file."""
-        folder, _, name = path.rpartition(os.sep)
+        folder, name = split_location(path)
         return name in self.files(folder) or self.store.is_file(path)
 
     def tree(self, folder: str) -> Iterator[str]:
@@ -108,23 +132,21 @@ class Listing:
         return self._tree(folder, self.store.real_path(folder), ())
 
     def _tree(self, folder: str, real_folder: str, real_ancestors: tuple[str, ...]) -> Iterator[str]:
-        leads_back_up = any((each + os.sep).startswith(real_folder + os.sep) for each in real_ancestors)
+        leads_back_up = any(is_within(each, real_folder) for each in real_ancestors)
         if leads_back_up:
             return
         yield folder
         contents = self._scan(folder)
         for name in contents.folders:
-            child = os.path.join(folder, name)
-            if name in contents.linked_folders:
-                real_child = self.store.real_path(child)
-            else:
-                real_child = os.path.join(real_folder, name)
+            child = join(folder, name)
+            is_link = name in contents.linked_folders
+            real_child = self.store.real_path(child) if is_link else join(real_folder, name)
             yield from self._tree(child, real_child, (*real_ancestors, real_folder))
 
     def walk(self, folder: str) -> Iterator[str]:
         """Yield every file in the `tree` of `folder`."""
         for subfolder in self.tree(folder):
-            prefix = os.path.join(subfolder, "")
+            prefix = prefix_of(subfolder)
             yield from [prefix + name for name in self.files(subfolder)]
 
     def images(self, folder: str) -> list[str]:

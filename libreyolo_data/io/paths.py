@@ -1,16 +1,15 @@
 """From an image's path to the paths of its targets: the one derivation, for every task and format.
 
-Paths are plain strings, absolute and with symlinks unresolved: `Path` objects would cost more than
-reading the labels does.
+Paths are absolute, with symlinks unresolved.
 """
 
-import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from .file_names import fold, stem_of
 from .listing import Listing
+from .locations import folder_of, join, parts_of, prefix_of
 
 
 @dataclass(frozen=True)
@@ -33,23 +32,16 @@ class TargetLayout:
 
     def _replace_source(self, image_folder: str, ignore_case: bool = False) -> str | None:
         """Return `image_folder` with `target` in place of its last source folder, or None if it has none."""
-        searched = image_folder + os.sep
-        sources = [source.strip(os.sep) for source in self.sources]
-        if ignore_case:
-            searched = searched.lower()
-            sources = [source.lower() for source in sources]
-        matches = [(searched.rfind(os.sep + source + os.sep), source) for source in sources]
-        position, source = max(matches, default=(-1, ""))
-        if position < 0:
-            return None
-
-        # Lower case can change a name's length, so the path is cut by parts and not by characters.
-        parts = image_folder.split(os.sep)
-        start = searched.count(os.sep, 0, position + 1)
-        end = start + source.count(os.sep) + 1
-        above = os.sep.join(parts[:start]) + os.sep
-        below = os.sep.join(parts[end:])
-        return os.path.normpath(os.path.join(above, self.target, below))
+        spelled = str.lower if ignore_case else str
+        parts = parts_of(image_folder)
+        searched = parts_of(spelled(image_folder))
+        sources = sorted((parts_of(spelled(source)) for source in self.sources), key=len, reverse=True)
+        for start in reversed(range(len(parts))):
+            for source in sources:
+                end = start + len(source)
+                if searched[start:end] == source:
+                    return join(*parts[:start], self.target, *parts[end:])
+        return None
 
     def find_folder(self, image_folder: str, listing: Listing) -> str | None:
         """Return `folder` as it is spelled on disk. Another letter case matches only if none matches exactly."""
@@ -86,10 +78,10 @@ class TargetLayout:
 
     def expected(self, image: str) -> str | None:
         """Return the first path where a target of `image` is looked for."""
-        folder = self.folder(os.path.dirname(image))
+        folder = self.folder(folder_of(image))
         if folder is None:
             return None
-        return os.path.join(folder, next(self.names(image)))
+        return join(folder, next(self.names(image)))
 
 
 YOLO = TargetLayout(sources=("images",), target="labels", extensions=(".txt",), beside=True)
@@ -106,7 +98,7 @@ def find_targets(images: Sequence[str], layout: TargetLayout, listing: Listing) 
     folded_files: dict[str, set[str]] = {}
     found = []
     for image in images:
-        image_folder = image.rpartition(os.sep)[0]
+        image_folder = folder_of(image)
         if image_folder not in target_folders:
             path = layout.find_folder(image_folder, listing)
             if path is None:
@@ -131,7 +123,7 @@ class _TargetFolder:
         listing: Listing,
         folded_files: dict[str, set[str]],
     ) -> None:
-        self._prefix = path + os.sep
+        self._prefix = prefix_of(path)
         self._files = listing.files(path)
         self._image_folder = image_folder
         self._layout = layout
@@ -196,7 +188,7 @@ def _target_names(images: Iterable[str], layout: TargetLayout) -> Iterator[str]:
 def find_orphans(images: Sequence[str], used: set[str], layout: TargetLayout, listing: Listing) -> list[str]:
     """Return the target files, in the folders of those `used` by `images`, that belong to no image on disk."""
     image_folders_of: dict[str, list[str]] = {}  # by target folder
-    for image_folder in {image.rpartition(os.sep)[0] for image in images}:
+    for image_folder in {folder_of(image) for image in images}:
         folder = layout.find_folder(image_folder, listing)
         if folder:
             image_folders_of.setdefault(folder, []).append(image_folder)
@@ -206,7 +198,7 @@ def find_orphans(images: Sequence[str], used: set[str], layout: TargetLayout, li
 
     orphans = []
     for folder, image_folders in image_folders_of.items():
-        prefix = folder + os.sep
+        prefix = prefix_of(folder)
         unused = [name for name in listing.files(folder) if prefix + name not in used]
         unused_targets = [name for name in unused if name.lower().endswith(layout.extensions)]
         if not unused_targets:

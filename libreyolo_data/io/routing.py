@@ -7,8 +7,9 @@ from typing import Any, BinaryIO
 
 from ..errors import ConfigError
 from .access import Access
+from .locations import folder_of
 from .stores import LOCAL, ByteStore, FolderContents, Span, unescaped
-from .urls import is_url, is_written_url, origin_of, to_url
+from .urls import is_url, origin_of
 
 _ARCHIVE_NAME = re.compile(r"\.(?i:zip|tar|tar\.gz|tgz|tar\.bz2|tbz2|tar\.xz|txz)(?=[/\\]|$)")
 
@@ -27,7 +28,7 @@ def is_archive_name(path: str) -> bool:
 
 def admit(text: str, store: ByteStore) -> str:
     """Return what a user wrote without the secrets of a URL, which `store` keeps for its requests."""
-    if is_written_url(text) and isinstance(store, RoutingStore):
+    if is_url(text) and isinstance(store, RoutingStore):
         return store.accesses[0].admit(text)
     return text
 
@@ -69,7 +70,7 @@ class RoutingStore:
         if _ARCHIVE_NAME.search(path) is None:
             return self._outer(path)
         for found in _ARCHIVE_NAME.finditer(path):
-            archive = self._archive(to_url(path[: found.end()]))
+            archive = self._archive(path[: found.end()])
             if archive is not None:
                 return archive
         return self._outer(path)
@@ -80,7 +81,7 @@ class RoutingStore:
             return LOCAL
         if len(self.accesses) == 1:
             return self.accesses[0]
-        return self._access_to(to_url(path))
+        return self._access_to(path)
 
     def _access_to(self, url: str) -> Access:
         """Return the access of that part of a merged dataset which `url` belongs to."""
@@ -159,7 +160,7 @@ class RoutingStore:
         return self._read_from_each(paths, limit)
 
     def _read_from_each(self, paths: Sequence[str], limit: int) -> Iterator[bytes | OSError]:
-        folders = [path.rpartition("/")[0] for path in paths]
+        folders = [folder_of(path) for path in paths]
         routes = {folder: self.route(folder) for folder in set(folders)}
         start = 0
         for store, run in itertools.groupby(map(routes.__getitem__, folders)):

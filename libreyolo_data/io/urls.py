@@ -1,17 +1,10 @@
-"""URLs among paths.
-
-A description holds `Path`s, which would spoil `s3://bucket/a`. So while a dataset is being opened, a URL is held
-as `/s3:/bucket/a`, which joins, splits and normalises like any absolute path. `errors.shown` turns it back.
-"""
+"""URLs, and the secrets in them."""
 
 import re
 from typing import NamedTuple
 
-from ..errors import SCHEME
-
-# A URL as it is written, as it is held, or as `Path` leaves it.
-_ANY_FORM = re.compile(rf"/?({SCHEME}):(?:/+|$)")
-_WRITTEN = re.compile(rf"{SCHEME}://", re.IGNORECASE)
+# fsspec chains its own schemes with `::`. One letter would be a drive.
+_SCHEME = re.compile(r"(?:[a-z]+::)*[a-z][a-z0-9+]+://", re.IGNORECASE)
 _WEB = ("http", "https")
 _SIGNED = (*_WEB, "az", "abfs", "abfss")  # elsewhere, `?` is a character of a file's name
 # A password that holds `/`, `?` or `#`. It is told from a host's port by not being a number.
@@ -31,30 +24,9 @@ class Secrets(NamedTuple):
     query: str = ""  # such as `?token=1`
 
 
-def is_written_url(text: str) -> bool:
-    """Whether something that a user wrote is a URL."""
-    return _WRITTEN.match(text) is not None
-
-
-def is_url(path: str) -> bool:
-    """Whether `path` is a URL, in any form."""
-    return _ANY_FORM.match(path) is not None
-
-
-def to_url(path: str) -> str:
-    """Return the real URL that `path` stands for. A local path is returned as it is."""
-    start = _ANY_FORM.match(path)
-    return path if start is None else f"{start[1]}://{path[start.end() :]}"
-
-
-def to_held(text: str) -> str:
-    """Return the absolute path that stands for a URL. Anything else is returned as it is."""
-    if not is_written_url(text):
-        return text
-    scheme, _, rest = text.partition("://")
-    if scheme.lower() == "file":
-        return rest
-    return f"/{scheme.lower()}:/{rest.lstrip('/')}"
+def is_url(text: str) -> bool:
+    """Whether `text` is a URL, and no path."""
+    return _SCHEME.match(text) is not None
 
 
 def origin_of(url: str) -> str:
@@ -82,7 +54,7 @@ def split_secrets(url: str) -> tuple[str, Secrets]:
 
 def without_secrets(text: str) -> str:
     """Return a URL without its login and query. Anything else is returned as it is."""
-    return split_secrets(text)[0] if is_written_url(text) else text
+    return split_secrets(text)[0] if is_url(text) else text
 
 
 def with_secrets(url: str, secrets: Secrets) -> str:

@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Iterable
-from pathlib import Path
 
 import msgspec
 from msgspec import Raw
@@ -72,7 +71,7 @@ def _voc_fields(path: str, config: Config) -> list[str]:
 
 
 def _coco_fields(path: str, config: Config) -> list[str]:
-    document = read_json(Path(path), dict[str, Raw], config.store)
+    document = read_json(path, dict[str, Raw], config.store)
     fields = [f"`{key}`" for key in _other_keys([document], set(_COCO_KEYS))]
     for name, known in _COCO_KEYS.items():
         texts = msgspec.json.decode(document.get(name, b"[]"), type=list[Raw])

@@ -8,8 +8,9 @@ from pathlib import Path
 from ..config import Config, is_yaml
 from ..errors import ConfigError
 from ..io.file_names import is_image, stem_of
+from ..io.locations import Location
 from ..io.stores import LOCAL, ByteStore
-from ..io.urls import is_url, to_url
+from ..io.urls import is_url
 from ..structures.index import Index
 from .sources import OpenSource
 
@@ -29,9 +30,7 @@ def real_path(path: str | Path, store: ByteStore = LOCAL) -> Path:
 def refuse_url(destination: str | os.PathLike[str]) -> None:
     """Raise if output is to go to a URL, which would otherwise become a local folder called `s3:`."""
     if is_url(os.fspath(destination)):
-        raise ConfigError(
-            f"{to_url(os.fspath(destination))} is a URL. Write to a local folder, and upload that."
-        )
+        raise ConfigError(f"{destination} is a URL. Write to a local folder, and upload that.")
 
 
 def image_folder_around(path: Path, config: Config | None) -> Path | None:
@@ -50,9 +49,11 @@ def image_folder_around(path: Path, config: Config | None) -> Path | None:
     return None
 
 
-def _folder_that_reaches(path: Path, entry: Path, store: ByteStore) -> Path | None:
+def _folder_that_reaches(path: Path, entry: Location, store: ByteStore) -> Path | None:
     """Return the folder of a split's `entry`, which is a folder or a pattern, if that takes in `path`."""
-    folder = entry
+    folder = Path(entry)
+    if is_url(entry):
+        return None
     if "*" in str(entry):
         is_recursive = "**" in str(entry)
         if not is_recursive and not path.match(str(real_path(entry, store))):

@@ -8,7 +8,6 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import google_crc32c
@@ -190,7 +189,7 @@ def _text_ids(index: Index) -> list[int | str]:
     from ..formats.coco.structure import Coco, read_json
 
     try:
-        records = read_json(Path(path), Coco, index.images.store).images
+        records = read_json(path, Coco, index.images.store).images
     except LabelError:
         return []  # it is a labelling tool's own JSON
     records_by_basename: dict[str, list[tuple[str, int | str]]] = {}

@@ -15,6 +15,7 @@ from ..config import Config
 from ..config.yaml_file import read_yaml
 from ..errors import DataError, DataWarning, list_problems
 from ..formats import read_index
+from ..io.locations import Location
 from ..structures.index import Files, Index
 from .comparison import compare_maps, compare_masks, compare_objects, compare_outlines, refuse, refuse_images
 from .items import WrittenImage
@@ -30,7 +31,7 @@ def quietly() -> Iterator[None]:
 def config_in(folder: Path) -> Config:
     """Return the description in `folder`, with paths that start there even if the folder is yet to move."""
     path = folder / "data.yaml"
-    return Config(path, folder, read_yaml(path))
+    return Config(Location(path), Location(folder), read_yaml(path))
 
 
 def reopen(config: Config, split: str, source: Index) -> Index:

@@ -24,7 +24,7 @@ from ..io.paths import YOLO
 from ..io.routing import is_on_disk
 from ..io.storage import staged
 from ..io.stores import ByteStore
-from ..io.urls import is_url, to_url
+from ..io.urls import is_url
 from ..structures.index import Index
 from .destinations import refuse_among_labels
 from .overwriting import source_check
@@ -162,4 +162,4 @@ def _seen_from(root: Path, paths: Iterable[str]) -> Iterator[str]:
 
     for path in paths:
         folder, name = os.path.split(path)
-        yield to_url(path) if is_url(path) else os.path.join(from_root(folder), name)
+        yield path if is_url(path) else os.path.join(from_root(folder), name)

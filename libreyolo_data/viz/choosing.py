@@ -10,7 +10,6 @@ from ..curate.classes import class_ids
 from ..curate.hashes import THUMBNAIL_DETAIL
 from ..errors import ConfigError
 from ..io.file_names import stem_of
-from ..io.urls import to_url
 from ..samples.reading import read_sample
 from ..structures.index import Index, trainable
 
@@ -22,7 +21,7 @@ def rows_of_files(index: Index, files: Sequence[str], split: str) -> NDArray[np.
         found = [
             row
             for row, paths in enumerate(zip(index.images.names, index.label_files))
-            if any(_is_named(to_url(path), file) for path in paths if path)
+            if any(_is_named(path, file) for path in paths if path)
         ]
         if not found:
             raise ConfigError(

@@ -13,6 +13,7 @@ from libreyolo_data.config import yaml_file
 from libreyolo_data.formats import FORMATS, describing
 from libreyolo_data.formats.registry import Format
 from libreyolo_data.io.listing import Listing
+from libreyolo_data.io.locations import Location
 
 from ..helpers import flat, write
 
@@ -58,7 +59,7 @@ def test_recognising_a_folder_imports_no_parser_of_another_format(tmp_path):
 @pytest.mark.parametrize("name", FORMATS)
 def test_each_format_has_the_code_that_its_line_names(tmp_path, name):
     assert FORMATS[name].reader.TASKS
-    assert FORMATS[name].recognise(tmp_path, Listing()) is None
+    assert FORMATS[name].recognise(Location(tmp_path), Listing()) is None
 
 
 @pytest.fixture

@@ -12,6 +12,7 @@ import libreyolo_data as lyd
 from libreyolo_data.config import Config, find_source, load_yaml, split_images
 from libreyolo_data.formats import describe
 from libreyolo_data.io.listing import Listing
+from libreyolo_data.io.locations import Location
 from libreyolo_data.io.stores import LOCAL, FolderContents, Span
 
 from ..helpers import flat, noise, write, yolo
@@ -84,7 +85,9 @@ def assert_opens_alike(source, task, store):
     """Check that the dataset at `source` gives the same through `store` as it does from disk."""
     local = describe(source)
     keys = json.loads(store.shown(json.dumps(dict(local.keys))))
-    virtual = Config(Path(store.shown(local.source)), Path(store.shown(local.root)), keys, Listing(store))
+    virtual = Config(
+        Location(store.shown(local.source)), Location(store.shown(local.root)), keys, Listing(store)
+    )
 
     expected = lyd.load(local, task, "train")
     found = lyd.load(virtual, task, "train")
@@ -138,7 +141,7 @@ def test_instance_masks_are_read_through_the_store(root, store):
 def test_the_doctor_reads_through_the_store(root, store):
     path = yolo(root, ["0 0.5 0.5 0.2 0.2\n", "7 0.5 0.5 0.2 0.2\n", None])
     write(root, {"labels/train/orphan.txt": "0 0.5 0.5 0.2 0.2\n"})
-    virtual = load_yaml(Path(store.shown(path)), store)
+    virtual = load_yaml(Location(store.shown(path)), store)
 
     expected = lyd.doctor.diagnose(path, progress=False).findings
     found = lyd.doctor.diagnose(virtual, progress=False).findings

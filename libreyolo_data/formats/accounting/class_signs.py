@@ -1,7 +1,6 @@
 """Checking the guess that some folders are classes. Photos and their masks also come as two folders of images."""
 
 import itertools
-import os
 import re
 from typing import NamedTuple
 
@@ -11,6 +10,7 @@ from PIL import Image
 
 from ...io.file_names import is_image, stem_of
 from ...io.listing import Listing
+from ...io.locations import folder_of, join
 from ...io.stores import ByteStore
 from .label_signs import TEXT_EXTENSIONS, holds_labels
 
@@ -43,7 +43,7 @@ def why_not_classes(folder: str, listing: Listing) -> str | None:
     for name in names:
         if name in _NEVER_CLASSES or (is_few and _PART_NAME.fullmatch(name.lower())):
             return f"{name} is named as a part of a dataset is"
-    files = {name: sorted(listing.walk(os.path.join(folder, name))) for name in names[:_FOLDERS_CHECKED]}
+    files = {name: sorted(listing.walk(join(folder, name))) for name in names[:_FOLDERS_CHECKED]}
     for name, paths in files.items():
         if label_file := _label_file_among(paths, name, listing.store):
             return f"{label_file} holds labels"
@@ -67,7 +67,7 @@ def _label_file_among(paths: list[str], class_name: str, store: ByteStore) -> st
 def _images_by_stem(paths: list[str]) -> dict[str, str]:
     """Return the images among the sorted `paths` by their stem, less any ending that their folder shares."""
     found: dict[str, str] = {}
-    for _, neighbours in itertools.groupby(filter(is_image, paths), os.path.dirname):
+    for _, neighbours in itertools.groupby(filter(is_image, paths), folder_of):
         by_stem = {stem_of(image).lower(): image for image in neighbours}
         ending = _shared_ending(list(by_stem))
         found |= {stem.removesuffix(ending): image for stem, image in by_stem.items()}

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...io.listing import Listing
+from ...io.locations import folder_of, join, name_of, prefix_of, split_location
 from ...io.stores import ByteStore
 from ...structures.index import Index
 
@@ -55,7 +56,7 @@ def _copies_among(rows: list[int], images: list[str], index: Index, store: ByteS
             original = images[best]
         if images[row] == original:
             continue
-        if index.label_files[best] or os.path.basename(images[row]) == os.path.basename(original):
+        if index.label_files[best] or name_of(images[row]) == name_of(original):
             copies.append(row)
     return copies
 
@@ -63,7 +64,7 @@ def _copies_among(rows: list[int], images: list[str], index: Index, store: ByteS
 def _meaning(index: Index, row: int, store: ByteStore) -> _Meaning:
     label_file = index.label_files[row]
     return _Meaning(
-        name=os.path.basename(index.images.paths[row]),
+        name=name_of(index.images.paths[row]),
         label_file=store.real_path(label_file) if label_file else "",
         classes=index.objects[row].labels.tobytes(),
     )
@@ -71,7 +72,7 @@ def _meaning(index: Index, row: int, store: ByteStore) -> _Meaning:
 
 def _same_files(images: list[str], listing: Listing, with_file_links: bool) -> list[list[int]]:
     """Return the groups of rows whose images are one file."""
-    folders = {image.rpartition(os.sep)[0] for image in images}
+    folders = {folder_of(image) for image in images}
     real_folders = {folder: listing.store.real_path(folder) for folder in folders}
     has_folder_links = len(set(real_folders.values())) < len(folders)
     has_file_links = with_file_links and any(map(listing.linked_files, folders))
@@ -79,10 +80,10 @@ def _same_files(images: list[str], listing: Listing, with_file_links: bool) -> l
         return []
     groups = defaultdict(list)
     for row, image in enumerate(images):
-        folder, _, name = image.rpartition(os.sep)
-        real = real_folders[folder] + os.sep + name
+        folder, name = split_location(image)
+        real = prefix_of(real_folders[folder]) + name
         if has_file_links and name in listing.linked_files(folder):
             # One step is enough for a link to a neighbour, and costs a tenth of resolving it in full.
-            real = os.path.normpath(os.path.join(real_folders[folder], os.readlink(image)))
+            real = join(real_folders[folder], os.readlink(image))
         groups[real].append(row)
     return [rows for rows in groups.values() if len(rows) > 1]

@@ -1,11 +1,10 @@
 """Labels in well-known layouts that have no reader, whose images would otherwise open without them."""
 
-import os
 import re
 from collections.abc import Iterator
-from pathlib import Path
 
 from ...io.listing import Listing
+from ...io.locations import Location, join, name_of, parts_of
 
 _DEPTH = 2  # as from MOT17 to its train/<sequence>
 _FOLDERS_SEARCHED = 4  # in each folder
@@ -18,7 +17,7 @@ _CITYSCAPES_FOLDERS = ("gtfine", "gtcoarse")
 _IMAGE_FOLDERS = ("leftimg8bit", "wider_train", "wider_val")
 
 
-def explain_foreign(path: Path, listing: Listing) -> str | None:
+def explain_foreign(path: Location, listing: Listing) -> str | None:
     """Return the error for a file or folder of VIA, MOT, WIDER FACE or Cityscapes labels, or else None."""
     listing = listing.forgiving()
     for place in _places(path, listing):
@@ -30,18 +29,18 @@ def explain_foreign(path: Path, listing: Listing) -> str | None:
     return None
 
 
-def _places(path: Path, listing: Listing) -> Iterator[str]:
+def _places(path: Location, listing: Listing) -> Iterator[str]:
     """Yield the files and folders that may show a layout, those near the top first."""
     yield str(path)
-    if not listing.store.is_folder(str(path)):
+    if not listing.store.is_folder(path):
         return
     if path.name.lower() in _IMAGE_FOLDERS:
-        yield from (str(path.parent / name) for name in listing.folders(str(path.parent)))
+        yield from (str(path.parent / name) for name in listing.folders(path.parent))
     level = [str(path)]
     for _ in range(_DEPTH + 1):
         below = []
         for folder in level:
-            inner = [os.path.join(folder, name) for name in listing.folders(folder)]
+            inner = [join(folder, name) for name in listing.folders(folder)]
             yield from inner
             yield from _text_files(folder, listing)
             below += inner[:_FOLDERS_SEARCHED]
@@ -50,12 +49,12 @@ def _places(path: Path, listing: Listing) -> Iterator[str]:
 
 def _text_files(folder: str, listing: Listing) -> list[str]:
     names = [name for name in listing.files(folder) if name.lower().endswith((".json", ".csv", "gt.txt"))]
-    return [os.path.join(folder, name) for name in sorted(names)[:_FILES_OPENED]]
+    return [join(folder, name) for name in sorted(names)[:_FILES_OPENED]]
 
 
 def _tool_of(place: str, listing: Listing) -> str | None:
     """Return the layout that one file or folder belongs to."""
-    name = os.path.basename(place).lower()
+    name = name_of(place).lower()
     if name in _CITYSCAPES_FOLDERS:
         return "Cityscapes (which also opens for semantic with a YAML that has `names` and `masks_dir`)"
     if name == "wider_face_split" or _WIDER_FILE.fullmatch(name):
@@ -68,7 +67,7 @@ def _tool_of(place: str, listing: Listing) -> str | None:
 
 
 def _is_mot(place: str, listing: Listing) -> bool:
-    parts = place.lower().split(os.sep)
+    parts = parts_of(place.lower())
     return parts[-2:] == ["gt", "gt.txt"] or (parts[-1] == "gt" and "gt.txt" in listing.files(place))
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from ...io.file_names import stem_of
 from ...io.listing import Listing
+from ...io.locations import join, name_of, parts_of
 from ...io.stores import ByteStore
 from ..common.number_rows import as_utf8
 
@@ -88,7 +89,7 @@ def names_an_image(path: str, images: Sequence[str], store: ByteStore) -> bool:
     """Whether a file names one of a spread of `images`: in full, or by a stem that starts a line."""
     text = _head(path, store)
     for image in images[:: len(images) // _IMAGES_SAMPLED + 1]:
-        name = re.escape(os.fsencode(os.path.basename(image)))
+        name = re.escape(os.fsencode(name_of(image)))
         # The name comes first in the pattern, since that makes the search many times as fast.
         if re.search(name + rb"(?<![\w-]" + name + rb")", text):
             return True
@@ -111,12 +112,12 @@ def is_label_folder(name: str) -> bool:
 
 def parallel_folders(folder: str, position: int, listing: Listing) -> Iterator[tuple[str, str]]:
     """Yield the paths that differ from `folder` in the part at `position`, each after its own name there."""
-    parts = folder.split(os.sep)
+    parts = parts_of(folder)
     above = parts[:position]
     below = parts[position + 1 :]
-    for name in listing.forgiving().folders(os.sep.join(above) or os.sep):
+    for name in listing.forgiving().folders(join(*above)):
         if name != parts[position]:
-            yield name, os.sep.join([*above, name, *below])
+            yield name, join(*above, name, *below)
 
 
 def has_labels(image_folder: str, listing: Listing) -> bool:
@@ -128,14 +129,14 @@ def has_labels(image_folder: str, listing: Listing) -> bool:
         return False
     texts = [name for name in names if name.lower().endswith(TEXT_EXTENSIONS) and not is_prediction(name)]
     for name in sorted(texts)[:_TEXTS_READ]:
-        if holds_labels(os.path.join(image_folder, name), listing.store):
+        if holds_labels(join(image_folder, name), listing.store):
             return True
     return _has_parallel_labels(image_folder, stems, listing)
 
 
 def _has_parallel_labels(image_folder: str, stems: set[str], listing: Listing) -> bool:
     """Whether a label tree has a file for one of the `stems`, with or without an ending such as `_mask`."""
-    parts = image_folder.lower().split(os.sep)
+    parts = parts_of(image_folder.lower())
     positions = [position for position, part in enumerate(parts) if part in _IMAGE_FOLDERS]
     if not positions:
         return False

@@ -1,7 +1,6 @@
 """Accounting for a split once it is read, whatever its format: what was not used, and whether what was is enough."""
 
 import itertools
-import os
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -9,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from ...config import Config
 from ...errors import Problem
 from ...io.listing import Listing
+from ...io.locations import folder_of, join, name_of
 from ...structures.index import Index
 from .label_signs import has_labels, is_label_folder, is_prediction
 from .strays import StraySearch
@@ -31,9 +31,9 @@ def _unlabelled_folders(index: Index, problems: Sequence[Problem]) -> Iterator[P
     has_file = index.label_files.filled
     if not index.schema.kind.has_boxes or has_file.all() or not has_file.any():
         return
-    folders = [path.rpartition(os.sep)[0] for path in index.images.paths]
+    folders = [folder_of(path) for path in index.images.paths]
     explained = set(itertools.compress(folders, has_file.tolist()))
-    explained.update(os.path.dirname(problem.image) for problem in problems if problem.image)
+    explained.update(folder_of(problem.image) for problem in problems if problem.image)
     for folder, count in Counter(folders).items():
         if folder not in explained and not _BACKGROUND_FOLDER.search(folder):
             cause = (
@@ -59,7 +59,7 @@ def _unread_labels(config: Config, split: str, index: Index) -> list[Problem]:
 def _left_out_images(config: Config, split: str) -> Iterator[Problem]:
     """Report the labelled images that splits guessed from folder names leave out."""
     store = config.store
-    if not store.is_folder(str(config.source)):
+    if not store.is_folder(config.source):
         return
     if config.own_split(split) != next(iter(config.splits)):
         return  # they are reported once, with the first split
@@ -71,7 +71,7 @@ def _left_out_images(config: Config, split: str) -> Iterator[Problem]:
     is_classify = config.keys.get("format") == "folders"
     classes = set(listing.folders(entries[0])) if is_classify else set()
     for folder in _folders_outside(str(config.root), taken, listing, _SEARCH_DEPTH):
-        if os.path.basename(folder) in classes or has_labels(folder, listing):
+        if name_of(folder) in classes or has_labels(folder, listing):
             cause = "holds labelled images that are in no split. To use them, name every split's folders in a YAML"
             yield Problem(folder, None, cause, "files.unused_images")
 
@@ -88,7 +88,7 @@ def _folders_outside(folder: str, taken: set[str], listing: Listing, depth: int)
         return
     for name in listing.folders(folder):
         if not is_label_folder(name) and not is_prediction(name):
-            yield from _folders_outside(os.path.join(folder, name), taken, listing, depth - 1)
+            yield from _folders_outside(join(folder, name), taken, listing, depth - 1)
 
 
 def lack_of_objects(index: Index, split: str, crowds: bool = False) -> str | None:

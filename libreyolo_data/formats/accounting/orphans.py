@@ -1,6 +1,5 @@
 """Label and target files that belong to no image."""
 
-import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator
@@ -9,6 +8,7 @@ from ...config import Config
 from ...errors import Problem
 from ...io.file_names import stem_of
 from ...io.listing import Listing
+from ...io.locations import folder_of, join, name_of
 from ...io.paths import TargetLayout, find_orphans
 from ..common.names_files import NAME_FILES
 from .label_signs import holds_labels, is_note
@@ -32,9 +32,9 @@ def orphan_labels(
     for entry in config.entries(split):
         for folder in _folders_without_images(str(entry), layout, listing):
             names = sorted(name for name in listing.files(folder) if name.lower().endswith(layout.extensions))
-            paths += [os.path.join(folder, name) for name in names]
+            paths += [join(folder, name) for name in names]
     image_lists = {str(entry) for name in config.splits for entry in config.entries(name)}
-    paths = [path for path in paths if os.path.basename(path) not in NAME_FILES and path not in image_lists]
+    paths = [path for path in paths if name_of(path) not in NAME_FILES and path not in image_lists]
     return [path for path in paths if not is_note(path, config.store)]
 
 
@@ -60,11 +60,11 @@ def unpaired_images(
     """Refuse the `bare` images of folders where orphans are too many to be leftovers of deleted images."""
     images_in = defaultdict(list)
     for image in images:
-        images_in[image.rpartition(os.sep)[0]].append(image)
+        images_in[folder_of(image)].append(image)
     orphans_in = defaultdict(list)
     for path in orphans:
         if holds_labels(path, listing.store):
-            orphans_in[os.path.dirname(path)].append(path)
+            orphans_in[folder_of(path)].append(path)
     label_folder_of = {folder: layout.find_folder(folder, listing) or "" for folder in images_in}
     other_folders = orphans_in.keys() - label_folder_of.values()
     orphans_elsewhere = [path for folder in other_folders for path in orphans_in[folder]]
@@ -90,12 +90,12 @@ def orphan_targets(images: list[str], used: set[str], layout: TargetLayout, list
     spare = find_orphans(images, used, layout, listing)
     if not spare:
         return []
-    folders = {os.path.dirname(image) for image in images}
+    folders = {folder_of(image) for image in images}
     names = (name for folder in folders for name in listing.files(folder))
     stems = {stem_of(name).removesuffix(layout.image_suffix) for name in names}
 
     def has_image(path: str) -> bool:
-        name = os.path.basename(path)
+        name = name_of(path)
         return any(name[: cut.start()] in stems for cut in re.finditer("[_.-]", name))
 
     return [path for path in spare if not has_image(path)]

@@ -1,13 +1,12 @@
 """Where, in and beside a split's folders, labels may be kept, and which images own the files there."""
 
-import os
 from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path
 
 from ...config import Config, splits_by_name
 from ...io.file_names import stem_of
+from ...io.locations import common_folder, folder_of, is_within, join, parts_of, prefix_of, relative
 from .label_signs import is_label_folder, is_prediction, parallel_folders
 
 
@@ -33,7 +32,7 @@ class LabelPlaces:
         self.used = set(filter(None, label_files))
         by_folder: dict[str, SplitImages] = defaultdict(SplitImages)
         for image, label_file in zip(images, label_files):
-            group = by_folder[image.rpartition(os.sep)[0]]
+            group = by_folder[folder_of(image)]
             if label_file:
                 group.labelled.append(image)
             else:
@@ -46,7 +45,7 @@ class LabelPlaces:
     @cached_property
     def label_folders(self) -> set[str]:
         """The folders of the label files that were read."""
-        return {path.rpartition(os.sep)[0] for path in self.used}
+        return {folder_of(path) for path in self.used}
 
     @cached_property
     def searched(self) -> list[str]:
@@ -55,7 +54,7 @@ class LabelPlaces:
         below = []
         for top in sorted(self._label_trees(above)):
             for folder in self.listing.tree(top):
-                names_below_top = folder[len(top) :].split(os.sep)
+                names_below_top = relative(folder, top).split("/")
                 if not any(map(is_prediction, names_below_top)):
                     below.append(folder)
         return list(dict.fromkeys(above + below))
@@ -68,32 +67,37 @@ class LabelPlaces:
             if not group.bare:
                 continue
             # Images that lie outside the root are in a dataset of unknown extent.
-            is_inside = (folder + os.sep).startswith(root + os.sep)
-            top = root if is_inside else os.path.dirname(folder)
+            is_inside = is_within(folder, root)
+            top = root if is_inside else folder_of(folder)
             while folder not in found:
                 found[folder] = None
                 if folder != top:
-                    folder = os.path.dirname(folder)
+                    folder = folder_of(folder)
         return list(found)
 
     def _label_trees(self, above: list[str]) -> set[str]:
         """Return the tops of the trees that hold labels, or are named as if they did."""
         root = str(self.config.root)
         split_names = [name for name in self.listing.folders(root) if splits_by_name([name])]
-        split_folders = [os.path.join(root, name) for name in split_names]
+        split_folders = [join(root, name) for name in split_names]
         tops = set(self.label_folders)
         for folder in above + split_folders:
             names = filter(is_label_folder, self.listing.folders(folder))
-            tops.update(os.path.join(folder, name) for name in names)
+            tops.update(join(folder, name) for name in names)
         if not self.label_folders.isdisjoint(self.images):  # labels lie beside their images, in every split
-            inside = [folder for folder in self.label_folders if folder.startswith(root + os.sep)]
-            tops.update(map(os.path.dirname, inside))
+            inside = [folder for folder in self.label_folders if folder.startswith(prefix_of(root))]
+            tops.update(map(folder_of, inside))
         return tops
 
     def is_label_tree(self, place: str) -> bool:
         """Whether `place` is in a folder that is named for labels, and has none of the split's images."""
-        names = os.path.relpath(place, self.config.root).split(os.sep)
+        names = self._names_below_root(place)
         return any(map(is_label_folder, names)) and place not in self.images
+
+    def _names_below_root(self, place: str) -> list[str]:
+        """The dataset's own folder may be called `labelled`, so only the folders that lead away from it count."""
+        shared = common_folder([place, self.config.root])
+        return parts_of(place)[len(parts_of(shared)) :]
 
     def mirrors(self, place: str) -> list[str]:
         """Return the folders whose images would have their labels in `place`: itself, and those parallel to it."""
@@ -105,9 +109,8 @@ class LabelPlaces:
         return self._mirrors[place]
 
     def _parallel_image_folders(self, place: str) -> list[str]:
-        parts = place.split(os.sep)
-        # The dataset's own folder may be called `labelled`, with other datasets beside it.
-        first = len(Path(os.path.commonpath([place, self.config.root])).parts)
+        parts = parts_of(place)
+        first = max(len(parts) - len(self._names_below_root(place)), 1)
         positions = [position for position in range(first, len(parts)) if is_label_folder(parts[position])]
         if not positions:
             return []
@@ -124,8 +127,8 @@ class LabelPlaces:
 
     def has_own_image(self, path: str, image: str) -> bool:
         """Whether a label file that is named much like `image` belongs to another image."""
-        image_folder = os.path.dirname(image)
-        place = os.path.dirname(path)
+        image_folder = folder_of(image)
+        place = folder_of(path)
         stem = stem_of(path).lower()
         if image_folder in self.mirrors(place):
             return False
@@ -141,7 +144,7 @@ class LabelPlaces:
         folders = list(self.images)
         for split in self.config.splits:
             for entry in self.config.entries(split):
-                folders += self.listing.tree(str(entry))
+                folders += self.listing.tree(entry)
         return folders
 
     def _covers(self, place: str, image_folder: str) -> bool:

@@ -10,6 +10,7 @@ from urllib.parse import unquote
 from ...config import Config, splits_by_name
 from ...errors import Problem
 from ...io.file_names import IMAGE_EXTENSIONS, fold, stem_of
+from ...io.locations import folder_of, join, name_of, prefix_of, relative
 from .label_signs import (
     TEXT_EXTENSIONS,
     holds_labels,
@@ -31,7 +32,7 @@ _MOST_TABLES = 50  # a folder with more unread files has one for each image
 
 def _loose_stem(path: str) -> str:
     """Return what is left of a name after the slips that unpair files, as in `A.jpg.txt` for `a.jpg`."""
-    name = fold(unquote(path.rpartition(os.sep)[2]))
+    name = fold(unquote(name_of(path)))
     stem = _EXTENSIONS.sub("", name).strip()
     return re.sub(r"[\s_-]+", "_", stem)
 
@@ -80,7 +81,7 @@ class StraySearch:
         extensions: tuple[str, ...] = TEXT_EXTENSIONS
         if not self._places.used and self._places.is_label_tree(place):
             extensions += _BINARY_EXTENSIONS
-        prefix = os.path.join(place, "")
+        prefix = prefix_of(place)
         unread = {prefix + name for name in self._listing.files(place)} - self._places.used
         return sorted(path for path in unread if path.lower().endswith(extensions))
 
@@ -91,7 +92,7 @@ class StraySearch:
             path = self._labels_named_like(image)
             if path is None:
                 continue
-            place = os.path.dirname(path)
+            place = folder_of(path)
             extension = os.path.splitext(path)[1]
             if (place, extension) not in is_second_set:
                 is_second_set[place, extension] = self._labels_most(place, extension, group.labelled)
@@ -115,7 +116,7 @@ class StraySearch:
         count = 0
         for image in some:
             name = stem_of(image) + extension
-            path = os.path.join(place, name)
+            path = join(place, name)
             is_unread = name in self._listing.files(place) and path not in self._places.used
             if is_unread and not self._places.has_own_image(path, image):
                 count += 1
@@ -134,7 +135,7 @@ class StraySearch:
             groups = [images[mirror] for mirror in self._places.mirrors(place) if mirror in images]
             bare = {_loose_stem(image): image for group in groups for image in group.bare}
             for name in names:
-                path = os.path.join(place, name)
+                path = join(place, name)
                 image = bare.get(_loose_stem(name)) or bare.get(_loose_stem(stem_of(name)))
                 if image and holds_rows(path, self._store):
                     yield _unread(path, image)
@@ -158,14 +159,14 @@ class StraySearch:
         by_place = defaultdict(set)
         for paths in self._unused.values():
             for path in paths:
-                by_place[os.path.dirname(path)].add(path)
+                by_place[folder_of(path)].add(path)
         for place in sorted(by_place):
             if len(by_place[place]) > _MOST_TABLES:
                 continue
             for path in sorted(by_place[place]):
-                splits = splits_by_name([os.path.relpath(path, self._root)])
+                splits = splits_by_name([relative(path, self._root)])
                 is_of_other_split = bool(splits) and self._split not in splits
-                if not is_of_other_split and not is_prediction(os.path.basename(path)):
+                if not is_of_other_split and not is_prediction(name_of(path)):
                     yield path
 
     def _in_archives(self) -> Iterator[Problem]:
@@ -183,7 +184,7 @@ class StraySearch:
         for place in self._places.searched:
             for name in sorted(self._listing.files(place)):
                 if name.lower().endswith(".zip") and not is_prediction(name):
-                    yield os.path.join(place, name)
+                    yield join(place, name)
 
     @cached_property
     def _stems_with_labels(self) -> set[str]:

@@ -3,10 +3,10 @@
 import itertools
 import os
 from collections import Counter
-from pathlib import Path
 
 from ...io.file_names import is_image
 from ...io.listing import Listing
+from ...io.locations import Location, join, relative
 from ...io.stores import ByteStore
 from .label_signs import holds_labels, is_empty_coco, is_prediction
 
@@ -16,21 +16,21 @@ _KINDS_SHOWN = 3
 _FILES_READ = 5  # of each folder
 
 
-def survey(root: Path, listing: Listing) -> str:
+def survey(root: Location, listing: Listing) -> str:
     """Return a sentence on the files below `root`, folder by folder. Those with labels come first."""
     listing = listing.forgiving()
     with_labels = []
     others = []
-    for folder in itertools.islice(listing.tree(str(root)), _FOLDERS_SEARCHED):
-        place = os.path.relpath(folder, root)
+    for folder in itertools.islice(listing.tree(root), _FOLDERS_SEARCHED):
+        place = relative(folder, root)
         names = sorted(listing.files(folder))
-        if not names or any(map(is_prediction, place.split(os.sep))):
+        if not names or any(map(is_prediction, place.split("/"))):
             continue
         counts = _counts_by_kind(names)
         if remark := _remark_on_labels(folder, names, listing.store):
-            with_labels.append(f"{place}{os.sep} ({counts}; {remark})")
+            with_labels.append(f"{place}/ ({counts}; {remark})")
         else:
-            others.append(f"{place}{os.sep} ({counts})")
+            others.append(f"{place}/ ({counts})")
     found = with_labels + others
     if not found:
         return f"{root} holds no files."
@@ -56,9 +56,9 @@ def _kind_of(name: str) -> str:
 def _remark_on_labels(folder: str, names: list[str], store: ByteStore) -> str | None:
     texts = [name for name in names if not is_image(name)][:_FILES_READ]
     for name in texts:
-        if holds_labels(os.path.join(folder, name), store):
+        if holds_labels(join(folder, name), store):
             return f"{name} looks like labels"
     for name in texts:
-        if is_empty_coco(os.path.join(folder, name), store):
+        if is_empty_coco(join(folder, name), store):
             return f"{name} is a COCO file that lists no images"
     return None

@@ -1,12 +1,12 @@
 """Signs that a file's `bbox` is not x, y, width and height in pixels."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ...errors import LabelError
+from ...io.locations import Location
 from ...structures.geometry import box_areas, extents, intersect
 from ...structures.index import Objects
 from ...structures.outlines import all_points
@@ -65,7 +65,7 @@ def find_misfits_by_sampling(
     return misfits
 
 
-def check_boxes_are_pixels(boxes: NDArray[np.float32], sizes: NDArray[np.int32], path: Path) -> None:
+def check_boxes_are_pixels(boxes: NDArray[np.float32], sizes: NDArray[np.int32], path: Location) -> None:
     """Raise if every box lies within its image's first pixel, as those do that were written as fractions.
 
     Args:

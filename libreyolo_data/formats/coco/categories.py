@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
-from pathlib import Path
 
 from ...config import Config
 from ...errors import ConfigError, Problem
+from ...io.locations import Location
 from ...structures.index import Schema, Skeleton
 from ...structures.maps import MapKind
 from ..common.skeleton import mirror_by_name, read_skeleton
@@ -36,7 +36,7 @@ def read_schema(config: Config, task: str, parsed: ParsedFile, problems: list[Pr
     return schema
 
 
-def _names_of_all_splits(config: Config, task: str, own_path: Path) -> tuple[str, ...]:
+def _names_of_all_splits(config: Config, task: str, own_path: Location) -> tuple[str, ...]:
     """Return one list of classes for all splits: matched by name, and in the order of their ids."""
     entries = config.get(annotations_key(config, task), dict[str, str] | str)
     paths = [own_path]
@@ -46,7 +46,7 @@ def _names_of_all_splits(config: Config, task: str, own_path: Path) -> tuple[str
     parsed_files = ParsedFiles.of(config.listing)
     id_of_name: dict[str, int] = {}
     for path in paths:
-        if config.store.is_file(str(path)):
+        if config.store.is_file(path):
             for category in parsed_files.categories(path):
                 id_of_name.setdefault(str(category.name), category.id)
     return tuple(sorted(id_of_name, key=lambda name: id_of_name[name]))

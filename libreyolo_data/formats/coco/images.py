@@ -1,11 +1,9 @@
 """The `images` of a COCO file: where each lies, and how large it is."""
 
-import os
 import re
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cache
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +12,7 @@ from numpy.typing import NDArray
 from ...errors import DataError, DatasetNotFoundError, Problem
 from ...io.file_names import fold
 from ...io.listing import Listing
+from ...io.locations import Location, join, prefix_of, split_location
 from ...io.stores import Span
 from ...structures.ahead import ahead, headers_ahead
 from ...structures.index import Files
@@ -30,7 +29,11 @@ class Images(NamedTuple):
 
 
 def read_images(
-    records: Sequence[ImageRecord], json_path: Path, folder: Path, listing: Listing, problems: list[Problem]
+    records: Sequence[ImageRecord],
+    json_path: Location,
+    folder: Location,
+    listing: Listing,
+    problems: list[Problem],
 ) -> Images:
     """Find the images that a JSON lists in `folder`, and add what is wrong with them to `problems`."""
     paths, missing = _locate(records, folder, listing)
@@ -56,12 +59,14 @@ def read_images(
     return Images(paths, sizes)
 
 
-def _locate(records: Sequence[ImageRecord], folder: Path, listing: Listing) -> tuple[list[str], list[str]]:
+def _locate(
+    records: Sequence[ImageRecord], folder: Location, listing: Listing
+) -> tuple[list[str], list[str]]:
     """Return the path of every image, and the paths among those that lead to no file."""
-    prefix = os.path.join(folder, "")
+    prefix = prefix_of(folder)
     names = [record.file_name.replace("\\", "/") for record in records]
     # Joining and normalising every plain name would take longer than looking the files up.
-    paths = [os.path.normpath(os.path.join(prefix, name)) if "/" in name else prefix + name for name in names]
+    paths = [join(prefix, name) if "/" in name else prefix + name for name in names]
     absent = _absent_rows(paths, listing)
     if not absent:
         return paths, []
@@ -78,7 +83,7 @@ def _absent_rows(paths: list[str], listing: Listing) -> list[int]:
     """Return the rows of the paths that lead to no file. A server that lists nothing is asked side by side."""
 
     def is_listed(path: str) -> bool:
-        folder, _, name = path.rpartition(os.sep)
+        folder, name = split_location(path)
         return name in listing.files(folder)
 
     def request(rows: Sequence[int]) -> None:
@@ -88,13 +93,13 @@ def _absent_rows(paths: list[str], listing: Listing) -> list[int]:
     return [row for row in ahead(unlisted, request) if not listing.exists(paths[row])]
 
 
-def find_moved(name: str, folder: Path, listing: Listing) -> str | None:
+def find_moved(name: str, folder: Location, listing: Listing) -> str | None:
     """Return the image in `folder` that a `file_name` ends in. Tools write the folders of their own machine."""
     parts = name.split("/")
     tails = (parts[start:] for start in range(1, len(parts)))
-    candidates = [os.path.join(folder, *tail) for tail in tails if ".." not in tail]
+    candidates = [join(folder, *tail) for tail in tails if ".." not in tail]
     if len(parts) == 2:  # LVIS draws one split from both of COCO's folders, which lie side by side.
-        candidates.append(os.path.normpath(os.path.join(folder.parent, name)))
+        candidates.append(join(folder.parent, name))
     return next(filter(listing.exists, candidates), None)
 
 
@@ -107,7 +112,7 @@ def _correct_letter_case(paths: list[str], rows: list[int], listing: Listing) ->
         folder = listing.find_folder(folder)
         unlisted = defaultdict(list)
         for name in listing.files(folder):
-            path = os.path.join(folder, name)
+            path = join(folder, name)
             if path not in listed:
                 unlisted[fold(name)].append(path)
         return unlisted
@@ -115,7 +120,7 @@ def _correct_letter_case(paths: list[str], rows: list[int], listing: Listing) ->
     for row in rows:
         if listing.exists(paths[row]):
             continue
-        folder, name = os.path.split(paths[row])
+        folder, name = split_location(paths[row])
         matches = unlisted_by_folded_name(folder).get(fold(name), [])
         if len(matches) == 1:
             paths[row] = matches[0]

@@ -2,7 +2,6 @@
 
 import itertools
 import re
-from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -11,6 +10,7 @@ from ...config import Config, splits_by_name
 from ...errors import ConfigError
 from ...io.file_names import fold, may_be_image
 from ...io.listing import Listing
+from ...io.locations import Location, relative
 from ...io.stores import ByteStore
 from ..common.pairing import per_split
 from .images import find_moved
@@ -31,7 +31,7 @@ def annotations_key(config: Config, task: str) -> str:
     return own_key if own_key in config.keys else "annotations"
 
 
-def json_of(config: Config, split: str, task: str = "") -> Path:
+def json_of(config: Config, split: str, task: str = "") -> Location:
     """Return the JSON file that the description names for a split."""
     key = annotations_key(config, task)
     is_per_split = isinstance(config.keys.get(key), dict)
@@ -40,9 +40,9 @@ def json_of(config: Config, split: str, task: str = "") -> Path:
     return config.locate(per_split(config, key, split) or "")
 
 
-def recognise(path: Path, listing: Listing) -> Config | None:
+def recognise(path: Location, listing: Listing) -> Config | None:
     """Describe a JSON file, or a folder with some in itself, in `annotations` or in its split folders."""
-    if not listing.store.is_file(str(path)):
+    if not listing.store.is_file(path):
         files = _jsons_in(path, listing)
         if not files:
             return None
@@ -56,17 +56,17 @@ def recognise(path: Path, listing: Listing) -> Config | None:
     return Config(path, root, _keys_for([path], root, listing), listing, any_split=True)
 
 
-def _jsons_in(root: Path, listing: Listing) -> list[Path]:
+def _jsons_in(root: Location, listing: Listing) -> list[Location]:
     """Return the COCO files of a dataset's folder."""
     folders = [root]
-    for name in listing.folders(str(root)):
+    for name in listing.folders(root):
         if name.lower() == "annotations" or splits_by_name([name]):
             folders.append(root / name)
     files = []
     for folder in folders:
-        names = sorted(name for name in listing.files(str(folder)) if name.lower().endswith(".json"))
+        names = sorted(name for name in listing.files(folder) if name.lower().endswith(".json"))
         # A JSON that is named like an image beside it labels only that image.
-        stems = {name.rpartition(".")[0] for name in listing.image_names(str(folder))} if names else ()
+        stems = {name.rpartition(".")[0] for name in listing.image_names(folder)} if names else ()
         names = [
             name for name in names if name.rpartition(".")[0] not in stems or _USUAL_JSON_NAME.search(name)
         ]
@@ -79,12 +79,12 @@ def _jsons_in(root: Path, listing: Listing) -> list[Path]:
     return [file for file in files if file in with_images or _USUAL_JSON_NAME.search(file.name)]
 
 
-def _keys_for(files: list[Path], root: Path, listing: Listing) -> dict[str, Any]:
+def _keys_for(files: list[Location], root: Location, listing: Listing) -> dict[str, Any]:
     """Return the keys that a dataset YAML would have for these JSON files."""
     keys: dict[str, Any] = {}
     splits = []
     for file in files:
-        entry = str(file.relative_to(root))
+        entry = relative(file, root)
         split = _split_of(entry, file.parent.name)
         splits.append(split)
         key = _key_by_name(file.name) if len(files) > 1 else "annotations"
@@ -96,7 +96,7 @@ def _keys_for(files: list[Path], root: Path, listing: Listing) -> dict[str, Any]
         entries[split] = entry
         if image_folder := _image_folder(file, root, listing):
             keys.setdefault(split, str(image_folder))
-        png_folder = str(file.with_suffix(""))
+        png_folder = str(file.parent / file.stem)
         if listing.store.is_folder(png_folder):
             keys.setdefault("panoptic_dir", {})[split] = png_folder
     for split in splits:
@@ -119,29 +119,29 @@ def _key_by_name(file_name: str) -> str:
     return "annotations"
 
 
-def _image_folder(path: Path, root: Path, listing: Listing) -> Path | None:
+def _image_folder(path: Location, root: Location, listing: Listing) -> Location | None:
     """Return the folder that the JSON's file names start from: its own, or the best named of those near it."""
     near = [root]
     for parent in (root, root / "images"):
-        near += [parent / name for name in listing.folders(str(parent))]
+        near += [parent / name for name in listing.folders(parent)]
     near.sort(key=lambda folder: not path.stem.endswith(folder.name))
     folders = [path.parent, *near]
 
     names = _first_image_names(path, listing.store)
     for folder in folders:
-        if any(listing.store.is_file(str(folder / name)) for name in names):
+        if any(listing.store.is_file(folder / name) for name in names):
             return folder
     for folder in folders:
         if any(find_moved(name, folder, listing) for name in names):
             return folder
     folded_names = {fold(name) for name in names}
     for folder in folders:
-        if not folded_names.isdisjoint(map(fold, listing.files(str(folder)))):
+        if not folded_names.isdisjoint(map(fold, listing.files(folder))):
             return folder
     return None
 
 
-def _first_image_names(path: Path, store: ByteStore) -> list[str]:
+def _first_image_names(path: Location, store: ByteStore) -> list[str]:
     """Return a few of the images that a JSON names, without parsing it."""
     data = map_file(path, store)
     names = _first_values(_FILE_NAME, data)

@@ -1,18 +1,17 @@
 """COCO's panoptic files, in which an annotation is one image's PNG and the segments that it shows."""
 
-from pathlib import Path
-
 import numpy as np
 
 from ...config import Config
 from ...errors import ConfigError, Problem
+from ...io.locations import Location
 from ...samples.map_codecs import SegmentCodec
 from ...structures.index import Files, Index
 from ..common.pairing import per_split
 from .structure import Annotation, Coco
 
 
-def read_segments(coco: Coco, path: Path) -> list[Annotation]:
+def read_segments(coco: Coco, path: Location) -> list[Annotation]:
     """Return the segments of all images, each as an annotation of its own."""
     segments = []
     image_ids = set()

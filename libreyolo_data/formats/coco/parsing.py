@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -10,6 +9,7 @@ from msgspec import Raw
 
 from ...errors import LabelError
 from ...io.listing import Listing
+from ...io.locations import Location
 from ...io.stores import ByteStore
 from ..accounting import unread
 from .structure import (
@@ -34,7 +34,7 @@ _FIELDS = msgspec.json.Decoder(dict[str, Raw])
 class ParsedFile:
     """All that is read from one COCO file."""
 
-    path: Path
+    path: Location
     coco: Coco
     other_keys: OtherKeys
 
@@ -44,7 +44,7 @@ class ParsedFiles:
 
     def __init__(self, store: ByteStore) -> None:
         self._store = store
-        self._categories: dict[Path, list[Category]] = {}
+        self._categories: dict[Location, list[Category]] = {}
         self._held: ParsedFile | None = None
 
     @classmethod
@@ -52,7 +52,7 @@ class ParsedFiles:
         """Return the one that is kept on `listing`, which every step of an opening shares."""
         return vars(listing).setdefault("_parsed_coco_files", cls(listing.store))
 
-    def peek(self, path: Path) -> ParsedFile:
+    def peek(self, path: Location) -> ParsedFile:
         """Return a file that the caller must not change. It is held until it is taken, or another is wanted."""
         if self._held is None or self._held.path != path:
             self._held = None  # Two files are never in memory together.
@@ -60,13 +60,13 @@ class ParsedFiles:
             self._categories[path] = self._held.coco.categories
         return self._held
 
-    def take(self, path: Path) -> ParsedFile:
+    def take(self, path: Location) -> ParsedFile:
         """Return a file that the caller may change, and stop holding it."""
         parsed = self.peek(path)
         self._held = None
         return parsed
 
-    def categories(self, path: Path) -> list[Category]:
+    def categories(self, path: Location) -> list[Category]:
         """Return a file's categories. If it has not been parsed, the rest of it is skipped over."""
         if path not in self._categories:
             self._categories[path] = read_json(path, Categories, self._store).categories
@@ -91,7 +91,7 @@ class _CocoWithRawAnnotations(Categories, kw_only=True):
     annotations: list[Raw] = msgspec.field(default_factory=list)
 
 
-def _parse(path: Path, store: ByteStore) -> ParsedFile:
+def _parse(path: Location, store: ByteStore) -> ParsedFile:
     data = read_file(path, store)
     try:
         # Most files have only standard keys. For the rest, this quicker way stops at the first other key.
@@ -102,7 +102,7 @@ def _parse(path: Path, store: ByteStore) -> ParsedFile:
     return ParsedFile(path, coco, {})
 
 
-def _parse_with_other_keys(data: FileBytes, path: Path) -> ParsedFile:
+def _parse_with_other_keys(data: FileBytes, path: Location) -> ParsedFile:
     try:
         raw = decode_json(data, _CocoWithRawAnnotations, path)
         annotations = list(map(_ANNOTATION.decode, raw.annotations))
@@ -113,7 +113,7 @@ def _parse_with_other_keys(data: FileBytes, path: Path) -> ParsedFile:
     return ParsedFile(path, coco, _other_keys(raw.annotations, path))
 
 
-def _other_keys(annotations: Sequence[Raw], path: Path) -> OtherKeys:
+def _other_keys(annotations: Sequence[Raw], path: Location) -> OtherKeys:
     seen = set(Annotation.__struct_fields__)
     other_keys: OtherKeys = {}
     for row, text in enumerate(annotations):

@@ -1,15 +1,14 @@
 """COCO JSON: boxes, polygons, run lengths, crowds, keypoints, oriented boxes and panoptic segments."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ...config import Config
 from ...errors import ConfigError, DatasetNotFoundError, Problem
+from ...io.locations import Location, name_of
 from ...structures.columns import Ragged, Strings
 from ...structures.index import Files, Index, Schema
 from ..accounting import unread
@@ -56,7 +55,7 @@ def read(config: Config, split: str, task: str) -> Index:
     """Read one split. The JSON, not the folder, decides which images it has."""
     folder, *other_entries = config.entries(split)
     path = json_of(config, split, task)
-    if other_entries or config.store.is_file(str(folder)):
+    if other_entries or config.store.is_file(folder):
         raise ConfigError(
             f"{config.source}: with `annotations`, `{split}` must be one folder of images, not a list."
         )
@@ -73,7 +72,7 @@ def read(config: Config, split: str, task: str) -> Index:
     return index.replace(problems=tuple(problems))
 
 
-def _take_file(config: Config, split: str, path: Path) -> ParsedFile:
+def _take_file(config: Config, split: str, path: Location) -> ParsedFile:
     """Return the part of a split's file that the description asks for."""
     ignored = unread.ignored_keys(config)
     parsed = ParsedFiles.of(config.listing).take(path)
@@ -99,7 +98,7 @@ def _first_annotated(coco: Coco, count: int) -> Coco:
     )
 
 
-def _download_missing_images(config: Config, split: str, folder: Path, coco: Coco) -> None:
+def _download_missing_images(config: Config, split: str, folder: Location, coco: Coco) -> None:
     if not config.may_download:
         return
     if url := per_split(config, "image_url", split):
@@ -122,7 +121,7 @@ class _Refusals:
         if self.owners[row] < 0:  # It has been reported for having no image.
             return
         image = self.image_paths[self.owners[row]]
-        where = f"annotation {self.annotations[row].id} (of {os.path.basename(image)})"
+        where = f"annotation {self.annotations[row].id} (of {name_of(image)})"
         self.problems.append(Problem(self.file, None, f"{where}: {cause}", kind, True, image))
 
 

@@ -4,7 +4,6 @@ import codecs
 import io
 import mmap
 import re
-from pathlib import Path
 from typing import Annotated, TypeVar
 
 import msgspec
@@ -102,33 +101,33 @@ class Rle(Struct, gc=False):
     counts: str | list[Annotated[int, Meta(ge=0, lt=2**32)]]
 
 
-def read_json(path: Path, kind: type[T], store: ByteStore) -> T:
+def read_json(path: str, kind: type[T], store: ByteStore) -> T:
     """Read and decode a JSON file."""
     return decode_json(read_file(path, store), kind, path)
 
 
-def read_file(path: Path, store: ByteStore) -> FileBytes:
+def read_file(path: str, store: ByteStore) -> FileBytes:
     """Return the bytes of a JSON file, or raise if it is missing or too large."""
     try:
-        if store.size(str(path)) > MAX_JSON_BYTES:
+        if store.size(path) > MAX_JSON_BYTES:
             raise ConfigError(f"{path}: larger than the limit of {MAX_JSON_BYTES >> 30} GiB.")
         return map_file(path, store)
     except OSError as error:
         raise DatasetNotFoundError(f"{path}: {error.strerror}.") from None
 
 
-def map_file(path: Path, store: ByteStore) -> FileBytes:
+def map_file(path: str, store: ByteStore) -> FileBytes:
     """Return a file's bytes, mapped into memory so that half a gigabyte of polygons is never copied."""
-    if store.size(str(path)) == 0:
+    if store.size(path) == 0:
         return b""
-    with store.open(str(path)) as file:
+    with store.open(path) as file:
         try:
             return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         except io.UnsupportedOperation:  # The store's files are not on this machine.
             return file.read()
 
 
-def decode_json(data: FileBytes, kind: type[T], path: Path) -> T:
+def decode_json(data: FileBytes, kind: type[T], path: str) -> T:
     """Decode the bytes of the file at `path`. Errors give the line and column, or the path within the JSON."""
     text = memoryview(data)
     if data[:3] == codecs.BOM_UTF8:

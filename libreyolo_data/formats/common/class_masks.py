@@ -5,7 +5,6 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Annotated, NamedTuple
 
 from msgspec import Meta
@@ -14,6 +13,7 @@ from ...config import Config
 from ...errors import ConfigError, DataError
 from ...io.images import decode_values
 from ...io.images.colours import Palette, distinct
+from ...io.locations import Location
 from ...io.text import read_lines
 from ...samples.map_codecs import ClassCodec
 from ...structures import maps
@@ -52,8 +52,8 @@ def read_legend(config: Config) -> Legend:
     return Legend(tuple(read_names(path, config.store))) if path else legend
 
 
-def _find(config: Config, wanted: str) -> Path | None:
-    names = sorted(name for name in config.listing.files(str(config.root)) if name.lower() == wanted)
+def _find(config: Config, wanted: str) -> Location | None:
+    names = sorted(name for name in config.listing.files(config.root) if name.lower() == wanted)
     return config.root / names[-1] if names else None
 
 

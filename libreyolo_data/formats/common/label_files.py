@@ -1,29 +1,30 @@
 """Formats with one label file per image: finding their split folders, and pairing each image with its file."""
 
+import contextlib
 import glob
 import itertools
-import os
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from ...config import Config, splits_by_name
-from ...errors import DatasetNotFoundError, Problem, RemoteError
+from ...errors import DataError, DatasetNotFoundError, Problem, RemoteError
 from ...io.file_names import stem_of
 from ...io.listing import Listing
+from ...io.locations import Location, folder_of
 from ...io.paths import TargetLayout, find_targets
-from ...io.urls import UNLISTED_FOLDER, is_url, to_url
+from ...io.urls import UNLISTED_FOLDER, is_url
 from ..accounting.label_signs import has_labels, is_note, is_prediction
 from ..accounting.orphans import orphan_labels, orphan_problems, unpaired_images
 from ..accounting.survey import survey
 from .names_files import gather_names
 
 _FOLDERS_SEARCHED = 20
+Read = TypeVar("Read")
 
 
-def image_folders(path: Path, listing: Listing, name: str = "images") -> dict[str, list[str]]:
+def image_folders(path: Location, listing: Listing, name: str = "images") -> dict[str, list[str]]:
     """Return the splits of a folder that holds `images/<split>`, `<split>/images` or just `images`."""
     spelled = _subfolder(path, name, listing)
     if spelled is None:
@@ -34,10 +35,10 @@ def image_folders(path: Path, listing: Listing, name: str = "images") -> dict[st
     return {split: [f"{spelled}/{folder}" for folder in folders] for split, folders in splits.items()}
 
 
-def _splits_above(path: Path, name: str, listing: Listing) -> dict[str, list[str]]:
+def _splits_above(path: Location, name: str, listing: Listing) -> dict[str, list[str]]:
     """Return the splits of a folder that holds `<split>/images`."""
     entry_of = {}
-    for folder in listing.folders(str(path)):
+    for folder in listing.folders(path):
         if spelled := _subfolder(path / folder, name, listing):
             entry_of[folder] = f"{folder}/{spelled}"
     splits = splits_by_name(list(entry_of))
@@ -51,21 +52,21 @@ def _splits_above(path: Path, name: str, listing: Listing) -> dict[str, list[str
     return {split: [entry_of[folder] for folder in folders] for split, folders in splits.items()}
 
 
-def _subfolder(path: Path, name: str, listing: Listing) -> str | None:
+def _subfolder(path: Location, name: str, listing: Listing) -> str | None:
     """Return how the folder `name` in `path` is spelled, if there is one."""
     for spelling in (name, name.capitalize(), name.upper()):
-        if listing.store.is_folder(str(path / spelling)):
+        if listing.store.is_folder(path / spelling):
             return spelling
     return None
 
 
-def _is_labelled(folder: Path, listing: Listing) -> bool:
-    return any(has_labels(below, listing) for below in listing.forgiving().tree(str(folder)))
+def _is_labelled(folder: Location, listing: Listing) -> bool:
+    return any(has_labels(below, listing) for below in listing.forgiving().tree(folder))
 
 
-def _split_folders(path: Path, listing: Listing) -> dict[str, list[str]]:
+def _split_folders(path: Location, listing: Listing) -> dict[str, list[str]]:
     """Sort the folders in `path` into splits. One such name among other labelled images is no split."""
-    names = listing.folders(str(path))
+    names = listing.folders(path)
     splits = splits_by_name(names)
     if len(splits) != 1:
         return splits
@@ -76,21 +77,21 @@ def _split_folders(path: Path, listing: Listing) -> dict[str, list[str]]:
     return splits
 
 
-def folders_with_labels_beside(path: Path, listing: Listing, extension: str) -> dict[str, list[str]]:
+def folders_with_labels_beside(path: Location, listing: Listing, extension: str) -> dict[str, list[str]]:
     """Return the splits of a folder in which, or in whose split folders, label files lie beside images."""
 
     def has_pair(folder: str) -> bool:
-        names = listing.files(os.path.normpath(path / folder))
+        names = listing.files(path / folder)
         return any(stem_of(name) + extension in names for name in listing.images_among(names))
 
     def has_pair_below(folder: str) -> bool:
-        below = itertools.islice(listing.tree(os.path.normpath(path / folder)), _FOLDERS_SEARCHED)
+        below = itertools.islice(listing.tree(path / folder), _FOLDERS_SEARCHED)
         return any(map(has_pair, below))
 
     nested = image_folders(path, listing)
     if any(has_pair_below(folder) for folders in nested.values() for folder in folders):
         return nested
-    named = splits_by_name(listing.folders(str(path)))
+    named = splits_by_name(listing.folders(path))
     if any(has_pair(folder) for folders in named.values() for folder in folders):
         return _split_folders(path, listing) or {"train": ["."]}
     return {"train": ["."]} if has_pair(".") else {}
@@ -112,6 +113,18 @@ def with_names_file(config: Config, layout: TargetLayout) -> Config:
     return replace(config, keys={**config.keys, "names": names}) if names else config
 
 
+def of_other_splits(config: Config, split: str, read: Callable[[str], Read]) -> Iterator[Read]:
+    """Yield what `read` gives for each other split, since all splits decide the classes and the conventions.
+
+    One that cannot be read is passed over. Its fault is raised when it is opened itself, and stops no other.
+    """
+    own_entries = config.entries(split)
+    for other in config.splits:
+        if config.entries(other) != own_entries:
+            with contextlib.suppress(DataError):
+                yield read(other)
+
+
 def other_splits(config: Config, split: str) -> list[str]:
     """Return the other splits that are on disk. Where no names are given, all of them decide the classes."""
     own_entries = config.entries(split)
@@ -123,7 +136,7 @@ def other_splits(config: Config, split: str) -> list[str]:
     return others
 
 
-def _is_on_disk(config: Config, entry: Path) -> bool:
+def _is_on_disk(config: Config, entry: Location) -> bool:
     """Whether a split's entry exists, or is a pattern that some file fits."""
     if config.exists(entry):
         return True
@@ -184,11 +197,11 @@ def pair_labels(
 
 def _check_label_folders(bare: list[str], layout: TargetLayout, listing: Listing) -> None:
     """Raise if a server has a label folder for the `bare` images, but does not say what is in it."""
-    image_folders = {image.rpartition(os.sep)[0] for image in bare}
+    image_folders = {folder_of(image) for image in bare}
     for image_folder in sorted(filter(is_url, image_folders)):
         folder = layout.find_folder(image_folder, listing)
         if folder and listing.store.is_folder(folder) and not listing.store.may_list(folder):
-            raise RemoteError(f"{to_url(folder)} {UNLISTED_FOLDER}")
+            raise RemoteError(f"{folder} {UNLISTED_FOLDER}")
 
 
 def _case_collisions(images: list[str], pairing: _Pairing) -> Iterator[Problem]:

@@ -1,14 +1,13 @@
 """Class names in files such as `classes.txt`. Labelling tools write one per folder, each in its own order."""
 
-import os
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 
 from ...config import Config
 from ...errors import ConfigError, DataError, Problem
 from ...io.listing import Listing
+from ...io.locations import Location, folder_of, join, prefix_of
 from ...io.paths import TargetLayout
 from ...io.stores import LOCAL, ByteStore
 from ...io.text import read_text
@@ -18,7 +17,7 @@ from ..accounting.label_signs import holds_labels
 NAME_FILES = ("classes.txt", "labels.txt", "obj.names", "_darknet.labels")
 
 
-def read_names(path: Path, store: ByteStore = LOCAL) -> list[str]:
+def read_names(path: Location, store: ByteStore = LOCAL) -> list[str]:
     """Read one class name per line. A blank line between names would shift the ids, so it is refused."""
     text = read_text(path, store=store)
     names = [line.strip() for line in text.rstrip().split("\n")]
@@ -28,24 +27,24 @@ def read_names(path: Path, store: ByteStore = LOCAL) -> list[str]:
     return names
 
 
-def _names_file_in(folder: str, listing: Listing) -> Path | None:
+def _names_file_in(folder: str, listing: Listing) -> Location | None:
     for name in NAME_FILES:
         # `labels.txt` may also be the label file of `labels.jpg`.
-        if name in listing.files(folder) and not holds_labels(os.path.join(folder, name), listing.store):
-            return Path(folder, name)
+        if name in listing.files(folder) and not holds_labels(join(folder, name), listing.store):
+            return Location(folder) / name
     return None
 
 
-def _nearest_names_file(config: Config, folder: str) -> Path | None:
+def _nearest_names_file(config: Config, folder: str) -> Location | None:
     """Return the names file in a label folder, or in the nearest one above it that is below the root."""
     found = _names_file_in(folder, config.listing)
-    parent = os.path.dirname(folder)
-    if found is None and parent.startswith(f"{config.root}{os.sep}"):
+    parent = folder_of(folder)
+    if found is None and parent.startswith(prefix_of(config.root)):
         return _nearest_names_file(config, parent)
     return found
 
 
-def names_files(config: Config, layout: TargetLayout) -> list[Path]:
+def names_files(config: Config, layout: TargetLayout) -> list[Location]:
     """Return the names files of all splits' label folders."""
     entries = [str(entry) for split in config.splits for entry in config.entries(split)]
     found = []
@@ -91,7 +90,7 @@ def match_classes_by_name(
     for layout in layouts:
         everywhere.update(names_files(config, layout))
     all_orders = {_names_if_known(path, names, config.store) for path in everywhere}
-    if len(all_orders) == 1 and not config.store.is_folder(str(config.source)):
+    if len(all_orders) == 1 and not config.store.is_folder(config.source):
         raise ConfigError(
             f"{min(orders)} has the classes in another order than `names` in {config.source}. "
             "Give `names` that order, or delete the file if it is out of date."
@@ -100,7 +99,7 @@ def match_classes_by_name(
 
 
 def _renumbered(
-    index: Index, names_file_of: dict[str, Path | None], orders: dict[Path, tuple[str, ...]]
+    index: Index, names_file_of: dict[str, Location | None], orders: dict[Location, tuple[str, ...]]
 ) -> Index:
     """Return `index` with the dataset's ids in the label folders whose names file is among `orders`."""
     names = index.schema.names
@@ -109,7 +108,7 @@ def _renumbered(
     offsets = index.objects.offsets
     problems = list(index.problems)
     for row, label_file in enumerate(index.label_files):
-        path = names_file_of.get(os.path.dirname(label_file))
+        path = names_file_of.get(folder_of(label_file))
         if path not in new_ids:
             continue
         own_labels = labels[offsets[row] : offsets[row + 1]]
@@ -129,7 +128,7 @@ def _renumbered(
     return index.replace(objects=objects, problems=tuple(problems))
 
 
-def _names_if_known(path: Path, names: Sequence[str], store: ByteStore) -> tuple[str, ...]:
+def _names_if_known(path: Location, names: Sequence[str], store: ByteStore) -> tuple[str, ...]:
     """Return the names in a file, or none if it is unreadable or the dataset calls its classes otherwise."""
     try:
         own = read_names(path, store)

@@ -1,10 +1,10 @@
 """Pairing images with target files that lie in a folder which the description names."""
 
-import os
 from dataclasses import dataclass, replace
 
 from ...config import Config, usual_split
 from ...errors import ConfigError, DatasetNotFoundError, Problem
+from ...io.locations import common_folder, folder_of, join
 from ...io.paths import TargetLayout, find_targets
 from ..accounting.orphans import orphan_problems, orphan_targets
 from ..accounting.survey import survey
@@ -58,20 +58,20 @@ def _possible_layouts(config: Config, split: str, images: list[str], folder: Fol
     mirrored = replace(named, sources=_bases(config, split, images), target=str(config.locate(name)))
     if isinstance(config.keys.get(folder.key), dict):
         return [mirrored]
-    if images and named.folder(os.path.dirname(images[0])) is None:
+    if images and named.folder(folder_of(images[0])) is None:
         # The images' path has no folder to replace, so the targets may lie beside their folder instead.
-        parent = os.path.dirname(os.path.dirname(images[0]))
-        return [mirrored, replace(mirrored, target=os.path.join(parent, name))]
+        parent = folder_of(folder_of(images[0]))
+        return [mirrored, replace(mirrored, target=join(parent, name))]
     return [named, mirrored]
 
 
 def _bases(config: Config, split: str, images: list[str]) -> tuple[str, ...]:
     """Return the folders that the split's images lie under."""
     entries = [str(entry) for entry in config.entries(split)]
-    bases = [os.path.dirname(entry.partition("*")[0]) if "*" in entry else entry for entry in entries]
+    bases = [folder_of(entry.partition("*")[0]) if "*" in entry else entry for entry in entries]
     if all(map(config.store.is_folder, bases)) or not images:
         return tuple(bases)
-    return (os.path.commonpath({os.path.dirname(image) for image in images}),)
+    return (common_folder(list(set(map(folder_of, images)))),)
 
 
 def pair(
@@ -97,7 +97,9 @@ def pair(
         elif required and not paths:
             cause = f"has no target; looked for {layout.expected(image)}"
             problems.append(Problem(image, None, cause, "targets.missing", True, image))
-    if required and not os.path.isabs(layout.target):  # a folder given by its path may serve other splits too
+    if required and layout.sources == (
+        folder.source,
+    ):  # a folder given by its path may serve other splits too
         used = {path for paths in found for path in paths}
         problems += orphan_problems(orphan_targets(images, used, layout, config.listing))
     return [paths[0] if paths else "" for paths in found]

@@ -1,13 +1,13 @@
 """Darknet: a `.data` file, a `.names` file, image lists, and YOLO rows. CVAT's YOLO export is this too."""
 
 import os
-from pathlib import Path
 from typing import Any
 
 from ...config import Config, usual_split
 from ...config.description import SPLITS
 from ...errors import ConfigError, DatasetNotFoundError
 from ...io.listing import Listing
+from ...io.locations import Location, name_of
 from ...io.paths import BESIDE, TargetLayout
 from ...io.stores import ByteStore
 from ...io.text import read_lines
@@ -21,7 +21,7 @@ _LABELS_FOLDER = TargetLayout(("images", "JPEGImages", "raw"), "labels", (".txt"
 _LAYOUTS = (_LABELS_FOLDER, BESIDE)
 
 
-def recognise(path: Path, listing: Listing) -> Config | None:
+def recognise(path: Location, listing: Listing) -> Config | None:
     """Describe a `.data` file, a folder that holds one, or a folder with labels beside the images."""
     data_files = _find_data_files(path, listing)
     if len(data_files) > 1:
@@ -39,18 +39,18 @@ def recognise(path: Path, listing: Listing) -> Config | None:
     return with_names_file(config, BESIDE)
 
 
-def _find_data_files(path: Path, listing: Listing) -> list[Path]:
+def _find_data_files(path: Location, listing: Listing) -> list[Location]:
     """Return `path` if it is a `.data` file, or else those in it and in its `data` folder."""
-    if listing.store.is_file(str(path)):
+    if listing.store.is_file(path):
         files = [path]
     else:
         files = []
         for folder in (path, path / "data"):
-            files += [folder / name for name in sorted(listing.files(str(folder)))]
+            files += [folder / name for name in sorted(listing.files(folder))]
     return [file for file in files if file.suffix.lower() == ".data"]
 
 
-def _read_data_file(path: Path, store: ByteStore) -> Config:
+def _read_data_file(path: Location, store: ByteStore) -> Config:
     keys: dict[str, Any] = {"format": "darknet"}
     for number, line in read_lines(path, store=store):
         if "=" not in line and not line.startswith(";"):
@@ -62,7 +62,7 @@ def _read_data_file(path: Path, store: ByteStore) -> Config:
             keys["nc"] = value
         elif key in (*SPLITS, "names") and value:
             candidates = _candidate_paths(path, value)
-            found = next((file for file in candidates if store.is_file(str(file))), None)
+            found = next((file for file in candidates if store.is_file(file)), None)
             if key != "names":
                 keys[key] = str(found or candidates[0])
             elif found:
@@ -73,14 +73,14 @@ def _read_data_file(path: Path, store: ByteStore) -> Config:
     return Config(path, path.parent, keys, Listing(store))
 
 
-def _candidate_paths(data_file: Path, value: str) -> list[Path]:
+def _candidate_paths(data_file: Location, value: str) -> list[Location]:
     """Return where a file that a `.data` file names may lie, the likeliest place first."""
     written = value.strip("\"'").replace("\\", "/")
     folder = data_file.parent
     # The path is relative to wherever Darknet ran.
-    candidates = [base / written for base in (folder, folder.parent, Path.cwd())]
+    candidates = [base / written for base in (folder, folder.parent, Location(os.getcwd()))]
     # CVAT names a `data` folder that its export lacks.
-    candidates.append(folder / os.path.basename(written))
+    candidates.append(folder / name_of(written))
     return candidates
 
 

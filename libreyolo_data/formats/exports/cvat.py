@@ -1,14 +1,13 @@
 """CVAT's own XML, "for images" and "for video", of a job, a task or a project."""
 
-import os
 import re
 import weakref
 from collections.abc import Iterator
-from pathlib import Path
 
 from ...config import Config, splits_by_name
 from ...errors import LabelError, Problem
 from ...io.listing import Listing
+from ...io.locations import Location, folder_of, join, parts_of
 from ..common.cycle_collector import collector_paused
 from .cvat_file import CvatFile, Frame, read_file
 from .images import ImageFinder
@@ -32,7 +31,7 @@ _SIGNATURE = Signature("cvat", ".xml", _ROOT)
 _FILES: "weakref.WeakKeyDictionary[Listing, dict[object, CvatFile]]" = weakref.WeakKeyDictionary()
 
 
-def recognise(path: Path, listing: Listing) -> Config | None:
+def recognise(path: Location, listing: Listing) -> Config | None:
     """Describe a CVAT XML, or a folder with some in itself or in its split folders."""
 
     def splits_in(file: str) -> list[str]:
@@ -98,7 +97,7 @@ def _labelled(config: Config, split: str, file: ProjectFile, content: CvatFile) 
     """Yield the images of one file that are in `split`."""
     split_of = _splits_of_subsets(content) if file.only_below is None else {}
     finder = ImageFinder(config, file.path)
-    subset_folders = set(config.listing.folders(os.path.join(os.path.dirname(file.path), "images")))
+    subset_folders = set(config.listing.folders(join(folder_of(file.path), "images")))
     for frame in content.frames:
         if split_of and split_of[frame.subset] != split:
             continue
@@ -115,7 +114,7 @@ def _image_in_subset(frame: Frame, finder: ImageFinder, label_file: str) -> str 
     """Subsets often name their images alike, so one from another subset's folder will not do."""
     written = f"{frame.subset}/{frame.name}"
     image = finder.find(written, frame.line)
-    if isinstance(image, Problem) or f"{os.sep}{frame.subset}{os.sep}" in image:
+    if isinstance(image, Problem) or frame.subset in parts_of(image):
         return image
     cause = f"the image {frame.name!r} is not in the folder of its subset, {frame.subset}"
     return Problem(label_file, frame.line, cause, "files.missing_image", True, written)

@@ -1,8 +1,8 @@
 """The class names that Hugging Face keeps beside its numbers: in a parquet schema, or at the top of README.md."""
 
+import itertools
 import re
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import yaml
@@ -10,6 +10,7 @@ import yaml
 from ...config import Config
 from ...config.yaml_file import MAX_BYTES
 from ...errors import ConfigError
+from ...io.locations import Location, relative
 from ...io.text import read_text
 
 NamesByColumn = dict[str, tuple[str, ...]]  # an object's columns are called `objects.<column>`
@@ -55,14 +56,14 @@ def in_id_order(names: Any) -> tuple[str, ...]:
 
 def names_in_card(config: Config, label_file: str) -> NamesByColumn:
     """Return the names in the `dataset_info` of the nearest README.md at or above a label file."""
-    for folder in Path(label_file).parents[: _FOLDERS_UP + 1]:
+    for folder in itertools.islice(Location(label_file).parents, _FOLDERS_UP + 1):
         card = folder / "README.md"
-        if config.store.is_file(str(card)):
+        if config.store.is_file(card):
             return _read_card(config, card, label_file)
     return {}
 
 
-def _read_card(config: Config, card: Path, label_file: str) -> NamesByColumn:
+def _read_card(config: Config, card: Location, label_file: str) -> NamesByColumn:
     found = _FRONT_MATTER.match(read_text(card, MAX_BYTES, config.store))
     if found is None or "dataset_info" not in found[1]:
         return {}
@@ -73,7 +74,7 @@ def _read_card(config: Config, card: Path, label_file: str) -> NamesByColumn:
     info = keys.get("dataset_info") if isinstance(keys, dict) else None
     subsets = [each for each in (info if isinstance(info, list) else [info]) if isinstance(each, dict)]
     if len(subsets) > 1:  # each lies in a folder of its name
-        folders = Path(label_file).relative_to(card.parent).parts[:-1]
+        folders = relative(label_file, card.parent).split("/")[:-1]
         named = [each for each in subsets if each.get("config_name") in folders]
         subsets = named or [each for each in subsets if each.get("config_name") == "default"]
     return names_in_features(subsets[0].get("features")) if subsets else {}

@@ -11,6 +11,7 @@ from functools import cached_property
 from ...config import Config, splits_by_name
 from ...errors import Problem
 from ...io.file_names import fold, stem_of
+from ...io.locations import folder_of, join, name_of, parts_of, prefix_of, split_location
 
 _NUMBERED = re.compile(r"(\D+)\d+")
 
@@ -22,11 +23,11 @@ class ImageFinder:
         """`first` has folders to try before the others."""
         self._listing = config.listing.forgiving()  # a path from another machine may lead anywhere
         self._label_file = label_file
-        self._folder = os.path.dirname(label_file)
+        self._folder = folder_of(label_file)
         self._root = str(config.root)
-        bases = [*first, self._folder, os.path.join(self._folder, "images"), self._root]
+        bases = [*first, self._folder, join(self._folder, "images"), self._root]
         self._bases = list(dict.fromkeys(bases))
-        self._near = tuple(os.path.join(folder, "") for folder in first or [self._folder])
+        self._near = tuple(prefix_of(folder) for folder in first or [self._folder])
         self._claims: dict[
             str, tuple[str, bool]
         ] = {}  # by image: its first name, and whether that led right to it
@@ -43,9 +44,9 @@ class ImageFinder:
         for base in self._bases:
             folder, file = base, name
             if "/" in name:
-                folder, _, file = os.path.normpath(os.path.join(base, name)).rpartition(os.sep)
+                folder, file = split_location(join(base, name))
             if file in self._listing.files(folder):
-                image = folder + os.sep + file
+                image = prefix_of(folder) + file
                 claim = name, True
                 if self._claims.setdefault(image, claim)[1]:
                     return image
@@ -95,13 +96,13 @@ class ImageFinder:
             return namesakes
         candidates = [path for path in namesakes if path.startswith(self._near)] or namesakes
         for depth in range(2, len(parts) + 1):
-            closer = [path for path in candidates if fold(path).split(os.sep)[-depth:-1] == parts[-depth:-1]]
+            closer = [path for path in candidates if parts_of(fold(path))[-depth:-1] == parts[-depth:-1]]
             candidates = closer or candidates
-        of_split = [path for path in candidates if self._splits(os.path.dirname(path)) & self._own_splits]
+        of_split = [path for path in candidates if self._splits(folder_of(path)) & self._own_splits]
         return sorted(of_split or candidates)
 
     def _contradicts(self, written_folder: str, image: str) -> bool:
-        key = written_folder, image.rpartition(os.sep)[0]
+        key = written_folder, folder_of(image)
         if key not in self._contradictions:
             self._contradictions[key] = self._is_other_folder(*key)
         return self._contradictions[key]
@@ -110,19 +111,19 @@ class ImageFinder:
         """Whether `written` means another folder of this dataset than `folder`, and not one of another machine."""
         parts = fold(written).split("/")
         place = folder
-        while parts and place not in (self._root, os.sep) and fold(os.path.basename(place)) == parts[-1]:
+        while parts and place not in (self._root, os.sep) and fold(name_of(place)) == parts[-1]:
             parts.pop()
-            place = os.path.dirname(place)
+            place = folder_of(place)
         if not parts or parts[-1] in (".", ".."):
             return False
         if parts[-1] in fold(place.removeprefix(self._root)).split(os.sep):
             return False  # the images have been sorted into folders below the written one
         # `place` is where the two paths part ways.
-        above = [] if place == self._root else [os.path.dirname(place)]
+        above = [] if place == self._root else [folder_of(place)]
         for parent in [place, *above, *self._bases]:
             if parts[-1] in map(fold, self._listing.folders(parent)):
                 return True
-        numbered = [_NUMBERED.fullmatch(name) for name in (parts[-1], fold(os.path.basename(place)))]
+        numbered = [_NUMBERED.fullmatch(name) for name in (parts[-1], fold(name_of(place)))]
         if above and numbered[0] and numbered[1] and numbered[0][1] == numbered[1][1]:
             return True  # two of a series, such as cam1 and cam2
         written_splits = set(splits_by_name([parts[-1]]))
@@ -148,7 +149,7 @@ class ImageFinder:
                 continue
             for file in self._listing.image_names(folder):
                 name = fold(file)
-                path = folder + os.sep + file
+                path = prefix_of(folder) + file
                 found[name].append(path)
                 found[stem_of(name)].append(path)
         return found

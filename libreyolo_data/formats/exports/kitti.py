@@ -1,16 +1,16 @@
 """KITTI's object labels: a text file for each image, with a class, a box in pixels and a box in space on each line."""
 
 import math
-import os
+import posixpath
 import re
 from collections import Counter
 from functools import partial
-from pathlib import Path
 
 from ...config import Config, split_images, splits_by_name
 from ...errors import Problem
 from ...io.file_names import stem_of
 from ...io.listing import Listing
+from ...io.locations import Location, join, name_of, relative
 from ...io.paths import TargetLayout
 from ...io.text import Lines, numbered_lines
 from ..common.cycle_collector import collector_paused
@@ -43,9 +43,9 @@ _NUMBER_OR_SCORE = (
 )
 
 
-def recognise(path: Path, listing: Listing) -> Config | None:
+def recognise(path: Location, listing: Listing) -> Config | None:
     """Describe a folder with `image_2` and `label_2` or the like, its label folder, or one label file."""
-    if not listing.store.is_folder(str(path)):
+    if not listing.store.is_folder(path):
         return _describe_labels(path, path.parent, listing) if path.suffix.lower() == ".txt" else None
     if path.name.lower() in ("label_2", "labels"):
         return _describe_labels(path, path, listing)
@@ -58,38 +58,38 @@ def recognise(path: Path, listing: Listing) -> Config | None:
     return None
 
 
-def _camera_folders(root: Path, listing: Listing) -> dict[str, list[str]]:
+def _camera_folders(root: Location, listing: Listing) -> dict[str, list[str]]:
     """Return the splits of the `image_2` folders. CVAT names the one above them `default`."""
     listing = listing.forgiving()
     above = [".", "data_object_image_2/training", "data_object_image_2/testing"]
-    above += [name for name in listing.folders(str(root)) if name == "default" or splits_by_name([name])]
+    above += [name for name in listing.folders(root) if name == "default" or splits_by_name([name])]
     found = []
     for parent in above:
-        names = listing.folders(os.path.normpath(root / parent))
-        found += [os.path.normpath(f"{parent}/{name}") for name in names if name.lower() == "image_2"]
+        names = listing.folders(root / parent)
+        found += [posixpath.normpath(f"{parent}/{name}") for name in names if name.lower() == "image_2"]
     return splits_by_name(found) or {"train": found}
 
 
-def _describe_labels(path: Path, folder: Path, listing: Listing) -> Config | None:
+def _describe_labels(path: Location, folder: Location, listing: Listing) -> Config | None:
     root = folder.parent
     wanted = {"label_2": "image_2", "labels": "images"}.get(folder.name.lower())
     if wanted is None or not _holds_labels(str(folder), listing):
         return None
-    entries = [listing.find_folder(str(root / wanted))]
+    entries = [listing.find_folder(root / wanted)]
     if path != folder:
         names = listing.image_names(entries[0])
-        entries = [os.path.join(entries[0], name) for name in names if stem_of(name) == path.stem]
-    keys = {"format": "kitti", "train": [os.path.relpath(entry, root) for entry in entries]}
+        entries = [join(entries[0], name) for name in names if stem_of(name) == path.stem]
+    keys = {"format": "kitti", "train": [relative(entry, root) for entry in entries]}
     return Config(path, root, keys, listing, any_split=True) if entries else None
 
 
 def _holds_labels(folder: str, listing: Listing) -> bool:
     """Whether the first lines found are KITTI's. Outside `label_2`, a number first would be YOLO's class."""
     names = sorted(name for name in listing.forgiving().files(folder) if name.lower().endswith(".txt"))
-    is_label_2 = os.path.basename(folder).lower() == "label_2"
+    is_label_2 = name_of(folder).lower() == "label_2"
     rows = []
     for name in names[:: len(names) // _FILES_SAMPLED + 1]:
-        text = peek_text(os.path.join(folder, name), listing.store)
+        text = peek_text(join(folder, name), listing.store)
         lines = numbered_lines(text.replace("\r", "\n"))
         rows += [_split(line) for _, line in lines[:_LINES_SAMPLED]]
     if not rows:

@@ -2,7 +2,6 @@
 
 import base64
 import re
-from pathlib import Path
 from typing import Any, Literal
 from urllib.parse import parse_qs, unquote
 
@@ -12,6 +11,7 @@ from ...config import Config
 from ...errors import ConfigError, LabelError, Problem
 from ...io.file_names import may_be_image
 from ...io.listing import Listing
+from ...io.locations import Location
 from ...io.text import read_text
 from .drawings import SHAPE_ERRORS
 from .images import ImageFinder
@@ -45,7 +45,7 @@ class _Task(msgspec.Struct):
     annotations: list[_Json]  # those that were not cancelled
 
 
-def recognise(path: Path, listing: Listing) -> Config | None:
+def recognise(path: Location, listing: Listing) -> Config | None:
     """Describe an export, or a folder with some in itself or in its split folders."""
     return describe_project(path, listing, _SIGNATURE, lambda file: [])
 

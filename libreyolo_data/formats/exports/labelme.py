@@ -1,14 +1,13 @@
 """labelme: one JSON file for each image, beside it or in a folder that mirrors `images`."""
 
 import itertools
-import os
 import re
-from pathlib import Path
 
 from ...config import Config, splits_by_name
 from ...errors import DatasetNotFoundError
 from ...io.embedded import with_extractor
 from ...io.listing import Listing
+from ...io.locations import Location, join, parts_of
 from ...io.paths import TargetLayout
 from ..accounting.label_signs import is_label_folder, is_prediction, parallel_folders
 from ..accounting.orphans import orphan_problems, unpaired_images
@@ -31,18 +30,18 @@ _FOLDERS_SEARCHED = 8
 _FILES_SEARCHED = 3  # of each folder
 
 
-def recognise(path: Path, listing: Listing) -> Config | None:
+def recognise(path: Location, listing: Listing) -> Config | None:
     """Describe one labelme file, or a folder with some."""
-    if listing.store.is_file(str(path)):
+    if listing.store.is_file(path):
         if not _SIGNATURE.fits(str(path), listing.store):
             return None
         return Config(path, path.parent, {"format": "labelme", "train": path.name}, listing, any_split=True)
 
     def is_labelled(entry: str) -> bool:
-        return any(_has_files(top, listing) for top in _label_trees(os.path.normpath(path / entry), listing))
+        return any(_has_files(top, listing) for top in _label_trees(path / entry, listing))
 
     in_images = image_folders(path, listing)
-    named = splits_by_name(listing.folders(str(path)))
+    named = splits_by_name(listing.folders(path))
     if len(named) == 1 and _has_files(str(path), listing, depth=1):
         named = {}
     for splits in (in_images, named, {"train": ["."]}):
@@ -56,15 +55,15 @@ def _has_files(top: str, listing: Listing, depth: int = 2) -> bool:
     listing = listing.forgiving()
     names = sorted(name for name in listing.files(top) if name.lower().endswith(".json"))
     for name in names[:: len(names) // _FILES_SEARCHED + 1]:
-        if _SIGNATURE.fits(os.path.join(top, name), listing.store):
+        if _SIGNATURE.fits(join(top, name), listing.store):
             return True
     below = [name for name in listing.folders(top) if not is_prediction(name)][:_FOLDERS_SEARCHED]
-    return depth > 1 and any(_has_files(os.path.join(top, name), listing, depth - 1) for name in below)
+    return depth > 1 and any(_has_files(join(top, name), listing, depth - 1) for name in below)
 
 
 def _label_trees(entry: str, listing: Listing) -> list[str]:
     """Return a split's folder, and those that have a name such as `labels` in place of its `images`."""
-    parts = entry.lower().split(os.sep)
+    parts = parts_of(entry.lower())
     trees = [entry]
     for position in (len(parts) - 1, len(parts) - 2):
         if parts[position] == "images":

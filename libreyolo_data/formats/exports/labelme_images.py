@@ -3,12 +3,12 @@
 import os
 from collections import defaultdict
 from functools import cached_property
-from pathlib import Path
 
 from ...errors import Problem
 from ...io.embedded import embedded_path
 from ...io.file_names import fold, is_image, may_be_image, stem_of
 from ...io.listing import Listing
+from ...io.locations import Location, folder_of, join, name_of, prefix_of, split_location
 from .labelme_file import LabelmeFile
 
 
@@ -23,14 +23,10 @@ class Pairing:
 
     def image_of(self, file: LabelmeFile) -> str | Problem | None:
         """Return a file's image, why that is in doubt, or None if it has none."""
-        folder, _, own_name = file.path.rpartition(os.sep)
+        folder, own_name = split_location(file.path)
         written = file.image_path.replace("\\", "/")
-        named = (
-            os.path.normpath(os.path.join(folder, written))
-            if "/" in written
-            else f"{folder}{os.sep}{written}"
-        )
-        place, _, name = named.rpartition(os.sep)
+        named = join(folder, written) if "/" in written else prefix_of(folder) + written
+        place, name = split_location(named)
         exists = name in self._listing.files(place) and may_be_image(name)
         stem = own_name.rpartition(".")[0]
         if exists and name.rpartition(".")[0] == stem:
@@ -56,10 +52,8 @@ class Pairing:
     def _by_stem(self) -> dict[str, list[str]]:
         """The images and label files of the split by stem, in any letter case."""
         by_stem = defaultdict(list)
-        folders = {os.path.dirname(path) for path in self._label_files}
-        beside = (
-            os.path.join(folder, name) for folder in folders for name in self._listing.image_names(folder)
-        )
+        folders = {folder_of(path) for path in self._label_files}
+        beside = (join(folder, name) for folder in folders for name in self._listing.image_names(folder))
         for path in sorted({*self._images, *self._label_files, *beside}):
             by_stem[fold(stem_of(path))].append(path)
         return by_stem
@@ -67,22 +61,20 @@ class Pairing:
     def _namesakes(self, folder: str, stem: str) -> list[str]:
         """Return the images of this stem in `folder`."""
         return [
-            path
-            for path in self._by_stem[fold(stem)]
-            if may_be_image(path) and os.path.dirname(path) == folder
+            path for path in self._by_stem[fold(stem)] if may_be_image(path) and folder_of(path) == folder
         ]
 
     def _unclaimed(self, stem: str) -> list[str]:
         """Return the images of this stem that have no label file beside them."""
         paths = self._by_stem[fold(stem)]
-        claimed = {os.path.dirname(path) for path in paths if not may_be_image(path)}
-        return [path for path in paths if os.path.dirname(path) not in claimed]
+        claimed = {folder_of(path) for path in paths if not may_be_image(path)}
+        return [path for path in paths if folder_of(path) not in claimed]
 
 
 def _closest(candidates: list[str], folder: str, name: str) -> list[str]:
     """Return those of several images that are called `name`, and lie in a folder called like `folder`."""
-    candidates = [path for path in candidates if fold(os.path.basename(path)) == fold(name)] or candidates
-    mirrored = [path for path in candidates if Path(path).parent.name == os.path.basename(folder)]
+    candidates = [path for path in candidates if fold(name_of(path)) == fold(name)] or candidates
+    mirrored = [path for path in candidates if Location(path).parent.name == name_of(folder)]
     return mirrored or candidates
 
 

@@ -1,8 +1,6 @@
 """Hugging Face's image folders: `metadata.jsonl` or `metadata.csv` has one row for each image beside or below it."""
 
-import os
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -10,6 +8,7 @@ import msgspec
 from ...config import Config, splits_by_name
 from ...errors import DatasetNotFoundError, Problem
 from ...io.listing import Listing
+from ...io.locations import Location, folder_of, join, prefix_of
 from ...io.stores import ByteStore
 from ...io.text import numbered_lines, read_text
 from .hub_names import names_in_card
@@ -25,9 +24,9 @@ _IMAGE_COLUMNS = ("file_name", "image_file_name")
 _LABEL_COLUMNS = (*OBJECT_COLUMNS, *BOX_COLUMNS, *CLASS_COLUMNS)
 
 
-def recognise(path: Path, listing: Listing) -> Config | None:
+def recognise(path: Location, listing: Listing) -> Config | None:
     """Describe a metadata file with labels, or a folder that has one in itself, its splits or its `data`."""
-    if not listing.store.is_folder(str(path)):
+    if not listing.store.is_folder(path):
         if not (path.suffix.lower() == ".jsonl" or path.name.lower() in _FILE_NAMES):
             return None
         if not _has_labels(str(path), listing.store):
@@ -39,21 +38,19 @@ def recognise(path: Path, listing: Listing) -> Config | None:
     around = listing.forgiving()
     for inner in ("", "data"):
         splits = _splits_in(path / inner, around)
-        folders = [inner, *(os.path.join(inner, name) for names in splits.values() for name in names)]
-        files = (_file_in(os.path.normpath(path / folder), around) for folder in folders)
+        folders = [inner, *(join(inner, name) for names in splits.values() for name in names)]
+        files = (_file_in(path / folder, around) for folder in folders)
         if any(file and _has_labels(file, listing.store) for file in files):
-            entries = {
-                split: [os.path.join(inner, name) for name in names] for split, names in splits.items()
-            }
+            entries = {split: [join(inner, name) for name in names] for split, names in splits.items()}
             return Config(
                 path, path, {"format": "metadata", **(entries or {"train": [inner or "."]})}, listing
             )
     return None
 
 
-def _splits_in(folder: Path, listing: Listing) -> dict[str, list[str]]:
+def _splits_in(folder: Location, listing: Listing) -> dict[str, list[str]]:
     """Return the split folders. Among other folders, such as classes, a single `train` is none."""
-    names = listing.folders(str(folder))
+    names = listing.folders(folder)
     splits = splits_by_name(names)
     is_chance = len(splits) == 1 and len(names) > 1 and _file_in(str(folder), listing)
     return {} if is_chance else splits
@@ -64,7 +61,7 @@ def _file_in(folder: str, listing: Listing) -> str | None:
     for name in _FILE_NAMES:
         for spelling in (name, name.capitalize(), name.upper()):
             if spelling in files:
-                return os.path.join(folder, spelling)
+                return join(folder, spelling)
     return None
 
 
@@ -86,7 +83,7 @@ def parse(config: Config, split: str) -> Records:
 def _read_rows(config: Config, split: str) -> Rows:
     found = Rows(config.store)
     for entry in config.entries(split):
-        is_file = config.store.is_file(str(entry))
+        is_file = config.store.is_file(entry)
         folder = str(entry.parent if is_file else entry)
         path = (
             str(entry)
@@ -99,9 +96,9 @@ def _read_rows(config: Config, split: str) -> Rows:
             )
         reader = RowReader(config, names_in_card(config, path))
         rows = list(_rows_of_file(config, path, reader, found.problems))
-        if os.path.dirname(path) != folder:  # one file for all splits
+        if folder_of(path) != folder:  # one file for all splits
             found.problems += _in_no_split(config, path, rows)
-            rows = [row for row in rows if row.image.startswith(folder + os.sep)]
+            rows = [row for row in rows if row.image.startswith(prefix_of(folder))]
             reader.splits.clear()  # the folders have told them apart
         found.add(path, _merged(rows), reader)
         found.problems += _unlisted(config, path, folder, rows)
@@ -161,7 +158,7 @@ def _merged(rows: list[Row]) -> list[Row]:
 
 
 def _in_no_split(config: Config, path: str, rows: list[Row]) -> list[Problem]:
-    folders = tuple(f"{entry}{os.sep}" for split in config.splits for entry in config.entries(split))
+    folders = tuple(prefix_of(entry) for split in config.splits for entry in config.entries(split))
     outside = [row for row in rows if not row.image.startswith(folders)]
     cause = f"{len(outside):,} rows name images that are in no split's folder"
     return [Problem(path, outside[0].line, cause, "files.unused_images")] if outside else []

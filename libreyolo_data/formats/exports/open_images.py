@@ -1,12 +1,12 @@
 """Open Images' tables of boxes, whose coordinates run from 0 to 1 and whose classes are ids such as `/m/01yrx`."""
 
 import operator
-import os
 import re
 from collections import Counter
 
 from ...config import Config
 from ...errors import ConfigError, DatasetNotFoundError, Problem
+from ...io.locations import folder_of, join
 from ...io.stores import ByteStore
 from ..common.named import Named, upright
 from .records import Records
@@ -57,7 +57,7 @@ def _read_file(collector: Collector, path: str) -> None:
     if not column.keys() >= _NEEDED:
         raise ConfigError(f"{path}: expected a header with ImageID, LabelName, XMin, XMax, YMin and YMax.")
     box_cells = operator.itemgetter(*(column[key] for key in _BOX))
-    names = _descriptions(collector.config, os.path.dirname(path))
+    names = _descriptions(collector.config, folder_of(path))
     numbers = Numbers(path)
     width = len(table.header)
     # An optional column that is missing reads as the empty cell that each row is given at its end.
@@ -106,15 +106,15 @@ def _report_absent(collector: Collector, path: str) -> None:
 def _descriptions(config: Config, folder: str) -> dict[str, str]:
     """Return the name of each class id. Classes that share a name keep their ids beside it."""
     root = str(config.root)
-    metadata = os.path.join(os.path.dirname(folder), "metadata")  # where FiftyOne keeps them
-    places = [folder, root, os.path.join(root, "annotations")]
+    metadata = join(folder_of(folder), "metadata")  # where FiftyOne keeps them
+    places = [folder, root, join(root, "annotations")]
     if metadata.startswith(root):
         places.append(metadata)
     for place in places:
         files = [name for name in config.listing.files(place) if _DESCRIPTIONS.fullmatch(name.lower())]
         if files:
             file = min(files, key=lambda name: ("boxable" not in name.lower(), name))
-            rows = read_rows(os.path.join(place, file), config.store)
+            rows = read_rows(join(place, file), config.store)
             names = {cells[0]: cells[1] for _, cells in rows if cells[0].startswith("/") and any(cells[1:2])}
             counts = Counter(names.values())
             return {key: name if counts[name] == 1 else f"{name} ({key})" for key, name in names.items()}

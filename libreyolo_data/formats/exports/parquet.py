@@ -1,12 +1,12 @@
 """Hugging Face's parquet files: one row for each image, with its bytes and its labels."""
 
 import json
-from pathlib import Path
 from typing import Any
 
 from ...config import Config, splits_by_name
 from ...errors import LabelError, Problem
 from ...io.listing import Listing
+from ...io.locations import Location
 from ..accounting.unread import ignored_keys
 from .hub_names import NamesByColumn, names_in_card, names_in_features
 from .hub_records import Rows, to_records
@@ -19,9 +19,9 @@ from .records import Records
 TASKS = ("detect", "segment", "classify")
 
 
-def recognise(path: Path, listing: Listing) -> Config | None:
+def recognise(path: Location, listing: Listing) -> Config | None:
     """Describe a parquet file with the other shards of its set, or a folder of them."""
-    if listing.store.is_folder(str(path)):
+    if listing.store.is_folder(path):
         splits = describe_folder(path, listing)
         return Config(path, path, {"format": "parquet", **splits}, listing) if splits else None
     if not is_parquet(path.name):

@@ -2,7 +2,6 @@
 
 import contextlib
 import io
-import os
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -10,6 +9,7 @@ from ...config import Config
 from ...errors import LabelError, Problem, install_advice, shown
 from ...io.file_names import may_be_image, stem_of
 from ...io.images import Size
+from ...io.locations import name_of
 from .images import ImageFinder
 from .parquet_images import EXTENSIONS, image_path, unpack
 
@@ -76,7 +76,7 @@ def find_images(config: Config, path: str, file: Any, column: str, kind: str) ->
         if not length:
             yield Found(finder.find(written, row))
             continue
-        name = os.path.basename(written.replace("\\", "/"))
+        name = name_of(written.replace("\\", "/"))
         name = name if may_be_image(name) else f"{stem_of(path)}_{row}{EXTENSIONS[extension]}"
         yield Found(image_path(path, kind, row, name), (width, height) if width else None)
 

@@ -4,11 +4,11 @@ import fnmatch
 import glob
 import os
 import re
-from pathlib import Path
 
 from ...config import Config, splits_by_name
 from ...errors import ConfigError, DatasetNotFoundError
 from ...io.listing import Listing
+from ...io.locations import Location, join, name_of, relative
 
 _SHARD = re.compile(r"(.*)-(\d+)-of-(\d+)(.*)")
 _DEPTH = 2  # as in <subset>/<split>/0000.parquet
@@ -22,12 +22,12 @@ def is_parquet(name: str) -> bool:
     return name.lower().endswith(".parquet")
 
 
-def describe_folder(path: Path, listing: Listing) -> dict[str, list[str]]:
+def describe_folder(path: Location, listing: Listing) -> dict[str, list[str]]:
     """Return the splits of the parquet files with images in or below a folder."""
     entries = []
     for folder in _folders_with_images(str(path), listing.forgiving(), _DEPTH):
         names = filter(is_parquet, listing.files(folder))
-        entries += [os.path.relpath(os.path.join(folder, whole_set(name)), path) for name in names]
+        entries += [relative(join(folder, whole_set(name)), path) for name in names]
     entries = sorted(set(entries))
     subsets = sorted({_subset(entry) for entry in entries})
     if len(subsets) > 1:
@@ -40,22 +40,22 @@ def describe_folder(path: Path, listing: Listing) -> dict[str, list[str]]:
 def whole_set(name: str) -> str:
     """Return the pattern of all the shards that one belongs with, or else its own name."""
     shard = _SHARD.fullmatch(name)
-    return f"{shard[1]}-*-of-{shard[3]}*{Path(name).suffix}" if shard else name
+    return f"{shard[1]}-*-of-{shard[3]}*{Location(name).suffix}" if shard else name
 
 
 def _subset(entry: str) -> str:
-    return "/".join(folder for folder in Path(entry).parts[:-1] if not splits_by_name([folder]))
+    return "/".join(folder for folder in Location(entry).parts[:-1] if not splits_by_name([folder]))
 
 
 def _folders_with_images(folder: str, listing: Listing, depth: int) -> list[str]:
     names = [name for name in listing.files(folder) if is_parquet(name)]
-    found = [folder] if names and _has_images(os.path.join(folder, min(names)), listing) else []
+    found = [folder] if names and _has_images(join(folder, min(names)), listing) else []
     inner = listing.folders(folder)
     if len(inner) > _FOLDERS_SEARCHED:
         inner = [name for name in inner if name == "data" or splits_by_name([name])]
     for name in inner if depth else ():
         if name.lower() not in ("images", "labels"):
-            found += _folders_with_images(os.path.join(folder, name), listing, depth - 1)
+            found += _folders_with_images(join(folder, name), listing, depth - 1)
     return found
 
 
@@ -66,7 +66,7 @@ def _has_images(path: str, listing: Listing) -> bool:
         file.seek(max(end - 8, 0))
         tail = file.read(8)
         if not tail.endswith(b"PAR1"):
-            return bool(_SHARD.fullmatch(os.path.basename(path)))  # reading it says what is wrong
+            return bool(_SHARD.fullmatch(name_of(path)))  # reading it says what is wrong
         length = int.from_bytes(tail[:4], "little")
         file.seek(max(end - 8 - length, 0))
         return _BYTES_COLUMN in file.read(min(length, _SCHEMA_BYTES))
@@ -79,23 +79,21 @@ def split_files(config: Config, split: str) -> list[str]:
         found = _entry_files(config, entry, config.own_split(split))
         if not found:
             raise DatasetNotFoundError(f"{config.source}: `{split}` names {entry}, where no parquet file is.")
-        if not config.store.is_file(str(entry)):
+        if not config.store.is_file(entry):
             _check_shards(found)
         files += found
     return files
 
 
-def _entry_files(config: Config, entry: Path, split: str) -> list[str]:
-    if config.store.is_file(str(entry)):
+def _entry_files(config: Config, entry: Location, split: str) -> list[str]:
+    if config.store.is_file(entry):
         return [str(entry)]
-    if config.store.is_folder(str(entry)):
-        names = sorted(
-            os.path.relpath(path, entry) for path in config.listing.walk(str(entry)) if is_parquet(path)
-        )
+    if config.store.is_folder(entry):
+        names = sorted(relative(path, entry) for path in config.listing.walk(entry) if is_parquet(path))
         splits = splits_by_name(names)
         return [str(entry / name) for name in (splits.get(split, []) if len(splits) > 1 else names)]
     pattern = "*".join(map(glob.escape, entry.name.split("*")))
-    names = fnmatch.filter(config.listing.files(str(entry.parent)), pattern)
+    names = fnmatch.filter(config.listing.files(entry.parent), pattern)
     return [str(entry.parent / name) for name in sorted(names) if is_parquet(name)]
 
 

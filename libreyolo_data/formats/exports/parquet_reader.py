@@ -90,7 +90,7 @@ def _names_in_json(config: Config) -> tuple[str, ...]:
     """Read `id2label.json`, in the root or above its `data`."""
     for folder in (config.root, config.root.parent) if config.root.name == "data" else (config.root,):
         path = folder / "id2label.json"
-        if not config.store.is_file(str(path)):
+        if not config.store.is_file(path):
             continue
         text = read_text(path, MAX_BYTES, config.store)
         try:

@@ -1,14 +1,13 @@
 """Exports in which one file labels a whole project: finding those files, and the images that they name."""
 
-import os
 import re
 from collections.abc import Callable, Iterable, Iterator
-from pathlib import Path
 from typing import NamedTuple
 
 from ...config import Config, splits_by_name
 from ...errors import ConfigError, DatasetNotFoundError, Problem
 from ...io.listing import Listing
+from ...io.locations import Location, folder_of, is_within, join, name_of, prefix_of, relative
 from ...io.stores import ByteStore
 from ..accounting.label_signs import is_prediction
 from ..common.number_rows import as_utf8
@@ -44,11 +43,9 @@ class Signature(NamedTuple):
         names = sorted(
             name for name in listing.forgiving().files(folder) if name.lower().endswith(self.extension)
         )
-        paths = [os.path.join(folder, name) for name in names]
+        paths = [join(folder, name) for name in names]
         if len(paths) > _MOST_FILES and not self.fits(paths[0], listing.store):
-            paths = [
-                path for path in paths if re.search("annot|project|export", os.path.basename(path).lower())
-            ]
+            paths = [path for path in paths if re.search("annot|project|export", name_of(path).lower())]
             paths = paths[:_MOST_FILES]
         return [path for path in paths if self.fits(path, listing.store)]
 
@@ -78,10 +75,10 @@ class Labelled(NamedTuple):
 
 
 def describe_project(
-    path: Path, listing: Listing, signature: Signature, splits_in: Callable[[str], list[str]]
+    path: Location, listing: Listing, signature: Signature, splits_in: Callable[[str], list[str]]
 ) -> Config | None:
     """Describe a label file, or a folder with some. `splits_in` returns the splits that a file itself names."""
-    is_file = listing.store.is_file(str(path))
+    is_file = listing.store.is_file(path)
     root = path.parent if is_file else path
     if is_file:
         files = [str(path)] if signature.fits(str(path), listing.store) else []
@@ -93,20 +90,20 @@ def describe_project(
 
     splits: dict[str, list[str]] = {}
     for file in files:
-        entry = os.path.relpath(file, root)
+        entry = relative(file, root)
         for split in splits_in(file) or splits_by_name([entry]) or ["train"]:
             splits.setdefault(split, []).append(entry)
     keys = {"format": signature.format, **splits}
     return Config(path, root, keys, listing, any_split=is_file and len(splits) == 1)
 
 
-def _files_of_folder(root: Path, listing: Listing, signature: Signature) -> list[str]:
+def _files_of_folder(root: Location, listing: Listing, signature: Signature) -> list[str]:
     names = [
-        name for name in listing.folders(str(root)) if splits_by_name([name]) or name.lower() == "annotations"
+        name for name in listing.folders(root) if splits_by_name([name]) or name.lower() == "annotations"
     ]
     folders = [root, *(root / name for name in names)]
     files = [file for folder in folders for file in signature.files_in(str(folder), listing)]
-    return [file for file in files if not is_prediction(os.path.basename(file).replace("result", ""))]
+    return [file for file in files if not is_prediction(name_of(file).replace("result", ""))]
 
 
 def project_files(config: Config, split: str, signature: Signature) -> list[ProjectFile]:
@@ -115,21 +112,23 @@ def project_files(config: Config, split: str, signature: Signature) -> list[Proj
     for entry in config.entries(split):
         if not config.exists(entry):
             raise DatasetNotFoundError(f"{config.source}: `{split}` names {entry}, which does not exist.")
-        if config.store.is_file(str(entry)):
+        if config.store.is_file(entry):
             files.append(ProjectFile(str(entry)))
         else:
             files += _files_for_folder(config, split, entry, signature)
     return files
 
 
-def _files_for_folder(config: Config, split: str, folder: Path, signature: Signature) -> list[ProjectFile]:
+def _files_for_folder(
+    config: Config, split: str, folder: Location, signature: Signature
+) -> list[ProjectFile]:
     if "annotations" in config.keys:
         written = per_split(config, "annotations", config.own_split(split))
         return [ProjectFile(str(config.locate(written or "")), str(folder))]
     if own := signature.files_in(str(folder), config.listing):
         return [ProjectFile(path) for path in own]
     for parent in folder.parents:
-        if parent.is_relative_to(config.root) and (above := signature.files_in(str(parent), config.listing)):
+        if is_within(parent, config.root) and (above := signature.files_in(str(parent), config.listing)):
             return [ProjectFile(path, str(folder)) for path in above]
     raise ConfigError(
         f"{config.source}: `{split}` names {folder}, but no {signature.extension} file of the format "
@@ -139,7 +138,9 @@ def _files_for_folder(config: Config, split: str, folder: Path, signature: Signa
 
 def is_taken(file: ProjectFile, image: str | Problem) -> bool:
     """Whether an image of `file` is in the split. One that is missing may be."""
-    return file.only_below is None or isinstance(image, Problem) or image.startswith(file.only_below + os.sep)
+    return (
+        file.only_below is None or isinstance(image, Problem) or image.startswith(prefix_of(file.only_below))
+    )
 
 
 def gather(config: Config, labelled: list[Labelled]) -> Records:
@@ -168,18 +169,16 @@ def gather(config: Config, labelled: list[Labelled]) -> Records:
 def unlisted_images(config: Config, split: str, labelled: Iterable[Labelled]) -> Iterator[Problem]:
     """Report the images that lie among those of a split, and that no label file names."""
     listed = {each.image for each in labelled if isinstance(each.image, str)}
-    folders = {image.rpartition(os.sep)[0] for image in listed}
+    folders = {folder_of(image) for image in listed}
     entries = {entry for name in config.splits for entry in config.entries(name)}
     is_only_split = entries == set(config.entries(split)) and not config.any_split
-    own_places = [
-        entry if config.store.is_folder(str(entry)) else entry.parent for entry in config.entries(split)
-    ]
+    own_places = [entry if config.store.is_folder(entry) else entry.parent for entry in config.entries(split)]
     for folder in sorted(folders):
         # A folder that several splits draw on holds the images of the others too.
-        is_own = any(place != config.root and Path(folder).is_relative_to(place) for place in own_places)
+        is_own = any(place != config.root and is_within(folder, place) for place in own_places)
         if not (is_only_split or is_own):
             continue
-        paths = (f"{folder}{os.sep}{name}" for name in config.listing.image_names(folder))
+        paths = (prefix_of(folder) + name for name in config.listing.image_names(folder))
         others = [path for path in paths if path not in listed]
         if others:
             cause = f"holds {len(others):,} images that no label file names, such as {min(others)}; they are left out"

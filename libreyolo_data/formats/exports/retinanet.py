@@ -1,10 +1,9 @@
 """RetinaNet's CSV, which has no header: `path,x1,y1,x2,y2,class`, and `path,,,,,` for an image without objects."""
 
-import os
-
 from ...config import Config
 from ...errors import ConfigError
 from ...io.file_names import may_be_image
+from ...io.locations import folder_of, join
 from ...io.stores import ByteStore
 from ..common.named import Named
 from .records import Records
@@ -55,7 +54,7 @@ def _read(collector: Collector, files: list[str]) -> None:
     _confirm_class_is_last(records)
     confirm_corners(config, records)
     settle_units(records)
-    records.names = _listed_classes(config, os.path.dirname(files[0]))
+    records.names = _listed_classes(config, folder_of(files[0]))
     _confirm_numbers_are_classes(config, records)
 
 
@@ -95,7 +94,7 @@ def _listed_classes(config: Config, folder: str) -> tuple[str, ...]:
                 word in name.lower() for word in ("class", "label")
             ):
                 continue
-            path = os.path.join(place, name)
+            path = join(place, name)
             if any(_is_class(cells) for _, cells in peek_rows(path, config.store)):
                 rows = [cells for _, cells in read_rows(path, config.store) if _is_class(cells)]
                 return tuple(cells[0] for cells in sorted(rows, key=lambda cells: int(cells[1])))

@@ -1,7 +1,6 @@
 """Roboflow's export for semantic: `<stem>_mask.png` beside each image, and `_classes.csv` to name the values."""
 
 from collections.abc import Iterator
-from pathlib import Path
 
 import numpy as np
 
@@ -9,6 +8,7 @@ from ...config import Config, split_images, splits_by_name
 from ...errors import ConfigError, DatasetNotFoundError, Problem
 from ...io.file_names import stem_of
 from ...io.listing import Listing
+from ...io.locations import Location
 from ...samples.map_codecs import ClassCodec
 from ...structures import maps
 from ...structures.columns import Strings
@@ -24,13 +24,13 @@ _COLUMNS = {"pixelvalue", "class"}
 _MASK_ENDING = "_mask.png"
 
 
-def recognise(path: Path, listing: Listing) -> Config | None:
+def recognise(path: Location, listing: Listing) -> Config | None:
     """Describe a `_classes.csv` of pixel values, its folder, or a folder of such splits."""
-    is_folder = listing.store.is_folder(str(path))
+    is_folder = listing.store.is_folder(path)
     if not is_folder and path.name.lower() != _LEGEND:
         return None
     root = path if is_folder else path.parent
-    splits = splits_by_name(listing.folders(str(root)))
+    splits = splits_by_name(listing.folders(root))
     if any(_legend_in(root / name, listing.forgiving()) for names in splits.values() for name in names):
         return Config(path, root, {"format": "roboflow_masks", **splits}, listing)
     if _legend_in(root, listing):
@@ -38,10 +38,10 @@ def recognise(path: Path, listing: Listing) -> Config | None:
     return None
 
 
-def _legend_in(folder: Path, listing: Listing) -> str | None:
+def _legend_in(folder: Location, listing: Listing) -> str | None:
     for name in (_LEGEND, _LEGEND.upper(), "_Classes.csv", "_classes.CSV"):
         path = str(folder / name)
-        if name in listing.files(str(folder)) and set(peek_table(path, listing.store).keys) >= _COLUMNS:
+        if name in listing.files(folder) and set(peek_table(path, listing.store).keys) >= _COLUMNS:
             return path
     return None
 
@@ -124,9 +124,7 @@ def _classes(config: Config, split: str, masks: list[str]) -> tuple[tuple[str, .
 def _legend(config: Config, split: str) -> dict[int, str]:
     """Return the name of each pixel value in a split."""
     legend: dict[int, str] = {}
-    folders = [
-        entry if config.store.is_folder(str(entry)) else entry.parent for entry in config.entries(split)
-    ]
+    folders = [entry if config.store.is_folder(entry) else entry.parent for entry in config.entries(split)]
     for folder in folders:
         path = _legend_in(folder, config.listing) or _legend_in(config.root, config.listing)
         if path is None:

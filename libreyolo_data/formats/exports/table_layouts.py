@@ -3,12 +3,12 @@
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 
 from ...config import Config, splits_by_name
 from ...errors import DatasetNotFoundError
 from ...io.file_names import stem_of
 from ...io.listing import Listing
+from ...io.locations import Location, folder_of, join, name_of, relative, split_location
 from ...io.stores import ByteStore
 from ..accounting.label_signs import is_prediction
 from ..common.pairing import per_split
@@ -26,27 +26,27 @@ class TableLayout:
     extensions: tuple[str, ...]  # how their names end, in lower case
     fits: Callable[[str, ByteStore], bool]  # judges a file by its start
 
-    def recognise(self, path: Path, listing: Listing) -> Config | None:
+    def recognise(self, path: Location, listing: Listing) -> Config | None:
         """Describe a label file, or a folder with some in itself, its split folders or its label folders."""
-        if not listing.store.is_folder(str(path)):
+        if not listing.store.is_folder(path):
             return self._describe_file(path, listing)
-        entries = [os.path.relpath(entry, path) for entry in self.entries_below(str(path), listing)]
+        entries = [relative(entry, path) for entry in self.entries_below(str(path), listing)]
         if not entries:
             return None
         splits = splits_by_name(entries) or {"train": entries}
         return Config(path, path, {"format": self.format, **splits}, listing)
 
-    def _describe_file(self, path: Path, listing: Listing) -> Config | None:
+    def _describe_file(self, path: Location, listing: Listing) -> Config | None:
         if not path.name.lower().endswith(self.extensions) or not self.fits(str(path), listing.store):
             return None
         root = path.parent.parent if path.parent.name.lower() in _LABEL_FOLDERS else path.parent
-        keys = {"format": self.format, "train": [os.path.relpath(path, root)]}
+        keys = {"format": self.format, "train": [relative(path, root)]}
         return Config(path, root, keys, listing, any_split=True)
 
     def entries_below(self, root: str, listing: Listing) -> list[str]:
         """Return a dataset's label files. A folder that has one for each image stands for them."""
         listing = listing.forgiving()
-        folders = [root, os.path.join(root, "images")]  # TensorFlow's tutorials keep their tables there
+        folders = [root, join(root, "images")]  # TensorFlow's tutorials keep their tables there
         for parent in [root, *_subfolders(root, listing)]:
             folders += _subfolders(parent, listing)
         entries = []
@@ -54,14 +54,14 @@ class TableLayout:
             files = self._files_in(folder, listing)
             entries += [folder] if len(files) > _MOST_TABLES else files
         # A damaged file that is named like the other splits' must be refused, and not passed over.
-        names = {os.path.basename(entry) for entry in entries}
+        names = {name_of(entry) for entry in entries}
         for folder in folders:
-            entries += [os.path.join(folder, name) for name in names & listing.files(folder)]
+            entries += [join(folder, name) for name in names & listing.files(folder)]
         return sorted(set(entries))
 
     def _files_in(self, folder: str, listing: Listing) -> list[str]:
         names = sorted(name for name in listing.files(folder) if name.lower().endswith(self.extensions))
-        files = [os.path.join(folder, name) for name in names]
+        files = [join(folder, name) for name in names]
         if len(files) > _MOST_TABLES:
             return files if any(self.fits(file, listing.store) for file in files[:_FILES_SAMPLED]) else []
         fitting = [
@@ -87,9 +87,9 @@ class TableLayout:
         return list(dict.fromkeys(files))
 
     def _files_for(self, config: Config, folder: str) -> list[str]:
-        nearby = [folder, *(os.path.join(folder, name) for name in _LABEL_FOLDERS)]
-        if os.path.basename(folder).lower() == "images":
-            nearby.append(os.path.dirname(folder))
+        nearby = [folder, *(join(folder, name) for name in _LABEL_FOLDERS)]
+        if name_of(folder).lower() == "images":
+            nearby.append(folder_of(folder))
         for place in nearby:
             if files := self._files_in(place, config.listing):
                 return files
@@ -103,12 +103,12 @@ def _subfolders(folder: str, listing: Listing) -> list[str]:
     """Return the folders in `folder` that are named for a split or for labels."""
     names = [name for name in listing.folders(folder) if not is_prediction(name)]
     chosen = [name for name in names if name.lower() in _LABEL_FOLDERS or splits_by_name([name])]
-    return [os.path.join(folder, name) for name in chosen]
+    return [join(folder, name) for name in chosen]
 
 
 def _is_foreign(file: str, listing: Listing) -> bool:
     """Whether a file is Hugging Face's, or a model's output. One that is named after an image is neither."""
-    folder, name = os.path.split(file)
+    folder, name = split_location(file)
     if name.lower() != "metadata.csv" and not is_prediction(name):
         return False
     stem = os.path.splitext(name)[0]

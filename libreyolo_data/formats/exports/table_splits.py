@@ -1,13 +1,13 @@
 """From label files that each list many images to one split, with an account of what they do not list."""
 
 import contextlib
-import os
 import weakref
 from collections.abc import Callable
 
 from ...config import Config, split_images
 from ...errors import DataError, Problem
 from ...io.listing import Listing
+from ...io.locations import folder_of, name_of, prefix_of
 from ..common.cycle_collector import collector_paused
 from ..common.label_files import other_splits
 from ..common.named import Document
@@ -38,7 +38,7 @@ class Collector:
         """Turn to the next label file."""
         self.label_file = label_file
         self._documents = {}
-        folder = os.path.dirname(label_file)
+        folder = folder_of(label_file)
         if folder not in self._finders:
             self._finders[folder] = ImageFinder(self.config, label_file, self._image_folders)
         self._finder = self._finders[folder]
@@ -97,8 +97,8 @@ def read_split(config: Config, split: str, layout: TableLayout, read: Read) -> R
         records.problems += _in_no_split(config, split, listed, chosen)
 
     files = layout.label_files(config, split)
-    folders = {image.rpartition(os.sep)[0] for image in records.images}
-    roboflow_folders = {os.path.dirname(file) for file in files if _is_roboflow_table(file)}
+    folders = {folder_of(image) for image in records.images}
+    roboflow_folders = {folder_of(file) for file in files if _is_roboflow_table(file)}
     present = chosen or _images_in(folders | roboflow_folders, config.listing)
     unlisted = present.difference(listed.images)
     for other in other_splits(config, split) if unlisted else ():
@@ -107,7 +107,7 @@ def read_split(config: Config, split: str, layout: TableLayout, read: Read) -> R
 
     # Roboflow writes no row for an image without objects. But one may be what a row with a wrong name means.
     if not any(problem.fatal for problem in records.problems):
-        backgrounds = {image for image in unlisted if os.path.dirname(image) in roboflow_folders}
+        backgrounds = {image for image in unlisted if folder_of(image) in roboflow_folders}
         for image in sorted(backgrounds):
             records.add(image, "", Document([], []))
         unlisted -= backgrounds
@@ -131,11 +131,11 @@ def _in_no_split(config: Config, split: str, listed: Records, chosen: set[str]) 
 
 
 def _is_roboflow_table(file: str) -> bool:
-    return os.path.basename(file).lower().startswith(_ROBOFLOW_TABLE)
+    return name_of(file).lower().startswith(_ROBOFLOW_TABLE)
 
 
 def _images_in(folders: set[str], listing: Listing) -> set[str]:
-    return {folder + os.sep + name for folder in folders for name in listing.image_names(folder)}
+    return {prefix_of(folder) + name for folder in folders for name in listing.image_names(folder)}
 
 
 def _listed(config: Config, split: str, layout: TableLayout, read: Read) -> Records:

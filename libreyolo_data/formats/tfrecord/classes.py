@@ -3,7 +3,6 @@
 import itertools
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Annotated, Any
 
 from msgspec import Meta
@@ -11,6 +10,7 @@ from msgspec import Meta
 from ...config import Config, numbered_names
 from ...config.description import MAX_CLASSES
 from ...errors import ConfigError, Problem
+from ...io.locations import Location
 from ..common.names_files import read_names
 from .examples import Record
 from .label_maps import find_label_map, read_label_map
@@ -41,7 +41,7 @@ class Classes:
 
 def read_classes(
     config: Config,
-    folder: Path,
+    folder: Location,
     records: list[Record],
     other_records: Callable[[], Iterable[Record]],
     problems: list[Problem],
@@ -53,7 +53,7 @@ def read_classes(
     given_names = config.names
     first_label = config.get("label_offset", Annotated[int, Meta(ge=0, le=1)])
     is_tfds = any(record.is_tfds for record in records)
-    has_tfds_names = config.store.is_file(str(folder / _TFDS_NAMES))
+    has_tfds_names = config.store.is_file(folder / _TFDS_NAMES)
     label_map = None if is_tfds and has_tfds_names else find_label_map(config, folder)
     if is_tfds and first_label is None:
         first_label = 0 if has_tfds_names else _infer_first_label(config, records, problems)

@@ -1,13 +1,13 @@
 """Finding, reading and writing the Object Detection API's `label_map.pbtxt`."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from google.protobuf import text_format
 
 from ...config import Config
 from ...errors import ConfigError
+from ...io.locations import Location
 from ...io.stores import ByteStore, FolderContents
 from ...io.text import read_text
 from .protos import LabelMapMessage
@@ -15,7 +15,7 @@ from .protos import LabelMapMessage
 _MAX_BYTES = 16 << 20
 
 
-def find_label_map(config: Config, folder: Path) -> Path | None:
+def find_label_map(config: Config, folder: Location) -> Location | None:
     """Return the label map that the description names, or else the one nearest to the records in `folder`."""
     if "label_map" in config.keys:
         return config.locate(config.get("label_map", str))
@@ -34,22 +34,22 @@ def find_label_map(config: Config, folder: Path) -> Path | None:
     return found[0] if found else None
 
 
-def _pbtxt_files(folders: list[Path], store: ByteStore) -> list[Path]:
+def _pbtxt_files(folders: list[Location], store: ByteStore) -> list[Location]:
     found = []
     for folder in folders:
         found += [folder / name for name in _contents(folder, store).files if name.endswith(".pbtxt")]
     return sorted(found)
 
 
-def _contents(folder: Path, store: ByteStore) -> FolderContents:
+def _contents(folder: Location, store: ByteStore) -> FolderContents:
     """Return what a folder holds, or nothing if it cannot be read."""
     try:
-        return store.list(str(folder))
+        return store.list(folder)
     except OSError:
         return FolderContents()
 
 
-def read_label_map(path: Path, store: ByteStore) -> list[Any]:
+def read_label_map(path: Location, store: ByteStore) -> list[Any]:
     """Return the `Item` messages of a label map in the order of their ids, less any background."""
     try:
         text = read_text(path, _MAX_BYTES, store)

@@ -1,7 +1,6 @@
 """The objects of TFRecords as columns of an index: classes, boxes, masks and keypoints."""
 
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ from numpy.typing import NDArray
 from ...config import Config
 from ...errors import ConfigError, DataError, Problem
 from ...io.images import decode_values, read_header
+from ...io.locations import Location
 from ...samples.masks import place_of
 from ...structures.columns import Ragged, Strings, concat, to_offsets
 from ...structures.index import Files, Index, Objects, Schema, Skeleton
@@ -43,7 +43,7 @@ def with_objects(
                     yield scanned.record
 
     task = index.schema.task
-    folder = Path(index.label_files[0]).parent
+    folder = Location(index.label_files[0]).parent
     classes = read_classes(config, folder, records, records_of_other_splits, problems)
     labels = np.array([label for record in records for label in classes.ids_of(record)], np.int32)
     index = index.replace(objects=_plain_objects(records, labels), schema=Schema(task, classes.names))

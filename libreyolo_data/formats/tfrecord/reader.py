@@ -4,12 +4,11 @@ Recognising the format takes only file names. What parses records imports protob
 """
 
 import itertools
-import os
-from pathlib import Path
 
 from ...config import Config, splits_by_name
 from ...errors import ConfigError
 from ...io.listing import Listing
+from ...io.locations import Location, relative
 from ...structures.index import Index
 from ..common.record_names import is_record_file
 from .shards import find_record_files, without_shard_number
@@ -18,9 +17,9 @@ TASKS = ("detect", "segment", "pose", "semantic")
 _RECORDS_TO_INFER_FROM = 200
 
 
-def recognise(path: Path, listing: Listing) -> Config | None:
+def recognise(path: Location, listing: Listing) -> Config | None:
     """Describe a TFRecord file, which stands for all shards of its set, or a folder that holds some."""
-    is_file = listing.store.is_file(str(path))
+    is_file = listing.store.is_file(path)
     if is_file:
         root = path.parent
         files = [str(path)] if is_record_file(path.name) else []
@@ -30,7 +29,7 @@ def recognise(path: Path, listing: Listing) -> Config | None:
     if not files:
         return None
 
-    names = [os.path.relpath(file, root) for file in files]
+    names = [relative(file, root) for file in files]
     splits = splits_by_name(names)
     in_no_split = sorted(set(names).difference(*splits.values()))
     is_one_set = len({without_shard_number(name) for name in names}) == 1

@@ -1,13 +1,12 @@
 """Finding TFRecord files, and the other shards of their sets."""
 
 import glob
-import os
 import re
-from pathlib import Path
 
 from ...config import Config
 from ...errors import DatasetNotFoundError
 from ...io.listing import Listing
+from ...io.locations import Location, join
 from ..common.record_names import is_record_file
 
 _SHARD_NUMBER = re.compile(r"-(?P<number>\d+)-of-(?P<count>\d+)")
@@ -24,24 +23,24 @@ def without_shard_number(name: str) -> str:
 def find_record_files(folder: str, listing: Listing, depth: int = _SEARCH_DEPTH) -> list[str]:
     """Return the TFRecords in a folder or, if it has none, those in the folders below it."""
     names = listing.files(folder)
-    found = sorted(os.path.join(folder, name) for name in names if is_record_file(name))
+    found = sorted(join(folder, name) for name in names if is_record_file(name))
     if found or depth == 0 or len(names) >= _MANY_FILES:
         return found
     for name in listing.folders(folder)[:_FOLDERS_TO_SEARCH]:
-        found += find_record_files(os.path.join(folder, name), listing, depth - 1)
+        found += find_record_files(join(folder, name), listing, depth - 1)
     return found
 
 
-def split_shards(config: Config, split: str) -> list[Path]:
+def split_shards(config: Config, split: str) -> list[Location]:
     """Return the split's files, each once. A shard brings its whole set, and a missing one is an error."""
-    shards: dict[Path, None] = {}  # a set that keeps its order
+    shards: dict[Location, None] = {}  # a set that keeps its order
     for entry in config.entries(split):
         found = _files_of_entry(config, str(entry))
         if not found:
             raise DatasetNotFoundError(
                 f"{config.source}: `{split}` names {entry}, where there is no TFRecord."
             )
-        for path in map(Path, found):
+        for path in map(Location, found):
             if path not in shards:
                 shards.update(dict.fromkeys(_whole_set(config, path)))
     return list(shards)
@@ -57,7 +56,7 @@ def _files_of_entry(config: Config, entry: str) -> list[str]:
     return sorted(config.store.match(pattern))
 
 
-def _whole_set(config: Config, path: Path) -> list[Path]:
+def _whole_set(config: Config, path: Location) -> list[Location]:
     """Return all shards of the set that `path` belongs to, or only `path` if it is no shard."""
     match = _SHARD_NUMBER.search(path.name)
     if match is None:
@@ -65,8 +64,8 @@ def _whole_set(config: Config, path: Path) -> list[Path]:
     digits = len(match["number"])
     count = int(match["count"])
 
-    def shard(number: int) -> Path:
-        return path.with_name(_SHARD_NUMBER.sub(rf"-{number:0{digits}}-of-\g<count>", path.name))
+    def shard(number: int) -> Location:
+        return path.parent / _SHARD_NUMBER.sub(rf"-{number:0{digits}}-of-\g<count>", path.name)
 
     def exists(number: int) -> bool:
         return config.store.is_file(str(shard(number)))

@@ -2,12 +2,14 @@
 
 import gzip
 import io
+import os
 import zlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
 from ...errors import LabelError
+from ...io.locations import Location
 from ...io.storage import RECORDS, cache_dir, digest, locked, require_space
 from ...io.stores import LOCAL, ByteStore
 from .framing import HEADER_BYTES, frame, is_header, read_records
@@ -30,7 +32,7 @@ def open_buffered(path: str, store: ByteStore) -> IO[bytes]:
     return io.BufferedReader(unbuffered)
 
 
-def seekable_file(path: Path, store: ByteStore) -> RecordFile:
+def seekable_file(path: Location, store: ByteStore) -> RecordFile:
     """Return the file at `path`, after unpacking it if it is compressed and the cache has no current copy."""
     with open_buffered(str(path), store) as file:
         head = file.read(HEADER_BYTES)
@@ -44,7 +46,7 @@ def seekable_file(path: Path, store: ByteStore) -> RecordFile:
             if not copy.exists():
                 for stale_copy in folder.glob("*.tfrecord"):
                     stale_copy.unlink()
-                (folder / "source").write_bytes(bytes(path))
+                (folder / "source").write_bytes(os.fsencode(path))
                 file.seek(0)
                 _unpack(file, path, copy, _is_gzip(head))
     return RecordFile(str(path), str(copy), LOCAL)
@@ -59,7 +61,7 @@ def _is_zlib(head: bytes) -> bool:
     return head.startswith(b"\x78") and int.from_bytes(head[:2]) % 31 == 0
 
 
-def _unpack(file: IO[bytes], path: Path, copy: Path, is_gzip: bool) -> None:
+def _unpack(file: IO[bytes], path: Location, copy: Path, is_gzip: bool) -> None:
     """Write the records in the compressed `file` to `copy`, which appears only when it is whole."""
     stream: Any = gzip.GzipFile(fileobj=file, mode="rb") if is_gzip else io.BufferedReader(_ZlibReader(file))
     partial = copy.with_name("partial")

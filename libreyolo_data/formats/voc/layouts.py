@@ -1,7 +1,5 @@
 """Where a VOC dataset keeps its splits, images, XML files and masks."""
 
-import os
-from pathlib import Path
 from typing import NamedTuple
 
 from ...config import Config, split_images, splits_by_name
@@ -9,6 +7,7 @@ from ...config.description import SPLIT_ALIASES, SPLITS
 from ...errors import ConfigError, DatasetNotFoundError, EmptySplitError, Problem
 from ...io.file_names import may_be_image, stem_of
 from ...io.listing import Listing
+from ...io.locations import Location, prefix_of
 from ...io.paths import TargetLayout, find_targets
 from ...io.text import read_lines
 from ..common.label_files import folders_with_labels_beside, image_folders, with_names_file
@@ -28,7 +27,7 @@ class SplitImages(NamedTuple):
     all_need_masks: bool  # lists in ImageSets/Segmentation chose them all
 
 
-def recognise(path: Path, listing: Listing) -> Config | None:
+def recognise(path: Location, listing: Listing) -> Config | None:
     """Describe a VOC folder, a devkit with one year, or images with XML files beside them."""
     root = _only_year(path, listing) or path
     has_labels = any(has_folder(root, name, listing) for name in ("Annotations", *MASK_FOLDERS.values()))
@@ -43,34 +42,34 @@ def recognise(path: Path, listing: Listing) -> Config | None:
     return with_names_file(Config(path, root, {"format": "voc", **splits}, listing), XML_LAYOUTS[0])
 
 
-def has_folder(parent: Path, name: str, listing: Listing) -> bool:
+def has_folder(parent: Location, name: str, listing: Listing) -> bool:
     """Whether `parent` has a folder of this name."""
-    return listing.store.is_folder(str(parent / name))
+    return listing.store.is_folder(parent / name)
 
 
-def _only_year(devkit: Path, listing: Listing) -> Path | None:
+def _only_year(devkit: Location, listing: Listing) -> Location | None:
     """Return the one folder such as `VOC2012` in `devkit`, or None if there is none."""
-    names = [name for name in listing.folders(str(devkit)) if name.startswith("VOC")]
+    names = [name for name in listing.folders(devkit) if name.startswith("VOC")]
     years = [name for name in names if has_folder(devkit / name, "JPEGImages", listing)]
     if len(years) > 1:
         raise ConfigError(f"{devkit} holds {', '.join(years)}. Pass one, or list their splits in a YAML.")
     return devkit / years[0] if years else None
 
 
-def _image_sets(root: Path, listing: Listing) -> dict[str, list[str]]:
+def _image_sets(root: Location, listing: Listing) -> dict[str, list[str]]:
     """Return the lists of image ids that make up each split."""
     folders = (
         name for name in ("ImageSets/Main", "ImageSets/Segmentation") if has_folder(root, name, listing)
     )
     folder = next(folders, "ImageSets")
     split_names = (*SPLITS, *SPLIT_ALIASES)
-    lists = [name for name in listing.files(str(root / folder)) if stem_of(name).lower() in split_names]
+    lists = [name for name in listing.files(root / folder) if stem_of(name).lower() in split_names]
     return {split: [f"{folder}/{name}" for name in names] for split, names in splits_by_name(lists).items()}
 
 
-def _has_xml_folder(root: Path, listing: Listing) -> bool:
+def _has_xml_folder(root: Location, listing: Listing) -> bool:
     """Whether `annotations` holds XML files, in `root` or in split folders that have no YOLO `labels`."""
-    splits = splits_by_name(listing.folders(str(root)))
+    splits = splits_by_name(listing.folders(root))
     split_folders = [root / name for names in splits.values() for name in names]
     if any(has_folder(folder, "labels", listing) for folder in split_folders):
         split_folders = []
@@ -91,7 +90,7 @@ def images_of(config: Config, split: str, task: str) -> SplitImages:
     for id_list in entries:
         root = next(each.parent for each in (id_list, *id_list.parents) if each.name == "ImageSets")
         segmentation_list = root / "ImageSets" / "Segmentation" / id_list.name
-        if task in MASK_FOLDERS and config.store.is_file(str(segmentation_list)):
+        if task in MASK_FOLDERS and config.store.is_file(segmentation_list):
             id_list = segmentation_list
         if id_list != segmentation_list:
             all_need_masks = False
@@ -100,13 +99,11 @@ def images_of(config: Config, split: str, task: str) -> SplitImages:
 
 
 def _listed_images(
-    config: Config, split: str, id_list: Path, folder: Path, problems: list[Problem]
+    config: Config, split: str, id_list: Location, folder: Location, problems: list[Problem]
 ) -> list[str]:
     """Return the images in `folder` whose ids a file lists, and add those that are missing to `problems`."""
-    prefix = os.path.join(folder, "")
-    image_of_id = {
-        path[len(prefix) :].rpartition(".")[0]: path for path in config.listing.images(str(folder))
-    }
+    prefix = prefix_of(folder)
+    image_of_id = {path[len(prefix) :].rpartition(".")[0]: path for path in config.listing.images(folder)}
     lines = read_lines(id_list, store=config.store)
     if not lines:
         raise EmptySplitError(f"{config.source}: `{split}` names {id_list}, which holds no images.")

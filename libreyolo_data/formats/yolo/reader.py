@@ -1,8 +1,6 @@
 """YOLO text labels: one file per image, one object per line."""
 
-import os
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 
@@ -10,6 +8,7 @@ from ...config import Config, numbered_names, split_images
 from ...config.description import MAX_CLASSES
 from ...errors import ConfigError, DatasetNotFoundError, LabelError, Problem
 from ...io.listing import Listing
+from ...io.locations import Location, folder_of
 from ...io.paths import YOLO, TargetLayout, find_targets
 from ...structures.columns import Ragged, Strings
 from ...structures.index import Files, Index, Objects, Schema
@@ -26,7 +25,7 @@ _FILES_TO_INFER_FROM = 2000
 _FILES_TO_CHECK = 200
 
 
-def recognise(path: Path, listing: Listing) -> Config | None:
+def recognise(path: Location, listing: Listing) -> Config | None:
     """Describe a folder with `images` and `labels`."""
     config = Config(path, path, image_folders(path, listing), listing)
     return with_names_file(config, YOLO) if has_target_folder(config, YOLO) else None
@@ -84,7 +83,7 @@ def _read_split(config: Config, split: str, task: str, layouts: Sequence[TargetL
     schema = Schema(task, config.names or (), skeleton)
     all_problems = (*problems, *row_problems)
     index = Index(Files.at(images, config.store), objects, Strings(label_files), schema, all_problems)
-    label_folders = {path.rpartition(os.sep)[0] for path in label_files} - {""}
+    label_folders = {folder_of(path) for path in label_files} - {""}
     return match_classes_by_name(config, index, layouts, label_folders)
 
 

@@ -14,8 +14,9 @@ from ...config import Config, find_source, from_keys, is_yaml
 from ...config.yaml_file import read_yaml
 from ...errors import ConfigError, DatasetNotFoundError
 from ...formats import describe, format_name
+from ...io.locations import Location
 from ...io.routing import is_on_disk, store_for
-from ...io.urls import is_written_url, without_secrets
+from ...io.urls import is_url, without_secrets
 from ...structures.index import Index
 from ...tools.encoding import GREY_OR_RGB, can_be_copied, rules_for_bands
 from ..common.splits import Splits
@@ -77,7 +78,7 @@ def open_source(data: Any, task: str) -> Source:
         return Source(Splits(data, None, None, {}))
 
     path = _source_of_copy(os.fspath(data))
-    if is_written_url(path):
+    if is_url(path):
         config = describe(path)
         # A checkpoint holds no secret, so a URL that has one cannot be resumed from the checkpoint alone.
         public_path = path if path == without_secrets(path) else None
@@ -89,7 +90,7 @@ def open_source(data: Any, task: str) -> Source:
     if stock is not None:
         return _of_stock_yaml(stock, task)
     found = find_source(path)
-    stock_names = _class_folders(found) if task == "classify" else None
+    stock_names = _class_folders(Path(found)) if task == "classify" else None
     return Source(Splits(found, None, None, {}), str(found), stock_names)
 
 
@@ -122,8 +123,8 @@ def _as_stock_reads(path: str) -> dict[str, Any] | None:
 
     It looks for a YAML and its `path` in places of its own, and a run should get the same files with either trainer.
     """
-    name = path if os.path.exists(path) or is_yaml(Path(path)) else f"{path}.yaml"
-    if not is_yaml(Path(name)):
+    name = path if os.path.exists(path) or is_yaml(path) else f"{path}.yaml"
+    if not is_yaml(name):
         return None
     try:
         return check_det_dataset(name, autodownload=False)
@@ -151,7 +152,7 @@ def _of_stock_yaml(stock: dict[str, Any], task: str) -> Source:
     has_stock_depths = "depths_dir" not in keys and (root / "depth").is_dir()
     if task == "depth" and has_stock_depths:
         keys = {"depths_dir": "depth", "depth_scale": _MILLIMETRES} | keys
-    config = from_keys(keys, yaml)
+    config = from_keys(keys, Location(yaml))
 
     names = tuple(stock["names"].values())
     if task == "semantic" and "masks_dir" not in keys and len(names) > 1:

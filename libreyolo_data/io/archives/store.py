@@ -10,8 +10,8 @@ from typing import BinaryIO, cast
 
 from ...errors import ArchiveError
 from ..file_names import is_image
-from ..stores import LOCAL, FolderContents, Span, too_large, unescaped
-from ..urls import to_url
+from ..locations import join, parts_of
+from ..stores import LOCAL, FolderContents, Span, too_large
 from .copies import cached_copy
 from .members import METHOD, OFFSET, PACKED_SIZE, PLAIN, SIZE, Members
 from .window import Window
@@ -46,8 +46,6 @@ class ArchiveStore:
 
     def _name(self, path: str) -> str:
         """Return the part of `path` below the archive."""
-        if not path.startswith(self.path):
-            path = to_url(path)
         return path[len(self.path) + 1 :].replace(os.sep, "/").rstrip("/")
 
     def _position(self, path: str) -> int:
@@ -85,10 +83,8 @@ class ArchiveStore:
         return self.is_folder(folder)
 
     def match(self, pattern: str) -> Sequence[str]:
-        depth = self.path.count("/") + 1
-        parts = to_url(pattern).split("/")[depth:]
-        top = unescaped(pattern.removesuffix("/".join(parts)))
-        return [top + name for name in _matches(self.members, "", parts)]
+        parts = parts_of(pattern)[len(parts_of(self.path)) :]
+        return [join(self.path, name) for name in _matches(self.members, "", parts)]
 
     def exists(self, path: str) -> bool:
         return self.is_file(path) or self.is_folder(path)
@@ -119,7 +115,7 @@ class ArchiveStore:
             with self._open_file() as file:
                 return io.BytesIO(self._contents(file, row, MAX_WHOLE_BYTES))
         if row[METHOD] not in (PLAIN, STORED):
-            return LOCAL.open(str(cached_copy(to_url(path), self.opened_version, self._pieces(row))))
+            return LOCAL.open(str(cached_copy(path, self.opened_version, self._pieces(row))))
         if row[METHOD] == STORED and row[OFFSET] not in self._checked:
             for _ in self._pieces(row):
                 pass

@@ -20,7 +20,7 @@ def json_files(index: Index) -> list[str]:
 
 def restore_as_recorded(copy: Path, source: Index) -> None:
     """Give `copy`, which was written from `source`, the boxes and category ids of the source's own files."""
-    originals = {path: read_json(Path(path), Coco, source.images.store) for path in json_files(source)}
+    originals = {path: read_json(path, Coco, source.images.store) for path in json_files(source)}
     document = msgspec.json.decode(copy.read_bytes())
     _restore_overhangs(document, source, originals)
     _restore_category_ids(document, _category_ids(source.schema, originals))

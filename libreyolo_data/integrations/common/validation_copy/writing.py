@@ -19,6 +19,7 @@ from ....formats.common.writing import Item, Sink, channel_keys
 from ....formats.records.measuring import measured
 from ....formats.yolo.writer import CANNOT_HOLD as NOT_IN_TEXT
 from ....formats.yolo.writer import write as write_yolo
+from ....io.locations import Location
 from ....samples.reading import read_sample
 from ....structures.ahead import request_following
 from ....structures.index import Index, Schema
@@ -102,7 +103,7 @@ def _reopen(folder: Path, keys: dict[str, Any], split: str, index: Index) -> Ind
     if is_semantic:
         # Trainers take a mask's values as they are. With a class for each value, so does our reader.
         keys |= class_keys(Schema("semantic", numbered_names(IGNORE + 1)))
-    found = reopen(Config(folder / "data.yaml", folder, keys), split, index)
+    found = reopen(Config(Location(folder / "data.yaml"), Location(folder), keys), split, index)
     return found.replace(schema=index.schema) if is_semantic else found
 
 
