@@ -85,6 +85,22 @@ def yolo(root, labels, images=None, **keys):
     return write(root, files) / "data.yaml"
 
 
+def one_box_in_json(root, tool):
+    """A val split of one 64x48 image with the box (8, 12, 24, 24), in JSON that is not COCO's."""
+    shape = {"label": "a", "points": [[8, 12], [24, 24]], "shape_type": "rectangle"}
+    labelme = {"shapes": [shape], "imagePath": "a.png", "imageHeight": 48, "imageWidth": 64}
+    value = {"x": 12.5, "y": 25, "width": 25, "height": 25, "rectanglelabels": ["a"]}
+    region = {"type": "rectanglelabels", "value": value, "original_width": 64, "original_height": 48}
+    task = {"id": 1, "data": {"image": "/data/upload/1/a.png"}, "annotations": [{"result": [region]}]}
+    box = {"label": "a", "coordinates": {"x": 16, "y": 18, "width": 16, "height": 12}}
+    name, document = {
+        "labelme": ("val/a.json", labelme),
+        "label_studio": ("val.json", [task]),
+        "createml": ("val/_annotations.createml.json", [{"image": "a.png", "annotations": [box]}]),
+    }[tool]
+    return write(root, {"val/a.png": flat(), name: json.dumps(document)})
+
+
 def box_row(label, box, width, height):
     x1, y1, x2, y2 = box
     return (

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from ..config import numbered_names
 from ..errors import ConfigError
 from ..structures.columns import Ragged, concat
-from ..structures.index import Index, Objects, Schema, Skeleton, trainable
+from ..structures.index import CocoFile, CocoImages, Index, Objects, Schema, Skeleton, trainable
 from ..structures.maps import WIDE_IGNORE
 from .tiled_images import check_tiled_alike, with_joined_tilings
 
@@ -48,6 +48,8 @@ def relabel(index: Index, ids: NDArray[np.int64], names: Sequence[str]) -> Index
         tiling = replace(index.tiling, whole=relabel(whole, ids, names), objects=outlined)
         index = index.replace(tiling=tiling)
     index = index.replace(objects=objects, schema=schema)
+    if index.coco is not None:
+        index = index.replace(coco=_relabelled_coco(index, ids))
     if index.codecs is not None:
         codecs = _relabelled_codecs(index.codecs, ids, fill=int(schema.maps[0].fill))
         index = index.replace(codecs=codecs)
@@ -67,6 +69,24 @@ def _relabelled_objects(index: Index, ids: NDArray[np.int64]) -> Ragged[Objects]
     # A dropped object stays as an ignored one, since its pixels must be told from those of no object.
     ignored = is_dropped if objects.ignored is None else is_dropped | objects.ignored
     return index.objects.holding(objects.replace(labels=np.maximum(labels, 0), ignored=ignored))
+
+
+def _relabelled_coco(index: Index, ids: NDArray[np.int64]) -> CocoImages:
+    """Return `index.coco` with the new classes of its categories, and of the objects that were left out."""
+    assert index.coco is not None
+    files = index.coco.files.copy()
+    for file, samples in index.coco_files().items():
+        files[samples] = _relabelled_file(file, ids)
+    left_out = _relabelled_objects(index.replace(objects=index.coco.left_out), ids)
+    return index.coco.replace(files=files, left_out=left_out)
+
+
+def _relabelled_file(file: CocoFile, ids: NDArray[np.int64]) -> CocoFile:
+    categories = []
+    for category in file.categories:
+        label = _DROPPED if category.label == _DROPPED else int(ids[category.label])
+        categories.append(category._replace(label=label))
+    return replace(file, categories=tuple(categories))
 
 
 def _relabelled_codecs(codecs: NDArray[np.object_], ids: NDArray[np.int64], fill: int) -> NDArray[np.object_]:
@@ -249,10 +269,18 @@ def _with_the_same_classes(indexes: Sequence[Index]) -> list[Index]:
     """Return the indexes, each relabelled to have the classes of all."""
     classes_of_each = [_numbered(index.schema.names) for index in indexes]
     all_classes = dict.fromkeys(itertools.chain.from_iterable(classes_of_each))
-    id_of = {key: class_id for class_id, key in enumerate(all_classes)}
     names = [name for name, _ in all_classes]
-    relabelled = []
-    for index, classes in zip(indexes, classes_of_each):
-        ids = np.array([id_of[key] for key in classes])
-        relabelled.append(relabel(index, ids, names))
-    return relabelled
+    return [with_classes(index, names) for index in indexes]
+
+
+def classes_outside(index: Index, names: Sequence[str]) -> list[str]:
+    """Return the classes of `index` that have no match among `names`."""
+    matches = set(_numbered(names))
+    return [name for name, count in _numbered(index.schema.names) if (name, count) not in matches]
+
+
+def with_classes(index: Index, names: Sequence[str]) -> Index:
+    """Return `index` with the classes `names`, among which each of its own is found by name."""
+    id_of = {key: class_id for class_id, key in enumerate(_numbered(names))}
+    ids = np.array([id_of[key] for key in _numbered(index.schema.names)], np.int64)
+    return relabel(index, ids, names)

@@ -40,6 +40,7 @@ def tiled(
     _check_counts(whole, grid, size)
 
     objects = with_traced_masks(whole.objects, whole.sizes)
+    objects = objects.holding(objects.values.replace(recorded=None))  # it would be untrue of their pieces
     has_labels = index.schema.kind.has_labels
     covering = cover(grid, targets(objects if has_labels else no_objects(len(whole)), grid))
     counts = np.maximum(grid.counts, covering.counts) if training else grid.counts

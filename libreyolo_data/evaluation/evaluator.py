@@ -17,6 +17,7 @@ from ..io.option_names import checks_options
 from ..loader.inputs import unwrap
 from ..samples.sizes import image_sizes
 from ..structures.columns import Ragged, concat, to_offsets
+from ..structures.index import Index
 from .batch_rows import BatchRows
 from .collecting import Collection
 from .matching import rank
@@ -26,7 +27,7 @@ from .predictions import as_dict
 from .records import Detections, no_detections
 from .results_file import check_ids, position_ids, with_ids_for_added_classes, write_results
 from .scoring import score
-from .source_json import link_to_source
+from .source_ids import source_ids
 from .tiles.grid import Grid
 from .truth import read_truth
 
@@ -75,12 +76,13 @@ class Evaluator:
             index.schema, max_detections, oks_sigmas, is_tiled=self._grid is not None
         )
         sizes = image_sizes(index)
-        links, self._source_ids = link_to_source(index, sizes)
+        self._source_ids = source_ids(index)
         self._order = _order_of_images(self._source_ids.images)
-        self._truth = read_truth(index, sizes, links, ignore_difficult).take(self._order)
+        self._truth = read_truth(index, sizes, ignore_difficult).take(self._order)
         self._batch_rows = BatchRows(index, sizes, self._grid)
         self._collection = Collection(distributed)
         self._warn_of_id_zero()
+        _warn_of_repeated_ids(index)
 
     def add(self, batch: Batch, predictions: Sequence[Mapping[str, Any]]) -> None:
         """Take the predictions for a batch. Those of an image that was added before replace the earlier ones.
@@ -183,6 +185,17 @@ class Evaluator:
             warnings.warn(
                 f"An annotation of {self._files[self._order[images[0]]]} has the id 0. pycocotools never counts such "
                 "an object as found, and to give the same scores neither does the evaluator. Give it another id.",
+                DataWarning,
+                stacklevel=4,
+            )
+
+
+def _warn_of_repeated_ids(index: Index) -> None:
+    for file, samples in index.coco_files().items():
+        if file.repeated_ids:
+            warnings.warn(
+                f"{index.label_files[samples[0]]}: {file.repeated_ids:,} annotations have no id of their own. "
+                "The evaluator scores every one, where pycocotools keeps one for each id, so the two will differ.",
                 DataWarning,
                 stacklevel=4,
             )

@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 
 from .records import Detections
-from .source_json import SourceIds
+from .source_ids import SourceIds
 
 _STARTS = (b'[{"image_id"', b"[]")  # of a results file, less white space
 _ID_GAP = 1_000_000  # past the ids of any categories that the dataset has dropped

@@ -12,40 +12,38 @@ from pycocotools import mask as coco_mask
 from ..formats.coco.structure import Annotation
 from ..io.images import Size
 from ..samples.masks import has_stored_masks, instance_patches, pixel_polygons
+from ..structures.columns import Ragged
 from ..structures.geometry import polygon_areas
-from ..structures.index import Index, Objects
+from ..structures.index import Objects
 from .mask_runs import from_runs, runs_of_patches
 from .records import Rle, mask_column
-from .source_json import LEFT_OUT, Link
 
 _POLYGONS = msgspec.json.Decoder(list[list[float]])
 
 
 def true_masks(
-    index: Index, sizes: NDArray[np.int64], links: Sequence[Link], is_as_recorded: NDArray[np.bool_]
+    objects: Ragged[Objects], sizes: NDArray[np.int64], annotations: Sequence[Annotation | None]
 ) -> tuple[NDArray[np.object_], NDArray[np.float64]]:
-    """Return the mask of each link and its area.
+    """Return the mask of each of the N objects, and its area.
 
     Args:
-        is_as_recorded: (N,) where the link's annotation describes the object as the index has it.
+        sizes: (n, 2) width and height of each sample's image.
+        annotations: For each object, the annotation that describes it as the index has it, or None.
     """
 
-    @lru_cache(maxsize=1)  # links come sample by sample
+    @lru_cache(maxsize=1)  # objects come sample by sample
     def indexed_masks(sample: int) -> list[tuple[Rle, float]]:
-        return _masks_of_image(index.objects[sample], tuple(sizes[sample].tolist()))
+        return _masks_of_image(objects[sample], tuple(sizes[sample].tolist()))
 
     masks = []
     areas = []
-    for link, is_usable in zip(links, is_as_recorded.tolist()):
-        size = tuple(sizes[link.sample].tolist())
-        mask = _recorded_mask(link.annotation, size) if link.annotation and is_usable else None
-        if mask is not None:
-            area = float(coco_mask.area(mask))
-        elif link.row == LEFT_OUT:
-            mask = from_runs([size[0] * size[1]], size)
-            area = 0.0
+    for row, sample in enumerate(objects.owners.tolist()):
+        annotation = annotations[row]
+        mask = None if annotation is None else _recorded_mask(annotation, tuple(sizes[sample].tolist()))
+        if mask is None:
+            mask, area = indexed_masks(sample)[row - objects.offsets[sample]]
         else:
-            mask, area = indexed_masks(link.sample)[link.row - index.objects.offsets[link.sample]]
+            area = float(coco_mask.area(mask))
         masks.append(mask)
         areas.append(area)
     return mask_column(masks), np.array(areas, np.float64)

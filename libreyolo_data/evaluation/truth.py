@@ -1,113 +1,136 @@
 """The true objects of a dataset: as its COCO file records them, or else as `Dataset.to_coco` gives them."""
 
+from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
+from pathlib import Path
 
-import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from ..formats.coco.structure import Annotation
-from ..structures.columns import Ragged
+from ..formats.coco.shapes import recorded_keypoints
+from ..formats.coco.structure import Annotation, Coco, read_json
+from ..structures.columns import Ragged, concat
 from ..structures.geometry import polygon_areas, quads_as_polygons
-from ..structures.index import Index
-from .records import Truth, to_xywh, to_xyxy
-from .source_json import LEFT_OUT, Link
+from ..structures.index import Index, Objects
+from .records import Truth, to_xywh
 from .true_masks import true_masks
 
-_SAME_BOX = 0.01  # pixels
-_NO_BOX = (np.nan,) * 4
-_NO_ANNOTATION = Annotation()
-_NUMBERS = msgspec.json.Decoder(list[float] | None, strict=False)
 
-
-def read_truth(
-    index: Index, sizes: NDArray[np.int64], links: Sequence[Link], ignore_difficult: bool
-) -> Ragged[Truth]:
+def read_truth(index: Index, sizes: NDArray[np.int64], ignore_difficult: bool) -> Ragged[Truth]:
     """Return the true objects of each sample, whose images have these (n, 2) widths and heights."""
-    objects = index.objects.values
-    if objects.corners is not None:  # pycocotools has no oriented boxes, so none of its habits apply.
-        links = [link._replace(has_id_zero=False) for link in links if link.row != LEFT_OUT]
-    samples = np.array([link.sample for link in links], np.int64)
-    rows = np.array([link.row for link in links], np.int64)
-    annotations = [link.annotation or _NO_ANNOTATION for link in links]
-    is_left_out = rows == LEFT_OUT
-
-    def column(values: NDArray[Any]) -> NDArray[Any]:
-        """Return the index's value for each link, and zeros for an object that is not in it."""
-        taken = np.zeros((len(rows), *values.shape[1:]), values.dtype)
-        taken[~is_left_out] = values[rows[~is_left_out]]
-        return taken
-
-    def flags(values: NDArray[np.bool_] | None, field: str) -> NDArray[np.bool_]:
-        marks = np.zeros(len(rows), bool) if values is None else column(values)
-        marks[is_left_out] = [bool(getattr(annotations[at], field)) for at in np.flatnonzero(is_left_out)]
-        return marks
+    by_sample = _with_left_out(index)
+    objects = by_sample.values
+    recorded = objects.recorded
+    image_sizes = sizes[by_sample.owners]
+    is_as_recorded = objects.is_as_recorded(image_sizes)
+    unmarked = np.zeros(len(objects), bool)
 
     def pixels(points: NDArray[np.float32]) -> NDArray[np.float64]:
-        return (column(points).astype(np.float64) * sizes[samples, None]).round(3)  # less float32's error
+        return (points.astype(np.float64) * image_sizes[:, None]).round(3)  # less float32's error
 
-    own_boxes = pixels(objects.boxes.reshape(-1, 2, 2)).reshape(-1, 4)
-    recorded_boxes = np.array([each.bbox or _NO_BOX for each in annotations], np.float64).reshape(-1, 4)
-    is_as_recorded = is_left_out | _is_only_clipped(recorded_boxes, own_boxes, sizes[samples])
-    boxes = np.where(is_as_recorded[:, None], recorded_boxes, to_xywh(own_boxes).round(3))
+    xyxy = pixels(objects.boxes.reshape(-1, 2, 2)).reshape(-1, 4)
+    boxes = to_xywh(xyxy).round(3)
+    if recorded is not None:
+        boxes[is_as_recorded] = recorded.boxes[is_as_recorded]
 
     areas = boxes[:, 2] * boxes[:, 3]
+    has_id_zero = unmarked if recorded is None else recorded.has_id_zero
     corners = None
     if objects.corners is not None:
         corners = pixels(objects.corners)
         areas = polygon_areas(quads_as_polygons(corners))
+        has_id_zero = unmarked  # pycocotools has no oriented boxes, so none of its habits apply
     masks = None
     if index.schema.kind.has_masks:
-        masks, areas = true_masks(index, sizes, links, is_as_recorded)
+        masks, areas = true_masks(by_sample, sizes, _read_annotations(index, by_sample, is_as_recorded))
     keypoints = None
     lacks_keypoints = None
     if objects.keypoints is not None:
-        keypoints = np.dstack([pixels(objects.keypoints[..., :2]), column(objects.keypoints[..., 2])])
-        lacks_keypoints = _restore_keypoints(keypoints, annotations)
+        keypoints = np.dstack([pixels(objects.keypoints[..., :2]), objects.keypoints[..., 2]])
+        lacks_keypoints = _restore_keypoints(keypoints, _read_annotations(index, by_sample, is_as_recorded))
 
     truth = Truth(
-        labels=np.array([link.label for link in links], np.int64),
+        labels=objects.labels.astype(np.int64),
         boxes=boxes,
-        areas=_stated_areas(areas, None if objects.areas is None else column(objects.areas), annotations),
-        crowds=flags(objects.crowds, "iscrowd"),
-        ignored=flags(objects.difficult, "difficult") & ignore_difficult,
-        has_id_zero=np.array([link.has_id_zero for link in links], bool),
+        areas=_stated_areas(objects, areas.round(3)),
+        crowds=unmarked if objects.crowds is None else objects.crowds,
+        ignored=unmarked if objects.difficult is None else objects.difficult & ignore_difficult,
+        has_id_zero=has_id_zero,
         corners=corners,
         keypoints=keypoints,
         lacks_keypoints=lacks_keypoints,
         masks=masks,
     )
-    return Ragged.grouped(truth, samples, len(index))
+    return by_sample.holding(truth)
 
 
-def _is_only_clipped(
-    recorded: NDArray[np.float64], own: NDArray[np.float64], sizes: NDArray[np.int64]
-) -> NDArray[np.bool_]:
-    """Return where the xyxy box `own` is the xywh box `recorded`. Opening also turns CVAT's rotated boxes."""
-    corners = to_xyxy(recorded)
-    return (np.abs(corners.clip(0, np.tile(sizes, 2)) - own) <= _SAME_BOX).all(axis=1)
+def _with_left_out(index: Index) -> Ragged[Objects]:
+    """Return the objects of each sample with those of no area, in their file's order, which settles ties."""
+    if index.coco is None or len(index.coco.left_out.values) == 0:
+        return index.objects
+    objects = concat([index.objects.values, index.coco.left_out.values])
+    samples = concat([index.objects.owners, index.coco.left_out.owners])
+    assert objects.recorded is not None
+    order = np.lexsort((objects.recorded.places, samples))
+    return Ragged.grouped(objects.take(order), samples[order], len(index))
 
 
-def _stated_areas(
-    measured: NDArray[np.float64], indexed: NDArray[np.float64] | None, annotations: Sequence[Annotation]
-) -> NDArray[np.float64]:
+def _stated_areas(objects: Objects, measured: NDArray[np.float64]) -> NDArray[np.float64]:
     """Return each object's area as its file states it, and otherwise as `measured`."""
-    areas = measured.round(3)
-    if indexed is not None:
-        areas = np.where(indexed != 0, indexed, areas)
-    recorded = np.array([annotation.area for annotation in annotations], np.float64)  # None becomes NaN
-    return np.where(np.isnan(recorded), areas, recorded)
+    if objects.areas is None:
+        return measured
+    is_stated = objects.areas != 0
+    if objects.recorded is not None:
+        is_stated |= objects.recorded.states_area
+    return np.where(is_stated, objects.areas, measured)
+
+
+def _read_annotations(
+    index: Index, objects: Ragged[Objects], is_as_recorded: NDArray[np.bool_]
+) -> list[Annotation | None]:
+    """Return the annotation of each object that `is_as_recorded` in a COCO file, and None for the others.
+
+    Polygons and keypoints are most of an index, which holds them as float32. Keeping the recorded numbers too
+    would triple that for every training run, so they are read again here.
+    """
+    found: list[Annotation | None] = [None] * len(objects.values)
+    recorded = objects.values.recorded
+    if recorded is None:
+        return found
+    image_ids = index.coco_ids()
+    owners = objects.owners
+    for samples in index.coco_files().values():
+        annotation_at = _annotations_by_place(index, index.label_files[samples[0]])
+        for row in np.flatnonzero(is_as_recorded & np.isin(owners, samples)).tolist():
+            annotation = annotation_at.get((str(image_ids[owners[row]]), recorded.places[row]))
+            # The file may have changed since it was opened.
+            if annotation is not None and annotation.bbox == tuple(recorded.boxes[row].tolist()):
+                found[row] = annotation
+    return found
+
+
+def _annotations_by_place(index: Index, path: str) -> dict[tuple[str, int], Annotation]:
+    """Return a COCO file's annotations by image id and place. An id may be quoted on one side only."""
+    annotation_at = {}
+    counts: defaultdict[str, int] = defaultdict(int)
+    for annotation in read_json(Path(path), Coco, index.images.store).annotations:
+        image_id = str(annotation.image_id)
+        annotation_at[image_id, counts[image_id]] = annotation
+        counts[image_id] += 1
+    return annotation_at
 
 
 def _restore_keypoints(
-    keypoints: NDArray[np.float64], annotations: Sequence[Annotation]
+    keypoints: NDArray[np.float64], annotations: Sequence[Annotation | None]
 ) -> NDArray[np.bool_]:
     """Put the recorded numbers into (N, K, 3) `keypoints`, and return which objects count as having none."""
+    counts = np.count_nonzero(keypoints[..., 2], axis=1)
     for row, annotation in enumerate(annotations):
-        numbers = _NUMBERS.decode(annotation.keypoints) or []
+        if annotation is None:
+            continue
+        numbers = recorded_keypoints(annotation)
         keypoints[row, : len(numbers) // 3] = np.reshape(numbers, (-1, 3))
+        if annotation.num_keypoints is not None:
+            counts[row] = annotation.num_keypoints
     keypoints[keypoints[..., 2] == 0] = 0  # an unlabelled point may be written as NaN
-    labelled = np.count_nonzero(keypoints[..., 2], axis=1)
-    stated = np.array([annotation.num_keypoints for annotation in annotations], np.float64)
-    return np.where(np.isnan(stated), labelled, stated) == 0
+    return counts == 0

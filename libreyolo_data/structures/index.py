@@ -2,11 +2,13 @@
 
 import contextlib
 import io
+import json
 import os
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,6 +25,7 @@ from .outlines import Outlines
 
 MAX_FILE_BYTES = 2000 << 20  # what one read can return
 _HEADER_BYTES = 1 << 16
+_SAME_BOX = 0.01  # pixels
 NOMINAL_SIDE = 1 << 15  # larger than any image, and a power of two, so that dividing by it rounds nothing
 
 
@@ -108,6 +111,20 @@ class Files(Table):
 
 
 @dataclass(frozen=True, eq=False)
+class Recorded(Table):
+    """What a COCO file says of N objects, where the other columns round, clip or renumber it.
+
+    Scores equal pycocotools' only with the file's own numbers. An object of another format has zeros.
+    """
+
+    boxes: NDArray[np.float64]  # (N, 4) x, y, width, height in pixels; NaN if there is no `bbox`
+    category_ids: NDArray[np.int64]  # (N,)
+    places: NDArray[np.int32]  # (N,) among the annotations of its image, from 0
+    states_area: NDArray[np.bool_]  # (N,) it has an `area`, which may be 0
+    has_id_zero: NDArray[np.bool_]  # (N,) it alone in its file has the id 0
+
+
+@dataclass(frozen=True, eq=False)
 class Objects(Table):
     """Labelled objects. Coordinates are fractions of the image's width and height; see `Index.unmeasured`."""
 
@@ -128,6 +145,46 @@ class Objects(Table):
     rles: Strings | None = None  # compressed COCO run lengths
     mask_files: Files | None = None
     mask_values: NDArray[np.int64] | None = None  # (N,) its pixels in that file; 0 for all above 0
+    recorded: Recorded | None = None
+
+    def is_as_recorded(self, sizes: NDArray[np.integer]) -> NDArray[np.bool_]:
+        """Return which objects lie at their recorded box, apart from clipping. CVAT's rotated boxes do not.
+
+        Args:
+            sizes: (N, 2) width and height of each object's image.
+        """
+        if self.recorded is None:
+            return np.zeros(len(self), bool)
+        limits = np.tile(sizes, 2)
+        corners = self.recorded.boxes.copy()
+        corners[:, 2:] += corners[:, :2]
+        distances = np.abs(corners.clip(0, limits) - self.boxes.clip(0, 1) * limits)
+        return (distances <= _SAME_BOX).all(axis=1)
+
+
+class CocoCategory(NamedTuple):
+    """A category of a COCO file, and the class that it has become."""
+
+    id: int
+    name: str  # in the file
+    label: int  # its class id, or -1 if it has no class
+
+
+@dataclass(frozen=True, eq=False)
+class CocoFile:
+    """What holds for all samples of one COCO file."""
+
+    categories: tuple[CocoCategory, ...]
+    repeated_ids: int  # how many annotations have the id of an earlier one
+
+
+@dataclass(frozen=True, eq=False)
+class CocoImages(Table):
+    """What COCO files say of the whole images of n samples. A sample of another format has blanks."""
+
+    ids: Strings  # as JSON, since an id may be a number or text
+    files: NDArray[np.object_]  # (n,) references to the few `CocoFile`s
+    left_out: Ragged[Objects]  # those of no area, which opening drops and pycocotools scores
 
 
 @dataclass(frozen=True)
@@ -188,7 +245,8 @@ class Index(Table):
     swapped: NDArray[np.bool_] | None = None  # (n,) the file has red and blue exchanged
     # (n, 2) width and height that the labels were made for; 0 if unknown.
     sizes: NDArray[np.int32] | None = None
-    ids: NDArray[np.int64] | None = None  # (n,) image ids as recorded
+    ids: NDArray[np.int64] | None = None  # (n,) image ids as recorded, if all are numbers
+    coco: CocoImages | None = None
     maps: Files | None = None  # the per-pixel target
     masks: Files | None = None  # where that is valid, or what to inpaint; empty if there is none
     codecs: NDArray[np.object_] | None = None  # (n,) references to the few `Codec`s that read `maps`
@@ -204,6 +262,20 @@ class Index(Table):
     def is_unmeasured(self, row: int) -> bool:
         """Whether one sample's objects are still to be scaled to its image."""
         return self.unmeasured is not None and bool(self.unmeasured[row])
+
+    def coco_ids(self) -> list[int | str | None]:
+        """Return the id of each sample's image in its COCO file, or None if it is from no such file."""
+        if self.coco is None:
+            return [None] * len(self)
+        return [json.loads(text) if text else None for text in self.coco.ids]
+
+    def coco_files(self) -> dict[CocoFile, list[int]]:
+        """Return the samples that were read from each COCO file. Its path is their entry of `label_files`."""
+        samples_of_file = defaultdict(list)
+        if self.coco is not None:
+            for sample in np.flatnonzero(self.coco.ids.filled).tolist():
+                samples_of_file[self.coco.files[sample]].append(sample)
+        return dict(samples_of_file)
 
     def training_objects(self, row: int) -> Objects:
         """Return the objects of one sample, without the ignored ones."""

@@ -29,7 +29,7 @@ def faults(objects: Objects) -> Iterator[Fault]:
     is_negative = (x2 < x1) | (y2 < y1)
     yield Fault(is_negative, "labels.degenerate_box", "the box has a negative width or height", fatal=True)
 
-    is_empty = _is_empty(objects) & ~is_negative
+    is_empty = has_no_area(objects) & ~is_negative
     cause = "the object has no area inside the image, and is left out"
     yield Fault(is_empty, "labels.degenerate_box", cause, fatal=False)
 
@@ -49,7 +49,7 @@ def faults(objects: Objects) -> Iterator[Fault]:
 
 def clipped(objects: Ragged[Objects]) -> Ragged[Objects]:
     """Return the objects that have an area inside their image, with their boxes cut to it."""
-    is_empty = _is_empty(objects.values)
+    is_empty = has_no_area(objects.values)
     if is_empty.any():
         objects = objects.filter(~is_empty)
     boxes = np.clip(objects.values.boxes, 0, 1)
@@ -72,7 +72,7 @@ def _is_far_out(objects: Objects) -> NDArray[np.bool_]:
     return is_far
 
 
-def _is_empty(objects: Objects) -> NDArray[np.bool_]:
+def has_no_area(objects: Objects) -> NDArray[np.bool_]:
     """Return which of the (N,) objects have no area inside their image."""
     x1, y1, x2, y2 = objects.boxes.T
     has_no_width = np.minimum(x2, 1) <= np.maximum(x1, 0)

@@ -8,14 +8,13 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import google_crc32c
 import numpy as np
 from numpy.typing import NDArray
 
-from ..errors import DataError, DataWarning, LabelError
+from ..errors import DataError, DataWarning
 from ..formats.common.writing import ImageRules, Item
 from ..io.file_names import may_be_image, stem_of
 from ..io.images import Header, Size, read_header
@@ -176,37 +175,11 @@ def _is_readable(index: Index) -> NDArray[np.bool_]:
 
 def _image_ids(index: Index) -> Sequence[int | str]:
     """Return the images' own ids if those tell them apart, and else count from 1."""
-    ids = _text_ids(index) if index.ids is None else index.ids.tolist()
+    recorded = index.coco_ids() if index.ids is None else index.ids.tolist()
+    ids = [each for each in recorded if each is not None]
     if len(set(ids)) == len(index):
         return ids
     return range(1, len(index) + 1)
-
-
-def _text_ids(index: Index) -> list[int | str]:
-    """Return the ids in the images' COCO JSON, which an index leaves out unless all are numbers."""
-    path = index.label_files[0]
-    if not path.lower().endswith(".json") or len(set(index.label_files)) > 1:
-        return []
-    from ..formats.coco.structure import Coco, read_json
-
-    try:
-        records = read_json(Path(path), Coco, index.images.store).images
-    except LabelError:
-        return []  # it is a labelling tool's own JSON
-    records_by_basename: dict[str, list[tuple[str, int | str]]] = {}
-    for record in records:
-        file_name = os.path.normpath(record.file_name.replace("\\", "/"))
-        namesakes = records_by_basename.setdefault(os.path.basename(file_name), [])
-        namesakes.append((file_name, record.id))
-    ids = []
-    for image in index.images.names:
-        namesakes = records_by_basename.get(os.path.basename(image), [])
-        for file_name, image_id in namesakes:
-            # Where several records share a base name, their folders tell them apart.
-            if len(namesakes) == 1 or image.endswith(os.sep + file_name):
-                ids.append(image_id)
-                break
-    return ids
 
 
 def _free_name(title: str, place: str, format: str, rules: ImageRules, stems: set[str]) -> str:

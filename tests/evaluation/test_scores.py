@@ -14,7 +14,7 @@ from libreyolo_data.evaluation import matching
 from libreyolo_data.evaluation.records import Detections, Truth
 from libreyolo_data.evaluation.similarity import quad_iou
 
-from ..helpers import flat, shared, write, yolo
+from ..helpers import flat, one_box_in_json, shared, write, yolo
 from .scenes import (
     IOU_TYPES,
     assert_same,
@@ -166,6 +166,38 @@ def test_image_ids_that_are_text_are_kept(tmp_path):
 
     assert_same(evaluator.compute(), coco_scores(document, results, "bbox"))
     assert json.loads((tmp_path / "results.json").read_text()) == results
+
+
+def test_boxes_are_scored_and_saved_as_recorded_after_the_file_is_gone(tmp_path):
+    dataset, document, results = scene(tmp_path, 2)
+    (tmp_path / "val.json").unlink()
+    dataset = dataset.filter(lambda labels: not labels["file"].endswith("2.png"))
+    image_ids = [image["id"] for image in document["images"] if image["file_name"] != "2.png"]
+
+    evaluator = evaluated(dataset, lambda batch: predictions_for(batch, document, results))
+    evaluator.save(tmp_path / "results.json")
+
+    assert_same(evaluator.compute(), coco_scores(document, results, "bbox", imgIds=image_ids))
+    saved = json.loads((tmp_path / "results.json").read_text())
+    assert saved == [each for each in results if each["image_id"] in image_ids]
+
+
+def test_a_renamed_class_without_objects_keeps_its_category_id(tmp_path):
+    dataset, document, results = scene(tmp_path, 3)
+    dataset = dataset.remap(keep=["absent", "cat"], rename={"absent": "yeti"})
+
+    evaluator = evaluated(dataset, lambda batch: predictions_for(batch, document, results, {21: 0}))
+    evaluator.save(tmp_path / "results.json")
+
+    assert {each["category_id"] for each in json.loads((tmp_path / "results.json").read_text())} == {21}
+
+
+@pytest.mark.parametrize("tool", ["labelme", "label_studio", "createml"])
+def test_json_files_of_labelling_tools_are_scored(tmp_path, tool):
+    dataset = lyd.load(one_box_in_json(tmp_path, tool), task="detect", split="val")
+    # A letterbox of 64 puts 8 rows above the image. The IoU is 13 / 16, which passes 7 of the 10 thresholds.
+    found = {"boxes": [[8, 20, 21, 32]], "scores": [1], "labels": [0]}
+    assert evaluated(dataset, lambda batch: [found], imgsz=64).compute()["mAP"] == pytest.approx(0.7)
 
 
 def test_merged_datasets_score_as_one_and_shared_ids_are_not_written(tmp_path):

@@ -5,19 +5,21 @@ from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from ...structures.columns import Strings
+from ...structures.columns import Ragged, Strings
 from ...structures.geometry import MAX_COORDINATE, box_corners, enclosing_boxes
-from ...structures.index import Objects, Schema
+from ...structures.index import CocoCategory, CocoFile, CocoImages, Objects, Recorded, Schema
 from ...structures.outlines import with_quads
 from ...structures.rectangles import turn_boxes
+from ...structures.soundness import has_no_area
 from .box_checks import find_misfits, find_misfits_by_sampling
 from .extras import Attributes, read_attributes
 from .segmentations import Refuse, read_segmentations
-from .shapes import read_boxes, read_corners, read_keypoints
-from .structure import ABSENT, Annotation
+from .shapes import read_boxes, read_corners, read_keypoints, recorded_boxes
+from .structure import ABSENT, Annotation, Coco
 
 
 @dataclass(frozen=True)
@@ -25,7 +27,9 @@ class LinkedAnnotations:
     """N annotations in the file's order, with what their image ids and category ids lead to."""
 
     annotations: Sequence[Annotation]
+    category_ids: NDArray[np.int64]  # (N,)
     labels: NDArray[np.int32]  # (N,) class ids
+    owners: NDArray[np.int64]  # (N,) the row of each one's image, or -1
     sizes: NDArray[np.int32]  # (N, 2) width and height of each one's image
     order: NDArray[np.int64]  # (M,) positions of those whose image is listed, sorted by image
     keypoint_counts: Mapping[int, int]  # how many keypoints each category id lists
@@ -71,11 +75,13 @@ def to_objects(linked: LinkedAnnotations, schema: Schema) -> ObjectsRead:
     for row in attributes.redundant_segmentations:
         annotations[row].segmentation = ABSENT
 
-    unturned = read_boxes(annotations, linked.sizes, linked.refuse, is_needed=not schema.kind.is_segment)
+    as_written = recorded_boxes(annotations)
+    is_needed = not schema.kind.is_segment
+    unturned = read_boxes(annotations, as_written, linked.sizes, linked.refuse, is_needed)
     # A box of negative size is not turned, so that it is refused as it is written.
     is_valid = (unturned[:, 2:] >= unturned[:, :2]).all(axis=1)
     boxes = _TurnedBoxes(unturned, np.where(is_valid, attributes.rotations, 0))
-    objects = _without_masks(linked, boxes, attributes, schema).take(linked.order)
+    objects = _without_masks(linked, boxes, as_written, attributes, schema).take(linked.order)
 
     if not schema.kind.has_boxes or schema.kind.has_corners:
         return ObjectsRead(objects, misfits=np.zeros(0, np.int64))
@@ -86,7 +92,11 @@ def to_objects(linked: LinkedAnnotations, schema: Schema) -> ObjectsRead:
 
 
 def _without_masks(
-    linked: LinkedAnnotations, boxes: _TurnedBoxes, attributes: Attributes, schema: Schema
+    linked: LinkedAnnotations,
+    boxes: _TurnedBoxes,
+    as_written: NDArray[np.float64],
+    attributes: Attributes,
+    schema: Schema,
 ) -> Objects:
     """Return an object for every annotation, in the file's order."""
     annotations = linked.annotations
@@ -103,18 +113,73 @@ def _without_masks(
         keypoints = read_keypoints(annotations, schema.skeleton.count, linked.keypoint_counts, linked.refuse)
         keypoints[..., :2] /= scale
 
-    ids = (each if type(each) is int else 0 for each in map(attrgetter("id"), annotations))
+    ids = [annotation.id for annotation in annotations]
+    areas = _column(annotations, "area", float)
+    recorded = None
+    if schema.kind.has_boxes:
+        recorded = Recorded(
+            as_written,
+            category_ids=linked.category_ids,
+            places=_places_in_images(linked),
+            states_area=~np.isnan(areas),
+            has_id_zero=_has_id_zero(ids),
+        )
     return Objects(
         linked.labels,
         _as_fractions(upright.reshape(-1, 2, 2), linked.sizes).reshape(-1, 4),
-        ids=np.fromiter(ids, np.int64, len(annotations)),
-        areas=np.nan_to_num(_column(annotations, "area", float)),
+        ids=np.array([each if type(each) is int else 0 for each in ids], np.int64),
+        areas=np.nan_to_num(areas),
         crowds=_column(annotations, "iscrowd", bool) & ~attributes.is_brushed,
         difficult=_column(annotations, "difficult", bool),
         attributes=attributes.texts,
         corners=corners,
         keypoints=keypoints,
+        recorded=recorded,
     )
+
+
+def _places_in_images(linked: LinkedAnnotations) -> NDArray[np.int32]:
+    """Return the (N,) place of each annotation among those of its image."""
+    owners = linked.owners[linked.order]
+    first_of_image = np.searchsorted(owners, owners)
+    places = np.zeros(len(linked.annotations), np.int32)
+    places[linked.order] = np.arange(len(owners)) - first_of_image
+    return places
+
+
+def _has_id_zero(ids: list[int | str]) -> NDArray[np.bool_]:
+    """Return which of N ids is the only 0. An annotation without an id has 0 too, so several mean nothing."""
+    marks = np.zeros(len(ids), bool)
+    if ids.count(0) == 1:
+        marks[ids.index(0)] = True
+    return marks
+
+
+def to_coco_images(coco: Coco, objects: Ragged[Objects], schema: Schema) -> CocoImages:
+    """Return what the index keeps of a file beside `objects`, which are those of each of its images."""
+    label_of_name = first_labels(schema.names)
+    categories = []
+    for category in coco.categories:
+        name = str(category.name)
+        categories.append(CocoCategory(category.id, name, label_of_name.get(name, -1)))
+    distinct_ids = {annotation.id for annotation in coco.annotations}
+    file = CocoFile(tuple(categories), repeated_ids=len(coco.annotations) - len(distinct_ids))
+
+    recorded = objects.values.recorded
+    is_left_out = np.zeros(len(objects.values), bool)
+    if recorded is not None and not schema.kind.has_corners:  # pycocotools has no oriented boxes
+        has_box = ~np.isnan(recorded.boxes[:, 0])
+        is_left_out = has_box & has_no_area(objects.values)
+    ids = Strings(msgspec.json.encode(image.id).decode() for image in coco.images)
+    return CocoImages(ids, np.full(len(ids), file), objects.filter(is_left_out))
+
+
+def first_labels(names: Sequence[str]) -> dict[str, int]:
+    """Return the id of the first class of each name."""
+    label_of_name: dict[str, int] = {}
+    for label, name in enumerate(names):
+        label_of_name.setdefault(name, label)
+    return label_of_name
 
 
 def _with_masks(objects: Objects, linked: LinkedAnnotations, boxes: _TurnedBoxes) -> ObjectsRead:

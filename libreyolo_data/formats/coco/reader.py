@@ -19,7 +19,7 @@ from .categories import read_schema
 from .extras import account_for_keys, read_attributes
 from .images import Images, read_images
 from .layouts import annotations_key, json_of, recognise
-from .objects import LinkedAnnotations, to_objects
+from .objects import LinkedAnnotations, first_labels, to_coco_images, to_objects
 from .panoptic import read_segments, with_pngs
 from .parsing import ParsedFile, ParsedFiles
 from .segmentations import has_segmentation
@@ -136,9 +136,12 @@ def _to_index(
     owners = _owners(annotations, coco, file, problems)
     order = np.argsort(owners, kind="stable")[np.count_nonzero(owners < 0) :]
     refusals = _Refusals(file, annotations, owners, images.paths, problems)
+    category_ids = np.array([each.category_id for each in annotations], np.int64)
     linked = LinkedAnnotations(
         annotations,
-        labels=_labels(annotations, coco.categories, schema.names, refusals),
+        category_ids,
+        labels=_labels(category_ids, coco.categories, schema.names, refusals),
+        owners=owners,
         sizes=np.maximum(images.sizes, 1)[owners],
         order=order,
         keypoint_counts={category.id: len(category.keypoints or ()) for category in coco.categories},
@@ -152,13 +155,15 @@ def _to_index(
 
     ids = [image.id for image in coco.images]
     has_integer_ids = all(isinstance(each, int) for each in ids)
+    objects = Ragged.grouped(found.objects, owners[order], len(ids))
     index = Index(
         Files.at(images.paths, config.store),
-        Ragged.grouped(found.objects, owners[order], len(ids)),
+        objects,
         Strings([file] * len(ids)),
         schema,
         sizes=images.sizes,
         ids=np.array(ids, np.int64) if has_integer_ids else None,
+        coco=to_coco_images(coco, objects, schema),
     )
     problems += unread.boxes_as_masks(file, found.boxes_as_masks, len(order))
     cause = "its `bbox` does not fit its segmentation; a bbox is x, y, width, height in pixels"
@@ -197,18 +202,17 @@ def _owners(
 
 
 def _labels(
-    annotations: Sequence[Annotation], categories: list[Category], names: Sequence[str], refusals: _Refusals
+    category_ids: NDArray[np.int64], categories: list[Category], names: Sequence[str], refusals: _Refusals
 ) -> NDArray[np.int32]:
     """Return the (N,) class id of each annotation. One that has no class is refused, and gets 0."""
-    label_of_name: dict[str, int] = {}
-    for label, name in enumerate(names):
-        label_of_name.setdefault(name, label)
+    label_of_name = first_labels(names)
     name_of_id = {category.id: str(category.name) for category in categories}
     label_of_id = {category_id: label_of_name.get(name, -1) for category_id, name in name_of_id.items()}
 
-    labels = np.array([label_of_id.get(each.category_id, -1) for each in annotations], np.int32)
+    used_ids, uses = np.unique(category_ids, return_inverse=True)
+    labels = np.array([label_of_id.get(each, -1) for each in used_ids.tolist()], np.int32)[uses]
     for row in np.flatnonzero(labels < 0).tolist():
-        category_id = annotations[row].category_id
+        category_id = int(category_ids[row])
         if category_id in name_of_id:
             cause = f"its category {name_of_id[category_id]!r} is not in `names`"
         else:

@@ -20,17 +20,32 @@ _NO_BOX = (np.nan,) * 4
 _NUMBERS = msgspec.json.Decoder(list[float] | None, strict=False)
 
 
+def recorded_boxes(annotations: Sequence[Annotation]) -> NDArray[np.float64]:
+    """Return each `bbox` as it is written: (N, 4) x, y, width and height, or NaN unless it has four numbers."""
+    given = [box if box and len(box) == 4 else _NO_BOX for box in map(attrgetter("bbox"), annotations)]
+    return np.fromiter(itertools.chain.from_iterable(given), np.float64, 4 * len(given)).reshape(-1, 4)
+
+
+def recorded_keypoints(annotation: Annotation) -> list[float]:
+    """Return the numbers of its `keypoints`."""
+    return _NUMBERS.decode(annotation.keypoints) or []
+
+
 def read_boxes(
-    annotations: Sequence[Annotation], sizes: NDArray[np.int32], refuse: Refuse, is_needed: bool
+    annotations: Sequence[Annotation],
+    recorded: NDArray[np.float64],
+    sizes: NDArray[np.int32],
+    refuse: Refuse,
+    is_needed: bool,
 ) -> NDArray[np.float64]:
     """Return (N, 4) xyxy boxes. One that is not given comes from the segmentation or `obb`.
 
     Args:
+        recorded: Their `recorded_boxes`.
         sizes: (N, 2) width and height of each annotation's image.
         is_needed: Refuse an annotation that has no shape at all. Otherwise its box is the whole image.
     """
-    given = [box if box and len(box) == 4 else _NO_BOX for box in map(attrgetter("bbox"), annotations)]
-    boxes = np.fromiter(itertools.chain.from_iterable(given), np.float64, 4 * len(given)).reshape(-1, 4)
+    boxes = recorded.copy()
     boxes[:, 2:] += boxes[:, :2]
 
     missing = np.flatnonzero(~np.isfinite(boxes).all(axis=1))
@@ -64,7 +79,7 @@ def read_keypoints(
     values = np.zeros((len(annotations), count * 3), np.float32)
     for row, annotation in enumerate(annotations):
         try:
-            numbers = _NUMBERS.decode(annotation.keypoints) or []
+            numbers = recorded_keypoints(annotation)
         except msgspec.ValidationError as error:
             refuse(row, f"its keypoints are unusable: {error}")
             continue

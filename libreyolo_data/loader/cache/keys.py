@@ -96,6 +96,7 @@ class _FirstReleasePickler(pickle._Pickler):
         if isinstance(value, np.ndarray):
             return value.view(value.dtype.str).__reduce__()
         if isinstance(value, Objects):
-            state = {name: column for name, column in vars(value).items() if name != "attributes"}
+            added = ("attributes", "recorded")
+            state = {name: column for name, column in vars(value).items() if name not in added}
             return copyreg.__newobj__, (Objects,), state  # type: ignore[attr-defined]
         return NotImplemented

@@ -13,7 +13,6 @@ from ....io.stores import ByteStore
 from ....structures.columns import Ragged, Strings, Table
 from ....structures.index import Index, Schema
 from ....tools.encoding import GREY_OR_RGB
-from .as_recorded import json_files
 from .rules import CopyRules
 from .writing import class_keys
 
@@ -40,12 +39,18 @@ def _contents(index: Index) -> tuple[Any, ...]:
         index = index.replace(
             pixel_ranges=ranges[:, :_BAND_RANGES]
         )  # columns that say nothing change no name
-    return _file_versions(index), list(_column_digests(index))
+    # The version of a COCO file stands for what the index keeps of it as recorded.
+    objects = index.objects.values.replace(recorded=None)
+    columns = index.replace(objects=index.objects.holding(objects), coco=None)
+    return _file_versions(index), list(_column_digests(columns))
 
 
 def _file_versions(index: Index) -> list[tuple[int, int, int, int]]:
-    """Return the version of each file that is read to write the copy."""
-    stores: dict[str, ByteStore] = dict.fromkeys(json_files(index), index.images.store)
+    """Return the version of each file that the copy is made from."""
+    coco_files = [index.label_files[samples[0]] for samples in index.coco_files().values()]
+    # Other JSON files add nothing to the columns. Leaving them out would rename copies that checkpoints name.
+    json_files = [path for path in index.label_files if path.lower().endswith(".json")]
+    stores: dict[str, ByteStore] = dict.fromkeys(coco_files + json_files, index.images.store)
     for files in (index.images, index.maps, index.masks, index.objects.values.mask_files):
         if files is not None:
             stores |= dict.fromkeys(filter(None, files.paths), files.store)

@@ -28,7 +28,7 @@ from ....tools.items import WrittenImage, eighth_size, export_items, in_image_or
 from ....tools.losses import DESCRIPTIONS, count_losses, without
 from ....tools.map_folders import write_in
 from ....tools.read_back import check_copy, reopen
-from .as_recorded import json_files, restore_as_recorded
+from .as_recorded import restore_as_recorded
 from .rules import CopyRules
 
 _NAME_TAIL = 60  # characters, so that a numbered name fits in 255 bytes
@@ -114,9 +114,7 @@ def _needs_json(index: Index) -> bool:
     """
     objects = index.objects.values
     beyond_text = (objects.crowds, objects.areas, objects.mask_files, objects.rles)
-    if any(column is not None for column in beyond_text):
-        return True
-    return bool(json_files(index))
+    return any(column is not None for column in beyond_text)
 
 
 def _renaming(index: Index, is_json: bool) -> Callable[[int, str], str]:
