@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import torch
 
 from ...config import Config, find_source
+from ...curate.classes import classes_outside, with_classes
 from ...curate.tiling import TileSize
 from ...datasets import Dataset, load
 from ...errors import ConfigError
@@ -31,6 +32,7 @@ class _SplitKey(NamedTuple):
 
     task: str | None
     split: str
+    is_val_argument: bool  # a source that is given as `train` has a `val` split too
     prefers_json: bool  # see `_with_coco_ground_truth`
 
 
@@ -57,13 +59,13 @@ class Splits:
             raise ConfigError("The training data is tiled already. Leave `tile` out.")
         self._opened: dict[_SplitKey, Dataset] = {}
 
-    def schema(self) -> Schema:
-        """Return the classes and keypoints, before the model says which task it has."""
+    def schema(self, task: str | None = None) -> Schema:
+        """Return the training data's classes and keypoints, also before the model says which task it has."""
         if isinstance(self.train, torch.utils.data.Dataset):
             return self.training(self.task).index.schema
         split = _split_for_schema(describe(self.train, self.options.get("format"), self.storage_options))
         config = self._prepare(self.train, split)
-        task = self.task or choose_task(config, [split], rule="first")
+        task = task or self.task or choose_task(config, [split], rule="first")
         if split == "train" or config.any_split:
             return self.training(task).index.schema
         return self._open(self.train, task, split, prefers_json=True).index.schema
@@ -82,27 +84,31 @@ class Splits:
             dataset = self._open(source, task, split, prefers_json)
         else:
             return None
-        if dataset.names != self.training(task).names:
+        schema = self.training(task).index.schema
+        if dataset.index.schema.channels != schema.channels:
             raise ConfigError(
-                f"The training and {split} data have different classes. Align them with `remap`."
-            )
-        channels = self.training(task).index.schema.channels
-        if dataset.index.schema.channels != channels:
-            raise ConfigError(
-                f"The training images have {channels} channels, and the {split} images have "
+                f"The training images have {schema.channels} channels, and the {split} images have "
                 f"{dataset.index.schema.channels}. Give both datasets the same `channels`."
             )
-        return dataset
+        return _numbered_as_in_training(dataset, schema, split)
 
     def scored(self, task: str, split: str) -> Dataset:
         """Return what `model.val(split=split)` scores."""
+        data = self._data_of(split)
+        dataset = self._open(data, task, split, prefers_json=True)
+        if data is self.train:
+            return dataset
+        return _numbered_as_in_training(dataset, self.schema(task), split)
+
+    def _data_of(self, split: str) -> Data:
+        """Return the argument of `feed` that has this split."""
         if split == "val" and self.val is not None:
-            return self._open(self.val, task, split, prefers_json=True)
+            return self.val
         if not isinstance(self.train, torch.utils.data.Dataset):
-            return self._open(self.train, task, split, prefers_json=True)
+            return self.train
         for data in (self.train, self.val):
             if isinstance(data, torch.utils.data.Dataset) and _our_dataset(data).split == split:
-                return self._open(data, task, split, prefers_json=True)
+                return data
         raise ConfigError(
             f"This feed was given datasets, and none is a `{split}` split. "
             "To score any dataset, call model.val(data=lyd.feed(dataset, val=dataset))."
@@ -121,7 +127,7 @@ class Splits:
         return prepare(source, split, allow_scripts, self.options.get("format"), self.storage_options)
 
     def _open(self, data: Data, task: str | None, split: str, prefers_json: bool) -> Dataset:
-        key = _SplitKey(task, split, prefers_json)
+        key = _SplitKey(task, split, data is self.val, prefers_json)
         if key in self._opened:
             return self._opened[key]
         if not isinstance(data, torch.utils.data.Dataset):
@@ -144,6 +150,19 @@ class Splits:
         if prefers_json and task in ("detect", "segment") and not self.options.get("format"):
             config = _with_coco_ground_truth(config, split)
         return load(config, task, split, **self.options)
+
+
+def _numbered_as_in_training(dataset: Dataset, training: Schema, split: str) -> Dataset:
+    """Return `dataset` with the class ids that a model learns from the training data, matched by name."""
+    if dataset.index.schema.names == training.names:
+        return dataset
+    unknown = classes_outside(dataset.index, training.names)
+    if unknown:
+        raise ConfigError(
+            f"The {split} data has classes that the training data lacks: {unknown}. Classes are matched by "
+            "name, so give both the same `names`, or rename or drop these with `remap`."
+        )
+    return dataset.with_index(with_classes(dataset.index, training.names))
 
 
 def _our_dataset(data: torch.utils.data.Dataset) -> Dataset:
