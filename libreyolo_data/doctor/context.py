@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -14,10 +14,10 @@ from ..config import Config
 from ..errors import DataError, Problem
 from ..formats.common.validation import audit
 from ..formats.records.measuring import with_sizes
-from ..structures.index import Index, Objects
+from ..structures.index import Files, Index, Objects
 from ..structures.object_kinds import ObjectKind
 from .findings import Finding, Severity
-from .scan import Scan
+from .scan import UNREADABLE, Scan
 from .settings import DoctorConfig
 
 
@@ -44,11 +44,24 @@ class Split:
         problems = [*self.index.problems, *audit(self.index)]
         if self.scan is not None:
             problems += self.scan.problems
-        return problems
+        return _with_missing_images(problems, self.index.images)
 
     def problems_of_kind(self, kind: str) -> list[Problem]:
         """Return the problems whose id is `kind`."""
         return [problem for problem in self.problems if problem.kind == kind]
+
+    @cached_property
+    def is_refused(self) -> NDArray[np.bool_]:
+        """Which of the (n,) images have a fault that stops the loader. What they show is not known."""
+        refused = {problem.image for problem in self.problems if problem.fatal}
+        return np.array([name in refused for name in self.index.images.names], bool)
+
+    @cached_property
+    def is_measured(self) -> NDArray[np.bool_]:
+        """Which of the (N,) objects have true coordinates: not those whose image the reader failed to measure."""
+        failed = {problem.image for problem in self.index.problems if problem.kind in UNREADABLE}
+        is_read = np.array([name not in failed for name in self.index.images.names], bool)
+        return is_read[self.index.objects.owners]
 
     @cached_property
     def class_counts(self) -> NDArray[np.int64]:
@@ -77,10 +90,10 @@ class Split:
 
     @property
     def background(self) -> int:
-        """The number of images without objects."""
+        """The number of images that load without objects."""
         if not self.index.schema.kind.has_labels:
             return 0
-        return int((self.index.objects.counts == 0).sum())
+        return int(np.count_nonzero((self.index.objects.counts == 0) & ~self.is_refused))
 
     def image_place(self, row: int | np.integer) -> Problem:
         """Return an image as a place that a finding can point to."""
@@ -92,9 +105,25 @@ class Split:
         return self.index.object_problems(rows, kind="", cause="")
 
 
+def _with_missing_images(problems: list[Problem], images: Files) -> list[Problem]:
+    """Return `problems`, with the images that failed to decode because they are not there called missing."""
+    corrupt = {problem.image for problem in problems if problem.kind == "images.corrupt"}
+    paths = {name: path for name, path in zip(images.names, images.paths) if name in corrupt}
+    missing = {name for name, path in paths.items() if not images.store.exists(path)}
+    told_apart = []
+    for problem in problems:
+        is_missing = problem.kind == "images.corrupt" and problem.image in missing
+        told_apart.append(replace(problem, kind="files.missing_image") if is_missing else problem)
+    return told_apart
+
+
 def file_place(path: str) -> Problem:
     """Return a file as a place that a finding can point to."""
     return Problem(path, None, "")
+
+
+def _files_of(places: list[Problem]) -> list[Path]:
+    return list(dict.fromkeys(Path(place.file) for place in places))
 
 
 @dataclass(eq=False)
@@ -139,13 +168,12 @@ class CheckContext:
     ) -> Finding:
         """Return a finding, which the runner gives its check's id. Only the first `places` are consumed."""
         examples = list(itertools.islice(places, self.settings.max_examples))
-        paths = list(dict.fromkeys(Path(place.file) for place in examples))
         return Finding(
             check_id="",
             severity=severity,
             message=message,
             split=split,
-            paths=paths,
+            paths=_files_of(examples),
             count=None if count is None else int(count),
             details=details,
             locations=examples,
@@ -162,6 +190,11 @@ class CheckContext:
     ) -> Finding:
         """Return a finding whose message is `what` and then the count, as in "Empty files: 3."."""
         return self.finding(severity, f"{what}: {count:,}.", split, places, count, **details)
+
+    def refusal(self, split: Split, what: str, problems: list[Problem]) -> Finding:
+        """Return a finding about faults that stop the loader. Each must be corrected, so all are listed."""
+        finding = self.counted_finding(Severity.ERROR, what, split.name, (), len(problems))
+        return replace(finding, paths=_files_of(problems), locations=problems)
 
     def object_findings(
         self, split: Split, is_marked: NDArray[np.bool_], severity: Severity, what: str, **details: Any
@@ -188,7 +221,7 @@ class CheckContext:
             problems = split.problems_of_kind(kind)
             fatal = [problem for problem in problems if problem.fatal]
             if fatal:
-                yield self.counted_finding(Severity.ERROR, what, split.name, fatal, len(fatal))
+                yield self.refusal(split, what, fatal)
             tolerated = [problem for problem in problems if not problem.fatal]
             if tolerated:
                 yield self.counted_finding(severity, what, split.name, tolerated, len(tolerated))

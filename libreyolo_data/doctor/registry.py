@@ -16,7 +16,7 @@ CLEAN = "`libreyolo-data clean DATA --out DIR`"  # the remedy for what needs no 
 
 
 class Check(NamedTuple):
-    """A check, whether it needs the images decoded, and what to do about its findings."""
+    """A check, whether it needs the images decoded, and the remedy of findings that give none."""
 
     run: CheckFunction
     decodes: bool

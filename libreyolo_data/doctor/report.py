@@ -11,6 +11,7 @@ from .context import CheckContext
 from .findings import Finding, Severity
 
 _REMEDY_WIDTH = 110  # characters
+_LISTED_ERRORS = 100  # places of one error; each has to be corrected
 
 
 @dataclass(repr=False)
@@ -105,9 +106,11 @@ def _finding_lines(finding: Finding, max_paths: int) -> list[str]:
         heading += f" [{finding.split}]"
     lines = [heading, f"        {finding.message}"]
     examples = _examples(finding)
-    for example in examples[:max_paths]:
+    is_refusal = any(place.fatal for place in finding.locations)
+    limit = max(max_paths, _LISTED_ERRORS) if is_refusal else max_paths
+    for example in examples[:limit]:
         lines += [f"          {line}" for line in example]
-    if len(examples) > max_paths:
+    if len(examples) > limit:
         lines.append("          ...")
     if finding.remedy:
         lines += textwrap.wrap(

@@ -89,9 +89,10 @@ def _run_check(check_id: str, check: Check, context: CheckContext) -> list[Findi
         raise  # it says nothing about the dataset
     except Exception as error:  # one check's fault must neither hide the others' findings nor pass
         message = shown(f"The check failed to run: {error!r}")
-        remedy = f"Report this as a bug of libreyolo-data. `--skip {check_id}` leaves the check out."
+        remedy = f'Report this as a bug of libreyolo-data. `skip="{check_id}"` leaves the check out.'
         return [Finding(check_id, Severity.ERROR, message, remedy=remedy)]
-    return [_with_real_urls(replace(finding, check_id=check_id, remedy=check.remedy)) for finding in findings]
+    findings = [replace(each, check_id=check_id, remedy=each.remedy or check.remedy) for each in findings]
+    return [_with_real_urls(finding) for finding in findings]
 
 
 def _with_real_urls(finding: Finding) -> Finding:

@@ -16,11 +16,12 @@ from ..curate.hashes import MINIATURE_SIDE, THUMBNAIL_DETAIL, miniature, thumbna
 from ..errors import DataError, Problem
 from ..io.images import for_channels, read_header
 from ..io.images.colours import distinct
-from ..samples.reading import read_sample, unreadable, with_outlines
+from ..samples.reading import read_info, read_sample, unreadable, with_outlines
 from ..structures.ahead import request_following
 from ..structures.index import Index
 from ..structures.maps import Depth
 
+UNREADABLE = ("images.corrupt", "files.missing_image")  # the problems of an image's own file
 _ROWS_PER_CHUNK = 64
 _DEPTH_STRIDE = 4  # the median depth is taken from every fourth pixel of every fourth row
 
@@ -35,6 +36,7 @@ class Scan:
     modes: NDArray[np.str_]  # (n,) Pillow's names, such as "RGB"
     bands: NDArray[np.int64]  # (n,) in the file, with alpha
     orientations: NDArray[np.uint8]  # (n,) as EXIF numbers them; 1 is upright
+    is_turned: NDArray[np.bool_]  # (n,) the loader applies that orientation
     thumbnails: NDArray[np.uint8]  # (n, 8, 9) grey
     miniatures: NDArray[np.uint8]  # (n, 40, 40) grey
     depths: NDArray[np.float64]  # (n,) the median valid depth, or NaN
@@ -66,6 +68,7 @@ def _empty_scan(index: Index) -> Scan:
         modes=np.zeros(count, "U6"),
         bands=np.zeros(count, np.int64),
         orientations=np.zeros(count, np.uint8),
+        is_turned=np.zeros(count, bool),
         thumbnails=np.zeros((count, 8, 9), np.uint8),
         miniatures=np.zeros((count, MINIATURE_SIDE, MINIATURE_SIDE), np.uint8),
         depths=np.full(count, np.nan),
@@ -87,6 +90,7 @@ class _Scanner:
         self._images_without_target = {
             problem.image for problem in index.problems if problem.kind == "targets.missing"
         }
+        self._reported_images = {problem.image for problem in index.problems if problem.kind in UNREADABLE}
         self._index_without_targets = index.replace(codecs=None)
 
     def read_chunk(self, start: int) -> list[Problem]:
@@ -110,8 +114,13 @@ class _Scanner:
             header = for_channels(read_header(data, name), index.schema.channels)
             sample = read_sample(readable, row, THUMBNAIL_DETAIL, (data, header))
             sample = with_outlines(sample, index)
+            if header.orientation > 1:
+                _, view = read_info(readable, row, header, detail=None)
+                scan.is_turned[row] = view.orientation > 1
         except DataError as error:
-            return [unreadable(index, row, error)]
+            problem = unreadable(index, row, error)
+            is_reported = problem.kind in UNREADABLE and name in self._reported_images
+            return [] if is_reported else [problem]
 
         scan.is_decoded[row] = True
         scan.sizes[row] = sample.size

@@ -10,14 +10,11 @@ from ..doctor import DoctorConfig, Finding
 from ..doctor.context import CheckContext, Split
 from ..doctor.reading import scan_splits
 from ..doctor.registry import CHECKS
-from ..doctor.scan import Scan
+from ..doctor.scan import UNREADABLE, Scan
 from ..errors import Problem
 from ..structures.index import Index, Objects
 from .ledger import Cleaning, about
 
-_UNREADABLE = ("images.corrupt", "files.missing_image")
-# The loader only warns of these. A copy would lose the unread labels for good, and show their objects as background.
-_UNREAD_LABELS = ("files.stray_label", "labels.unread")
 # The checks for what is nearly the same, which may be so on purpose, and the kind of entry that each gives.
 _JUDGEMENT_CHECKS = {
     "labels.duplicate_box": "near_row",
@@ -78,15 +75,17 @@ def without_faulty(split: Split, ledger: Cleaning) -> Split:
 def held_back_images(index: Index) -> list[str]:
     """Return the images of a split that their labels keep out of the result."""
     faults = [problem for problem in index.problems if _keeps_image_out(problem)]
-    return sorted({fault.image for fault in faults if fault.image and fault.kind not in _UNREADABLE})
+    return sorted({fault.image for fault in faults if fault.image and fault.kind not in UNREADABLE})
 
 
 def _keeps_image_out(problem: Problem) -> bool:
-    return problem.fatal or (problem.kind in _UNREAD_LABELS and problem.image is not None)
+    # The loader may only warn of a misplaced label file. A copy would show its objects as background for good.
+    is_stray = problem.kind == "files.stray_label" and problem.image is not None
+    return problem.fatal or is_stray
 
 
 def _kind_of_entry(problem: Problem, objects: Objects) -> str:
-    if problem.kind in _UNREADABLE:
+    if problem.kind in UNREADABLE:
         return "unreadable"
     if _keeps_image_out(problem):
         return "held_back"

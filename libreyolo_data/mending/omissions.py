@@ -56,16 +56,23 @@ def record_unread_fields(config: Config, indexes: dict[str, Index], ledger: Clea
     find_fields = {"coco": _coco_fields, "voc": _voc_fields}.get(format_name(config))
     if find_fields is None:
         return
-    files = {path for index in indexes.values() for path in index.label_files if path}
+    files = {path for index in indexes.values() for path in _annotation_files(index)}
     fields = {field for path in files for field in find_fields(path, config)}
     if fields:
         cause = f"these fields are not carried over: {', '.join(sorted(fields))}"
         ledger.add("fields", [Problem(str(config.source), None, cause)])
 
 
+def _annotation_files(index: Index) -> set[str]:
+    """Return the label files of a split, less those that are masks."""
+    files = set(index.label_files) - {""}
+    for masks in (index.maps, index.objects.values.mask_files):
+        if masks is not None:
+            files -= set(masks.paths)
+    return files
+
+
 def _voc_fields(path: str, config: Config) -> list[str]:
-    if not path.lower().endswith(".xml"):  # the objects came from a mask
-        return []
     with config.store.open(path) as file:
         text = file.read()
     return [f"`{tag}`" for tag, pattern in _VOC_TAGS.items() if re.search(pattern, text, re.IGNORECASE)]

@@ -1,5 +1,7 @@
 """Checks of the dataset's description."""
 
+import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator
 
@@ -9,6 +11,10 @@ from ...formats import format_name
 from ..context import CheckContext, file_place
 from ..findings import Finding, Severity
 from ..registry import check
+
+_INVISIBLE = re.compile("[\u034f\u115f\u1160\ufe00-\ufe0f]")  # besides control and format characters
+# One at either end may be a sign, as in `A-` and `-1`.
+_INNER_SEPARATORS = re.compile(r"(?<=.)[\s_\u2010-\u2015\u2212-]+(?=.)")
 
 
 @check(
@@ -99,11 +105,34 @@ def unreadable(context: CheckContext) -> Iterator[Finding]:
 
 @check(
     "config.duplicate_names",
-    remedy="Give each class a name of its own, or give their objects one id if they are one class.",
+    remedy="If they are one class, fuse them with `libreyolo-data clean DATA --out DIR --rename ID=NAME`. "
+    "Otherwise give each a name of its own.",
 )
 def duplicate_names(context: CheckContext) -> Iterator[Finding]:
     repeated = {name: count for name, count in Counter(context.names).items() if count > 1}
     if repeated:
         message = f"Several classes share a name: {', '.join(repeated)}."
         yield context.finding(Severity.WARNING, message, duplicates=repeated)
+    for labels in _spellings_of_one_name(context.names):
+        listed = " and ".join(f"{context.names[label]!r} (id {label})" for label in labels)
+        message = f"Class names that differ only in case, separators or unseen characters: {listed}."
+        yield context.finding(Severity.WARNING, message, classes=[context.names[label] for label in labels])
     yield from context.problem_findings("config.duplicate_names", "Files in which categories share a name")
+
+
+def _spellings_of_one_name(names: tuple[str, ...]) -> Iterator[list[int]]:
+    """Yield the ids of each group of classes whose names read alike, and are not all equal."""
+    groups: dict[str, list[int]] = {}
+    for label, name in enumerate(names):
+        groups.setdefault(_plain_spelling(name), []).append(label)
+    for labels in groups.values():
+        if len({names[label] for label in labels}) > 1:
+            yield labels
+
+
+def _plain_spelling(name: str) -> str:
+    """Return a name in one Unicode form and in lower case, without separators and invisible characters."""
+    name = unicodedata.normalize("NFKD", name).casefold()
+    name = "".join(letter for letter in name if unicodedata.category(letter) not in ("Cc", "Cf"))
+    name = _INVISIBLE.sub("", name).strip()
+    return _INNER_SEPARATORS.sub("", name)

@@ -25,6 +25,12 @@ check_problems(
     remedy="Restore the images, or delete their entries from the list or the annotations.",
 )
 check_problems(
+    "files.moved",
+    "Paths that were written on another machine, and whose images were found nearby",
+    Severity.INFO,
+    remedy="Nothing is needed if those are the right images. Correct the paths if other tools are to read them.",
+)
+check_problems(
     "files.stray_label",
     "Images whose labels are misplaced, misnamed or in a form that is not read",
     remedy="Move or rename each label file to where its image's labels are looked for, in the "
@@ -33,7 +39,7 @@ check_problems(
 check_problems(
     "files.second_layout",
     "Splits with a second set of label files",
-    remedy="Remove the set of labels that is out of date, or choose one with `format` in the YAML.",
+    remedy="Remove the set of labels that is out of date, or pass format= to choose one.",
 )
 check_problems(
     "classes.unknown_folder",
@@ -76,7 +82,8 @@ check_problems(
 def missing_label(context: CheckContext) -> Iterator[Finding]:
     what = "Images with no label file, which are background"
     for split in context.with_kind(*BOXED_KINDS):
-        yield from context.image_findings(split, ~split.index.label_files.filled, Severity.INFO, what)
+        is_background = ~split.index.label_files.filled & ~split.is_refused
+        yield from context.image_findings(split, is_background, Severity.INFO, what)
 
 
 @check("files.unused_images", remedy="Add the images to a split or to its JSON if they should be used.")

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -9,6 +10,11 @@ from ...errors import Problem
 from ..context import CheckContext
 from ..findings import Finding, Severity
 from ..registry import CLEAN, check, check_problems
+
+_CHECK_STORED_VIEW = (
+    "Check with `libreyolo-data show DATA --file NAME` that the labels fit. If they do, nothing is needed, "
+    "though other tools may turn these images."
+)
 
 check_problems(
     "images.corrupt",
@@ -21,13 +27,18 @@ check_problems(
 @check(
     "images.exif_orientation",
     decodes=True,
-    remedy="Check with `libreyolo-data show DATA --file NAME` that the labels fit. If not, remove "
-    "the EXIF orientation.",
+    remedy="Check with `libreyolo-data show DATA --file NAME` that the labels fit. If they were drawn on "
+    'the pixels as stored, pass `exif="ignore"`.',
 )
 def exif_orientation(context: CheckContext) -> Iterator[Finding]:
-    what = "Images with an EXIF orientation; their labels are taken to be for the upright view"
     for split, scan in context.scanned():
-        yield from context.image_findings(split, scan.orientations > 1, Severity.WARNING, what)
+        what = "Images with an EXIF orientation; their labels are taken to be for the upright view"
+        yield from context.image_findings(split, scan.is_turned, Severity.WARNING, what)
+
+        is_as_stored = (scan.orientations > 1) & ~scan.is_turned
+        what = "Images whose EXIF orientation is not applied; their labels are taken to be for the stored pixels"
+        for finding in context.image_findings(split, is_as_stored, Severity.WARNING, what):
+            yield replace(finding, remedy=_CHECK_STORED_VIEW)
 
 
 @check(
@@ -45,18 +56,16 @@ def odd_mode(context: CheckContext) -> Iterator[Finding]:
     usual, _ = images_by_bands.most_common(1)[0]
 
     odd = Counter[str]()
-    for _, scan in context.scanned():
-        odd.update(scan.modes[scan.is_decoded & (scan.bands != usual)].tolist())
+    places: list[Problem] = []
+    for split, scan in context.scanned():
+        # An image that has the dataset's own channels is not odd, however many others are converted.
+        is_converted = scan.is_decoded & (scan.bands != split.index.schema.channels)
+        rows = np.flatnonzero(is_converted & (scan.bands != usual))
+        odd.update(scan.modes[rows].tolist())
+        places += map(split.image_place, rows[: context.settings.max_examples])
     if odd:
         what = f"Images that have not {usual} channels, as most have"
-        places = _images_of_other_bands(context, usual)
         yield context.counted_finding(Severity.WARNING, what, None, places, odd.total(), modes=dict(odd))
-
-
-def _images_of_other_bands(context: CheckContext, usual: int) -> Iterator[Problem]:
-    for split, scan in context.scanned():
-        for row in np.flatnonzero(scan.is_decoded & (scan.bands != usual)):
-            yield split.image_place(row)
 
 
 @check(

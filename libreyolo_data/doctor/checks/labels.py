@@ -1,11 +1,13 @@
 """Checks of objects' rows and boxes."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ...errors import Problem
+from ...formats import format_of
 from ...formats.accounting.leftovers import lack_of_objects
 from ...samples.sizes import image_sizes
 from ...structures.object_kinds import BOXED_KINDS, BOXES
@@ -15,6 +17,11 @@ from ..registry import check, check_problems
 
 _FEWEST_IMAGES_TO_COMPARE = 20  # fewer say too little about how many objects are usual
 _SHARE_THAT_NEEDS_TILES = 0.1  # of the objects; fewer small ones are usual in everyday photos
+_DIVIDE_BY_SIZE = (
+    "If these rows are in pixels, divide them by the image's width and height. Otherwise correct the "
+    "value that each cause names."
+)
+_ALREADY_CLIPPED = "Nothing is needed if the edge of the image cuts these objects, since they are clipped as they load."
 
 check_problems(
     "labels.syntax",
@@ -66,8 +73,8 @@ def _has_area(split: Split) -> NDArray[np.bool_]:
 
 
 def is_sound_box(context: CheckContext, split: Split) -> NDArray[np.bool_]:
-    """Return which of the (N,) boxes are in range and have an area. The rest are errors already."""
-    return _is_in_range(context, split) & _has_area(split)
+    """Return which of the (N,) boxes are in range and have an area. The rest are reported already."""
+    return _is_in_range(context, split) & _has_area(split) & split.is_measured
 
 
 def _has_known_image_size(split: Split) -> NDArray[np.bool_]:
@@ -94,6 +101,9 @@ def no_objects(context: CheckContext) -> Iterator[Finding]:
     if context.config is None:  # the dataset is open already
         return
     for split in context.splits.values():
+        has_label_file = split.index.label_files.filled
+        if has_label_file.any() and split.is_refused[has_label_file].all():
+            continue  # the faults of those files are reported, and are the cause
         lack = lack_of_objects(split.index, split.name)
         if lack:
             yield context.finding(Severity.ERROR, f"The split does not open: {lack}.", split.name)
@@ -110,37 +120,46 @@ def polygon_line(context: CheckContext) -> Iterator[Finding]:
             yield from context.object_findings(split, split.objects.from_polygon, Severity.INFO, what)
 
 
-@check(
-    "labels.coords_out_of_range",
-    remedy="Move each object into its image, or delete it; what only reaches past an edge is clipped for you. "
-    "Only YOLO text labels hold fractions, so if those are in pixels, divide them by the image's size.",
-)
+@check("labels.coords_out_of_range", remedy="Move each object to where its image shows it, or delete it.")
 def coords_out_of_range(context: CheckContext) -> Iterator[Finding]:
     for split in context.with_kind(*BOXED_KINDS):
-        is_in_range = _is_in_range(context, split)
-        places = _places_out_of_range(split, is_in_range)
-        if places:
-            what = "Objects with their centre outside the image, or larger than it"
-            if places[0].file.lower().endswith(".txt"):
-                what = "Objects with a centre or size outside 0..1, perhaps in pixels"
-            yield context.counted_finding(Severity.ERROR, what, split.name, places, len(places))
+        refused = split.problems_of_kind("labels.coords_out_of_range")
+        if refused:
+            what = "Rows with a value far outside 0..1, perhaps in pixels"
+            yield replace(context.refusal(split, what, refused), remedy=_DIVIDE_BY_SIZE)
 
         reach = np.abs(split.objects.boxes - 0.5)
         is_spilling = (reach > 0.5 + context.settings.box_spill_tolerance).any(axis=1)
+        is_misplaced = _is_misplaced(context, split)
+        is_accepted = split.is_measured & ~_is_named_by(refused, split, is_spilling | is_misplaced)
+        what = "Objects with their centre outside the image"
+        yield from context.object_findings(split, is_misplaced & is_accepted, Severity.ERROR, what)
+
+        is_clipped = is_spilling & ~is_misplaced & is_accepted
         what = "Objects that reach past the edge of the image"
-        yield from context.object_findings(split, is_spilling & is_in_range, Severity.WARNING, what)
+        for finding in context.object_findings(split, is_clipped, Severity.WARNING, what):
+            yield replace(finding, remedy=_ALREADY_CLIPPED)
 
 
-def _places_out_of_range(split: Split, is_in_range: NDArray[np.bool_]) -> list[Problem]:
-    """Return the objects that are out of range by their box or by the reader's word, each of them once."""
-    places: dict[tuple[str, int | str | None], Problem] = {}
-    for place in split.object_places(np.flatnonzero(~is_in_range)):
-        # In a format without lines, only the cause tells the objects of a file apart.
-        places[place.file, place.line or place.cause] = place
-    # The reader refuses more than a box can show: a stray keypoint, or a single corner.
-    for problem in split.problems_of_kind("labels.coords_out_of_range"):
-        places[problem.file, problem.line] = problem
-    return list(places.values())
+def _is_misplaced(context: CheckContext, split: Split) -> NDArray[np.bool_]:
+    """Return which of the (N,) objects lie too far out for clipping to be the cure."""
+    from_centre = np.abs(split.xywh[:, :2] - 0.5)
+    limit = 0.5 + context.settings.coord_tolerance
+    if context.config is not None and format_of(context.config).has_text_rows:
+        return (from_centre > limit).any(axis=1)  # other YOLO tools refuse such a row
+    # Other formats hold whole objects of which only a corner shows, as in DOTA's crops.
+    half_sides = np.abs(split.xywh[:, 2:]) / 2
+    return (from_centre - half_sides > limit).any(axis=1)
+
+
+def _is_named_by(problems: list[Problem], split: Split, is_asked: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """Return which of the (N,) objects are among those that `is_asked`, and on the line of a problem."""
+    is_named = np.zeros(len(is_asked), bool)
+    if problems:
+        lines = {(problem.file, problem.line) for problem in problems}
+        places = split.object_places(np.flatnonzero(is_asked))
+        is_named[is_asked] = [(place.file, place.line) in lines for place in places]
+    return is_named
 
 
 @check("labels.degenerate_box", remedy="Draw these boxes again, or delete their rows.")

@@ -1,5 +1,6 @@
 """Checks for labels that were written twice: within an image, or for several images."""
 
+import hashlib
 from collections.abc import Iterator
 
 import numpy as np
@@ -8,6 +9,7 @@ from numpy.typing import NDArray
 from ...curate.hashes import sweep
 from ...errors import Problem
 from ...structures.geometry import box_areas, intersect
+from ...structures.index import Objects
 from ...structures.object_kinds import BOXED_KINDS
 from ..context import CheckContext, Split
 from ..findings import Finding, Severity
@@ -17,7 +19,7 @@ from .labels import is_sound_box
 
 @check(
     "labels.duplicate_box",
-    remedy=f"{CLEAN} removes repeated rows. Where two boxes differ a little, delete one yourself.",
+    remedy=f"{CLEAN} removes repeated rows. Where two boxes differ a little, delete one if they show one object.",
 )
 def duplicate_box(context: CheckContext) -> Iterator[Finding]:
     what = "Pairs of nearly equal boxes of one class"
@@ -76,18 +78,22 @@ def _corner_gaps(first: NDArray[np.float32], second: NDArray[np.float32]) -> NDA
 )
 def identical_files(context: CheckContext) -> Iterator[Finding]:
     what = "Images whose labels are the same as several others'"
+    least = context.settings.identical_label_files
     for split in context.with_kind(*BOXED_KINDS):
         index = split.index
         rows = []
-        for group in _images_by_labels(split):
-            if len(group) >= context.settings.identical_label_files:
-                rows += group
+        for candidates in _images_by_boxes(split):
+            if len(candidates) < least:
+                continue
+            for group in _images_by_shapes(split, candidates):
+                if len(group) >= least:
+                    rows += group
         if rows:
             places = (Problem(index.label_files[row], None, "", image=index.images.name(row)) for row in rows)
             yield context.counted_finding(Severity.WARNING, what, split.name, places, len(rows))
 
 
-def _images_by_labels(split: Split) -> list[list[int]]:
+def _images_by_boxes(split: Split) -> list[list[int]]:
     """Return the rows of the images that have objects, grouped by their exact boxes and classes."""
     table = np.column_stack([split.objects.boxes.view(np.int32), split.objects.labels])  # (N, 5)
     data = table.tobytes()
@@ -98,3 +104,27 @@ def _images_by_labels(split: Split) -> list[list[int]]:
         labels = data[offsets[row] : offsets[row + 1]]
         groups.setdefault(labels, []).append(row)
     return list(groups.values())
+
+
+def _images_by_shapes(split: Split, rows: list[int]) -> list[list[int]]:
+    """Return the images at `rows`, grouped by all that their objects have besides a box."""
+    groups: dict[bytes, list[int]] = {}
+    for row in rows:
+        groups.setdefault(_digest_of_shapes(split.index.objects[row]), []).append(row)
+    return list(groups.values())
+
+
+def _digest_of_shapes(objects: Objects) -> bytes:
+    digest = hashlib.sha1()
+    for column in (objects.corners, objects.keypoints, objects.mask_values):
+        if column is not None:
+            digest.update(column.tobytes())
+    if objects.outlines is not None:
+        digest.update(objects.outlines.values.points.values.tobytes())
+    if objects.rles is not None:
+        digest.update(" ".join(objects.rles).encode())
+    if objects.mask_files is not None:
+        for row, path in enumerate(objects.mask_files.paths):
+            if path:
+                digest.update(objects.mask_files.read(row))
+    return digest.digest()

@@ -20,8 +20,9 @@ _CLEAR = 1e-7  # of the image: a crossing nearer than this to an end point is a 
 
 check_problems(
     "labels.unread",
-    "Shapes under keys that are not read",
-    remedy="Export the shapes in a form that the format defines, such as `bbox` or `segmentation`.",
+    "Annotations that are not read",
+    remedy="Nothing is needed for notes and the like. Export shapes that you want to train on as boxes or "
+    "polygons, in the form that the format defines.",
 )
 check_problems(
     "labels.box_off_mask",
