@@ -1,13 +1,9 @@
 """The `libreyolo-data` command. Each subcommand imports what it needs, so that `--help` is instant."""
 
-import sys
-import warnings
-
 import typer
 
-from ..errors import DataError, RemoteError
 from . import bench, cache, clean, convert, demo, doctor, download, show, split
-from .messages import in_command_terms
+from .messages import Command
 
 app = typer.Typer(
     help="Open, check, preview and time datasets for YOLO-family training.",
@@ -16,26 +12,17 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-app.command()(demo.demo)
-app.command()(show.show)
-app.command()(bench.bench)
-app.command()(clean.clean)
-app.command()(convert.convert)
-app.command()(split.split)
-app.command()(download.download)
-app.command()(cache.cache)
+app.command(cls=Command)(demo.demo)
+app.command(cls=Command)(show.show)
+app.command(cls=Command)(bench.bench)
+app.command(cls=Command)(clean.clean)
+app.command(cls=Command)(convert.convert)
+app.command(cls=Command)(split.split)
+app.command(cls=Command)(download.download)
+app.command(cls=Command)(cache.cache)
 app.command(cls=doctor.DoctorCommand)(doctor.doctor)
 
 
 def main(arguments: list[str] | None = None) -> None:
-    """Run the command, showing what is wrong with the input as a message and not a traceback."""
-    with warnings.catch_warnings():
-        warnings.showwarning = _show_warning
-        try:
-            app(arguments, prog_name="libreyolo-data")
-        except (DataError, ImportError, OSError, ValueError, RemoteError) as error:
-            sys.exit(f"error: {in_command_terms(error)}")
-
-
-def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
-    print(f"warning: {in_command_terms(message)}", file=sys.stderr)
+    """Run the command that `arguments`, or else the command line, names."""
+    app(arguments, prog_name="libreyolo-data")

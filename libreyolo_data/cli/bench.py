@@ -3,17 +3,24 @@
 from time import perf_counter
 from typing import TYPE_CHECKING, Annotated, Literal
 
-from typer import Option
+from typer import Context, Option
 
+from .messages import in_command_terms
 from .options import (
+    AllowScripts,
     BatchSize,
+    Crowds,
     Data,
     Device,
+    Exif,
+    Format,
     Imgsz,
     OnError,
     Split,
+    StorageOptions,
     Task,
     Tile,
+    find_dataset,
     open_dataset,
     pick_device,
     usual_size,
@@ -24,6 +31,7 @@ if TYPE_CHECKING:
 
 
 def bench(
+    context: Context,
     data: Data,
     task: Task = None,
     split: Split = None,
@@ -38,8 +46,16 @@ def bench(
     ] = None,
     render: Annotated[Literal["auto", "host", "device"], Option(help="Where images are rendered.")] = "auto",
     decode: Annotated[Literal["auto", "host", "device"], Option(help="Where JPEGs are decoded.")] = "auto",
+    processes: Annotated[bool | None, Option(help="Whether the workers are processes or threads.")] = None,
+    mask_stride: Annotated[int, Option(min=1, help="Image pixels per pixel of an instance mask.")] = 1,
+    overlap: Annotated[bool, Option(help="Give one map of instances per sample.")] = False,
     seconds: Annotated[float, Option(min=0, help="How long to measure.")] = 5.0,
     on_error: OnError = "raise",
+    format: Format = None,
+    crowds: Crowds = False,
+    exif: Exif = "upright",
+    allow_download_scripts: AllowScripts = False,
+    storage_options: StorageOptions = None,
 ) -> None:
     """Time the loader alone: images per second, the time in each stage, and what to change."""
     import torch
@@ -47,7 +63,8 @@ def bench(
     from ..loader.loader import Loader
 
     start = perf_counter()
-    dataset = open_dataset(data, task, split, on_error, tile)
+    config = find_dataset(data, split or "train", format, allow_download_scripts, storage_options)
+    dataset = open_dataset(config, task, split, tile, on_error=on_error, crowds=crowds, exif=exif)
     print(f"{dataset}, opened in {perf_counter() - start:.2f} s")
     imgsz = imgsz or tile or usual_size(dataset)
     dtype = torch.uint8 if uint8 else torch.float32
@@ -61,6 +78,9 @@ def bench(
         cache=cache,
         render=render,
         decode=decode,
+        processes=processes,
+        mask_stride=mask_stride,
+        overlap=overlap,
     )
     if cache:
         for _ in loader:  # the first epoch fills the cache
@@ -73,16 +93,16 @@ def bench(
     settings = f"{imgsz} px, batch {batch_size}, {dtype}, {loader.workers} workers, {loader.device}"
     unit = "tiles" if tile else "images"
     print(f"{rate:,.0f} {unit}/s: {settings}")
-    _print_stats_and_advice(loader)
+    _print_stats_and_advice(loader, context)
 
 
-def _print_stats_and_advice(loader: "Loader") -> None:
+def _print_stats_and_advice(loader: "Loader", context: Context) -> None:
     tips = loader.advice()
     print(loader.stats)
     for tip in tips:
         # The stats already begin with the route.
         if tip != str(loader.stats.route):
-            print(tip)
+            print(in_command_terms(tip, context))
 
 
 def images_per_second(loader: "Loader", seconds: float) -> float:

@@ -3,13 +3,15 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Context, Option
 
 from ..io.text import printable
-from .options import Data
+from .messages import in_command_terms
+from .options import AllowScripts, Crowds, Data, Exif, Format, OnError, StorageOptions, source_of, storage_of
 
 
 def clean(
+    context: Context,
     data: Data,
     out: Annotated[Path, Option(help="A new or empty folder.")],
     task: Annotated[
@@ -28,12 +30,18 @@ def clean(
     ] = None,
     copy: Annotated[bool, Option("--copy", help="Copy the images, and make no hard links.")] = False,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace all that the folder holds.")] = False,
+    on_error: OnError = "skip",
+    format: Format = None,
+    crowds: Crowds = False,
+    exif: Exif = "upright",
+    allow_download_scripts: AllowScripts = False,
+    storage_options: StorageOptions = None,
 ) -> None:
     """Write a mended copy of a dataset, and list every change."""
     from ..mending.cleaning import clean
 
     result = clean(
-        data,
+        source_of(data),
         out,
         task=task,
         keep=keep or None,
@@ -41,8 +49,14 @@ def clean(
         rename=_new_names(rename or []),
         copy=copy,
         overwrite=overwrite,
+        on_error=on_error,
+        format=format,
+        crowds=crowds,
+        exif=exif,
+        allow_download_scripts=allow_download_scripts,
+        storage_options=storage_of(storage_options),
     )
-    print(result)
+    print(in_command_terms(result, context))
     print(printable(f"This list is in {result.log}\nOpen the result with {result.yaml}"))
 
 

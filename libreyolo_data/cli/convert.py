@@ -6,7 +6,18 @@ from typing import Annotated
 from typer import Argument, Option
 
 from ..io.text import printable
-from .options import Data, OnError, Tile
+from .options import (
+    AllowScripts,
+    Crowds,
+    Data,
+    Exif,
+    Format,
+    OnError,
+    StorageOptions,
+    Tile,
+    source_of,
+    storage_of,
+)
 
 
 def convert(
@@ -24,12 +35,17 @@ def convert(
     ] = False,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace all that the folder holds.")] = False,
     on_error: OnError = "raise",
+    format: Format = None,
+    crowds: Crowds = False,
+    exif: Exif = "upright",
+    allow_download_scripts: AllowScripts = False,
+    storage_options: StorageOptions = None,
 ) -> None:
     """Write a dataset in another format."""
     from ..tools.conversion import convert
 
     result = convert(
-        data,
+        source_of(data),
         destination,
         to,
         task=task,
@@ -39,6 +55,11 @@ def convert(
         accept_loss=accept_loss,
         overwrite=overwrite,
         on_error=on_error,
+        format=format,
+        crowds=crowds,
+        exif=exif,
+        allow_download_scripts=allow_download_scripts,
+        storage_options=storage_of(storage_options),
     )
     images = ", ".join(f"{count:,} {split}" for split, count in result.images.items())
     print(f"Wrote {result.objects:,} objects on {images} {'tiles' if tile else 'images'}.")

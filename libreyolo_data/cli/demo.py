@@ -10,7 +10,20 @@ from typer import Argument, Option
 
 from ..io.text import printable
 from .bench import images_per_second
-from .options import Device, Seed, Task, pick_device, usual_size
+from .options import (
+    AllowScripts,
+    Crowds,
+    Device,
+    Exif,
+    Format,
+    OnError,
+    Seed,
+    StorageOptions,
+    Task,
+    find_dataset,
+    pick_device,
+    usual_size,
+)
 from .outputs import picture_path, save_picture
 
 if TYPE_CHECKING:
@@ -30,6 +43,12 @@ def demo(
     steps: Annotated[int, Option(min=2 * _STEPS_PER_REPORT, help="The most steps to train for.")] = 600,
     device: Device = "auto",
     seed: Seed = 0,
+    on_error: OnError = "raise",
+    format: Format = None,
+    crowds: Crowds = False,
+    exif: Exif = "upright",
+    allow_download_scripts: AllowScripts = False,
+    storage_options: StorageOptions = None,
 ) -> None:
     """Train a tiny model through the loader until its loss clearly falls. Needs no network."""
     from ..datasets import load
@@ -38,11 +57,12 @@ def demo(
 
     device = pick_device(device)
     with tempfile.TemporaryDirectory() as scratch:
-        source = data or make_dataset(scratch, task or "detect", seed=seed)
-        dataset = load(source, task)
+        source = data or str(make_dataset(scratch, task or "detect", seed=seed))
+        config = find_dataset(source, "train", format, allow_download_scripts, storage_options)
+        dataset = load(config, task, on_error=on_error, crowds=crowds, exif=exif)
         print(dataset if data else f"{dataset}, generated")
 
-        out = picture_path(out, "demo.jpg", data)
+        out = picture_path(out, "demo.jpg", config if data else None)
         with Loader(dataset, 8, usual_size(dataset, _PICTURE_SIZE), seed=seed) as loader:
             first_batch = next(iter(loader))
             save_picture(first_batch.draw(), out)

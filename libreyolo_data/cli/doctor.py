@@ -2,20 +2,23 @@
 
 import json
 import sys
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, NoReturn, get_args, get_type_hints
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NoReturn, get_args, get_type_hints
 
 import typer
 from typer import Argument, Option
-from typer.core import TyperCommand, TyperOption
+from typer.core import TyperOption
 
 from ..errors import DataError, DatasetNotFoundError, RemoteError, shown
 from ..io.text import printable
 from .key_value import respell
+from .messages import Command, in_command_terms, options_of
+from .options import AllowScripts, Crowds, Exif, Format, StorageOptions, source_of, storage_of
 from .outputs import objection_to_page
 
 if TYPE_CHECKING:
-    from ..doctor import Report
+    from ..doctor import Finding, Report
 
 _SCHEMA_VERSION = 1  # of all JSON that is printed
 _EXIT_CODES = {
@@ -28,13 +31,13 @@ _EXIT_CODES = {
 }
 
 
-class DoctorCommand(TyperCommand):
+class DoctorCommand(Command):
     """A command that also takes `key=value`, and that reports bad usage as JSON if asked to."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         flags = []
         valued = []
-        for option in _options(ctx):
+        for option in options_of(ctx):
             names = [spelling.removeprefix("--") for spelling in option.opts + option.secondary_opts]
             if option.is_flag:
                 flags += names
@@ -64,9 +67,16 @@ def doctor(
     html: Annotated[
         str | None, Option(help="Also write a page with plots and thumbnails to this file.")
     ] = None,
-    download: Annotated[
-        bool, Option(help="Fetch a missing dataset from its URL. Scripts never run.")
-    ] = False,
+    download: Annotated[bool, Option(help="Fetch a missing dataset from its URL.")] = False,
+    on_error: Annotated[
+        Literal["raise", "skip"],
+        Option(help="skip only warns of the images that the loader would leave out."),
+    ] = "raise",
+    format: Format = None,
+    crowds: Crowds = False,
+    exif: Exif = "upright",
+    allow_download_scripts: AllowScripts = False,
+    storage_options: StorageOptions = None,
     quiet: Annotated[bool, Option(help="Show no progress bar.")] = False,
     help_json: Annotated[bool, Option(help="Print these options as JSON.")] = False,
 ) -> None:
@@ -89,7 +99,7 @@ def doctor(
 
     try:
         report = diagnose(
-            source,
+            source_of(source),
             task=task,
             imgsz=imgsz,
             fast=fast,
@@ -97,14 +107,21 @@ def doctor(
             skip=skip.split(","),
             progress=not (quiet or as_json),
             autodownload=download,
+            on_error=on_error,
+            format=format,
+            crowds=crowds,
+            exif=exif,
+            allow_download_scripts=allow_download_scripts,
+            storage_options=storage_of(storage_options),
         )
     except UnknownCheckError as error:
-        _fail("config_unknown_key", error, as_json)
+        _fail("config_unknown_key", in_command_terms(error, context), as_json)
     except DatasetNotFoundError as error:
-        _fail("data_not_found", error, as_json)
+        _fail("data_not_found", in_command_terms(error, context), as_json)
     except (DataError, ImportError, RemoteError) as error:
-        _fail("data_invalid", error, as_json)
+        _fail("data_invalid", in_command_terms(error, context), as_json)
 
+    report.findings = [_in_command_terms(finding, context) for finding in report.findings]
     exit_code = report.exit_code(strict)
     if html is not None:
         _write_page(report, Path(html))
@@ -114,6 +131,13 @@ def doctor(
     else:
         print(report.render_human())
     raise typer.Exit(exit_code)
+
+
+def _in_command_terms(finding: "Finding", context: typer.Context) -> "Finding":
+    message = in_command_terms(finding.message, context)
+    remedy = in_command_terms(finding.remedy, context)
+    locations = [replace(place, cause=in_command_terms(place.cause, context)) for place in finding.locations]
+    return replace(finding, message=message, remedy=remedy, locations=locations)
 
 
 def _fail(code: str, message: object, as_json: bool) -> NoReturn:
@@ -131,10 +155,6 @@ def _fail(code: str, message: object, as_json: bool) -> NoReturn:
     raise typer.Exit(_EXIT_CODES[code])
 
 
-def _options(context: typer.Context) -> list[TyperOption]:
-    return [parameter for parameter in context.command.params if isinstance(parameter, TyperOption)]
-
-
 def _key(option: TyperOption) -> str:
     return option.opts[0].removeprefix("--")
 
@@ -143,7 +163,7 @@ def _refuse_unknown_options(context: typer.Context, words: list[str], as_json: b
     for word in words:
         if word.startswith("-"):
             key, _, _ = word.removeprefix("--").partition("=")
-            known = ", ".join(_key(option) for option in _options(context))
+            known = ", ".join(_key(option) for option in options_of(context))
             _fail("config_unknown_key", f"There is no option {key!r}. The options: {known}.", as_json)
 
 
@@ -161,11 +181,13 @@ def _only_dataset(given: list[str], as_json: bool) -> str:
 def _print_options(context: typer.Context) -> None:
     hints = get_type_hints(doctor)
     parameters = []
-    for option in _options(context):
+    for option in options_of(context):
         assert option.name is not None
         value_type = hints[option.name]
         while get_args(value_type):  # from `list[str] | None` down to `str`
             value_type = get_args(value_type)[0]
+        if isinstance(value_type, str):  # the first choice of a `Literal`
+            value_type = str
         parameters.append({"name": _key(option), "type": value_type.__name__, "help": option.help})
     print(json.dumps({"schema_version": _SCHEMA_VERSION, "command": "doctor", "parameters": parameters}))
 

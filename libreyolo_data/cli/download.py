@@ -7,7 +7,7 @@ from typer import Option
 
 from ..errors import DatasetNotFoundError, shown
 from ..io.text import printable
-from .options import Data
+from .options import AllowScripts, Data, Format, StorageOptions, find_dataset
 
 if TYPE_CHECKING:
     from ..config import Config
@@ -16,16 +16,14 @@ if TYPE_CHECKING:
 def download(
     data: Data,
     split: Annotated[str | None, Option(help="Fetch only what this split needs.")] = None,
-    allow_download_scripts: Annotated[
-        bool, Option("--allow-download-scripts", help="Run the YAML's Python block.")
-    ] = False,
+    format: Format = None,
+    allow_download_scripts: AllowScripts = False,
+    storage_options: StorageOptions = None,
 ) -> None:
     """Fetch a dataset, unless it is on disk."""
-    from ..formats import prepare
-
     if allow_download_scripts:
         warnings.warn("A download script may now run, with all your rights and no sandbox.", stacklevel=1)
-    config = prepare(data, split, allow_download_scripts)
+    config = find_dataset(data, split, format, allow_download_scripts, storage_options)
     wanted = [split] if split else [name for name in config.splits if name != "test"]
     found = [name for name in wanted if _is_on_disk(config, name)]
     if not found and "image_url" not in config.keys:

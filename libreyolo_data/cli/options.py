@@ -1,17 +1,23 @@
 """Arguments that several commands take."""
 
-from typing import TYPE_CHECKING, Annotated, Literal
+import json
+import os
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Option
 
+from ..errors import ConfigError
+
 if TYPE_CHECKING:
+    from ..config import Config
     from ..datasets import Dataset
 
 _USUAL_SIZE = 640
 _USUAL_SIZE_OF_TASK = {"classify": 224, "restore": 96}
 
 Data = Annotated[
-    str, Argument(help="A dataset YAML, a bundled name, or a dataset's file, folder, archive or URL.")
+    str,
+    Argument(help="A dataset YAML or its keys as JSON, a bundled name, or a file, folder, archive or URL."),
 ]
 Task = Annotated[str | None, Option(help="Inferred if only one fits.")]
 Split = Annotated[str | None, Option(help="train, the default, is augmented; val and test are not.")]
@@ -22,6 +28,15 @@ Imgsz = Annotated[
 Tile = Annotated[int | None, Option(min=1, help="Cut the images into tiles with this side, in pixels.")]
 Seed = Annotated[int, Option(help="Another seed gives other draws.")]
 OnError = Annotated[Literal["raise", "skip"], Option(help="skip leaves out images with malformed labels.")]
+Format = Annotated[str | None, Option(help="The format of the source's labels. Inferred if only one fits.")]
+Crowds = Annotated[bool, Option(help="Count COCO's crowd regions as objects to train on.")]
+Exif = Annotated[
+    Literal["upright", "ignore"], Option(help="ignore if the labels were drawn on the pixels as stored.")
+]
+AllowScripts = Annotated[bool, Option(help="Run the YAML's Python block if the dataset is missing.")]
+StorageOptions = Annotated[
+    str | None, Option(metavar="JSON", help='What fsspec needs to reach the URLs, as in {"anon": true}.')
+]
 Device = Annotated[str, Option(help="cpu, cuda, or auto for cuda if there is one.")]
 
 
@@ -34,13 +49,44 @@ def pick_device(device: str) -> str:
     return "cuda" if torch.cuda.is_available() else "cpu"
 
 
+def source_of(data: str) -> str | dict[str, Any]:
+    """Return DATA as the library takes it: the keys of a YAML if it is JSON, and else the name itself."""
+    if data.startswith("{") and not os.path.exists(data):
+        return _json_object(data, "DATA")
+    return data
+
+
+def storage_of(text: str | None) -> dict[str, Any] | None:
+    """Return the value of --storage-options as the library takes it."""
+    return None if text is None else _json_object(text, "--storage-options")
+
+
+def _json_object(text: str, what: str) -> dict[str, Any]:
+    try:
+        value = json.loads(text)
+    except ValueError:
+        value = None
+    if not isinstance(value, dict):  # the text is not repeated, since it may hold a secret
+        raise ConfigError(f"""{what} is not a JSON object. Write it as in '{{"key": "value"}}'.""")
+    return value
+
+
+def find_dataset(
+    data: str, split: str | None, format: str | None, allow_scripts: bool, storage_options: str | None
+) -> "Config":
+    """Return the description of DATA, after downloading what `split` lacks; all splits, if that is None."""
+    from ..formats import prepare
+
+    return prepare(source_of(data), split, allow_scripts, format, storage_of(storage_options))
+
+
 def open_dataset(
-    data: str, task: str | None, split: str | None, on_error: Literal["raise", "skip"], tile: int | None
+    config: "Config", task: str | None, split: str | None, tile: int | None, **options: Any
 ) -> "Dataset":
-    """Return one split, tiled if `tile` is given."""
+    """Return one split, tiled if `tile` is given. `options` are those of `load`."""
     from ..datasets import load
 
-    dataset = load(data, task, split, on_error=on_error)
+    dataset = load(config, task, split, **options)
     return dataset if tile is None else dataset.tiled(tile)
 
 

@@ -9,15 +9,17 @@ from ..errors import ConfigError
 if TYPE_CHECKING:
     from PIL.Image import Image
 
+    from ..config import Config
+
 _SOFTWARE_TAG = 0x0131  # of EXIF
 _SOFTWARE = "libreyolo-data"
 _DATASET_SUFFIXES = (".txt", ".xml", ".json", ".yaml", ".yml", ".data", ".names", ".pbtxt")
 
 
-def picture_path(asked: Path | None, default_name: str, data: str | None) -> Path:
+def picture_path(asked: Path | None, default_name: str, config: "Config | None") -> Path:
     """Return where a picture goes. By default that is the working directory, or a temporary one if need be."""
     path = asked or Path(default_name)
-    objection = _objection_to_picture(path, data)
+    objection = _objection_to_picture(path, config)
     if objection is None:
         return path
     if asked:
@@ -25,7 +27,7 @@ def picture_path(asked: Path | None, default_name: str, data: str | None) -> Pat
     return Path(tempfile.mkdtemp(prefix="libreyolo-data-")) / default_name
 
 
-def _objection_to_picture(path: Path, data: str | None) -> str | None:
+def _objection_to_picture(path: Path, config: "Config | None") -> str | None:
     """Return why a picture cannot be written to `path`, or None if it can."""
     from ..io.file_names import is_image
 
@@ -33,17 +35,15 @@ def _objection_to_picture(path: Path, data: str | None) -> str | None:
         return "exists, and was not written by this command"
     if not is_image(path.name):
         return "does not end as a picture does, in .jpg or .png"
-    if _is_in_dataset(path, data):
+    if _is_in_dataset(path, config):
         return "lies in a dataset, which the picture would join"
     return None
 
 
-def _is_in_dataset(path: Path, data: str | None) -> bool:
-    """Whether an image at `path` would become part of `data`, or of any other dataset."""
-    from ..formats import describe
+def _is_in_dataset(path: Path, config: "Config | None") -> bool:
+    """Whether an image at `path` would become part of this dataset, or of any other."""
     from ..tools.destinations import has_labelled_images, image_folder_around, is_in_guessed_root
 
-    config = None if data is None else describe(data)
     if image_folder_around(path, config) or has_labelled_images(path.parent):
         return True
     return config is not None and is_in_guessed_root(path, config)

@@ -12,7 +12,24 @@ from typer import Option
 from ..errors import ConfigError, LabelError, list_problems
 from ..io.file_names import stem_of
 from ..io.text import printable
-from .options import BatchSize, Data, Imgsz, OnError, Seed, Split, Task, Tile, open_dataset, usual_size
+from .options import (
+    AllowScripts,
+    BatchSize,
+    Crowds,
+    Data,
+    Exif,
+    Format,
+    Imgsz,
+    OnError,
+    Seed,
+    Split,
+    StorageOptions,
+    Task,
+    Tile,
+    find_dataset,
+    open_dataset,
+    usual_size,
+)
 from .outputs import picture_path, save_picture
 
 if TYPE_CHECKING:
@@ -50,6 +67,11 @@ def show(
     ] = None,
     seed: Seed = 0,
     on_error: OnError = "raise",
+    format: Format = None,
+    crowds: Crowds = False,
+    exif: Exif = "upright",
+    allow_download_scripts: AllowScripts = False,
+    storage_options: StorageOptions = None,
 ) -> None:
     """Write a picture of augmented batches, with their labels and class names."""
     import numpy as np
@@ -59,12 +81,14 @@ def show(
     from ..viz.draw import contact_sheet
     from ..viz.tags import with_key
 
-    dataset = open_dataset(data, task, split, "skip" if files else on_error, tile)
+    config = find_dataset(data, split or "train", format, allow_download_scripts, storage_options)
+    policy = "skip" if files else on_error
+    dataset = open_dataset(config, task, split, tile, on_error=policy, crowds=crowds, exif=exif)
     if files and on_error == "raise":  # only the faults of the chosen files matter
         _refuse_left_out(dataset, files)
         dataset.on_error = on_error
     schema = dataset.index.schema
-    out = picture_path(out, "preview.jpg", data)
+    out = picture_path(out, "preview.jpg", config)
     count = batch_size * batches
     description = str(dataset)
     rows = None

@@ -6,7 +6,18 @@ from typing import Annotated
 from typer import Argument, Option
 
 from ..io.text import printable
-from .options import OnError, Seed, Task
+from .options import (
+    AllowScripts,
+    Crowds,
+    Exif,
+    Format,
+    OnError,
+    Seed,
+    StorageOptions,
+    Task,
+    source_of,
+    storage_of,
+)
 
 _WIDE_MISS = 0.05  # between the share of the images that a split asked for and the one it got
 
@@ -25,12 +36,30 @@ def split(
     seed: Seed = 0,
     task: Task = None,
     on_error: OnError = "raise",
+    format: Format = None,
+    crowds: Crowds = False,
+    exif: Exif = "upright",
+    allow_download_scripts: AllowScripts = False,
+    storage_options: StorageOptions = None,
 ) -> None:
     """Split a dataset anew, as lists and a YAML. No image is copied."""
     from ..tools.splitting import write_splits
 
     result = write_splits(
-        data, out, val=val, test=test, seed=seed, group=group, stratify=stratify, task=task, on_error=on_error
+        [source_of(each) for each in data],
+        out,
+        val=val,
+        test=test,
+        seed=seed,
+        group=group,
+        stratify=stratify,
+        task=task,
+        on_error=on_error,
+        format=format,
+        crowds=crowds,
+        exif=exif,
+        allow_download_scripts=allow_download_scripts,
+        storage_options=storage_of(storage_options),
     )
     total = sum(result.sizes[name] for name in result.asked)
     shares = {name: result.sizes[name] / total for name in result.asked}

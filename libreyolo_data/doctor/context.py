@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from ..config import Config
 from ..errors import DataError, Problem
-from ..formats.common.validation import audit
+from ..formats.common.validation import OnError, audit
 from ..formats.records.measuring import with_sizes
 from ..structures.index import Files, Index, Objects
 from ..structures.object_kinds import ObjectKind
@@ -55,6 +55,14 @@ class Split:
         """Which of the (n,) images have a fault that stops the loader. What they show is not known."""
         refused = {problem.image for problem in self.problems if problem.fatal}
         return np.array([name in refused for name in self.index.images.names], bool)
+
+    @property
+    def opens_with_skip(self) -> bool:
+        """Whether something to use is left without the refused images."""
+        is_usable = ~self.is_refused
+        if self.index.schema.kind.has_labels:
+            is_usable &= self.index.objects.counts > 0
+        return bool(is_usable.any())
 
     @cached_property
     def is_measured(self) -> NDArray[np.bool_]:
@@ -136,6 +144,8 @@ class CheckContext:
     splits: dict[str, Split] = field(default_factory=dict)
     failures: dict[str, DataError] = field(default_factory=dict)  # of the splits that could not be read
     check_ids: frozenset[str] = frozenset()  # of the checks that run
+    on_error: OnError = "raise"  # as the loader is to be given, and so is `crowds`
+    crowds: bool = False
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -193,7 +203,9 @@ class CheckContext:
 
     def refusal(self, split: Split, what: str, problems: list[Problem]) -> Finding:
         """Return a finding about faults that stop the loader. Each must be corrected, so all are listed."""
-        finding = self.counted_finding(Severity.ERROR, what, split.name, (), len(problems))
+        is_skipped = self.on_error == "skip" and split.opens_with_skip
+        severity = Severity.WARNING if is_skipped else Severity.ERROR
+        finding = self.counted_finding(severity, what, split.name, (), len(problems))
         return replace(finding, paths=_files_of(problems), locations=problems)
 
     def object_findings(

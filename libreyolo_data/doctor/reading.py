@@ -2,9 +2,12 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from ..config import Config
 from ..errors import ConfigError, DataError
 from ..formats import choose_task, read_index
+from ..tools.sources import ReadOptions
 from .context import CheckContext, Split
 from .scan import Scan, scan_images
 from .settings import DoctorConfig
@@ -12,11 +15,13 @@ from .settings import DoctorConfig
 _OVERLAPPING_SPLITS = ("trainval", "minival")  # these share images with the other splits by design
 
 
-def read_context(config: Config, task: str | None, settings: DoctorConfig) -> CheckContext:
+def read_context(
+    config: Config, task: str | None, settings: DoctorConfig, options: ReadOptions
+) -> CheckContext:
     """Read every split that can be read."""
     readable = _without_class_count(config)
     task = task or choose_task(readable, list(readable.splits), "likeliest")
-    context = CheckContext(config, task, settings)
+    context = CheckContext(config, task, settings, on_error=options.on_error, crowds=options.crowds)
     for name in config.splits:
         if name in _OVERLAPPING_SPLITS and len(config.splits) > 1:
             continue
@@ -25,6 +30,8 @@ def read_context(config: Config, task: str | None, settings: DoctorConfig) -> Ch
         except DataError as error:
             context.failures[name] = error
             continue
+        if options.exif == "ignore":
+            index = index.replace(as_stored=np.ones(len(index), bool))
         if context.splits and index.schema.names != context.names:
             context.failures[name] = ConfigError(
                 f"{config.source}: `{name}` has other classes than the split before it. Give `names`."

@@ -7,11 +7,13 @@ from typing import Any
 from ..curate.tiled_images import whole_images
 from ..errors import DataError, RemoteError, shown
 from ..formats import describe, prepare
+from ..formats.common.validation import OnError
 from ..formats.describing import StorageOptions
 from ..io.option_names import checks_options
 from ..io.urls import is_url, to_url
 from ..structures.index import Index
 from ..structures.object_kinds import KIND_OF_TASK
+from ..tools.sources import Exif, ReadOptions
 from . import checks  # noqa: F401 - importing the checks registers them
 from .context import CheckContext, Split
 from .findings import Copy, Finding, Severity
@@ -33,9 +35,14 @@ def diagnose(
     config: DoctorConfig | None = None,
     progress: bool = True,
     autodownload: bool = False,
+    format: str | None = None,
+    on_error: OnError = "raise",
+    crowds: bool = False,
+    exif: Exif = "upright",
+    allow_download_scripts: bool = False,
     storage_options: StorageOptions = None,
 ) -> Report:
-    """Check a dataset. It is never changed, and no download script is run.
+    """Check a dataset. It is never changed.
 
     Args:
         data: Any source that `load` takes, or a dataset.
@@ -44,14 +51,23 @@ def diagnose(
         skip, only: Check ids or families. `skip` wins.
         config: Thresholds. It overrides `imgsz`.
         autodownload: Fetch a missing dataset from its URL.
-        storage_options: What fsspec needs to reach the dataset's URLs.
+        on_error: With `skip`, the faults for which the loader would leave an image out are only warnings.
+        allow_download_scripts: Fetch a missing dataset even if that runs its YAML's Python block.
+        format, crowds, exif, storage_options: As for `load`. An open dataset keeps those that it was given.
     """
     settings = config or DoctorConfig(imgsz=imgsz or DoctorConfig.imgsz)
     chosen = select_checks(only, skip, fast)
     if task is not None and task not in KIND_OF_TASK:
         raise UnknownCheckError(f"There is no task {task!r}. Choose from {', '.join(KIND_OF_TASK)}.")
 
-    context = _context_of(data, task, settings, autodownload, storage_options)
+    options = ReadOptions(on_error, crowds, exif)
+    if isinstance(getattr(data, "index", None), Index):
+        context = _context_of_open_dataset(data, settings, on_error)
+    else:
+        description = describe(data, format, storage_options)
+        if autodownload or allow_download_scripts:
+            description = prepare(description, None, allow_download_scripts)
+        context = read_context(description, task, settings, options)
     context.check_ids = frozenset(chosen)
     if any(check.decodes for check in chosen.values()):
         scan_splits(context, progress)
@@ -66,18 +82,10 @@ def diagnose(
     return Report(findings, stats, skipped, context)
 
 
-def _context_of(
-    data: Any, task: str | None, settings: DoctorConfig, autodownload: bool, storage_options: StorageOptions
-) -> CheckContext:
-    is_open_dataset = isinstance(getattr(data, "index", None), Index)
-    if is_open_dataset:
-        tiling = data.index.tiling
-        split = Split(data.split, whole_images(data.index), tile=tiling and tiling.size)
-        return CheckContext(config=None, task=data.task, settings=settings, splits={split.name: split})
-    config = describe(data, storage_options=storage_options)
-    if autodownload:
-        config = prepare(config, None)
-    return read_context(config, task, settings)
+def _context_of_open_dataset(dataset: Any, settings: DoctorConfig, on_error: OnError) -> CheckContext:
+    tiling = dataset.index.tiling
+    split = Split(dataset.split, whole_images(dataset.index), tile=tiling and tiling.size)
+    return CheckContext(None, dataset.task, settings, splits={split.name: split}, on_error=on_error)
 
 
 def _run_check(check_id: str, check: Check, context: CheckContext) -> list[Finding]:

@@ -9,9 +9,10 @@ import numpy as np
 
 from ..config import Config
 from ..doctor.context import Split
-from ..errors import ConfigError, LossError, Problem, list_problems
-from ..formats import Source, format_name, prepare
+from ..errors import ConfigError, DataError, LossError, Problem, list_problems
+from ..formats import Source, choose_task, format_name, prepare
 from ..formats.accounting.leftovers import lack_of_objects
+from ..formats.common.validation import OnError
 from ..formats.common.writing import Sink
 from ..formats.describing import StorageOptions
 from ..formats.records.measuring import measured
@@ -28,7 +29,16 @@ from ..tools.linking import LinkingSink
 from ..tools.losses import DESCRIPTIONS, count_losses, without
 from ..tools.overwriting import refuse_unless_free, source_check
 from ..tools.read_back import quietly
-from ..tools.sources import OpenSource, has_keypoints, has_masks, is_described, open_described
+from ..tools.sources import (
+    Exif,
+    OpenSource,
+    ReadOptions,
+    filled_splits,
+    has_keypoints,
+    has_masks,
+    is_described,
+    open_described,
+)
 from ..tools.writers import WRITERS, Writer
 from .classes import Renaming, with_classes
 from .examining import held_back_images, only, record_near_repeats, scan_of, scanned, without_faulty
@@ -52,6 +62,11 @@ def clean(
     copy: bool = False,
     overwrite: bool = False,
     progress: bool = True,
+    on_error: OnError = "skip",
+    format: str | None = None,
+    crowds: bool = False,
+    exif: Exif = "upright",
+    allow_download_scripts: bool = False,
     storage_options: StorageOptions = None,
 ) -> Cleaning:
     """Write a mended copy of `source` into the new or empty folder `destination`, and list every change.
@@ -65,25 +80,30 @@ def clean(
         keep, drop, rename: Classes, by name or id, as for `dataset.remap`.
         copy: Copy the images. By default they are hard links to the source's, where the disk allows.
         overwrite: Replace all that `destination` holds.
-        storage_options: What fsspec needs to reach the source's URLs.
+        on_error: `raise` stops at malformed labels and unreadable splits, where `skip` holds them back.
+        format, crowds, exif, allow_download_scripts, storage_options: As for `load`.
     """
     refuse_url(destination)
-    opened = _open(source, task, storage_options)
+    if not is_described(source):
+        raise ConfigError(
+            f"`clean` takes the path of a dataset's YAML, folder or archive, and got a {type(source).__name__}. "
+            "Pass what you gave to `load`, or save open datasets with `convert` and clean the result."
+        )
+    config = prepare(source, None, allow_download_scripts, format, storage_options)
     root = Path(destination).expanduser().resolve()
+    ledger = Cleaning(yaml=root / "data.yaml", log=root / LOG_NAME)
+    opened = _open(config, task, ReadOptions(on_error, crowds, exif), ledger)
     refuse_unless_free(root, overwrite, opened)
     refuse_inside_dataset(root, opened)
 
-    ledger = Cleaning(yaml=root / "data.yaml", log=root / LOG_NAME)
-    config = opened.configs[0]
-    if (
-        task is not None or "task" in config.keys
-    ):  # or else the task was chosen so that it carries every shape
+    # A task that nobody states is chosen so that it carries every shape.
+    if task is not None or "task" in config.keys:
         _record_other_shapes(config, opened.indexes, ledger)
     record_unlisted_images(config, opened.indexes, ledger)
     record_unread_fields(config, opened.indexes, ledger)
     indexes = with_classes(opened.indexes, keep, drop, rename or {}, ledger)
     indexes = {name: map_folders.with_usual_ignore(index) for name, index in indexes.items()}
-    splits = _mended(indexes, opened.origins[0], progress, ledger)
+    splits = _mended(indexes, opened.origins[0], progress, crowds, ledger)
     record_near_repeats(splits, opened.origins[0], ledger)
     indexes = {name: split.index for name, split in splits.items()}
     held_back = {name: held_back_images(index) for name, index in opened.indexes.items()}
@@ -117,16 +137,15 @@ def clean(
     return ledger
 
 
-def _open(source: Source, task: str | None, storage_options: StorageOptions) -> OpenSource:
-    """Open every split, without the images whose labels are malformed. Their problems are kept."""
-    if not is_described(source):
-        raise ConfigError(
-            f"`clean` takes the path of a dataset's YAML, folder or archive, and got a {type(source).__name__}. "
-            "Pass what you gave to `load`, or save open datasets with `convert` and clean the result."
-        )
-    config = prepare(source, None, storage_options=storage_options)
+def _open(config: Config, task: str | None, options: ReadOptions, ledger: Cleaning) -> OpenSource:
+    """Open the splits, without the images whose labels are malformed. Their problems are kept."""
     with quietly():  # all that it would warn of is listed
-        opened = open_described(config, task, "skip")
+        try:
+            opened = open_described(config, task, options)
+        except DataError:
+            if options.on_error == "raise":
+                raise
+            opened = open_described(config, task, options, _readable_splits(config, task, options, ledger))
         indexes = {split: measured(index) for split, index in opened.indexes.items()}
         indexes = {split: with_outsiders_refused(config, split, index) for split, index in indexes.items()}
     task = first_schema(indexes).task
@@ -136,6 +155,24 @@ def _open(source: Source, task: str | None, storage_options: StorageOptions) -> 
             "Leave the images that the doctor lists out with `dataset.filter`, or remove them from the source."
         )
     return replace(opened, indexes=indexes)
+
+
+def _readable_splits(config: Config, task: str | None, options: ReadOptions, ledger: Cleaning) -> list[str]:
+    """Return the splits that open, and record the others. Raise for the first, which the result cannot lack."""
+    splits = filled_splits(config)
+    task = task or choose_task(config, splits, "likeliest")
+    readable = []
+    for split in splits:
+        try:
+            options.open(config, task, split)
+        except DataError as error:
+            if split == splits[0]:
+                raise
+            cause = f"`{split}` is left out, and so no twins of its images were looked for. {error}"
+            ledger.add("unread_split", [Problem(str(config.source), None, cause)])
+        else:
+            readable.append(split)
+    return readable
 
 
 def _record_other_shapes(config: Config, indexes: dict[str, Index], ledger: Cleaning) -> None:
@@ -153,7 +190,9 @@ def _record_other_shapes(config: Config, indexes: dict[str, Index], ledger: Clea
         ledger.add("layout", [Problem(str(config.source), None, cause)])
 
 
-def _mended(indexes: dict[str, Index], source: str, progress: bool, ledger: Cleaning) -> dict[str, Split]:
+def _mended(
+    indexes: dict[str, Index], source: str, progress: bool, crowds: bool, ledger: Cleaning
+) -> dict[str, Split]:
     """Return the splits without what is faulty or repeated. One that has nothing left is left out."""
     splits = {}
     for name, split in scanned(indexes, progress).items():
@@ -166,17 +205,17 @@ def _mended(indexes: dict[str, Index], source: str, progress: bool, ledger: Clea
         ledger,
     )
     splits = {name: only(split, is_kept[name]) for name, split in splits.items()}
-    _check_usable(splits, ledger)
+    _check_usable(splits, crowds, ledger)
     emptied = [name for name, split in splits.items() if not len(split.index)]
     cause = "has no image of its own, and is left out. `libreyolo-data split` makes a new one from the result"
     ledger.add("layout", [Problem(source, None, f"`{name}` {cause}") for name in emptied])
     return {name: split for name, split in splits.items() if name not in emptied}
 
 
-def _check_usable(splits: dict[str, Split], ledger: Cleaning) -> None:
+def _check_usable(splits: dict[str, Split], crowds: bool, ledger: Cleaning) -> None:
     """Raise if the result would have nothing to train on."""
     main = splits.get("train") or next(iter(splits.values()))
-    lack = lack_of_objects(main.index, main.name) if len(main.index) else "it has no image left"
+    lack = lack_of_objects(main.index, main.name, crowds) if len(main.index) else "it has no image left"
     if lack is None:
         return
     message = f"Nothing was written, since `{main.name}` could not be used once it is cleaned: {lack}."

@@ -29,6 +29,7 @@ _CHANGES = {
     "layout": "Changes of format, task and splits",
 }
 _LEFT = {
+    "unread_split": "Splits that cannot be read, and are not in the result",
     "held_back": "Faults that keep an image or its labels out of the result until you correct the source",
     "labels_differ": "Copies of one image whose labels differ",
     "held_twin": "Copies of an image that another split holds back",

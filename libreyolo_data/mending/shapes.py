@@ -14,7 +14,7 @@ from ..structures.index import Index
 from ..structures.soundness import ROUNDING
 from .ledger import Cleaning
 
-_KEEP_BOXES = "`--task detect` writes boxes for all objects"
+_KEEP_BOXES = '`task="detect"` writes boxes for all objects'
 
 
 def with_outsiders_refused(config: Config, split: str, index: Index) -> Index:

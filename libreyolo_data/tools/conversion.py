@@ -26,7 +26,7 @@ from .losses import count_losses, loss_error, without
 from .map_folders import rules_for_task
 from .overwriting import refuse_unless_free, source_check
 from .read_back import check_copy, config_in, reopen
-from .sources import Datasets, OpenSource, is_described, open_datasets, open_described
+from .sources import Datasets, Exif, ReadOptions, is_described, open_datasets, open_described
 from .writers import SHARDED_FORMATS, WRITERS, Writer
 
 
@@ -54,6 +54,10 @@ def convert(
     accept_loss: bool = False,
     overwrite: bool = False,
     on_error: OnError = "raise",
+    format: str | None = None,
+    crowds: bool = False,
+    exif: Exif = "upright",
+    allow_download_scripts: bool = False,
     storage_options: StorageOptions = None,
 ) -> Conversion:
     """Write every split of `source` into the new or empty folder `destination`.
@@ -71,14 +75,21 @@ def convert(
         accept_loss: Go on although the target cannot hold all that the labels say.
         overwrite: Replace all that `destination` holds.
         on_error: `skip` leaves out images that have malformed labels or fail to decode.
-        storage_options: What fsspec needs to reach the source's URLs. The destination is always a local folder.
+        format, crowds, exif, allow_download_scripts, storage_options: As for `load`. They concern the source.
     """
     if to not in WRITERS:
         raise ValueError(f"There is no format {to!r}. Choose from {', '.join(WRITERS)}.")
     if shards < 1 or (shards > 1 and to not in SHARDED_FORMATS):
         raise ValueError("shards must be 1 or more, and applies only to tfrecord and tfds.")
     refuse_url(destination)
-    opened = _open(source, task, on_error, storage_options)
+    if is_described(source):
+        config = prepare(cast(Source, source), None, allow_download_scripts, format, storage_options)
+        opened = open_described(config, task, ReadOptions(on_error, crowds, exif))
+    elif format is not None or crowds or exif != "upright":
+        raise ConfigError("These datasets are open already. Pass `format`, `crowds` and `exif` to `load`.")
+    else:
+        opened = open_datasets(source)
+    _check_task(first_schema(opened.indexes).task)
     _check_bands(to, first_schema(opened.indexes))
     root = Path(destination).expanduser().resolve()
     refuse_unless_free(root, overwrite, opened)
@@ -102,7 +113,10 @@ def convert(
     at_risk = [config for config in opened.configs if may_be_read_with(root, config)]
     with staged(root, overwrite, source_check(root, at_risk)) as stage:
         sink = Sink(stage, first_schema(indexes), image_counts, shards)
-        images = write_and_read_back(WRITERS[to], sink, indexes)
+        try:
+            images = write_and_read_back(WRITERS[to], sink, indexes)
+        except ImageError as error:
+            raise ImageError(f'{error}\nPass on_error="skip" to leave such images out.') from error
     if to == "yolo":
         warn_of_images_in_path(root)
     return Conversion(
@@ -114,18 +128,9 @@ def convert(
     )
 
 
-def _open(
-    source: Source | Datasets, task: str | None, on_error: OnError, storage_options: StorageOptions
-) -> OpenSource:
-    if is_described(source):
-        config = prepare(cast(Source, source), None, storage_options=storage_options)
-        opened = open_described(config, task, on_error)
-    else:
-        opened = open_datasets(source)
-    task = first_schema(opened.indexes).task
+def _check_task(task: str) -> None:
     if task not in OBJECT_TASKS:
         raise ConfigError(f"Only detect, segment, pose and obb data can be converted, and this is {task}.")
-    return opened
 
 
 def _check_bands(to: str, schema: Schema) -> None:
@@ -147,10 +152,7 @@ def write_and_read_back(
     writer: Writer, sink: Sink, indexes: dict[str, Index]
 ) -> dict[str, list[WrittenImage]]:
     """Write the dataset, raise unless it reads back as `indexes`, and return each split's images."""
-    try:
-        images_by_split = _write(writer, sink, indexes)
-    except ImageError as error:
-        raise ImageError(f'{error}\nPass on_error="skip" to leave such images out.') from error
+    images_by_split = _write(writer, sink, indexes)
     config = config_in(sink.root)
     has_boxes = BOX_BESIDE_MASK not in writer.CANNOT_HOLD
     for split, index in indexes.items():

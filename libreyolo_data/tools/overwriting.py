@@ -7,12 +7,12 @@ from pathlib import Path
 
 from ..config import Config
 from ..errors import ConfigError, DataError
-from ..formats import fitting_tasks, read_index
+from ..formats import fitting_tasks, format_name, read_index
 from ..formats.describing import describe_in
 from ..io.storage import is_empty_folder
 from .destinations import is_in_label_folder, real_path
 from .read_back import quietly
-from .sources import OpenSource, filled_splits
+from .sources import OpenSource, filled_splits, opens_by_path_alone
 
 
 def refuse_unless_free(destination: Path, overwrite: bool, source: OpenSource) -> None:
@@ -76,15 +76,16 @@ def _any_leads_through(paths: Iterable[str], destination: str) -> bool:
 
 def source_check(destination: Path, configs: Iterable[Config]) -> Callable[[], None]:
     """Return a function that raises if a source around `destination` no longer reads as it does now."""
-    summaries: dict[Config, object] = {}
+    summaries: dict[tuple[Config, str | None], object] = {}
     for config in configs:
         can_be_reopened = config.store.exists(str(config.source))  # keys that were passed as a mapping cannot
         if can_be_reopened and real_path(destination).is_relative_to(real_path(config.root, config.store)):
-            summaries[config] = _summary(config)
+            format = None if opens_by_path_alone(config) else format_name(config)
+            summaries[config, format] = _summary(config, format)
 
     def check() -> None:
-        for config, summary in summaries.items():
-            if _summary(config) != summary:
+        for (config, format), summary in summaries.items():
+            if _summary(config, format) != summary:
                 raise ConfigError(
                     f"What is written to {destination} would change how {config.source} is read. "
                     "Choose a folder outside that dataset."
@@ -93,16 +94,20 @@ def source_check(destination: Path, configs: Iterable[Config]) -> Callable[[], N
     return check
 
 
-def _summary(source: Config) -> object:
+def _summary(source: Config, format: str | None) -> object:
     """Return what differs if the dataset is read in another way."""
     try:
         with quietly():
-            config = describe_in(source.store, source.source)
-            summary = []
-            for split in filled_splits(config):
-                tasks = fitting_tasks(config, split)
-                index = read_index(config, split, tasks[0])
-                summary.append((split, tasks, index.images.names, index.schema, index.problems))
-            return summary
+            config = describe_in(source.store, source.source, format)
+            return {split: _summary_of_split(config, split) for split in filled_splits(config)}
     except DataError as error:
         return str(error)
+
+
+def _summary_of_split(config: Config, split: str) -> object:
+    try:
+        tasks = fitting_tasks(config, split)
+        index = read_index(config, split, tasks[0])
+    except DataError as error:
+        return str(error)
+    return tasks, index.images.names, index.schema, index.problems

@@ -1,16 +1,16 @@
 """Opening a dataset for writing: every split, under the task that leaves no kind of label behind."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..config import Config, usual_split
 from ..errors import ConfigError, DataError
-from ..formats import Source, choose_task, format_of, open_index, read_index
+from ..formats import Source, choose_task, format_name, format_of, open_index, read_index
 from ..formats.common.validation import OnError
 from ..formats.describing import describe_in
 from ..formats.records.measuring import measured
@@ -27,6 +27,24 @@ _SAME_AREA = 1e-3  # two areas that differ by a smaller share count as one
 
 
 Datasets = AnyDataset | Iterable[AnyDataset] | Mapping[str, AnyDataset]
+Exif = Literal["upright", "ignore"]
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """The options of `load` that say how the labels of each split are read."""
+
+    on_error: OnError = "raise"
+    crowds: bool = False
+    exif: Exif = "upright"
+
+    def __post_init__(self) -> None:
+        if self.on_error not in ("raise", "skip") or self.exif not in ("upright", "ignore"):
+            raise ValueError('on_error must be "raise" or "skip", and exif "upright" or "ignore".')
+
+    def open(self, config: Config, task: str, split: str) -> Index:
+        """Return one split, ready for use."""
+        return open_index(config, task, split, on_error=self.on_error, crowds=self.crowds, exif=self.exif)
 
 
 @dataclass(frozen=True)
@@ -45,11 +63,22 @@ def is_described(source: Source | Datasets) -> bool:
     return isinstance(source, str | os.PathLike | Config)
 
 
-def open_described(config: Config, task: str | None, on_error: OnError) -> OpenSource:
-    """Open every split of a description."""
-    indexes = open_splits(config, task, on_error)
+def open_described(
+    config: Config, task: str | None, options: ReadOptions, splits: Sequence[str] = ()
+) -> OpenSource:
+    """Open these splits of a description, or else all."""
+    indexes = open_splits(config, task, options, splits)
     configs = with_its_sources(config)
     return OpenSource(indexes, configs, origins=[str(each.source) for each in configs])
+
+
+def opens_by_path_alone(config: Config) -> bool:
+    """Whether its path leads to this description again. It does not if keys or a format had to be given."""
+    try:
+        with quietly():
+            return format_name(describe_in(config.store, config.source)) == format_name(config)
+    except DataError:
+        return False
 
 
 def with_its_sources(config: Config) -> list[Config]:
@@ -123,12 +152,14 @@ def _is_empty_folder(path: str, store: ByteStore) -> bool:
     return all(name.startswith(".") for name in [*contents.files, *contents.folders])
 
 
-def open_splits(config: Config, task: str | None, on_error: OnError) -> dict[str, Index]:
-    """Return the index of each split. Unless a task is given or declared, all labels decide it."""
-    splits = filled_splits(config)
+def open_splits(
+    config: Config, task: str | None, options: ReadOptions, splits: Sequence[str] = ()
+) -> dict[str, Index]:
+    """Return the index of each of these splits, or of all. Unless a task is stated, all labels decide it."""
+    splits = list(splits or filled_splits(config))
 
     def open_as(task: str) -> dict[str, Index]:
-        return {split: open_index(config, task, split, on_error=on_error) for split in splits}
+        return {split: options.open(config, task, split) for split in splits}
 
     is_stated = task is not None or "task" in config.keys
     task = task or choose_task(config, splits, "richest")

@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import yaml
 from numpy.typing import NDArray
 
 from ..config import Config
 from ..config.description import BUNDLED
-from ..formats import format_of, selection
+from ..formats import format_name, format_of, selection
 from ..formats.common.names_files import names_files, read_names
 from ..formats.common.skeleton import skeleton_keys
 from ..formats.common.validation import validate_labels
@@ -29,7 +30,7 @@ from ..structures.index import Index
 from .destinations import refuse_among_labels
 from .overwriting import source_check
 from .read_back import check_selection, config_in, quietly, reopen
-from .sources import filled_splits, with_its_sources
+from .sources import filled_splits, opens_by_path_alone, with_its_sources
 
 Rows = dict[str, NDArray[np.int64]]  # for each split, the rows of its images in the pooled index
 
@@ -51,10 +52,12 @@ def write_lists(root: Path, configs: list[Config], whole: Index, rows: Rows) -> 
     keys["nc"] = len(whole.schema.names)
     keys["names"] = list(whole.schema.names)
     keys |= channel_keys(whole.schema)
+    own_yamls = {}
     if is_plain:
         keys |= _reading_keys(configs[0], whole)
     else:
-        keys |= _selection_keys(root, configs)
+        own_yamls = _own_yamls(configs)
+        keys |= _selection_keys(root, configs, own_yamls)
 
     sources = []
     for config in configs:
@@ -72,6 +75,8 @@ def write_lists(root: Path, configs: list[Config], whole: Index, rows: Rows) -> 
     with staged(root.resolve(), check_placed=check_placed) as stage:
         sink = Sink(stage, whole.schema)
         sink.save_yaml(keys)
+        for config, name in own_yamls.items():
+            sink.save(name, _yaml_text(config, (root / name).parent))
         images = np.array(whole.images.names, object)
         for split, chosen in rows.items():
             lines = _list_lines(root, images[chosen], is_plain)
@@ -130,11 +135,30 @@ def _reading_keys(config: Config, whole: Index) -> dict[str, Any]:
     return keys
 
 
-def _selection_keys(root: Path, configs: list[Config]) -> dict[str, Any]:
+def _own_yamls(configs: list[Config]) -> dict[Config, str]:
+    """Return the name of a YAML for each source that its path alone does not describe."""
+    names = {}
+    for number, config in enumerate(configs, 1):
+        if "sources" not in config.keys and not opens_by_path_alone(config):
+            names[config] = f"sources/{number}.yaml"
+    return names
+
+
+def _yaml_text(config: Config, folder: Path) -> str:
+    """Return a YAML that describes `config` when it lies in `folder`."""
+    (path,) = _seen_from(folder, [str(config.root)])
+    keys = {**config.keys, "path": path, "format": format_name(config)}
+    return yaml.safe_dump(keys, sort_keys=False, allow_unicode=True)
+
+
+def _selection_keys(root: Path, configs: list[Config], own_yamls: dict[Config, str]) -> dict[str, Any]:
     """Return the keys that name the datasets in which the lists' samples are found."""
     parts = []
     for config in configs:
-        parts += _parts(config)
+        if config in own_yamls:
+            parts.append(selection.Part(str(root / own_yamls[config]), filled_splits(config)))
+        else:
+            parts += _parts(config)
     paths = _seen_from(root, [part.source for part in parts])
     sources = [{"source": path, "splits": part.splits} for path, part in zip(paths, parts)]
     return {"version": selection.VERSION, "sources": sources}

@@ -14,7 +14,7 @@ from ..curate.groups import twins
 from ..curate.repeats import join_repeats
 from ..curate.split import assign
 from ..errors import ConfigError, DataWarning
-from ..formats import prepare
+from ..formats import Source, prepare
 from ..formats.accounting.leftovers import lack_of_objects
 from ..formats.common.validation import OnError
 from ..formats.describing import StorageOptions
@@ -22,7 +22,7 @@ from ..formats.tasks import OBJECT_TASKS
 from ..structures.index import Index
 from .destinations import refuse_url
 from .read_back import quietly
-from .sources import open_splits, without_masks
+from .sources import Exif, ReadOptions, open_splits, without_masks
 from .split_lists import write_lists
 
 
@@ -36,7 +36,7 @@ class Splits:
 
 
 def write_splits(
-    sources: Sequence[str | os.PathLike[str]],
+    sources: Sequence[Source],
     destination: str | os.PathLike[str],
     *,
     val: float = 0.2,
@@ -46,6 +46,10 @@ def write_splits(
     stratify: bool = False,
     task: str | None = None,
     on_error: OnError = "raise",
+    format: str | None = None,
+    crowds: bool = False,
+    exif: Exif = "upright",
+    allow_download_scripts: bool = False,
     storage_options: StorageOptions = None,
 ) -> Splits:
     """Pool the splits of `sources`, and share them out anew into a new or empty folder.
@@ -53,8 +57,8 @@ def write_splits(
     An existing test split stays the test split, unless `test` asks for a new one.
     """
     refuse_url(destination)
-    configs = [prepare(source, None, storage_options=storage_options) for source in sources]
-    opened = _open_alike(configs, task, on_error)
+    configs = [prepare(source, None, allow_download_scripts, format, storage_options) for source in sources]
+    opened = _open_alike(configs, task, ReadOptions(on_error, crowds, exif))
     whole = _pooled(opened)
     kept_names = set() if test else _test_images(opened)
     is_kept = np.array([name in kept_names for name in whole.images.names], bool)
@@ -69,7 +73,7 @@ def write_splits(
     shares = {"train": 1 - val - test, "val": val, "test": test}
     assigned = assign(whole.take(pool), shares, seed, group, stratify)
     rows = {split: pool[chosen] for split, chosen in assigned.items()}
-    lack = lack_of_objects(whole.take(rows["train"]), "train")
+    lack = lack_of_objects(whole.take(rows["train"]), "train", crowds)
     if lack:
         raise ConfigError(
             f"`train` could not be trained on: {lack}. Pass --stratify to share the objects out."
@@ -86,9 +90,9 @@ def write_splits(
     )
 
 
-def _open_alike(configs: list[Config], task: str | None, on_error: OnError) -> list[dict[str, Index]]:
+def _open_alike(configs: list[Config], task: str | None, options: ReadOptions) -> list[dict[str, Index]]:
     """Return the splits of each source, all under one task."""
-    opened = [open_splits(config, task, on_error) for config in configs]
+    opened = [open_splits(config, task, options) for config in configs]
     tasks = {index.schema.task for indexes in opened for index in indexes.values()}
     if len(tasks) == 1:
         return opened
@@ -98,7 +102,7 @@ def _open_alike(configs: list[Config], task: str | None, on_error: OnError) -> l
     message = f"The sources are for different tasks ({listed}), so the result opens with their boxes alone."
     warnings.warn(message, DataWarning, stacklevel=3)
     with quietly():
-        return [open_splits(config, "detect", on_error) for config in configs]
+        return [open_splits(config, "detect", options) for config in configs]
 
 
 def _pooled(opened: list[dict[str, Index]]) -> Index:

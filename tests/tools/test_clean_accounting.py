@@ -6,6 +6,10 @@ import shutil
 import pytest
 
 import libreyolo_data as lyd
+from libreyolo_data.mending.examining import scanned, without_faulty
+from libreyolo_data.mending.ledger import Cleaning
+
+from ..helpers import noise, write
 
 BOX = "0 0.5 0.5 0.25 0.25\n"
 POLYGON = "0 0.1 0.1 0.5 0.1 0.5 0.5\n"
@@ -94,7 +98,7 @@ def test_cut_polygons_and_boxes_that_become_polygons_are_changes(tmp_path):
     assert files(result.left, "overhang") == [str(whole)]
     assert (tmp_path / "out/labels/train" / whole.name).read_text() == whole.read_text()
     assert files(result.changes, "rectangle") == [str(boxed)]
-    assert "--task detect" in str(result)
+    assert 'task="detect"' in str(result)
 
 
 def test_the_twin_of_a_held_back_image_is_listed(source, tmp_path):
@@ -124,3 +128,62 @@ def test_classes_are_renamed_by_id_and_a_name_wins(source, tmp_path):
     second = lyd.clean(first.yaml, tmp_path / "second", rename={"1": "a"})
     assert lyd.load(second.yaml).names == ["a", "b", *others]
     assert "class 0, 1: is renamed to a" in str(second)
+
+
+def test_a_note_beside_right_labels_is_listed_and_its_image_stays(tmp_path):
+    box = {"x": 10, "y": 10, "width": 25, "height": 25, "rectanglelabels": ["a"]}
+    region = {"id": "r", "from_name": "l", "value": box, "original_width": 64, "original_height": 48}
+    extras = [
+        {"id": "n", "type": "textarea", "from_name": "n", "value": {"text": ["checked"]}},
+        {"id": "n", "type": "rating", "from_name": "n", "value": {"rating": 5}},
+        {"type": "relation", "from_id": "r", "to_id": "r"},
+    ]
+    tasks = [
+        {"id": number, "data": {"image": f"{number}.png"}, "annotations": [{"result": [region, extra]}]}
+        for number, extra in enumerate(extras)
+    ]
+    pictures = {f"images/{number}.png": noise(seed=number) for number in range(3)}
+    source = write(tmp_path / "source", pictures | {"train.json": json.dumps(tasks)})
+    result = lyd.clean(source, tmp_path / "out")
+    assert result.images == {"train": 3}
+    assert len([note for note in entries(result.left, "note") if "is not read" in note.cause]) == 3
+
+
+def test_an_image_that_was_found_in_another_place_stays(source):
+    index = lyd.load(source).index
+    moved = lyd.Problem("train.txt", 1, "was found nearby", "files.moved", image=index.images.name(0))
+    split = scanned({"train": index.replace(problems=(moved,))}, progress=False)["train"]
+    ledger = Cleaning(source, source)
+    assert len(without_faulty(split, ledger).index) == 4
+    assert files(ledger.left, "note") == ["train.txt"]
+
+
+@pytest.mark.parametrize("fault", ["missing", "empty", "malformed"])
+def test_a_split_that_cannot_be_read_is_listed_and_the_others_are_cleaned(source, tmp_path, fault):
+    for image in images(source, "val"):
+        if fault == "malformed":
+            label_file(image).write_text("0 x\n")
+        else:
+            image.unlink()
+    if fault == "missing":
+        (source.parent / "images/val").rmdir()
+    result = lyd.clean(source, tmp_path / "out")
+    assert result.images == {"train": 4}
+    (entry,) = entries(result.left, "unread_split")
+    assert entry.cause.startswith("`val` is left out")
+    with pytest.raises(lyd.DataError, match="`val`"):
+        lyd.clean(source, tmp_path / "strict", on_error="raise")
+
+
+def test_a_damaged_json_stops_only_its_own_split(source, tmp_path):
+    coco = lyd.convert(source, tmp_path / "coco", "coco").yaml
+    (coco.parent / "annotations/instances_val.json").write_text("{")
+    assert [finding.split for finding in lyd.doctor.diagnose(coco).errors] == ["val"]
+    assert lyd.clean(coco, tmp_path / "out").images == {"train": 4}
+
+
+def test_nothing_is_written_without_train(source, tmp_path):
+    shutil.rmtree(source.parent / "images/train")
+    with pytest.raises(lyd.DatasetNotFoundError, match="`train`"):
+        lyd.clean(source, tmp_path / "out")
+    assert not (tmp_path / "out").exists()

@@ -37,5 +37,4 @@ def test_a_coco_box_outside_its_image_is_not_blamed_on_pixels(tmp_path):
     }
     write(tmp_path, {"train/a.png": noise(), "train/_annotations.coco.json": coco})
     (finding,) = lyd.doctor.diagnose(tmp_path, only=["labels.coords_out_of_range"]).findings
-    assert "pixels" not in finding.message
-    assert finding.remedy.startswith("Move each object") and "Only YOLO text labels" in finding.remedy
+    assert "pixels" not in finding.message + finding.remedy

@@ -36,7 +36,9 @@ def exif_orientation(context: CheckContext) -> Iterator[Finding]:
         yield from context.image_findings(split, scan.is_turned, Severity.WARNING, what)
 
         is_as_stored = (scan.orientations > 1) & ~scan.is_turned
-        what = "Images whose EXIF orientation is not applied; their labels are taken to be for the stored pixels"
+        what = (
+            "Images whose EXIF orientation is not applied; their labels are taken to be for the stored pixels"
+        )
         for finding in context.image_findings(split, is_as_stored, Severity.WARNING, what):
             yield replace(finding, remedy=_CHECK_STORED_VIEW)
 

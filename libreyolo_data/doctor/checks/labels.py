@@ -21,7 +21,9 @@ _DIVIDE_BY_SIZE = (
     "If these rows are in pixels, divide them by the image's width and height. Otherwise correct the "
     "value that each cause names."
 )
-_ALREADY_CLIPPED = "Nothing is needed if the edge of the image cuts these objects, since they are clipped as they load."
+_ALREADY_CLIPPED = (
+    "Nothing is needed if the edge of the image cuts these objects, since they are clipped as they load."
+)
 
 check_problems(
     "labels.syntax",
@@ -104,7 +106,7 @@ def no_objects(context: CheckContext) -> Iterator[Finding]:
         has_label_file = split.index.label_files.filled
         if has_label_file.any() and split.is_refused[has_label_file].all():
             continue  # the faults of those files are reported, and are the cause
-        lack = lack_of_objects(split.index, split.name)
+        lack = lack_of_objects(split.index, split.name, context.crowds)
         if lack:
             yield context.finding(Severity.ERROR, f"The split does not open: {lack}.", split.name)
 
@@ -144,12 +146,10 @@ def coords_out_of_range(context: CheckContext) -> Iterator[Finding]:
 def _is_misplaced(context: CheckContext, split: Split) -> NDArray[np.bool_]:
     """Return which of the (N,) objects lie too far out for clipping to be the cure."""
     from_centre = np.abs(split.xywh[:, :2] - 0.5)
-    limit = 0.5 + context.settings.coord_tolerance
-    if context.config is not None and format_of(context.config).has_text_rows:
-        return (from_centre > limit).any(axis=1)  # other YOLO tools refuse such a row
-    # Other formats hold whole objects of which only a corner shows, as in DOTA's crops.
-    half_sides = np.abs(split.xywh[:, 2:]) / 2
-    return (from_centre - half_sides > limit).any(axis=1)
+    # Other tools refuse a YOLO row whose centre is outside. In other formats, as in DOTA's crops, any part may show.
+    if context.config is None or not format_of(context.config).has_text_rows:
+        from_centre -= np.abs(split.xywh[:, 2:]) / 2
+    return from_centre.max(axis=1) > 0.5 + context.settings.coord_tolerance
 
 
 def _is_named_by(problems: list[Problem], split: Split, is_asked: NDArray[np.bool_]) -> NDArray[np.bool_]:
