@@ -1,6 +1,7 @@
 """What a dataset says about itself: its root, splits, class names and task keys."""
 
 import functools
+import glob
 import json
 import re
 from collections.abc import Callable, Hashable, Mapping
@@ -39,6 +40,8 @@ class Config:
     listing: Listing = field(default_factory=Listing, repr=False)
     any_split: bool = False  # the source is one file, which opens under whatever split is asked for
     may_download: bool = False
+    ignores_exif: bool = False  # the user says that the labels were drawn on the pixels as stored
+    is_moved: bool = False  # it was found elsewhere than it says, and the user has been told
     _resolved: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -70,6 +73,11 @@ class Config:
     def exists(self, path: Location) -> bool:
         """Whether the store has a file or folder at `path`."""
         return self.store.exists(path)
+
+    def matches(self, pattern: str) -> list[str]:
+        """Return the sorted paths that fit a pattern. Only `*` is special, since names may hold `[` or `?`."""
+        escaped = "*".join(glob.escape(part) for part in pattern.split("*"))
+        return sorted(self.store.match(escaped))
 
     @cached_property
     def splits(self) -> dict[str, list[str]]:
@@ -210,3 +218,14 @@ def usual_split(split: str) -> str:
 def is_yaml(path: str) -> bool:
     """Whether a file is named like a YAML."""
     return path.lower().endswith((".yaml", ".yml"))
+
+
+def splits_by_name(names: list[str], aliases: Mapping[str, str] = SPLIT_ALIASES) -> dict[str, list[str]]:
+    """Sort folder or file names such as `train2017`, `valid` or `instances_val` into splits."""
+    splits: dict[str, list[str]] = {}
+    for name in sorted(names):
+        words = {aliases.get(word, word) for word in re.findall("[a-z]+", name.lower())}
+        found = words & {"train", "val", "test", "trainval"}
+        if len(found) == 1:
+            splits.setdefault(found.pop(), []).append(name)
+    return splits

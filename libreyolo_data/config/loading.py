@@ -4,7 +4,6 @@ import os
 import warnings
 from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from ..errors import ConfigError, DatasetNotFoundError, DataWarning
@@ -15,14 +14,11 @@ from ..io.stores import LOCAL, ByteStore
 from ..io.urls import is_url, origin_of
 from .description import BUNDLED, Config, is_yaml
 from .keys import near_miss, without_credits
+from .moved import relocated
+from .nearby import datasets_dir
 from .yaml_file import line_of_key, read_yaml
 
 _NO_PATHS = ("names", "download", "image_url")  # keys whose URLs are not read through the store
-
-
-def datasets_dir() -> Path:
-    """Return the folder that a relative `path` is looked up in."""
-    return Path(absolute(os.environ.get("LIBREYOLO_DATASETS_DIR") or "~/datasets", os.getcwd()))
 
 
 def find_source(source: str | os.PathLike[str], store: ByteStore | None = None) -> Location:
@@ -70,7 +66,7 @@ def from_keys(keys: Mapping[str, Any], path: Location, store: ByteStore | None =
     _check_spelling(keys, path, store)
     keys = without_credits(keys)
     keys = {key: value if key in _NO_PATHS else _admitted(value, store) for key, value in keys.items()}
-    config = _choose_root(Config(path, path.parent, keys, Listing(store)))
+    config = relocated(_choose_root(Config(path, path.parent, keys, Listing(store))))
 
     # The keys under `fallback` apply unless the path that its `unless` names exists.
     fallback = dict(config.get("fallback", dict[str, Any], {}))
@@ -79,7 +75,7 @@ def from_keys(keys: Mapping[str, Any], path: Location, store: ByteStore | None =
     unless = str(fallback.pop("unless", "."))
     if config.exists(config.locate(unless)):
         return config
-    return replace(config, keys={**keys, **fallback})
+    return replace(config, keys={**config.keys, **fallback})
 
 
 def _admitted(value: Any, store: ByteStore) -> Any:
@@ -123,20 +119,7 @@ def _choose_root(beside_yaml: Config) -> Config:
         first, second = with_splits
         message = f"{source}: both {first.root} and {second.root} hold this dataset; using the first."
         warnings.warn(message, DataWarning, stacklevel=2)
-    if not any(map(beside_yaml.exists, roots)) and _lies_with_its_splits(beside_yaml):
-        message = f"{source}: `path` is {written}, which does not exist; using the splits beside the YAML."
-        warnings.warn(message, DataWarning, stacklevel=2)
-        return beside_yaml
     return with_splits[0] if with_splits else options[0]
-
-
-def _lies_with_its_splits(config: Config) -> bool:
-    """Whether a YAML's own folder holds its training images, as after the dataset was exported or moved."""
-    if "download" in config.keys or "train" not in config.splits:
-        return False
-    if not config.store.is_file(config.source):
-        return False
-    return all(config.exists(entry) and config.root in entry.parents for entry in config.entries("train"))
 
 
 def _holds_a_split(config: Config) -> bool:

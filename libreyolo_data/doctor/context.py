@@ -14,6 +14,7 @@ from ..config import Config
 from ..errors import DataError, Problem
 from ..formats.common.validation import OnError, audit
 from ..formats.records.measuring import with_sizes
+from ..io.urls import is_url
 from ..structures.index import Files, Index, Objects
 from ..structures.object_kinds import ObjectKind
 from .findings import Finding, Severity
@@ -130,8 +131,10 @@ def file_place(path: str) -> Problem:
     return Problem(path, None, "")
 
 
-def _files_of(places: list[Problem]) -> list[Path]:
-    return list(dict.fromkeys(Path(place.file) for place in places))
+def _files_of(places: list[Problem]) -> list[Any]:
+    """Return each file once, as a `Path`, or as a string if it is a URL, which a `Path` would spoil."""
+    files = dict.fromkeys(place.file for place in places)
+    return [file if is_url(file) else Path(file) for file in files]
 
 
 @dataclass(eq=False)

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -113,7 +112,7 @@ def _annotations_by_place(index: Index, path: str) -> dict[tuple[str, int], Anno
     """Return a COCO file's annotations by image id and place. An id may be quoted on one side only."""
     annotation_at = {}
     counts: defaultdict[str, int] = defaultdict(int)
-    for annotation in read_json(Path(path), Coco, index.images.store).annotations:
+    for annotation in read_json(path, Coco, index.images.store).annotations:
         image_id = str(annotation.image_id)
         annotation_at[image_id, counts[image_id]] = annotation
         counts[image_id] += 1

@@ -1,5 +1,6 @@
 """Opening one split of a described dataset: reading it, accounting for its labels and validating them."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Literal
 
@@ -32,6 +33,8 @@ def open_index(
     if on_error not in ("raise", "skip") or exif not in ("upright", "ignore"):
         raise ValueError('on_error must be "raise" or "skip", and exif "upright" or "ignore".')
     split = usual_split(split)
+    if exif == "ignore":
+        config = replace(config, ignores_exif=True)
     where = f"`{split}` of {config.source}"
     index = validate_labels(read_index(config, split, task), on_error, where)
     if lack := lack_of_objects(index, config.own_split(split), crowds):

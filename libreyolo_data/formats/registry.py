@@ -79,7 +79,7 @@ FORMATS = {
     "kitti": _export("kitti"),
     "metadata": _export("metadata"),
     "parquet": Format(
-        "exports.parquet_reader", layouts="exports.parquet", lists_images=True, has_several_shapes=True
+        "exports.parquet_reader", layouts="exports.parquet_files", lists_images=True, has_several_shapes=True
     ),
     "roboflow_masks": Format("exports.roboflow_masks", lists_images=True),
     "folders": Format("class_folders"),

@@ -94,7 +94,12 @@ def absolute(written: str, base: str) -> "Location":
     if written[:7].lower() == "file://":
         written = written[7:]
     path = os.path.expanduser(written.replace("\\", "/"))
-    return Location(join(base, path))
+    return Location(join(path) if has_drive(path) else join(base, path))
+
+
+def has_drive(path: str) -> bool:
+    """Whether `path` starts at a Windows drive. On other systems it then leads nowhere, and to no local folder."""
+    return path[1:3] in (":/", ":\\")
 
 
 class Location(str):

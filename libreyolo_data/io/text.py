@@ -1,5 +1,6 @@
 """Small text files that describe a dataset, and text that is safe to print."""
 
+import codecs
 import re
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from .stores import LOCAL, ByteStore
 Lines = list[tuple[int, str]]  # each line's number, from 1, and its stripped text
 
 MAX_LIST_BYTES = 1 << 30
+_HEAD_BYTES = 1 << 16
 # Control characters other than the line end, overrides of the text's direction, and lone surrogates.
 _UNPRINTABLE = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\ud800-\udfff]")
 
@@ -63,3 +65,18 @@ def printable(text: str) -> str:
 def escaped(text: str) -> str:
     """Return `text` in printable ASCII, with Python's escapes for all else."""
     return ascii(text)[1:-1]  # without the quotes
+
+
+def peek_text(path: str, store: ByteStore) -> str:
+    """Return the start of a text file, or nothing if it cannot be read."""
+    try:
+        with store.open(path) as file:
+            head = file.read(_HEAD_BYTES)
+    except OSError:
+        return ""
+    return head.decode(encoding_of(head), errors="replace")
+
+
+def encoding_of(head: bytes) -> str:
+    """Return the encoding of a text file that starts with `head`."""
+    return "utf-16" if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"

@@ -96,7 +96,7 @@ def test_images_are_found_under_another_machines_names(reader, spell, tmp_path):
 
 @readers("names")
 @pytest.mark.parametrize("is_moved", [False, True], ids=["as-written", "moved"])
-@pytest.mark.parametrize("namesake", ["val", "{folder}/old", "."])
+@pytest.mark.parametrize("namesake", ["val", "{folder}/spare", "."])
 def test_the_labels_of_a_missing_image_are_named_and_never_go_to_a_namesake(
     reader, is_moved, namesake, tmp_path
 ):

@@ -66,7 +66,7 @@ def test_a_missing_images_labels_never_move_to_a_namesake(tmp_path, paths):
     with pytest.raises(lyd.DataError, match="a.jpg"):
         lyd.load(tmp_path)
     dataset = lyd.load(tmp_path, on_error="skip")
-    assert len(dataset) == 1 + (paths[0] == "cam1/a.jpg")
+    assert len(dataset) == 1 + ("cam1/a.jpg" in paths)
     assert all(len(target["boxes"]) == 1 for _, target in dataset)
 
 
@@ -144,7 +144,7 @@ def test_an_image_that_is_labelled_twice_names_both_places(tmp_path):
 
 def test_a_row_in_shares_among_pixels_is_refused(tmp_path):
     write(tmp_path, ["a.jpg"], {"l.csv": f"{HEADER}\na.jpg,dog,1,2,30,40\na.jpg,dog,0.1,0.2,0.5,0.6"})
-    with pytest.raises(lyd.DataError, match="l.csv:3.*shares"):
+    with pytest.raises(lyd.DataError, match="l.csv:3.*fractions"):
         lyd.load(tmp_path)
 
 

@@ -6,11 +6,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...errors import LabelError
-from ...io.locations import Location
 from ...structures.geometry import box_areas, extents, intersect
 from ...structures.index import Objects
 from ...structures.outlines import all_points
-from .segmentations import Segmentations, ignore_refusal, read_segmentations, rle_box
+from ..common.boxes import judge_units, to_xyxy
+from .segmentations import Refuse, Segmentations, ignore_refusal, read_segmentations, rle_box
 from .structure import Annotation
 
 _SAMPLE = 2000  # annotations whose box is compared with their segmentation
@@ -65,18 +65,19 @@ def find_misfits_by_sampling(
     return misfits
 
 
-def check_boxes_are_pixels(boxes: NDArray[np.float32], sizes: NDArray[np.int32], path: Location) -> None:
-    """Raise if every box lies within its image's first pixel, as those do that were written as fractions.
+def check_boxes_are_pixels(objects: Objects, sizes: NDArray[np.int32], path: str, refuse: Refuse) -> None:
+    """Refuse boxes that are fractions of their images. Whoever wrote those may have started them at the centre.
 
     Args:
-        boxes: (N, 4) xyxy, already divided by the image's size.
-        sizes: (N, 2) width and height of each box's image.
+        sizes: (N, 2) width and height of each object's image.
     """
-    pixels = boxes * np.tile(sizes, 2)
-    sides = pixels[:, 2:] - pixels[:, :2]
-    is_under_a_pixel = (sides > 0).all(axis=1) & (sides < 1).any(axis=1)
-    if is_under_a_pixel.any() and pixels.max() < 2 < sizes.min():
+    if objects.recorded is None or sizes.min(initial=3) < 3:
+        return
+    units = judge_units(to_xyxy(objects.recorded.boxes, "xywh"))
+    if units.are_normalized:
         raise LabelError(
             f"{path}: every `bbox` lies in the top left pixel, so they seem to be fractions of the image. "
             "Write them as x, y, width, height in pixels."
         )
+    for row in np.flatnonzero(units.is_odd).tolist():
+        refuse(row, units.odd_cause)

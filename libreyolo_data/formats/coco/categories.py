@@ -1,16 +1,17 @@
 """The `categories` of COCO files, as class names and a skeleton."""
 
+import contextlib
 from collections.abc import Iterable
 from dataclasses import replace
 
 from ...config import Config
-from ...errors import ConfigError, Problem
+from ...errors import ConfigError, DataError, Problem
 from ...io.locations import Location
 from ...structures.index import Schema, Skeleton
 from ...structures.maps import MapKind
 from ..common.skeleton import mirror_by_name, read_skeleton
 from .layouts import annotations_key
-from .parsing import ParsedFile, ParsedFiles
+from .parsing import ParsedFile, categories_in
 from .structure import Category
 
 
@@ -43,11 +44,10 @@ def _names_of_all_splits(config: Config, task: str, own_path: Location) -> tuple
     if isinstance(entries, dict):
         paths = [config.locate(entry) for entry in entries.values() if entry]
 
-    parsed_files = ParsedFiles.of(config.listing)
     id_of_name: dict[str, int] = {}
     for path in paths:
-        if config.store.is_file(path):
-            for category in parsed_files.categories(path):
+        with contextlib.suppress(DataError):  # raised when that split is opened
+            for category in categories_in(config, path):
                 id_of_name.setdefault(str(category.name), category.id)
     return tuple(sorted(id_of_name, key=lambda name: id_of_name[name]))
 

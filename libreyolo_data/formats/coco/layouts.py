@@ -8,12 +8,13 @@ import msgspec
 
 from ...config import Config, splits_by_name
 from ...errors import ConfigError
-from ...io.file_names import fold, may_be_image
+from ...io.file_names import may_be_image
 from ...io.listing import Listing
 from ...io.locations import Location, relative
 from ...io.stores import ByteStore
+from ...io.urls import is_url
 from ..common.pairing import per_split
-from .images import find_moved
+from .images import image_finder
 from .structure import FileBytes, map_file, name_in_url
 
 _STRING_VALUE = rb'\s*:\s*("(?:[^"\\]|\\.){0,4096}")'
@@ -129,14 +130,12 @@ def _image_folder(path: Location, root: Location, listing: Listing) -> Location 
 
     names = _first_image_names(path, listing.store)
     for folder in folders:
-        if any(listing.store.is_file(folder / name) for name in names):
+        if any(listing.store.is_file(folder / name) for name in names if not is_url(name)):
             return folder
-    for folder in folders:
-        if any(find_moved(name, folder, listing) for name in names):
-            return folder
-    folded_names = {fold(name) for name in names}
-    for folder in folders:
-        if not folded_names.isdisjoint(map(fold, listing.files(folder))):
+    # The names are of another machine. A split's own folder comes before those that hold every split.
+    config = Config(root, root, {}, listing)
+    for folder in sorted(dict.fromkeys(folders), key=lambda folder: folder in (root, root / "images")):
+        if any(isinstance(image, str) for image in image_finder(config, path, folder).find(names)):
             return folder
     return None
 

@@ -2,13 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import msgspec
 from msgspec import Raw
 
+from ...config import Config
 from ...errors import LabelError
-from ...io.listing import Listing
 from ...io.locations import Location
 from ...io.stores import ByteStore
 from ..accounting import unread
@@ -26,6 +25,7 @@ from .structure import (
 
 # For each key that `Annotation` lacks and that may describe geometry, its JSON by the annotation's position.
 OtherKeys = dict[str, dict[int, Raw]]
+_HELD = "the COCO file that is being read"
 _ANNOTATION = msgspec.json.Decoder(Annotation, strict=False)
 _FIELDS = msgspec.json.Decoder(dict[str, Raw])
 
@@ -39,42 +39,28 @@ class ParsedFile:
     other_keys: OtherKeys
 
 
-class ParsedFiles:
-    """What has been parsed while one dataset is opened: all categories, and one file's annotations at most."""
+def peek_file(config: Config, path: Location) -> ParsedFile:
+    """Return a file that the caller must not change. It is held until it is taken, or another is wanted."""
+    listing = config.listing
+    if listing.parsed(_HELD, lambda: _parse(path, config.store)).path != path:
+        listing.forget(_HELD)  # Two files are never in memory together.
+    parsed = listing.parsed(_HELD, lambda: _parse(path, config.store))
+    listing.parsed((Categories, path), lambda: parsed.coco.categories)
+    return parsed
 
-    def __init__(self, store: ByteStore) -> None:
-        self._store = store
-        self._categories: dict[Location, list[Category]] = {}
-        self._held: ParsedFile | None = None
 
-    @classmethod
-    def of(cls, listing: Listing) -> "ParsedFiles":
-        """Return the one that is kept on `listing`, which every step of an opening shares."""
-        return vars(listing).setdefault("_parsed_coco_files", cls(listing.store))
+def take_file(config: Config, path: Location) -> ParsedFile:
+    """Return a file that the caller may change, and stop holding it."""
+    parsed = peek_file(config, path)
+    config.listing.forget(_HELD)
+    return parsed
 
-    def peek(self, path: Location) -> ParsedFile:
-        """Return a file that the caller must not change. It is held until it is taken, or another is wanted."""
-        if self._held is None or self._held.path != path:
-            self._held = None  # Two files are never in memory together.
-            self._held = _parse(path, self._store)
-            self._categories[path] = self._held.coco.categories
-        return self._held
 
-    def take(self, path: Location) -> ParsedFile:
-        """Return a file that the caller may change, and stop holding it."""
-        parsed = self.peek(path)
-        self._held = None
-        return parsed
-
-    def categories(self, path: Location) -> list[Category]:
-        """Return a file's categories. If it has not been parsed, the rest of it is skipped over."""
-        if path not in self._categories:
-            self._categories[path] = read_json(path, Categories, self._store).categories
-        return self._categories[path]
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        # A description that is sent to another process must not drag a file's annotations along.
-        return ParsedFiles, (self._store,)
+def categories_in(config: Config, path: Location) -> list[Category]:
+    """Return a file's categories. If it has not been parsed, the rest of it is skipped over."""
+    return config.listing.parsed(
+        (Categories, path), lambda: read_json(path, Categories, config.store).categories
+    )
 
 
 class _StandardAnnotation(Annotation, forbid_unknown_fields=True, gc=False):
@@ -98,7 +84,9 @@ def _parse(path: Location, store: ByteStore) -> ParsedFile:
         standard = decode_json(data, _StandardCoco, path)
     except LabelError:
         return _parse_with_other_keys(data, path)
-    coco = Coco(standard.categories, images=standard.images, annotations=list(standard.annotations))
+    coco = Coco(
+        standard.categories, standard.info, images=standard.images, annotations=list(standard.annotations)
+    )
     return ParsedFile(path, coco, {})
 
 
@@ -109,7 +97,7 @@ def _parse_with_other_keys(data: FileBytes, path: Location) -> ParsedFile:
     except (LabelError, msgspec.DecodeError, UnicodeDecodeError, RecursionError):
         decode_json(data, Coco, path)  # This raises for the file's first fault, and says where it is.
         raise
-    coco = Coco(raw.categories, images=raw.images, annotations=annotations)
+    coco = Coco(raw.categories, raw.info, images=raw.images, annotations=annotations)
     return ParsedFile(path, coco, _other_keys(raw.annotations, path))
 
 

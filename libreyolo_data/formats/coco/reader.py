@@ -13,6 +13,7 @@ from ...structures.columns import Ragged, Strings
 from ...structures.index import Files, Index, Schema
 from ..accounting import unread
 from ..common.pairing import per_split
+from ..common.views import known_view, labelled_sizes, reaches_of
 from .box_checks import check_boxes_are_pixels
 from .categories import read_schema
 from .extras import account_for_keys, read_attributes
@@ -20,7 +21,7 @@ from .images import Images, read_images
 from .layouts import annotations_key, json_of, recognise
 from .objects import LinkedAnnotations, first_labels, to_coco_images, to_objects
 from .panoptic import read_segments, with_pngs
-from .parsing import ParsedFile, ParsedFiles
+from .parsing import ParsedFile, peek_file, take_file
 from .segmentations import has_segmentation
 from .structure import ABSENT, Annotation, Category, Coco
 
@@ -32,7 +33,7 @@ _ANNOTATIONS_TO_INFER_FROM = 5000
 
 def tasks(config: Config, split: str) -> list[str]:
     """Return the tasks that the split's annotations fit."""
-    annotations = ParsedFiles.of(config.listing).peek(json_of(config, split)).coco.annotations
+    annotations = peek_file(config, json_of(config, split)).coco.annotations
     sample = annotations[:: len(annotations) // _ANNOTATIONS_TO_INFER_FROM + 1]
     if any(annotation.segments_info is not None for annotation in sample):
         return ["panoptic"]
@@ -64,18 +65,32 @@ def read(config: Config, split: str, task: str) -> Index:
     _download_missing_images(config, split, folder, coco)
 
     problems: list[Problem] = []
-    images = read_images(coco.images, path, folder, config.listing, problems)
+    images = read_images(config, coco.images, path, folder, problems)
     schema = read_schema(config, task, parsed, problems)
-    index = _to_index(config, parsed, images, schema, problems)
+    found = list(problems)
+    index = _to_index(config, parsed, images, schema, found)
+    sizes = _labelled_sizes(config, index, coco)
+    if (sizes != images.sizes).any():
+        found = list(problems)
+        index = _to_index(config, parsed, images._replace(sizes=sizes), schema, found)
+    problems = found
     if task == "panoptic":
         index = with_pngs(index, coco, config, split, problems)
     return index.replace(problems=tuple(problems))
 
 
+def _labelled_sizes(config: Config, index: Index, coco: Coco) -> NDArray[np.int32]:
+    """Label Studio records the size of a turned photo as it is stored, and draws on it upright."""
+    assert index.sizes is not None
+    view = known_view(config) or ("upright" if b"Label Studio" in bytes(coco.info) else None)
+    reaches = reaches_of(index.objects.holding(index.objects.values.boxes)) * index.sizes
+    return labelled_sizes(index.images, index.sizes, reaches, view)
+
+
 def _take_file(config: Config, split: str, path: Location) -> ParsedFile:
     """Return the part of a split's file that the description asks for."""
     ignored = unread.ignored_keys(config)
-    parsed = ParsedFiles.of(config.listing).take(path)
+    parsed = take_file(config, path)
     if not parsed.coco.images:
         raise DatasetNotFoundError(f"{path} has no images.")
     if split.startswith("train") and not parsed.coco.annotations:
@@ -150,7 +165,12 @@ def _to_index(
         problems += account_for_keys(parsed.other_keys, annotations, file, refusals.refuse)
     found = to_objects(linked, schema)
     if len(found.misfits) == 0:  # Misfits are reported below, and their masks are still of use.
-        check_boxes_are_pixels(found.objects.boxes, images.sizes[owners[order]], parsed.path)
+        check_boxes_are_pixels(
+            found.objects,
+            images.sizes[owners[order]],
+            parsed.path,
+            lambda row, cause: refusals.refuse(order[row], cause),
+        )
 
     ids = [image.id for image in coco.images]
     has_integer_ids = all(isinstance(each, int) for each in ids)

@@ -82,9 +82,10 @@ class Annotation(Struct, gc=False):
 
 
 class Categories(Struct):
-    """A file of which only the categories are wanted."""
+    """A file of which the images and annotations are not wanted."""
 
     categories: list[Category] = []
+    info: Raw = ABSENT
 
 
 class Coco(Categories, kw_only=True):

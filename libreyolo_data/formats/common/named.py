@@ -1,7 +1,9 @@
 """Objects in pixels with classes by name, image by image, and the way from them to an index."""
 
 import itertools
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import cv2
@@ -14,18 +16,18 @@ from ...io.stores import LOCAL, ByteStore
 from ...samples.masks import decode_rle
 from ...structures.ahead import headers_ahead
 from ...structures.columns import Ragged, Strings, to_offsets
-from ...structures.geometry import MAX_COORDINATE, enclosing_boxes
+from ...structures.geometry import MAX_COORDINATE, box_corners, enclosing_boxes
 from ...structures.index import Files, Index, Objects, Schema
 from ...structures.outlines import Outlines, Rings, with_quads
-
-SHARES: Size = (1, 1)  # as a trusted size, it says that coordinates run from 0 to 1
+from .boxes import Units, judge_units, to_xyxy
+from .views import View, labelled_sizes, reaches_of
 
 
 class Named(NamedTuple):
     """One object. Its numbers are finite."""
 
     name: str
-    points: Sequence[float]  # x, y of the four corners of its box
+    points: Sequence[float]  # x, y of its box's four corners, or the four numbers of its image's `box_form`
     difficult: bool = False
     line: int = 0
     polygons: Sequence[Sequence[float]] = ()  # x, y, ... of each part of its outline, if that is drawn
@@ -33,22 +35,60 @@ class Named(NamedTuple):
     rle: str = ""  # its mask as compressed COCO run lengths, if that is painted
     keypoints: Sequence[float] = ()  # x, y and visibility of the skeleton's first points
     is_crowd: bool = False
+    group: Hashable = None  # what a labelling tool joins it with
+    area: float = math.nan  # as recorded
 
 
-class Document(NamedTuple):
-    """What the labels say of one image."""
+class Point(NamedTuple):
+    """A named point that was drawn by itself."""
 
-    objects: list[Named]
-    problems: list[Problem]
+    name: str
+    x: float
+    y: float
+    group: Hashable  # None for none
+
+
+@dataclass(slots=True, eq=False)
+class Document:
+    """What the labels say of one image. Every reader but those that parse in bulk gives these."""
+
+    objects: list[Named] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)
     size: Size | None = None  # as they record
     # The coordinates refer to `size`, so the image need not be opened. One of another size raises when it is read.
     trusts_size: bool = False
-    tags: Sequence[str] = ()  # classes of the whole image
+    is_normalized: bool | None = None  # coordinates run from 0 to 1; None leaves that to `judge_units`
+    box_form: str = ""  # a key of `FORMS`, if its objects have four numbers and no corners
+    tags: list[str] = field(default_factory=list)  # classes of the whole image
+    points: Sequence[Point] = ()
     # Regions that semantic ignores, each after the number of objects that are painted before it.
     voids: Sequence[tuple[int, Named]] = ()
+    # Faults that stop only the tasks which read "objects" or "keypoints".
+    faults: Sequence[tuple[str, Problem]] = ()
+    # In a file that lists many images:
+    image: str = ""  # as it is written
+    line: int | None = None
+    title: str = ""  # what to call it in a file without lines
+    split: str = ""  # if the file sorts its images into splits itself
+    is_unfinished: bool = False  # nobody has labelled it
+    is_implied: bool = False  # nothing in the file names it, so it may have been deleted
+
+    def refuse(self, cause: str, line: int | None = None, part: str = "") -> None:
+        """Note that a label is malformed. If it is of one `part`, only the tasks that read that part stop."""
+        problem = Problem("", line, cause, "labels.syntax", fatal=True)
+        if part:
+            self.faults = [*self.faults, (part, problem)]
+        else:
+            self.problems.append(problem)
+
+    def pass_over(self, what: str, line: int | None = None) -> None:
+        """Note that `what` is a kind of shape that no task has."""
+        self.problems.append(
+            Problem("", line, f"no task can hold {what}, so it is not read", "labels.unread")
+        )
 
 
-EMPTY = Document([], [])
+EMPTY = Document()
 
 
 def upright(x1: float, y1: float, x2: float, y2: float) -> tuple[float, ...]:
@@ -79,37 +119,84 @@ def to_index(
     schema: Schema,
     problems: list[Problem],
     store: ByteStore = LOCAL,
+    view: View | None = None,
 ) -> Index:
-    """Return the index of parsed `documents`. A labelled image whose size is not trusted has its header read."""
+    """Return the index of parsed `documents`. A labelled image whose size is not trusted has its header read.
+
+    `view` is the one that the labels are known to be drawn on, if any.
+    """
     ids: dict[str, int] = {}
     for number, name in enumerate(schema.names):
         ids.setdefault(name, number)
     for image, path, document in zip(images, label_files, documents):
-        if document.problems or any(each.name not in ids for each in document.objects):
-            problems += _label_problems(document, ids, path, image)
-
-    files = Files.at(images, store)
-    trusted = [document.size if document.trusts_size else (0, 0) for document in documents]
-    trusted_sizes = np.array(trusted, np.int32).reshape(-1, 2)
-    sizes = np.maximum(trusted_sizes, 1).astype(np.float32)
-    as_stored = np.zeros(len(images), bool)
-    unmeasured = [row for row, each in enumerate(documents) if each.objects and not each.trusts_size]
-    for row in headers_ahead(files, unmeasured if schema.kind.has_boxes else []):
-        sizes[row], as_stored[row] = _measure(files, row, label_files[row], documents[row].size, problems)
-    trusted_sizes[(trusted_sizes == SHARES).all(axis=1)] = 0
+        if document.problems or document.faults or any(each.name not in ids for each in document.objects):
+            problems += _label_problems(document, ids, schema, path, image)
 
     named = [each for document in documents for each in document.objects]
-    counts = [len(document.objects) for document in documents]
-    objects = _to_objects(named, np.repeat(sizes, counts, axis=0), ids, schema)
+    offsets = to_offsets([len(document.objects) for document in documents])
+    corners = Ragged(_corners(named, documents), offsets)
+    boxes = corners.holding(enclosing_boxes(corners.values))
+    is_normalized, is_odd = _units(boxes, documents)
+    for row, sample in zip(np.flatnonzero(is_odd).tolist(), boxes.owners[is_odd].tolist()):
+        cause = f"{Units(bool(is_normalized[sample]), is_odd).odd_cause} (a {named[row].name!r})"
+        problems.append(
+            Problem(
+                label_files[sample], named[row].line or None, cause, "labels.syntax", True, images[sample]
+            )
+        )
+
+    files = Files.at(images, store)
+    is_trusted = np.array([document.trusts_size for document in documents], bool) & ~is_normalized
+    trusted = [
+        document.size if is_used else (0, 0) for document, is_used in zip(documents, is_trusted.tolist())
+    ]
+    sizes = np.array(trusted, np.int32).reshape(-1, 2)
+    as_stored = np.zeros(len(images), bool)
+    if schema.kind.has_boxes:
+        unmeasured = np.flatnonzero((boxes.counts > 0) & ~is_trusted & ~is_normalized).tolist()
+        for row in headers_ahead(files, unmeasured):
+            sizes[row], as_stored[row] = _measure(files, row, label_files[row], documents[row].size, problems)
+        assumed = sizes
+        sizes = labelled_sizes(files, assumed, reaches_of(boxes), view)
+        as_stored ^= (sizes != assumed).any(axis=1) & ~is_trusted  # a trusted size shows the view by itself
+
+    scales = np.repeat(np.maximum(sizes, 1).astype(np.float32), boxes.counts, axis=0)
     return Index(
         images=files,
-        objects=Ragged(objects, to_offsets(counts)),
+        objects=corners.holding(_to_objects(named, corners.values, scales, ids, schema)),
         label_files=Strings(label_files),
         schema=schema,
         problems=tuple(problems),
         as_stored=as_stored,
-        sizes=trusted_sizes if trusted_sizes.any() else None,
+        sizes=sizes * is_trusted[:, None] if is_trusted.any() else None,
     )
+
+
+def _corners(named: list[Named], documents: list[Document]) -> NDArray[np.float64]:
+    """Return the (N, 4, 2) corners of the objects of `documents`, in the unit that they are written in."""
+    numbers = _numbers([each.points for each in named])
+    if len(numbers) == 8 * len(named):
+        return numbers.reshape(-1, 4, 2)
+    boxes = numbers.reshape(-1, 4)
+    counts = [len(document.objects) for document in documents]
+    for form in {document.box_form for document in documents if document.objects}:
+        rows = np.repeat([document.box_form == form for document in documents], counts)
+        boxes[rows] = to_xyxy(boxes[rows], form)
+    return box_corners(boxes)
+
+
+def _units(
+    boxes: Ragged[NDArray[np.float64]], documents: list[Document]
+) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+    """Return which of the n documents are normalized, and which of the N `boxes` are in another unit than most."""
+    is_open = np.array([document.is_normalized is None for document in documents], bool)
+    is_normalized = np.array([bool(document.is_normalized) for document in documents], bool)
+    is_judged = np.repeat(is_open, boxes.counts)
+    units = judge_units(boxes.values[is_judged])
+    is_normalized[is_open] = units.are_normalized
+    is_odd = np.zeros(len(is_judged), bool)
+    is_odd[is_judged] = units.is_odd
+    return is_normalized, is_odd
 
 
 def _measure(
@@ -132,9 +219,15 @@ def _measure(
     return header.upright, False
 
 
-def _label_problems(document: Document, ids: dict[str, int], path: str, image: str) -> list[Problem]:
+def _label_problems(
+    document: Document, ids: dict[str, int], schema: Schema, path: str, image: str
+) -> list[Problem]:
     """Return a label file's own problems, now tied to its image, and one for each object of an unknown class."""
     found = [Problem(path, own.line, own.cause, own.kind, own.fatal, image) for own in document.problems]
+    is_read = {"objects": schema.kind.has_boxes, "keypoints": schema.skeleton is not None}
+    for part, own in document.faults:
+        kind = own.kind if is_read[part] else "labels.unread"
+        found.append(Problem(path, own.line, own.cause, kind, is_read[part], image))
     for each in document.objects:
         if each.name not in ids:
             cause = f"the class {each.name!r} is not in `names`"
@@ -143,11 +236,14 @@ def _label_problems(document: Document, ids: dict[str, int], path: str, image: s
 
 
 def _to_objects(
-    named: list[Named], sizes: NDArray[np.float32], ids: dict[str, int], schema: Schema
+    named: list[Named],
+    pixels: NDArray[np.float64],
+    sizes: NDArray[np.float32],
+    ids: dict[str, int],
+    schema: Schema,
 ) -> Objects:
-    """Return the columns of N objects. `sizes` (N, 2) has the width and height of each one's image."""
+    """Return the columns of N objects. `sizes` (N, 2) divides each one's (4, 2) corners in `pixels`."""
     kind = schema.kind
-    pixels = _numbers([each.points for each in named]).reshape(-1, 4, 2)
     if kind.has_corners:
         for row, each in enumerate(named):
             if each.polygons or each.rle:

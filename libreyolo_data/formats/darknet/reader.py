@@ -5,11 +5,11 @@ from typing import Any
 
 from ...config import Config, usual_split
 from ...config.description import SPLITS
-from ...errors import ConfigError, DatasetNotFoundError
+from ...config.nearby import near_tails, written_parts
+from ...errors import ConfigError
 from ...io.listing import Listing
-from ...io.locations import Location, name_of
+from ...io.locations import Location, absolute
 from ...io.paths import BESIDE, TargetLayout
-from ...io.stores import ByteStore
 from ...io.text import read_lines
 from ...structures.index import Index
 from ..common.label_files import folders_with_labels_beside, has_target_folder, with_names_file
@@ -28,7 +28,7 @@ def recognise(path: Location, listing: Listing) -> Config | None:
         names = ", ".join(file.name for file in data_files)
         raise ConfigError(f"{path} holds {names}. Pass the one you mean.")
     if data_files:
-        return _read_data_file(data_files[0], listing.store)
+        return _read_data_file(data_files[0], listing)
 
     splits = folders_with_labels_beside(path, listing, ".txt")
     config = Config(path, path, {"format": "darknet", **splits}, listing)
@@ -50,9 +50,9 @@ def _find_data_files(path: Location, listing: Listing) -> list[Location]:
     return [file for file in files if file.suffix.lower() == ".data"]
 
 
-def _read_data_file(path: Location, store: ByteStore) -> Config:
+def _read_data_file(path: Location, listing: Listing) -> Config:
     keys: dict[str, Any] = {"format": "darknet"}
-    for number, line in read_lines(path, store=store):
+    for number, line in read_lines(path, store=listing.store):
         if "=" not in line and not line.startswith(";"):
             raise ConfigError(f"{path}:{number}: expected `key = value`.")
         key, _, value = line.partition("=")
@@ -61,27 +61,27 @@ def _read_data_file(path: Location, store: ByteStore) -> Config:
         if key == "classes":
             keys["nc"] = value
         elif key in (*SPLITS, "names") and value:
-            candidates = _candidate_paths(path, value)
-            found = next((file for file in candidates if store.is_file(file)), None)
-            if key != "names":
-                keys[key] = str(found or candidates[0])
-            elif found:
-                keys[key] = read_names(found, store)
-            else:
-                tried = " or ".join(map(str, candidates))
-                raise DatasetNotFoundError(f"{path}:{number}: no file at {tried}.")
-    return Config(path, path.parent, keys, Listing(store))
+            file = _named_file(path, number, value.strip("\"'"), listing)
+            keys[key] = read_names(file, listing.store) if key == "names" else str(file)
+    return Config(path, path.parent, keys, listing)
 
 
-def _candidate_paths(data_file: Location, value: str) -> list[Location]:
-    """Return where a file that a `.data` file names may lie, the likeliest place first."""
-    written = value.strip("\"'").replace("\\", "/")
+def _named_file(data_file: Location, line: int, written: str, listing: Listing) -> Location:
+    """Return the file that a line of a `.data` file names. Its path starts wherever Darknet ran."""
     folder = data_file.parent
-    # The path is relative to wherever Darknet ran.
-    candidates = [base / written for base in (folder, folder.parent, Location(os.getcwd()))]
-    # CVAT names a `data` folder that its export lacks.
-    candidates.append(folder / name_of(written))
-    return candidates
+    as_written = [absolute(written, start) for start in (folder, folder.parent, os.getcwd())]
+    beside = [
+        folder / name for name in written_parts(written)[-1:]
+    ]  # CVAT names a `data` folder that it lacks
+    for file in as_written + beside:
+        if listing.store.is_file(file):
+            return file
+    nearby = near_tails(written, folder, listing.forgiving())
+    if len(nearby) > 1:
+        raise ConfigError(
+            f"{data_file}:{line}: {written} could be {' or '.join(nearby)}. Write the one you mean."
+        )
+    return nearby[0] if nearby else as_written[0]
 
 
 def tasks(config: Config, split: str) -> list[str]:

@@ -1,120 +1,94 @@
 """CVAT's own XML, "for images" and "for video", of a job, a task or a project."""
 
 import re
-import weakref
-from collections.abc import Iterator
+from dataclasses import replace
 
 from ...config import Config, splits_by_name
-from ...errors import LabelError, Problem
+from ...config.description import SPLITS
+from ...errors import DataError, LabelError
+from ...io.file_names import stem_of
 from ...io.listing import Listing
-from ...io.locations import Location, folder_of, join, parts_of
+from ...io.locations import Location, folder_of, join, relative
 from ..common.cycle_collector import collector_paused
-from .cvat_file import CvatFile, Frame, read_file
-from .images import ImageFinder
-from .projects import (
-    Labelled,
-    ProjectFile,
-    Signature,
-    describe_project,
-    gather,
-    is_taken,
-    project_files,
-    unlisted_images,
-)
+from ..common.label_sources import LabelSource, has_extension, starts_with
+from .cvat_file import CvatFile, read_file
+from .drawings import with_groups_joined
+from .listed import LabelFile, ListingFormat
 from .records import Records
 
 TASKS = ("detect", "segment", "pose", "obb", "semantic", "classify")
 
 _ROOT = re.compile(rb"(?i)<annotations[^<]{0,999}<(?:version|meta|image|track|!--)")
-_SIGNATURE = Signature("cvat", ".xml", _ROOT)
-# A project's one file serves all splits, and names them.
-_FILES: "weakref.WeakKeyDictionary[Listing, dict[object, CvatFile]]" = weakref.WeakKeyDictionary()
 
 
 def recognise(path: Location, listing: Listing) -> Config | None:
     """Describe a CVAT XML, or a folder with some in itself or in its split folders."""
 
     def splits_in(file: str) -> list[str]:
-        return list(dict.fromkeys(filter(None, _splits_of_subsets(_read(file, listing)).values())))
+        try:
+            splits = _splits_of_subsets(_read(file, listing)).values()
+        except DataError:
+            return []  # raised when its own split is opened
+        return [split for split in dict.fromkeys(splits) if split in SPLITS]
 
-    return describe_project(path, listing, _SIGNATURE, splits_in)
+    return _FORMAT.source.recognise(path, listing, splits_in)
 
 
 def parse(config: Config, split: str) -> Records:
     """Read one split."""
-    labelled: list[Labelled] = []
-    problems: list[Problem] = []
-    names: dict[str, None] = {}
-    skeletons = set()
-    for file in project_files(config, split, _SIGNATURE):
-        content = _read(file.path, config.listing, config.get("keypoints", tuple[str, ...], ()))
-        labelled += _labelled(config, config.own_split(split), file, content)
-        problems += content.problems
-        problems += _subsets_left_out(file, content)
-        names |= dict.fromkeys(content.labels.classes)
-        skeletons.add(content.labels.skeleton())
-    skeletons.discard(None)
-    if len(skeletons) > 1:
-        raise LabelError(
-            f"{config.source}: the files of `{split}` have different skeletons. Export them as one project."
-        )
-
-    records = gather(config, labelled)
-    records.problems += [*problems, *unlisted_images(config, split, labelled)]
-    records.names = tuple(names)
-    records.skeleton = next(iter(skeletons), None)
-    return records
+    return with_groups_joined(config, _FORMAT.parse(config, split))
 
 
 def _read(path: str, listing: Listing, keypoints: tuple[str, ...] = ()) -> CvatFile:
-    files = _FILES.setdefault(listing, {})
-    if (path, keypoints) not in files:
-        with collector_paused():
-            files[path, keypoints] = read_file(path, listing.store, keypoints)
-    return files[path, keypoints]
+    """A project's one file names its splits, so it is read before there is a description."""
+    with collector_paused():
+        return listing.parsed((path, keypoints), lambda: read_file(path, listing.store, keypoints))
 
 
-def _splits_of_subsets(content: CvatFile) -> dict[str, str | None]:
-    """Return the split of each subset, if a file has several and their names say so."""
-    subsets = list(dict.fromkeys(frame.subset for frame in content.frames))
+def _parse_file(config: Config, path: str) -> LabelFile:
+    content = _read(path, config.listing, config.get("keypoints", tuple[str, ...], ()))
+    split_of = _splits_of_subsets(content)
+    images = join(folder_of(path), "images")
+    subset_folders = config.listing.folders(images)
+    # Subsets often name their images alike, so each name gets its subset's folder.
+    names = [
+        f"{each.split}/{each.image}" if each.split in subset_folders else each.image
+        for each in content.frames
+    ]
+    if content.numbers_images:
+        names = _images_in_order(config, path, names)
+    frames = [
+        replace(frame, image=name, split=split_of.get(frame.split, ""))
+        for frame, name in zip(content.frames, names)
+    ]
+    return LabelFile(path, frames, content.problems, tuple(content.labels.classes), content.labels.skeleton())
+
+
+def _images_in_order(config: Config, path: str, frames: list[str]) -> list[str]:
+    """Return the image of each frame of a task that was made of image files. CVAT sorts them by name."""
+    folder = folder_of(path)
+    images = config.listing.images(join(folder, "images")) or config.listing.images(folder)
+    if any(stem_of(image) == "frame_000000" for image in images):
+        return frames  # they are named after their frames
+    if len(images) != len(frames) or any("/" in frame for frame in frames):
+        raise LabelError(
+            f"{path} has tracks on {len(frames):,} image files, which it numbers and does not name, but "
+            f'{len(images):,} lie beside it. Export it as "CVAT for images", which names them.',
+            "labels.syntax",
+        )
+    return [relative(image, folder) for image in images]
+
+
+def _splits_of_subsets(content: CvatFile) -> dict[str, str]:
+    """Return the split of each subset, if a file has several and their names say so. Any other keeps its name."""
+    subsets = list(dict.fromkeys(frame.split for frame in content.frames))
     named = {subset: split for split, names in splits_by_name(subsets).items() for subset in names}
     if len(subsets) < 2 or not named:
         return {}
     # CVAT calls the subset of a task that was given none `default`.
-    return {subset: named.get(subset, "train" if subset in ("", "default") else None) for subset in subsets}
+    return {subset: named.get(subset, "train" if subset in ("", "default") else subset) for subset in subsets}
 
 
-def _subsets_left_out(file: ProjectFile, content: CvatFile) -> Iterator[Problem]:
-    for subset, split in _splits_of_subsets(content).items():
-        if split is None and file.only_below is None:
-            cause = (
-                f"the subset {subset!r} is in no split. To use it, name every split's image folders in a YAML"
-            )
-            yield Problem(file.path, None, cause, "files.unused_images")
-
-
-def _labelled(config: Config, split: str, file: ProjectFile, content: CvatFile) -> Iterator[Labelled]:
-    """Yield the images of one file that are in `split`."""
-    split_of = _splits_of_subsets(content) if file.only_below is None else {}
-    finder = ImageFinder(config, file.path)
-    subset_folders = set(config.listing.folders(join(folder_of(file.path), "images")))
-    for frame in content.frames:
-        if split_of and split_of[frame.subset] != split:
-            continue
-        if frame.subset in subset_folders:
-            image = _image_in_subset(frame, finder, file.path)
-        else:
-            image = finder.find(frame.name, frame.line)
-        is_absent = frame.is_implied and isinstance(image, Problem)
-        if is_taken(file, image) and not is_absent:
-            yield Labelled(image, file.path, frame.drawing, frame.line)
-
-
-def _image_in_subset(frame: Frame, finder: ImageFinder, label_file: str) -> str | Problem:
-    """Subsets often name their images alike, so one from another subset's folder will not do."""
-    written = f"{frame.subset}/{frame.name}"
-    image = finder.find(written, frame.line)
-    if isinstance(image, Problem) or frame.subset in parts_of(image):
-        return image
-    cause = f"the image {frame.name!r} is not in the folder of its subset, {frame.subset}"
-    return Problem(label_file, frame.line, cause, "files.missing_image", True, written)
+_FORMAT = ListingFormat(
+    LabelSource("cvat", has_extension(".xml"), starts_with(_ROOT)), _parse_file, has_rows=False
+)

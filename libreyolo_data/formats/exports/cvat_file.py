@@ -9,32 +9,24 @@ from ...errors import LabelError, Problem
 from ...io.images import Size
 from ...io.stores import ByteStore
 from ...io.text import read_text
+from ..common.named import Document
 from .cvat_shapes import Labels, draw
 from .cvat_tracks import MAX_FRAMES, frame_range, shapes_by_frame
 from .cvat_xml import line_of, top_elements
-from .drawings import SHAPE_ERRORS, Drawing
+from .drawings import SHAPE_ERRORS, new_drawing
 from .drawn_shapes import image_size
-from .projects import MAX_PROJECT_BYTES
 
+MAX_FILE_BYTES = 1 << 30
 _MAX_IMPLIED_SHAPES = 5_000_000
-
-
-class Frame(NamedTuple):
-    """One image, or one frame of a video."""
-
-    name: str
-    subset: str
-    line: int | None
-    drawing: Drawing
-    is_implied: bool = False  # nothing in the file names it, so it may have been deleted
 
 
 class CvatFile(NamedTuple):
     """What a file holds."""
 
     labels: Labels
-    frames: list[Frame]
+    frames: list[Document]  # each one's `split` is its subset
     problems: list[Problem]
+    numbers_images: bool  # its tracks lie on image files, and not on a video's frames
 
 
 class _Video(NamedTuple):
@@ -49,7 +41,7 @@ def read_file(path: str, store: ByteStore, keypoints: tuple[str, ...]) -> CvatFi
     frames = []
     problems = []
     rest = Element("annotations")
-    for element in top_elements(path, read_text(path, MAX_PROJECT_BYTES, store)):
+    for element in top_elements(path, read_text(path, MAX_FILE_BYTES, store)):
         if element.tag == "image":
             frames.append(_image(element, labels))
         elif element.tag in ("version", "meta", "track"):
@@ -63,16 +55,20 @@ def read_file(path: str, store: ByteStore, keypoints: tuple[str, ...]) -> CvatFi
                 f"{path} has both <image> and <track>. Export it from CVAT again.", "labels.syntax"
             )
         frames = _video_frames(path, rest, labels)
-    return CvatFile(labels, frames, problems)
+    has_image_tasks = any((mode.text or "").strip() == "annotation" for mode in rest.iter("mode"))
+    return CvatFile(labels, frames, problems, has_image_tasks and rest.find("track") is not None)
 
 
-def _image(element: Element, labels: Labels) -> Frame:
-    drawing = Drawing(image_size(element.get("width"), element.get("height")))
+def _image(element: Element, labels: Labels) -> Document:
+    drawing = new_drawing(image_size(element.get("width"), element.get("height")))
     draw(list(element), drawing, labels)
-    return Frame(element.get("name", ""), element.get("subset", ""), line_of(element), drawing)
+    drawing.image = element.get("name", "")
+    drawing.split = element.get("subset", "")
+    drawing.line = line_of(element)
+    return drawing
 
 
-def _video_frames(path: str, root: Element, labels: Labels) -> list[Frame]:
+def _video_frames(path: str, root: Element, labels: Labels) -> list[Document]:
     """Return the frames of a file of tracks. CVAT saves their images as `frame_000000.PNG` and so on."""
     videos = {
         task.findtext("id", "").strip(): _video(task, False)
@@ -109,10 +105,13 @@ def _video_frames(path: str, root: Element, labels: Labels) -> list[Frame]:
     frames = []
     for key in sorted({*shapes, *(("", number) for number in default.frames)}):
         subset, number = key
-        drawing = Drawing(sizes.get(key, default.size))
+        drawing = new_drawing(sizes.get(key, default.size))
         draw(shapes[key], drawing, labels)
-        line = line_of(shapes[key][0]) if shapes[key] else None
-        frames.append(Frame(f"frame_{number:06d}", subset, line, drawing, is_implied=key not in written))
+        drawing.image = f"frame_{number:06d}"
+        drawing.split = subset
+        drawing.line = line_of(shapes[key][0]) if shapes[key] else None
+        drawing.is_implied = key not in written
+        frames.append(drawing)
     return frames
 
 

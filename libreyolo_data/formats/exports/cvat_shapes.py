@@ -8,11 +8,11 @@ import numpy as np
 from ...io.images import Size
 from ...io.images.headers import MAX_PIXELS
 from ...structures.index import Skeleton
-from ..common.named import Named, around
+from ..common.named import Document, Named, around
 from ..common.skeleton import mirror_by_name
 from . import drawn_shapes
 from .cvat_xml import line_of
-from .drawings import OCCLUDED, SHAPE_ERRORS, VISIBLE, Drawing
+from .drawings import OCCLUDED, SHAPE_ERRORS, VISIBLE, add_shape, unreadable
 
 
 def is_set(value: str | None) -> bool:
@@ -73,7 +73,7 @@ class Labels:
         return tuple((number_of[a], number_of[b]) for a, b in ends if a in number_of and b in number_of)
 
 
-def draw(elements: list[Element], drawing: Drawing, labels: Labels) -> None:
+def draw(elements: list[Element], drawing: Document, labels: Labels) -> None:
     """Add the shapes and tags of one frame to `drawing`, from the back to the front."""
     if len({element.get("z_order") for element in elements}) > 1:
         elements = sorted(elements, key=_layer)
@@ -83,15 +83,17 @@ def draw(elements: list[Element], drawing: Drawing, labels: Labels) -> None:
         try:
             if element.tag == "tag":
                 drawing.tags.append(element.attrib["label"].strip())
-            elif shape := _shape(element, name, line, drawing.size, labels):
+            elif shape := _shape(element, name, line, drawing, labels):
                 group = element.get("group_id") or "0"
-                drawing.add(
-                    _with_flags(shape, element) if len(element) else shape, None if group == "0" else group
+                add_shape(
+                    drawing,
+                    _with_flags(shape, element) if len(element) else shape,
+                    None if group == "0" else group,
                 )
             else:
                 drawing.pass_over(f"the <{element.tag}> {name!r}", line)
         except SHAPE_ERRORS as error:
-            drawing.refuse(f"the <{element.tag}> {name!r}", error, line)
+            drawing.refuse(unreadable(f"the <{element.tag}> {name!r}", error), line, "objects")
 
 
 def _layer(element: Element) -> int:
@@ -99,7 +101,7 @@ def _layer(element: Element) -> int:
     return int(written) if re.fullmatch(r"-?\d{1,9}", written) else 0
 
 
-def _shape(element: Element, name: str, line: int, size: Size | None, labels: Labels) -> Named | None:
+def _shape(element: Element, name: str, line: int, drawing: Document, labels: Labels) -> Named | None:
     """Return the object of an element, or None if it is of a kind that no task holds."""
     values = element.attrib
     degrees = float(values["rotation"] or 0) if "rotation" in values else 0
@@ -112,9 +114,9 @@ def _shape(element: Element, name: str, line: int, size: Size | None, labels: La
         centre = float(values["cx"]), float(values["cy"])
         return drawn_shapes.ellipse(name, centre, (float(values["rx"]), float(values["ry"])), degrees, line)
     if element.tag == "mask":
-        return _mask(values, name, line, size)
+        return _mask(values, name, line, drawing.size)
     if element.tag == "skeleton":
-        return _skeleton(element, name, line, labels)
+        return _skeleton(element, name, line, drawing, labels)
     return None
 
 
@@ -132,11 +134,11 @@ def _mask(values: dict[str, str], name: str, line: int, size: Size | None) -> Na
     return drawn_shapes.painted(name, patch, (left, top), size, line)
 
 
-def _skeleton(element: Element, name: str, line: int, labels: Labels) -> Named:
+def _skeleton(element: Element, name: str, line: int, drawing: Document, labels: Labels) -> Named:
     points = element.findall("points")
     slots = [3 * labels.position(name, point.get("label", "").strip()) for point in points]
     if len(set(slots)) < len(slots):
-        raise ValueError("two of its points have the same label")
+        drawing.refuse(f"two points of the <skeleton> {name!r} have the same label", line, "keypoints")
     keypoints = [0.0] * (max(slots, default=0) + 3)
     shown = []
     for slot, point in zip(slots, points):

@@ -1,31 +1,23 @@
-"""What was drawn on one image in a labelling tool, and how its groups and points become objects."""
+"""How the groups and single points that a labelling tool draws become objects."""
 
 import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import replace
 from typing import NamedTuple
 
 from ...config import Config
 from ...errors import Problem
 from ...io.images import Size
 from ...structures.index import Skeleton
-from ..common.named import Document, Named
+from ..common.named import Document, Named, Point
 from ..common.skeleton import mirror_by_name
 from .drawn_shapes import united
+from .records import Records
 
 VISIBLE = 2
 OCCLUDED = 1
 SHAPE_ERRORS = (ValueError, KeyError, TypeError, IndexError, AttributeError, OverflowError)
-
-
-class Point(NamedTuple):
-    """A named point that was drawn by itself."""
-
-    name: str
-    x: float
-    y: float
-    group: Hashable  # None for none
 
 
 class PointOrder(NamedTuple):
@@ -39,68 +31,53 @@ class PointOrder(NamedTuple):
         return Skeleton(len(self.names), mirror_by_name(self.names), self.names) if self.names else None
 
 
-@dataclass(slots=True, eq=False)
-class Drawing:
-    """The shapes of one image."""
-
-    size: Size | None = None
-    shapes: list[Named] = field(default_factory=list)
-    groups: list[Hashable] = field(default_factory=list)  # of each shape; None for none
-    points: list[Point] = field(default_factory=list)
-    tags: list[str] = field(default_factory=list)
-    problems: list[Problem] = field(default_factory=list)
-    voids: Sequence[tuple[int, Named]] = ()  # as in `Document`
-
-    def add(self, shape: Named, group: Hashable = None) -> None:
-        """Add one shape."""
-        if not shape.name:
-            raise ValueError("it has no class")
-        self.shapes.append(shape)
-        self.groups.append(group)
-
-    def refuse(self, what: str, error: Exception, line: int | None = None) -> None:
-        """Note that `what` is malformed."""
-        reason = f"it lacks {error}" if isinstance(error, KeyError) else str(error)[:300]
-        self.problems.append(Problem("", line, f"{what} cannot be read: {reason}", "labels.syntax", True))
-
-    def pass_over(self, what: str, line: int | None = None) -> None:
-        """Note that `what` is a kind of shape that no task has."""
-        self.problems.append(
-            Problem("", line, f"no task can hold {what}, so it is not read", "labels.unread")
-        )
-
-    def document(self, order: PointOrder) -> Document:
-        """Return the image's objects."""
-        objects = self.shapes
-        problems = self.problems
-        if self.points or self.groups.count(None) < len(self.groups):
-            objects, groups, misfits = self._joined()
-            problems = [*problems, *misfits, *_attach(self.points, objects, groups, order)]
-        return Document(objects, problems, self.size, self.size is not None, self.tags, self.voids)
-
-    def _joined(self) -> tuple[list[Named], list[Hashable], list[Problem]]:
-        """Return the objects that the shapes make, the group of each, and the boxes that miss their outline."""
-        members = defaultdict(list)
-        for position, (shape, group) in enumerate(zip(self.shapes, self.groups)):
-            members[group, position if group is None else shape.name].append(shape)
-        objects = []
-        groups = []
-        misfits: list[Problem] = []
-        for (group, _), shapes in members.items():
-            joined = _join(shapes, self.size, misfits)
-            objects += joined
-            groups += [group] * len(joined)
-        return objects, groups, misfits
+def new_drawing(size: Size | None) -> Document:
+    """Return the document of an image on which nothing is drawn yet. A tool knows the size that it showed."""
+    return Document(size=size, trusts_size=size is not None)
 
 
-def point_order(config: Config, drawings: Iterable[Drawing]) -> PointOrder:
+def add_shape(drawing: Document, shape: Named, group: Hashable = None) -> None:
+    """Add one shape."""
+    if not shape.name:
+        raise ValueError("it has no class")
+    drawing.objects.append(shape if group is None else shape._replace(group=group))
+
+
+def unreadable(what: str, error: Exception) -> str:
+    """Return why `what` is refused."""
+    reason = f"it lacks {error}" if isinstance(error, KeyError) else str(error)[:300]
+    return f"{what} cannot be read: {reason}"
+
+
+def with_groups_joined(config: Config, records: Records) -> Records:
+    """Return `records` in which each group of shapes is one object, and single points are keypoints."""
+    order = _point_order(config, records.documents)
+    documents = [_joined(drawing, order) for drawing in records.documents]
+    skeletons = records.skeletons or list(filter(None, [order.skeleton()]))
+    return replace(records, documents=documents, skeletons=skeletons)
+
+
+def _joined(drawing: Document, order: PointOrder) -> Document:
+    if not drawing.points and all(shape.group is None for shape in drawing.objects):
+        return drawing
+    members = defaultdict(list)
+    for position, shape in enumerate(drawing.objects):
+        members[shape.group, position if shape.group is None else shape.name].append(shape)
+    joined = replace(drawing, objects=[], problems=list(drawing.problems))
+    for shapes in members.values():
+        joined.objects += _join(shapes, drawing.size, joined.problems)
+    _attach(joined, order)
+    return joined
+
+
+def _point_order(config: Config, drawings: Iterable[Document]) -> PointOrder:
     """Return the YAML's `keypoints`, or else the sorted names of the points that are grouped with a shape."""
     if declared := config.get("keypoints", tuple[str, ...]):
         return PointOrder(declared, is_declared=True)
     names: set[str] = set()
     for drawing in drawings:
         if drawing.points:
-            groups = set(drawing.groups) - {None}
+            groups = {shape.group for shape in drawing.objects} - {None}
             names.update(point.name for point in drawing.points if point.group in groups)
     return PointOrder(tuple(sorted(names, key=_numbers_in_order)))
 
@@ -141,37 +118,35 @@ def _lie_apart(first: Sequence[float], second: Sequence[float]) -> bool:
     return False
 
 
-def _attach(
-    points: list[Point], objects: list[Named], groups: list[Hashable], order: PointOrder
-) -> list[Problem]:
-    """Make each point a keypoint of its object in `objects`. Return a problem for each that cannot be one."""
+def _attach(drawing: Document, order: PointOrder) -> None:
+    """Make each point a keypoint of its object, and note each that cannot be one."""
+    objects = drawing.objects
     rows_of = defaultdict(list)
-    for row, group in enumerate(groups):
-        rows_of[group].append(row)
+    for row, each in enumerate(objects):
+        rows_of[each.group].append(row)
     slots = {name: 3 * position for position, name in enumerate(order.names)}
     keypoints: dict[int, list[float]] = defaultdict(lambda: [0.0] * 3 * len(order.names))
-    problems = []
-    for point in points:
+    for point in drawing.points:
         rows = rows_of[point.group]
         if point.group is None:
-            rows = [
-                row for row, each in enumerate(objects) if order.is_declared and _holds(each.points, point)
-            ]
+            holders = objects if order.is_declared else []
+            rows = [row for row, each in enumerate(holders) if _holds(each.points, point)]
         what = f"the point {point.name!r}"
         if not rows or point.name not in slots:
             cause = (
                 f"{what} is not read. A keypoint is grouped with its object, or lies inside it and is listed"
             )
-            problems.append(Problem("", None, f"{cause} under `keypoints` in the YAML", "labels.unread"))
+            drawing.problems.append(
+                Problem("", None, f"{cause} under `keypoints` in the YAML", "labels.unread")
+            )
         elif len(rows) > 1 or keypoints[rows[0]][slots[point.name] + 2]:
             cause = f"{what} fits several objects, or its object has it twice. Give each object a group of its own"
-            problems.append(Problem("", None, cause, "labels.syntax", fatal=True))
+            drawing.refuse(cause, part="keypoints")
         else:
             slot = slots[point.name]
             keypoints[rows[0]][slot : slot + 3] = point.x, point.y, VISIBLE
     for row, values in keypoints.items():
         objects[row] = objects[row]._replace(keypoints=values)
-    return problems
 
 
 def _holds(corners: Sequence[float], point: Point) -> bool:

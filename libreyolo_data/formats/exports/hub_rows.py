@@ -2,15 +2,25 @@
 
 import math
 import re
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from typing import Any
 
-from ...config import Config
+import numpy as np
+
+from ...config import Config, numbered_names
 from ...config.description import MAX_CLASSES
-from ...errors import Problem
+from ...errors import ConfigError, DataError, Problem
 from ...io.images import Size
-from ..accounting.unread import ignored_keys, names_a_shape, names_a_turn, turn_cause
+from ...structures.ahead import headers_ahead
+from ...structures.index import Files
+from ..accounting.unread import ignored_keys, names_a_shape, names_a_turn, shape_cause, turn_cause
+from ..common.boxes import LARGEST_NORMALIZED, WrittenBoxes, proven_form, to_xyxy
+from ..common.label_files import of_other_splits
+from ..common.named import Document, Named
 from .hub_names import NamesByColumn
+from .listed import LabelFile
+from .records import Records
 
 OBJECT_COLUMNS = ("objects", "annotations")
 BOX_COLUMNS = ("bbox", "bboxes", "boxes", "box")
@@ -24,58 +34,31 @@ _LIKE_A_CLASS = re.compile("class|categ|label|cls|type|species")
 _LARGEST_SIDE = 1 << 30
 
 
-class Written(NamedTuple):
-    """One object, whose box is still four numbers of unknown meaning."""
-
-    name: str
-    box: list[float]
-    area: float  # NaN if none is given
-    polygons: list[list[float]]
-    is_crowd: bool
-
-
-@dataclass(slots=True)
-class Row:
-    """One image and what is written of it."""
-
-    image: str
-    file: str
-    line: int  # in a parquet file, the row's number from 1
-    size: Size | None = None
-    objects: list[Written] = field(default_factory=list)
-    tags: list[str] = field(default_factory=list)
-    problems: list[Problem] = field(default_factory=list)
-
-    def refuse(self, cause: str) -> None:
-        """Add a fatal problem."""
-        self.problems.append(Problem(self.file, self.line, cause, "labels.syntax", fatal=True))
-
-
 class RowReader:
     """Reads the rows of one file, and notes its classes and the shapes that it passes over."""
 
-    def __init__(self, config: Config, names: NamesByColumn) -> None:
-        self.names: tuple[str, ...] = ()  # those of the column that was read
-        self.numbered = 0  # how many classes have only a number
-        self.unread: set[str] = set()
-        self.splits: set[str] = set()  # the values of a `split` column
+    def __init__(self, config: Config, names: NamesByColumn, unread: Iterable[str] = ()) -> None:
+        self._names: tuple[str, ...] = ()  # those of the column that was read
+        self._numbered = 0  # how many classes have only a number
+        self._unread = set(unread) - ignored_keys(config)
+        self._splits: set[str] = set()  # the values of a `split` column
         self._names_by_column = names
         self._given_names = config.listed_names or ()
         self._ignored = ignored_keys(config)
 
-    def fill(self, row: Row, columns: dict[str, Any]) -> Row:
+    def fill(self, row: Document, columns: dict[str, Any]) -> Document:
         """Return `row` with what its `columns` say. Their names are in lower case."""
         width, height = columns.get("width"), columns.get("height")
         if _are_numbers([width, height]) and all(1 <= side < _LARGEST_SIDE for side in (width, height)):  # type: ignore[operator]
             row.size = int(width), int(height)  # type: ignore[arg-type]
         if "split" in columns and "split" not in self._ignored:
-            self.splits.add(str(columns["split"]))
+            self._splits.add(str(columns["split"]))
         try:
             if key := _first(OBJECT_COLUMNS, columns):
-                row.objects = [self._object(each, f"{key}.") for each in _each_object(columns[key], key)]
+                row.objects = [self._object(each, f"{key}.", row) for each in _each_object(columns[key], key)]
                 self._note_unread(columns, read=(key,))
             elif key := _first(BOX_COLUMNS, columns):
-                row.objects = [self._object(each, "") for each in _objects_in_row(columns, key)]
+                row.objects = [self._object(each, "", row) for each in _objects_in_row(columns, key)]
                 return row
             else:
                 self._note_unread(columns, read=())
@@ -87,10 +70,23 @@ class RowReader:
                     if value not in (None, "", -1)
                 ]
         except ValueError as error:
-            row.refuse(str(error))
+            row.refuse(str(error), row.line)
         return row
 
-    def _object(self, columns: dict[str, Any], prefix: str) -> Written:
+    def finish(self, file: LabelFile) -> LabelFile:
+        """Return `file`, all of whose rows are filled, with its classes and what was passed over."""
+        unread = sorted(self._unread)
+        if unread and not any(row.objects or row.tags or row.problems for row in file.documents):
+            raise ConfigError(
+                f"{file.path}: {shape_cause(unread[0])}. To train on them, pass the rows to `lyd.from_records`."
+            )
+        for key in unread:
+            file.pass_over(shape_cause(key))
+        file.names = self._names or numbered_names(self._numbered)
+        file.split_values["split"] = self._splits
+        return file
+
+    def _object(self, columns: dict[str, Any], prefix: str, row: Document) -> Named:
         box_key = _first(BOX_COLUMNS, columns) or "bbox"
         box: Any = columns.get(box_key)
         if not _are_numbers(box) or len(box) != 4:
@@ -104,7 +100,8 @@ class RowReader:
         self._note_unread(columns, read=(box_key, "segmentation" if polygons else ""))
         area: Any = columns.get("area")
         is_crowd = any(columns.get(key) in (1, "1") for key in _CROWD_COLUMNS)
-        return Written(name, box, area if _are_numbers([area]) else math.nan, polygons, is_crowd)
+        area = area if _are_numbers([area]) else math.nan
+        return Named(name, box, line=row.line or 0, polygons=polygons, is_crowd=is_crowd, area=area)
 
     def _sole_class(self, columns: dict[str, Any]) -> str:
         """Return the name of an object with no class, unless a column that is not read may give one."""
@@ -123,8 +120,8 @@ class RowReader:
             lists_names: Whether the column's classes are the dataset's. Those of objects come before an image's.
         """
         own = self._names_by_column.get(column, ())
-        if own and lists_names and ("." in column or not self.names):
-            self.names = own
+        if own and lists_names and ("." in column or not self._names):
+            self._names = own
         if isinstance(value, str) and value.strip():
             return value.strip()
         if not _are_numbers([value]) or value != int(value) or not 0 <= value < MAX_CLASSES:
@@ -134,7 +131,7 @@ class RowReader:
         number = int(value)
         names = own or self._given_names
         if not names:
-            self.numbered = max(self.numbered, number + 1) if lists_names else self.numbered
+            self._numbered = max(self._numbered, number + 1) if lists_names else self._numbered
             return f"class_{number}"
         if number >= len(names):
             raise ValueError(f"`{column}` is {number}, but the classes are numbered 0 to {len(names) - 1}")
@@ -146,7 +143,7 @@ class RowReader:
                 continue
             holds_boxes = isinstance(value, dict) and any(map(names_a_shape, value))
             if holds_boxes or names_a_shape(key):
-                self.unread.add(key)
+                self._unread.add(key)
 
 
 def lowered(columns: dict[str, Any]) -> dict[str, Any]:
@@ -210,3 +207,55 @@ def _polygons(segmentation: Any) -> list[list[float]]:
         return []
     are_rings = all(_are_numbers(ring) and len(ring) >= 6 and len(ring) % 2 == 0 for ring in rings)
     return rings if are_rings else []
+
+
+def with_proven_form(config: Config, split: str, read_rows: Callable[[Config, str], Records]) -> Records:
+    """Return the rows that `read_rows` finds for a split, once the form of their boxes is given or proven."""
+
+    def boxes_of_other_splits() -> Iterator[WrittenBoxes]:
+        return of_other_splits(
+            config, split, lambda other: _measured(config, read_rows(config, other)).boxes()
+        )
+
+    records = _measured(config, read_rows(config, split))
+    boxes = records.boxes()
+    if not len(boxes.numbers):
+        return records
+    form = proven_form(config, boxes, boxes_of_other_splits)
+    are_normalized = boxes.are_normalized
+    start, end = np.hsplit(to_xyxy(boxes.numbers, form), 2)
+    is_inverted = iter((end < start).any(axis=1).tolist())
+    documents = []
+    for row in records.documents:
+        row = replace(row, box_form=form, problems=list(row.problems))
+        for each in row.objects:
+            if next(is_inverted):
+                row.refuse(f"the box {each.points} has a negative width or height as {form}", each.line)
+        if are_normalized:
+            row.objects = [_with_normalized_polygons(each, row.size) for each in row.objects]
+        documents.append(row)
+    return replace(records, documents=documents)
+
+
+def _with_normalized_polygons(named: Named, size: Size | None) -> Named:
+    """Beside a box in fractions of its image, a polygon may be written either way."""
+    if not named.polygons or size is None or max(map(max, named.polygons)) <= LARGEST_NORMALIZED:
+        return named
+    polygons = [(np.reshape(ring, (-1, 2)) / size).ravel().tolist() for ring in named.polygons]
+    return named._replace(polygons=polygons)
+
+
+def _measured(config: Config, records: Records) -> Records:
+    """Give each row that has boxes the size of its image, by which their form is told."""
+    files = Files.at(records.images, records.store or config.store)
+    unmeasured = [number for number, row in enumerate(records.documents) if row.objects and row.size is None]
+    for number in headers_ahead(files, unmeasured):
+        row = records.documents[number]
+        try:
+            row.size = files.header(number).upright
+        except DataError as error:
+            row.problems.append(Problem("", row.line, str(error), "images.corrupt", fatal=True))
+            row.objects = []
+    for row in records.documents:
+        row.trusts_size = bool(row.objects)
+    return records

@@ -12,16 +12,12 @@ from ...io.file_names import stem_of
 from ...io.listing import Listing
 from ...io.locations import Location, join, name_of, relative
 from ...io.paths import TargetLayout
-from ...io.text import Lines, numbered_lines
-from ..common.cycle_collector import collector_paused
+from ...io.text import Lines, numbered_lines, peek_text
 from ..common.label_files import image_folders, pair_labels
 from ..common.named import Document, Named
 from ..common.number_rows import number_or_nan
 from ..common.text_documents import read_documents
 from .records import Records
-from .table_boxes import Corners, confirm_corners, corners_for
-from .table_splits import refuse
-from .tables import peek_text
 
 TASKS = ("detect", "segment", "obb")
 _LAYOUTS = (
@@ -97,7 +93,6 @@ def _holds_labels(folder: str, listing: Listing) -> bool:
     return any(len(fields) in _LENGTHS and (is_label_2 or fields[0][:1].isalpha()) for fields in rows)
 
 
-@collector_paused()
 def parse(config: Config, split: str) -> Records:
     """Read one split."""
     images, problems = split_images(config, split)
@@ -105,7 +100,7 @@ def parse(config: Config, split: str) -> Records:
     if config.source.suffix.lower() == ".txt":  # the other label files were not asked for
         problems = [problem for problem in problems if problem.kind != "files.orphan_label"]
     unread: Counter[str] = Counter()
-    parse_file = partial(_parse_file, corners_for(config, "xyxy"), unread)
+    parse_file = partial(_parse_file, unread)
     records = Records(images, label_files, read_documents(label_files, config.store, parse_file), problems)
     for what, count in unread.items():
         problems.append(Problem(str(config.source), None, f"{count:,} {what}", "labels.unread"))
@@ -113,12 +108,11 @@ def parse(config: Config, split: str) -> Records:
         masks = str(entry.parent / "instance")  # as CVAT exports polygons
         if config.listing.files(masks):
             problems.append(Problem(masks, None, "KITTI's masks are not read", "labels.unread"))
-    confirm_corners(config, records)
-    return records
+    return records.with_form(config)
 
 
-def _parse_file(corners: Corners, unread: Counter[str], path: str, lines: Lines) -> Document:
-    document = Document([], [])
+def _parse_file(unread: Counter[str], path: str, lines: Lines) -> Document:
+    document = Document(box_form="xyxy")
     cuboids = 0
     for number, line in lines:
         fields = line.split()
@@ -126,7 +120,7 @@ def _parse_file(corners: Corners, unread: Counter[str], path: str, lines: Lines)
             fields = _split(line)
             if len(fields) > _PLAIN_LENGTH and _starts_object(fields[2:]):
                 if _starts_object(fields[1:]):
-                    refuse(document, number, f"{line!r:.200} {_NUMBER_OR_SCORE}")
+                    document.refuse(f"{line!r:.200} {_NUMBER_OR_SCORE}", number)
                     continue
                 fields = [" ".join(fields[:2]), *fields[2:]]
         name = fields[0]
@@ -137,12 +131,12 @@ def _parse_file(corners: Corners, unread: Counter[str], path: str, lines: Lines)
         except (IndexError, ValueError):
             is_sound = False
         if not is_sound:
-            refuse(document, number, f"expected a class and 14 or 15 numbers, but found {line!r:.200}")
+            document.refuse(f"expected a class and 14 or 15 numbers, but found {line!r:.200}", number)
         elif name.lower() == "dontcare":
             unread[_REGIONS] += 1
         else:
             cuboids += has_cuboid
-            document.objects.append(Named(name, corners(left, top, right, bottom), False, number))
+            document.objects.append(Named(name, (left, top, right, bottom), False, number))
     if cuboids:
         unread[_CUBOIDS] += cuboids
     return document

@@ -2,30 +2,20 @@
 
 import base64
 import re
+from dataclasses import replace
 from typing import Any, Literal
-from urllib.parse import parse_qs, unquote
+from urllib.parse import parse_qs
 
 import msgspec
 
 from ...config import Config
-from ...errors import ConfigError, LabelError, Problem
+from ...errors import ConfigError, LabelError
 from ...io.file_names import may_be_image
-from ...io.listing import Listing
-from ...io.locations import Location
 from ...io.text import read_text
-from .drawings import SHAPE_ERRORS
-from .images import ImageFinder
+from ..common.label_sources import LabelSource, has_extension, starts_with
+from .drawings import SHAPE_ERRORS, with_groups_joined
 from .label_studio_results import Result, draw
-from .projects import (
-    MAX_PROJECT_BYTES,
-    Labelled,
-    Signature,
-    describe_project,
-    gather,
-    is_taken,
-    project_files,
-    unlisted_images,
-)
+from .listed import LabelFile, ListingFormat
 from .records import Records
 
 TASKS = ("detect", "segment", "pose", "obb", "semantic", "classify")
@@ -35,7 +25,7 @@ _KEYS = re.compile(
     rb'"(?:original_width|completed_by|was_cancelled|lead_time|total_annotations|drafts|completions|'
     rb'(?:rectangle|polygon|ellipse|brush|keypoint)labels)"\s*:'
 )
-_SIGNATURE = Signature("label_studio", ".json", _KEYS)
+MAX_FILE_BYTES = 1 << 30
 _UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}-")
 _Json = dict[str, Any]
 
@@ -45,37 +35,36 @@ class _Task(msgspec.Struct):
     annotations: list[_Json]  # those that were not cancelled
 
 
-def recognise(path: Location, listing: Listing) -> Config | None:
-    """Describe an export, or a folder with some in itself or in its split folders."""
-    return describe_project(path, listing, _SIGNATURE, lambda file: [])
-
-
 def parse(config: Config, split: str) -> Records:
-    """Read one split."""
-    labelled = []
-    for file in project_files(config, split, _SIGNATURE):
-        finder = ImageFinder(config, file.path)
-        for number, task in enumerate(_tasks(config, file.path), 1):
-            where = f"{file.path}: task {number}"
-            try:
-                image = _find(_image_url(config, task, where), finder)
-                if is_taken(file, image):
-                    results = _results(config, task, where)
-                    drawing = None if results is None else draw(results, f"task {number}")
-                    labelled.append(Labelled(image, file.path, drawing, task=number))
-            except (ConfigError, LabelError):
-                raise
-            except SHAPE_ERRORS as error:
-                raise LabelError(
-                    f"{where} is not as Label Studio writes it ({error}).", "labels.syntax"
-                ) from None
-    records = gather(config, labelled)
-    records.problems += unlisted_images(config, split, labelled)
-    return records
+    """Read one split. A browser shows a photo upright, whatever size is recorded."""
+    return replace(with_groups_joined(config, _FORMAT.parse(config, split)), view="upright")
+
+
+def _parse_file(config: Config, path: str) -> LabelFile:
+    file = LabelFile(path)
+    for number, task in enumerate(_tasks(config, path), 1):
+        where = f"{path}: task {number}"
+        try:
+            image = _path_in(_image_url(config, task, where))
+            results = _results(config, task, where)
+            drawing = draw(results or [], f"task {number}")
+        except (ConfigError, LabelError):
+            raise
+        except SHAPE_ERRORS as error:
+            raise LabelError(
+                f"{where} is not as Label Studio writes it ({error}).", "labels.syntax"
+            ) from None
+        drawing.image = image
+        drawing.title = f"task {number}"
+        drawing.is_unfinished = results is None
+        file.documents.append(drawing)
+        if "upload/" in image:
+            file.respell = _as_uploaded
+    return file
 
 
 def _tasks(config: Config, path: str) -> list[_Task]:
-    text = read_text(path, MAX_PROJECT_BYTES, config.store)
+    text = read_text(path, MAX_FILE_BYTES, config.store)
     try:
         content = msgspec.json.decode(text, type=list[_Json] | _Json)
         rows = content if isinstance(content, list) else [content]
@@ -171,19 +160,12 @@ def _path_in(url: str) -> str:
     return re.sub(r"^\w+://[^/]*", "", path)
 
 
-def _find(url: str, finder: ImageFinder) -> str | Problem:
-    """An upload is saved with a prefix and a plainer name, which the user's own copy does not have."""
-    path = _path_in(url).lstrip("/")
-    image = finder.find(path)
-    if isinstance(image, str) or "upload/" not in path:
-        return image
-    original = _UPLOAD_PREFIX.sub("", unquote(path).rpartition("/")[2])
-    if isinstance(found := finder.find(original), str):
-        return found
-    names = finder.names_before(original, _as_uploaded)
-    return finder.find(names[0]) if len(names) == 1 else image
-
-
 def _as_uploaded(name: str) -> str:
-    """Return a file's name as Django stores it: with `_` for spaces, and without marks such as brackets."""
-    return re.sub(r"[^-\w.]", "", name.strip().replace(" ", "_"))
+    """Return a file's name as Django stores it, with `_` for spaces and no brackets, less the prefix that it adds."""
+    return re.sub(r"[^-\w.]", "", _UPLOAD_PREFIX.sub("", name).strip().replace(" ", "_"))
+
+
+_FORMAT = ListingFormat(
+    LabelSource("label_studio", has_extension(".json"), starts_with(_KEYS)), _parse_file, has_rows=False
+)
+recognise = _FORMAT.source.recognise

@@ -8,22 +8,23 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...io.images import Size
-from ..common.named import SHARES, Named
+from ..common.named import Document, Named, Point
 from . import drawn_shapes
-from .drawings import SHAPE_ERRORS, Drawing, Point
+from .drawings import SHAPE_ERRORS, add_shape, new_drawing, unreadable
 
 Result = dict[str, Any]
 _GEOMETRY = {"x", "points", "rle", "vertices", "imageDataURL", "sequence"}
 _CHANNELS = 4  # a brush stroke is stored as RGBA
 
 
-def draw(results: list[Result], where: str) -> Drawing:
+def draw(results: list[Result], where: str) -> Document:
     """Return what an annotation draws. Results with one id are one region, such as a box and its class."""
     sizes = (
         drawn_shapes.image_size(each.get("original_width"), each.get("original_height")) for each in results
     )
     size = next(filter(None, sizes), None)
-    drawing = Drawing(size or SHARES)
+    drawing = new_drawing(size)
+    drawing.is_normalized = size is None
     regions = defaultdict(list)
     for position, result in enumerate(results):
         if result.get("type") == "relation":
@@ -32,12 +33,15 @@ def draw(results: list[Result], where: str) -> Drawing:
             regions[_region_of(result, position)].append(result)
     targets = {(each.get("to_name"), each.get("item_index")) for each in results if "original_width" in each}
     if len(targets) > 1:
-        drawing.refuse(where, ValueError("its regions are drawn on several images"))
+        drawing.refuse(f"the regions of {where} are drawn on several images")
     for region, members in regions.items():
         try:
             _draw_region(drawing, region, members, size, where)
         except SHAPE_ERRORS as error:
-            drawing.refuse(f"a region of {where}", error)
+            is_point = any(member.get("type") == "keypointlabels" for member in members)
+            drawing.refuse(
+                unreadable(f"a region of {where}", error), part="keypoints" if is_point else "objects"
+            )
     return drawing
 
 
@@ -54,7 +58,7 @@ def _region_of(result: Result, position: int) -> Hashable:
 
 
 def _draw_region(
-    drawing: Drawing, region: Hashable, members: list[Result], size: Size | None, where: str
+    drawing: Document, region: Hashable, members: list[Result], size: Size | None, where: str
 ) -> None:
     values = [member["value"] for member in members]
     shaped = [value for value in values if not _GEOMETRY.isdisjoint(value)]
@@ -77,11 +81,10 @@ def _draw_region(
         if "x" in value and "height" not in value and "radiusX" not in value:
             x, y = _pixels([value["x"], value["y"]], size)
             parent = members[0].get("parentID")
-            drawing.points.append(
-                Point(str(name), x, y, (members[0].get("copy"), parent) if parent else None)
-            )
+            point = Point(str(name), x, y, (members[0].get("copy"), parent) if parent else None)
+            drawing.points = [*drawing.points, point]
         elif shape := _shape(value, str(name), size):
-            drawing.add(shape, region if len(classed) == 1 else None)
+            add_shape(drawing, shape, region if len(classed) == 1 else None)
         else:
             drawing.pass_over(f"the {members[0].get('type', 'shape')} {name!r} of {where}")
 
@@ -92,8 +95,8 @@ def _classes(value: Result) -> list[str]:
 
 
 def _pixels(percentages: list[Any], size: Size | None) -> list[float]:
-    """Return flat `x, y, ...` in pixels, or as shares of an image whose size is not recorded."""
-    sides = size or SHARES
+    """Return flat `x, y, ...` in pixels, or as fractions of an image whose size is not recorded."""
+    sides = size or (1, 1)
     pixels = [float(number) * sides[axis % 2] / 100 for axis, number in enumerate(percentages)]
     drawn_shapes.require_finite(pixels)
     return pixels

@@ -16,9 +16,9 @@ from ...io.images import Size
 from ...io.stores import ByteStore
 from ...io.text import decode_text, explain_too_large
 from ..accounting.label_signs import holds_labels
-from ..common.named import Named
+from ..common.named import Document, Named, Point
 from . import drawn_shapes
-from .drawings import SHAPE_ERRORS, Drawing, Point
+from .drawings import SHAPE_ERRORS, add_shape, new_drawing, unreadable
 
 MAX_FILE_BYTES = 256 << 20  # it may hold a whole image
 _NO_IMAGE = msgspec.Raw(b"null")
@@ -52,7 +52,7 @@ class LabelmeFile(NamedTuple):
     path: str
     image_path: str
     has_image: bool  # it embeds one
-    drawing: Drawing
+    drawing: Document
 
 
 @dataclass(frozen=True)
@@ -104,15 +104,16 @@ def _decode(data: bytes) -> _File:
 
 
 def _broken(path: str, error: Exception) -> LabelmeFile:
-    drawing = Drawing()
-    drawing.refuse("this labelme file", error)
+    drawing = Document()
+    drawing.refuse(unreadable("this labelme file", error))
     return LabelmeFile(path, "", False, drawing)
 
 
-def _drawing(content: _File) -> Drawing:
-    drawing = Drawing(drawn_shapes.image_size(content.image_width, content.image_height))
+def _drawing(content: _File) -> Document:
+    drawing = new_drawing(drawn_shapes.image_size(content.image_width, content.image_height))
     if content.flags:
         drawing.tags += [name for name, is_set in content.flags.items() if is_set and name != "__ignore__"]
+    points = []
     for number, shape in enumerate(content.shapes or (), 1):
         name = str(shape.label).strip()
         kind = (shape.shape_type or "polygon").strip().lower()
@@ -120,15 +121,19 @@ def _drawing(content: _File) -> Drawing:
             if kind == "point":
                 ((x, y),) = shape.points
                 drawn_shapes.require_finite([x, y])
-                drawing.points.append(Point(name, x, y, shape.group_id))
+                points.append(Point(name, x, y, shape.group_id))
             elif (named := _object(shape, name, kind, drawing.size)) is None:
                 drawing.pass_over(f"shape {number}, the {kind} {name!r}")
             elif name == "__ignore__":
-                drawing.voids = [*drawing.voids, (len(drawing.shapes), named)]
+                drawing.voids = [*drawing.voids, (len(drawing.objects), named)]
             else:
-                drawing.add(named._replace(difficult=True) if shape.difficult else named, shape.group_id)
+                add_shape(
+                    drawing, named._replace(difficult=True) if shape.difficult else named, shape.group_id
+                )
         except (*SHAPE_ERRORS, OSError, Image.DecompressionBombError) as error:
-            drawing.refuse(f"shape {number}, the {kind} {name!r},", error)
+            cause = unreadable(f"shape {number}, the {kind} {name!r},", error)
+            drawing.refuse(cause, part="keypoints" if kind == "point" else "objects")
+    drawing.points = points
     return drawing
 
 
@@ -153,7 +158,7 @@ def _object(shape: _Shape, name: str, kind: str, size: Size | None) -> Named | N
         _require_points(shape, 2)
         with Image.open(io.BytesIO(base64.b64decode(shape.mask or "")), formats=["PNG"]) as png:
             patch = np.asarray(png.convert("L")) > 0
-        return drawn_shapes.painted(name, patch, (int(min(flat[0::2])), int(min(flat[1::2]))), size)
+        return drawn_shapes.painted(name, patch, (round(min(flat[0::2])), round(min(flat[1::2]))), size)
     return None
 
 

@@ -1,4 +1,4 @@
-"""Hugging Face's image folders: `metadata.jsonl` or `metadata.csv` has one row for each image beside or below it."""
+"""Hugging Face's image folders: `metadata.jsonl`, `.csv` or `.parquet` has one row for each image near it."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -6,20 +6,23 @@ from typing import Any
 import msgspec
 
 from ...config import Config, splits_by_name
-from ...errors import DatasetNotFoundError, Problem
+from ...errors import DataError
 from ...io.listing import Listing
-from ...io.locations import Location, folder_of, join, prefix_of
+from ...io.locations import Location, join
 from ...io.stores import ByteStore
-from ...io.text import numbered_lines, read_text
-from .hub_names import names_in_card
-from .hub_records import Rows, to_records
-from .hub_rows import BOX_COLUMNS, CLASS_COLUMNS, OBJECT_COLUMNS, Row, RowReader, lowered
-from .images import ImageFinder
+from ...io.text import numbered_lines, peek_text, read_text
+from ..common.label_sources import LabelSource
+from ..common.named import Document
+from .hub_names import SPLIT_NAMES, names_in_card, splits_in_card
+from .hub_rows import BOX_COLUMNS, CLASS_COLUMNS, OBJECT_COLUMNS, RowReader, lowered, with_proven_form
+from .listed import LabelFile, ListingFormat
+from .parquet_columns import opened
+from .parquet_files import has_column
 from .records import Records
-from .tables import peek_table, peek_text, read_table
+from .tables import peek_table, read_table
 
 TASKS = ("detect", "segment", "classify")
-_FILE_NAMES = ("metadata.jsonl", "metadata.csv")
+_FILE_NAMES = ("metadata.jsonl", "metadata.csv", "metadata.parquet")
 _IMAGE_COLUMNS = ("file_name", "image_file_name")
 _LABEL_COLUMNS = (*OBJECT_COLUMNS, *BOX_COLUMNS, *CLASS_COLUMNS)
 
@@ -36,6 +39,8 @@ def recognise(path: Location, listing: Listing) -> Config | None:
         return Config(path, path.parent, keys, listing, any_split=not splits)
 
     around = listing.forgiving()
+    if splits := _splits_by_card(path, around):
+        return Config(path, path, {"format": "metadata", **splits}, listing)
     for inner in ("", "data"):
         splits = _splits_in(path / inner, around)
         folders = [inner, *(join(inner, name) for names in splits.values() for name in names)]
@@ -48,10 +53,29 @@ def recognise(path: Location, listing: Listing) -> Config | None:
     return None
 
 
+def _splits_by_card(root: Location, listing: Listing) -> dict[str, list[str]]:
+    """Return the folders that the card gives each split, if a metadata file with labels lies in or above them."""
+    if "README.md" not in listing.files(root):
+        return {}
+    try:
+        patterns = splits_in_card(root, listing)
+    except DataError:
+        return {}  # it may be any README
+    splits = {}
+    for split, own in patterns.items():
+        splits[split] = list(
+            dict.fromkeys(pattern.partition("*")[0].rpartition("/")[0] or "." for pattern in own)
+        )
+    folders = [folder for own in splits.values() for folder in own]
+    files = (_file_in(place, listing) for folder in folders for place in (root / folder, root))
+    has_labels = any(file and _has_labels(file, listing.store) for file in files)
+    return splits if has_labels and len(set(folders)) == len(folders) else {}
+
+
 def _splits_in(folder: Location, listing: Listing) -> dict[str, list[str]]:
     """Return the split folders. Among other folders, such as classes, a single `train` is none."""
     names = listing.folders(folder)
-    splits = splits_by_name(names)
+    splits = splits_by_name(names, SPLIT_NAMES)
     is_chance = len(splits) == 1 and len(names) > 1 and _file_in(str(folder), listing)
     return {} if is_chance else splits
 
@@ -70,6 +94,10 @@ def _has_labels(path: str, store: ByteStore) -> bool:
     if path.lower().endswith(".csv"):
         header = lowered(dict.fromkeys(peek_table(path, store).header))
         start = "".join(f'"{name}"' for name in header)
+    elif path.lower().endswith(".parquet"):
+        start = "".join(
+            f'"{name}"' for name in _LABEL_COLUMNS + _IMAGE_COLUMNS if has_column(path, store, name)
+        )
     else:
         start = peek_text(path, store).lower()
     return all(any(f'"{key}"' in start for key in keys) for keys in (_IMAGE_COLUMNS, _LABEL_COLUMNS))
@@ -77,58 +105,35 @@ def _has_labels(path: str, store: ByteStore) -> bool:
 
 def parse(config: Config, split: str) -> Records:
     """Read one split."""
-    return to_records(config, split, _read_rows)
+    return with_proven_form(config, split, _FORMAT.parse)
 
 
-def _read_rows(config: Config, split: str) -> Rows:
-    found = Rows(config.store)
-    for entry in config.entries(split):
-        is_file = config.store.is_file(entry)
-        folder = str(entry.parent if is_file else entry)
-        path = (
-            str(entry)
-            if is_file
-            else _file_in(folder, config.listing) or _file_in(str(entry.parent), config.listing)
-        )
-        if path is None:
-            raise DatasetNotFoundError(
-                f"{config.source}: `{split}` names {entry}, which has no metadata.jsonl."
-            )
-        reader = RowReader(config, names_in_card(config, path))
-        rows = list(_rows_of_file(config, path, reader, found.problems))
-        if folder_of(path) != folder:  # one file for all splits
-            found.problems += _in_no_split(config, path, rows)
-            rows = [row for row in rows if row.image.startswith(prefix_of(folder))]
-            reader.splits.clear()  # the folders have told them apart
-        found.add(path, _merged(rows), reader)
-        found.problems += _unlisted(config, path, folder, rows)
-    return found
-
-
-def _rows_of_file(config: Config, path: str, reader: RowReader, problems: list[Problem]) -> Iterator[Row]:
-    finder = ImageFinder(config, path)
-    read = _csv_rows if path.lower().endswith(".csv") else _json_rows
-    for line, columns in read(path, config.store):
+def _parse_file(config: Config, path: str) -> LabelFile:
+    file = LabelFile(path)
+    reader = RowReader(config, names_in_card(config, path))
+    read = {".csv": _csv_rows, ".parquet": _parquet_rows}.get(Location(path).suffix.lower(), _json_rows)
+    for line, columns in read(path, config):
         written = columns and (columns.get("file_name") or columns.get("image_file_name"))
-        if not columns or not isinstance(written, str):
-            cause = "expected one whole row on this line, with a `file_name`"
-            problems.append(Problem(path, line, cause, "labels.syntax", fatal=True))
-            continue
-        image = finder.find(written, line)
-        if isinstance(image, Problem):
-            problems.append(image)
+        if columns and isinstance(written, str):
+            file.documents.append(reader.fill(Document(image=written, line=line), columns))
         else:
-            yield reader.fill(Row(image, path, line), columns)
+            file.refuse("expected one whole row on this line, with a `file_name`", line)
+    return reader.finish(file)
 
 
-def _json_rows(path: str, store: ByteStore) -> Iterator[tuple[int, dict[str, Any] | None]]:
-    for line, text in numbered_lines(read_text(path, store=store)):
+def _parquet_rows(path: str, config: Config) -> Iterator[tuple[int, dict[str, Any] | None]]:
+    with opened(path, config) as parquet:
+        yield from enumerate(map(lowered, parquet.read(use_threads=False).to_pylist()), 1)
+
+
+def _json_rows(path: str, config: Config) -> Iterator[tuple[int, dict[str, Any] | None]]:
+    for line, text in numbered_lines(read_text(path, store=config.store)):
         value = _as_json(text)
         yield line, lowered(value) if isinstance(value, dict) else None
 
 
-def _csv_rows(path: str, store: ByteStore) -> Iterator[tuple[int, dict[str, Any] | None]]:
-    table = read_table(path, store)
+def _csv_rows(path: str, config: Config) -> Iterator[tuple[int, dict[str, Any] | None]]:
+    table = read_table(path, config.store)
     for line, cells in table.rows:
         # A cell may hold a number, or a list or dict as JSON or as pandas prints it.
         values = [_as_json(cell.replace("'", '"')) or _as_json(cell) for cell in cells]
@@ -145,28 +150,9 @@ def _as_json(text: str) -> Any:
         return None
 
 
-def _merged(rows: list[Row]) -> list[Row]:
-    """Return one row for each image. Two would each show the other's objects as background."""
-    by_image: dict[str, Row] = {}
-    for row in rows:
-        first = by_image.setdefault(row.image, row)
-        if first is not row:
-            first.objects += row.objects
-            first.tags += row.tags
-            first.problems += row.problems
-    return list(by_image.values())
+def _is_named(name: str) -> bool:
+    return name.lower() in _FILE_NAMES
 
 
-def _in_no_split(config: Config, path: str, rows: list[Row]) -> list[Problem]:
-    folders = tuple(prefix_of(entry) for split in config.splits for entry in config.entries(split))
-    outside = [row for row in rows if not row.image.startswith(folders)]
-    cause = f"{len(outside):,} rows name images that are in no split's folder"
-    return [Problem(path, outside[0].line, cause, "files.unused_images")] if outside else []
-
-
-def _unlisted(config: Config, path: str, folder: str, rows: list[Row]) -> list[Problem]:
-    unlisted = set(config.listing.images(folder)) - {row.image for row in rows}
-    if not unlisted:
-        return []
-    cause = f"has no row for {len(unlisted):,} images, such as {min(unlisted)}, so they are not used"
-    return [Problem(path, None, cause, "files.unused_images")]
+_SOURCE = LabelSource("metadata", _is_named, lambda path, store: True, split_names=SPLIT_NAMES)
+_FORMAT = ListingFormat(_SOURCE, _parse_file)

@@ -5,12 +5,13 @@ import io
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ...config import Config
+from ...config.image_finder import ImageFinder
 from ...errors import LabelError, Problem, install_advice, shown
 from ...io.file_names import may_be_image, stem_of
 from ...io.images import Size
-from ...io.locations import name_of
-from .images import ImageFinder
 from .parquet_images import EXTENSIONS, image_path, unpack
 
 MAX_ROWS = 10_000_000  # of one file
@@ -70,13 +71,16 @@ def find_images(config: Config, path: str, file: Any, column: str, kind: str) ->
     cells: list[Any] = [None] * count
     if "path" in _field_names(file.schema_arrow.field(column).type):
         cells = file.read([f"{column}.path"], use_threads=False).column(0).to_pylist()
-    finder = ImageFinder(config, path)
-    for row, (cell, (_, length, width, height, extension)) in enumerate(zip(cells, entries.tolist()), 1):
-        written = (cell or {}).get("path") or ""
+    names = [(cell or {}).get("path") or "" for cell in cells]
+    in_files = np.flatnonzero(entries[:, 1] == 0).tolist()
+    files = iter(
+        ImageFinder(config, path).find([names[row] for row in in_files], [row + 1 for row in in_files])
+    )
+    for row, (written, (_, length, width, height, extension)) in enumerate(zip(names, entries.tolist()), 1):
         if not length:
-            yield Found(finder.find(written, row))
+            yield Found(next(files))
             continue
-        name = name_of(written.replace("\\", "/"))
+        name = written.replace("\\", "/").rpartition("/")[2]
         name = name if may_be_image(name) else f"{stem_of(path)}_{row}{EXTENSIONS[extension]}"
         yield Found(image_path(path, kind, row, name), (width, height) if width else None)
 

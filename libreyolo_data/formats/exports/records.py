@@ -1,25 +1,26 @@
 """What each export is parsed into, and the reader that serves every task from that."""
 
 import itertools
-import weakref
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from operator import attrgetter
 from typing import Protocol
 
 import numpy as np
 
 from ...config import Config
-from ...errors import ConfigError, DataError, EmptySplitError, Problem
-from ...io.listing import Listing
+from ...config.description import resolved_once
+from ...errors import ConfigError, EmptySplitError, Problem
 from ...io.stores import ByteStore
 from ...structures.index import Index, Schema, Skeleton
 from ..accounting.unread import boxes_as_masks
+from ..common.boxes import WrittenBoxes, confirm_form, given_form
 from ..common.cycle_collector import collector_paused
-from ..common.named import SHARES, Document, Named, to_index, upright
+from ..common.label_files import of_other_splits
+from ..common.named import Document, Named, to_index, upright
 from ..common.painting import own_background, painted_from_outlines
 from ..common.skeleton import read_skeleton
-
-_WHOLE_IMAGE = upright(0, 0, *SHARES)
+from ..common.views import View, known_view
 
 
 @dataclass(eq=False)
@@ -31,7 +32,11 @@ class Records:
     documents: list[Document] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)  # those of no listed image, such as a missing one
     names: tuple[str, ...] = ()  # the classes in id order, if the files list them
-    skeleton: Skeleton | None = None
+    skeletons: list[Skeleton] = field(default_factory=list)  # those that its files have
+    unfinished: list[str] = field(
+        default_factory=list
+    )  # images that are listed, and that nobody has labelled
+    view: View | None = None  # the one that the tool is known to draw on
     store: ByteStore | None = None  # where the images are, if some are embedded
 
     def add(self, image: str, label_file: str, document: Document) -> None:
@@ -39,6 +44,34 @@ class Records:
         self.images.append(image)
         self.label_files.append(label_file)
         self.documents.append(document)
+
+    def boxes(self) -> WrittenBoxes:
+        """Return the boxes of all images, where each is written as four numbers."""
+        objects = list(self.objects())
+        numbers = itertools.chain.from_iterable(each.points for each in objects)
+        sizes = np.array([document.size or (np.nan, np.nan) for document in self.documents], float)
+        counts = [len(document.objects) for document in self.documents]
+        return WrittenBoxes(
+            np.fromiter(numbers, np.float64, 4 * len(objects)).reshape(-1, 4),
+            np.repeat(sizes.reshape(-1, 2), counts, axis=0),
+            np.array([each.area for each in objects], float),
+        )
+
+    def with_form(self, config: Config, usual: str = "") -> "Records":
+        """Give the boxes the description's `box_format`, or else confirm the form that is usual in their files."""
+        given = given_form(config)
+        for document in filter(attrgetter("objects"), self.documents):
+            document.box_form = given or document.box_form or usual
+        forms = {document.box_form for document in self.documents if document.objects}
+        if given is None and len(forms) == 1:
+            confirm_form(config, self.boxes(), forms.pop(), self._place_of)
+        return self
+
+    def _place_of(self, row: int) -> str:
+        """Return where one of all the objects is written."""
+        files = (file for file, document in zip(self.label_files, self.documents) for _ in document.objects)
+        file, named = next(itertools.islice(zip(files, self.objects()), row, None))
+        return f"{file}:{named.line}" if named.line else file
 
     def objects(self) -> Iterator[Named]:
         """Return the objects of all images."""
@@ -56,9 +89,11 @@ class Export(Protocol):
         """Read one split. What is wrong with one label is a problem, and raises nothing."""
 
 
-# Choosing a task, reading a split and naming the classes of another all need the same records. They are kept for as
-# long as the description's listing lives, which is while the dataset is being opened.
-_PARSED: "weakref.WeakKeyDictionary[Listing, dict[str, Records]]" = weakref.WeakKeyDictionary()
+@resolved_once
+def _parsed(config: Config, export: Export, split: str) -> Records:
+    """Choosing a task, reading a split and naming the classes of another all need the same records."""
+    with collector_paused():
+        return export.parse(config, split)
 
 
 @dataclass(frozen=True)
@@ -97,18 +132,14 @@ class RecordReader:
         skeleton = self._skeleton(config, split) if task == "pose" else None
         schema = Schema(task, self._names(config, split, task), skeleton)
         store = records.store or config.store
+        view = known_view(config) or records.view
         with collector_paused():
             if task == "semantic":
-                return _painted(records, schema.names, problems, store)
-            return to_index(records.images, records.label_files, documents, schema, problems, store)
+                return _painted(records, schema.names, problems, store, view)
+            return to_index(records.images, records.label_files, documents, schema, problems, store, view)
 
     def _records(self, config: Config, split: str) -> Records:
-        parsed = _PARSED.setdefault(config.listing, {})
-        key = repr((config.root, config.own_split(split), config.keys))
-        if key not in parsed:
-            with collector_paused():
-                parsed[key] = self.export.parse(config, split)
-        return parsed[key]
+        return _parsed(config, self.export, config.own_split(split))
 
     def _names(self, config: Config, split: str, task: str) -> tuple[str, ...]:
         """A class must have the same id in every split, also in one that lacks it."""
@@ -124,27 +155,22 @@ class RecordReader:
                 found.update(each.name for each in records.objects())
         return (*listed, *sorted(found - listed.keys(), key=_numbers_by_value))
 
-    def _all_splits(self, config: Config, split: str) -> Iterator[Records]:
-        """Yield the records of `split`, and of the others that can be read."""
-        own = config.own_split(split)
-        for name in config.splits:
-            if name != own and config.entries(name) == config.entries(split):
-                continue
-            try:
-                yield self._records(config, name)
-            except DataError:
-                continue  # reported when that split is opened
+    def _all_splits(self, config: Config, split: str) -> list[Records]:
+        """Return the records of `split` and of the others that can be read, in the order of the splits."""
+        found = dict(of_other_splits(config, split, lambda other: (other, self._records(config, other))))
+        found[config.own_split(split)] = self._records(config, split)
+        return [found[name] for name in config.splits if name in found]
 
     def _skeleton(self, config: Config, split: str) -> Skeleton:
         """A keypoint must have the same position in every split."""
-        recorded = [records.skeleton for records in self._all_splits(config, split) if records.skeleton]
+        recorded = [skeleton for records in self._all_splits(config, split) for skeleton in records.skeletons]
         orders = list(dict.fromkeys(skeleton.names for skeleton in recorded if skeleton.names))
         if len(orders) > 1:
             names = list(dict.fromkeys(name for order in orders for name in order))
             advice = config.how_to_add("keypoints", names)
-            raise ConfigError(f"{config.source}: its splits have different keypoints. {advice}")
+            raise ConfigError(f"{config.source}: its splits or files have different keypoints. {advice}")
         records = self._records(config, split)
-        skeleton = read_skeleton(config, records.skeleton or next(iter(recorded), None))
+        skeleton = read_skeleton(config, next(iter(records.skeletons or recorded), None))
         most = max((len(each.keypoints) // 3 for each in records.objects()), default=0)
         if most > skeleton.count:
             raise ConfigError(
@@ -157,7 +183,9 @@ def _numbers_by_value(name: str) -> tuple[str, str]:
     return name.zfill(20) if name.isdecimal() else name, name
 
 
-def _painted(records: Records, names: tuple[str, ...], problems: list[Problem], store: ByteStore) -> Index:
+def _painted(
+    records: Records, names: tuple[str, ...], problems: list[Problem], store: ByteStore, view: View | None
+) -> Index:
     """Return the semantic index whose class masks are painted from the records' shapes."""
     names = names or ("background",)
     documents = []
@@ -169,10 +197,10 @@ def _painted(records: Records, names: tuple[str, ...], problems: list[Problem], 
             position = min(position, len(document.objects))  # a group's shapes have become one object
             objects.insert(position, void._replace(name=names[0]))  # any class will do, since it is ignored
             flags.insert(position, True)
-        documents.append(_without_painted_masks(document._replace(objects=objects)))
+        documents.append(_without_painted_masks(replace(document, objects=objects)))
         is_void += flags
     index = to_index(
-        records.images, records.label_files, documents, Schema("segment", names), problems, store
+        records.images, records.label_files, documents, Schema("segment", names), problems, store, view
     )
     if any(is_void):
         marked = index.objects.values.replace(ignored=np.array(is_void))
@@ -192,11 +220,13 @@ def _task_of(named: Named) -> str:
 def _with_its_tag(document: Document) -> Document:
     """Return an image's one tag as its one object."""
     tags = list(dict.fromkeys(document.tags))
+    tagged = Document(problems=list(document.problems), faults=document.faults, is_normalized=True)
     if len(tags) == 1:
-        return document._replace(objects=[Named(tags[0], _WHOLE_IMAGE)], size=SHARES, trusts_size=True)
-    found = f"the classes {', '.join(map(repr, tags))}" if tags else "no class"
-    problem = Problem("", None, f"an image has {found}, and classify needs one", "labels.syntax", fatal=True)
-    return Document([], [*document.problems, problem], SHARES, trusts_size=True)
+        tagged.objects.append(Named(tags[0], upright(0, 0, 1, 1)))
+    else:
+        found = f"the classes {', '.join(map(repr, tags))}" if tags else "no class"
+        tagged.refuse(f"an image has {found}, and classify needs one")
+    return tagged
 
 
 def _without_painted_masks(document: Document) -> Document:
@@ -205,7 +235,7 @@ def _without_painted_masks(document: Document) -> Document:
     refused = [
         Problem("", each.line or None, cause, "labels.syntax", True) for each in document.objects if each.rle
     ]
-    return document._replace(problems=[*document.problems, *refused]) if refused else document
+    return replace(document, problems=[*document.problems, *refused]) if refused else document
 
 
 def _notes_of_other_shapes(records: Records, task: str, source: str) -> list[Problem]:

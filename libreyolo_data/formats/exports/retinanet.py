@@ -5,11 +5,10 @@ from ...errors import ConfigError
 from ...io.file_names import may_be_image
 from ...io.locations import folder_of, join
 from ...io.stores import ByteStore
+from ..common.label_sources import LabelSource, has_extension
 from ..common.named import Named
+from .listed import LabelFile, ListingFormat
 from .records import Records
-from .table_boxes import confirm_corners, corners_for, settle_units
-from .table_layouts import TableLayout
-from .table_splits import Collector, read_split, refuse
 from .tables import Numbers, peek_rows, read_rows
 
 TASKS = ("detect", "segment", "obb")
@@ -24,38 +23,22 @@ def _fits(path: str, store: ByteStore) -> bool:
     return any(not any(cells[1:]) or Numbers(path).read(cells[1:5], 0) for cells in whole)
 
 
-_LAYOUT = TableLayout("retinanet", (".csv", ".tsv"), _fits)
-recognise = _LAYOUT.recognise
-
-
-def parse(config: Config, split: str) -> Records:
-    """Read one split."""
-    return read_split(config, split, _LAYOUT, _read)
-
-
-def _read(collector: Collector, files: list[str]) -> None:
-    config = collector.config
-    corners = corners_for(config, "xyxy")
-    for path in files:
-        collector.begin(path)
-        numbers = Numbers(path)
-        for line, cells in read_rows(path, config.store):
-            document = collector.document(cells[0], line)
-            if document is None or not any(cells[1:]):
-                continue
-            is_whole = len(cells) >= _CELLS and cells[5] and not any(cells[_CELLS:])
-            box = numbers.read(cells[1:5], line) if is_whole else None
-            if box is None:
-                refuse(document, line, f"expected path, x1, y1, x2, y2 and class, but found {cells!r:.200}")
-            else:
-                document.objects.append(Named(cells[5], corners(*box), False, line))
-        numbers.confirm()
-    records = collector.records
-    _confirm_class_is_last(records)
-    confirm_corners(config, records)
-    settle_units(records)
-    records.names = _listed_classes(config, folder_of(files[0]))
-    _confirm_numbers_are_classes(config, records)
+def _parse_file(config: Config, path: str) -> LabelFile:
+    file = LabelFile(path)
+    numbers = Numbers(path)
+    for line, cells in read_rows(path, config.store):
+        document = file.document(cells[0], line)
+        if not any(cells[1:]):
+            continue
+        is_whole = len(cells) >= _CELLS and cells[5] and not any(cells[_CELLS:])
+        box = numbers.read(cells[1:5], line) if is_whole else None
+        if box is None:
+            document.refuse(f"expected path, x1, y1, x2, y2 and class, but found {cells!r:.200}", line)
+        else:
+            document.objects.append(Named(cells[5], box, False, line))
+    numbers.confirm()
+    file.names = _listed_classes(config, folder_of(path))
+    return file
 
 
 def _confirm_class_is_last(records: Records) -> None:
@@ -103,3 +86,16 @@ def _listed_classes(config: Config, folder: str) -> tuple[str, ...]:
 
 def _is_class(cells: list[str]) -> bool:
     return len(cells) > 1 and cells[1].isdecimal() and not any(cells[2:]) and not may_be_image(cells[0])
+
+
+_FORMAT = ListingFormat(LabelSource("retinanet", has_extension(".csv", ".tsv"), _fits), _parse_file)
+recognise = _FORMAT.source.recognise
+
+
+def parse(config: Config, split: str) -> Records:
+    """Read one split."""
+    records = _FORMAT.parse(config, split)
+    _confirm_class_is_last(records)
+    records = records.with_form(config, "xyxy")
+    _confirm_numbers_are_classes(config, records)
+    return records

@@ -1,13 +1,10 @@
 """Roboflow's `_classes.csv`: a row for each image, and a column of 0 or 1 for each class."""
 
-from typing import cast
-
 from ...config import Config
 from ...errors import ConfigError
 from ...io.stores import ByteStore
-from .records import Records
-from .table_layouts import TableLayout
-from .table_splits import Collector, read_split, refuse
+from ..common.label_sources import LabelSource, has_extension
+from .listed import LabelFile, ListingFormat
 from .tables import peek_table, read_table
 
 TASKS = ("classify",)
@@ -31,39 +28,30 @@ def _fits(path: str, store: ByteStore) -> bool:
     return not rows or any(cell.lower() in _MARKS for cells in rows for cell in cells)
 
 
-_LAYOUT = TableLayout("roboflow_classes", ("_classes.csv",), _fits)
-recognise = _LAYOUT.recognise
+def _parse_file(config: Config, path: str) -> LabelFile:
+    file = LabelFile(path)
+    table = read_table(path, config.store)
+    if "filename" not in table.keys:
+        raise ConfigError(f"{path}: expected a header with `filename` and the name of each class.")
+    image_column = table.keys.index("filename")
+    classes = [(at, name) for at, name in enumerate(table.header) if name and at != image_column]
+    file.names = tuple(dict.fromkeys(name for _, name in classes))
+    width = len(table.header)
+
+    for line, cells in table.rows:
+        cells += [""] * (width - len(cells))
+        if cells == table.header:  # as tables have it that were joined
+            continue
+        document = file.document(cells[image_column], line)
+        marks = [_MARKS.get(cells[at].lower()) for at, _ in classes]
+        if None in marks or any(cells[width:]):
+            document.refuse(
+                f"expected 0 or 1 for each of {len(classes)} classes, but found {cells!r:.200}", line
+            )
+        document.tags.extend(name for (_, name), mark in zip(classes, marks) if mark)
+    return file
 
 
-def parse(config: Config, split: str) -> Records:
-    """Read one split."""
-    return read_split(config, split, _LAYOUT, _read)
-
-
-def _read(collector: Collector, files: list[str]) -> None:
-    for path in files:
-        collector.begin(path)
-        table = read_table(path, collector.config.store)
-        if "filename" not in table.keys:
-            raise ConfigError(f"{path}: expected a header with `filename` and the name of each class.")
-        image_column = table.keys.index("filename")
-        classes = [(at, name) for at, name in enumerate(table.header) if name and at != image_column]
-        names = [*collector.records.names, *(name for _, name in classes)]
-        collector.records.names = tuple(dict.fromkeys(names))
-        width = len(table.header)
-
-        for line, cells in table.rows:
-            cells += [""] * (width - len(cells))
-            if cells == table.header:  # as tables have it that were joined
-                continue
-            document = collector.document(cells[image_column], line)
-            if document is None:
-                continue
-            marks = [_MARKS.get(cells[at].lower()) for at, _ in classes]
-            if None in marks or any(cells[width:]):
-                refuse(
-                    document,
-                    line,
-                    f"expected 0 or 1 for each of {len(classes)} classes, but found {cells!r:.200}",
-                )
-            cast(list[str], document.tags).extend(name for (_, name), mark in zip(classes, marks) if mark)
+_FORMAT = ListingFormat(LabelSource("roboflow_classes", has_extension("_classes.csv"), _fits), _parse_file)
+recognise = _FORMAT.source.recognise
+parse = _FORMAT.parse

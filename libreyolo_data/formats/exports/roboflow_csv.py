@@ -3,17 +3,18 @@
 import operator
 from typing import NamedTuple
 
-from ...config import Config, splits_by_name
+from ...config import Config
 from ...errors import ConfigError
 from ...io.images import Size
+from ...io.locations import name_of
 from ...io.stores import ByteStore
 from ..accounting.unread import ignored_keys
-from ..common.named import Document, Named
+from ..common.boxes import ask_for_form
+from ..common.label_sources import LabelSource, has_extension
+from ..common.named import Named
+from .listed import LabelFile, ListingFormat
 from .records import Records
-from .table_boxes import OtherFields, ask_box_format, confirm_corners, corners_for, settle_units
-from .table_layouts import TableLayout
-from .table_splits import Collector, read_split, refuse
-from .tables import Numbers, peek_table, read_table
+from .tables import Numbers, OtherFields, peek_table, read_table
 
 TASKS = ("detect", "segment", "obb")
 _IMAGE = ("filename", "imagepath", "filepath", "path", "imagename", "image", "file", "imageid")
@@ -61,49 +62,27 @@ def _columns(keys: list[str]) -> _Columns | None:
 
 
 def _fits(path: str, store: ByteStore) -> bool:
-    return _columns(peek_table(path, store).keys) is not None
+    """Whether a table has boxes in columns, and is not Hugging Face's."""
+    return name_of(path).lower() != "metadata.csv" and _columns(peek_table(path, store).keys) is not None
 
 
-_LAYOUT = TableLayout("roboflow_csv", (".csv", ".tsv"), _fits)
-recognise = _LAYOUT.recognise
-
-
-def parse(config: Config, split: str) -> Records:
-    """Read one split."""
-    return read_split(config, split, _LAYOUT, _read)
-
-
-def _read(collector: Collector, files: list[str]) -> None:
-    sizes: dict[int, Size | None] = {}  # by the id of a document
-    for path in files:
-        collector.begin(path)
-        _read_file(collector, path, sizes)
-    records = collector.records
-    for row, document in enumerate(records.documents):
-        if size := sizes.get(id(document)):
-            records.documents[row] = Document(document.objects, document.problems, size, trusts_size=True)
-    confirm_corners(collector.config, records)
-    settle_units(records)
-
-
-def _read_file(collector: Collector, path: str, sizes: dict[int, Size | None]) -> None:
-    config = collector.config
+def _parse_file(config: Config, path: str) -> LabelFile:
+    file = LabelFile(path)
     table = read_table(path, config.store)
     columns = _columns(table.keys)
     if columns is None:
         raise ConfigError(f"{path}: expected a header with filename, class, xmin, ymin, xmax and ymax.")
     if not columns.box_format and "box_format" not in config.keys:
-        raise ask_box_format(config, f"{path} does not say whether x and y are a box's corner or its centre")
-    corners = corners_for(config, columns.box_format)
+        raise ask_for_form(config, f"{path} does not say whether x and y are a box's corner or its centre")
     box_cells = operator.itemgetter(*columns.box)
     numbers = Numbers(path)
-    others = OtherFields(collector)
+    others = OtherFields(config, file)
     shapes = [
         (at, key) for at, key in enumerate(table.header) if at not in columns.box and others.matters(key)
     ]
     width = len(table.header)
     split_column = _split_column(config, table.keys)
-    splits = set()
+    splits: set[str] = set()
     known_sizes: dict[tuple[str, str], Size | None] = {}  # by their cells, which most rows repeat
 
     for line, cells in table.rows:
@@ -112,19 +91,17 @@ def _read_file(collector: Collector, path: str, sizes: dict[int, Size | None]) -
             continue
         if split_column is not None:
             splits.add(cells[split_column].lower())
-        document = collector.document(cells[columns.image], line)
-        if document is None:
-            continue
+        document = file.document(cells[columns.image], line)
         name = cells[columns.name]
         if not name and not any(box_cells(cells)):
             continue  # an image without objects
         box = numbers.read(box_cells(cells), line)
         if box is None or not name or any(cells[width:]):
-            refuse(
-                document, line, f"expected {width} cells, with a class and a box, but found {cells!r:.200}"
-            )
+            document.refuse(f"expected {width} cells, with a class and a box, but found {cells!r:.200}", line)
             continue
-        document.objects.append(Named(name, corners(*box), False, line))
+        is_first = not document.objects
+        document.box_form = columns.box_format
+        document.objects.append(Named(name, box, False, line))
         for at, key in shapes:
             others.account(key, cells[at], document, line)
         if columns.size:
@@ -132,27 +109,20 @@ def _read_file(collector: Collector, path: str, sizes: dict[int, Size | None]) -
             if written not in known_sizes:
                 known_sizes[written] = _size(numbers.read(written, line))
             size = known_sizes[written]
-            if sizes.setdefault(id(document), size) != size:
-                refuse(document, line, "an earlier row gives this image another width or height")
+            if is_first:
+                document.size = size
+                document.trusts_size = size is not None
+            elif document.size != size:
+                document.refuse("an earlier row gives this image another width or height", line)
     numbers.confirm()
     if split_column is not None:
-        _confirm_one_split(config, path, table.keys[split_column], sorted(splits))
+        file.split_values[table.keys[split_column]] = splits
+    return file
 
 
 def _split_column(config: Config, keys: list[str]) -> int | None:
-    """Return the column that may sort the rows into splits, unless the splits' image folders do that."""
-    if "annotations" in config.keys:
-        return None
+    """Return the column that may sort the rows into splits."""
     return next((keys.index(key) for key in _SPLITS if key in keys and key not in ignored_keys(config)), None)
-
-
-def _confirm_one_split(config: Config, path: str, key: str, values: list[str]) -> None:
-    if len(values) > 1 and (key == "split" or splits_by_name(values)):
-        raise ConfigError(
-            f"{path}: its `{key}` column has the values {values[:5]}, but splits are told only by folders and file "
-            "names. Save one file for each, such as train.csv and val.csv, or else use all rows. "
-            + config.how_to_add("ignore_keys", [key])
-        )
 
 
 def _size(sides: list[float] | None) -> Size | None:
@@ -160,3 +130,12 @@ def _size(sides: list[float] | None) -> Size | None:
     if sides is None or min(sides) < 2 or max(sides) > _MAX_SIDE:
         return None
     return round(sides[0]), round(sides[1])
+
+
+_FORMAT = ListingFormat(LabelSource("roboflow_csv", has_extension(".csv", ".tsv"), _fits), _parse_file)
+recognise = _FORMAT.source.recognise
+
+
+def parse(config: Config, split: str) -> Records:
+    """Read one split."""
+    return _FORMAT.parse(config, split).with_form(config)

@@ -1,6 +1,5 @@
 """CSV tables, row by row, however they were saved."""
 
-import codecs
 import csv
 import io
 import itertools
@@ -9,16 +8,19 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from ...config import Config
 from ...errors import ConfigError, DatasetNotFoundError
 from ...io.stores import ByteStore
-from ...io.text import explain_too_large
+from ...io.text import encoding_of, explain_too_large, peek_text
+from ..accounting.unread import ignored_keys, names_a_shape, names_a_turn, shape_cause, turn_cause
+from ..common.named import Document
 from ..common.number_rows import number_or_nan
+from .listed import LabelFile
 
 Row = tuple[int, list[str]]  # its line, from 1, and its cells
 
 MAX_TABLE_BYTES = 4 << 30  # Open Images' own table for training has 2.1 GiB
 _BUFFER_BYTES = 1 << 20
-_HEAD_BYTES = 1 << 16
 _HEAD_LINES = 10
 _SEPARATORS = "\t;|,"  # a comma loses a tie, since it may be part of a number
 _LIKE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2},\d{3}")
@@ -65,7 +67,7 @@ def read_rows(path: str, store: ByteStore) -> Iterator[Row]:
             raise ConfigError(f"{path}: {explain_too_large(MAX_TABLE_BYTES)}")
         with store.open(path) as file:
             buffered = io.BufferedReader(file, _BUFFER_BYTES)  # type: ignore[type-var]
-            yield from _rows(path, io.TextIOWrapper(buffered, _encoding(buffered.peek(2))), strict=True)
+            yield from _rows(path, io.TextIOWrapper(buffered, encoding_of(buffered.peek(2))), strict=True)
     except UnicodeError:
         raise ConfigError(f"{path}: not UTF-8 text. Save the file as UTF-8.") from None
     except OSError as error:
@@ -78,20 +80,6 @@ def peek_rows(path: str, store: ByteStore) -> list[Row]:
         return list(itertools.islice(_rows(path, io.StringIO(peek_text(path, store), None)), _HEAD_LINES))
     except ConfigError:
         return []
-
-
-def peek_text(path: str, store: ByteStore) -> str:
-    """Return the start of a text file, or nothing if it cannot be read."""
-    try:
-        with store.open(path) as file:
-            head = file.read(_HEAD_BYTES)
-    except OSError:
-        return ""
-    return head.decode(_encoding(head), errors="replace")
-
-
-def _encoding(head: bytes) -> str:
-    return "utf-16" if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
 
 
 def _rows(path: str, lines: Iterator[str], strict: bool = False) -> Iterator[Row]:
@@ -148,3 +136,25 @@ class Numbers:
                 f"{self._doubt} may have a decimal comma, or one that marks thousands. "
                 "Save the numbers with a decimal point, and with no mark for thousands."
             )
+
+
+class OtherFields:
+    """Accounts for the fields beside a box that may say more of where its object is."""
+
+    def __init__(self, config: Config, file: LabelFile) -> None:
+        self._file = file
+        self._ignored = set(ignored_keys(config))
+
+    def matters(self, key: str) -> bool:
+        """Whether a field is named like an angle or a shape."""
+        return key.lower() not in self._ignored and (names_a_turn(key) or names_a_shape(key))
+
+    def account(self, key: str, value: object, document: Document, line: int | None) -> None:
+        """Refuse a box that the field turns, and report once that a shape is not read."""
+        if not value or not self.matters(key):
+            return
+        if not names_a_turn(key):
+            self._file.pass_over(shape_cause(key))
+            self._ignored.add(key.lower())
+        elif str(value).strip("-0.,"):
+            document.refuse(turn_cause(key), line)

@@ -10,6 +10,7 @@ from ...structures.geometry import enclosing_boxes, extents
 from ...structures.index import Objects
 from ...structures.outlines import Rings, all_points
 from ...structures.rectangles import rectangle_corners
+from ..common.boxes import to_xyxy
 from .collecting import Collected
 from .refusals import Refusals
 from .shapes import SHAPES_OF_TASK, UNSTATED
@@ -93,11 +94,8 @@ def column(found: Collected, field: str) -> NDArray[np.int64]:
 
 def _to_xyxy(boxes: NDArray[np.float32], box_format: str | None) -> None:
     """Change those of the (N, 4) `boxes` that the records state."""
-    is_stated = boxes[:, :1] != UNSTATED
-    if box_format == "cxcywh":
-        boxes[:, :2] -= boxes[:, 2:] / 2 * is_stated
     if box_format in ("xywh", "cxcywh"):
-        boxes[:, 2:] += boxes[:, :2] * is_stated
+        np.copyto(boxes, to_xyxy(boxes, box_format), where=boxes[:, :1] != UNSTATED)
 
 
 def _corners(found: Collected, refusals: Refusals) -> NDArray[np.float32]:

@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...errors import LabelError, Problem
+from ..common.boxes import LARGEST_NORMALIZED
 from .collecting import Collected
 
-_MOST_FRACTION = 1.5  # coordinates that all lie below this are fractions, some of which may overhang
 _USUAL_SHARE = 0.2  # of all objects; so many faults are no slips
 _LEAST_USUAL = 5
 
@@ -60,7 +60,7 @@ class Refusals:
 
     def check_units(self, field: str, reaches: NDArray[np.float32]) -> None:
         """Refuse fractions that are given as pixels, and the reverse, by each object's (N,) largest coordinate."""
-        is_far = reaches >= _MOST_FRACTION
+        is_far = reaches > LARGEST_NORMALIZED
         has_pixels = (np.bincount(self._owners, is_far, len(self._positions)) > 0)[self._owners]
         if self._is_normalized:
             self.add(reaches > 2, f"`{field}` reaches {{:g}}, but normalized=True means 0 to 1", reaches)

@@ -10,8 +10,8 @@ from ...errors import ConfigError
 from ...io.listing import Listing
 from ...io.locations import Location, relative
 from ...structures.index import Index
-from ..common.record_names import is_record_file
-from .shards import find_record_files, without_shard_number
+from ..common.label_sources import set_name
+from ..common.record_names import RECORD_FILES
 
 TASKS = ("detect", "segment", "pose", "semantic")
 _RECORDS_TO_INFER_FROM = 200
@@ -19,27 +19,16 @@ _RECORDS_TO_INFER_FROM = 200
 
 def recognise(path: Location, listing: Listing) -> Config | None:
     """Describe a TFRecord file, which stands for all shards of its set, or a folder that holds some."""
-    is_file = listing.store.is_file(path)
-    if is_file:
-        root = path.parent
-        files = [str(path)] if is_record_file(path.name) else []
-    else:
-        root = path
-        files = find_record_files(str(path), listing.forgiving())
-    if not files:
-        return None
-
-    names = [relative(file, root) for file in files]
-    splits = splits_by_name(names)
-    in_no_split = sorted(set(names).difference(*splits.values()))
-    is_one_set = len({without_shard_number(name) for name in names}) == 1
-    if in_no_split and not is_one_set:
+    config = RECORD_FILES.recognise(path, listing)
+    if config is None or config.any_split:
+        return config
+    names = [relative(file, path) for file in RECORD_FILES.below(path, listing)]
+    in_no_split = sorted(set(names).difference(*splits_by_name(names).values()))
+    if in_no_split and len(set(map(set_name, names))) > 1:
         raise ConfigError(
             f"{path}: cannot tell which split {in_no_split[0]} is. Pass one file, or list them in a YAML."
         )
-    if not splits:
-        splits = {"train": names}
-    return Config(path, root, {"format": "tfrecord", **splits}, listing, any_split=is_file)
+    return config
 
 
 def tasks(config: Config, split: str) -> list[str]:

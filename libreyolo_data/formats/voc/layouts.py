@@ -1,13 +1,15 @@
 """Where a VOC dataset keeps its splits, images, XML files and masks."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 from ...config import Config, split_images, splits_by_name
 from ...config.description import SPLIT_ALIASES, SPLITS
+from ...config.image_finder import ImageFinder
 from ...errors import ConfigError, DatasetNotFoundError, EmptySplitError, Problem
 from ...io.file_names import may_be_image, stem_of
 from ...io.listing import Listing
-from ...io.locations import Location, prefix_of
+from ...io.locations import Location
 from ...io.paths import TargetLayout, find_targets
 from ...io.text import read_lines
 from ..common.label_files import folders_with_labels_beside, image_folders, with_names_file
@@ -102,23 +104,17 @@ def _listed_images(
     config: Config, split: str, id_list: Location, folder: Location, problems: list[Problem]
 ) -> list[str]:
     """Return the images in `folder` whose ids a file lists, and add those that are missing to `problems`."""
-    prefix = prefix_of(folder)
-    image_of_id = {path[len(prefix) :].rpartition(".")[0]: path for path in config.listing.images(folder)}
     lines = read_lines(id_list, store=config.store)
     if not lines:
         raise EmptySplitError(f"{config.source}: `{split}` names {id_list}, which holds no images.")
-    images = []
-    for number, line in lines:
-        name = line.replace("\\", "/")
-        image = image_of_id.get(name)
-        if image is None and may_be_image(name):
-            image = image_of_id.get(name.rpartition(".")[0])
-        if image is None:
-            cause = f"{prefix} has no image called {name[:200]!r}; a split lists one id per line"
-            problems.append(Problem(str(id_list), number, cause, "files.missing_image", True, prefix + name))
-        else:
-            images.append(image)
-    return images
+    ids = [line.rpartition(".")[0] if may_be_image(line) else line for _, line in lines]
+    found = ImageFinder(config, id_list, [folder], is_confined=True).find(
+        ids, [number for number, _ in lines]
+    )
+    for problem in found:
+        if isinstance(problem, Problem):
+            problems.append(replace(problem, cause=f"{problem.cause}; a split lists one id per line"))
+    return [image for image in found if isinstance(image, str)]
 
 
 def xml_files_of(config: Config, images: list[str]) -> list[str]:

@@ -8,6 +8,7 @@ from xml.etree.ElementTree import Element
 import numpy as np
 
 from ...structures.rectangles import rectangle_corners, turn_boxes
+from ..common.boxes import LARGEST_NORMALIZED
 from ..common.named import Named, upright
 from ..common.number_rows import number_or_nan
 
@@ -77,6 +78,8 @@ def _box(
 def _edges(sides: list[float], origin: Origin) -> list[float]:
     """Return the xyxy box of a bndbox's numbers."""
     x1, y1, x2, y2 = sides
+    if x2 <= LARGEST_NORMALIZED and y2 <= LARGEST_NORMALIZED and any(side % 1 for side in sides):
+        origin = "edges"  # fractions of the image count no pixels
     last_pixel = 0 if origin == "edges" else 1  # A box that includes both ends is one pixel larger.
     if x2 + last_pixel < x1 or y2 + last_pixel < y1:
         raise ValueError("the box has a negative width or height")
