@@ -419,7 +419,7 @@ class ImageFinder:
     def _explain_missing(self, written: str, expected: str, namesake: str) -> str:
         cause = f"{expected[:400]} does not exist"
         if not self._is_confined and not is_url(expected):
-            cause += f", and no image in {self._config.root} fits {written!r}"
+            cause = f"the image {written!r} is nowhere in {self._config.root}, and {cause}"
         if namesake:
             cause += f". If it is {namesake}, and that is not just a namesake, move it or write that path"
         return cause

@@ -98,7 +98,7 @@ def describe_in(store: ByteStore, source: Source, format: str | None = None) -> 
         return _in_format(config, format)
     if config := _recognise(path, format, listing):
         return config
-    raise ConfigError(explain_foreign(path, listing) or _explain_unknown_layout(path, format, listing))
+    raise ConfigError(_explain_unread_labels(path, listing) or _explain_unknown_layout(path, format, listing))
 
 
 def _unwrapped(folder: Location, listing: Listing) -> Location:
@@ -188,8 +188,8 @@ def _recognise(path: Location, format: str | None, listing: Listing) -> Config |
         )
     if configs:
         return next(iter(configs.values()))
-    if foreign := explain_foreign(path, listing):
-        raise ConfigError(foreign)
+    if unread := _explain_unread_labels(path, listing):
+        raise ConfigError(unread)
     # Last come the layouts that any folder of images could be.
     if config := FORMATS["folders"].recognise(path, listing):
         return config
@@ -221,6 +221,13 @@ def _has_yolo_rows(config: Config) -> bool:
         return any(FORMATS["yolo"].reader.tasks(config, split) for split in config.splits)
     except DataError:
         return True  # reported when it is read
+
+
+def _explain_unread_labels(path: Location, listing: Listing) -> str | None:
+    """Return the error for labels that no reader has recognised, if it is plain what they are."""
+    from .exports.roboflow_csv import explain_lacking_column
+
+    return explain_foreign(path, listing) or explain_lacking_column(path, listing)
 
 
 def _explain_unknown_layout(path: Location, format: str | None, listing: Listing) -> str:

@@ -204,7 +204,9 @@ def test_opening_parses_each_file_once_and_only_its_own_annotations(tmp_path, pa
 
 def test_a_description_holds_one_files_annotations_at_most_and_none_once_read(tmp_path):
     def annotations_in_memory():
-        return sum(type(each) is ParsedFile and each.path.startswith(str(tmp_path)) for each in gc.get_objects())
+        return sum(
+            type(each) is ParsedFile and each.path.startswith(str(tmp_path)) for each in gc.get_objects()
+        )
 
     files = {"train/x.png": flat(), "val/x.png": flat(), "train.json": document(), "val.json": document()}
     config = describe(write(tmp_path, files))

@@ -190,7 +190,7 @@ def test_a_deeply_nested_dataset_is_named(tmp_path):
 
 def test_a_split_from_another_machine(tmp_path):
     with pytest.warns(lyd.DataWarning, match="/kaggle/input/pets/images/train, which does not exist"):
-        assert counts(yolo(tmp_path, [ROW], train="/kaggle/input/pets/images/train")) == [1]
+        assert len(lyd.load(yolo(tmp_path, [ROW], train="/kaggle/input/pets/images/train"))) == 1
 
 
 def test_names_that_count_from_one(tmp_path):

@@ -1,12 +1,14 @@
 """A CSV with a header and a box in each row, as Roboflow exports it for TensorFlow."""
 
 import operator
+from dataclasses import replace
 from typing import NamedTuple
 
 from ...config import Config
 from ...errors import ConfigError
 from ...io.images import Size
-from ...io.locations import name_of
+from ...io.listing import Listing
+from ...io.locations import Location, name_of
 from ...io.stores import ByteStore
 from ..accounting.unread import ignored_keys
 from ..common.boxes import ask_for_form
@@ -14,7 +16,7 @@ from ..common.label_sources import LabelSource, has_extension
 from ..common.named import Named
 from .listed import LabelFile, ListingFormat
 from .records import Records
-from .tables import Numbers, OtherFields, peek_table, read_table
+from .tables import Numbers, OtherFields, Table, peek_table, read_table
 
 TASKS = ("detect", "segment", "obb")
 _IMAGE = ("filename", "imagepath", "filepath", "path", "imagename", "image", "file", "imageid")
@@ -66,12 +68,38 @@ def _fits(path: str, store: ByteStore) -> bool:
     return name_of(path).lower() != "metadata.csv" and _columns(peek_table(path, store).keys) is not None
 
 
+def _lacking_column(keys: list[str]) -> str | None:
+    """Return the one column without which a table of boxes cannot be read, if it lacks just one."""
+    if _columns(keys) is not None:
+        return None
+    wanted = [_IMAGE[0], _CLASS[0], *(column for box in _BOXES for column in box)]
+    return next((column for column in wanted if _columns([*keys, column]) is not None), None)
+
+
+def explain_lacking_column(path: Location, listing: Listing) -> str | None:
+    """Return the error for a table, or a folder with one, that would be read but for one column."""
+    source = replace(
+        _FORMAT.source, fits=lambda file, store: bool(_lacking_column(peek_table(file, store).keys))
+    )
+    files = source.below(path, listing) if listing.store.is_folder(path) else [path]
+    for file in filter(source.is_named, files):
+        if source.fits(file, listing.store):
+            return _explain_header(file, peek_table(file, listing.store))
+    return None
+
+
+def _explain_header(path: str, table: Table) -> str:
+    if column := _lacking_column(table.keys):
+        return f"{path} has no column `{column}`. Its header is {', '.join(table.header)}. Add or rename that column."
+    return f"{path}: expected a header with filename, class, xmin, ymin, xmax and ymax."
+
+
 def _parse_file(config: Config, path: str) -> LabelFile:
     file = LabelFile(path)
     table = read_table(path, config.store)
     columns = _columns(table.keys)
     if columns is None:
-        raise ConfigError(f"{path}: expected a header with filename, class, xmin, ymin, xmax and ymax.")
+        raise ConfigError(_explain_header(path, table))
     if not columns.box_format and "box_format" not in config.keys:
         raise ask_for_form(config, f"{path} does not say whether x and y are a box's corner or its centre")
     box_cells = operator.itemgetter(*columns.box)

@@ -1,0 +1,185 @@
+"""Corners of the rules that all readers share. `test_every_reader.py` has their plain cases."""
+
+import base64
+import io
+import json
+import random
+import time
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import libreyolo_data as lyd
+
+from ..helpers import encode, flat, write
+from .exporters import HEIGHT, READERS, WIDTH, photos
+from .test_every_reader import assert_on_its_pixels, changed, readers
+
+HEADER = "filename,class,xmin,ymin,xmax,ymax\n"
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_labels_are_on_their_own_image_or_on_none(seed, tmp_path):
+    """Clips share their frames' names. Some frames are deleted, and the paths are of another machine."""
+    rng = random.Random(seed)
+    start = rng.choice(["", "/mnt/old/set/", "C:\\set\\", "https://host.test/set/"])
+    clips = rng.choice([["cam1", "cam2", "cam3"], ["day", "night"], ["a/images", "b/images"]])
+    frames = [f"{clip}/{number}.png" for clip in clips for number in range(3)]
+    kept = [frame for frame in frames if frame.endswith("0.png") or rng.random() < 0.6]
+    rows = [f"{start}{frame},{frame},8,8,16,16\n" for frame in rng.sample(frames, len(frames))]
+    write(tmp_path, dict.fromkeys(kept, flat()) | {"boxes.csv": HEADER + "".join(rows)})
+
+    dataset = lyd.load(tmp_path, on_error="skip")
+
+    labelled = {
+        file: dataset.names[int(target["labels"])] for file, (_, target) in zip(dataset.files, dataset)
+    }
+    assert labelled == {str(tmp_path / frame): frame for frame in kept}
+
+
+def test_namesakes_take_linear_time(tmp_path):
+    def seconds(count):
+        root = tmp_path / str(count)
+        rows = "".join(f"/old/clip{number}/frame.png,a,8,8,16,16\n" for number in range(count))
+        image = encode(flat())
+        write(root, {f"clip{number}/images/frame.png": image for number in range(count)})
+        write(root, {"boxes.csv": HEADER + rows})
+        start = time.process_time()
+        assert len(lyd.load(root)) == count
+        return time.process_time() - start
+
+    seconds(3)
+    assert seconds(1200) < 32 * seconds(150)  # eight times as many; quadratic would be 64
+
+
+def test_label_studios_coco_export_is_upright_though_it_records_the_stored_size(tmp_path):
+    train = changed("train", is_turned=True, size=(HEIGHT, WIDTH))[:1]  # whose box fits both views
+    root = READERS["coco"].write(tmp_path, train=train)
+    file = root / "annotations/instances_train.json"
+    write(root, {file: json.loads(file.read_text()) | {"info": {"contributor": "Label Studio"}}})
+
+    assert_on_its_pixels(lyd.load(root), count=1)
+
+
+@readers("size")
+def test_photos_whose_labels_fit_both_views_follow_those_that_fit_one(reader, tmp_path):
+    root = reader.write(tmp_path, train=changed("train", is_turned=True, size=(HEIGHT, WIDTH)))
+
+    assert_on_its_pixels(lyd.load(root, "detect"))
+
+
+@readers("pixels", without=["parquet"])
+def test_exif_ignore_takes_pixels_for_those_of_the_stored_image(reader, tmp_path):
+    photo = replace(photos("train")[0], is_turned=True, box=(48, 8, 64, 24))
+    root = reader.write(tmp_path, train=[replace(photo, box=(8, 32, 24, 48), size=(HEIGHT, WIDTH))])
+    write(root, {reader.image("train", photo): photo.encoded()})
+
+    assert_on_its_pixels(lyd.load(root, "detect", exif="ignore"), count=1)
+
+
+def tracked(root, names):
+    box = '<box frame="{}" keyframe="1" outside="{}" xtl="8" ytl="8" xbr="16" ybr="16"/>'
+    xml = (
+        "<annotations><meta><task><mode>annotation</mode><start_frame>0</start_frame><stop_frame>2</stop_frame>"
+        f'</task></meta><track label="car">{box.format(1, 0)}{box.format(2, 1)}</track></annotations>'
+    )
+    return write(root, {f"images/{name}": flat() for name in names} | {"annotations.xml": xml})
+
+
+@pytest.mark.parametrize(
+    "names", [["frame_000001.png", "frame_000002.png", "frame_000003.png"], ["a.png", "m.png", "z.png"]]
+)
+def test_cvats_frame_k_is_an_image_tasks_kth_image(names, tmp_path):
+    dataset = lyd.load(tracked(tmp_path, names))
+
+    assert [len(target["boxes"]) for _, target in dataset] == [0, 1, 0]
+    assert dataset.files[1].endswith(names[1])
+
+
+def test_cvats_tracks_on_another_number_of_images_are_refused(tmp_path):
+    with pytest.raises(lyd.LabelError, match="CVAT for images"):
+        lyd.load(tracked(tmp_path, ["frame_000001.png", "frame_000002.png"]))
+
+
+def test_a_labelme_mask_that_was_dragged_is_rounded(tmp_path):
+    patch = base64.b64encode(encode(np.ones((4, 4), np.uint8))).decode()
+    shape = {"label": "dot", "shape_type": "mask", "points": [[10.9, 20.2], [13.9, 23.2]], "mask": patch}
+    write(tmp_path, {"a.png": flat(), "a.json": {"shapes": [shape], "imageWidth": 64, "imageHeight": 48}})
+
+    assert lyd.load(tmp_path)[0][1]["boxes"].round().tolist() == [[11, 20, 15, 24]]
+
+
+def test_a_fault_in_a_shape_does_not_stop_classify(tmp_path):
+    line = {"label": "dot", "shape_type": "polygon", "points": [[1, 2], [3, 4]]}
+    write(
+        tmp_path, {"a.png": flat(), "a.json": {"shapes": [line], "flags": {"day": True}, "imageData": None}}
+    )
+
+    assert lyd.load(tmp_path, "classify").names == ["day"]
+    with pytest.raises(lyd.LabelError, match="three or more points"):
+        lyd.load(tmp_path, "detect")
+
+
+@pytest.mark.parametrize("lacking", ["filename", "class", "ymax"])
+def test_a_csv_that_lacks_a_column_is_named_with_that_column(lacking, tmp_path):
+    cells = {"filename": "a.png", "class": "a", "xmin": "8", "ymin": "8", "xmax": "16", "ymax": "16"}
+    del cells[lacking]
+    write(tmp_path, {"a.png": flat(), "boxes.csv": f"{','.join(cells)}\n{','.join(cells.values())}\n"})
+
+    for source in (tmp_path, tmp_path / "boxes.csv"):
+        with pytest.raises(lyd.ConfigError, match=f"boxes.csv.*`{lacking}`"):
+            lyd.load(source)
+
+
+def parquet(rows):
+    pyarrow = pytest.importorskip("pyarrow")
+    pytest.importorskip("pyarrow.parquet").write_table(pyarrow.Table.from_pylist(rows), file := io.BytesIO())
+    return file.getvalue()
+
+
+def shard(count):
+    return parquet([{"image": {"bytes": encode(flat()), "path": ""}, "label": 0}] * count)
+
+
+def lengths(root):
+    return [len(lyd.load(root, split=split)) for split in ("train", "val", "test")]
+
+
+def test_the_hubs_split_names_hold(tmp_path):
+    counts = {"train": 3, "dev": 2, "eval": 1}
+    write(tmp_path, {f"data/{name}-00000-of-00001.parquet": shard(count) for name, count in counts.items()})
+
+    assert lengths(tmp_path) == [3, 2, 1]
+
+
+def test_a_cards_data_files_hold_and_other_files_are_reported(tmp_path):
+    card = """---
+configs:
+- config_name: default
+  data_files:
+  - {split: train, path: [data/a.parquet, data/b-*]}
+  - {split: validation, path: data/train.parquet}
+  - {split: test, path: data/c.parquet}
+---
+"""
+    counts = {"a": 1, "b-0": 3, "train": 2, "c": 1, "spare": 5}
+    write(
+        tmp_path,
+        {f"data/{name}.parquet": shard(count) for name, count in counts.items()} | {"README.md": card},
+    )
+
+    assert lengths(tmp_path) == [4, 2, 1]
+    assert [problem.file for problem in lyd.load(tmp_path).problems] == [str(tmp_path / "data/spare.parquet")]
+
+
+def test_metadata_may_be_parquet_in_the_folders_that_a_card_names(tmp_path):
+    card = "---\nconfigs:\n- data_files: [{split: train, path: one/**}, {split: dev, path: two/*}]\n---\n"
+    files = {"README.md": card}
+    for folder, label in (("one", "cat"), ("two", "dog")):
+        files[f"{folder}/a.png"] = flat()
+        files[f"{folder}/metadata.parquet"] = parquet([{"file_name": "a.png", "label": label}])
+
+    val = lyd.load(write(tmp_path, files), split="val")
+
+    assert [val.names[label] for _, label in val] == ["dog"]
