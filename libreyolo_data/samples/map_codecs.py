@@ -12,10 +12,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import LabelError
+from ..io.images import decode_values
 from ..io.images.colours import Palette, distinct, has_colours, look_up_colours, packed_colours
 from ..structures.index import Objects
 from ..structures.maps import IGNORE
 from ..structures.outlines import rasterise, with_points
+from .jpeg_masks import decode_mask
 
 _LEVELS = 1 << 16
 # What a value in a class mask may be, from best to worst.
@@ -49,6 +51,10 @@ class Codec:
 
     is_rgb = False  # decode the file as an image, not as raw values
     needs_objects = False
+
+    def read_values(self, data: bytes, name: str, as_stored: bool = False) -> NDArray[Any]:
+        """Return the (H, W) or (H, W, C) values in a target file."""
+        return decode_values(data, name, as_stored)
 
     def decode(self, raw: RawTarget) -> Maps:
         """Return the sample's maps."""
@@ -109,6 +115,9 @@ class ClassCodec(Codec):
         table = np.full(_LEVELS, _UNMAPPED if self.ignores_others else _UNKNOWN, np.uint8)
         table[[value for value, _ in self.classes]] = _LISTED
         return table
+
+    def read_values(self, data: bytes, name: str, as_stored: bool = False) -> NDArray[Any]:
+        return decode_mask(data, name, as_stored)
 
     def mask_values(self, stored: NDArray[Any], name: str) -> NDArray[Any]:
         """Return the (H, W) values that a mask file's pixels stand for."""

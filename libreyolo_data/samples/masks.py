@@ -143,6 +143,33 @@ def value_boxes(values: NDArray[Any]) -> tuple[NDArray[np.int64], NDArray[np.int
     return found[is_object].astype(np.int64), boxes[is_object]
 
 
+def connected_regions(is_set: NDArray[np.bool_]) -> tuple[NDArray[np.int64], list[str]]:
+    """Return the (N, 4) xyxy boxes and the run lengths of the regions in an (H, W) mask, from the top down.
+
+    Pixels that touch at a corner are connected.
+    """
+    from pycocotools import mask as coco_mask  # most datasets never need it
+
+    _, numbers = cv2.connectedComponents(is_set.view(np.uint8), connectivity=8)
+    _, boxes = value_boxes(numbers)
+
+    # COCO's runs go down one column after another. One pass finds those of all regions.
+    by_column = cv2.transpose(numbers).ravel()
+    starts = np.flatnonzero(np.diff(by_column, prepend=-1))
+    runs = np.column_stack([starts, np.append(starts[1:], by_column.size)])
+    owners = by_column[starts]
+    runs_of = Ragged.grouped(runs[np.argsort(owners, kind="stable")], np.sort(owners), len(boxes) + 1)
+
+    height, width = is_set.shape
+    order = np.lexsort((boxes[:, 0], boxes[:, 1]))
+    rles = []
+    for number in (order + 1).tolist():
+        lengths = np.diff(runs_of[number].ravel(), prepend=0, append=by_column.size)
+        plain = {"counts": np.trim_zeros(lengths, "b").tolist(), "size": [height, width]}
+        rles.append(coco_mask.frPyObjects(plain, height, width)["counts"].decode())
+    return boxes[order], rles
+
+
 def has_stored_masks(objects: Objects) -> bool:
     """Whether any object is given as pixels, and not as polygons."""
     if objects.rles is not None and objects.rles.filled.any():

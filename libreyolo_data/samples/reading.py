@@ -21,7 +21,7 @@ from ..io.images import (
 )
 from ..structures.index import Index
 from ..structures.outlines import Outlines
-from .map_codecs import Note, RawTarget
+from .map_codecs import Codec, Note, RawTarget
 from .masks import has_stored_masks, traced_outlines
 from .pixels import decode_pixels, pixel_range_of
 from .regions import cut_tile
@@ -181,7 +181,7 @@ def _read_raw(index: Index, row: int, header: Header) -> tuple[Header, RawTarget
 
     assert index.maps is not None
     target_name = index.maps.name(row)
-    values = _read_target_values(index, row, target_name, codec.is_rgb)
+    values = _read_target_values(index, row, target_name, codec)
     target_height, target_width = values.shape[:2]
     scale = index.schema.maps[0].scale
     view = _view_that_fits(
@@ -193,13 +193,13 @@ def _read_raw(index: Index, row: int, header: Header) -> tuple[Header, RawTarget
     return view, RawTarget(values, f"{target_name} (of {name})", mask, objects, [])
 
 
-def _read_target_values(index: Index, row: int, name: str, is_rgb: bool) -> NDArray[Any]:
+def _read_target_values(index: Index, row: int, name: str, codec: Codec) -> NDArray[Any]:
     """Return the (H, W) or (H, W, C) values in the sample's target file, which is called `name`."""
     assert index.maps is not None
     data = index.maps.read(row)
     as_stored = _is_labelled_as_stored(index, row)
-    if not is_rgb:
-        return decode_values(data, name, as_stored)
+    if not codec.is_rgb:
+        return codec.read_values(data, name, as_stored)
     header = read_header(data, name)
     if as_stored:
         header = replace(header, orientation=1)

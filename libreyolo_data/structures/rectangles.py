@@ -1,5 +1,6 @@
 """Oriented rectangles. All of this needs pixels: an angle means nothing in fractions of an image."""
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 
@@ -15,6 +16,11 @@ def _axes(angles: NDArray[np.floating]) -> Coordinates:
     cos = np.cos(angles)
     sin = np.sin(angles)
     return np.stack([cos, sin, -sin, cos], axis=-1).reshape(*angles.shape, 2, 2)
+
+
+def smallest_rectangle(points: NDArray[np.floating]) -> NDArray[np.float32]:
+    """Return the (4, 2) corners of the smallest rectangle, at any angle, around (P, 2) `points`."""
+    return np.asarray(cv2.boxPoints(cv2.minAreaRect(points.astype(np.float32))), np.float32)
 
 
 def fit_rectangles(corners: Coordinates) -> Coordinates:
