@@ -6,12 +6,19 @@ from ..config import Config, split_images
 from ..errors import Problem
 from ..io.listing import Listing
 from ..io.locations import Location
-from ..io.paths import YOLO, TargetLayout, find_targets
+from ..io.paths import YOLO, TargetLayout
 from ..io.text import Lines
 from ..structures.index import Index, Schema
-from .common.label_files import has_target_folder, image_folders, other_splits, pair_labels
+from .common.label_files import (
+    has_target_folder,
+    image_folders,
+    of_other_splits,
+    pair_labels,
+    unsettled_classes,
+)
 from .common.named import Document, Named, class_names, to_index
 from .common.number_rows import number_or_nan
+from .common.pairing import find
 from .common.text_documents import read_documents
 
 TASKS = ("obb", "detect", "segment")
@@ -61,18 +68,22 @@ def read(config: Config, split: str, task: str) -> Index:
     documents = read_documents(label_files, config.store, _parse_file)
     names = config.names if config.listed_names else None
     if not names:
-        other_files = _label_files_of_other_splits(config, split)
-        other_documents = read_documents(other_files, config.store, _parse_file)
+        other_documents = _documents_of_other_splits(config, split, problems)
         names = class_names(documents + other_documents, (_CLASSES_V1, _CLASSES_V1_5, _CLASSES_V2))
     return to_index(images, label_files, documents, Schema(task, names), problems, config.store)
 
 
-def _label_files_of_other_splits(config: Config, split: str) -> list[str]:
-    images = []
-    for other in other_splits(config, split):
-        other_images, _ = split_images(config, other)
-        images += other_images
-    return [paths[0] for paths in find_targets(images, _LAYOUT, config.listing) if paths]
+def _documents_of_other_splits(config: Config, split: str, problems: list[Problem]) -> list[Document]:
+    def documents_in(other: str) -> list[Document]:
+        images, _ = split_images(config, other)
+        documents = read_documents(find(config, images, _LAYOUT).found(), config.store, _parse_file)
+        if any(document.problems for document in documents):
+            problems.append(unsettled_classes(config, other))
+        return documents
+
+    return [
+        each for documents in of_other_splits(config, split, documents_in, problems) for each in documents
+    ]
 
 
 def _parse_file(path: str, lines: Lines) -> Document:

@@ -1,8 +1,9 @@
 """Per-pixel targets in files of their own: class masks, clean images, depth, normals and edges."""
 
 import io
-from collections.abc import Iterator
+import re
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Annotated, Literal
 
 import numpy as np
@@ -15,21 +16,21 @@ from ..errors import ConfigError, Problem
 from ..io.file_names import IMAGE_EXTENSIONS, stem_of
 from ..io.images.pillow import open_file
 from ..io.listing import Listing
-from ..io.locations import Location
+from ..io.locations import Location, folder_of
 from ..io.paths import TargetLayout
 from ..io.stores import ByteStore
 from ..samples import dense_codecs, map_codecs
 from ..structures import maps
-from ..structures.columns import Strings
-from ..structures.index import Files, Index, Schema, no_objects
-from .common.class_masks import class_codec, read_legend
-from .common.label_files import has_target_folder, image_folders, other_splits
+from ..structures.index import Files, Index, Schema
+from .common.class_masks import class_codec, map_index, read_legend, semantic_index
+from .common.label_files import has_target_folder, image_folders
 from .common.painting import painted_from_outlines
-from .common.pairing import Folder, pair, search
+from .common.pairing import Folder, Pairing, ambiguous_targets, pair_targets, search
 from .yolo import reader as yolo_reader
 
 TASKS = ("semantic", "restore", "depth", "normals", "edges")
 LOSSLESS = (".png", ".tif", ".tiff", ".bmp")
+JPEG = (".jpg", ".jpeg")
 _DEPTH_EXTENSIONS = (".png", ".npy", ".tif", ".tiff")
 _TARGET_FOLDERS = {"inputs": ("targets",), "images": ("depths", "normals", "edges")}  # by the images' folder
 _IMAGES_TO_INFER_FROM = 200
@@ -60,10 +61,13 @@ def tasks(config: Config, split: str) -> list[str]:
     folders = _folders(config)
     images, _ = split_images(config, split)
     found = [task for task, folder in folders.items() if folder.key in config.keys]
+    spread = images[:: len(images) // _IMAGES_TO_INFER_FROM + 1]
     if not found:
-        step = len(images) // _IMAGES_TO_INFER_FROM + 1
-        spread = images[::step]
-        found = [task for task, folder in folders.items() if _has_targets(config, split, spread, folder)]
+        found = [
+            task for task, folder in folders.items() if any(search(config, split, spread, folder).matches)
+        ]
+    if not found and not yolo_reader.has_label_files(config, split):
+        found = ["semantic"] if any(search_masks(config, split, spread, folders["semantic"]).matches) else []
     if "semantic" in found and ("normals" in found or "edges" in found):
         found.remove("semantic")  # the masks then say which pixels are valid, and hold no classes
     return found
@@ -71,35 +75,82 @@ def tasks(config: Config, split: str) -> list[str]:
 
 def read(config: Config, split: str, task: str) -> Index:
     """Read one split."""
-    folder = _folders(config)[task]
-    images, problems = split_images(config, split)
-    if task == "semantic" and _has_only_text_labels(config, split, images, folder):
-        return painted_from_outlines(yolo_reader.read(config, split, task))
+    if task == "semantic":
+        return _read_class_masks(config, split)
 
-    targets = pair(config, split, images, folder, problems)
-    target_format = _target_format(config, split, task, targets)
+    images, problems = split_images(config, split)
+    targets = pair_targets(config, split, search(config, split, images, _folders(config)[task]), problems)
+    target_format = _target_format(config, task, targets)
     kind = target_format.kind
     kinds = [kind]
-    masks = None
-    if task == "depth":
-        masks = _depth_masks(config, targets)
-    elif target_format.mask_folder:
-        masks = pair(config, split, images, target_format.mask_folder, problems, required=kind.is_image)
+    masks = _depth_masks(config, targets) if task == "depth" else None
+    if target_format.mask_folder:
+        pairing = search(config, split, images, target_format.mask_folder)
         if kind.is_image:
+            masks = pair_targets(config, split, pairing, problems)
             kinds.append(maps.MapKind(dtype="bool"))  # an inpainting mask is a map of its own
+        else:
+            masks = pairing.targets()  # without one, all pixels are valid
+            problems += ambiguous_targets(pairing)
     if kind.scale > 1:
         problems += _cropped_targets(images, targets, kind.scale, config.store)
 
-    return Index(
-        Files.at(images, config.store),
-        no_objects(len(images)),
-        Strings(targets),
-        Schema(task, target_format.names, maps=tuple(kinds)),
-        tuple(problems),
-        maps=Files.at(targets, config.store),
-        masks=Files.at(masks, config.store) if masks else None,
-        codecs=np.full(len(images), target_format.codec),
-    )
+    files = partial(Files.at, store=config.store)
+    schema = Schema(task, target_format.names, maps=tuple(kinds))
+    index = map_index(files(images), files(targets), schema, target_format.codec, problems)
+    return index.replace(masks=files(masks)) if masks else index
+
+
+def _read_class_masks(config: Config, split: str) -> Index:
+    if _has_only_text_labels(config, split):
+        return painted_from_outlines(yolo_reader.read(config, split, "semantic"))
+
+    def masks_of(other: str) -> Files:
+        return Files.at(_class_masks(config, other).found(), config.store)
+
+    images, problems = split_images(config, split)
+    masks = Files.at(pair_targets(config, split, _class_masks(config, split), problems), config.store)
+    names = config.names or read_legend(config).names
+    if not names:
+        raise ConfigError(f"{config.source}: class masks need `names` or `nc` in a dataset YAML.")
+    codec = class_codec(config, split, names, masks, masks_of)
+    return semantic_index(Files.at(images, config.store), masks, names, codec, problems)
+
+
+def _class_masks(config: Config, split: str) -> Pairing:
+    images, _ = split_images(config, split)
+    return search_masks(config, split, images, _folders(config)["semantic"])
+
+
+def search_masks(config: Config, split: str, images: list[str], folder: Folder) -> Pairing:
+    """Return the masks of `images`. If some are missing, JPEG files and an ending that all share are tried too."""
+    usual = search(config, split, images, folder)
+    if all(usual.matches):
+        return usual
+    endings = folder.suffixes + _suffixes(config, "mask", default=(_shared_ending(config, usual),))
+    wider_folder = replace(folder, extensions=(*LOSSLESS, *JPEG), suffixes=tuple(dict.fromkeys(endings)))
+    wider = search(config, split, images, wider_folder)
+    is_among_images = not wider.used().isdisjoint(images)
+    return usual if is_among_images else max(usual, wider, key=Pairing.count_paired)
+
+
+def _shared_ending(config: Config, pairing: Pairing) -> str:
+    """Return what all masks of the first folder of images add to their stems, such as `_gt`, or else ""."""
+    layout = pairing.layout
+    image_folder = folder_of(pairing.images[0])
+    mask_folder = layout.find_folder(image_folder, config.listing)
+    if mask_folder is None:
+        return ""
+    stems = {
+        stem_of(name).removesuffix(layout.image_suffix) for name in config.listing.image_names(image_folder)
+    }
+    endings = set()
+    for stem in map(stem_of, config.listing.image_names(mask_folder)):
+        cuts = [cut.start() for cut in re.finditer("[_.-]|$", stem) if stem[: cut.start()] in stems]
+        if cuts:
+            endings.add(stem[max(cuts) :])
+    # Several endings are those of a file for each class or object, of which none may stand for all.
+    return endings.pop() if len(endings) == 1 else ""
 
 
 def _folders(config: Config) -> dict[str, Folder]:
@@ -129,21 +180,16 @@ def _suffixes(config: Config, prefix: str, default: tuple[str, ...] = ("",)) -> 
     return tuple(dict.fromkeys(given))
 
 
-def _has_targets(config: Config, split: str, images: list[str], folder: Folder) -> bool:
-    _, matches = search(config, split, images, folder)
-    return any(matches)
-
-
-def _has_only_text_labels(config: Config, split: str, images: list[str], mask_folder: Folder) -> bool:
-    """Whether the split has YOLO labels, and class masks are neither declared nor found."""
-    if mask_folder.key in config.keys or _has_targets(config, split, images, mask_folder):
+def _has_only_text_labels(config: Config, split: str) -> bool:
+    """Whether the split has YOLO labels, and class masks are neither declared nor found under their usual names."""
+    folder = _folders(config)["semantic"]
+    images, _ = split_images(config, split)
+    if folder.key in config.keys or not yolo_reader.has_label_files(config, split):
         return False
-    return bool(yolo_reader.tasks(config, split))
+    return not any(search(config, split, images, folder).matches)
 
 
-def _target_format(config: Config, split: str, task: str, targets: list[str]) -> _TargetFormat:
-    if task == "semantic":
-        return _semantic_format(config, split, targets)
+def _target_format(config: Config, task: str, targets: list[str]) -> _TargetFormat:
     if task == "restore":
         return _restore_format(config)
     if task == "depth":
@@ -170,22 +216,6 @@ def _depth_scale(config: Config, targets: list[str]) -> float | None:
             f"and LibreYOLO by 256. Are they millimetres? {config.how_to_add('depth_scale', 1000)}"
         )
     return scale
-
-
-def _semantic_format(config: Config, split: str, masks: list[str]) -> _TargetFormat:
-    names = config.names or read_legend(config).names
-    if not names:
-        raise ConfigError(f"{config.source}: class masks need `names` or `nc` in a dataset YAML.")
-
-    def masks_of_other_splits() -> Iterator[Files]:
-        for other in other_splits(config, split):
-            images, _ = split_images(config, other)
-            _, matches = search(config, other, images, _folders(config)["semantic"])
-            yield Files.at([paths[0] for paths in matches if paths], config.store)
-
-    own_masks = Files.at([path for path in masks if path], config.store)
-    codec = class_codec(config, names, own_masks, masks_of_other_splits)
-    return _TargetFormat(names, maps.MapKind(fill=codec.ignore), codec)
 
 
 def _restore_format(config: Config) -> _TargetFormat:

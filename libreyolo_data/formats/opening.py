@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 
 from ..config import Config, usual_split
-from ..errors import ConfigError, LabelError, Problem
+from ..errors import ConfigError, LabelError
 from ..structures.index import Index
 from .accounting.copies import without_copies
 from .accounting.leftovers import account, lack_of_objects
@@ -14,7 +14,6 @@ from .accounting.unread import boxes_as_masks
 from .common.pixel_ranges import with_pixel_ranges
 from .common.validation import OnError, validate_labels
 from .registry import candidate_formats, format_of
-from .tasks import tasks_of_labels
 
 _KEYS_OF_TASK = {"panoptic": "`annotations` and `panoptic_dir`", "semantic": "`names` and `masks_dir`"}
 
@@ -54,8 +53,6 @@ def read_index(config: Config, split: str, task: str) -> Index:
     index = _read(config, split, task)
     if not format_of(config).lists_images:
         index = without_copies(index, config.listing)
-    if index.schema.task == "obb":
-        _check_oriented_boxes(config, split, index)
     if index.schema.task == "segment":
         index = _with_note_of_boxes(config, index)
     index = account(config, split, index)
@@ -72,24 +69,6 @@ def _read(config: Config, split: str, task: str) -> Index:
     if task in _KEYS_OF_TASK:
         message += f" That task needs a YAML with {_KEYS_OF_TASK[task]}."
     raise ConfigError(message)
-
-
-def _check_oriented_boxes(config: Config, split: str, index: Index) -> None:
-    """Raise if most rows were refused as oriented boxes because they are the labels of another task."""
-    refused = _syntax_errors(index)
-    if len(refused) <= len(index.objects.values):
-        return
-    fitting = tasks_of_labels(config, split)
-    if not fitting or "obb" in fitting:
-        return
-    other = _read(config, split, fitting[0])
-    if len(_syntax_errors(other)) < len(other.objects.values):
-        choices = " or ".join(f'task="{task}"' for task in fitting)
-        raise LabelError(f"The labels of `{split}` are not oriented boxes. {refused[0]}. Pass {choices}.")
-
-
-def _syntax_errors(index: Index) -> list[Problem]:
-    return [problem for problem in index.problems if problem.kind == "labels.syntax"]
 
 
 def _with_note_of_boxes(config: Config, index: Index) -> Index:

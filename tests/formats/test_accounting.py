@@ -383,12 +383,11 @@ def test_a_keypoint_at_zero_zero_is_not_labelled(tmp_path):
     assert dataset[0][1]["visibility"].tolist() == [[2, 0, 2]]
 
 
-@pytest.mark.parametrize(("row", "task"), [(ROW, "detect"), (POLYGON, "segment")])
-def test_obb_on_other_rows_names_the_task_that_fits(tmp_path, row, task):
-    source = yolo(tmp_path, [row])
-    with pytest.raises(lyd.LabelError, match=f'Pass task="{task}".$'):
+def test_obb_on_plain_boxes_names_the_task_that_fits(tmp_path):
+    source = yolo(tmp_path, [ROW])
+    with pytest.raises(lyd.LabelError, match='Pass task="detect".$'):
         lyd.load(source, "obb")
-    assert counts(open_quietly(source, task=task)) == (1, 1)
+    assert counts(open_quietly(source, task="detect")) == (1, 1)
 
 
 def test_segment_on_boxes_alone_is_reported(tmp_path):

@@ -1,29 +1,31 @@
 """What the values and colours of class masks mean, checked against the masks themselves."""
 
-import contextlib
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Annotated, NamedTuple
 
+import numpy as np
 from msgspec import Meta
 
-from ...config import Config
-from ...errors import ConfigError, DataError
-from ...io.images import decode_values
+from ...config import Config, numbered_names
+from ...errors import ConfigError, DataError, Problem
 from ...io.images.colours import Palette, distinct
 from ...io.locations import Location
 from ...io.text import read_lines
-from ...samples.map_codecs import ClassCodec
+from ...samples.map_codecs import ClassCodec, Codec
 from ...structures import maps
-from ...structures.index import Files
+from ...structures.index import Files, Index, Schema, no_objects
+from .label_files import of_other_splits
 from .names_files import read_names
 
+MasksOf = Callable[[str], Files]  # gives the class masks of a split
 _PixelValue = Annotated[int, Meta(ge=0, le=65535)]
 _VALUE_KEYS = ("ignore_index", "label_mapping", "reduce_zero_label")
 _IGNORED = -1  # the class of a value that is ignored
 _WHITES = (255, 65535)
+FOREGROUNDS = (1, *_WHITES)  # the other value than 0 in a two-valued mask
 MASKS_SAMPLED = 100  # masks of each split
 _FEWEST_BLANK = 3  # one or two blank masks may be backgrounds
 _NO_CLASS = re.compile(
@@ -151,18 +153,35 @@ class MaskSample:
 
     def __init__(self, codec: ClassCodec) -> None:
         self.seen: set[int] = set()
+        self.is_two_valued = True  # no mask has more than 0 and one of `FOREGROUNDS`
+        self.first_error: DataError | None = None
         self._codec = codec
         self._class_of = dict(codec.classes)
 
+    def read(self, splits: Iterable[Files], most: int = sys.maxsize) -> Iterator[set[int]]:
+        """Read up to `most` masks of each split, and yield the distinct values of each that can be read."""
+        for files in splits:
+            for row in range(0, len(files), len(files) // most + 1):
+                name = files.name(row)
+                try:
+                    stored = self._codec.read_values(files.read(row), name)
+                    values = set(distinct(self._codec.mask_values(stored, name)).tolist())
+                except DataError as error:
+                    self.first_error = self.first_error or error
+                    continue  # reported when the sample is read
+                self.seen |= values
+                self.is_two_valued &= any(values <= {0, foreground} for foreground in FOREGROUNDS)
+                yield values
+
+    def add(self, splits: Iterable[Files], most: int = sys.maxsize) -> None:
+        """Read up to `most` masks of each split."""
+        for _ in self.read(splits, most):
+            pass
+
     def finds_a_class(self, splits: Iterable[Files], most: int) -> bool:
         """Read up to `most` masks of each split, stopping at one that has a class other than 0."""
-        for files in splits:
-            rows = range(0, len(files), len(files) // most + 1)
-            for values in _values(self._codec, files, rows):
-                self.seen.update(values)
-                if any(self._class_of.get(value, _IGNORED) > 0 for value in values):
-                    return True
-        return False
+        values = (value for own_values in self.read(splits, most) for value in own_values)
+        return any(self._class_of.get(value, _IGNORED) > 0 for value in values)
 
     @property
     def is_black_and_white(self) -> bool:
@@ -181,17 +200,39 @@ class MaskSample:
         return any(self._class_of.get(value, unlisted) == _IGNORED for value in self.seen)
 
 
+def numbered_classes(splits: Iterable[Files]) -> tuple[str, ...]:
+    """Return made-up names for the values from 0 up to the highest in any mask, other than white."""
+    sample = MaskSample(ClassCodec(()))
+    sample.add(splits)
+    highest = max((value for value in sample.seen - set(_WHITES) if 0 <= value < maps.WIDE_IGNORE), default=0)
+    return numbered_names(int(highest) + 1)
+
+
+def map_index(images: Files, targets: Files, schema: Schema, codec: Codec, problems: list[Problem]) -> Index:
+    """Return the index of images that each have a per-pixel target."""
+    count = len(images)
+    codecs = np.full(count, codec)
+    return Index(
+        images, no_objects(count), targets.paths, schema, tuple(problems), maps=targets, codecs=codecs
+    )
+
+
+def semantic_index(
+    images: Files, masks: Files, names: Sequence[str], codec: ClassCodec, problems: list[Problem]
+) -> Index:
+    """Return the index of images that each have a class mask."""
+    schema = Schema("semantic", tuple(names), maps=(maps.MapKind(fill=codec.ignore),))
+    return map_index(images, masks, schema, codec, problems)
+
+
 def class_codec(
-    config: Config,
-    names: Sequence[str],
-    masks: Files,
-    other_masks: Callable[[], Iterable[Files]],
-    palette: Palette = (),
+    config: Config, split: str, names: Sequence[str], masks: Files, masks_of: MasksOf, palette: Palette = ()
 ) -> ClassCodec:
     """Return the codec of a split's `masks`, refusing one under which a class could never appear.
 
     Args:
-        other_masks: Gives those of the other splits, since a value means the same in all.
+        masks: One for each image. Its path is empty if there is none.
+        masks_of: Gives those of another split, since a value means the same in all.
         palette: The colours of masks saved in colour, unless the dataset lists its own.
     """
     codec = replace(_declared_codec(config, len(names)), palette=_palette(config, names, palette))
@@ -199,23 +240,18 @@ def class_codec(
         _check_reachable(config, names, {class_id for _, class_id in codec.classes})
     if len(names) == 1 and declares_values(config):
         return codec
-    return _fitted_to_masks(codec, config, names, masks, other_masks)
+    other_masks = of_other_splits(config, split, masks_of)
+    return _fitted_to_masks(codec, config, names, masks.take(masks.paths.filled), other_masks)
 
 
 def _fitted_to_masks(
-    codec: ClassCodec,
-    config: Config,
-    names: Sequence[str],
-    masks: Files,
-    other_masks: Callable[[], Iterable[Files]],
+    codec: ClassCodec, config: Config, names: Sequence[str], masks: Files, other_masks: Iterable[Files]
 ) -> ClassCodec:
     """Return `codec` if the masks show a class under it, or else the codec of black and white masks, or raise."""
     sample = MaskSample(codec)
     if sample.finds_a_class([masks], MASKS_SAMPLED):
         return codec  # as with the very first mask of most datasets
-    others: list[Files] = []
-    with contextlib.suppress(DataError):  # reported when that split is opened
-        others.extend(other_masks())
+    others = list(other_masks)
     if sample.finds_a_class(others, MASKS_SAMPLED):
         return codec
 
@@ -231,7 +267,7 @@ def _fitted_to_masks(
         return replace(codec, classes=((0, 0), *whites), advice=_IF_NOT_BINARY)
 
     is_blank = len(names) > 1 and sample.is_all_class_0 and len(masks) >= _FEWEST_BLANK
-    if is_blank and _are_all_readable(codec, masks):
+    if is_blank and sample.first_error is None:
         raise ConfigError(
             f"{config.source}: every mask, such as {masks.name(0)}, is 0 throughout, so that "
             f"{_later_classes(names)} can never appear. Export the masks again."
@@ -239,11 +275,6 @@ def _fitted_to_masks(
     if sample.has_ignored_values:
         raise ConfigError(_explain_ignored_values(config, names, sample.seen))
     return codec
-
-
-def _are_all_readable(codec: ClassCodec, masks: Files) -> bool:
-    readable = sum(1 for _ in _values(codec, masks, range(len(masks))))
-    return readable == len(masks)
 
 
 def _later_classes(names: Sequence[str]) -> str:
@@ -275,14 +306,3 @@ def _explain_ignored_values(config: Config, names: Sequence[str], seen: set[int]
         f"{found}, so that {_later_classes(names)} can never appear. Say which value is which class, "
         f"as in `label_mapping: {mapping}`, and keep only those classes in `names`."
     )
-
-
-def _values(codec: ClassCodec, files: Files, rows: range) -> Iterator[set[int]]:
-    """Yield the distinct values of each mask at `rows` that can be read."""
-    for row in rows:
-        try:
-            stored = decode_values(files.read(row), files.name(row))
-            values = codec.mask_values(stored, files.name(row))
-        except DataError:
-            continue  # reported when the sample is read
-        yield set(distinct(values).tolist())

@@ -1,24 +1,24 @@
 """Formats with one label file per image: finding their split folders, and pairing each image with its file."""
 
-import contextlib
 import glob
 import itertools
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 from ...config import Config, splits_by_name
-from ...errors import DataError, DatasetNotFoundError, Problem, RemoteError
+from ...errors import DataError, EmptySplitError, Problem, RemoteError
 from ...io.file_names import stem_of
 from ...io.listing import Listing
 from ...io.locations import Location, folder_of
 from ...io.paths import TargetLayout, find_targets
 from ...io.urls import UNLISTED_FOLDER, is_url
-from ..accounting.label_signs import has_labels, is_note, is_prediction
+from ..accounting.label_signs import TEXT_EXTENSIONS, has_labels, holds_labels, is_note, is_prediction
 from ..accounting.orphans import orphan_labels, orphan_problems, unpaired_images
-from ..accounting.survey import survey
 from .names_files import gather_names
+from .pairing import Pairing, find, find_most, nothing_paired_error
+from .record_names import is_record_file
 
 _FOLDERS_SEARCHED = 20
 Read = TypeVar("Read")
@@ -79,29 +79,45 @@ def _split_folders(path: Location, listing: Listing) -> dict[str, list[str]]:
 
 def folders_with_labels_beside(path: Location, listing: Listing, extension: str) -> dict[str, list[str]]:
     """Return the splits of a folder in which, or in whose split folders, label files lie beside images."""
-
-    def has_pair(folder: str) -> bool:
-        names = listing.files(path / folder)
-        return any(stem_of(name) + extension in names for name in listing.images_among(names))
-
-    def has_pair_below(folder: str) -> bool:
-        below = itertools.islice(listing.tree(path / folder), _FOLDERS_SEARCHED)
-        return any(map(has_pair, below))
-
     nested = image_folders(path, listing)
-    if any(has_pair_below(folder) for folders in nested.values() for folder in folders):
+    if any(has_pair_below(path / name, listing, extension) for names in nested.values() for name in names):
         return nested
     named = splits_by_name(listing.folders(path))
-    if any(has_pair(folder) for folders in named.values() for folder in folders):
+    if any(_has_pair(path / name, listing, extension) for names in named.values() for name in names):
         return _split_folders(path, listing) or {"train": ["."]}
-    return {"train": ["."]} if has_pair(".") else {}
+    return {"train": ["."]} if _has_pair(path, listing, extension) else {}
+
+
+def _has_pair(folder: str, listing: Listing, extension: str) -> bool:
+    names = listing.files(folder)
+    return any(stem_of(name) + extension in names for name in listing.images_among(names))
+
+
+def has_pair_below(folder: str, listing: Listing, extension: str) -> bool:
+    """Whether a label file lies beside its image, in `folder` or one of the first folders below it."""
+    below = itertools.islice(listing.tree(folder), _FOLDERS_SEARCHED)
+    return any(_has_pair(each, listing, extension) for each in below)
+
+
+def has_other_labels(path: Location, listing: Listing, own_extensions: tuple[str, ...] = ()) -> bool:
+    """Whether another format may claim a file below `path`. A layout that is only a guess gives way to that."""
+    for file in listing.forgiving().walk(path):
+        name = file.lower()
+        if name.endswith(own_extensions):
+            continue
+        if name.endswith(".txt"):
+            if holds_labels(file, listing.store):
+                return True
+        elif name.endswith((*TEXT_EXTENSIONS, ".parquet")) or is_record_file(name):
+            return True
+    return False
 
 
 def has_target_folder(config: Config, layout: TargetLayout) -> bool:
     """Whether the folder that `layout` expects for some split exists, apart from the images' own."""
     for split in config.splits:
         for entry in map(str, config.entries(split)):
-            folder = layout.find_folder(entry, config.listing)
+            folder = layout.find_folder(entry, config.listing.forgiving())
             if folder is not None and folder != entry and config.store.is_folder(folder):
                 return True
     return False
@@ -113,16 +129,35 @@ def with_names_file(config: Config, layout: TargetLayout) -> Config:
     return replace(config, keys={**config.keys, "names": names}) if names else config
 
 
-def of_other_splits(config: Config, split: str, read: Callable[[str], Read]) -> Iterator[Read]:
+def of_other_splits(
+    config: Config, split: str, read: Callable[[str], Read], problems: list[Problem] | None = None
+) -> Iterator[Read]:
     """Yield what `read` gives for each other split, since all splits decide the classes and the conventions.
 
     One that cannot be read is passed over. Its fault is raised when it is opened itself, and stops no other.
+
+    Args:
+        problems: Given where the classes that occur decide the ids. A split that is passed over is then reported.
     """
     own_entries = config.entries(split)
     for other in config.splits:
-        if config.entries(other) != own_entries:
-            with contextlib.suppress(DataError):
+        try:
+            if config.entries(other) != own_entries:
                 yield read(other)
+        except EmptySplitError:
+            continue
+        except (DataError, PermissionError):
+            if problems is not None and other in config.present_splits:
+                problems.append(unsettled_classes(config, other))
+
+
+def unsettled_classes(config: Config, other: str) -> Problem:
+    """Return the report that a fault in the split `other` may hide a class, which would take another's id."""
+    cause = (
+        f"not all labels of `{other}` can be read, so the class ids may change once they can. "
+        "To fix the ids, list `names` in a YAML"
+    )
+    return Problem(str(config.source), None, cause, "config.missing_names")
 
 
 def other_splits(config: Config, split: str) -> list[str]:
@@ -145,16 +180,6 @@ def _is_on_disk(config: Config, entry: Location) -> bool:
     return len(parts) > 1 and any(config.store.match("*".join(map(glob.escape, parts))))
 
 
-class _Pairing(NamedTuple):
-    """What one layout finds."""
-
-    layout: TargetLayout
-    matches: list[tuple[str, ...]]  # the files that fit each image, best first
-
-    def count_paired(self) -> int:
-        return sum(map(bool, self.matches))
-
-
 def pair_labels(
     config: Config, split: str, images: list[str], layouts: Sequence[TargetLayout], problems: list[Problem]
 ) -> list[str]:
@@ -163,10 +188,9 @@ def pair_labels(
     One layout serves the whole split: the one that finds the most files.
     """
     listing = config.listing
-    pairings = [_Pairing(layout, find_targets(images, layout, listing)) for layout in layouts]
-    best = max(pairings, key=_Pairing.count_paired)
-    label_files = [paths[0] if paths else "" for paths in best.matches]
-    problems += _case_collisions(images, best)
+    best = find_most(config, images, layouts)
+    label_files = best.targets()
+    problems += _case_collisions(best)
 
     bare = [image for image, path in zip(images, label_files) if not path]
     _check_label_folders(bare, best.layout, listing)
@@ -179,12 +203,12 @@ def pair_labels(
             cause += ", or set `format: darknet` for labels beside their images"
         problems.append(Problem(path, None, cause, "files.stray_label", True, image))
     if images and not has_label_files and not misplaced and split != "test":
-        raise _no_labels_error(config, split, images[0], layouts)
-    if rival := _rival_label_file(best, pairings):
+        raise nothing_paired_error(config, split, images[0], layouts, "label file")
+    if rival := _rival_label_file(config, best, layouts):
         cause = "a second set of label files, which is not read"
         problems.append(Problem(rival, None, cause, "files.second_layout"))
 
-    used = set(itertools.chain.from_iterable(best.matches))
+    used = best.used()
     orphans = orphan_labels(config, split, images, used, best.layout)
     problems += orphan_problems(orphans)
     if orphans and bare:
@@ -204,8 +228,8 @@ def _check_label_folders(bare: list[str], layout: TargetLayout, listing: Listing
             raise RemoteError(f"{folder} {UNLISTED_FOLDER}")
 
 
-def _case_collisions(images: list[str], pairing: _Pairing) -> Iterator[Problem]:
-    for image, paths in zip(images, pairing.matches):
+def _case_collisions(pairing: Pairing) -> Iterator[Problem]:
+    for image, paths in zip(pairing.images, pairing.matches):
         if len(paths) > 1:
             cause = f"{paths[1]} differs only in letter case, and both fit {image}"
             yield Problem(paths[0], None, cause, "files.case_collision", True, image)
@@ -221,22 +245,12 @@ def _misplaced_labels(bare: list[str], layouts: list[TargetLayout], listing: Lis
     return image_of
 
 
-def _no_labels_error(
-    config: Config, split: str, image: str, layouts: Sequence[TargetLayout]
-) -> DatasetNotFoundError:
-    paths = filter(None, (layout.expected(image) for layout in layouts))
-    expected = " or ".join(dict.fromkeys(paths))
-    return DatasetNotFoundError(
-        f"{config.source}: no image of `{split}` has a label file. For {image}, looked for {expected}. "
-        + survey(config.root, config.listing)
-    )
-
-
-def _rival_label_file(best: _Pairing, pairings: list[_Pairing]) -> str | None:
+def _rival_label_file(config: Config, best: Pairing, layouts: Sequence[TargetLayout]) -> str | None:
     """Return a file that another layout finds for an image that has a label file already."""
-    for other in pairings:
-        if other is best:
+    for layout in layouts:
+        if layout == best.layout:
             continue
+        other = find(config, best.images, layout)
         for own_paths, other_paths in zip(best.matches, other.matches):
             if own_paths and other_paths and own_paths != other_paths:
                 return other_paths[0]

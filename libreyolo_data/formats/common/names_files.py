@@ -12,9 +12,10 @@ from ...io.paths import TargetLayout
 from ...io.stores import LOCAL, ByteStore
 from ...io.text import read_text
 from ...structures.index import Index
-from ..accounting.label_signs import holds_labels
+from ..accounting.label_signs import holds_labels, names_an_image
 
 NAME_FILES = ("classes.txt", "labels.txt", "obj.names", "_darknet.labels")
+_LISTS_READ = 20
 
 
 def read_names(path: Location, store: ByteStore = LOCAL) -> list[str]:
@@ -27,7 +28,8 @@ def read_names(path: Location, store: ByteStore = LOCAL) -> list[str]:
     return names
 
 
-def _names_file_in(folder: str, listing: Listing) -> Location | None:
+def names_file_in(folder: str, listing: Listing) -> Location | None:
+    """Return the names file that lies in `folder` itself, if there is one."""
     for name in NAME_FILES:
         # `labels.txt` may also be the label file of `labels.jpg`.
         if name in listing.files(folder) and not holds_labels(join(folder, name), listing.store):
@@ -37,7 +39,7 @@ def _names_file_in(folder: str, listing: Listing) -> Location | None:
 
 def _nearest_names_file(config: Config, folder: str) -> Location | None:
     """Return the names file in a label folder, or in the nearest one above it that is below the root."""
-    found = _names_file_in(folder, config.listing)
+    found = names_file_in(folder, config.listing)
     parent = folder_of(folder)
     if found is None and parent.startswith(prefix_of(config.root)):
         return _nearest_names_file(config, parent)
@@ -62,13 +64,32 @@ def gather_names(config: Config, layout: TargetLayout) -> list[str]:
     """Return the names in the first names file, and then those that only later ones have."""
     paths = []
     for folder in (config.root, config.root / "labels"):
-        if path := _names_file_in(str(folder), config.listing):
+        if path := names_file_in(str(folder), config.listing):
             paths.append(path)
     names: list[str] = []
     for path in paths + names_files(config, layout):
         known = set(names)
-        names += [name for name in read_names(path, config.store) if name not in known]
+        try:
+            names += [name for name in read_names(path, config.store) if name not in known]
+        except DataError:
+            if not names:
+                raise  # The first file sets the ids. A later one raises when its own split is opened.
     return names
+
+
+def names_above(folder: Location, listing: Listing) -> list[str]:
+    """Return the names in a file beside `folder`, if that is the only folder there or a list there names its images."""
+    listing = listing.forgiving()
+    parent = folder.parent
+    path = names_file_in(parent, listing)
+    if path is None:
+        return []
+    images = listing.images(folder)
+    lists = [parent / name for name in listing.files(parent) if name.lower().endswith(".txt")]
+    is_listed = (names_an_image(each, images, listing.store) for each in sorted(lists)[:_LISTS_READ])
+    if listing.folders(parent) == [folder.name] or any(is_listed):
+        return read_names(path, listing.store)
+    return []
 
 
 def match_classes_by_name(
@@ -79,6 +100,8 @@ def match_classes_by_name(
     names_file_of = {folder: _nearest_names_file(config, folder) for folder in folders}
     orders = {}
     for path in set(filter(None, names_file_of.values())):
+        if config.store.is_folder(config.source):
+            read_names(path, config.store)  # raises for a fault that `gather_names` passed over
         order = _names_if_known(path, names, config.store)
         if order != names[: len(order)]:
             orders[path] = order

@@ -1,9 +1,10 @@
 """Darknet: a `.data` file, a `.names` file, image lists, and YOLO rows. CVAT's YOLO export is this too."""
 
 import os
+from dataclasses import replace
 from typing import Any
 
-from ...config import Config, usual_split
+from ...config import Config, splits_by_name, usual_split
 from ...config.description import SPLITS
 from ...errors import ConfigError, DatasetNotFoundError
 from ...io.listing import Listing
@@ -12,8 +13,15 @@ from ...io.paths import BESIDE, TargetLayout
 from ...io.stores import ByteStore
 from ...io.text import read_lines
 from ...structures.index import Index
-from ..common.label_files import folders_with_labels_beside, has_target_folder, with_names_file
-from ..common.names_files import read_names
+from ..accounting.label_signs import has_labels
+from ..common.label_files import (
+    folders_with_labels_beside,
+    has_other_labels,
+    has_pair_below,
+    has_target_folder,
+    with_names_file,
+)
+from ..common.names_files import names_above, names_file_in, read_names
 from ..yolo import reader as yolo_reader
 
 TASKS = yolo_reader.TASKS
@@ -30,13 +38,35 @@ def recognise(path: Location, listing: Listing) -> Config | None:
     if data_files:
         return _read_data_file(data_files[0], listing.store)
 
-    splits = folders_with_labels_beside(path, listing, ".txt")
+    splits = folders_with_labels_beside(path, listing, ".txt") or _splits_beside_names(path, listing)
     config = Config(path, path, {"format": "darknet", **splits}, listing)
     if not config.splits:
         return None
     if has_target_folder(config, _LABELS_FOLDER):
         return None  # it is a YOLO dataset with stray files among its images
-    return with_names_file(config, BESIDE)
+    config = with_names_file(config, BESIDE)
+    if "names" not in config.keys and (listed := names_above(path, listing)):
+        return replace(config, keys={**config.keys, "names": listed})
+    return config
+
+
+def _splits_beside_names(path: Location, listing: Listing) -> dict[str, list[str]]:
+    """Return the splits of a folder with a names file, whose folders of images all have their labels among them."""
+    if names_file_in(path, listing) is None:
+        return {}
+    listing = listing.forgiving()
+    folders = []
+    for name in listing.folders(path):
+        if has_pair_below(path / name, listing, ".txt"):
+            folders.append(name)
+        elif listing.images(path / name):
+            return {}
+    if not folders or has_other_labels(path, listing, (".txt",)):
+        return {}
+    if not any(has_labels(below, listing) for name in folders for below in listing.tree(path / name)):
+        return {}  # the files are captions
+    lists = splits_by_name([name for name in listing.files(path) if name.lower().endswith(".txt")])
+    return lists or {"train": folders}
 
 
 def _find_data_files(path: Location, listing: Listing) -> list[Location]:

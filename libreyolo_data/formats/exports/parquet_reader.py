@@ -1,18 +1,13 @@
 """The `Reader` of parquet files. It reads class masks itself, and the other tasks go by way of records."""
 
 import json
-from collections.abc import Iterator
-
-import numpy as np
 
 from ...config import Config
 from ...config.yaml_file import MAX_BYTES
 from ...errors import ConfigError, Problem
 from ...io.text import read_text
-from ...structures import maps
-from ...structures.columns import Strings
-from ...structures.index import Files, Index, Schema, no_objects
-from ..common.class_masks import class_codec
+from ...structures.index import Files, Index
+from ..common.class_masks import class_codec, semantic_index
 from . import parquet
 from .hub_names import in_id_order
 from .hub_rows import BOX_COLUMNS, OBJECT_COLUMNS
@@ -42,21 +37,10 @@ def read(config: Config, split: str, task: str) -> Index:
     if task != "semantic":
         return _RECORDS.read(config, split, task)
 
-    def masks_of_other_splits() -> Iterator[Files]:
-        return (_pair(config, other)[1] for other in config.splits if other != config.own_split(split))
-
     names = config.names or _names_in_json(config)
     images, masks, problems = _pair(config, split)
-    codec = class_codec(config, names, masks, masks_of_other_splits)
-    return Index(
-        images,
-        no_objects(len(images)),
-        Strings(masks.paths),
-        Schema(task, names, maps=(maps.MapKind(fill=codec.ignore),)),
-        tuple(problems),
-        maps=masks,
-        codecs=np.full(len(images), codec),
-    )
+    codec = class_codec(config, split, names, masks, lambda other: _pair(config, other)[1])
+    return semantic_index(images, masks, names, codec, problems)
 
 
 def _mask_column(columns: list[str]) -> str | None:

@@ -1,27 +1,26 @@
 """Roboflow's export for semantic: `<stem>_mask.png` beside each image, and `_classes.csv` to name the values."""
 
-from collections.abc import Iterator
-
-import numpy as np
+from functools import partial
 
 from ...config import Config, split_images, splits_by_name
 from ...errors import ConfigError, DatasetNotFoundError, Problem
-from ...io.file_names import stem_of
 from ...io.listing import Listing
 from ...io.locations import Location
+from ...io.paths import TargetLayout
 from ...samples.map_codecs import ClassCodec
-from ...structures import maps
-from ...structures.columns import Strings
-from ...structures.index import Files, Index, Schema, no_objects
-from ..common.class_masks import class_codec, codec_of_values, declares_values
-from ..common.label_files import other_splits
+from ...structures.index import Files, Index
+from ..accounting.orphans import orphan_problems
+from ..common.class_masks import class_codec, codec_of_values, declares_values, semantic_index
+from ..common.label_files import of_other_splits
 from ..common.number_rows import number_or_nan
+from ..common.pairing import Pairing, find, pair_targets
 from .tables import peek_table, read_table
 
 TASKS = ("semantic",)
 _LEGEND = "_classes.csv"
 _COLUMNS = {"pixelvalue", "class"}
 _MASK_ENDING = "_mask.png"
+_LAYOUT = TargetLayout((), "", (".png",), ("_mask",), beside=True)
 
 
 def recognise(path: Location, listing: Listing) -> Config | None:
@@ -53,52 +52,29 @@ def tasks(config: Config, split: str) -> list[str]:
 
 def read(config: Config, split: str, task: str) -> Index:
     """Read one split."""
-    images, masks, problems = _pair(config, split)
-    names, codec = _classes(config, split, masks)
-    return Index(
-        Files.at(images, config.store),
-        no_objects(len(images)),
-        Strings(masks),
-        Schema(task, names, maps=(maps.MapKind(fill=codec.ignore),)),
-        tuple(problems),
-        maps=Files.at(masks, config.store),
-        codecs=np.full(len(images), codec),
-    )
-
-
-def _pair(config: Config, split: str) -> tuple[list[str], list[str], list[Problem]]:
-    """Return the split's images, each one's mask or "", and what pairs with nothing."""
     files, problems = split_images(config, split)
-    unused = {path.lower(): path for path in files if path.lower().endswith(_MASK_ENDING)}
-    by_name = dict(unused)
-    images = []
-    masks = []
-    for path in files:
-        expected = path.rpartition(".")[0] + _MASK_ENDING
-        mask = by_name.get(expected.lower()) or (
-            expected if path.lower() not in by_name and config.listing.exists(expected) else ""
-        )
-        if not mask and path.lower() in by_name:
-            continue  # it is a mask itself
-        if not mask:
-            problems.append(
-                Problem(path, None, f"has no mask; looked for {expected}", "targets.missing", True, path)
-            )
-        unused.pop(path.lower(), None)
-        unused.pop(mask.lower(), None)
-        images.append(path)
-        masks.append(mask)
-    for path in unused.values():
-        cause = f"is the mask of no image; looked for {stem_of(path)[: -len('_mask')]} beside it"
-        problems.append(Problem(path, None, cause, "files.orphan_label"))
-    return images, masks, problems
+    pairing = _pairing(config, split)
+    masks = Files.at(pair_targets(config, split, pairing, problems), config.store)
+    problems += orphan_problems(sorted(set(files) - set(pairing.images) - pairing.used()))
+    names, codec = _classes(config, split, masks, problems)
+    return semantic_index(Files.at(pairing.images, config.store), masks, names, codec, problems)
 
 
-def _classes(config: Config, split: str, masks: list[str]) -> tuple[tuple[str, ...], ClassCodec]:
+def _pairing(config: Config, split: str) -> Pairing:
+    """Return the split's masks. A file that is named like one is an image only if it has a mask itself."""
+    files, _ = split_images(config, split)
+    matches = find(config, files, _LAYOUT).matches
+    images = [path for path, masks in zip(files, matches) if masks or not path.lower().endswith(_MASK_ENDING)]
+    return find(config, images, _LAYOUT)
+
+
+def _classes(
+    config: Config, split: str, masks: Files, problems: list[Problem]
+) -> tuple[tuple[str, ...], ClassCodec]:
     """Return the names, which are the same in every split, and what the values of this one's masks mean."""
     own = _legend(config, split)
-    others = other_splits(config, split)
-    legends = [own if name not in others else _legend(config, name) for name in config.splits]
+    others = () if config.listed_names else of_other_splits(config, split, partial(_legend, config), problems)
+    legends = [own, *others]
     listed = sorted({pair for legend in legends for pair in legend.items()})
     names = config.listed_names or tuple(dict.fromkeys(name for _, name in listed))
     if not own and not config.listed_names:
@@ -112,13 +88,10 @@ def _classes(config: Config, split: str, masks: list[str]) -> tuple[tuple[str, .
             )
         return names, codec_of_values({value: names.index(name) for value, name in own.items()}, len(names))
 
-    def masks_of_other_splits() -> Iterator[Files]:
-        for other in others:
-            yield Files.at(filter(None, _pair(config, other)[1]), config.store)
+    def masks_of(other: str) -> Files:
+        return Files.at(_pairing(config, other).found(), config.store)
 
-    return names, class_codec(
-        config, names, Files.at(filter(None, masks), config.store), masks_of_other_splits
-    )
+    return names, class_codec(config, split, names, masks, masks_of)
 
 
 def _legend(config: Config, split: str) -> dict[int, str]:

@@ -1,7 +1,7 @@
 """From the labels in TFRecords to class ids, by a label map, by name, or by a known offset."""
 
 import itertools
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -43,12 +43,12 @@ def read_classes(
     config: Config,
     folder: Location,
     records: list[Record],
-    other_records: Callable[[], Iterable[Record]],
+    other_records: Iterable[Record],
     problems: list[Problem],
 ) -> Classes:
     """Work out the classes of the `records` that lie in `folder`.
 
-    `other_records` gives those of the other splits, for when nothing else names the classes.
+    `other_records` yields those of the other splits. It is used only if nothing else names the classes.
     """
     given_names = config.names
     first_label = config.get("label_offset", Annotated[int, Meta(ge=0, le=1)])
@@ -66,13 +66,13 @@ def read_classes(
     elif first_label is not None:
         listed = read_names(folder / _TFDS_NAMES, config.store) if has_tfds_names else given_names
         if not listed:
-            listed = _numbered_classes(itertools.chain(records, other_records()), first_label)
+            listed = _numbered_classes(itertools.chain(records, other_records), first_label)
         meanings = dict(enumerate(listed, first_label))
     elif given_names:
         _require_texts(config, records)
         meanings = {}
     else:
-        meanings = _meanings_in_records(itertools.chain(records, other_records()))
+        meanings = _meanings_in_records(itertools.chain(records, other_records))
 
     names = _class_names(config, meanings)
     return Classes(names, _class_ids(names, meanings), keypoint_names)

@@ -1,21 +1,19 @@
 """From the records of a split to its index: which records are usable, and where their images and masks lie."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from ...config import Config, numbered_names
+from ...config import Config
 from ...errors import ConfigError, DatasetNotFoundError, Problem
 from ...io.embedded import join_stores
-from ...io.images import decode_values
 from ...io.stores import LOCAL, ByteStore
 from ...structures.columns import Strings
 from ...structures.index import Files, Index, Schema, no_objects
-from ...structures.maps import IGNORE, MapKind
 from ..accounting import unread
-from ..common.class_masks import class_codec
-from ..common.label_files import other_splits
+from ..common.class_masks import class_codec, numbered_classes, semantic_index
+from ..common.label_files import of_other_splits
 from .examples import NO_BYTES, ByteRange, Record
 from .objects import with_objects
 from .scanning import ScannedRecord, parts_of_files, scan_split
@@ -170,29 +168,15 @@ def _instance_masks(samples: list[_Sample], store: ByteStore) -> Files | None:
 
 
 def _with_class_masks(index: Index, masks: Files, config: Config, split: str) -> Index:
+    masks_of = partial(_class_masks_of_split, config)
     names = config.names
-    if not names:
-        if other_splits(config, split):
-            raise ConfigError(
-                f"{config.source}: class masks in several splits need `names` or `nc` in a YAML."
-            )
-        names = numbered_names(_highest_class(masks) + 1)
-
-    def masks_of_other_splits() -> Iterator[Files]:
-        for other in other_splits(config, split):
-            yield _class_masks_of_split(config, other)
-
-    codec = class_codec(config, names, masks, masks_of_other_splits)
-    schema = Schema("semantic", names, maps=(MapKind(fill=codec.ignore),))
-    return index.replace(schema=schema, maps=masks, codecs=np.full(len(index), codec))
-
-
-def _highest_class(masks: Files) -> int:
-    highest = 0
-    for row in range(len(masks)):
-        values = decode_values(masks.read(row), masks.name(row))
-        highest = max(highest, int(values.max(initial=0, where=values < IGNORE)))
-    return highest
+    if not names and any(of_other_splits(config, split, masks_of)):
+        raise ConfigError(f"{config.source}: class masks in several splits need `names` or `nc` in a YAML.")
+    names = names or numbered_classes([masks])
+    semantic = semantic_index(
+        index.images, masks, names, class_codec(config, split, names, masks, masks_of), []
+    )
+    return index.replace(schema=semantic.schema, maps=masks, codecs=semantic.codecs)
 
 
 def _class_masks_of_split(config: Config, split: str) -> Files:

@@ -1,13 +1,14 @@
 """The objects of TFRecords as columns of an index: classes, boxes, masks and keypoints."""
 
-from collections.abc import Iterator, Sequence
+import itertools
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ...config import Config
-from ...errors import ConfigError, DataError, Problem
+from ...errors import ConfigError, DataError, LabelError, Problem
 from ...io.images import decode_values, read_header
 from ...io.locations import Location
 from ...samples.masks import place_of
@@ -15,7 +16,7 @@ from ...structures.columns import Ragged, Strings, concat, to_offsets
 from ...structures.index import Files, Index, Objects, Schema, Skeleton
 from ...structures.outlines import no_outlines, with_rectangles
 from ..accounting import unread
-from ..common.label_files import other_splits
+from ..common.label_files import of_other_splits, unsettled_classes
 from ..common.skeleton import mirror_by_name, read_skeleton
 from .classes import UNKNOWN_CLASS, read_classes
 from .examples import Record
@@ -36,15 +37,20 @@ def with_objects(
 ) -> Index:
     """Return `index` with the objects of its `records`, and add to `problems`. `masks` has a row per object."""
 
-    def records_of_other_splits() -> Iterator[Record]:
-        for other in other_splits(config, split):
-            for scanned in scan_split(config, other):
-                if scanned.record is not None:
-                    yield scanned.record
+    def records_in(other: str) -> list[Record]:
+        other_records: list[Record | None] = []
+        try:
+            other_records.extend(scanned.record for scanned in scan_split(config, other))
+        except LabelError:  # a file is cut off, and the records before that still show their classes
+            other_records.append(None)
+        if any(record is None for record in other_records):
+            problems.append(unsettled_classes(config, other))
+        return [record for record in other_records if record is not None]
 
     task = index.schema.task
     folder = Location(index.label_files[0]).parent
-    classes = read_classes(config, folder, records, records_of_other_splits, problems)
+    other_records = itertools.chain.from_iterable(of_other_splits(config, split, records_in, problems))
+    classes = read_classes(config, folder, records, other_records, problems)
     labels = np.array([label for record in records for label in classes.ids_of(record)], np.int32)
     index = index.replace(objects=_plain_objects(records, labels), schema=Schema(task, classes.names))
     problems += _unknown_class_problems(index, records, labels)

@@ -1,15 +1,13 @@
 """The class names of a VOC dataset, and how its class masks number them."""
 
-from collections.abc import Iterator
-
 from ...config import Config
 from ...errors import ConfigError, DataError, Problem
 from ...io.images.colours import VOC_PALETTE, distinct
 from ...samples.map_codecs import ClassCodec
 from ...structures.index import Files
 from ..common.class_masks import class_codec, read_legend
-from ..common.label_files import other_splits
-from ..common.named import class_names
+from ..common.label_files import of_other_splits, unsettled_classes
+from ..common.named import Document, class_names
 from .layouts import MaskedImages, images_of, masks_of, xml_files_of
 from .masks import read_classes
 from .xml_file import XmlFiles
@@ -53,26 +51,35 @@ def read_names(
     if listed := read_legend(config).names:
         return tuple(name for name in listed if task == "semantic" or not is_background(name))
 
-    images = []
-    for each_split in (split, *other_splits(config, split)):
-        images += images_of(config, each_split, "detect").paths
-    documents = xml_files.read(xml_files_of(config, images))
-    if not any(document.objects for document in documents) and masks_of(config, images, "semantic"):
+    def documents_in(each_split: str) -> list[Document]:
+        documents = xml_files.read(xml_files_of(config, images_of(config, each_split, "detect").paths))
+        has_fault = any(problem.fatal for document in documents for problem in document.problems)
+        if has_fault and each_split != split:
+            problems.append(unsettled_classes(config, each_split))
+        return documents
+
+    def has_class_masks(each_split: str) -> bool:
+        return any(masks_of(config, images_of(config, each_split, "detect").paths, "semantic").matches)
+
+    documents = documents_in(split)
+    for other_documents in of_other_splits(config, split, documents_in, problems):
+        documents += other_documents
+    has_objects = any(document.objects for document in documents)
+    if not has_objects and (has_class_masks(split) or any(of_other_splits(config, split, has_class_masks))):
         cause = "nothing names the classes of its masks, so they are taken to be VOC's; list them in class_names.txt"
         problems.append(Problem(str(config.source), None, cause, "masks.unnamed_classes"))
     names = class_names(documents, [CLASSES])
     return ("background", *names) if task == "semantic" else names
 
 
-def mask_codec(config: Config, split: str, names: tuple[str, ...], masks: list[str]) -> ClassCodec:
+def mask_codec(config: Config, split: str, names: tuple[str, ...], masks: Files) -> ClassCodec:
     """Return what turns the split's class masks into ids of `names`."""
 
-    def masks_of_other_splits() -> Iterator[Files]:
-        for other in other_splits(config, split):
-            images = images_of(config, other, "semantic").paths
-            yield Files.at(masks_of(config, images, "semantic"), config.store)
+    def masks_in(other: str) -> Files:
+        images = images_of(config, other, "semantic").paths
+        return Files.at(masks_of(config, images, "semantic").found(), config.store)
 
-    return class_codec(config, names, Files.at(masks, config.store), masks_of_other_splits, VOC_PALETTE)
+    return class_codec(config, split, names, masks, masks_in, VOC_PALETTE)
 
 
 def check_sorted_order(

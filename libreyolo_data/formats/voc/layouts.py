@@ -4,13 +4,14 @@ from typing import NamedTuple
 
 from ...config import Config, split_images, splits_by_name
 from ...config.description import SPLIT_ALIASES, SPLITS
-from ...errors import ConfigError, DatasetNotFoundError, EmptySplitError, Problem
+from ...errors import ConfigError, EmptySplitError, Problem
 from ...io.file_names import may_be_image, stem_of
 from ...io.listing import Listing
 from ...io.locations import Location, prefix_of
-from ...io.paths import TargetLayout, find_targets
+from ...io.paths import TargetLayout
 from ...io.text import read_lines
 from ..common.label_files import folders_with_labels_beside, image_folders, with_names_file
+from ..common.pairing import Pairing, find, pair_targets
 
 _IMAGE_FOLDERS = ("JPEGImages", "images")
 _XML_FOLDERS = ("Annotations", "annotations")
@@ -123,20 +124,12 @@ def _listed_images(
 
 def xml_files_of(config: Config, images: list[str]) -> list[str]:
     """Return the XML files that exist for these images, in any of the layouts."""
-    return [path for layout in XML_LAYOUTS for path in _existing_targets(config, images, layout)]
+    return [path for layout in XML_LAYOUTS for path in find(config, images, layout).found()]
 
 
-def masks_of(config: Config, images: list[str], task: str) -> list[str]:
-    """Return the masks for `task` that exist for these images."""
-    return _existing_targets(config, images, _mask_layout(task))
-
-
-def _existing_targets(config: Config, images: list[str], layout: TargetLayout) -> list[str]:
-    return [found[0] for found in find_targets(images, layout, config.listing) if found]
-
-
-def _mask_layout(task: str) -> TargetLayout:
-    return TargetLayout(_IMAGE_FOLDERS, MASK_FOLDERS[task], (".png",))
+def masks_of(config: Config, images: list[str], task: str) -> Pairing:
+    """Return the masks for `task` of these images."""
+    return find(config, images, TargetLayout(_IMAGE_FOLDERS, MASK_FOLDERS[task], (".png",)))
 
 
 class MaskedImages(NamedTuple):
@@ -146,26 +139,8 @@ class MaskedImages(NamedTuple):
     masks: list[str]
 
 
-def pair_masks(
-    config: Config, images: list[str], task: str, all_need_masks: bool, problems: list[Problem]
-) -> MaskedImages:
-    """Return the images that have a mask for `task`, and add the rest to `problems`.
-
-    VOC segments only some of its images, so a missing mask is fatal only if `all_need_masks`.
-    """
-    layout = _mask_layout(task)
-    found = find_targets(images, layout, config.listing)
-    if images and not any(found):
-        expected = layout.expected(images[0]) or f"a {layout.target} folder beside a JPEGImages folder"
-        raise DatasetNotFoundError(
-            f"{config.source}: no image has a mask. For {images[0]}, looked for {expected}."
-        )
-    paired = MaskedImages([], [])
-    for image, masks in zip(images, found):
-        if masks:
-            paired.images.append(image)
-            paired.masks.append(masks[0])
-        else:
-            cause = f"is left out; it has no {layout.expected(image)}"
-            problems.append(Problem(image, None, cause, "targets.missing", all_need_masks, image))
-    return paired
+def masked_images(config: Config, split: str, listed: SplitImages, task: str) -> MaskedImages:
+    """Return the images that have a mask for `task`. VOC segments only some, and the rest are reported."""
+    pairing = masks_of(config, listed.paths, task)
+    masks = pair_targets(config, split, pairing, listed.problems, listed.all_need_masks)
+    return MaskedImages([image for image, mask in zip(listed.paths, masks) if mask], pairing.found())

@@ -49,7 +49,7 @@ def _read_instances(files: Files, row: int) -> NDArray[np.integer]:
 def read_classes(files: Files, row: int, codec: ClassCodec) -> NDArray[np.integer]:
     """Return the (H, W) class ids of one class mask."""
     name = files.name(row)
-    values = decode_values(files.read(row), name)
+    values = codec.read_values(files.read(row), name)
     return codec.decode(RawTarget(values, name, None, None, []))[0]
 
 

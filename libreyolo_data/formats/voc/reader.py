@@ -1,14 +1,10 @@
 """Pascal VOC: XML boxes, `ImageSets` lists, and class and object masks."""
 
-import numpy as np
-
 from ...config import Config
 from ...errors import ConfigError, DataError, Problem
-from ...structures.columns import Strings
-from ...structures.index import Files, Index, Schema, no_objects
-from ...structures.maps import MapKind
+from ...structures.index import Files, Index, Schema
 from ..accounting import unread
-from ..common.class_masks import read_legend
+from ..common.class_masks import read_legend, semantic_index
 from ..common.label_files import pair_labels
 from ..common.named import Document, to_index
 from .classes import CLASSES, check_sorted_order, is_background, mask_codec, read_names
@@ -19,8 +15,8 @@ from .layouts import (
     SplitImages,
     has_folder,
     images_of,
+    masked_images,
     masks_of,
-    pair_masks,
     recognise,
     xml_files_of,
 )
@@ -67,13 +63,13 @@ def read(config: Config, split: str, task: str) -> Index:
         return _read_class_masks(config, split, listed, xml_files)
 
     schema = Schema(task, read_names(config, split, task, xml_files, problems))
-    has_masks = task != "obb" and bool(masks_of(config, listed.paths, "segment"))
+    has_masks = task != "obb" and any(masks_of(config, listed.paths, "segment").matches)
     if has_masks and not _has_labels_in_xml(config, listed.paths, xml_files):
-        masked = pair_masks(config, listed.paths, "segment", listed.all_need_masks, problems)
+        masked = masked_images(config, split, listed, "segment")
         return _read_masks_only(config, split, masked, schema, problems)
 
     if task == "segment" and (has_masks or _has_mask_folder(config, task)):
-        masked = pair_masks(config, listed.paths, "segment", listed.all_need_masks, problems)
+        masked = masked_images(config, split, listed, "segment")
         label_files = pair_labels(config, split, masked.images, XML_LAYOUTS, problems)
         documents = xml_files.read(label_files)
         index = to_index(masked.images, label_files, documents, schema, problems, config.store)
@@ -118,20 +114,13 @@ def _boxes_as_masks(config: Config, documents: list[Document]) -> list[Problem]:
 
 def _read_class_masks(config: Config, split: str, listed: SplitImages, xml_files: XmlFiles) -> Index:
     problems = listed.problems
-    masked = pair_masks(config, listed.paths, "semantic", listed.all_need_masks, problems)
+    masked = masked_images(config, split, listed, "semantic")
     names = read_names(config, split, "semantic", xml_files, problems)
-    codec = mask_codec(config, split, names, masked.masks)
+    masks = Files.at(masked.masks, config.store)
+    codec = mask_codec(config, split, names, masks)
     if not config.listed_names and not read_legend(config).names and names[1:] != CLASSES:
         check_sorted_order(config, names, codec, masked, xml_files)
-    return Index(
-        Files.at(masked.images, config.store),
-        no_objects(len(masked.images)),
-        Strings(masked.masks),
-        Schema("semantic", names, maps=(MapKind(fill=codec.ignore),)),
-        tuple(problems),
-        maps=Files.at(masked.masks, config.store),
-        codecs=np.full(len(masked.images), codec),
-    )
+    return semantic_index(Files.at(masked.images, config.store), masks, names, codec, problems)
 
 
 def _read_masks_only(
@@ -139,9 +128,9 @@ def _read_masks_only(
 ) -> Index:
     """Read objects that no XML lists, as labelme and CVAT's mask export write them."""
     object_mask_of = dict(zip(masked.images, masked.masks))
-    images, class_masks = pair_masks(
-        config, masked.images, "semantic", all_need_masks=True, problems=problems
-    )
+    listed = SplitImages(masked.images, problems, all_need_masks=True)
+    images, class_paths = masked_images(config, split, listed, "semantic")
+    class_masks = Files.at(class_paths, config.store)
     object_masks = [object_mask_of[image] for image in images]
 
     own_names = schema.names if is_background(schema.names[0]) else ("background", *schema.names)
@@ -149,7 +138,7 @@ def _read_masks_only(
     index = from_masks(
         Files.at(images, config.store),
         Files.at(object_masks, config.store),
-        Files.at(class_masks, config.store),
+        class_masks,
         mask_codec(config, split, mask_names, class_masks),
         mask_names,
         schema,

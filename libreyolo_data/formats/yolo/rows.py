@@ -1,19 +1,24 @@
 """What a row of a YOLO label file means."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ...errors import Problem
-from ...io.stores import LOCAL, ByteStore
+from ...errors import DataError, Problem
+from ...io.images import for_channels
+from ...io.stores import ByteStore
+from ...structures.ahead import headers_ahead
 from ...structures.columns import Ragged, concat, ranges, to_offsets
-from ...structures.geometry import Polygons, extents
-from ...structures.index import Objects
+from ...structures.geometry import Polygons, box_corners, enclosing_boxes, extents
+from ...structures.index import Files, Objects
 from ...structures.object_kinds import ObjectKind
 from ...structures.outlines import single_rings, with_rectangles
-from ..common.number_rows import Rows, explain_non_number, parse_rows
+from ...structures.rectangles import smallest_rectangle
+from ..common.number_rows import Rows, explain_non_number
+from .joined_rows import JOINED, surely_joined
 from .label_chunks import LabelChunk, read_chunks
 
 # A coordinate outside these limits is no overhang, but another unit.
@@ -29,6 +34,15 @@ class RowKind:
     objects: ObjectKind
     kpt_shape: tuple[int, int] | None = None  # every row has these points after its box
     keeps_keypoints: bool = False
+    channels: int = 3  # of the images, whose sizes shape the rectangle around a polygon
+
+
+class ParsedRows(NamedTuple):
+    """What the label files of some images hold."""
+
+    objects: Ragged[Objects]
+    field_counts: NDArray[np.int64]  # (N,) of each object's row
+    problems: list[Problem]
 
 
 class _Refusals:
@@ -62,26 +76,36 @@ def read_objects(
     label_files: Sequence[str], images: Sequence[str], kind: RowKind, store: ByteStore
 ) -> tuple[Ragged[Objects], list[Problem]]:
     """Parse one label file per image ("" for none). Rows that cannot be parsed become problems."""
+    parsed = parse_chunks(read_chunks(label_files, store), label_files, images, kind, store)
+    return parsed.objects, parsed.problems
+
+
+def parse_chunks(
+    chunks: Iterable[LabelChunk],
+    label_files: Sequence[str],
+    images: Sequence[str],
+    kind: RowKind,
+    store: ByteStore,
+) -> ParsedRows:
+    """Parse the `chunks` of `label_files`."""
     parts = []
+    field_counts = []
     problems: list[Problem] = []
-    for chunk in read_chunks(label_files, store):
+    for chunk in chunks:
         refusals = _Refusals(chunk, label_files, images)
-        parts.append(_parse_chunk(chunk, kind, refusals))
+        rows = _well_formed(chunk, kind, refusals)
+        objects = _checked_objects(rows, kind, refusals)
+        if kind.objects.has_corners:
+            own_images = images[chunk.first_image : chunk.first_image + len(chunk.texts)]
+            objects = _with_corners(objects, rows, Files.at(own_images, store), kind.channels, problems)
+        parts.append(Ragged.grouped(objects, rows.files, len(chunk.texts)))
+        field_counts.append(rows.fields.counts)
         problems += refusals.problems
-    return concat(parts), problems
+    return ParsedRows(concat(parts), concat(field_counts), problems)
 
 
-def sample_rows(label_files: Sequence[str], limit: int, store: ByteStore = LOCAL) -> Rows:
-    """Return the rows of at most `limit` files, evenly spread. Those that cannot be read give none."""
-    step = len(label_files) // limit + 1
-    return concat([parse_rows(chunk.texts) for chunk in read_chunks(label_files[::step], store)])
-
-
-def _parse_chunk(chunk: LabelChunk, kind: RowKind, refusals: _Refusals) -> Ragged[Objects]:
-    """Return the objects of each file in the chunk."""
-    for file, error in chunk.errors.items():
-        refusals.refuse_file(file, None, "labels.syntax", f"cannot be read ({error.strerror})")
-    rows = _well_formed(parse_rows(chunk.texts), kind, refusals)
+def _checked_objects(rows: Rows, kind: RowKind, refusals: _Refusals) -> Objects:
+    """Return the objects of well-formed rows, and refuse those whose values cannot be meant."""
     objects, is_outside = _to_objects(rows, kind)
 
     if kind.kpt_shape and kind.keeps_keypoints:
@@ -94,35 +118,49 @@ def _parse_chunk(chunk: LabelChunk, kind: RowKind, refusals: _Refusals) -> Ragge
 
     for row in _where(is_outside):
         refusals.refuse_row(rows, row, "labels.coords_out_of_range", _explain_outside(rows.fields[row]))
-    return Ragged.grouped(objects, rows.files, len(chunk.texts))
+    return objects
 
 
-def _well_formed(rows: Rows, kind: RowKind, refusals: _Refusals) -> Rows:
+def _well_formed(chunk: LabelChunk, kind: RowKind, refusals: _Refusals) -> Rows:
     """Return the rows that are a class id and a usable number of finite values, and refuse the others."""
+    for file, error in chunk.errors.items():
+        refusals.refuse_file(file, None, "labels.syntax", f"cannot be read ({error.strerror})")
+    rows = chunk.rows
     values = rows.fields.values
     starts = rows.fields.offsets[:-1]
     counts = rows.fields.counts
 
     is_finite = np.logical_and.reduceat(np.isfinite(values), starts)
-    np.clip(values, -_INT32_LIMIT, _INT32_LIMIT, out=values)  # so that float32 holds them
     for row in _where(~is_finite):
         refusals.refuse_row(rows, row, "labels.syntax", explain_non_number(refusals.text_of(rows, row)))
 
+    is_joined = np.zeros(len(rows), bool) if kind.kpt_shape else surely_joined(rows, kind.objects.has_corners)
+    is_one_row = is_finite & ~is_joined
+    for row in _where(is_finite & is_joined):
+        refusals.refuse_row(rows, row, "labels.syntax", JOINED)
+
     has_right_count, rule = _field_rule(counts, kind)
     count_problem = "keypoints.count" if kind.kpt_shape else "labels.syntax"
-    for row in _where(is_finite & ~has_right_count):
+    for row in _where(is_one_row & ~has_right_count):
         cause = f"{counts[row]} fields, but {rule}"
-        if counts[row] > 5 and not kind.kpt_shape and not kind.objects.has_corners:
+        has_spare_field = counts[row] > (
+            9 if kind.objects.has_corners else 5
+        )  # six may be a box and an angle
+        if has_spare_field and not kind.kpt_shape:
             cause += "; remove any confidence or track id"
         refusals.refuse_row(rows, row, count_problem, cause)
 
     classes = values[starts]
     has_class_id = (classes == np.floor(classes)) & (np.abs(classes) < _INT32_LIMIT)
-    for row in _where(is_finite & has_right_count & ~has_class_id):
+    for row in _where(is_one_row & has_right_count & ~has_class_id):
         refusals.refuse_row(rows, row, "labels.syntax", f"{classes[row]:g} is not a class id")
 
-    is_usable = is_finite & has_right_count & has_class_id
-    return rows if is_usable.all() else rows.take(is_usable)
+    is_usable = is_one_row & has_right_count & has_class_id
+    usable = rows if is_usable.all() else rows.take(is_usable)
+    np.clip(
+        usable.fields.values, -_INT32_LIMIT, _INT32_LIMIT, out=usable.fields.values
+    )  # so that float32 holds them
+    return usable
 
 
 def _field_rule(counts: NDArray[np.int64], kind: RowKind) -> tuple[NDArray[np.bool_], str]:
@@ -134,9 +172,9 @@ def _field_rule(counts: NDArray[np.int64], kind: RowKind) -> tuple[NDArray[np.bo
         if not kind.keeps_keypoints:
             fits |= counts == 5
         return fits, f"kpt_shape {list(kind.kpt_shape)} needs {full_count}"
-    if kind.objects.has_corners:
-        return counts == 9, "an oriented box has 9: the class and four corners"
     fits = (counts >= 5) & (counts % 2 == 1)
+    if kind.objects.has_corners:
+        return fits, "an oriented box has 9: the class and four corners"
     return fits, "a box has 5 and a polygon 7, 9, 11, ..."
 
 
@@ -159,14 +197,39 @@ def _to_objects(rows: Rows, kind: RowKind) -> tuple[Objects, NDArray[np.bool_]]:
 
     labels = values[starts].astype(np.int32)
     objects = Objects(labels, boxes.astype(np.float32), rows.lines.astype(np.int32))
-    if kind.objects.has_corners:
-        objects = objects.replace(corners=polygons.values.reshape(-1, 4, 2))
-    elif kind.objects.has_masks:
+    if kind.objects.has_masks:
         outlines = with_rectangles(single_rings(polygons), objects.boxes, ~is_polygon)
         objects = objects.replace(outlines=outlines, from_polygon=is_polygon)
-    elif is_polygon.any():
+    elif is_polygon.any() and not kind.objects.has_corners:
         objects = objects.replace(from_polygon=is_polygon)
     return objects, is_outside
+
+
+def _with_corners(
+    objects: Objects, rows: Rows, images: Files, channels: int, problems: list[Problem]
+) -> Objects:
+    """Give each object its four corners: those written, its box's, or those of the rectangle around its polygon."""
+    counts = rows.fields.counts
+    is_quad = counts == 9
+    corners = box_corners(objects.boxes)
+    corners[is_quad] = _polygons(rows, is_quad).values.reshape(-1, 4, 2)
+
+    # A right angle is one only in pixels, so the other polygons need the sizes of their images.
+    is_polygon = (counts > 5) & ~is_quad
+    sizes = np.ones((len(images), 2), np.float32)
+    for image in headers_ahead(images, np.unique(rows.files[is_polygon]).tolist()):
+        try:
+            sizes[image] = for_channels(images.header(image), channels).upright
+        except DataError as error:
+            name = images.name(image)
+            cause = str(error).removeprefix(f"{name}: ")
+            problems.append(Problem(name, None, cause, "images.corrupt", True, name))
+    polygons = _polygons(rows, is_polygon)
+    for row in _where(is_polygon):
+        size = sizes[rows.files[row]]
+        corners[row] = smallest_rectangle(polygons[row] * size) / size
+    boxes = np.where(is_polygon[:, None], enclosing_boxes(corners), objects.boxes)
+    return objects.replace(boxes=boxes, corners=corners)
 
 
 def _polygons(rows: Rows, is_polygon: NDArray[np.bool_]) -> Polygons:
