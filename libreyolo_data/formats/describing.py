@@ -176,6 +176,8 @@ def _recognise(path: Location, format: str | None, listing: Listing) -> Config |
     for name, candidate in FORMATS.items():
         if name != "folders" and (config := candidate.recognise(path, listing)):
             configs[name] = config
+    if len(configs) > 1:
+        configs.pop("ndjson", None)  # the others were made from it
     if "yolo" in configs:
         configs.pop("maps", None)  # the one description serves both, and the task decides
     if any(FORMATS[name].is_export for name in configs):
@@ -238,7 +240,7 @@ def _explain_unknown_layout(path: Location, format: str | None, listing: Listing
     if not listing.store.is_folder(path):
         sentences.append(
             "A file must be a YAML, a zip or tar archive, a Darknet `.data`, a TFRecord, or the JSON, XML, CSV, "
-            f"JSONL or parquet file of one of these formats: {', '.join(FORMATS)}."
+            f"JSONL, NDJSON or parquet file of one of these formats: {', '.join(FORMATS)}."
         )
         return " ".join(sentences)
     sentences.append(survey(path, listing))

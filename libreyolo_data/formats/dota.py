@@ -20,6 +20,7 @@ from .common.named import Document, Named, class_names, to_index
 from .common.number_rows import number_or_nan
 from .common.pairing import find
 from .common.text_documents import read_documents
+from .common.views import known_view
 
 TASKS = ("obb", "detect", "segment")
 _LAYOUT = TargetLayout(("images",), "labelTxt", (".txt",), beside=True)
@@ -70,7 +71,9 @@ def read(config: Config, split: str, task: str) -> Index:
     if not names:
         other_documents = _documents_of_other_splits(config, split, problems)
         names = class_names(documents + other_documents, (_CLASSES_V1, _CLASSES_V1_5, _CLASSES_V2))
-    return to_index(images, label_files, documents, Schema(task, names), problems, config.store)
+    return to_index(
+        images, label_files, documents, Schema(task, names), problems, config.store, known_view(config)
+    )
 
 
 def _documents_of_other_splits(config: Config, split: str, problems: list[Problem]) -> list[Document]:

@@ -14,7 +14,7 @@ from .accounting.leftovers import account, lack_of_objects
 from .accounting.unread import boxes_as_masks
 from .common.pixel_ranges import with_pixel_ranges
 from .common.validation import OnError, validate_labels
-from .registry import candidate_formats, format_of
+from .registry import FORMATS, candidate_formats, format_name, format_of
 
 _KEYS_OF_TASK = {"panoptic": "`annotations` and `panoptic_dir`", "semantic": "`names` and `masks_dir`"}
 
@@ -63,6 +63,8 @@ def read_index(config: Config, split: str, task: str) -> Index:
 
 
 def _read(config: Config, split: str, task: str) -> Index:
+    if task in ("segment", "detect") and _has_only_masks(config, split):
+        return FORMATS["instance_masks"].reader.read(config, split, task)
     carried: list[str] = []
     for candidate in candidate_formats(config):
         if task in candidate.reader.TASKS:
@@ -72,6 +74,13 @@ def _read(config: Config, split: str, task: str) -> Index:
     if task in _KEYS_OF_TASK:
         message += f" That task needs a YAML with {_KEYS_OF_TASK[task]}."
     raise ConfigError(message)
+
+
+def _has_only_masks(config: Config, split: str) -> bool:
+    """Whether a YAML that names no format has a folder of masks, and no text labels to take objects from."""
+    if "masks_dir" not in config.keys or format_name(config) != "yolo":
+        return False
+    return not FORMATS["yolo"].reader.tasks(config, split)
 
 
 def _with_note_of_boxes(config: Config, index: Index) -> Index:

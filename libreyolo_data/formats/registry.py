@@ -64,6 +64,7 @@ FORMATS = {
     "maps": Format("map_files"),
     "coco": Format("coco.reader", layouts="coco.layouts", lists_images=True, has_several_shapes=True),
     "voc": Format("voc.reader", layouts="voc.layouts"),
+    "ndjson": Format("yolo.ndjson", lists_images=True),
     "darknet": Format("darknet.reader", has_text_rows=True),
     "dota": Format("dota"),
     "tfrecord": Format("tfrecord.reader", lists_images=True, has_several_shapes=True),

@@ -7,9 +7,10 @@ from typing import Any, BinaryIO
 
 from ..errors import ConfigError
 from .access import Access
+from .file_names import may_be_image
 from .locations import folder_of
 from .stores import LOCAL, ByteStore, FolderContents, Span, unescaped
-from .urls import is_url, origin_of
+from .urls import URL_SECRETS, is_url, origin_of
 
 _ARCHIVE_NAME = re.compile(r"\.(?i:zip|tar|tar\.gz|tgz|tar\.bz2|tbz2|tar\.xz|txz)(?=[/\\]|$)")
 
@@ -31,6 +32,14 @@ def admit(text: str, store: ByteStore) -> str:
     if is_url(text) and isinstance(store, RoutingStore):
         return store.accesses[0].admit(text)
     return text
+
+
+def place_of_url(url: str, name: str, store: ByteStore) -> tuple[str, str]:
+    """Return the path under which `store` has the image at `url`, and a title ending in `name` if that is secret."""
+    if "?" not in url or may_be_image(url.partition("?")[0]):
+        return admit(url, store), ""
+    # The query may be all that tells two images apart, so it stays in the path, which is never shown.
+    return url, f"{URL_SECRETS.sub('', url)}/{name}"
 
 
 def is_on_disk(path: str, store: ByteStore) -> bool:

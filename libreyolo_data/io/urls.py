@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 # fsspec chains its own schemes with `::`. One letter would be a drive.
 _SCHEME = re.compile(r"(?:[a-z]+::)*[a-z][a-z0-9+]+://", re.IGNORECASE)
+URL_SECRETS = re.compile(r"(?<=://)[^/]*@|\?.*")
 _WEB = ("http", "https")
 _SIGNED = (*_WEB, "az", "abfs", "abfss")  # elsewhere, `?` is a character of a file's name
 # A password that holds `/`, `?` or `#`. It is told from a host's port by not being a number.

@@ -102,7 +102,7 @@ def _yolo(split, photos):
 
 
 def _listed_yolo(split, photos):
-    keys = {"train": "train.txt", "val": "val.txt", "test": "test.txt", "names": NAMES}
+    keys = {"train": "train.txt", "val": "val.txt", "names": NAMES}
     lines = [photo.written or f"images/{split}/{photo.file}" for photo in photos]
     return _yolo(split, photos) | {"data.yaml": keys, f"{split}.txt": _lines(lines)}
 

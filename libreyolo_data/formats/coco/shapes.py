@@ -4,7 +4,6 @@ import itertools
 from collections.abc import Mapping, Sequence
 from operator import attrgetter
 
-import cv2
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +11,7 @@ from numpy.typing import NDArray
 from ...samples.masks import decode_rle
 from ...structures.geometry import box_corners, enclosing_boxes, extents
 from ...structures.outlines import all_points
-from ...structures.rectangles import rectangle_corners
+from ...structures.rectangles import rectangle_corners, smallest_rectangle
 from .segmentations import Refuse, ignore_refusal, read_segmentations, rle_box
 from .structure import Annotation
 
@@ -116,7 +115,7 @@ def read_corners(
                 height = int(sizes[row, 1])
                 points = decode_rle(rles[row], height).traced().points.values
             if len(points):
-                corners[row] = cv2.boxPoints(cv2.minAreaRect(points))
+                corners[row] = smallest_rectangle(points)
         elif len(annotation.obb) == 8:
             corners[row] = np.reshape(annotation.obb, (4, 2))
         elif len(annotation.obb) == 5:

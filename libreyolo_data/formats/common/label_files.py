@@ -1,6 +1,5 @@
 """Formats with one label file per image: finding their split folders, and pairing each image with its file."""
 
-import glob
 import itertools
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -158,26 +157,6 @@ def unsettled_classes(config: Config, other: str) -> Problem:
         "To fix the ids, list `names` in a YAML"
     )
     return Problem(str(config.source), None, cause, "config.missing_names")
-
-
-def other_splits(config: Config, split: str) -> list[str]:
-    """Return the other splits that are on disk. Where no names are given, all of them decide the classes."""
-    own_entries = config.entries(split)
-    others = []
-    for name in config.splits:
-        entries = config.entries(name)
-        if entries != own_entries and all(_is_on_disk(config, entry) for entry in entries):
-            others.append(name)
-    return others
-
-
-def _is_on_disk(config: Config, entry: Location) -> bool:
-    """Whether a split's entry exists, or is a pattern that some file fits."""
-    if config.exists(entry):
-        return True
-    # Only `*` is special, since names may hold `[` or `?`.
-    parts = str(entry).split("*")
-    return len(parts) > 1 and any(config.store.match("*".join(map(glob.escape, parts))))
 
 
 def pair_labels(

@@ -6,19 +6,19 @@ from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-import cv2
 import numpy as np
 from numpy.typing import NDArray
 
 from ...errors import DataError, Problem
 from ...io.images import Size
-from ...io.stores import LOCAL, ByteStore
+from ...io.stores import ByteStore
 from ...samples.masks import decode_rle
 from ...structures.ahead import headers_ahead
 from ...structures.columns import Ragged, Strings, to_offsets
 from ...structures.geometry import MAX_COORDINATE, box_corners, enclosing_boxes
 from ...structures.index import Files, Index, Objects, Schema
 from ...structures.outlines import Outlines, Rings, with_quads
+from ...structures.rectangles import smallest_rectangle
 from .boxes import Units, judge_units, to_xyxy
 from .views import View, labelled_sizes, reaches_of
 
@@ -118,7 +118,7 @@ def to_index(
     documents: list[Document],
     schema: Schema,
     problems: list[Problem],
-    store: ByteStore = LOCAL,
+    store: ByteStore,
     view: View | None = None,
 ) -> Index:
     """Return the index of parsed `documents`. A labelled image whose size is not trusted has its header read.
@@ -276,7 +276,7 @@ def _least_rectangle(named: Named, height: int) -> NDArray[np.float32]:
         points = decode_rle(named.rle, height).traced().points.values
     else:
         points = _numbers(named.polygons).reshape(-1, 2)
-    return np.asarray(cv2.boxPoints(cv2.minAreaRect(points.astype(np.float32))), np.float32)
+    return smallest_rectangle(points)
 
 
 def _keypoints(named: list[Named], sizes: NDArray[np.float32], count: int) -> NDArray[np.float32]:

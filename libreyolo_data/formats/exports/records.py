@@ -130,7 +130,7 @@ class RecordReader:
         problems += _notes_of_other_shapes(records, task, str(config.source))
 
         skeleton = self._skeleton(config, split) if task == "pose" else None
-        schema = Schema(task, self._names(config, split, task), skeleton)
+        schema = Schema(task, self._names(config, split, task, problems), skeleton)
         store = records.store or config.store
         view = known_view(config) or records.view
         with collector_paused():
@@ -141,13 +141,15 @@ class RecordReader:
     def _records(self, config: Config, split: str) -> Records:
         return _parsed(config, self.export, config.own_split(split))
 
-    def _names(self, config: Config, split: str, task: str) -> tuple[str, ...]:
+    def _names(self, config: Config, split: str, task: str, problems: list[Problem]) -> tuple[str, ...]:
         """A class must have the same id in every split, also in one that lacks it."""
         if config.listed_names:
             return config.names or ()
         listed: dict[str, None] = {}
         found: set[str] = set()
-        for records in self._all_splits(config, split):
+        for records in self._all_splits(
+            config, split, None if self._records(config, split).names else problems
+        ):
             listed |= dict.fromkeys(records.names)
             if task == "classify":
                 found.update(tag for document in records.documents for tag in document.tags)
@@ -155,9 +157,11 @@ class RecordReader:
                 found.update(each.name for each in records.objects())
         return (*listed, *sorted(found - listed.keys(), key=_numbers_by_value))
 
-    def _all_splits(self, config: Config, split: str) -> list[Records]:
+    def _all_splits(self, config: Config, split: str, problems: list[Problem] | None = None) -> list[Records]:
         """Return the records of `split` and of the others that can be read, in the order of the splits."""
-        found = dict(of_other_splits(config, split, lambda other: (other, self._records(config, other))))
+        found = dict(
+            of_other_splits(config, split, lambda other: (other, self._records(config, other)), problems)
+        )
         found[config.own_split(split)] = self._records(config, split)
         return [found[name] for name in config.splits if name in found]
 

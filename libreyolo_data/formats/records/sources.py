@@ -16,14 +16,14 @@ import cloudpickle
 from ...errors import RemoteError
 from ...io.embedded import embedded_path, with_extractor
 from ...io.file_names import may_be_image
-from ...io.routing import admit
+from ...io.routing import place_of_url
 from ...io.stores import ByteStore
+from ...io.urls import URL_SECRETS
 from ...structures.columns import Strings
 from ...structures.index import Files
 from .outages import retried
 from .pictures import Encode, encoded
 
-_URL_SECRETS = re.compile(r"(?<=://)[^/]*@|\?.*")
 _NOT_IN_A_NAME = re.compile(r"[^\w/-]+")
 
 # A function that seeks in one open video would mix up frames if two threads were in it at once.
@@ -148,16 +148,10 @@ class Pictures:
         if not path or "\0" in path:
             raise ValueError(f"is {path!r}, which is no path")
         if "://" in path:
-            return self._place_of_url(path, position)
+            return place_of_url(path, f"{self._field}-{position}", self._store)
         if path[0] == "~":
             path = os.path.expanduser(path)
         return os.path.normpath(path if path[0] == os.sep else self._folder + path), ""
-
-    def _place_of_url(self, url: str, position: int) -> tuple[str, str]:
-        if "?" not in url or may_be_image(url.partition("?")[0]):
-            return admit(url, self._store), ""
-        # The query may be all that tells two images apart, so it stays in the path, which is never shown.
-        return url, f"{_URL_SECRETS.sub('', url)}/{self._field}-{position}"
 
     def files(self, paths: list[str], titles: list[str]) -> Files:
         """Return the column of what `place` returned."""
@@ -175,5 +169,5 @@ def _name_of_key(key: Any, position: int) -> str:
         key = "-".join(map(str, key))
     if not isinstance(key, str | os.PathLike):
         return f"image-{position}"
-    name = _URL_SECRETS.sub("", str(key)) if "://" in str(key) else str(key)
+    name = URL_SECRETS.sub("", str(key)) if "://" in str(key) else str(key)
     return name if may_be_image(name) else _NOT_IN_A_NAME.sub("_", name) or f"image-{position}"

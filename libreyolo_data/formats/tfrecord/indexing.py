@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from ...config import Config
+from ...config.image_finder import ImageFinder
 from ...errors import ConfigError, DatasetNotFoundError, Problem
 from ...io.embedded import join_stores
 from ...io.stores import LOCAL, ByteStore
@@ -102,11 +103,11 @@ def _to_sample(scanned: ScannedRecord, config: Config) -> _Sample:
         return _Sample(record, scanned.file, scanned.title, scanned.file.seekable_path, record.image)
 
     image_folder = config.locate(config.get("image_dir", str, "images"))
-    image_path = str(image_folder / scanned.image_name)
-    if not config.store.is_file(image_path):
+    finder = ImageFinder(config, scanned.file.path, [image_folder], is_confined=True)
+    (image_path,) = finder.find([record.name])
+    if isinstance(image_path, Problem):
         raise _UnusableRecordError(
-            f"record {scanned.number} has an empty `image/encoded`, and {image_path} does not exist; "
-            "see `image_dir`"
+            f"record {scanned.number} has an empty `image/encoded`, and {image_path.cause}; see `image_dir`"
         )
     return _Sample(record, scanned.file, scanned.title, image_path, NO_BYTES)
 

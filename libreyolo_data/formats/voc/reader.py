@@ -7,6 +7,7 @@ from ..accounting import unread
 from ..common.class_masks import read_legend, semantic_index
 from ..common.label_files import pair_labels
 from ..common.named import Document, to_index
+from ..common.views import known_view
 from .classes import CLASSES, check_sorted_order, is_background, mask_codec, read_names
 from .layouts import (
     MASK_FOLDERS,
@@ -72,14 +73,16 @@ def read(config: Config, split: str, task: str) -> Index:
         masked = masked_images(config, split, listed, "segment")
         label_files = pair_labels(config, split, masked.images, XML_LAYOUTS, problems)
         documents = xml_files.read(label_files)
-        index = to_index(masked.images, label_files, documents, schema, problems, config.store)
+        index = to_index(
+            masked.images, label_files, documents, schema, problems, config.store, known_view(config)
+        )
         return with_instances(index, Files.at(masked.masks, config.store)) if masked.masks else index
 
     label_files = pair_labels(config, split, listed.paths, XML_LAYOUTS, problems)
     documents = xml_files.read(label_files)
     if task == "segment":
         problems += _boxes_as_masks(config, documents)
-    return to_index(listed.paths, label_files, documents, schema, problems, config.store)
+    return to_index(listed.paths, label_files, documents, schema, problems, config.store, known_view(config))
 
 
 def _has_mask_folder(config: Config, task: str) -> bool:

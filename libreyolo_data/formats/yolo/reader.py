@@ -122,7 +122,7 @@ def read(config: Config, split: str, task: str, layouts: Sequence[TargetLayout] 
 def _read_split(config: Config, split: str, task: str, layouts: Sequence[TargetLayout]) -> Index:
     images, problems = split_images(config, split)
     paths = pair_labels(config, split, images, layouts, problems)
-    kind = _row_kind(config, task)
+    kind = row_kind(config, task)
     label_files = _label_files(config, paths)
     config.listing.forget((LabelFiles, *paths))
     parsed = parse_chunks(label_files.chunks(), paths, images, kind, config.store)
@@ -141,7 +141,8 @@ def _read_split(config: Config, split: str, task: str, layouts: Sequence[TargetL
     return match_classes_by_name(config, index.replace(problems=tuple(problems)), layouts, label_folders)
 
 
-def _row_kind(config: Config, task: str) -> RowKind:
+def row_kind(config: Config, task: str) -> RowKind:
+    """Return what rows hold under a description, and what `task` wants from them."""
     object_kind = KIND_OF_TASK[task]
     if not object_kind.has_labels:
         object_kind = INSTANCES  # class masks are painted from the objects' outlines

@@ -19,7 +19,7 @@ from ...structures.outlines import single_rings, with_rectangles
 from ...structures.rectangles import smallest_rectangle
 from ..common.number_rows import Rows, explain_non_number
 from .joined_rows import JOINED, surely_joined
-from .label_chunks import LabelChunk, read_chunks
+from .label_chunks import LabelChunk
 
 # A coordinate outside these limits is no overhang, but another unit.
 _LOWEST = -0.5
@@ -70,14 +70,6 @@ class _Refusals:
         if file not in self._lines_of_file:
             self._lines_of_file[file] = self._chunk.texts[file].splitlines()
         return self._lines_of_file[file][rows.lines[row] - 1]
-
-
-def read_objects(
-    label_files: Sequence[str], images: Sequence[str], kind: RowKind, store: ByteStore
-) -> tuple[Ragged[Objects], list[Problem]]:
-    """Parse one label file per image ("" for none). Rows that cannot be parsed become problems."""
-    parsed = parse_chunks(read_chunks(label_files, store), label_files, images, kind, store)
-    return parsed.objects, parsed.problems
 
 
 def parse_chunks(
