@@ -6,7 +6,7 @@ from typing import Any
 
 from ..errors import ConfigError
 from ..formats import Source, choose_task, confirm_task, prepare
-from ..formats.common.cycle_collector import collector_paused
+from ..formats.labels.cycle_collector import collector_paused
 from ..io.option_names import checks_options
 from .base import DESCRIPTION_KEYS, Dataset, merge
 from .tasks import (

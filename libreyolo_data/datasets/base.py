@@ -17,7 +17,7 @@ from ..curate.filtering import Labels
 from ..curate.tiling import TileSize, checked_settings, tiled
 from ..errors import DataError, DataWarning, ImageError, Problem, list_problems, shown
 from ..formats import Source, open_index, prepare
-from ..formats.common.validation import OnError
+from ..formats.labels.validation import OnError
 from ..formats.records.measuring import measured
 from ..io.option_names import checks_options
 from ..io.text import printable

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from ..config import Config
 from ..errors import DataError, Problem
-from ..formats.common.validation import OnError, audit
+from ..formats.labels.validation import OnError, audit
 from ..formats.records.measuring import with_sizes
 from ..io.urls import is_url
 from ..structures.index import Files, Index, Objects

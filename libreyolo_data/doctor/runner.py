@@ -7,8 +7,8 @@ from typing import Any
 from ..curate.tiled_images import whole_images
 from ..errors import DataError, RemoteError, shown
 from ..formats import describe, prepare
-from ..formats.common.validation import OnError
 from ..formats.describing import StorageOptions
+from ..formats.labels.validation import OnError
 from ..io.option_names import checks_options
 from ..structures.index import Index
 from ..structures.object_kinds import KIND_OF_TASK

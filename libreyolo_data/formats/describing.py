@@ -16,7 +16,7 @@ from ..io.routing import is_archive_name, is_on_disk, store_for
 from ..io.stores import ByteStore
 from .accounting.foreign import explain_foreign
 from .accounting.survey import survey
-from .common.label_files import image_folders
+from .finding.label_files import image_folders
 from .registry import FORMATS
 from .tasks import tasks_of_labels
 
@@ -227,7 +227,7 @@ def _has_yolo_rows(config: Config) -> bool:
 
 def _explain_unread_labels(path: Location, listing: Listing) -> str | None:
     """Return the error for labels that no reader has recognised, if it is plain what they are."""
-    from .exports.roboflow_csv import explain_lacking_column
+    from .exports.roboflow.boxes import explain_lacking_column
 
     return explain_foreign(path, listing) or explain_lacking_column(path, listing)
 

@@ -9,18 +9,18 @@ from ..io.locations import Location
 from ..io.paths import YOLO, TargetLayout
 from ..io.text import Lines
 from ..structures.index import Index, Schema
-from .common.label_files import (
+from .finding.label_files import (
     has_target_folder,
     image_folders,
     of_other_splits,
     pair_labels,
     unsettled_classes,
 )
-from .common.named import Document, Named, class_names, to_index
-from .common.number_rows import number_or_nan
-from .common.pairing import find
-from .common.text_documents import read_documents
-from .common.views import known_view
+from .finding.pairing import find
+from .labels.image_labels import Document, Named, class_names, to_index
+from .labels.views import known_view
+from .text.line_files import read_documents
+from .text.number_rows import number_or_nan
 
 TASKS = ("obb", "detect", "segment")
 _LAYOUT = TargetLayout(("images",), "labelTxt", (".txt",), beside=True)

@@ -29,7 +29,9 @@ from ..structures.index import Files, Index, Objects, Schema
 from ..structures.outlines import no_outlines
 from . import map_files
 from .accounting.label_signs import is_label_folder
-from .common.class_masks import (
+from .finding.label_files import has_other_labels, has_target_folder, image_folders, of_other_splits
+from .finding.pairing import Folder, Pairing, pair_targets
+from .masks.class_masks import (
     FOREGROUNDS,
     MASKS_SAMPLED,
     MaskSample,
@@ -39,8 +41,6 @@ from .common.class_masks import (
     read_legend,
     semantic_index,
 )
-from .common.label_files import has_other_labels, has_target_folder, image_folders, of_other_splits
-from .common.pairing import Folder, Pairing, pair_targets
 from .yolo import reader as yolo_reader
 
 TASKS = ("segment", "detect", "semantic")

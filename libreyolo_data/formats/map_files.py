@@ -22,10 +22,10 @@ from ..io.stores import ByteStore
 from ..samples import dense_codecs, map_codecs
 from ..structures import maps
 from ..structures.index import Files, Index, Schema
-from .common.class_masks import class_codec, map_index, read_legend, semantic_index
-from .common.label_files import has_target_folder, image_folders
-from .common.painting import painted_from_outlines
-from .common.pairing import Folder, Pairing, ambiguous_targets, pair_targets, search
+from .finding.label_files import has_target_folder, image_folders
+from .finding.pairing import Folder, Pairing, ambiguous_targets, pair_targets, search
+from .masks.class_masks import class_codec, map_index, read_legend, semantic_index
+from .masks.painting import painted_from_outlines
 from .yolo import reader as yolo_reader
 
 TASKS = ("semantic", "restore", "depth", "normals", "edges")

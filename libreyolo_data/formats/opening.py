@@ -12,8 +12,8 @@ from ..structures.index import Index
 from .accounting.copies import without_copies
 from .accounting.leftovers import account, lack_of_objects
 from .accounting.unread import boxes_as_masks
-from .common.pixel_ranges import with_pixel_ranges
-from .common.validation import OnError, validate_labels
+from .labels.validation import OnError, validate_labels
+from .pixel_ranges import with_pixel_ranges
 from .registry import FORMATS, candidate_formats, format_name, format_of
 
 _KEYS_OF_TASK = {"panoptic": "`annotations` and `panoptic_dir`", "semantic": "`names` and `masks_dir`"}

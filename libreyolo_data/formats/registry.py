@@ -10,7 +10,7 @@ from ..errors import ConfigError
 from ..io.listing import Listing
 from ..io.locations import Location
 from ..structures.index import Index
-from .common.record_names import is_record_file
+from .finding.tfrecord_files import is_record_file
 
 
 class Reader(Protocol):
@@ -36,7 +36,7 @@ class Format:
     lists_images: bool = False  # its label files name the images, so no folder is searched for them
     has_several_shapes: bool = False  # one object can have a box, a mask and keypoints side by side
     has_text_rows: bool = False  # only its length says what a row is
-    is_export: bool = False  # its module has `parse`, and `exports.records` does the rest
+    is_export: bool = False  # its module has `parse`, and `exports.reader` does the rest
 
     @property
     def reader(self) -> Reader:
@@ -44,7 +44,7 @@ class Format:
         module = importlib.import_module(f".{self.module}", __package__)
         if not self.is_export:
             return cast(Reader, module)
-        from .exports.records import Export, RecordReader
+        from .exports.reader import Export, RecordReader
 
         return RecordReader(cast(Export, module))
 
@@ -69,20 +69,23 @@ FORMATS = {
     "dota": Format("dota"),
     "tfrecord": Format("tfrecord.reader", lists_images=True, has_several_shapes=True),
     "instance_masks": Format("instance_masks"),
-    "cvat": _export("cvat"),
-    "labelme": _export("labelme"),
-    "label_studio": _export("label_studio"),
-    "roboflow_csv": _export("roboflow_csv"),
-    "roboflow_classes": _export("roboflow_classes"),
+    "cvat": _export("cvat.reader"),
+    "labelme": _export("labelme.reader"),
+    "label_studio": _export("label_studio.reader"),
+    "roboflow_csv": _export("roboflow.boxes"),
+    "roboflow_classes": _export("roboflow.classes"),
     "retinanet": _export("retinanet"),
     "open_images": _export("open_images"),
     "createml": _export("createml"),
     "kitti": _export("kitti"),
-    "metadata": _export("metadata"),
+    "metadata": _export("hub.metadata"),
     "parquet": Format(
-        "exports.parquet_reader", layouts="exports.parquet_files", lists_images=True, has_several_shapes=True
+        "exports.hub.parquet_reader",
+        layouts="exports.hub.parquet_files",
+        lists_images=True,
+        has_several_shapes=True,
     ),
-    "roboflow_masks": Format("exports.roboflow_masks", lists_images=True),
+    "roboflow_masks": Format("exports.roboflow.masks", lists_images=True),
     "folders": Format("class_folders"),
 }
 _NATIVE = ("yolo", "maps", "folders")  # what a YAML without `format` may mean, depending on the task

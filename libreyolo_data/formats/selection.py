@@ -20,9 +20,9 @@ from ..errors import ConfigError, DataWarning, Problem
 from ..io.locations import Location, join
 from ..io.text import read_lines
 from ..structures.index import Index
-from .common.pixel_ranges import with_pixel_ranges
-from .common.validation import validate_labels
 from .describing import describe_in
+from .labels.validation import validate_labels
+from .pixel_ranges import with_pixel_ranges
 
 VERSION = 2
 ReadSplit = Callable[[Config, str], Index]

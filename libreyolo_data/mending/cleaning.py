@@ -12,11 +12,11 @@ from ..doctor.context import Split
 from ..errors import ConfigError, DataError, LossError, Problem, list_problems
 from ..formats import Source, choose_task, format_name, prepare
 from ..formats.accounting.leftovers import lack_of_objects
-from ..formats.common.validation import OnError
-from ..formats.common.writing import Sink
 from ..formats.describing import StorageOptions
+from ..formats.labels.validation import OnError
 from ..formats.records.measuring import measured
 from ..formats.tasks import OBJECT_TASKS
+from ..formats.writing import Sink
 from ..io.file_names import may_be_image
 from ..io.option_names import checks_options
 from ..io.storage import staged

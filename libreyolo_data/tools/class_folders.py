@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from ..errors import ConfigError
-from ..formats.common.writing import COMMON_IMAGES, ImageRules, Item, Sink
+from ..formats.writing import COMMON_IMAGES, ImageRules, Item, Sink
 
 CANNOT_HOLD: tuple[str, ...] = ()
 IMAGES = ImageRules(COMMON_IMAGES, holds_bands=True)

@@ -11,11 +11,11 @@ import numpy as np
 from ..curate.tiling import TileSize, tiled
 from ..errors import ConfigError, DataWarning, ImageError
 from ..formats import Source, prepare
-from ..formats.common.skeleton import skeleton_keys
-from ..formats.common.validation import OnError
-from ..formats.common.writing import BOX_BESIDE_MASK, Sink, channel_keys
 from ..formats.describing import StorageOptions
+from ..formats.labels.skeleton import skeleton_keys
+from ..formats.labels.validation import OnError
 from ..formats.tasks import OBJECT_TASKS
+from ..formats.writing import BOX_BESIDE_MASK, Sink, channel_keys
 from ..io.option_names import checks_options
 from ..io.storage import staged
 from ..structures.index import Index, Schema

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from ..formats.common.writing import ImageRules
+from ..formats.writing import ImageRules
 from ..io.images import Header
 from ..io.images.headers import decoding
 from ..io.images.jpeg import with_its_end

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import DataError, DataWarning
-from ..formats.common.writing import ImageRules, Item
+from ..formats.writing import ImageRules, Item
 from ..io.file_names import may_be_image, stem_of
 from ..io.images import Header, Size, read_header
 from ..io.images.jpeg_segments import END_BYTES

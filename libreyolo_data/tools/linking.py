@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass, field
 
-from ..formats.common.writing import Sink
+from ..formats.writing import Sink
 
 
 class FileBytes(bytes):

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..curate.classes import relabel
-from ..formats.common.writing import COMMON_IMAGES, ImageRules, Item, Sink
+from ..formats.writing import COMMON_IMAGES, ImageRules, Item, Sink
 from ..structures.index import Index, Schema
 from ..structures.maps import IGNORE
 

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from ..config import Config, usual_split
 from ..errors import ConfigError, DataError
 from ..formats import Source, choose_task, format_name, format_of, open_index, read_index
-from ..formats.common.validation import OnError
 from ..formats.describing import describe_in
+from ..formats.labels.validation import OnError
 from ..formats.records.measuring import measured
 from ..formats.selection import parts_of
 from ..formats.tasks import several_tasks_error

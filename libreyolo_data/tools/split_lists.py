@@ -14,11 +14,11 @@ from numpy.typing import NDArray
 from ..config import Config
 from ..config.description import BUNDLED
 from ..formats import format_name, format_of, selection
-from ..formats.common.names_files import names_files, read_names
-from ..formats.common.skeleton import skeleton_keys
-from ..formats.common.validation import validate_labels
-from ..formats.common.writing import Sink, channel_keys
+from ..formats.finding.names_files import names_files, read_names
+from ..formats.labels.skeleton import skeleton_keys
+from ..formats.labels.validation import validate_labels
 from ..formats.tasks import OBJECT_TASKS
+from ..formats.writing import Sink, channel_keys
 from ..io.embedded import join_stores
 from ..io.listing import Listing
 from ..io.paths import YOLO

@@ -16,8 +16,8 @@ from ..curate.split import assign
 from ..errors import ConfigError, DataWarning
 from ..formats import Source, prepare
 from ..formats.accounting.leftovers import lack_of_objects
-from ..formats.common.validation import OnError
 from ..formats.describing import StorageOptions
+from ..formats.labels.validation import OnError
 from ..formats.tasks import OBJECT_TASKS
 from ..structures.index import Index
 from .destinations import refuse_url

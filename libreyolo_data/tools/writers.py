@@ -4,7 +4,7 @@ import pkgutil
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Protocol
 
-from ..formats.common.writing import ImageRules, Item, Sink
+from ..formats.writing import ImageRules, Item, Sink
 
 # Where each writer lies within `formats`: `module:` for a module, or `module:name` for an object in one.
 _LOCATIONS = {

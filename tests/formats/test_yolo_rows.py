@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import libreyolo_data as lyd
-from libreyolo_data.formats.common import pairing
+from libreyolo_data.formats.finding import pairing
 from libreyolo_data.formats.yolo import label_chunks
 from libreyolo_data.structures.index import Files
 

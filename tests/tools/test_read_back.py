@@ -9,7 +9,7 @@ import torch
 from PIL import Image
 
 import libreyolo_data as lyd
-from libreyolo_data.formats.common.writing import Item
+from libreyolo_data.formats.writing import Item
 from libreyolo_data.integrations.common.validation_copy import export_validation
 from libreyolo_data.structures.outlines import with_points
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from ...config import Config
 from ...formats import format_name
-from ...formats.common.names_files import NAME_FILES
+from ...formats.finding.names_files import NAME_FILES
 from ...io.file_names import is_image
 from ...structures.index import Index
 from ...structures.object_kinds import BOXED_KINDS, IMAGE_LABEL

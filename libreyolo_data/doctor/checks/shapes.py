@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...curate.hashes import sweep
-from ...formats.common.skeleton import mirror_by_name
+from ...formats.labels.skeleton import mirror_by_name
 from ...structures.geometry import Polygons, is_flat, polygon_areas, quads_as_polygons, successors
 from ...structures.index import Objects
 from ...structures.object_kinds import ORIENTED_BOXES

@@ -10,7 +10,7 @@ from ...io.file_names import stem_of
 from ...io.listing import Listing
 from ...io.locations import folder_of, join, name_of
 from ...io.paths import TargetLayout, find_orphans
-from ..common.names_files import NAME_FILES
+from ..finding.names_files import NAME_FILES
 from .label_signs import holds_labels, is_note
 
 # Among labelled images, fewer orphans than either of these are leftovers of images that were deleted.

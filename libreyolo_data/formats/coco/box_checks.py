@@ -9,7 +9,7 @@ from ...errors import LabelError
 from ...structures.geometry import box_areas, extents, intersect
 from ...structures.index import Objects
 from ...structures.outlines import all_points
-from ..common.boxes import judge_units, to_xyxy
+from ..labels.boxes import judge_units, to_xyxy
 from .segmentations import Refuse, Segmentations, ignore_refusal, read_segmentations, rle_box
 from .structure import Annotation
 

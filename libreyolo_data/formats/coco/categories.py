@@ -9,7 +9,7 @@ from ...errors import ConfigError, DataError, Problem
 from ...io.locations import Location
 from ...structures.index import Schema, Skeleton
 from ...structures.maps import MapKind
-from ..common.skeleton import mirror_by_name, read_skeleton
+from ..labels.skeleton import mirror_by_name, read_skeleton
 from .layouts import annotations_key
 from .parsing import ParsedFile, categories_in
 from .structure import Category

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from ...errors import Problem
 from ...structures.columns import Strings
 from ..accounting import unread
-from ..common.number_rows import number_or_nan
+from ..text.number_rows import number_or_nan
 from .parsing import OtherKeys
 from .segmentations import Refuse, has_segmentation, is_run_lengths
 from .structure import ABSENT, Annotation

@@ -13,7 +13,7 @@ from ...io.listing import Listing
 from ...io.locations import Location, relative
 from ...io.stores import ByteStore
 from ...io.urls import is_url
-from ..common.pairing import per_split
+from ..finding.pairing import per_split
 from .images import image_finder
 from .structure import FileBytes, map_file, name_in_url
 

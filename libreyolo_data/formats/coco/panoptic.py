@@ -7,7 +7,7 @@ from ...errors import ConfigError, Problem
 from ...io.locations import Location
 from ...samples.map_codecs import SegmentCodec
 from ...structures.index import Files, Index
-from ..common.pairing import per_split
+from ..finding.pairing import per_split
 from .structure import Annotation, Coco
 
 

@@ -12,8 +12,8 @@ from ...io.locations import Location, name_of
 from ...structures.columns import Ragged, Strings
 from ...structures.index import Files, Index, Schema
 from ..accounting import unread
-from ..common.pairing import per_split
-from ..common.views import known_view, labelled_sizes, reaches_of
+from ..finding.pairing import per_split
+from ..labels.views import known_view, labelled_sizes, reaches_of
 from .box_checks import check_boxes_are_pixels
 from .categories import read_schema
 from .extras import account_for_keys, read_attributes

@@ -15,8 +15,8 @@ from ...samples.masks import encode_rle, has_stored_masks, instance_masks, pixel
 from ...samples.sizes import image_sizes
 from ...structures.geometry import polygon_areas, quads_as_polygons
 from ...structures.index import Index, Schema
-from ..common.writing import COMMON_IMAGES, ImageRules, Item, Sink, to_pixels
 from ..records.measuring import measured
+from ..writing import COMMON_IMAGES, ImageRules, Item, Sink, to_pixels
 
 CANNOT_HOLD = ("names",)
 IMAGES = ImageRules(COMMON_IMAGES, holds_bands=True)

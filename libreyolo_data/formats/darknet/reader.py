@@ -14,14 +14,14 @@ from ...io.paths import BESIDE, TargetLayout
 from ...io.text import read_lines
 from ...structures.index import Index
 from ..accounting.label_signs import has_labels
-from ..common.label_files import (
+from ..finding.label_files import (
     folders_with_labels_beside,
     has_other_labels,
     has_pair_below,
     has_target_folder,
     with_names_file,
 )
-from ..common.names_files import names_above, names_file_in, read_names
+from ..finding.names_files import names_above, names_file_in, read_names
 from ..yolo import reader as yolo_reader
 
 TASKS = yolo_reader.TASKS

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from ..common.writing import ImageRules, Item, Sink
+from ..writing import ImageRules, Item, Sink
 from ..yolo.writer import format_rows
 
 CANNOT_HOLD = ("crowds", "masks", "second_shape", "keypoints", "corners", "difficult", "attributes")

@@ -10,10 +10,10 @@ from ...config import Config
 from ...errors import ConfigError
 from ...io.stores import ByteStore
 from ...io.text import peek_text, read_text
-from ..common.label_sources import LabelSource, has_extension
-from ..common.named import Document, Named
+from ..finding.label_sources import LabelSource, has_extension
+from ..labels.image_labels import Document, Named
 from .listed import LabelFile, ListingFormat
-from .records import Records
+from .reader import Records
 from .tables import OtherFields
 
 TASKS = ("detect", "segment", "obb")

@@ -10,10 +10,10 @@ from ...config import Config
 from ...errors import Problem
 from ...io.images import Size
 from ...structures.index import Skeleton
-from ..common.named import Document, Named, Point
-from ..common.skeleton import mirror_by_name
+from ..labels.image_labels import Document, Named, Point
+from ..labels.skeleton import mirror_by_name
 from .drawn_shapes import united
-from .records import Records
+from .reader import Records
 
 VISIBLE = 2
 OCCLUDED = 1

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from ...io.images import Size
 from ...io.images.headers import MAX_PIXELS, MAX_SIDE
 from ...samples.masks import decode_rle, encode_rle
-from ..common.named import Named, around, upright
+from ..labels.image_labels import Named, around, upright
 
 _ELLIPSE_ANGLES = np.linspace(0, 2 * np.pi, 64, endpoint=False)
 _SUBPIXEL_BITS = 4

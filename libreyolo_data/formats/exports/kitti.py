@@ -13,11 +13,11 @@ from ...io.listing import Listing
 from ...io.locations import Location, join, name_of, relative
 from ...io.paths import TargetLayout
 from ...io.text import Lines, numbered_lines, peek_text
-from ..common.label_files import image_folders, pair_labels
-from ..common.named import Document, Named
-from ..common.number_rows import number_or_nan
-from ..common.text_documents import read_documents
-from .records import Records
+from ..finding.label_files import image_folders, pair_labels
+from ..labels.image_labels import Document, Named
+from ..text.line_files import read_documents
+from ..text.number_rows import number_or_nan
+from .reader import Records
 
 TASKS = ("detect", "segment", "obb")
 _LAYOUTS = (

@@ -10,10 +10,10 @@ from ...config.image_finder import Respell
 from ...errors import ConfigError, Problem
 from ...io.locations import folder_of, is_within, name_of, prefix_of
 from ...structures.index import Skeleton
-from ..common.label_files import of_other_splits
-from ..common.label_sources import LabelSource
-from ..common.named import Document
-from .records import Records
+from ..finding.label_files import of_other_splits
+from ..finding.label_sources import LabelSource
+from ..labels.image_labels import Document
+from .reader import Records
 
 _ROBOFLOW_TABLE = "_annotations."
 

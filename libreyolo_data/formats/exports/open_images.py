@@ -12,11 +12,11 @@ from ...config.image_finder import ImageFinder
 from ...errors import ConfigError, DatasetNotFoundError, Problem
 from ...io.locations import folder_of, join
 from ...io.stores import ByteStore
-from ..common.boxes import LARGEST_NORMALIZED
-from ..common.label_sources import LabelSource, has_extension
-from ..common.named import Named
+from ..finding.label_sources import LabelSource, has_extension
+from ..labels.boxes import LARGEST_NORMALIZED
+from ..labels.image_labels import Named
 from .listed import LabelFile, ListingFormat
-from .records import Records
+from .reader import Records
 from .tables import Numbers, peek_table, read_rows, read_table
 
 TASKS = ("detect", "segment", "obb")

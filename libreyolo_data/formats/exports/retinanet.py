@@ -5,10 +5,10 @@ from ...errors import ConfigError
 from ...io.file_names import may_be_image
 from ...io.locations import folder_of, join
 from ...io.stores import ByteStore
-from ..common.label_sources import LabelSource, has_extension
-from ..common.named import Named
+from ..finding.label_sources import LabelSource, has_extension
+from ..labels.image_labels import Named
 from .listed import LabelFile, ListingFormat
-from .records import Records
+from .reader import Records
 from .tables import Numbers, peek_rows, read_rows
 
 TASKS = ("detect", "segment", "obb")

@@ -13,8 +13,8 @@ from ...errors import ConfigError, DatasetNotFoundError
 from ...io.stores import ByteStore
 from ...io.text import encoding_of, explain_too_large, peek_text
 from ..accounting.unread import ignored_keys, names_a_shape, names_a_turn, shape_cause, turn_cause
-from ..common.named import Document
-from ..common.number_rows import number_or_nan
+from ..labels.image_labels import Document
+from ..text.number_rows import number_or_nan
 from .listed import LabelFile
 
 Row = tuple[int, list[str]]  # its line, from 1, and its cells

@@ -7,7 +7,7 @@ from dataclasses import replace
 from ...errors import ConfigError
 from ...samples.map_codecs import ClassCodec
 from ...structures.index import Files
-from ..common.class_masks import MASKS_SAMPLED, MaskSample
+from ..masks.class_masks import MASKS_SAMPLED, MaskSample
 
 _ADVICE = "Pass ignore_index=255 if white is to be ignored, or else give masks of class ids."
 

@@ -16,8 +16,8 @@ from ...structures import maps
 from ...structures.columns import Ragged, Strings, to_offsets
 from ...structures.index import NOMINAL_SIDE, Index, Schema
 from ..accounting.leftovers import lack_of_objects
-from ..common.painting import painted_from_outlines
-from ..common.validation import validate_labels
+from ..labels.validation import validate_labels
+from ..masks.painting import painted_from_outlines
 from .binary_masks import fitted_to_masks
 from .collecting import Collected
 from .objects import class_names, column, keypoint_count, to_objects

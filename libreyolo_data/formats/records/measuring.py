@@ -5,7 +5,7 @@ import numpy as np
 from ...samples.scaling import scaled
 from ...samples.sizes import image_sizes
 from ...structures.index import NOMINAL_SIDE, Index
-from ..common.validation import validate_labels
+from ..labels.validation import validate_labels
 
 
 def with_sizes(index: Index) -> Index:

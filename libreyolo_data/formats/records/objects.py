@@ -10,7 +10,7 @@ from ...structures.geometry import enclosing_boxes, extents
 from ...structures.index import Objects
 from ...structures.outlines import Rings, all_points
 from ...structures.rectangles import rectangle_corners
-from ..common.boxes import to_xyxy
+from ..labels.boxes import to_xyxy
 from .collecting import Collected
 from .refusals import Refusals
 from .shapes import SHAPES_OF_TASK, UNSTATED

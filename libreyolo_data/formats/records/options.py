@@ -8,9 +8,9 @@ from ...io.images.headers import MAX_CHANNELS
 from ...io.images.ranges import PixelRange
 from ...structures.index import Skeleton
 from ...structures.object_kinds import KIND_OF_TASK
-from ..common.pixel_ranges import RESTORE_IS_RGB
-from ..common.skeleton import mirror_by_name
-from ..common.validation import OnError
+from ..labels.skeleton import mirror_by_name
+from ..labels.validation import OnError
+from ..pixel_ranges import RESTORE_IS_RGB
 
 BOX_FORMATS = ("xyxy", "xywh", "cxcywh")
 _CHOICES = {

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...errors import LabelError, Problem
-from ..common.boxes import LARGEST_NORMALIZED
+from ..labels.boxes import LARGEST_NORMALIZED
 from .collecting import Collected
 
 _USUAL_SHARE = 0.2  # of all objects; so many faults are no slips

@@ -11,7 +11,7 @@ from ...config import Config, numbered_names
 from ...config.description import MAX_CLASSES
 from ...errors import ConfigError, Problem
 from ...io.locations import Location
-from ..common.names_files import read_names
+from ..finding.names_files import read_names
 from .examples import Record
 from .label_maps import find_label_map, read_label_map
 

@@ -13,8 +13,8 @@ from ...io.stores import LOCAL, ByteStore
 from ...structures.columns import Strings
 from ...structures.index import Files, Index, Schema, no_objects
 from ..accounting import unread
-from ..common.class_masks import class_codec, numbered_classes, semantic_index
-from ..common.label_files import of_other_splits
+from ..finding.label_files import of_other_splits
+from ..masks.class_masks import class_codec, numbered_classes, semantic_index
 from .examples import NO_BYTES, ByteRange, Record
 from .objects import with_objects
 from .scanning import ScannedRecord, parts_of_files, scan_split

@@ -16,8 +16,8 @@ from ...structures.columns import Ragged, Strings, concat, to_offsets
 from ...structures.index import Files, Index, Objects, Schema, Skeleton
 from ...structures.outlines import no_outlines, with_rectangles
 from ..accounting import unread
-from ..common.label_files import of_other_splits, unsettled_classes
-from ..common.skeleton import mirror_by_name, read_skeleton
+from ..finding.label_files import of_other_splits, unsettled_classes
+from ..labels.skeleton import mirror_by_name, read_skeleton
 from .classes import UNKNOWN_CLASS, read_classes
 from .examples import Record
 from .scanning import scan_split

@@ -10,8 +10,8 @@ from ...errors import ConfigError
 from ...io.listing import Listing
 from ...io.locations import Location, relative
 from ...structures.index import Index
-from ..common.label_sources import set_name
-from ..common.record_names import RECORD_FILES
+from ..finding.label_sources import set_name
+from ..finding.tfrecord_files import RECORD_FILES
 
 TASKS = ("detect", "segment", "pose", "semantic")
 _RECORDS_TO_INFER_FROM = 200

@@ -12,7 +12,7 @@ from ...io.locations import Location
 from ...io.stores import ByteStore
 from ...structures.columns import Strings
 from ...structures.index import Files
-from ..common.record_names import RECORD_FILES
+from ..finding.tfrecord_files import RECORD_FILES
 from .examples import ByteRange, Record, read_example
 from .framing import HEADER_BYTES, read_records
 from .unpacking import RecordFile, open_buffered, seekable_file

@@ -15,7 +15,7 @@ from PIL import Image
 from ...samples.masks import instance_masks
 from ...structures.geometry import box_areas
 from ...structures.index import Schema
-from ..common.writing import JPEG_AND_PNG, ImageRules, Item, Sink
+from ..writing import JPEG_AND_PNG, ImageRules, Item, Sink
 from .examples import BOX_SIDES, OBJECT, SWAP_X_AND_Y
 from .framing import frame
 from .label_maps import format_label_map

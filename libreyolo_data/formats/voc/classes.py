@@ -5,9 +5,9 @@ from ...errors import ConfigError, DataError, Problem
 from ...io.images.colours import VOC_PALETTE, distinct
 from ...samples.map_codecs import ClassCodec
 from ...structures.index import Files
-from ..common.class_masks import class_codec, read_legend
-from ..common.label_files import of_other_splits, unsettled_classes
-from ..common.named import Document, class_names
+from ..finding.label_files import of_other_splits, unsettled_classes
+from ..labels.image_labels import Document, class_names
+from ..masks.class_masks import class_codec, read_legend
 from .layouts import MaskedImages, images_of, masks_of, xml_files_of
 from .masks import read_classes
 from .xml_file import XmlFiles

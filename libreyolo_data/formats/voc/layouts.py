@@ -12,8 +12,8 @@ from ...io.listing import Listing
 from ...io.locations import Location
 from ...io.paths import TargetLayout
 from ...io.text import read_lines
-from ..common.label_files import folders_with_labels_beside, image_folders, with_names_file
-from ..common.pairing import Pairing, find, pair_targets
+from ..finding.label_files import folders_with_labels_beside, image_folders, with_names_file
+from ..finding.pairing import Pairing, find, pair_targets
 
 _IMAGE_FOLDERS = ("JPEGImages", "images")
 _XML_FOLDERS = ("Annotations", "annotations")

@@ -4,10 +4,10 @@ from ...config import Config
 from ...errors import ConfigError, DataError, Problem
 from ...structures.index import Files, Index, Schema
 from ..accounting import unread
-from ..common.class_masks import read_legend, semantic_index
-from ..common.label_files import pair_labels
-from ..common.named import Document, to_index
-from ..common.views import known_view
+from ..finding.label_files import pair_labels
+from ..labels.image_labels import Document, to_index
+from ..labels.views import known_view
+from ..masks.class_masks import read_legend, semantic_index
 from .classes import CLASSES, check_sorted_order, is_background, mask_codec, read_names
 from .layouts import (
     MASK_FOLDERS,

@@ -9,7 +9,7 @@ import numpy as np
 
 from ...errors import ConfigError
 from ...structures.index import Schema
-from ..common.writing import ImageRules, Item, Sink
+from ..writing import ImageRules, Item, Sink
 
 CANNOT_HOLD = ("crowds", "masks", "second_shape", "keypoints", "corners", "attributes", "names")
 # Readers open `<id>.jpg` and decode it by its content, so a PNG keeps its exact pixels under that name.

@@ -13,9 +13,9 @@ from ...errors import Problem
 from ...io.images import Size
 from ...io.stores import ByteStore
 from ..accounting import unread
-from ..common.cycle_collector import collector_paused
-from ..common.named import EMPTY, Document, Named
-from ..common.number_rows import MAX_LABEL_BYTES, as_utf8, number_or_nan
+from ..labels.cycle_collector import collector_paused
+from ..labels.image_labels import EMPTY, Document, Named
+from ..text.number_rows import MAX_LABEL_BYTES, as_utf8, number_or_nan
 from .xml_objects import SIDES, Origin, number_or_zero, read_object, written_sides
 
 _SHAPE_TAGS = {"bndbox", "robndbox", "polygon"}

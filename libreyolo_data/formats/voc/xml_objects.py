@@ -8,9 +8,9 @@ from xml.etree.ElementTree import Element
 import numpy as np
 
 from ...structures.rectangles import rectangle_corners, turn_boxes
-from ..common.boxes import LARGEST_NORMALIZED
-from ..common.named import Named, upright
-from ..common.number_rows import number_or_nan
+from ..labels.boxes import LARGEST_NORMALIZED
+from ..labels.image_labels import Named, upright
+from ..text.number_rows import number_or_nan
 
 SIDES = ("xmin", "ymin", "xmax", "ymax")
 # 1 and 0: the number of the first pixel, in boxes that include both ends. "edges": boxes are x, y, x + w, y + h.

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from ..common.number_rows import Rows
+from ..text.number_rows import Rows
 
 _MIN_JOINED_SHARE = 0.9  # of the long rows, those that must fall apart into boxes
 _MIN_NO_POLYGON_SHARE = 0.3  # of those, the ones that must also make no sense as polygons

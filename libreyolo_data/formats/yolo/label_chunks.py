@@ -9,7 +9,7 @@ import numpy as np
 
 from ...io.stores import ByteStore
 from ...structures.columns import concat
-from ..common.number_rows import MAX_LABEL_BYTES, Rows, as_utf8, parse_rows
+from ..text.number_rows import MAX_LABEL_BYTES, Rows, as_utf8, parse_rows
 
 _CHUNK_BYTES = 1 << 20  # bounds the memory that parsing takes, and stays in the processor's cache
 _MOST_CHUNKS_KEPT = 16

@@ -21,10 +21,10 @@ from ...samples.dense_codecs import DepthCodec
 from ...structures import maps
 from ...structures.columns import Strings
 from ...structures.index import Files, Index, Schema
-from ..common.class_masks import map_index
-from ..common.label_sources import LabelSource, has_extension, starts_with
-from ..common.painting import painted_from_outlines
-from ..common.skeleton import read_skeleton
+from ..finding.label_sources import LabelSource, has_extension, starts_with
+from ..labels.skeleton import read_skeleton
+from ..masks.class_masks import map_index
+from ..masks.painting import painted_from_outlines
 from .label_chunks import LabelChunk
 from .pose_rows import guess_keypoint_shape
 from .reader import row_kind

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from ..common.number_rows import Rows
+from ..text.number_rows import Rows
 from .joined_rows import MAX_REACH
 
 _MIN_SHARE = 0.8  # of the rows, or of a row's points, those that must agree

@@ -14,17 +14,17 @@ from ...io.paths import YOLO, TargetLayout
 from ...structures.columns import Strings
 from ...structures.index import Files, Index, Schema
 from ...structures.object_kinds import INSTANCES, KIND_OF_TASK
-from ..common.label_files import (
+from ..finding.label_files import (
     has_target_folder,
     image_folders,
     of_other_splits,
     pair_labels,
     with_names_file,
 )
-from ..common.names_files import match_classes_by_name
-from ..common.number_rows import Rows
-from ..common.pairing import find_most
-from ..common.skeleton import keypoint_shape, read_skeleton
+from ..finding.names_files import match_classes_by_name
+from ..finding.pairing import find_most
+from ..labels.skeleton import keypoint_shape, read_skeleton
+from ..text.number_rows import Rows
 from .joined_rows import JOINED, are_joined_boxes, surely_joined
 from .label_chunks import LabelFiles
 from .pose_rows import guess_keypoint_shape

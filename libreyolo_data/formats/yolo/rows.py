@@ -17,7 +17,7 @@ from ...structures.index import Files, Objects
 from ...structures.object_kinds import ObjectKind
 from ...structures.outlines import single_rings, with_rectangles
 from ...structures.rectangles import smallest_rectangle
-from ..common.number_rows import Rows, explain_non_number
+from ..text.number_rows import Rows, explain_non_number
 from .joined_rows import JOINED, surely_joined
 from .label_chunks import LabelChunk
 

@@ -11,7 +11,7 @@ from ...structures.columns import Ragged, to_offsets
 from ...structures.geometry import Polygons, box_corners, clip_polygons, extents
 from ...structures.index import Objects
 from ...structures.outlines import Outlines, Rings
-from ..common.writing import BOX_BESIDE_MASK, COMMON_IMAGES, ImageRules, Item, Sink
+from ..writing import BOX_BESIDE_MASK, COMMON_IMAGES, ImageRules, Item, Sink
 
 CANNOT_HOLD = (
     "crowds",

@@ -7,7 +7,7 @@ from typing import Any
 
 from ....datasets import Dataset
 from ....errors import ConfigError
-from ....formats.common.writing import Sink
+from ....formats.writing import Sink
 from ....io.storage import EXPORTS, cache_dir, locked, staged
 from ....structures.index import Schema
 from ....structures.maps import IGNORE

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from ....formats.common.writing import JPEG_AND_PNG, ImageRules
+from ....formats.writing import JPEG_AND_PNG, ImageRules
 from ....tools.map_folders import FOLDERS, MapFolders
 
 _LOSSLESS = ImageRules(JPEG_AND_PNG, is_lossless=True)

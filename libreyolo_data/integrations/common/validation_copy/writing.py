@@ -14,9 +14,9 @@ import numpy as np
 from ....config import Config, numbered_names
 from ....errors import ConfigError, DataWarning
 from ....formats.coco.writer import write as write_coco
-from ....formats.common.skeleton import skeleton_keys
-from ....formats.common.writing import Item, Sink, channel_keys
+from ....formats.labels.skeleton import skeleton_keys
 from ....formats.records.measuring import measured
+from ....formats.writing import Item, Sink, channel_keys
 from ....formats.yolo.writer import CANNOT_HOLD as NOT_IN_TEXT
 from ....formats.yolo.writer import write as write_yolo
 from ....io.locations import Location

@@ -1,0 +1,1 @@
+"""Hugging Face's parquet files and image folders."""

@@ -1,0 +1,171 @@
+"""Label Studio's JSON and JSON-MIN exports: which annotation of each task counts, and which image it labels."""
+
+import base64
+import re
+from dataclasses import replace
+from typing import Any, Literal
+from urllib.parse import parse_qs
+
+import msgspec
+
+from ....config import Config
+from ....errors import ConfigError, LabelError
+from ....io.file_names import may_be_image
+from ....io.text import read_text
+from ...finding.label_sources import LabelSource, has_extension, starts_with
+from ..drawings import SHAPE_ERRORS, with_groups_joined
+from ..listed import LabelFile, ListingFormat
+from ..reader import Records
+from .results import Result, draw
+
+TASKS = ("detect", "segment", "pose", "obb", "semantic", "classify")
+
+_KEYS = re.compile(
+    rb'(?s)"from_name"\s*:|\A\s*\[.*?'  # a lone task with a result, or a list of tasks
+    rb'"(?:original_width|completed_by|was_cancelled|lead_time|total_annotations|drafts|completions|'
+    rb'(?:rectangle|polygon|ellipse|brush|keypoint)labels)"\s*:'
+)
+MAX_FILE_BYTES = 1 << 30
+_UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}-")
+_Json = dict[str, Any]
+
+
+class _Task(msgspec.Struct):
+    data: _Json
+    annotations: list[_Json]  # those that were not cancelled
+
+
+def parse(config: Config, split: str) -> Records:
+    """Read one split. A browser shows a photo upright, whatever size is recorded."""
+    return replace(with_groups_joined(config, _FORMAT.parse(config, split)), view="upright")
+
+
+def _parse_file(config: Config, path: str) -> LabelFile:
+    file = LabelFile(path)
+    for number, task in enumerate(_tasks(config, path), 1):
+        where = f"{path}: task {number}"
+        try:
+            image = _path_in(_image_url(config, task, where))
+            results = _results(config, task, where)
+            drawing = draw(results or [], f"task {number}")
+        except (ConfigError, LabelError):
+            raise
+        except SHAPE_ERRORS as error:
+            raise LabelError(
+                f"{where} is not as Label Studio writes it ({error}).", "labels.syntax"
+            ) from None
+        drawing.image = image
+        drawing.title = f"task {number}"
+        drawing.is_unfinished = results is None
+        file.documents.append(drawing)
+        if "upload/" in image:
+            file.respell = _as_uploaded
+    return file
+
+
+def _tasks(config: Config, path: str) -> list[_Task]:
+    text = read_text(path, MAX_FILE_BYTES, config.store)
+    try:
+        content = msgspec.json.decode(text, type=list[_Json] | _Json)
+        rows = content if isinstance(content, list) else [content]
+        is_full = any(isinstance(row.get("data"), dict) for row in rows)
+        tasks = [_full_task(row) for row in rows] if is_full else _minimal_tasks(config, rows)
+    except (*SHAPE_ERRORS, RecursionError, msgspec.DecodeError) as error:
+        raise LabelError(f"{path}: not a list of Label Studio tasks ({error}).", "labels.syntax") from None
+    has_results = any(annotation.get("result") for task in tasks for annotation in task.annotations)
+    if rows and not is_full and not has_results:
+        advice = config.how_to_add("choices_key", "NAME")
+        fields = ", ".join(rows[0])
+        raise ConfigError(f"{path} has no shapes, and does not say which of {fields} is the class. {advice}")
+    return tasks
+
+
+def _full_task(row: _Json) -> _Task:
+    """Predictions and drafts are no labels. The first releases called annotations completions."""
+    annotations = row.get("annotations") or row.get("completions") or []
+    return _Task(
+        row["data"], [each for each in annotations if not (each.get("was_cancelled") or each.get("skipped"))]
+    )
+
+
+def _minimal_tasks(config: Config, rows: list[_Json]) -> list[_Task]:
+    """JSON-MIN has a row for each annotation, with the task's data and each tool's values side by side."""
+    choices_key = config.get("choices_key", str, "choice")
+    tasks: dict[object, _Task] = {}
+    for position, row in enumerate(rows):
+        results = []
+        for key, value in row.items():
+            for each in value if isinstance(value, list) else [value]:
+                if isinstance(each, dict) and (
+                    "original_width" in each or "choices" in each or _has_labels(each)
+                ):
+                    results.append({**each, "value": each})
+                elif key == choices_key and isinstance(each, str):
+                    results.append({"value": {"choices": [each]}})
+        task = tasks.setdefault(row.get("id", (position,)), _Task(row, []))
+        if results or row.get("annotation_id") or row.get("annotator"):
+            task.annotations.append({**row, "result": results})
+    return list(tasks.values())
+
+
+def _has_labels(value: _Json) -> bool:
+    return any(key.endswith("labels") for key in value)
+
+
+def _results(config: Config, task: _Task, where: str) -> list[Result] | None:
+    """Return the results that label a task, or None if nobody has labelled it."""
+    annotations = [each for each in task.annotations if each.get("ground_truth")] or task.annotations
+    if len(annotations) < 2:
+        return annotations[0].get("result") or [] if annotations else None
+    rule = config.get("keep_annotation", Literal["latest", "first", "all"])
+    if rule == "all":
+        # A copied annotation keeps the ids of its regions.
+        return [
+            {**result, "copy": copy} for copy, each in enumerate(annotations) for result in each["result"]
+        ]
+    values = [[result.get("value") for result in each["result"]] for each in annotations]
+    if rule is None and values.count(values[0]) < len(values):
+        raise ConfigError(
+            f"{where} has {len(annotations)} annotations that differ. Say which to keep: latest, first or all. "
+            + config.how_to_add("keep_annotation", "latest")
+        )
+    if rule == "first":
+        return list(min(annotations, key=lambda each: each.get("created_at") or "")["result"])
+    latest = max(
+        reversed(annotations), key=lambda each: each.get("updated_at") or each.get("created_at") or ""
+    )
+    return list(latest["result"])
+
+
+def _image_url(config: Config, task: _Task, where: str) -> str:
+    texts = {key: value for key, value in task.data.items() if isinstance(value, str)}
+    if "image_key" in config.keys:
+        keys = [key for key in texts if key == config.keys["image_key"]]
+    else:
+        keys = ["image"] if "image" in texts else [key for key in texts if may_be_image(_path_in(texts[key]))]
+    if len(keys) != 1:
+        advice = config.how_to_add("image_key", next(iter(keys or texts), "image"))
+        raise ConfigError(f"{where} does not say which of {', '.join(task.data)} is its one image. {advice}")
+    return texts[keys[0]]
+
+
+def _path_in(url: str) -> str:
+    """Return the path in a URL. The rest of its query may be a signature, which no message may show."""
+    path, _, query = url.partition("?")
+    parameters = parse_qs(query) if query else {}
+    if "d" in parameters:  # /data/local-files/?d=folder/a.jpg
+        return parameters["d"][0]
+    if "fileuri" in parameters:  # /tasks/1/presign/?fileuri=<a bucket's URL in base64>
+        path = base64.urlsafe_b64decode(parameters["fileuri"][0] + "==").decode(errors="replace")
+    return re.sub(r"^\w+://[^/]*", "", path)
+
+
+def _as_uploaded(name: str) -> str:
+    """Return a file's name as Django stores it, with `_` for spaces and no brackets, less the prefix that it adds."""
+    return re.sub(r"[^-\w.]", "", _UPLOAD_PREFIX.sub("", name).strip().replace(" ", "_"))
+
+
+_FORMAT = ListingFormat(
+    LabelSource("label_studio", has_extension(".json"), starts_with(_KEYS)), _parse_file, has_rows=False
+)
+recognise = _FORMAT.source.recognise

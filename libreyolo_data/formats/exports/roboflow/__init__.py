@@ -1,0 +1,1 @@
+"""Roboflow's tables and masks."""

@@ -1,0 +1,1 @@
+"""Finding a dataset's label files, and pairing them with its images."""

@@ -1,0 +1,1 @@
+"""What class masks mean, and the index of per-pixel targets."""

@@ -1,0 +1,1 @@
+"""Parsing label files that have one object on each line."""
