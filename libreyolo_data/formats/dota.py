@@ -17,9 +17,9 @@ from .finding.label_files import (
     unsettled_classes,
 )
 from .finding.pairing import find
-from .labels.image_labels import Document, Named, class_names, to_index
+from .labels.annotations import ImageAnnotation, Shape, class_names, to_index
 from .labels.views import known_view
-from .text.line_files import read_documents
+from .text.line_files import read_annotations
 from .text.number_rows import number_or_nan
 
 TASKS = ("obb", "detect", "segment")
@@ -66,44 +66,48 @@ def read(config: Config, split: str, task: str) -> Index:
     """Read one split. Without `names`, the classes are those found in all splits."""
     images, problems = split_images(config, split)
     label_files = pair_labels(config, split, images, [_LAYOUT], problems)
-    documents = read_documents(label_files, config.store, _parse_file)
+    annotations = read_annotations(label_files, config.store, _parse_file)
     names = config.names if config.listed_names else None
     if not names:
-        other_documents = _documents_of_other_splits(config, split, problems)
-        names = class_names(documents + other_documents, (_CLASSES_V1, _CLASSES_V1_5, _CLASSES_V2))
+        other_annotations = _annotations_of_other_splits(config, split, problems)
+        names = class_names(annotations + other_annotations, (_CLASSES_V1, _CLASSES_V1_5, _CLASSES_V2))
     return to_index(
-        images, label_files, documents, Schema(task, names), problems, config.store, known_view(config)
+        images, label_files, annotations, Schema(task, names), problems, config.store, known_view(config)
     )
 
 
-def _documents_of_other_splits(config: Config, split: str, problems: list[Problem]) -> list[Document]:
-    def documents_in(other: str) -> list[Document]:
+def _annotations_of_other_splits(
+    config: Config, split: str, problems: list[Problem]
+) -> list[ImageAnnotation]:
+    def annotations_in(other: str) -> list[ImageAnnotation]:
         images, _ = split_images(config, other)
-        documents = read_documents(find(config, images, _LAYOUT).found(), config.store, _parse_file)
-        if any(document.problems for document in documents):
+        annotations = read_annotations(find(config, images, _LAYOUT).found(), config.store, _parse_file)
+        if any(annotation.problems for annotation in annotations):
             problems.append(unsettled_classes(config, other))
-        return documents
+        return annotations
 
     return [
-        each for documents in of_other_splits(config, split, documents_in, problems) for each in documents
+        each
+        for annotations in of_other_splits(config, split, annotations_in, problems)
+        for each in annotations
     ]
 
 
-def _parse_file(path: str, lines: Lines) -> Document:
-    document = Document(objects=[], problems=[])
+def _parse_file(path: str, lines: Lines) -> ImageAnnotation:
+    annotation = ImageAnnotation(objects=[], problems=[])
     for number, line in lines:
         if line.lower().startswith(_HEADER_KEYS):
             continue
         found = _parse_object(line.split(), number)
         if found is None:
             cause = "expected eight pixel coordinates, a class name, and perhaps 0 or 1 for difficult"
-            document.problems.append(Problem(path, number, cause, "labels.syntax", fatal=True))
+            annotation.problems.append(Problem(path, number, cause, "labels.syntax", fatal=True))
         else:
-            document.objects.append(found)
-    return document
+            annotation.objects.append(found)
+    return annotation
 
 
-def _parse_object(fields: list[str], line: int) -> Named | None:
+def _parse_object(fields: list[str], line: int) -> Shape | None:
     """Return the object that a line's fields describe, or None if they are malformed."""
     corners = [number_or_nan(field) for field in fields[:8]]
     words = fields[8:]  # a class name may have spaces
@@ -115,4 +119,4 @@ def _parse_object(fields: list[str], line: int) -> Named | None:
     # Any other number after the name, such as a confidence, would be taken for a part of it.
     if len(words) > 1 and math.isfinite(number_or_nan(words[-1])):
         return None
-    return Named(" ".join(words), corners, int(difficulty) > 0, line)
+    return Shape(" ".join(words), corners, int(difficulty) > 0, line)

@@ -44,9 +44,9 @@ class Format:
         module = importlib.import_module(f".{self.module}", __package__)
         if not self.is_export:
             return cast(Reader, module)
-        from .exports.reader import Export, RecordReader
+        from .exports.reader import Export, ExportReader
 
-        return RecordReader(cast(Export, module))
+        return ExportReader(cast(Export, module))
 
     def recognise(self, path: Location, listing: Listing) -> Config | None:
         """Describe a file or folder, if it is in this format."""

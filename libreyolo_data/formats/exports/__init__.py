@@ -1,1 +1,1 @@
-"""What labelling tools and hubs export. Each format is a module whose `parse` gives `Records`."""
+"""What labelling tools and hubs export. Each format is a module whose `parse` gives `SplitAnnotations`."""

@@ -11,9 +11,9 @@ from ...errors import ConfigError
 from ...io.stores import ByteStore
 from ...io.text import peek_text, read_text
 from ..finding.label_sources import LabelSource, has_extension
-from ..labels.image_labels import Document, Named
+from ..labels.annotations import ImageAnnotation, Shape
 from .listed import LabelFile, ListingFormat
-from .reader import Records
+from .reader import SplitAnnotations
 from .tables import OtherFields
 
 TASKS = ("detect", "segment", "obb")
@@ -63,35 +63,35 @@ def _read_entry(file: LabelFile, position: int, entry: dict[str, Any], others: O
     if not isinstance(written, str):
         file.refuse(f"entry {position} has no `image` or `imagefilename`")
         return
-    document = file.document(written, None)
-    annotations = entry.get("annotations", entry.get("annotation"))
-    if not isinstance(annotations, list):
-        document.refuse(f"entry {position} has no list of `annotations`")
+    annotation = file.annotation(written, None)
+    written_objects = entry.get("annotations", entry.get("annotation"))
+    if not isinstance(written_objects, list):
+        annotation.refuse(f"entry {position} has no list of `annotations`")
         return
-    for annotation in annotations:
-        named = _plain_object(annotation) or _other_object(annotation, others, document)
-        if named is None:
+    for written_object in written_objects:
+        shape = _plain_object(written_object) or _other_object(written_object, others, annotation)
+        if shape is None:
             expected = "a `label`, and `coordinates` with x, y, width and height"
-            document.refuse(f"entry {position}: expected {expected}, but found {annotation!r:.200}")
+            annotation.refuse(f"entry {position}: expected {expected}, but found {written_object!r:.200}")
         else:
-            document.objects.append(named)
+            annotation.objects.append(shape)
 
 
-def _plain_object(annotation: Any) -> Named | None:
+def _plain_object(written_object: Any) -> Shape | None:
     """Return an object that has just the usual keys and types, as nearly all have."""
     try:
-        label = annotation["label"].strip()
-        box = annotation["coordinates"]
+        label = written_object["label"].strip()
+        box = written_object["coordinates"]
         x, y, width, height = box["x"], box["y"], box["width"], box["height"]
-        is_plain = len(annotation) == 2 and len(box) == 4 and math.isfinite(x + y + width + height)
+        is_plain = len(written_object) == 2 and len(box) == 4 and math.isfinite(x + y + width + height)
     except (AttributeError, KeyError, TypeError, OverflowError):
         return None
-    return Named(label, (x, y, width, height)) if is_plain and label else None
+    return Shape(label, (x, y, width, height)) if is_plain and label else None
 
 
-def _other_object(annotation: Any, others: OtherFields, document: Document) -> Named | None:
+def _other_object(written_object: Any, others: OtherFields, annotation: ImageAnnotation) -> Shape | None:
     """Return an object with further keys, keys in another letter case, or numbers in quotes."""
-    fields = _in_lower_case(annotation)
+    fields = _in_lower_case(written_object)
     box = _in_lower_case(fields.pop("coordinates", None))
     label = fields.pop("label", None)
     try:
@@ -99,7 +99,7 @@ def _other_object(annotation: Any, others: OtherFields, document: Document) -> N
     except (KeyError, ValueError):
         return None
     for key, value in (fields | box).items():
-        others.account(key, value, document, None)
+        others.account(key, value, annotation, None)
     if not isinstance(label, str | int):
         return None
     return _plain_object({"label": str(label), "coordinates": numbers})
@@ -109,6 +109,6 @@ _FORMAT = ListingFormat(LabelSource("createml", has_extension(".json"), _fits), 
 recognise = _FORMAT.source.recognise
 
 
-def parse(config: Config, split: str) -> Records:
+def parse(config: Config, split: str) -> SplitAnnotations:
     """Read one split."""
     return _FORMAT.parse(config, split).with_form(config, "cxcywh")

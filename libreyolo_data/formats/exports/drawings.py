@@ -10,10 +10,10 @@ from ...config import Config
 from ...errors import Problem
 from ...io.images import Size
 from ...structures.index import Skeleton
-from ..labels.image_labels import Document, Named, Point
+from ..labels.annotations import ImageAnnotation, Point, Shape
 from ..labels.skeleton import mirror_by_name
 from .drawn_shapes import united
-from .reader import Records
+from .reader import SplitAnnotations
 
 VISIBLE = 2
 OCCLUDED = 1
@@ -31,12 +31,12 @@ class PointOrder(NamedTuple):
         return Skeleton(len(self.names), mirror_by_name(self.names), self.names) if self.names else None
 
 
-def new_drawing(size: Size | None) -> Document:
-    """Return the document of an image on which nothing is drawn yet. A tool knows the size that it showed."""
-    return Document(size=size, trusts_size=size is not None)
+def new_drawing(size: Size | None) -> ImageAnnotation:
+    """Return the annotation of an image on which nothing is drawn yet. A tool knows the size that it showed."""
+    return ImageAnnotation(size=size, trusts_size=size is not None)
 
 
-def add_shape(drawing: Document, shape: Named, group: Hashable = None) -> None:
+def add_shape(drawing: ImageAnnotation, shape: Shape, group: Hashable = None) -> None:
     """Add one shape."""
     if not shape.name:
         raise ValueError("it has no class")
@@ -49,15 +49,15 @@ def unreadable(what: str, error: Exception) -> str:
     return f"{what} cannot be read: {reason}"
 
 
-def with_groups_joined(config: Config, records: Records) -> Records:
-    """Return `records` in which each group of shapes is one object, and single points are keypoints."""
-    order = _point_order(config, records.documents)
-    documents = [_joined(drawing, order) for drawing in records.documents]
-    skeletons = records.skeletons or list(filter(None, [order.skeleton()]))
-    return replace(records, documents=documents, skeletons=skeletons)
+def with_groups_joined(config: Config, annotated: SplitAnnotations) -> SplitAnnotations:
+    """Return `annotated` in which each group of shapes is one object, and single points are keypoints."""
+    order = _point_order(config, annotated.annotations)
+    annotations = [_joined(drawing, order) for drawing in annotated.annotations]
+    skeletons = annotated.skeletons or list(filter(None, [order.skeleton()]))
+    return replace(annotated, annotations=annotations, skeletons=skeletons)
 
 
-def _joined(drawing: Document, order: PointOrder) -> Document:
+def _joined(drawing: ImageAnnotation, order: PointOrder) -> ImageAnnotation:
     if not drawing.points and all(shape.group is None for shape in drawing.objects):
         return drawing
     members = defaultdict(list)
@@ -70,7 +70,7 @@ def _joined(drawing: Document, order: PointOrder) -> Document:
     return joined
 
 
-def _point_order(config: Config, drawings: Iterable[Document]) -> PointOrder:
+def _point_order(config: Config, drawings: Iterable[ImageAnnotation]) -> PointOrder:
     """Return the YAML's `keypoints`, or else the sorted names of the points that are grouped with a shape."""
     if declared := config.get("keypoints", tuple[str, ...]):
         return PointOrder(declared, is_declared=True)
@@ -86,7 +86,7 @@ def _numbers_in_order(name: str) -> tuple[str, str]:
     return re.sub(r"\d+", lambda digits: digits[0].zfill(12), name), name
 
 
-def _join(shapes: list[Named], size: Size | None, misfits: list[Problem]) -> list[Named]:
+def _join(shapes: list[Shape], size: Size | None, misfits: list[Problem]) -> list[Shape]:
     """Return the objects of a group's shapes of one class. Several boxes or skeletons stay several objects."""
     outlines = [shape for shape in shapes if shape.polygons or shape.rle]
     skeletons = [shape for shape in shapes if shape.keypoints]
@@ -118,7 +118,7 @@ def _lie_apart(first: Sequence[float], second: Sequence[float]) -> bool:
     return False
 
 
-def _attach(drawing: Document, order: PointOrder) -> None:
+def _attach(drawing: ImageAnnotation, order: PointOrder) -> None:
     """Make each point a keypoint of its object, and note each that cannot be one."""
     objects = drawing.objects
     rows_of = defaultdict(list)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from ...io.images import Size
 from ...io.images.headers import MAX_PIXELS, MAX_SIDE
 from ...samples.masks import decode_rle, encode_rle
-from ..labels.image_labels import Named, around, upright
+from ..labels.annotations import Shape, around, upright
 
 _ELLIPSE_ANGLES = np.linspace(0, 2 * np.pi, 64, endpoint=False)
 _SUBPIXEL_BITS = 4
@@ -51,7 +51,7 @@ def box(
     degrees: float = 0,
     pivot: tuple[float, float] | None = None,
     line: int = 0,
-) -> Named:
+) -> Shape:
     """Return the box between two opposite corners, turned clockwise about `pivot`, or else its centre."""
     require_finite(sides)
     x1, y1, x2, y2 = sides
@@ -61,23 +61,23 @@ def box(
         y1, y2 = y2, y1
     corners = upright(x1, y1, x2, y2)
     if not degrees % 360:
-        return Named(name, corners, False, line)
+        return Shape(name, corners, False, line)
     require_finite([degrees])
     centre = (x1 + x2) / 2, (y1 + y2) / 2
-    return Named(name, turned(corners, degrees, pivot or centre), line=line, is_turned=True)
+    return Shape(name, turned(corners, degrees, pivot or centre), line=line, is_turned=True)
 
 
-def polygon(name: str, points: Sequence[float], line: int = 0) -> Named:
+def polygon(name: str, points: Sequence[float], line: int = 0) -> Shape:
     """Return the object inside flat `x, y, ...`."""
     require_finite(points)
     if len(points) < 6 or len(points) % 2:
         raise ValueError("a polygon needs three or more points, each with x and y")
-    return Named(name, around([points]), line=line, polygons=[points])
+    return Shape(name, around([points]), line=line, polygons=[points])
 
 
 def ellipse(
     name: str, centre: tuple[float, float], radii: tuple[float, float], degrees: float = 0, line: int = 0
-) -> Named:
+) -> Shape:
     """Return an ellipse, turned clockwise about its centre, as a polygon."""
     require_finite([*centre, *radii, degrees])
     xs = centre[0] + radii[0] * np.cos(_ELLIPSE_ANGLES)
@@ -88,17 +88,17 @@ def ellipse(
 
 def painted(
     name: str, patch: NDArray[np.bool_], corner: tuple[int, int], size: Size | None, line: int = 0
-) -> Named:
+) -> Shape:
     """Return the object whose pixels are set in an (h, w) `patch` with its top left at `corner`."""
     canvas = _canvas(size)
     left, top = corner
     inside = patch[max(-top, 0) :, max(-left, 0) :]
     target = canvas[max(top, 0) :, max(left, 0) :][: inside.shape[0], : inside.shape[1]]
     target[:] = inside[: target.shape[0], : target.shape[1]]
-    return _masked(Named(name, (), line=line), canvas)
+    return _masked(Shape(name, (), line=line), canvas)
 
 
-def united(parts: Sequence[Named], size: Size | None) -> Named:
+def united(parts: Sequence[Shape], size: Size | None) -> Shape:
     """Return the one object that is made of several polygons or masks."""
     polygons = [ring for part in parts for ring in part.polygons]
     if not any(part.rle for part in parts):
@@ -122,6 +122,6 @@ def _canvas(size: Size | None) -> NDArray[np.uint8]:
     return np.zeros((size[1], size[0]), np.uint8)
 
 
-def _masked(named: Named, mask: NDArray[np.uint8]) -> Named:
+def _masked(shape: Shape, mask: NDArray[np.uint8]) -> Shape:
     x, y, width, height = cv2.boundingRect(mask)
-    return named._replace(points=upright(x, y, x + width, y + height), polygons=(), rle=encode_rle(mask))
+    return shape._replace(points=upright(x, y, x + width, y + height), polygons=(), rle=encode_rle(mask))

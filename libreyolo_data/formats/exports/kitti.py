@@ -14,10 +14,10 @@ from ...io.locations import Location, join, name_of, relative
 from ...io.paths import TargetLayout
 from ...io.text import Lines, numbered_lines, peek_text
 from ..finding.label_files import image_folders, pair_labels
-from ..labels.image_labels import Document, Named
-from ..text.line_files import read_documents
+from ..labels.annotations import ImageAnnotation, Shape
+from ..text.line_files import read_annotations
 from ..text.number_rows import number_or_nan
-from .reader import Records
+from .reader import SplitAnnotations
 
 TASKS = ("detect", "segment", "obb")
 _LAYOUTS = (
@@ -93,7 +93,7 @@ def _holds_labels(folder: str, listing: Listing) -> bool:
     return any(len(fields) in _LENGTHS and (is_label_2 or fields[0][:1].isalpha()) for fields in rows)
 
 
-def parse(config: Config, split: str) -> Records:
+def parse(config: Config, split: str) -> SplitAnnotations:
     """Read one split."""
     images, problems = split_images(config, split)
     label_files = pair_labels(config, config.own_split(split), images, _LAYOUTS, problems)
@@ -101,18 +101,20 @@ def parse(config: Config, split: str) -> Records:
         problems = [problem for problem in problems if problem.kind != "files.orphan_label"]
     unread: Counter[str] = Counter()
     parse_file = partial(_parse_file, unread)
-    records = Records(images, label_files, read_documents(label_files, config.store, parse_file), problems)
+    annotated = SplitAnnotations(
+        images, label_files, read_annotations(label_files, config.store, parse_file), problems
+    )
     for what, count in unread.items():
         problems.append(Problem(str(config.source), None, f"{count:,} {what}", "labels.unread"))
     for entry in config.entries(split):
         masks = str(entry.parent / "instance")  # as CVAT exports polygons
         if config.listing.files(masks):
             problems.append(Problem(masks, None, "KITTI's masks are not read", "labels.unread"))
-    return records.with_form(config)
+    return annotated.with_form(config)
 
 
-def _parse_file(unread: Counter[str], path: str, lines: Lines) -> Document:
-    document = Document(box_form="xyxy")
+def _parse_file(unread: Counter[str], path: str, lines: Lines) -> ImageAnnotation:
+    annotation = ImageAnnotation(box_form="xyxy")
     cuboids = 0
     for number, line in lines:
         fields = line.split()
@@ -120,7 +122,7 @@ def _parse_file(unread: Counter[str], path: str, lines: Lines) -> Document:
             fields = _split(line)
             if len(fields) > _PLAIN_LENGTH and _starts_object(fields[2:]):
                 if _starts_object(fields[1:]):
-                    document.refuse(f"{line!r:.200} {_NUMBER_OR_SCORE}", number)
+                    annotation.refuse(f"{line!r:.200} {_NUMBER_OR_SCORE}", number)
                     continue
                 fields = [" ".join(fields[:2]), *fields[2:]]
         name = fields[0]
@@ -131,15 +133,15 @@ def _parse_file(unread: Counter[str], path: str, lines: Lines) -> Document:
         except (IndexError, ValueError):
             is_sound = False
         if not is_sound:
-            document.refuse(f"expected a class and 14 or 15 numbers, but found {line!r:.200}", number)
+            annotation.refuse(f"expected a class and 14 or 15 numbers, but found {line!r:.200}", number)
         elif name.lower() == "dontcare":
             unread[_REGIONS] += 1
         else:
             cuboids += has_cuboid
-            document.objects.append(Named(name, (left, top, right, bottom), False, number))
+            annotation.objects.append(Shape(name, (left, top, right, bottom), False, number))
     if cuboids:
         unread[_CUBOIDS] += cuboids
-    return document
+    return annotation
 
 
 def _starts_object(fields: list[str]) -> bool:

@@ -12,18 +12,18 @@ from ...io.locations import folder_of, is_within, name_of, prefix_of
 from ...structures.index import Skeleton
 from ..finding.label_files import of_other_splits
 from ..finding.label_sources import LabelSource
-from ..labels.image_labels import Document
-from .reader import Records
+from ..labels.annotations import ImageAnnotation
+from .reader import SplitAnnotations
 
 _ROBOFLOW_TABLE = "_annotations."
 
 
 @dataclass(eq=False)
 class LabelFile:
-    """What one file says. Its documents name their images as it writes them."""
+    """What one file says. Its annotations name their images as it writes them."""
 
     path: str
-    documents: list[Document] = field(default_factory=list)
+    annotations: list[ImageAnnotation] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)  # those of no one image
     names: tuple[str, ...] = ()  # the classes in id order, if it lists them
     skeleton: Skeleton | None = None
@@ -31,14 +31,14 @@ class LabelFile:
         default_factory=dict
     )  # by column that may sort its rows into splits
     respell: Respell | None = None  # how its tool renames images
-    _document_of: dict[str, Document] = field(default_factory=dict)
+    _annotation_of: dict[str, ImageAnnotation] = field(default_factory=dict)
 
-    def document(self, image: str, line: int | None) -> Document:
-        """Return the one document that gathers all rows about an image."""
-        if image not in self._document_of:
-            self._document_of[image] = Document(image=image, line=line)
-            self.documents.append(self._document_of[image])
-        return self._document_of[image]
+    def annotation(self, image: str, line: int | None) -> ImageAnnotation:
+        """Return the one annotation that gathers all rows about an image."""
+        if image not in self._annotation_of:
+            self._annotation_of[image] = ImageAnnotation(image=image, line=line)
+            self.annotations.append(self._annotation_of[image])
+        return self._annotation_of[image]
 
     def refuse(self, cause: str, line: int | None = None) -> None:
         """Note a malformed row that names no image."""
@@ -57,48 +57,53 @@ class ListingFormat:
     parse_file: Callable[[Config, str], LabelFile]
     has_rows: bool = True  # several entries of a file may be about one image
 
-    def parse(self, config: Config, split: str) -> Records:
+    def parse(self, config: Config, split: str) -> SplitAnnotations:
         """Return the images that a split's label files list, and account for those beside them."""
         split = config.own_split(split)
         listed = _listed(config, self, split)
         files = self.source.of_split(config, split)
-        records = replace(listed, images=[], label_files=[], documents=[], problems=list(listed.problems))
+        annotated = replace(listed, images=[], label_files=[], annotations=[], problems=list(listed.problems))
         chosen = set(split_images(config, split).images) if _is_shared(config, split, files) else None
-        for image, label_file, document in zip(listed.images, listed.label_files, listed.documents):
+        for image, label_file, annotation in zip(listed.images, listed.label_files, listed.annotations):
             if chosen is None or image in chosen:
-                records.add(image, label_file, document)
+                annotated.add(image, label_file, annotation)
         if chosen is not None:
-            records.problems += _in_no_split(config, split, listed, chosen)
-        self._account_for_unlisted(config, split, files, records, chosen)
-        records.problems += self.source.unused(config, split)
-        return records
+            annotated.problems += _in_no_split(config, split, listed, chosen)
+        self._account_for_unlisted(config, split, files, annotated, chosen)
+        annotated.problems += self.source.unused(config, split)
+        return annotated
 
     def _account_for_unlisted(
-        self, config: Config, split: str, files: list[str], records: Records, chosen: set[str] | None
+        self,
+        config: Config,
+        split: str,
+        files: list[str],
+        annotated: SplitAnnotations,
+        chosen: set[str] | None,
     ) -> None:
         """Report the images that lie among a split's, and that no label file names."""
         roboflow_folders = {
             folder_of(file) for file in files if name_of(file).lower().startswith(_ROBOFLOW_TABLE)
         }
-        folders = set(map(folder_of, records.images)) | roboflow_folders
+        folders = set(map(folder_of, annotated.images)) | roboflow_folders
         present = chosen or {
             prefix_of(each) + name for each in folders for name in config.listing.image_names(each)
         }
-        unlisted = present.difference(records.images, records.unfinished)
+        unlisted = present.difference(annotated.images, annotated.unfinished)
         if unlisted:
             for other in of_other_splits(config, split, lambda name: _listed(config, self, name)):
                 unlisted.difference_update(other.images, other.unfinished)
         # Roboflow writes no row for an image without objects. But one may be what a row with a wrong name means.
-        if not any(problem.fatal for problem in records.problems):
+        if not any(problem.fatal for problem in annotated.problems):
             backgrounds = {image for image in unlisted if folder_of(image) in roboflow_folders}
             for image in sorted(backgrounds):
-                records.add(image, "", Document())
+                annotated.add(image, "", ImageAnnotation())
             unlisted -= backgrounds
         if unlisted:
             cause = (
                 f"has no entry for {len(unlisted):,} images, such as {min(unlisted)}, so they are left out"
             )
-            records.problems.append(Problem(files[0], None, cause, "files.unused_images"))
+            annotated.problems.append(Problem(files[0], None, cause, "files.unused_images"))
 
 
 @resolved_once
@@ -114,24 +119,24 @@ def _is_shared(config: Config, split: str, files: list[str]) -> bool:
 
 
 @resolved_once
-def _listed(config: Config, format: ListingFormat, split: str) -> Records:
+def _listed(config: Config, format: ListingFormat, split: str) -> SplitAnnotations:
     """Return all that a split's label files say of the images that were found, and a problem for each other one."""
     paths = format.source.of_split(config, split)
     is_shared = _is_shared(config, split, paths)
     files = [_parsed(config, format.parse_file, path) for path in paths]
-    records = Records(
+    annotated = SplitAnnotations(
         problems=[problem for file in files for problem in file.problems],
         names=tuple(dict.fromkeys(name for file in files for name in file.names)),
         skeletons=[file.skeleton for file in files if file.skeleton],
     )
     # Files for one image each lie in one folder, and their names are judged together.
-    entries_of: dict[str, list[tuple[LabelFile, Document]]] = defaultdict(list)
+    entries_of: dict[str, list[tuple[LabelFile, ImageAnnotation]]] = defaultdict(list)
     for file in files:
         if not is_shared:
             confirm_one_split(config, file)
-            records.problems += _subsets_left_out(file)
-        own = [(file, each) for each in file.documents if is_shared or each.split in ("", split)]
-        entries_of[folder_of(file.path) if len(file.documents) == 1 else file.path] += own
+            annotated.problems += _subsets_left_out(file)
+        own = [(file, each) for each in file.annotations if is_shared or each.split in ("", split)]
+        entries_of[folder_of(file.path) if len(file.annotations) == 1 else file.path] += own
 
     has_own_file = not is_shared or isinstance(config.keys.get("annotations"), dict)
     folders = list(filter(config.store.is_folder, config.entries(split))) if has_own_file else []
@@ -139,42 +144,46 @@ def _listed(config: Config, format: ListingFormat, split: str) -> Records:
     for entries in filter(None, entries_of.values()):
         first = entries[0][0]
         finder = ImageFinder(config, first.path, folders, respell=first.respell)
-        images = finder.find([document.image for _, document in entries])
-        for (file, document), image in zip(entries, images):
-            if document.is_unfinished:
-                name = image if isinstance(image, str) else document.image
+        images = finder.find([annotation.image for _, annotation in entries])
+        for (file, annotation), image in zip(entries, images):
+            if annotation.is_unfinished:
+                name = image if isinstance(image, str) else annotation.image
                 cause = f"{name} has no finished annotation, so it is left out"
-                records.problems.append(Problem(file.path, None, cause, "files.unused_images"))
-                records.unfinished.append(name)
+                annotated.problems.append(Problem(file.path, None, cause, "files.unused_images"))
+                annotated.unfinished.append(name)
             elif isinstance(image, Problem):
-                if not document.is_implied:
-                    records.problems.append(replace(image, file=file.path, line=document.line))
+                if not annotation.is_implied:
+                    annotated.problems.append(replace(image, file=file.path, line=annotation.line))
             elif image in row_of:
-                _add_repeat(records, row_of[image], file.path, document, format.has_rows)
+                _add_repeat(annotated, row_of[image], file.path, annotation, format.has_rows)
             else:
-                row_of[image] = len(records.images)
-                records.add(image, file.path, document)
-    return records
+                row_of[image] = len(annotated.images)
+                annotated.add(image, file.path, annotation)
+    return annotated
 
 
-def _add_repeat(records: Records, row: int, label_file: str, document: Document, has_rows: bool) -> None:
+def _add_repeat(
+    annotated: SplitAnnotations, row: int, label_file: str, annotation: ImageAnnotation, has_rows: bool
+) -> None:
     """Join rows about one image, since each would show the other's objects as background. Refuse other repeats."""
-    first = records.documents[row]
-    first_file = records.label_files[row]
+    first = annotated.annotations[row]
+    first_file = annotated.label_files[row]
     if has_rows and label_file == first_file:
-        records.documents[row] = replace(
+        annotated.annotations[row] = replace(
             first,
-            objects=first.objects + document.objects,
-            tags=first.tags + document.tags,
-            problems=first.problems + document.problems,
+            objects=first.objects + annotation.objects,
+            tags=first.tags + annotation.tags,
+            problems=first.problems + annotation.problems,
         )
         return
-    image = records.images[row]
+    image = annotated.images[row]
     place = (
         f"{first_file}:{first.line}" if first.line else f"{first.title} of {first_file}".removeprefix(" of ")
     )
-    cause = f"{document.title} labels {image}, which is labelled in {place} too. Keep one of the two".lstrip()
-    records.problems.append(Problem(label_file, document.line, cause, "labels.syntax", True, image))
+    cause = (
+        f"{annotation.title} labels {image}, which is labelled in {place} too. Keep one of the two".lstrip()
+    )
+    annotated.problems.append(Problem(label_file, annotation.line, cause, "labels.syntax", True, image))
 
 
 def confirm_one_split(config: Config, file: LabelFile) -> None:
@@ -189,12 +198,12 @@ def confirm_one_split(config: Config, file: LabelFile) -> None:
 
 
 def _subsets_left_out(file: LabelFile) -> Iterator[Problem]:
-    for subset in sorted({document.split for document in file.documents}.difference(SPLITS, [""])):
+    for subset in sorted({annotation.split for annotation in file.annotations}.difference(SPLITS, [""])):
         cause = f"the subset {subset!r} is in no split. To use it, name every split's image folders in a YAML"
         yield Problem(file.path, None, cause, "files.unused_images")
 
 
-def _in_no_split(config: Config, split: str, listed: Records, chosen: set[str]) -> list[Problem]:
+def _in_no_split(config: Config, split: str, listed: SplitAnnotations, chosen: set[str]) -> list[Problem]:
     """Report the listed images that no split's entries choose."""
     left = set(listed.images) - chosen
     if left:

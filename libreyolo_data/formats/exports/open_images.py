@@ -13,10 +13,10 @@ from ...errors import ConfigError, DatasetNotFoundError, Problem
 from ...io.locations import folder_of, join
 from ...io.stores import ByteStore
 from ..finding.label_sources import LabelSource, has_extension
+from ..labels.annotations import Shape
 from ..labels.boxes import LARGEST_NORMALIZED
-from ..labels.image_labels import Named
 from .listed import LabelFile, ListingFormat
-from .reader import Records
+from .reader import SplitAnnotations
 from .tables import Numbers, peek_table, read_rows, read_table
 
 TASKS = ("detect", "segment", "obb")
@@ -56,18 +56,18 @@ def _parse_file(config: Config, path: str) -> LabelFile:
         if not has_image(image):
             absent.add(image)
             continue
-        document = file.document(image, line)
+        annotation = file.annotation(image, line)
         name = cells[column["labelname"]]
         box = numbers.read(box_cells(cells), line)
         if box is None or not name or any(cells[width:]):
-            document.refuse(
+            annotation.refuse(
                 f"expected {width} cells, with a class and a box, but found {cells[:-1]!r:.200}", line
             )
         elif cells[confidence_column] in _NO:
             denied += 1
         else:
             is_group = cells[group_column] in _YES
-            document.objects.append(Named(names.get(name, name), box, False, line, is_crowd=is_group))
+            annotation.objects.append(Shape(names.get(name, name), box, False, line, is_crowd=is_group))
     if denied:
         file.pass_over(f"{denied:,} boxes have a Confidence of 0, so they are not read")
     if absent:
@@ -78,7 +78,7 @@ def _parse_file(config: Config, path: str) -> LabelFile:
 def _report_absent(config: Config, file: LabelFile, count: int) -> None:
     """The tables list the whole collection, of which most people download a part. So this is not fatal."""
     cause = f"lists {count:,} images that are not in {config.root}"
-    if not file.documents:
+    if not file.annotations:
         raise DatasetNotFoundError(f"{file.path} {cause}, and none that is.")
     file.problems.append(
         Problem(file.path, None, f"{cause}, so their boxes are not read", "files.missing_image")
@@ -107,16 +107,16 @@ _FORMAT = ListingFormat(LabelSource("open_images", has_extension(".csv", ".tsv")
 recognise = _FORMAT.source.recognise
 
 
-def parse(config: Config, split: str) -> Records:
+def parse(config: Config, split: str) -> SplitAnnotations:
     """Read one split."""
-    records = _FORMAT.parse(config, split)
-    boxes = records.boxes()
+    annotated = _FORMAT.parse(config, split)
+    boxes = annotated.boxes()
     if 2 * np.count_nonzero(boxes.numbers.max(axis=1, initial=0) > LARGEST_NORMALIZED) > len(boxes.numbers):
         raise ConfigError(
-            f"{records.label_files[0]}: Open Images' coordinates run from 0 to 1, but those of most boxes do not. "
+            f"{annotated.label_files[0]}: Open Images' coordinates run from 0 to 1, but those of most boxes do not. "
             "If they are pixels, rename the column ImageID to filename."
         )
-    for document in records.documents:
-        document.box_form = "xyxy"
-        document.is_normalized = True
-    return records
+    for annotation in annotated.annotations:
+        annotation.box_form = "xyxy"
+        annotation.is_normalized = True
+    return annotated

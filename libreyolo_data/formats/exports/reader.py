@@ -15,21 +15,21 @@ from ...io.stores import ByteStore
 from ...structures.index import Index, Schema, Skeleton
 from ..accounting.unread import boxes_as_masks
 from ..finding.label_files import of_other_splits
+from ..labels.annotations import ImageAnnotation, Shape, to_index, upright
 from ..labels.boxes import WrittenBoxes, confirm_form, given_form
 from ..labels.cycle_collector import collector_paused
-from ..labels.image_labels import Document, Named, to_index, upright
 from ..labels.skeleton import read_skeleton
 from ..labels.views import View, known_view
 from ..masks.painting import own_background, painted_from_outlines
 
 
 @dataclass(eq=False)
-class Records:
+class SplitAnnotations:
     """One split as its files have it, whatever the task. Entry i of the three lists is the same image."""
 
     images: list[str] = field(default_factory=list)
     label_files: list[str] = field(default_factory=list)  # "" where there is none
-    documents: list[Document] = field(default_factory=list)
+    annotations: list[ImageAnnotation] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)  # those of no listed image, such as a missing one
     names: tuple[str, ...] = ()  # the classes in id order, if the files list them
     skeletons: list[Skeleton] = field(default_factory=list)  # those that its files have
@@ -39,43 +39,45 @@ class Records:
     view: View | None = None  # the one that the tool is known to draw on
     store: ByteStore | None = None  # where the images are, if some are embedded
 
-    def add(self, image: str, label_file: str, document: Document) -> None:
+    def add(self, image: str, label_file: str, annotation: ImageAnnotation) -> None:
         """Add one image."""
         self.images.append(image)
         self.label_files.append(label_file)
-        self.documents.append(document)
+        self.annotations.append(annotation)
 
     def boxes(self) -> WrittenBoxes:
         """Return the boxes of all images, where each is written as four numbers."""
         objects = list(self.objects())
         numbers = itertools.chain.from_iterable(each.points for each in objects)
-        sizes = np.array([document.size or (np.nan, np.nan) for document in self.documents], float)
-        counts = [len(document.objects) for document in self.documents]
+        sizes = np.array([annotation.size or (np.nan, np.nan) for annotation in self.annotations], float)
+        counts = [len(annotation.objects) for annotation in self.annotations]
         return WrittenBoxes(
             np.fromiter(numbers, np.float64, 4 * len(objects)).reshape(-1, 4),
             np.repeat(sizes.reshape(-1, 2), counts, axis=0),
             np.array([each.area for each in objects], float),
         )
 
-    def with_form(self, config: Config, usual: str = "") -> "Records":
+    def with_form(self, config: Config, usual: str = "") -> "SplitAnnotations":
         """Give the boxes the description's `box_format`, or else confirm the form that is usual in their files."""
         given = given_form(config)
-        for document in filter(attrgetter("objects"), self.documents):
-            document.box_form = given or document.box_form or usual
-        forms = {document.box_form for document in self.documents if document.objects}
+        for annotation in filter(attrgetter("objects"), self.annotations):
+            annotation.box_form = given or annotation.box_form or usual
+        forms = {annotation.box_form for annotation in self.annotations if annotation.objects}
         if given is None and len(forms) == 1:
             confirm_form(config, self.boxes(), forms.pop(), self._place_of)
         return self
 
     def _place_of(self, row: int) -> str:
         """Return where one of all the objects is written."""
-        files = (file for file, document in zip(self.label_files, self.documents) for _ in document.objects)
-        file, named = next(itertools.islice(zip(files, self.objects()), row, None))
-        return f"{file}:{named.line}" if named.line else file
+        files = (
+            file for file, annotation in zip(self.label_files, self.annotations) for _ in annotation.objects
+        )
+        file, shape = next(itertools.islice(zip(files, self.objects()), row, None))
+        return f"{file}:{shape.line}" if shape.line else file
 
-    def objects(self) -> Iterator[Named]:
+    def objects(self) -> Iterator[Shape]:
         """Return the objects of all images."""
-        return itertools.chain.from_iterable(document.objects for document in self.documents)
+        return itertools.chain.from_iterable(annotation.objects for annotation in self.annotations)
 
 
 class Export(Protocol):
@@ -85,19 +87,19 @@ class Export(Protocol):
     def TASKS(self) -> tuple[str, ...]:
         """The tasks that it can carry."""
 
-    def parse(self, config: Config, split: str) -> Records:
+    def parse(self, config: Config, split: str) -> SplitAnnotations:
         """Read one split. What is wrong with one label is a problem, and raises nothing."""
 
 
 @resolved_once
-def _parsed(config: Config, export: Export, split: str) -> Records:
-    """Choosing a task, reading a split and naming the classes of another all need the same records."""
+def _parsed(config: Config, export: Export, split: str) -> SplitAnnotations:
+    """Choosing a task, reading a split and naming the classes of another all need the same annotations."""
     with collector_paused():
         return export.parse(config, split)
 
 
 @dataclass(frozen=True)
-class RecordReader:
+class ExportReader:
     """The `Reader` of an export."""
 
     export: Export
@@ -109,10 +111,10 @@ class RecordReader:
 
     def tasks(self, config: Config, split: str) -> list[str]:
         """Return the tasks that the split's shapes fit."""
-        records = self._records(config, split)
-        kinds = set(map(_task_of, records.objects()))
+        annotated = self._annotated(config, split)
+        kinds = set(map(_task_of, annotated.objects()))
         if not kinds:
-            has_tags = any(document.tags for document in records.documents)
+            has_tags = any(annotation.tags for annotation in annotated.annotations)
             return ["classify"] if has_tags else [self.TASKS[0]]
         if len(kinds) > 1:
             kinds.add("detect")  # every object has a box
@@ -120,25 +122,27 @@ class RecordReader:
 
     def read(self, config: Config, split: str, task: str) -> Index:
         """Read one split for `task`."""
-        records = self._records(config, split)
-        if not records.images and not records.problems:
+        annotated = self._annotated(config, split)
+        if not annotated.images and not annotated.problems:
             raise EmptySplitError(f"{config.source}: `{split}` lists no images.")
-        problems = list(records.problems)
-        documents = records.documents
+        problems = list(annotated.problems)
+        annotations = annotated.annotations
         if task == "classify":
-            documents = [_with_its_tag(document) for document in documents]
-        problems += _notes_of_other_shapes(records, task, str(config.source))
+            annotations = [_with_its_tag(annotation) for annotation in annotations]
+        problems += _notes_of_other_shapes(annotated, task, str(config.source))
 
         skeleton = self._skeleton(config, split) if task == "pose" else None
         schema = Schema(task, self._names(config, split, task, problems), skeleton)
-        store = records.store or config.store
-        view = known_view(config) or records.view
+        store = annotated.store or config.store
+        view = known_view(config) or annotated.view
         with collector_paused():
             if task == "semantic":
-                return _painted(records, schema.names, problems, store, view)
-            return to_index(records.images, records.label_files, documents, schema, problems, store, view)
+                return _painted(annotated, schema.names, problems, store, view)
+            return to_index(
+                annotated.images, annotated.label_files, annotations, schema, problems, store, view
+            )
 
-    def _records(self, config: Config, split: str) -> Records:
+    def _annotated(self, config: Config, split: str) -> SplitAnnotations:
         return _parsed(config, self.export, config.own_split(split))
 
     def _names(self, config: Config, split: str, task: str, problems: list[Problem]) -> tuple[str, ...]:
@@ -147,35 +151,39 @@ class RecordReader:
             return config.names or ()
         listed: dict[str, None] = {}
         found: set[str] = set()
-        for records in self._all_splits(
-            config, split, None if self._records(config, split).names else problems
+        for annotated in self._all_splits(
+            config, split, None if self._annotated(config, split).names else problems
         ):
-            listed |= dict.fromkeys(records.names)
+            listed |= dict.fromkeys(annotated.names)
             if task == "classify":
-                found.update(tag for document in records.documents for tag in document.tags)
+                found.update(tag for annotation in annotated.annotations for tag in annotation.tags)
             else:
-                found.update(each.name for each in records.objects())
+                found.update(each.name for each in annotated.objects())
         return (*listed, *sorted(found - listed.keys(), key=_numbers_by_value))
 
-    def _all_splits(self, config: Config, split: str, problems: list[Problem] | None = None) -> list[Records]:
-        """Return the records of `split` and of the others that can be read, in the order of the splits."""
+    def _all_splits(
+        self, config: Config, split: str, problems: list[Problem] | None = None
+    ) -> list[SplitAnnotations]:
+        """Return the annotations of `split` and of the others that can be read, in the order of the splits."""
         found = dict(
-            of_other_splits(config, split, lambda other: (other, self._records(config, other)), problems)
+            of_other_splits(config, split, lambda other: (other, self._annotated(config, other)), problems)
         )
-        found[config.own_split(split)] = self._records(config, split)
+        found[config.own_split(split)] = self._annotated(config, split)
         return [found[name] for name in config.splits if name in found]
 
     def _skeleton(self, config: Config, split: str) -> Skeleton:
         """A keypoint must have the same position in every split."""
-        recorded = [skeleton for records in self._all_splits(config, split) for skeleton in records.skeletons]
+        recorded = [
+            skeleton for annotated in self._all_splits(config, split) for skeleton in annotated.skeletons
+        ]
         orders = list(dict.fromkeys(skeleton.names for skeleton in recorded if skeleton.names))
         if len(orders) > 1:
             names = list(dict.fromkeys(name for order in orders for name in order))
             advice = config.how_to_add("keypoints", names)
             raise ConfigError(f"{config.source}: its splits or files have different keypoints. {advice}")
-        records = self._records(config, split)
-        skeleton = read_skeleton(config, next(iter(records.skeletons or recorded), None))
-        most = max((len(each.keypoints) // 3 for each in records.objects()), default=0)
+        annotated = self._annotated(config, split)
+        skeleton = read_skeleton(config, next(iter(annotated.skeletons or recorded), None))
+        most = max((len(each.keypoints) // 3 for each in annotated.objects()), default=0)
         if most > skeleton.count:
             raise ConfigError(
                 f"{config.source}: objects have {most} keypoints, but `kpt_shape` has {skeleton.count}."
@@ -188,23 +196,27 @@ def _numbers_by_value(name: str) -> tuple[str, str]:
 
 
 def _painted(
-    records: Records, names: tuple[str, ...], problems: list[Problem], store: ByteStore, view: View | None
+    annotated: SplitAnnotations,
+    names: tuple[str, ...],
+    problems: list[Problem],
+    store: ByteStore,
+    view: View | None,
 ) -> Index:
-    """Return the semantic index whose class masks are painted from the records' shapes."""
+    """Return the semantic index whose class masks are painted from the annotations' shapes."""
     names = names or ("background",)
-    documents = []
+    annotations = []
     is_void = []
-    for document in records.documents:
-        objects = list(document.objects)
+    for annotation in annotated.annotations:
+        objects = list(annotation.objects)
         flags = [False] * len(objects)
-        for position, void in reversed(document.voids):
-            position = min(position, len(document.objects))  # a group's shapes have become one object
+        for position, void in reversed(annotation.voids):
+            position = min(position, len(annotation.objects))  # a group's shapes have become one object
             objects.insert(position, void._replace(name=names[0]))  # any class will do, since it is ignored
             flags.insert(position, True)
-        documents.append(_without_painted_masks(replace(document, objects=objects)))
+        annotations.append(_without_painted_masks(replace(annotation, objects=objects)))
         is_void += flags
     index = to_index(
-        records.images, records.label_files, documents, Schema("segment", names), problems, store, view
+        annotated.images, annotated.label_files, annotations, Schema("segment", names), problems, store, view
     )
     if any(is_void):
         marked = index.objects.values.replace(ignored=np.array(is_void))
@@ -212,48 +224,50 @@ def _painted(
     return painted_from_outlines(index, own_background(names))
 
 
-def _task_of(named: Named) -> str:
+def _task_of(shape: Shape) -> str:
     """Return the task that loses nothing of an object."""
-    if named.keypoints:
+    if shape.keypoints:
         return "pose"
-    if named.polygons or named.rle:
+    if shape.polygons or shape.rle:
         return "segment"
-    return "obb" if named.is_turned else "detect"
+    return "obb" if shape.is_turned else "detect"
 
 
-def _with_its_tag(document: Document) -> Document:
+def _with_its_tag(annotation: ImageAnnotation) -> ImageAnnotation:
     """Return an image's one tag as its one object."""
-    tags = list(dict.fromkeys(document.tags))
-    tagged = Document(problems=list(document.problems), faults=document.faults, is_normalized=True)
+    tags = list(dict.fromkeys(annotation.tags))
+    tagged = ImageAnnotation(problems=list(annotation.problems), faults=annotation.faults, is_normalized=True)
     if len(tags) == 1:
-        tagged.objects.append(Named(tags[0], upright(0, 0, 1, 1)))
+        tagged.objects.append(Shape(tags[0], upright(0, 0, 1, 1)))
     else:
         found = f"the classes {', '.join(map(repr, tags))}" if tags else "no class"
         tagged.refuse(f"an image has {found}, and classify needs one")
     return tagged
 
 
-def _without_painted_masks(document: Document) -> Document:
+def _without_painted_masks(annotation: ImageAnnotation) -> ImageAnnotation:
     """Class masks are painted from polygons, so an object that is given as pixels is refused."""
     cause = "a brushed mask cannot be used for semantic; export class masks, or use the task segment"
     refused = [
-        Problem("", each.line or None, cause, "labels.syntax", True) for each in document.objects if each.rle
+        Problem("", each.line or None, cause, "labels.syntax", True)
+        for each in annotation.objects
+        if each.rle
     ]
-    return replace(document, problems=[*document.problems, *refused]) if refused else document
+    return replace(annotation, problems=[*annotation.problems, *refused]) if refused else annotation
 
 
-def _notes_of_other_shapes(records: Records, task: str, source: str) -> list[Problem]:
+def _notes_of_other_shapes(annotated: SplitAnnotations, task: str, source: str) -> list[Problem]:
     """Return a report of each kind of label that `task` cannot hold."""
-    objects = list(records.objects())
+    objects = list(annotated.objects())
     unread = {}
     if task == "classify":
         unread["objects"] = len(objects)
     else:
-        unread["classes of whole images"] = sum(len(document.tags) for document in records.documents)
+        unread["classes of whole images"] = sum(len(annotation.tags) for annotation in annotated.annotations)
     if task not in ("pose", "classify"):
         unread["objects' keypoints"] = sum(bool(each.keypoints) for each in objects)
     if task != "semantic":
-        unread["`__ignore__` regions"] = sum(len(document.voids) for document in records.documents)
+        unread["`__ignore__` regions"] = sum(len(annotation.voids) for annotation in annotated.annotations)
     notes = []
     for what, count in unread.items():
         if count:

@@ -6,9 +6,9 @@ from ...io.file_names import may_be_image
 from ...io.locations import folder_of, join
 from ...io.stores import ByteStore
 from ..finding.label_sources import LabelSource, has_extension
-from ..labels.image_labels import Named
+from ..labels.annotations import Shape
 from .listed import LabelFile, ListingFormat
-from .reader import Records
+from .reader import SplitAnnotations
 from .tables import Numbers, peek_rows, read_rows
 
 TASKS = ("detect", "segment", "obb")
@@ -27,44 +27,44 @@ def _parse_file(config: Config, path: str) -> LabelFile:
     file = LabelFile(path)
     numbers = Numbers(path)
     for line, cells in read_rows(path, config.store):
-        document = file.document(cells[0], line)
+        annotation = file.annotation(cells[0], line)
         if not any(cells[1:]):
             continue
         is_whole = len(cells) >= _CELLS and cells[5] and not any(cells[_CELLS:])
         box = numbers.read(cells[1:5], line) if is_whole else None
         if box is None:
-            document.refuse(f"expected path, x1, y1, x2, y2 and class, but found {cells!r:.200}", line)
+            annotation.refuse(f"expected path, x1, y1, x2, y2 and class, but found {cells!r:.200}", line)
         else:
-            document.objects.append(Named(cells[5], box, False, line))
+            annotation.objects.append(Shape(cells[5], box, False, line))
     numbers.confirm()
     file.names = _listed_classes(config, folder_of(path))
     return file
 
 
-def _confirm_class_is_last(records: Records) -> None:
+def _confirm_class_is_last(annotated: SplitAnnotations) -> None:
     """Raise for rows of five numbers whose last cannot be a class, such as `path,class,x,y,w,h` in shares."""
-    for file, document in zip(records.label_files, records.documents):
-        for each in document.objects:
+    for file, annotation in zip(annotated.label_files, annotated.annotations):
+        for each in annotation.objects:
             if not each.name.isdecimal() and each.name.replace(",", ".").replace(".", "", 1).isdecimal():
                 raise ConfigError(_unclear_columns(file, each))
 
 
-def _confirm_numbers_are_classes(config: Config, records: Records) -> None:
+def _confirm_numbers_are_classes(config: Config, annotated: SplitAnnotations) -> None:
     """Raise if classes are numbers that no list has, since the first number of a row may be its class then."""
-    if records.names or config.listed_names or "box_format" in config.keys:
+    if annotated.names or config.listed_names or "box_format" in config.keys:
         return
-    if all(each.name.isdecimal() for each in records.objects()):
-        for file, document in zip(records.label_files, records.documents):
-            if document.objects:
+    if all(each.name.isdecimal() for each in annotated.objects()):
+        for file, annotation in zip(annotated.label_files, annotated.annotations):
+            if annotation.objects:
                 advice = config.how_to_add("box_format", "xyxy")
                 raise ConfigError(
-                    f"{_unclear_columns(file, document.objects[0])} If the class is last: {advice}"
+                    f"{_unclear_columns(file, annotation.objects[0])} If the class is last: {advice}"
                 )
 
 
-def _unclear_columns(file: str, named: Named) -> str:
+def _unclear_columns(file: str, shape: Shape) -> str:
     return (
-        f"{file}:{named.line}: the row has five numbers, and does not say which is its class. "
+        f"{file}:{shape.line}: the row has five numbers, and does not say which is its class. "
         "Give the table a header, such as `filename,class,xmin,ymin,xmax,ymax`."
     )
 
@@ -92,10 +92,10 @@ _FORMAT = ListingFormat(LabelSource("retinanet", has_extension(".csv", ".tsv"), 
 recognise = _FORMAT.source.recognise
 
 
-def parse(config: Config, split: str) -> Records:
+def parse(config: Config, split: str) -> SplitAnnotations:
     """Read one split."""
-    records = _FORMAT.parse(config, split)
-    _confirm_class_is_last(records)
-    records = records.with_form(config, "xyxy")
-    _confirm_numbers_are_classes(config, records)
-    return records
+    annotated = _FORMAT.parse(config, split)
+    _confirm_class_is_last(annotated)
+    annotated = annotated.with_form(config, "xyxy")
+    _confirm_numbers_are_classes(config, annotated)
+    return annotated

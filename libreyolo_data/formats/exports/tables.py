@@ -13,7 +13,7 @@ from ...errors import ConfigError, DatasetNotFoundError
 from ...io.stores import ByteStore
 from ...io.text import encoding_of, explain_too_large, peek_text
 from ..accounting.unread import ignored_keys, names_a_shape, names_a_turn, shape_cause, turn_cause
-from ..labels.image_labels import Document
+from ..labels.annotations import ImageAnnotation
 from ..text.number_rows import number_or_nan
 from .listed import LabelFile
 
@@ -149,7 +149,7 @@ class OtherFields:
         """Whether a field is named like an angle or a shape."""
         return key.lower() not in self._ignored and (names_a_turn(key) or names_a_shape(key))
 
-    def account(self, key: str, value: object, document: Document, line: int | None) -> None:
+    def account(self, key: str, value: object, annotation: ImageAnnotation, line: int | None) -> None:
         """Refuse a box that the field turns, and report once that a shape is not read."""
         if not value or not self.matters(key):
             return
@@ -157,4 +157,4 @@ class OtherFields:
             self._file.pass_over(shape_cause(key))
             self._ignored.add(key.lower())
         elif str(value).strip("-0.,"):
-            document.refuse(turn_cause(key), line)
+            annotation.refuse(turn_cause(key), line)

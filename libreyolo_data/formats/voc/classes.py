@@ -6,7 +6,7 @@ from ...io.images.colours import VOC_PALETTE, distinct
 from ...samples.map_codecs import ClassCodec
 from ...structures.index import Files
 from ..finding.label_files import of_other_splits, unsettled_classes
-from ..labels.image_labels import Document, class_names
+from ..labels.annotations import ImageAnnotation, class_names
 from ..masks.class_masks import class_codec, read_legend
 from .layouts import MaskedImages, images_of, masks_of, xml_files_of
 from .masks import read_classes
@@ -51,24 +51,24 @@ def read_names(
     if listed := read_legend(config).names:
         return tuple(name for name in listed if task == "semantic" or not is_background(name))
 
-    def documents_in(each_split: str) -> list[Document]:
-        documents = xml_files.read(xml_files_of(config, images_of(config, each_split, "detect").paths))
-        has_fault = any(problem.fatal for document in documents for problem in document.problems)
+    def annotations_in(each_split: str) -> list[ImageAnnotation]:
+        annotations = xml_files.read(xml_files_of(config, images_of(config, each_split, "detect").paths))
+        has_fault = any(problem.fatal for annotation in annotations for problem in annotation.problems)
         if has_fault and each_split != split:
             problems.append(unsettled_classes(config, each_split))
-        return documents
+        return annotations
 
     def has_class_masks(each_split: str) -> bool:
         return any(masks_of(config, images_of(config, each_split, "detect").paths, "semantic").matches)
 
-    documents = documents_in(split)
-    for other_documents in of_other_splits(config, split, documents_in, problems):
-        documents += other_documents
-    has_objects = any(document.objects for document in documents)
+    annotations = annotations_in(split)
+    for other_annotations in of_other_splits(config, split, annotations_in, problems):
+        annotations += other_annotations
+    has_objects = any(annotation.objects for annotation in annotations)
     if not has_objects and (has_class_masks(split) or any(of_other_splits(config, split, has_class_masks))):
         cause = "nothing names the classes of its masks, so they are taken to be VOC's; list them in class_names.txt"
         problems.append(Problem(str(config.source), None, cause, "masks.unnamed_classes"))
-    names = class_names(documents, [CLASSES])
+    names = class_names(annotations, [CLASSES])
     return ("background", *names) if task == "semantic" else names
 
 
@@ -88,8 +88,8 @@ def check_sorted_order(
     """Refuse masks that do not number the XML's classes in sorted order, as is assumed where none are listed."""
     step = len(masked.images) // _MASKS_TO_CHECK + 1
     for image, mask in zip(masked.images[::step], masked.masks[::step]):
-        documents = xml_files.read(xml_files_of(config, [image]))
-        listed = {each.name for document in documents for each in document.objects}
+        annotations = xml_files.read(xml_files_of(config, [image]))
+        listed = {each.name for annotation in annotations for each in annotation.objects}
         try:
             classes = read_classes(Files.at([mask], config.store), 0, codec)
         except DataError:

@@ -5,7 +5,7 @@ from ...errors import ConfigError, DataError, Problem
 from ...structures.index import Files, Index, Schema
 from ..accounting import unread
 from ..finding.label_files import pair_labels
-from ..labels.image_labels import Document, to_index
+from ..labels.annotations import ImageAnnotation, to_index
 from ..labels.views import known_view
 from ..masks.class_masks import read_legend, semantic_index
 from .classes import CLASSES, check_sorted_order, is_background, mask_codec, read_names
@@ -42,8 +42,8 @@ def tasks(config: Config, split: str) -> list[str]:
     except DataError:
         images = []  # This is reported when the split is read.
     sample = images[:: len(images) // _FILES_TO_INFER_FROM + 1]
-    documents = XmlFiles(config.store).read(xml_files_of(config, sample))
-    objects = [each for document in documents for each in document.objects]
+    annotations = XmlFiles(config.store).read(xml_files_of(config, sample))
+    objects = [each for annotation in annotations for each in annotation.objects]
 
     fitting = ["detect"]
     if "segment" in with_masks or any(each.polygons for each in objects):
@@ -72,17 +72,19 @@ def read(config: Config, split: str, task: str) -> Index:
     if task == "segment" and (has_masks or _has_mask_folder(config, task)):
         masked = masked_images(config, split, listed, "segment")
         label_files = pair_labels(config, split, masked.images, XML_LAYOUTS, problems)
-        documents = xml_files.read(label_files)
+        annotations = xml_files.read(label_files)
         index = to_index(
-            masked.images, label_files, documents, schema, problems, config.store, known_view(config)
+            masked.images, label_files, annotations, schema, problems, config.store, known_view(config)
         )
         return with_instances(index, Files.at(masked.masks, config.store)) if masked.masks else index
 
     label_files = pair_labels(config, split, listed.paths, XML_LAYOUTS, problems)
-    documents = xml_files.read(label_files)
+    annotations = xml_files.read(label_files)
     if task == "segment":
-        problems += _boxes_as_masks(config, documents)
-    return to_index(listed.paths, label_files, documents, schema, problems, config.store, known_view(config))
+        problems += _boxes_as_masks(config, annotations)
+    return to_index(
+        listed.paths, label_files, annotations, schema, problems, config.store, known_view(config)
+    )
 
 
 def _has_mask_folder(config: Config, task: str) -> bool:
@@ -103,14 +105,14 @@ def _origin(config: Config) -> Origin | None:
 def _has_labels_in_xml(config: Config, images: list[str], xml_files: XmlFiles) -> bool:
     """Whether an XML file of these images has an object, or a fault that may hide one."""
     for path in xml_files_of(config, images):
-        (document,) = xml_files.read([path])
-        if document.objects or any(problem.fatal for problem in document.problems):
+        (annotation,) = xml_files.read([path])
+        if annotation.objects or any(problem.fatal for problem in annotation.problems):
             return True
     return False
 
 
-def _boxes_as_masks(config: Config, documents: list[Document]) -> list[Problem]:
-    objects = [each for document in documents for each in document.objects]
+def _boxes_as_masks(config: Config, annotations: list[ImageAnnotation]) -> list[Problem]:
+    objects = [each for annotation in annotations for each in annotation.objects]
     without_polygons = sum(not each.polygons for each in objects)
     return unread.boxes_as_masks(str(config.source), without_polygons, len(objects))
 

@@ -13,8 +13,8 @@ from ...errors import Problem
 from ...io.images import Size
 from ...io.stores import ByteStore
 from ..accounting import unread
+from ..labels.annotations import EMPTY, ImageAnnotation, Shape
 from ..labels.cycle_collector import collector_paused
-from ..labels.image_labels import EMPTY, Document, Named
 from ..text.number_rows import MAX_LABEL_BYTES, as_utf8, number_or_nan
 from .xml_objects import SIDES, Origin, number_or_zero, read_object, written_sides
 
@@ -34,15 +34,15 @@ class XmlFiles:
         self._store = store
         self._origin = origin
         self._ignored = ignored
-        self._documents = {"": EMPTY}  # An image with no file has the empty path.
+        self._annotations = {"": EMPTY}  # An image with no file has the empty path.
 
-    def read(self, paths: Sequence[str]) -> list[Document]:
+    def read(self, paths: Sequence[str]) -> list[ImageAnnotation]:
         """Return what each file holds. What is wrong with one is among its problems."""
-        new_paths = [path for path in dict.fromkeys(paths) if path not in self._documents]
+        new_paths = [path for path in dict.fromkeys(paths) if path not in self._annotations]
         for path, data in zip(new_paths, self._store.read_many(new_paths, MAX_LABEL_BYTES)):
             with collector_paused():
-                self._documents[path] = _Parser(path, self._origin, self._ignored).parse(data)
-        return [self._documents[path] for path in paths]
+                self._annotations[path] = _Parser(path, self._origin, self._ignored).parse(data)
+        return [self._annotations[path] for path in paths]
 
 
 class _Parser:
@@ -55,17 +55,17 @@ class _Parser:
         self._known = _SHAPE_TAGS | _NOT_OBJECTS | ignored
         self._problems: list[Problem] = []
 
-    def parse(self, data: bytes | OSError) -> Document:
+    def parse(self, data: bytes | OSError) -> ImageAnnotation:
         if isinstance(data, OSError):
             self._refuse(f"cannot be read ({data})")
-            return Document([], self._problems)
+            return ImageAnnotation([], self._problems)
         text = as_utf8(data)
         root = self._root(text)
         if root is None:
-            return Document([], self._problems)
+            return ImageAnnotation([], self._problems)
         objects = self._objects(root, text)
         self._refuse_shapes_outside_objects(root)
-        return Document(objects, self._problems, _recorded_size(root))
+        return ImageAnnotation(objects, self._problems, _recorded_size(root))
 
     def _refuse(self, cause: str, line: int = 0) -> None:
         self._problems.append(Problem(self._path, line or None, cause, "labels.syntax", fatal=True))
@@ -102,7 +102,7 @@ class _Parser:
             return None
         return root
 
-    def _objects(self, root: Element, data: bytes) -> list[Named]:
+    def _objects(self, root: Element, data: bytes) -> list[Shape]:
         origin = _origin_of(root, self._origin)
         elements = root.findall("object")
         tags = {child.tag for element in elements for child in element}
@@ -112,16 +112,16 @@ class _Parser:
         for element, line in zip(elements, _object_lines(data, len(elements))):
             sides = written_sides(element)
             try:
-                named = read_object(element, sides, origin, line, is_plain)
+                shape = read_object(element, sides, origin, line, is_plain)
             except ValueError as error:
                 self._refuse(str(error), line)
                 continue
-            objects.append(named)
+            objects.append(shape)
             if origin == 1 and 0 in sides[:2]:
                 cause = "a coordinate is 0, but VOC counts from 1; set `voc_origin: 0` if these files do not"
                 self._warn(cause, "labels.zero_based", line)
             if has_unread_tags:
-                self._account_for_unread_tags(element, named)
+                self._account_for_unread_tags(element, shape)
         return objects
 
     def _may_leave_unread(self, root: Element, object_tags: set[str]) -> bool:
@@ -130,16 +130,16 @@ class _Parser:
         unknown = (object_tags | box_tags) - self._known
         return any(unread.names_a_turn(tag) or unread.names_a_shape(tag) for tag in unknown)
 
-    def _account_for_unread_tags(self, element: Element, named: Named) -> None:
+    def _account_for_unread_tags(self, element: Element, shape: Shape) -> None:
         """Refuse an object whose box is turned by a tag that is not read, and report shapes under such tags."""
         in_box = [child for box in element.findall("bndbox") for child in box if child.tag not in SIDES]
         for child in [*element, *in_box]:
             if child.tag in self._known:
                 continue
-            if unread.names_a_turn(child.tag) and number_or_zero(child.text) and not named.polygons:
-                self._refuse(unread.turn_cause(child.tag), named.line)
+            if unread.names_a_turn(child.tag) and number_or_zero(child.text) and not shape.polygons:
+                self._refuse(unread.turn_cause(child.tag), shape.line)
             elif _is_a_shape(child):
-                self._warn(unread.shape_cause(child.tag), "labels.unread", named.line)
+                self._warn(unread.shape_cause(child.tag), "labels.unread", shape.line)
 
     def _refuse_shapes_outside_objects(self, root: Element) -> None:
         for child in root:

@@ -8,8 +8,8 @@ from xml.etree.ElementTree import Element
 import numpy as np
 
 from ...structures.rectangles import rectangle_corners, turn_boxes
+from ..labels.annotations import Shape, upright
 from ..labels.boxes import LARGEST_NORMALIZED
-from ..labels.image_labels import Named, upright
 from ..text.number_rows import number_or_nan
 
 SIDES = ("xmin", "ymin", "xmax", "ymax")
@@ -18,7 +18,7 @@ Origin = Literal[0, 1, "edges"]
 _NO_BOX = "an object needs a name, and one bndbox with the numbers xmin, ymin, xmax and ymax"
 
 
-def read_object(element: Element, sides: list[float], origin: Origin, line: int, is_plain: bool) -> Named:
+def read_object(element: Element, sides: list[float], origin: Origin, line: int, is_plain: bool) -> Shape:
     """Return one object in pixels, given its `written_sides`. Raises `ValueError` for one that makes no sense.
 
     One that `is_plain` is known to have no polygon, turned box or attributes.
@@ -26,7 +26,7 @@ def read_object(element: Element, sides: list[float], origin: Origin, line: int,
     name = element.findtext("name", "").strip()
     difficult = element.findtext("difficult", "").strip().lower() in ("1", "true")
     if is_plain and name:
-        return Named(name, upright(*_box(element, sides, (), origin)), difficult, line)
+        return Shape(name, upright(*_box(element, sides, (), origin)), difficult, line)
 
     polygons = [_polygon(polygon) for polygon in element.findall("polygon") if len(polygon)]
     if not name:
@@ -34,14 +34,14 @@ def read_object(element: Element, sides: list[float], origin: Origin, line: int,
 
     turned_box = element.find("robndbox")
     if turned_box is not None:
-        return Named(name, _robndbox_corners(turned_box), difficult, line, polygons, is_turned=True)
+        return Shape(name, _robndbox_corners(turned_box), difficult, line, polygons, is_turned=True)
 
     x1, y1, x2, y2 = _box(element, sides, polygons, origin)
     degrees = 0 if polygons else _cvat_rotation(element)
     if degrees:
         corners = turn_boxes(np.array([[x1, y1, x2, y2]]), np.array([degrees]))
-        return Named(name, corners.ravel().tolist(), difficult, line, is_turned=True)
-    return Named(name, upright(x1, y1, x2, y2), difficult, line, polygons)
+        return Shape(name, corners.ravel().tolist(), difficult, line, is_turned=True)
+    return Shape(name, upright(x1, y1, x2, y2), difficult, line, polygons)
 
 
 def written_sides(element: Element) -> list[float]:

@@ -9,7 +9,7 @@ from ....errors import LabelError, Problem
 from ....io.images import Size
 from ....io.stores import ByteStore
 from ....io.text import read_text
-from ...labels.image_labels import Document
+from ...labels.annotations import ImageAnnotation
 from ..drawings import SHAPE_ERRORS, new_drawing
 from ..drawn_shapes import image_size
 from .elements import line_of, top_elements
@@ -24,7 +24,7 @@ class CvatFile(NamedTuple):
     """What a file holds."""
 
     labels: Labels
-    frames: list[Document]  # each one's `split` is its subset
+    frames: list[ImageAnnotation]  # each one's `split` is its subset
     problems: list[Problem]
     numbers_images: bool  # its tracks lie on image files, and not on a video's frames
 
@@ -59,7 +59,7 @@ def read_file(path: str, store: ByteStore, keypoints: tuple[str, ...]) -> CvatFi
     return CvatFile(labels, frames, problems, has_image_tasks and rest.find("track") is not None)
 
 
-def _image(element: Element, labels: Labels) -> Document:
+def _image(element: Element, labels: Labels) -> ImageAnnotation:
     drawing = new_drawing(image_size(element.get("width"), element.get("height")))
     draw(list(element), drawing, labels)
     drawing.image = element.get("name", "")
@@ -68,7 +68,7 @@ def _image(element: Element, labels: Labels) -> Document:
     return drawing
 
 
-def _video_frames(path: str, root: Element, labels: Labels) -> list[Document]:
+def _video_frames(path: str, root: Element, labels: Labels) -> list[ImageAnnotation]:
     """Return the frames of a file of tracks. CVAT saves their images as `frame_000000.PNG` and so on."""
     videos = {
         task.findtext("id", "").strip(): _video(task, False)

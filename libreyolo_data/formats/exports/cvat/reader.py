@@ -13,7 +13,7 @@ from ...finding.label_sources import LabelSource, has_extension, starts_with
 from ...labels.cycle_collector import collector_paused
 from ..drawings import with_groups_joined
 from ..listed import LabelFile, ListingFormat
-from ..reader import Records
+from ..reader import SplitAnnotations
 from .file import CvatFile, read_file
 
 TASKS = ("detect", "segment", "pose", "obb", "semantic", "classify")
@@ -34,7 +34,7 @@ def recognise(path: Location, listing: Listing) -> Config | None:
     return _FORMAT.source.recognise(path, listing, splits_in)
 
 
-def parse(config: Config, split: str) -> Records:
+def parse(config: Config, split: str) -> SplitAnnotations:
     """Read one split."""
     return with_groups_joined(config, _FORMAT.parse(config, split))
 

@@ -8,7 +8,7 @@ import numpy as np
 from ....io.images import Size
 from ....io.images.headers import MAX_PIXELS
 from ....structures.index import Skeleton
-from ...labels.image_labels import Document, Named, around
+from ...labels.annotations import ImageAnnotation, Shape, around
 from ...labels.skeleton import mirror_by_name
 from .. import drawn_shapes
 from ..drawings import OCCLUDED, SHAPE_ERRORS, VISIBLE, add_shape, unreadable
@@ -73,7 +73,7 @@ class Labels:
         return tuple((number_of[a], number_of[b]) for a, b in ends if a in number_of and b in number_of)
 
 
-def draw(elements: list[Element], drawing: Document, labels: Labels) -> None:
+def draw(elements: list[Element], drawing: ImageAnnotation, labels: Labels) -> None:
     """Add the shapes and tags of one frame to `drawing`, from the back to the front."""
     if len({element.get("z_order") for element in elements}) > 1:
         elements = sorted(elements, key=_layer)
@@ -101,7 +101,7 @@ def _layer(element: Element) -> int:
     return int(written) if re.fullmatch(r"-?\d{1,9}", written) else 0
 
 
-def _shape(element: Element, name: str, line: int, drawing: Document, labels: Labels) -> Named | None:
+def _shape(element: Element, name: str, line: int, drawing: ImageAnnotation, labels: Labels) -> Shape | None:
     """Return the object of an element, or None if it is of a kind that no task holds."""
     values = element.attrib
     degrees = float(values["rotation"] or 0) if "rotation" in values else 0
@@ -120,7 +120,7 @@ def _shape(element: Element, name: str, line: int, drawing: Document, labels: La
     return None
 
 
-def _mask(values: dict[str, str], name: str, line: int, size: Size | None) -> Named:
+def _mask(values: dict[str, str], name: str, line: int, size: Size | None) -> Shape:
     """The runs go along the rows of the mask's own box, and start with clear pixels."""
     left, top, width, height = (int(float(values[key])) for key in ("left", "top", "width", "height"))
     runs = [int(run) for run in values["rle"].split(",")]
@@ -134,7 +134,7 @@ def _mask(values: dict[str, str], name: str, line: int, size: Size | None) -> Na
     return drawn_shapes.painted(name, patch, (left, top), size, line)
 
 
-def _skeleton(element: Element, name: str, line: int, drawing: Document, labels: Labels) -> Named:
+def _skeleton(element: Element, name: str, line: int, drawing: ImageAnnotation, labels: Labels) -> Shape:
     points = element.findall("points")
     slots = [3 * labels.position(name, point.get("label", "").strip()) for point in points]
     if len(set(slots)) < len(slots):
@@ -147,10 +147,10 @@ def _skeleton(element: Element, name: str, line: int, drawing: Document, labels:
             keypoints[slot : slot + 3] = x, y, OCCLUDED if is_set(point.get("occluded")) else VISIBLE
             shown += [x, y]
     drawn_shapes.require_finite(shown)
-    return Named(name, around([shown or [0, 0]]), line=line, keypoints=keypoints)
+    return Shape(name, around([shown or [0, 0]]), line=line, keypoints=keypoints)
 
 
-def _with_flags(shape: Named, element: Element) -> Named:
+def _with_flags(shape: Shape, element: Element) -> Shape:
     """Return `shape` with what the attributes `difficult` and `is_crowd` say."""
     flags = {each.get("name", "").lower() for each in element.findall("attribute") if is_set(each.text)}
     return shape._replace(

@@ -12,9 +12,9 @@ from ....io.locations import Location, join
 from ....io.stores import ByteStore
 from ....io.text import numbered_lines, peek_text, read_text
 from ...finding.label_sources import LabelSource
-from ...labels.image_labels import Document
+from ...labels.annotations import ImageAnnotation
 from ..listed import LabelFile, ListingFormat
-from ..reader import Records
+from ..reader import SplitAnnotations
 from ..tables import peek_table, read_table
 from .card import SPLIT_NAMES, names_in_card, splits_in_card
 from .parquet_columns import opened
@@ -103,7 +103,7 @@ def _has_labels(path: str, store: ByteStore) -> bool:
     return all(any(f'"{key}"' in start for key in keys) for keys in (_IMAGE_COLUMNS, _LABEL_COLUMNS))
 
 
-def parse(config: Config, split: str) -> Records:
+def parse(config: Config, split: str) -> SplitAnnotations:
     """Read one split."""
     return with_proven_form(config, split, _FORMAT.parse)
 
@@ -115,7 +115,7 @@ def _parse_file(config: Config, path: str) -> LabelFile:
     for line, columns in read(path, config):
         written = columns and (columns.get("file_name") or columns.get("image_file_name"))
         if columns and isinstance(written, str):
-            file.documents.append(reader.fill(Document(image=written, line=line), columns))
+            file.annotations.append(reader.fill(ImageAnnotation(image=written, line=line), columns))
         else:
             file.refuse("expected one whole row on this line, with a `file_name`", line)
     return reader.finish(file)

@@ -6,9 +6,9 @@ from typing import Any
 from ....config import Config
 from ....config.description import resolved_once
 from ....errors import LabelError, Problem
-from ...labels.image_labels import Document
+from ...labels.annotations import ImageAnnotation
 from ..listed import LabelFile, confirm_one_split
-from ..reader import Records
+from ..reader import SplitAnnotations
 from .card import NamesByColumn, names_in_card, names_in_features
 from .parquet_columns import find_images, image_columns, opened
 from .parquet_files import SOURCE, split_files
@@ -18,24 +18,24 @@ from .rows import RowReader, lowered, with_proven_form
 TASKS = ("detect", "segment", "classify")
 
 
-def parse(config: Config, split: str) -> Records:
+def parse(config: Config, split: str) -> SplitAnnotations:
     """Read one split."""
     return with_proven_form(config, split, _read_rows)
 
 
 @resolved_once
-def _read_rows(config: Config, split: str) -> Records:
-    records = Records(store=with_parquet_images(config.store, IMAGES))
+def _read_rows(config: Config, split: str) -> SplitAnnotations:
+    annotated = SplitAnnotations(store=with_parquet_images(config.store, IMAGES))
     for path in split_files(config, split):
         with opened(path, config) as parquet:
             file = _parse_file(config, path, parquet)
         confirm_one_split(config, file)
-        for row in file.documents:
-            records.add(row.image, path, row)
-        records.problems += file.problems
-        records.names = tuple(dict.fromkeys(records.names + file.names))
-    records.problems += SOURCE.unused(config, split)
-    return records
+        for row in file.annotations:
+            annotated.add(row.image, path, row)
+        annotated.problems += file.problems
+        annotated.names = tuple(dict.fromkeys(annotated.names + file.names))
+    annotated.problems += SOURCE.unused(config, split)
+    return annotated
 
 
 def _parse_file(config: Config, path: str, parquet: Any) -> LabelFile:
@@ -54,8 +54,8 @@ def _parse_file(config: Config, path: str, parquet: Any) -> LabelFile:
         if isinstance(image.path, Problem):
             file.problems.append(image.path)
         else:
-            file.documents.append(
-                reader.fill(Document(image=image.path, line=line, size=image.size), lowered(columns))
+            file.annotations.append(
+                reader.fill(ImageAnnotation(image=image.path, line=line, size=image.size), lowered(columns))
             )
     return reader.finish(file)
 

@@ -1,4 +1,4 @@
-"""The `Reader` of parquet files. It reads class masks itself, and the other tasks go by way of records."""
+"""The `Reader` of parquet files. It reads class masks itself, and the other tasks go by way of annotations."""
 
 import json
 
@@ -8,7 +8,7 @@ from ....errors import ConfigError, Problem
 from ....io.text import read_text
 from ....structures.index import Files, Index
 from ...masks.class_masks import class_codec, semantic_index
-from ..reader import RecordReader
+from ..reader import ExportReader
 from . import parquet
 from .card import in_id_order
 from .parquet_columns import find_images, image_columns, opened
@@ -17,7 +17,7 @@ from .parquet_images import IMAGES, MASKS, with_parquet_images
 from .rows import BOX_COLUMNS, OBJECT_COLUMNS
 
 TASKS = (*parquet.TASKS, "semantic")
-_RECORDS = RecordReader(parquet)
+_EXPORT = ExportReader(parquet)
 _MASK_COLUMNS = ("label", "annotation", "mask", "segmentation", "semantic_mask", "segmentation_mask")
 
 
@@ -28,14 +28,14 @@ def tasks(config: Config, split: str) -> list[str]:
         has_masks = _mask_column(image_columns(file, path)) is not None
         has_objects = any(name.lower() in OBJECT_COLUMNS + BOX_COLUMNS for name in file.schema_arrow.names)
     if not has_masks:
-        return _RECORDS.tasks(config, split)
+        return _EXPORT.tasks(config, split)
     return ["detect", "semantic"] if has_objects else ["semantic"]
 
 
 def read(config: Config, split: str, task: str) -> Index:
     """Read one split."""
     if task != "semantic":
-        return _RECORDS.read(config, split, task)
+        return _EXPORT.read(config, split, task)
 
     names = config.names or _names_in_json(config)
     images, masks, problems = _pair(config, split)

@@ -16,10 +16,10 @@ from ....structures.ahead import headers_ahead
 from ....structures.index import Files
 from ...accounting.unread import ignored_keys, names_a_shape, names_a_turn, shape_cause, turn_cause
 from ...finding.label_files import of_other_splits
+from ...labels.annotations import ImageAnnotation, Shape
 from ...labels.boxes import LARGEST_NORMALIZED, WrittenBoxes, proven_form, to_xyxy
-from ...labels.image_labels import Document, Named
 from ..listed import LabelFile
-from ..reader import Records
+from ..reader import SplitAnnotations
 from .card import NamesByColumn
 
 OBJECT_COLUMNS = ("objects", "annotations")
@@ -46,7 +46,7 @@ class RowReader:
         self._given_names = config.listed_names or ()
         self._ignored = ignored_keys(config)
 
-    def fill(self, row: Document, columns: dict[str, Any]) -> Document:
+    def fill(self, row: ImageAnnotation, columns: dict[str, Any]) -> ImageAnnotation:
         """Return `row` with what its `columns` say. Their names are in lower case."""
         width, height = columns.get("width"), columns.get("height")
         if _are_numbers([width, height]) and all(1 <= side < _LARGEST_SIDE for side in (width, height)):  # type: ignore[operator]
@@ -76,7 +76,7 @@ class RowReader:
     def finish(self, file: LabelFile) -> LabelFile:
         """Return `file`, all of whose rows are filled, with its classes and what was passed over."""
         unread = sorted(self._unread)
-        if unread and not any(row.objects or row.tags or row.problems for row in file.documents):
+        if unread and not any(row.objects or row.tags or row.problems for row in file.annotations):
             raise ConfigError(
                 f"{file.path}: {shape_cause(unread[0])}. To train on them, pass the rows to `lyd.from_records`."
             )
@@ -86,7 +86,7 @@ class RowReader:
         file.split_values["split"] = self._splits
         return file
 
-    def _object(self, columns: dict[str, Any], prefix: str, row: Document) -> Named:
+    def _object(self, columns: dict[str, Any], prefix: str, row: ImageAnnotation) -> Shape:
         box_key = _first(BOX_COLUMNS, columns) or "bbox"
         box: Any = columns.get(box_key)
         if not _are_numbers(box) or len(box) != 4:
@@ -101,7 +101,7 @@ class RowReader:
         area: Any = columns.get("area")
         is_crowd = any(columns.get(key) in (1, "1") for key in _CROWD_COLUMNS)
         area = area if _are_numbers([area]) else math.nan
-        return Named(name, box, line=row.line or 0, polygons=polygons, is_crowd=is_crowd, area=area)
+        return Shape(name, box, line=row.line or 0, polygons=polygons, is_crowd=is_crowd, area=area)
 
     def _sole_class(self, columns: dict[str, Any]) -> str:
         """Return the name of an object with no class, unless a column that is not read may give one."""
@@ -209,7 +209,9 @@ def _polygons(segmentation: Any) -> list[list[float]]:
     return rings if are_rings else []
 
 
-def with_proven_form(config: Config, split: str, read_rows: Callable[[Config, str], Records]) -> Records:
+def with_proven_form(
+    config: Config, split: str, read_rows: Callable[[Config, str], SplitAnnotations]
+) -> SplitAnnotations:
     """Return the rows that `read_rows` finds for a split, once the form of their boxes is given or proven."""
 
     def boxes_of_other_splits() -> Iterator[WrittenBoxes]:
@@ -217,45 +219,47 @@ def with_proven_form(config: Config, split: str, read_rows: Callable[[Config, st
             config, split, lambda other: _measured(config, read_rows(config, other)).boxes()
         )
 
-    records = _measured(config, read_rows(config, split))
-    boxes = records.boxes()
+    annotated = _measured(config, read_rows(config, split))
+    boxes = annotated.boxes()
     if not len(boxes.numbers):
-        return records
+        return annotated
     form = proven_form(config, boxes, boxes_of_other_splits)
     are_normalized = boxes.are_normalized
     start, end = np.hsplit(to_xyxy(boxes.numbers, form), 2)
     is_inverted = iter((end < start).any(axis=1).tolist())
-    documents = []
-    for row in records.documents:
+    annotations = []
+    for row in annotated.annotations:
         row = replace(row, box_form=form, problems=list(row.problems))
         for each in row.objects:
             if next(is_inverted):
                 row.refuse(f"the box {each.points} has a negative width or height as {form}", each.line)
         if are_normalized:
             row.objects = [_with_normalized_polygons(each, row.size) for each in row.objects]
-        documents.append(row)
-    return replace(records, documents=documents)
+        annotations.append(row)
+    return replace(annotated, annotations=annotations)
 
 
-def _with_normalized_polygons(named: Named, size: Size | None) -> Named:
+def _with_normalized_polygons(shape: Shape, size: Size | None) -> Shape:
     """Beside a box in fractions of its image, a polygon may be written either way."""
-    if not named.polygons or size is None or max(map(max, named.polygons)) <= LARGEST_NORMALIZED:
-        return named
-    polygons = [(np.reshape(ring, (-1, 2)) / size).ravel().tolist() for ring in named.polygons]
-    return named._replace(polygons=polygons)
+    if not shape.polygons or size is None or max(map(max, shape.polygons)) <= LARGEST_NORMALIZED:
+        return shape
+    polygons = [(np.reshape(ring, (-1, 2)) / size).ravel().tolist() for ring in shape.polygons]
+    return shape._replace(polygons=polygons)
 
 
-def _measured(config: Config, records: Records) -> Records:
+def _measured(config: Config, annotated: SplitAnnotations) -> SplitAnnotations:
     """Give each row that has boxes the size of its image, by which their form is told."""
-    files = Files.at(records.images, records.store or config.store)
-    unmeasured = [number for number, row in enumerate(records.documents) if row.objects and row.size is None]
+    files = Files.at(annotated.images, annotated.store or config.store)
+    unmeasured = [
+        number for number, row in enumerate(annotated.annotations) if row.objects and row.size is None
+    ]
     for number in headers_ahead(files, unmeasured):
-        row = records.documents[number]
+        row = annotated.annotations[number]
         try:
             row.size = files.header(number).upright
         except DataError as error:
             row.problems.append(Problem("", row.line, str(error), "images.corrupt", fatal=True))
             row.objects = []
-    for row in records.documents:
+    for row in annotated.annotations:
         row.trusts_size = bool(row.objects)
-    return records
+    return annotated

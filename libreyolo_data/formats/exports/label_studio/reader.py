@@ -15,7 +15,7 @@ from ....io.text import read_text
 from ...finding.label_sources import LabelSource, has_extension, starts_with
 from ..drawings import SHAPE_ERRORS, with_groups_joined
 from ..listed import LabelFile, ListingFormat
-from ..reader import Records
+from ..reader import SplitAnnotations
 from .results import Result, draw
 
 TASKS = ("detect", "segment", "pose", "obb", "semantic", "classify")
@@ -35,7 +35,7 @@ class _Task(msgspec.Struct):
     annotations: list[_Json]  # those that were not cancelled
 
 
-def parse(config: Config, split: str) -> Records:
+def parse(config: Config, split: str) -> SplitAnnotations:
     """Read one split. A browser shows a photo upright, whatever size is recorded."""
     return replace(with_groups_joined(config, _FORMAT.parse(config, split)), view="upright")
 
@@ -57,7 +57,7 @@ def _parse_file(config: Config, path: str) -> LabelFile:
         drawing.image = image
         drawing.title = f"task {number}"
         drawing.is_unfinished = results is None
-        file.documents.append(drawing)
+        file.annotations.append(drawing)
         if "upload/" in image:
             file.respell = _as_uploaded
     return file

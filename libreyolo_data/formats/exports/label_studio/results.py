@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ....io.images import Size
-from ...labels.image_labels import Document, Named, Point
+from ...labels.annotations import ImageAnnotation, Point, Shape
 from .. import drawn_shapes
 from ..drawings import SHAPE_ERRORS, add_shape, new_drawing, unreadable
 
@@ -17,7 +17,7 @@ _GEOMETRY = {"x", "points", "rle", "vertices", "imageDataURL", "sequence"}
 _CHANNELS = 4  # a brush stroke is stored as RGBA
 
 
-def draw(results: list[Result], where: str) -> Document:
+def draw(results: list[Result], where: str) -> ImageAnnotation:
     """Return what an annotation draws. Results with one id are one region, such as a box and its class."""
     sizes = (
         drawn_shapes.image_size(each.get("original_width"), each.get("original_height")) for each in results
@@ -58,7 +58,7 @@ def _region_of(result: Result, position: int) -> Hashable:
 
 
 def _draw_region(
-    drawing: Document, region: Hashable, members: list[Result], size: Size | None, where: str
+    drawing: ImageAnnotation, region: Hashable, members: list[Result], size: Size | None, where: str
 ) -> None:
     values = [member["value"] for member in members]
     shaped = [value for value in values if not _GEOMETRY.isdisjoint(value)]
@@ -102,7 +102,7 @@ def _pixels(percentages: list[Any], size: Size | None) -> list[float]:
     return pixels
 
 
-def _shape(value: Result, name: str, size: Size | None) -> Named | None:
+def _shape(value: Result, name: str, size: Size | None) -> Shape | None:
     """Return the object of a region, or None if it is of a kind that no task holds."""
     degrees = float(value.get("rotation") or 0)
     if size is None and (degrees % 360 or "rle" in value):

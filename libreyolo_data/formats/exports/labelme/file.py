@@ -16,7 +16,7 @@ from ....io.images import Size
 from ....io.stores import ByteStore
 from ....io.text import decode_text, explain_too_large
 from ...accounting.label_signs import holds_labels
-from ...labels.image_labels import Document, Named, Point
+from ...labels.annotations import ImageAnnotation, Point, Shape
 from .. import drawn_shapes
 from ..drawings import SHAPE_ERRORS, add_shape, new_drawing, unreadable
 
@@ -25,7 +25,7 @@ _NO_IMAGE = msgspec.Raw(b"null")
 _TURNED_BOXES = ("oriented_rectangle", "rotation")  # the second is X-AnyLabeling's
 
 
-class _Shape(msgspec.Struct, gc=False):
+class _WrittenShape(msgspec.Struct, gc=False):
     label: str | int
     points: list[tuple[float, float]]
     shape_type: str | None = None  # the first releases had only polygons
@@ -35,7 +35,7 @@ class _Shape(msgspec.Struct, gc=False):
 
 
 class _File(msgspec.Struct, rename="camel", gc=False):
-    shapes: list[_Shape] | None = None
+    shapes: list[_WrittenShape] | None = None
     flags: dict[str, Any] | None = None
     image_path: str | None = None
     image_data: msgspec.Raw = _NO_IMAGE
@@ -52,7 +52,7 @@ class LabelmeFile(NamedTuple):
     path: str
     image_path: str
     has_image: bool  # it embeds one
-    drawing: Document
+    drawing: ImageAnnotation
 
 
 @dataclass(frozen=True)
@@ -104,12 +104,12 @@ def _decode(data: bytes) -> _File:
 
 
 def _broken(path: str, error: Exception) -> LabelmeFile:
-    drawing = Document()
+    drawing = ImageAnnotation()
     drawing.refuse(unreadable("this labelme file", error))
     return LabelmeFile(path, "", False, drawing)
 
 
-def _drawing(content: _File) -> Document:
+def _drawing(content: _File) -> ImageAnnotation:
     drawing = new_drawing(drawn_shapes.image_size(content.image_width, content.image_height))
     if content.flags:
         drawing.tags += [name for name, is_set in content.flags.items() if is_set and name != "__ignore__"]
@@ -137,7 +137,7 @@ def _drawing(content: _File) -> Document:
     return drawing
 
 
-def _object(shape: _Shape, name: str, kind: str, size: Size | None) -> Named | None:
+def _object(shape: _WrittenShape, name: str, kind: str, size: Size | None) -> Shape | None:
     """Return the object of a shape, or None if it is of a kind that no task holds."""
     points = shape.points
     if kind == "rectangle" and len(points) == 2:
@@ -149,7 +149,7 @@ def _object(shape: _Shape, name: str, kind: str, size: Size | None) -> Named | N
         _require_points(shape, 4)
         drawn_shapes.require_finite(flat)
         is_upright = len(set(flat[0::2])) <= 2 and len(set(flat[1::2])) <= 2
-        return Named(name, flat, is_turned=kind in _TURNED_BOXES or not is_upright)
+        return Shape(name, flat, is_turned=kind in _TURNED_BOXES or not is_upright)
     if kind == "circle":
         _require_points(shape, 2)
         radius = math.dist(*points)
@@ -162,6 +162,6 @@ def _object(shape: _Shape, name: str, kind: str, size: Size | None) -> Named | N
     return None
 
 
-def _require_points(shape: _Shape, count: int) -> None:
+def _require_points(shape: _WrittenShape, count: int) -> None:
     if len(shape.points) != count:
         raise ValueError(f"it has {len(shape.points)} points. Draw it again")

@@ -19,9 +19,9 @@ from ...accounting.orphans import orphan_problems, unpaired_images
 from ...finding.label_files import image_folders
 from ...finding.label_sources import starts_with
 from ...finding.names_files import gather_names
-from ...labels.image_labels import EMPTY
+from ...labels.annotations import EMPTY
 from ..drawings import with_groups_joined
-from ..reader import Records
+from ..reader import SplitAnnotations
 from .file import EmbeddedImages, LabelmeFile, read_files
 
 TASKS = ("detect", "segment", "pose", "obb", "semantic", "classify")
@@ -78,7 +78,7 @@ def _label_trees(entry: str, listing: Listing) -> list[str]:
     return trees
 
 
-def parse(config: Config, split: str) -> Records:
+def parse(config: Config, split: str) -> SplitAnnotations:
     """Read one split."""
     images, paths = _split_files(config, split)
     files, problems = read_files(paths, config.store)
@@ -87,32 +87,32 @@ def parse(config: Config, split: str) -> Records:
             f"{config.source}: no image of `{split}` has a labelme file, such as {images[0]}."
         )
 
-    records = Records(problems=problems)
+    annotated = SplitAnnotations(problems=problems)
     orphans = []
     first_file_of: dict[str, str] = {}
     for file, image in zip(files, _images_of(config, split, files)):
         if image is None and file.has_image:
             image = _embedded_image(file)
-            records.store = records.store or with_extractor(config.store, "labelme", EmbeddedImages())
+            annotated.store = annotated.store or with_extractor(config.store, "labelme", EmbeddedImages())
         if image is None:
             orphans.append(file.path)
         elif isinstance(image, Problem):
-            records.problems.append(image)
+            annotated.problems.append(image)
         elif first_file_of.setdefault(image, file.path) == file.path:
-            records.add(image, file.path, file.drawing)
+            annotated.add(image, file.path, file.drawing)
         else:
             cause = f"labels {image}, which is labelled in {first_file_of[image]} too. Keep one of the two"
-            records.problems.append(Problem(file.path, None, cause, "labels.syntax", True, image))
-    records = with_groups_joined(config, records)
-    records.problems += orphan_problems(orphans)
+            annotated.problems.append(Problem(file.path, None, cause, "labels.syntax", True, image))
+    annotated = with_groups_joined(config, annotated)
+    annotated.problems += orphan_problems(orphans)
 
-    bare = set(images).difference(records.images)
+    bare = set(images).difference(annotated.images)
     for image in sorted(bare):
-        records.add(image, "", EMPTY)
+        annotated.add(image, "", EMPTY)
     if orphans and bare:
-        records.problems += unpaired_images(images, bare, orphans, _BESIDE, config.listing)
-    records.names = tuple(name for name in gather_names(config, _BESIDE) if name not in _NO_CLASSES)
-    return records
+        annotated.problems += unpaired_images(images, bare, orphans, _BESIDE, config.listing)
+    annotated.names = tuple(name for name in gather_names(config, _BESIDE) if name not in _NO_CLASSES)
+    return annotated
 
 
 def _split_files(config: Config, split: str) -> tuple[list[str], list[str]]:

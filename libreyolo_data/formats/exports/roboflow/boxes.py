@@ -12,10 +12,10 @@ from ....io.locations import Location, name_of
 from ....io.stores import ByteStore
 from ...accounting.unread import ignored_keys
 from ...finding.label_sources import LabelSource, has_extension
+from ...labels.annotations import Shape
 from ...labels.boxes import ask_for_form
-from ...labels.image_labels import Named
 from ..listed import LabelFile, ListingFormat
-from ..reader import Records
+from ..reader import SplitAnnotations
 from ..tables import Numbers, OtherFields, Table, peek_table, read_table
 
 TASKS = ("detect", "segment", "obb")
@@ -119,29 +119,31 @@ def _parse_file(config: Config, path: str) -> LabelFile:
             continue
         if split_column is not None:
             splits.add(cells[split_column].lower())
-        document = file.document(cells[columns.image], line)
+        annotation = file.annotation(cells[columns.image], line)
         name = cells[columns.name]
         if not name and not any(box_cells(cells)):
             continue  # an image without objects
         box = numbers.read(box_cells(cells), line)
         if box is None or not name or any(cells[width:]):
-            document.refuse(f"expected {width} cells, with a class and a box, but found {cells!r:.200}", line)
+            annotation.refuse(
+                f"expected {width} cells, with a class and a box, but found {cells!r:.200}", line
+            )
             continue
-        is_first = not document.objects
-        document.box_form = columns.box_format
-        document.objects.append(Named(name, box, False, line))
+        is_first = not annotation.objects
+        annotation.box_form = columns.box_format
+        annotation.objects.append(Shape(name, box, False, line))
         for at, key in shapes:
-            others.account(key, cells[at], document, line)
+            others.account(key, cells[at], annotation, line)
         if columns.size:
             written = cells[columns.size[0]], cells[columns.size[1]]
             if written not in known_sizes:
                 known_sizes[written] = _size(numbers.read(written, line))
             size = known_sizes[written]
             if is_first:
-                document.size = size
-                document.trusts_size = size is not None
-            elif document.size != size:
-                document.refuse("an earlier row gives this image another width or height", line)
+                annotation.size = size
+                annotation.trusts_size = size is not None
+            elif annotation.size != size:
+                annotation.refuse("an earlier row gives this image another width or height", line)
     numbers.confirm()
     if split_column is not None:
         file.split_values[table.keys[split_column]] = splits
@@ -164,6 +166,6 @@ _FORMAT = ListingFormat(LabelSource("roboflow_csv", has_extension(".csv", ".tsv"
 recognise = _FORMAT.source.recognise
 
 
-def parse(config: Config, split: str) -> Records:
+def parse(config: Config, split: str) -> SplitAnnotations:
     """Read one split."""
     return _FORMAT.parse(config, split).with_form(config)

@@ -42,13 +42,13 @@ def _parse_file(config: Config, path: str) -> LabelFile:
         cells += [""] * (width - len(cells))
         if cells == table.header:  # as tables have it that were joined
             continue
-        document = file.document(cells[image_column], line)
+        annotation = file.annotation(cells[image_column], line)
         marks = [_MARKS.get(cells[at].lower()) for at, _ in classes]
         if None in marks or any(cells[width:]):
-            document.refuse(
+            annotation.refuse(
                 f"expected 0 or 1 for each of {len(classes)} classes, but found {cells!r:.200}", line
             )
-        document.tags.extend(name for (_, name), mark in zip(classes, marks) if mark)
+        annotation.tags.extend(name for (_, name), mark in zip(classes, marks) if mark)
     return file
 
 

@@ -23,7 +23,7 @@ from .boxes import Units, judge_units, to_xyxy
 from .views import View, labelled_sizes, reaches_of
 
 
-class Named(NamedTuple):
+class Shape(NamedTuple):
     """One object. Its numbers are finite."""
 
     name: str
@@ -49,10 +49,10 @@ class Point(NamedTuple):
 
 
 @dataclass(slots=True, eq=False)
-class Document:
+class ImageAnnotation:
     """What the labels say of one image. Every reader but those that parse in bulk gives these."""
 
-    objects: list[Named] = field(default_factory=list)
+    objects: list[Shape] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
     size: Size | None = None  # as they record
     # The coordinates refer to `size`, so the image need not be opened. One of another size raises when it is read.
@@ -62,7 +62,7 @@ class Document:
     tags: list[str] = field(default_factory=list)  # classes of the whole image
     points: Sequence[Point] = ()
     # Regions that semantic ignores, each after the number of objects that are painted before it.
-    voids: Sequence[tuple[int, Named]] = ()
+    voids: Sequence[tuple[int, Shape]] = ()
     # Faults that stop only the tasks which read "objects" or "keypoints".
     faults: Sequence[tuple[str, Problem]] = ()
     # In a file that lists many images:
@@ -88,24 +88,24 @@ class Document:
         )
 
 
-EMPTY = Document()
+EMPTY = ImageAnnotation()
 
 
 def upright(x1: float, y1: float, x2: float, y2: float) -> tuple[float, ...]:
-    """Return `Named.points` for an upright box."""
+    """Return `Shape.points` for an upright box."""
     return x1, y1, x2, y1, x2, y2, x1, y2
 
 
 def around(polygons: Sequence[Sequence[float]]) -> tuple[float, ...]:
-    """Return `Named.points` for the box around flat `x, y, ...` lists."""
+    """Return `Shape.points` for the box around flat `x, y, ...` lists."""
     xs = [x for polygon in polygons for x in polygon[0::2]]
     ys = [y for polygon in polygons for y in polygon[1::2]]
     return upright(min(xs), min(ys), max(xs), max(ys))
 
 
-def class_names(documents: Iterable[Document], known: Sequence[Sequence[str]]) -> tuple[str, ...]:
+def class_names(annotations: Iterable[ImageAnnotation], known: Sequence[Sequence[str]]) -> tuple[str, ...]:
     """Return the first `known` list that has all the classes, or else the classes in sorted order."""
-    found = {each.name for document in documents for each in document.objects}
+    found = {each.name for annotation in annotations for each in annotation.objects}
     for names in known:
         if found <= set(names):
             return tuple(names)
@@ -115,47 +115,54 @@ def class_names(documents: Iterable[Document], known: Sequence[Sequence[str]]) -
 def to_index(
     images: list[str],
     label_files: list[str],
-    documents: list[Document],
+    annotations: list[ImageAnnotation],
     schema: Schema,
     problems: list[Problem],
     store: ByteStore,
     view: View | None = None,
 ) -> Index:
-    """Return the index of parsed `documents`. A labelled image whose size is not trusted has its header read.
+    """Return the index of parsed `annotations`. A labelled image whose size is not trusted has its header read.
 
     `view` is the one that the labels are known to be drawn on, if any.
     """
     ids: dict[str, int] = {}
     for number, name in enumerate(schema.names):
         ids.setdefault(name, number)
-    for image, path, document in zip(images, label_files, documents):
-        if document.problems or document.faults or any(each.name not in ids for each in document.objects):
-            problems += _label_problems(document, ids, schema, path, image)
+    for image, path, annotation in zip(images, label_files, annotations):
+        if (
+            annotation.problems
+            or annotation.faults
+            or any(each.name not in ids for each in annotation.objects)
+        ):
+            problems += _label_problems(annotation, ids, schema, path, image)
 
-    named = [each for document in documents for each in document.objects]
-    offsets = to_offsets([len(document.objects) for document in documents])
-    corners = Ragged(_corners(named, documents), offsets)
+    shapes = [each for annotation in annotations for each in annotation.objects]
+    offsets = to_offsets([len(annotation.objects) for annotation in annotations])
+    corners = Ragged(_corners(shapes, annotations), offsets)
     boxes = corners.holding(enclosing_boxes(corners.values))
-    is_normalized, is_odd = _units(boxes, documents)
+    is_normalized, is_odd = _units(boxes, annotations)
     for row, sample in zip(np.flatnonzero(is_odd).tolist(), boxes.owners[is_odd].tolist()):
-        cause = f"{Units(bool(is_normalized[sample]), is_odd).odd_cause} (a {named[row].name!r})"
+        cause = f"{Units(bool(is_normalized[sample]), is_odd).odd_cause} (a {shapes[row].name!r})"
         problems.append(
             Problem(
-                label_files[sample], named[row].line or None, cause, "labels.syntax", True, images[sample]
+                label_files[sample], shapes[row].line or None, cause, "labels.syntax", True, images[sample]
             )
         )
 
     files = Files.at(images, store)
-    is_trusted = np.array([document.trusts_size for document in documents], bool) & ~is_normalized
+    is_trusted = np.array([annotation.trusts_size for annotation in annotations], bool) & ~is_normalized
     trusted = [
-        document.size if is_used else (0, 0) for document, is_used in zip(documents, is_trusted.tolist())
+        annotation.size if is_used else (0, 0)
+        for annotation, is_used in zip(annotations, is_trusted.tolist())
     ]
     sizes = np.array(trusted, np.int32).reshape(-1, 2)
     as_stored = np.zeros(len(images), bool)
     if schema.kind.has_boxes:
         unmeasured = np.flatnonzero((boxes.counts > 0) & ~is_trusted & ~is_normalized).tolist()
         for row in headers_ahead(files, unmeasured):
-            sizes[row], as_stored[row] = _measure(files, row, label_files[row], documents[row].size, problems)
+            sizes[row], as_stored[row] = _measure(
+                files, row, label_files[row], annotations[row].size, problems
+            )
         assumed = sizes
         sizes = labelled_sizes(files, assumed, reaches_of(boxes), view)
         as_stored ^= (sizes != assumed).any(axis=1) & ~is_trusted  # a trusted size shows the view by itself
@@ -163,7 +170,7 @@ def to_index(
     scales = np.repeat(np.maximum(sizes, 1).astype(np.float32), boxes.counts, axis=0)
     return Index(
         images=files,
-        objects=corners.holding(_to_objects(named, corners.values, scales, ids, schema)),
+        objects=corners.holding(_to_objects(shapes, corners.values, scales, ids, schema)),
         label_files=Strings(label_files),
         schema=schema,
         problems=tuple(problems),
@@ -172,25 +179,25 @@ def to_index(
     )
 
 
-def _corners(named: list[Named], documents: list[Document]) -> NDArray[np.float64]:
-    """Return the (N, 4, 2) corners of the objects of `documents`, in the unit that they are written in."""
-    numbers = _numbers([each.points for each in named])
-    if len(numbers) == 8 * len(named):
+def _corners(shapes: list[Shape], annotations: list[ImageAnnotation]) -> NDArray[np.float64]:
+    """Return the (N, 4, 2) corners of the objects of `annotations`, in the unit that they are written in."""
+    numbers = _numbers([each.points for each in shapes])
+    if len(numbers) == 8 * len(shapes):
         return numbers.reshape(-1, 4, 2)
     boxes = numbers.reshape(-1, 4)
-    counts = [len(document.objects) for document in documents]
-    for form in {document.box_form for document in documents if document.objects}:
-        rows = np.repeat([document.box_form == form for document in documents], counts)
+    counts = [len(annotation.objects) for annotation in annotations]
+    for form in {annotation.box_form for annotation in annotations if annotation.objects}:
+        rows = np.repeat([annotation.box_form == form for annotation in annotations], counts)
         boxes[rows] = to_xyxy(boxes[rows], form)
     return box_corners(boxes)
 
 
 def _units(
-    boxes: Ragged[NDArray[np.float64]], documents: list[Document]
+    boxes: Ragged[NDArray[np.float64]], annotations: list[ImageAnnotation]
 ) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
-    """Return which of the n documents are normalized, and which of the N `boxes` are in another unit than most."""
-    is_open = np.array([document.is_normalized is None for document in documents], bool)
-    is_normalized = np.array([bool(document.is_normalized) for document in documents], bool)
+    """Return which of the n annotations are normalized, and which of the N `boxes` are in another unit than most."""
+    is_open = np.array([annotation.is_normalized is None for annotation in annotations], bool)
+    is_normalized = np.array([bool(annotation.is_normalized) for annotation in annotations], bool)
     is_judged = np.repeat(is_open, boxes.counts)
     units = judge_units(boxes.values[is_judged])
     is_normalized[is_open] = units.are_normalized
@@ -220,15 +227,15 @@ def _measure(
 
 
 def _label_problems(
-    document: Document, ids: dict[str, int], schema: Schema, path: str, image: str
+    annotation: ImageAnnotation, ids: dict[str, int], schema: Schema, path: str, image: str
 ) -> list[Problem]:
     """Return a label file's own problems, now tied to its image, and one for each object of an unknown class."""
-    found = [Problem(path, own.line, own.cause, own.kind, own.fatal, image) for own in document.problems]
+    found = [Problem(path, own.line, own.cause, own.kind, own.fatal, image) for own in annotation.problems]
     is_read = {"objects": schema.kind.has_boxes, "keypoints": schema.skeleton is not None}
-    for part, own in document.faults:
+    for part, own in annotation.faults:
         kind = own.kind if is_read[part] else "labels.unread"
         found.append(Problem(path, own.line, own.cause, kind, is_read[part], image))
-    for each in document.objects:
+    for each in annotation.objects:
         if each.name not in ids:
             cause = f"the class {each.name!r} is not in `names`"
             found.append(Problem(path, each.line or None, cause, "labels.class_out_of_range", True, image))
@@ -236,7 +243,7 @@ def _label_problems(
 
 
 def _to_objects(
-    named: list[Named],
+    shapes: list[Shape],
     pixels: NDArray[np.float64],
     sizes: NDArray[np.float32],
     ids: dict[str, int],
@@ -245,22 +252,22 @@ def _to_objects(
     """Return the columns of N objects. `sizes` (N, 2) divides each one's (4, 2) corners in `pixels`."""
     kind = schema.kind
     if kind.has_corners:
-        for row, each in enumerate(named):
+        for row, each in enumerate(shapes):
             if each.polygons or each.rle:
                 pixels[row] = _least_rectangle(each, height=int(sizes[row, 1]))
     corners = (pixels / sizes[:, None]).astype(np.float32)
-    crowds = np.array([each.is_crowd for each in named], bool)
-    has_rles = kind.has_masks and any(each.rle for each in named)
+    crowds = np.array([each.is_crowd for each in shapes], bool)
+    has_rles = kind.has_masks and any(each.rle for each in shapes)
     return Objects(
-        labels=np.array([ids.get(each.name, 0) for each in named], np.int32),
+        labels=np.array([ids.get(each.name, 0) for each in shapes], np.int32),
         boxes=enclosing_boxes(corners),
-        lines=np.array([each.line for each in named], np.int32),
+        lines=np.array([each.line for each in shapes], np.int32),
         crowds=crowds if crowds.any() else None,
-        difficult=np.array([each.difficult for each in named], bool),
-        keypoints=_keypoints(named, sizes, schema.skeleton.count) if schema.skeleton else None,
+        difficult=np.array([each.difficult for each in shapes], bool),
+        keypoints=_keypoints(shapes, sizes, schema.skeleton.count) if schema.skeleton else None,
         corners=corners if kind.has_corners else None,
-        outlines=_outlines(named, corners, sizes) if kind.has_masks else None,
-        rles=Strings(each.rle for each in named) if has_rles else None,
+        outlines=_outlines(shapes, corners, sizes) if kind.has_masks else None,
+        rles=Strings(each.rle for each in shapes) if has_rles else None,
     )
 
 
@@ -270,19 +277,19 @@ def _numbers(lists: Iterable[Sequence[float]]) -> NDArray[np.float64]:
     return numbers.clip(-MAX_COORDINATE, MAX_COORDINATE)
 
 
-def _least_rectangle(named: Named, height: int) -> NDArray[np.float32]:
+def _least_rectangle(shape: Shape, height: int) -> NDArray[np.float32]:
     """Return the (4, 2) corners of the smallest turned box around an object's outline or mask."""
-    if named.rle:
-        points = decode_rle(named.rle, height).traced().points.values
+    if shape.rle:
+        points = decode_rle(shape.rle, height).traced().points.values
     else:
-        points = _numbers(named.polygons).reshape(-1, 2)
+        points = _numbers(shape.polygons).reshape(-1, 2)
     return smallest_rectangle(points)
 
 
-def _keypoints(named: list[Named], sizes: NDArray[np.float32], count: int) -> NDArray[np.float32]:
+def _keypoints(shapes: list[Shape], sizes: NDArray[np.float32], count: int) -> NDArray[np.float32]:
     """Return (N, count, 3) x, y and visibility. Points that an object lacks are not labelled."""
-    values = np.zeros((len(named), 3 * count), np.float32)
-    for row, each in enumerate(named):
+    values = np.zeros((len(shapes), 3 * count), np.float32)
+    for row, each in enumerate(shapes):
         values[row, : len(each.keypoints)] = each.keypoints
     keypoints = values.reshape(-1, count, 3)
     keypoints[..., :2] /= sizes[:, None]
@@ -290,14 +297,14 @@ def _keypoints(named: list[Named], sizes: NDArray[np.float32], count: int) -> ND
     return keypoints
 
 
-def _outlines(named: list[Named], corners: NDArray[np.float32], sizes: NDArray[np.float32]) -> Outlines:
+def _outlines(shapes: list[Shape], corners: NDArray[np.float32], sizes: NDArray[np.float32]) -> Outlines:
     """Return each object's polygons as fractions of its (N, 2) image size, or else its (N, 4, 2) `corners`."""
-    rings = [ring for each in named for ring in each.polygons]
-    ring_counts = [len(each.polygons) for each in named]
+    rings = [ring for each in shapes for ring in each.polygons]
+    ring_counts = [len(each.polygons) for each in shapes]
     point_counts = [len(ring) // 2 for ring in rings]
     point_sizes = np.repeat(np.repeat(sizes, ring_counts, axis=0), point_counts, axis=0)
     points = (_numbers(rings).reshape(-1, 2) / point_sizes).astype(np.float32)
     polygons = Ragged(points, to_offsets(point_counts))
     outlines = Ragged(Rings(polygons, holes=np.zeros(len(rings), bool)), to_offsets(ring_counts))
-    is_bare = np.array([not (each.polygons or each.rle) for each in named], bool)
+    is_bare = np.array([not (each.polygons or each.rle) for each in shapes], bool)
     return with_quads(outlines, corners[is_bare], is_bare)
