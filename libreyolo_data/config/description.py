@@ -103,8 +103,10 @@ class Config:
         """Return the name of `split` in this description. None means `train`, or else the only split."""
         splits = list(self.splits)
         if split is None or self.any_split:
-            return splits[0] if len(splits) == 1 else "train"
-        return usual_split(split)
+            split = splits[0] if len(splits) == 1 else "train"
+        split = usual_split(split)
+        is_all_there_is = "trainval" in splits and {"train", "val"}.isdisjoint(splits)
+        return "trainval" if split == "train" and is_all_there_is else split
 
     def entries(self, split: str) -> list[Location]:
         """Return the folders, lists, files or patterns of `split`."""

@@ -6,7 +6,7 @@ and a name that those lack is a missing image, whatever namesake lies elsewhere.
 """
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -29,7 +29,7 @@ from ..io.stores import Span
 from ..io.urls import is_url, without_secrets
 from ..structures.ahead import ahead
 from .description import Config, resolved_once, splits_by_name
-from .nearby import is_absolute, near_tails, written_parts
+from .nearby import DATA_FOLDERS, is_absolute, near_tails, written_parts
 
 Respell = Callable[[str], str]  # turns a file's name into what a tool would have stored it as
 _NAMES_PROBED = 20  # of one written folder, to tell where it starts
@@ -51,7 +51,6 @@ class _Match:
 
     images: Sequence[str] = ()  # none if it is missing, and several if it is ambiguous
     is_exact: bool = False  # it is the very path that was written
-    namesake: str = ""  # an image of that name which was not taken
 
 
 class _Namesakes:
@@ -297,7 +296,10 @@ class ImageFinder:
         return list(dict.fromkeys([near, (str(config.root), *filter(config.store.is_folder, outside))]))
 
     def _namesakes(self, scope: tuple[str, ...]) -> _Namesakes:
-        own_splits = frozenset() if self._is_confined else _splits_of(self._config, self._folder)
+        own_splits = _splits_of(self._config, self._folder)
+        if self._is_confined:  # in a folder that holds every split, only its own will do
+            is_named = any(_splits_of(self._config, folder) for folder in scope)
+            own_splits = frozenset() if is_named else self._own_splits
         return _namesakes_below(self._config, scope, own_splits, self._respell)
 
     def _match_by_ending(
@@ -323,17 +325,19 @@ class ImageFinder:
                 break
         is_moved = best is not None and (best.depth < len(parts) or not parts)
         if best is None or (passed_over and best.split < 0) or (is_in_place and is_moved):
-            return [_Match(namesake=next(iter(each), "")) for each in candidates]
+            return [_Match() for _ in files]
 
         # What is kept in a folder inside the images' own has been put aside.
         fitting = {each for each, own in fit_of.items() if own == best}
         homes = {each for each in fitting if fitting.isdisjoint(Location(each).parents)}
+        if self._is_confined:  # the description names one folder
+            counts = Counter(folder_of(image) for each in candidates for image in each[:_MOST_NAMESAKES])
+            most = max(counts[home] for home in homes)
+            homes = {home for home in homes if counts[home] == most}
         matches = []
         for each in candidates:
             at_home = [image for image in each[:_MOST_NAMESAKES] if folder_of(image) in homes]
-            matches.append(
-                _Match(each[:2] if len(each) > _MOST_NAMESAKES else at_home, namesake=next(iter(each), ""))
-            )
+            matches.append(_Match(each[:2] if len(each) > _MOST_NAMESAKES else at_home))
         return matches
 
     def _fit(self, parts: list[str], folder: str) -> _Fit | None:
@@ -376,6 +380,14 @@ class ImageFinder:
         tails = near_tails(folder, Location(self._folder), self._listing)
         outside = [str(tail) for tail in tails if not is_within(tail, self._config.root)]
         places = [place for place in outside if not self._listing.files(place).isdisjoint(files)]
+        if not places:  # the folder may have been renamed too
+            above = Location(self._folder).parent
+            tops = [above / name for name in self._listing.folders(above) if name.lower() in DATA_FOLDERS]
+            trees = (
+                each for top in tops if not is_within(self._folder, top) for each in self._listing.tree(top)
+            )
+            holders = [each for each in trees if self._listing.files(each).issuperset(files)]
+            places = [each for each in holders if not splits_by_name([relative(each, above)])]
         if not places:
             return {}
         self.moved_to.update(places)
@@ -399,7 +411,7 @@ class ImageFinder:
                 self.ambiguous.add(names[row])
                 cause = f"the image {written!r} could be {' or '.join(sorted(match.images)[:2])}"
             elif not match.images:
-                cause = self._explain_missing(written, image, match.namesake)
+                cause = self._explain_missing(written, image)
             else:
                 owner = owner_of.setdefault(match.images[0], row)
                 if match.is_exact or self._spelling(names[owner]) == self._spelling(names[row]):
@@ -414,14 +426,17 @@ class ImageFinder:
             images[row] = Problem(self._label_file, lines[row], cause, "files.missing_image", True, image)
 
     def _spelling(self, name: str) -> list[str]:
-        return written_parts(fold(self._as_path(name)))
+        return written_parts(self._as_path(name))
 
-    def _explain_missing(self, written: str, expected: str, namesake: str) -> str:
+    def _explain_missing(self, written: str, expected: str) -> str:
         cause = f"{expected[:400]} does not exist"
-        if not self._is_confined and not is_url(expected):
-            cause = f"the image {written!r} is nowhere in {self._config.root}, and {cause}"
-        if namesake:
-            cause += f". If it is {namesake}, and that is not just a namesake, move it or write that path"
+        if is_url(written):
+            return cause
+        if not self._is_confined:
+            cause = f"the image {written!r} cannot be found, and {cause}"
+        if namesakes := self._namesakes(self._scopes()[-1]).of(name_of(expected)):
+            example = min(namesakes[:_MOST_NAMESAKES])
+            cause += f". If it is {example}, and that is no mere namesake, move it or write that path"
         return cause
 
 

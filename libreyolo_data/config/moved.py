@@ -1,14 +1,18 @@
 """Datasets whose YAML names the paths of another machine, and whose files lie near it on this one."""
 
+import contextlib
+import os
 import re
 import warnings
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from ..errors import ConfigError, DataError, DataWarning
 from ..io.locations import Location, absolute, has_drive, is_within, relative, shared_start
 from ..io.routing import is_on_disk
+from ..io.text import read_lines
 from ..io.urls import is_url
 from .description import BUNDLED, SPLITS, Config, is_yaml, usual_split
 from .nearby import DATA_FOLDERS, datasets_dir, is_absolute, near_folders, written_parts
@@ -33,13 +37,16 @@ def relocated(config: Config) -> Config:
     """Return `config` with paths that exist here, if its own do not and one root near its YAML serves them all."""
     if not config.store.is_file(config.source) or config.source.parent == str(BUNDLED):
         return config
-    entries = [entry for entries in config.splits.values() for entry in entries]
-    if any(_is_there(config, config.locate(entry)) for entry in entries):
+    if _has_a_split(config):
         return _with_stale_entries_in_root(config)
-    written = _written_paths(config)
-    if not written.entries or _names_a_folder_here(config):
+    if _names_a_folder_here(config):
         return config
+    written = _written_paths(config, _needed_entries(config))
     roots = _likeliest_roots(config, written)
+    has_one_root = bool(roots)
+    if not has_one_root:  # on Kaggle, one split may lie in the input folder and another in the working one
+        written = _written_paths(config, _needed_entries(config)[:1])
+        roots = _likeliest_roots(config, written)
     if not roots:
         return config
     if len(roots) > 1:
@@ -47,31 +54,35 @@ def relocated(config: Config) -> Config:
             f"{config.source}: its paths do not exist, and several folders near it could be meant: "
             f"{', '.join(roots)}. {_how_to_name(config, written, roots[0])}"
         )
+
+    (root,) = roots
     first = next(iter(written.entries))
     has_stale_root = "path" in config.keys and not is_absolute(first)
-    _warn(config, roots[0], f"`path` is {config.keys['path']}" if has_stale_root else f"it names {first}")
-    keys = {
-        key: _moved(config, written, value) if _names_paths(key) else value
-        for key, value in config.keys.items()
-    }
-    return replace(config, root=roots[0], keys={**keys, "path": str(roots[0])}, is_moved=True)
+    _warn(config, root, f"`path` is {config.keys['path']}" if has_stale_root else f"it names {first}")
+    keys = {**config.keys, **_moved_keys(config, written, root), "path": str(root)}
+    moved = replace(config, root=root, keys=keys, is_moved=True)
+    # A root that kept its name shows that a split below another name is of another dataset.
+    is_renamed = [root.name] != written.root[-1:]
+    return _with_stale_entries_in_root(moved) if is_renamed and not has_one_root else moved
 
 
 def moved_hint(config: Config) -> str:
-    """Say what to write if a folder that was not certain enough to be used holds the dataset."""
-    written = _written_paths(config)
-    if not written.entries or not config.store.is_file(config.source):
+    """Say what to write if no split is there, and a folder that was not certain enough to be used holds them."""
+    if _has_a_split(config) or not config.store.is_file(config.source):
         return ""
+    written = _written_paths(config, _needed_entries(config))
     roots = _serving(config, written, [*_named_folders(config, written), *_other_folders(config)])
     return f" {roots[0]} has such a split. {_how_to_name(config, written, roots[0])}" if roots else ""
 
 
+def _has_a_split(config: Config) -> bool:
+    return any(_is_there(config, entry) for split in config.splits for entry in config.entries(split))
+
+
 def _how_to_name(config: Config, written: _Written, root: Location) -> str:
-    lines = [f"`path: {root}`"]
-    for key, value in config.keys.items():
-        if _names_paths(key) and (moved := _moved(config, written, value)) != value:
-            lines.append(f"`{key}: {moved}`")
-    return f"To use {root.name}, write {', '.join(lines)}."
+    keys = {"path": root, **_moved_keys(config, written, root)}
+    lines = [f"`{key}: {value}`" for key, value in keys.items() if value != config.keys.get(key)]
+    return f"If {root.name} is the one that you mean, write {', '.join(lines)}."
 
 
 def _warn(config: Config, root: Location, stale: str) -> None:
@@ -102,10 +113,14 @@ def _full_parts(config: Config, entry: str) -> list[str]:
     return written_parts(f"{start}/{entry}")
 
 
-def _written_paths(config: Config) -> _Written:
-    """Return the entries that must be found, as one root and the rest. Nobody misses a `test` split."""
+def _needed_entries(config: Config) -> list[str]:
+    """Return the entries that a root must serve. Nobody misses a `test` split."""
     entries = [entry for split, own in config.splits.items() if split != "test" for entry in own]
-    entries = entries or config.splits.get("test", [])
+    return entries or config.splits.get("test", [])
+
+
+def _written_paths(config: Config, entries: list[str]) -> _Written:
+    """Return `entries` and the label files as one root and the rest."""
     annotations = config.get("annotations", str | dict[str, str], {})
     files = [annotations] if isinstance(annotations, str) else list(annotations.values())
     if any(map(is_url, [config.get("path", str, ""), *entries])):
@@ -119,37 +134,66 @@ def _written_paths(config: Config) -> _Written:
     return _Written(root, {entry: "/".join(parts[entry][len(root) :]) for entry in entries if entry in parts})
 
 
-def _moved(config: Config, written: _Written, value: Any) -> Any:
-    """Return the value of a key as it is written from the new root."""
-    if isinstance(value, list):
-        return [_moved(config, written, item) for item in value]
-    if isinstance(value, dict):
-        return {key: _moved(config, written, item) for key, item in value.items()}
-    if not isinstance(value, str) or not value or is_url(value):
-        return value
-    is_path = "/" in value or "." in value  # a bare `masks` stands in for `images`, wherever that is
-    if is_path and _is_there(config, config.locate(value)):
-        return str(config.locate(value))
-    parts = _full_parts(config, value)
-    if parts[: len(written.root)] != written.root:
-        return value
-    return "/".join(parts[len(written.root) :]) or "."
+def _moved_keys(config: Config, written: _Written, root: Location) -> dict[str, Any]:
+    """Return the keys that name paths, as they are written from the new `root`."""
+
+    def moved(path: str) -> str:
+        is_path = "/" in path or "." in path  # a bare `masks` stands in for `images`, wherever that is
+        if is_path and _is_there(config, config.locate(path)):
+            return str(config.locate(path))
+        parts = _full_parts(config, path)
+        if parts[: len(written.root)] != written.root:
+            return path
+        return relative(config.listing.find_folder(root / "/".join(parts[len(written.root) :])), root)
+
+    return _with_paths(config, moved)
+
+
+def _with_paths(config: Config, change: Callable[[str], str]) -> dict[str, Any]:
+    """Return the keys that name paths, with each of those changed."""
+
+    def changed(value: Any) -> Any:
+        if isinstance(value, list):
+            return list(map(changed, value))
+        if isinstance(value, dict):
+            return {key: changed(item) for key, item in value.items()}
+        return change(value) if isinstance(value, str) and value and not is_url(value) else value
+
+    return {key: changed(value) for key, value in config.keys.items() if _names_paths(key)}
 
 
 def _likeliest_roots(config: Config, written: _Written) -> list[Location]:
     """Return the roots that are named as the written one is, or else any others. The YAML's folder is both."""
     own_folder = config.source.parent
-    is_here = not has_drive(config.get("path", str, ""))
-    if (
-        "download" in config.keys and is_here
-    ):  # its data is meant to be missing, and any other is a stranger's
-        return _serving(config, written, _named_folders(config, written))
-    if "path" in config.keys and _lies_with_its_training_images(config):
+    named = _without_rivals(written, _serving(config, written, _named_folders(config, written)))
+    path = config.get("path", str, "")
+    if "download" in config.keys and not has_drive(path):
+        return named  # its data is meant to be missing, and any other is a stranger's
+    from_working_directory = [root for root in named if root == absolute(path, os.getcwd())]
+    if written_parts(path) and from_working_directory and _lies_with_its_training_images(config):
+        return from_working_directory
+    inside = [root for root in named if is_within(root, own_folder)]
+    if path and _lies_with_its_training_images(config) and (own_folder in inside or not inside):
         return [own_folder]
-    if named := _serving(config, written, [own_folder, *_named_folders(config, written)]):
-        return named
-    others = [folder for folder in _other_folders(config) if not _is_a_sibling(config, folder)]
-    return [root for root in _serving(config, written, others) if not _is_another_dataset(config, root)]
+
+    # Any project may have a folder called `data`, so outside this one such a name shows nothing.
+    is_telling = bool(written.root) and written.root[-1].lower() not in DATA_FOLDERS
+    roots = _serving(config, written, [*named, own_folder])
+    if roots and (is_telling or inside or own_folder in roots):
+        return roots
+    others = _serving(config, written, _other_folders(config))
+    others = [
+        root for root in others if not _is_a_sibling(written, root) and not _is_another_dataset(config, root)
+    ]
+    return _serving(config, written, [*named, *others])
+
+
+def _without_rivals(written: _Written, roots: list[Location]) -> list[Location]:
+    """Leave out `cars/yolo` beside `pets/yolo`, if the written root ends as the latter does."""
+    closer = [root for root in roots if root.parts[-2:] == written.root[-2:]]
+    if not closer or closer[0].parent.name.lower() in DATA_FOLDERS:
+        return roots
+    return [root for root in roots if root in closer or root.parent.parent != closer[0].parent.parent]
 
 
 def _lies_with_its_training_images(config: Config) -> bool:
@@ -167,6 +211,8 @@ def _named_folders(config: Config, written: _Written) -> Iterator[Location]:
     folders = [*near_folders(config.source.parent, listing), *_folders_below(config, config.source.parent)]
     if is_on_disk(config.source, config.store):
         folders.append(Location(datasets_dir()))
+        if written.root[-1].lower() not in DATA_FOLDERS:  # a fork of a trainer keeps its YAMLs far down
+            folders += near_folders(config.source.parent.parent.parent, listing)
     for folder in folders:
         if folder.name.lower() == written.root[-1].lower():
             yield folder
@@ -203,28 +249,35 @@ def _inner(config: Config, folder: Location) -> list[Location]:
     return [folder / name for name in names if not _MIRROR_FOLDER.fullmatch(name)]
 
 
-def _is_a_sibling(config: Config, folder: Location) -> bool:
-    """Whether `folder` lies beside the one that `path` names, as `datasets/voc` does beside `datasets/coco`."""
-    path = config.get("path", str, "")
-    if len(written_parts(path)) < 2 or folder.name.lower() in DATA_FOLDERS or folder == config.source.parent:
+def _is_a_sibling(written: _Written, folder: Location) -> bool:
+    """Whether `folder` lies beside the written root, as `datasets/voc` does beside `datasets/coco`.
+
+    One that only adds to its name, as `Bolts-3` does to `bolts`, is another download of it.
+    """
+    if written.root[-2:-1] != [folder.parent.name] or folder.name.lower() in DATA_FOLDERS:
         return False
-    return folder.parent == absolute(path, config.source.parent).parent
+    own_words = re.findall("[a-z]+|[0-9]+", written.root[-1].lower())
+    return not set(own_words) <= set(re.findall("[a-z]+|[0-9]+", folder.name.lower()))
 
 
 def _is_another_dataset(config: Config, folder: Location) -> bool:
-    """Whether `folder` has a YAML of its own, with other classes."""
-    for name in filter(is_yaml, config.listing.forgiving().files(folder)):
-        try:
-            names = replace(config, keys=read_yaml(folder / name, config.store)).listed_names
-        except DataError:
-            continue
-        if names and names != config.listed_names:
+    """Whether `folder` has a YAML or a `classes.txt` of its own, with other classes."""
+    for name in config.listing.forgiving().files(folder):
+        names = None
+        with contextlib.suppress(DataError):
+            if is_yaml(name):
+                names = replace(config, keys=read_yaml(folder / name, config.store)).listed_names
+            elif name == "classes.txt":
+                names = tuple(line for _, line in read_lines(folder / name, store=config.store))
+        if names and config.listed_names and names != config.listed_names:
             return True
     return False
 
 
 def _serving(config: Config, written: _Written, folders: Iterable[Location]) -> list[Location]:
     """Return those of `folders` that hold all the entries, or else those that hold the first. Links count once."""
+    if not written.entries:
+        return []
     distinct: dict[str, Location] = {}
     for folder in folders:
         distinct.setdefault(config.store.real_path(folder), folder)
@@ -236,30 +289,34 @@ def _serving(config: Config, written: _Written, folders: Iterable[Location]) -> 
 
 def _holds_files(config: Config, entry: Location) -> bool:
     """Whether an entry is there, and is more than the empty folder that a repository keeps in its place."""
-    if config.store.is_folder(entry):
-        return any(config.listing.forgiving().walk(entry))
+    folder = config.listing.find_folder(entry)  # Windows takes any letter case
+    if config.store.is_folder(folder):
+        return any(config.listing.forgiving().walk(folder))
     return _is_there(config, entry)
 
 
 def _with_stale_entries_in_root(config: Config) -> Config:
     """Return `config`, some of whose splits exist, with each stale entry as the end of it that the root has."""
-    new_of = {}
-    for key, value in config.keys.items():
-        values = value.values() if isinstance(value, dict) else value if isinstance(value, list) else [value]
-        for entry in values if _names_paths(key) else ():
-            if isinstance(entry, str) and (tail := _tail_in_root(config, entry)):
-                new_of[entry] = tail
+    tail_of: dict[str, str] = {}
+
+    def note_tail(entry: str) -> str:
+        if tail := _tail_in_root(config, entry):
+            tail_of[entry] = tail
+        return entry
+
+    _with_paths(config, note_tail)
+    # Two entries that end alike are two folders, and no other split may become the training images.
+    counts = Counter(tail_of.values())
     taken = set(map(config.locate, config.splits.get("train", [])))
-    tails = list(new_of.values())
-    new_of = {
-        old: new for old, new in new_of.items() if tails.count(new) == 1 and config.root / new not in taken
+    tail_of = {
+        old: new for old, new in tail_of.items() if counts[new] == 1 and config.root / new not in taken
     }
-    if not new_of:
+    if not tail_of:
         return config
-    _warn(config, config.root, f"it names {next(iter(new_of))}")
-    return replace(
-        config, keys={key: _replaced(value, new_of) for key, value in config.keys.items()}, is_moved=True
-    )
+    if not config.is_moved:
+        _warn(config, config.root, f"it names {next(iter(tail_of))}")
+    keys = _with_paths(config, lambda entry: tail_of.get(entry, entry))
+    return replace(config, keys={**config.keys, **keys}, is_moved=True)
 
 
 def _tail_in_root(config: Config, entry: str) -> str | None:
@@ -272,12 +329,5 @@ def _tail_in_root(config: Config, entry: str) -> str | None:
     while shortest > 0 and _LAYOUT_FOLDER.fullmatch(parts[shortest - 1]):
         shortest -= 1
     tails = (config.root / "/".join(parts[start:]) for start in range(shortest + 1))
-    return next((relative(tail, config.root) for tail in tails if _holds_files(config, tail)), None)
-
-
-def _replaced(value: Any, new_of: dict[str, str]) -> Any:
-    if isinstance(value, list):
-        return [_replaced(item, new_of) for item in value]
-    if isinstance(value, dict):
-        return {key: _replaced(item, new_of) for key, item in value.items()}
-    return new_of.get(value, value) if isinstance(value, str) else value
+    found = next((tail for tail in tails if _holds_files(config, tail)), None)
+    return found and relative(config.listing.find_folder(found), config.root)

@@ -21,6 +21,7 @@ def read_context(
     """Read every split that can be read."""
     readable = _without_class_count(config)
     task = task or choose_task(readable, list(readable.splits), "likeliest")
+    config = replace(config, ignores_exif=options.exif == "ignore")
     context = CheckContext(config, task, settings, on_error=options.on_error, crowds=options.crowds)
     for name in config.splits:
         if name in _OVERLAPPING_SPLITS and len(config.splits) > 1:

@@ -240,7 +240,8 @@ def _explain_unknown_layout(path: Location, format: str | None, listing: Listing
     if not listing.store.is_folder(path):
         sentences.append(
             "A file must be a YAML, a zip or tar archive, a Darknet `.data`, a TFRecord, or the JSON, XML, CSV, "
-            f"JSONL, NDJSON or parquet file of one of these formats: {', '.join(FORMATS)}."
+            f"JSONL, NDJSON or parquet file of one of these formats: {', '.join(FORMATS)}. "
+            "Name a list of images in a YAML, as in `train: train.txt`."
         )
         return " ".join(sentences)
     sentences.append(survey(path, listing))

@@ -6,7 +6,7 @@ and its objects are its connected regions.
 
 import itertools
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
@@ -182,7 +182,8 @@ def _are_ids(values: set[int]) -> bool:
 def _unknown_values_error(config: Config, values: set[int]) -> ConfigError:
     listed = sorted(values)[:10]
     mapping = {value: number for number, value in enumerate(listed)}
-    advice = config.how_to_add("names", [f"class_{number}" for number in mapping.values()])
+    with_mapping = replace(config, keys={**config.keys, "label_mapping": mapping})
+    advice = with_mapping.how_to_add("names", [f"class_{number}" for number in mapping.values()])
     return ConfigError(
         f"{config.source}: the masks hold values such as {listed}, and nothing says what those mean. If each is "
         f'one object, pass task="segment". If they are classes, name them, and say which value is which, as in '
@@ -198,7 +199,7 @@ def _classes(config: Config, split: str, masks: Files) -> tuple[tuple[str, ...],
         if not any(sample.seen) and sample.first_error:
             raise sample.first_error
         if sample.is_two_valued and any(sample.seen) and not declares_values(config):
-            foregrounds = [(value, 1) for value in FOREGROUNDS if value in sample.seen]
+            foregrounds = [(value, 1) for value in sorted(sample.seen - {0})]
             return _TWO_CLASSES, ClassCodec(((0, 0), *foregrounds), advice=_IF_NOT_TWO_VALUED)
         if not sample.is_two_valued and not _are_ids(sample.seen):
             raise _unknown_values_error(config, sample.seen)

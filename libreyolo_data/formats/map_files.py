@@ -128,7 +128,9 @@ def search_masks(config: Config, split: str, images: list[str], folder: Folder) 
     if all(usual.matches):
         return usual
     endings = folder.suffixes + _suffixes(config, "mask", default=(_shared_ending(config, usual),))
-    wider_folder = replace(folder, extensions=(*LOSSLESS, *JPEG), suffixes=tuple(dict.fromkeys(endings)))
+    wider_folder = replace(
+        folder, extensions=(*LOSSLESS, *JPEG, ".gif"), suffixes=tuple(dict.fromkeys(endings))
+    )
     wider = search(config, split, images, wider_folder)
     is_among_images = not wider.used().isdisjoint(images)
     return usual if is_among_images else max(usual, wider, key=Pairing.count_paired)

@@ -172,3 +172,73 @@ def test_a_list_that_fits_two_near_folders_names_both(project):
 
     with pytest.raises(lyd.LabelError, match="could be .*data/obj/a.png or .*project/obj/a.png"):
         lyd.load(write(project, files) / "lists/set.yaml")
+
+
+@pytest.mark.parametrize(
+    ("path", "other"),
+    [
+        ("/content/datasets/pets", "datasets/coco8"),
+        ("/content/folds/fold2", "folds/fold1"),
+        ("/x/pets", "cars"),
+    ],
+)
+def test_a_neighbour_or_a_folder_with_other_classes_is_not_taken(project, path, other):
+    dataset(project / other)
+    write(project, {"cars/classes.txt": "car\n"})
+
+    with pytest.raises(lyd.DatasetNotFoundError):
+        lyd.load(described(project / "set.yaml", path=path, **USUAL))
+
+
+@pytest.mark.parametrize(
+    ("path", "roots"), [("/x/aug", [".", "aug"]), ("/x/dataset", ["data", "../dataset"])]
+)
+def test_a_name_does_not_settle_every_doubt(project, path, roots):
+    for root in roots:
+        dataset(project / root)
+
+    with pytest.raises(lyd.ConfigError, match="several folders"):
+        lyd.load(described(project / "set.yaml", path=path, **USUAL))
+
+
+def test_a_path_from_the_working_directory_wins_over_the_yamls_folder(project):
+    dataset(project / "data")
+    root = dataset(project / "data/aug")
+
+    files, _ = opened(described(project / "data/aug.yaml", path="data/aug", **USUAL))
+
+    assert files == [str(root / "images/train/a.png")]
+
+
+@pytest.mark.parametrize(
+    ("yaml_folder", "keys"),
+    [
+        (".", {"train": "/kaggle/input/pets/train/images", "val": "/kaggle/working/valid/images"}),
+        (".", {"train": "D:/x/bolts/Train/Images", "val": "D:/x/bolts/Valid/Images"}),
+        ("fork/cfg/datasets", {"path": "/root/bolts", "train": "train/images", "val": "valid/images"}),
+    ],
+)
+def test_splits_apart_in_another_case_or_far_from_the_yaml(project, tmp_path, monkeypatch, yaml_folder, keys):
+    monkeypatch.chdir(tmp_path)
+    root = dataset(project / "datasets/bolts", "{split}/{kind}", ["train", "valid"])
+
+    files, said = opened(described(project / yaml_folder / "set.yaml", **keys), "val")
+
+    assert (files, len(said)) == ([str(root / "valid/images/a.png")], 1)
+
+
+def test_a_missing_split_is_not_replaced_by_another_datasets(project):
+    dataset(project / "synth")
+    source = described(project / "set.yaml", train="/x/synth/images/train", val="/y/real/images/val")
+
+    with pytest.raises(lyd.DatasetNotFoundError, match="does not exist.$"):
+        lyd.load(source, split="val")
+
+
+def test_the_folder_above_tells_roots_of_one_name_apart(project):
+    dataset(project / "cars/yolo")
+    root = dataset(project / "pets/yolo")
+
+    files, _ = opened(described(project / "set.yaml", path="/content/pets/yolo", **USUAL))
+
+    assert files == [str(root / "images/train/a.png")]

@@ -114,6 +114,17 @@ def test_the_labels_of_a_missing_image_are_named_and_never_go_to_a_namesake(
     assert any(problem.kind in ("files.missing_image", "files.orphan_label") for problem in dataset.problems)
 
 
+@readers("names")
+def test_a_split_whose_images_are_all_missing_does_not_take_anothers(reader, tmp_path):
+    root = reader.write(tmp_path)
+    for photo in photos("val"):
+        (root / reader.image("val", photo)).unlink()
+
+    assert_on_its_pixels(load(reader, root))
+    with pytest.raises(lyd.DataError):
+        load(reader, root, "val")
+
+
 @readers("pixels")
 def test_fractions_are_never_taken_for_pixels(reader, tmp_path):
     root = reader.write(tmp_path, **{split: changed(split, is_normalized=True) for split in ("train", "val")})

@@ -183,3 +183,56 @@ def test_metadata_may_be_parquet_in_the_folders_that_a_card_names(tmp_path):
     val = lyd.load(write(tmp_path, files), split="val")
 
     assert [val.names[label] for _, label in val] == ["dog"]
+
+
+def test_names_that_differ_in_case_are_two_images_and_the_message_names_a_namesake(tmp_path):
+    rows = "".join(f"{name},{name},8,8,16,16\n" for name in ("A.PNG", "A.png", "b.png", "c.png"))
+    write(tmp_path, dict.fromkeys(["A.png", "b.png", "more/c.png"], flat()) | {"boxes.csv": HEADER + rows})
+
+    dataset = lyd.load(tmp_path, on_error="skip")
+
+    assert [dataset.names[int(target["labels"])] for _, target in dataset] == ["A.png", "b.png"]
+    assert str(tmp_path / "more/c.png") in dataset.problems[1].cause
+
+
+def test_cocos_images_lie_in_one_folder(tmp_path):
+    root = READERS["coco"].write(tmp_path)
+    (root / "images/train").rename(root / "photos")
+    write(root, {"images/train/thumbs/a.jpg": photos("test")[0].encoded()})
+    (root / "photos/a.jpg").unlink()
+    (root / "photos").rename(root / "images/train/photos")
+
+    assert_on_its_pixels(lyd.load(root, on_error="skip"), count=2)
+
+
+@pytest.mark.parametrize("lists", ["ImageSets/Main", "ImageSets/main", "ImageSets"])
+@pytest.mark.parametrize("line", ["{}", "./images/{0}.jpg ./Annotations/{0}.xml"])
+def test_vocs_lists_are_the_splits_also_beside_images(lists, line, tmp_path):
+    own = photos("train")[:2]
+    xml_files = READERS["voc"].labels("train", own)
+    files = {
+        f"Annotations/{photo.stem}.xml": xml_files[f"Annotations/train/{photo.stem}.xml"] for photo in own
+    }
+    files |= {f"images/{photo.file}": photo.encoded() for photo in own}
+    files |= {f"{lists}/trainval.txt": line.format("a"), f"{lists}/test.txt": line.format("b")}
+
+    assert_on_its_pixels(lyd.load(write(tmp_path, files), split="train"), count=1)
+
+
+def test_lists_that_a_folder_does_not_use_are_reported(tmp_path):
+    files = {
+        "images/a.png": flat(),
+        "labels/a.txt": "0 .5 .5 .2 .2",
+        "train.txt": "",
+        "val.txt": "images/a.png",
+    }
+
+    assert "val.txt: is not used" in str(lyd.load(write(tmp_path, files)).problems[0])
+
+
+@pytest.mark.parametrize(("name", "value"), [("a_mask.gif", 255), ("a.png", 38)])
+def test_two_valued_masks_as_gif_or_in_any_grey(name, value, tmp_path):
+    photo = photos("train")[0]
+    write(tmp_path, {"images/a.jpg": photo.encoded(), f"masks/{name}": photo.mask(value)})
+
+    assert np.array_equal(lyd.load(tmp_path)[0][1], photo.mask(1))

@@ -5,10 +5,10 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from ...config import Config
+from ...config import Config, splits_by_name
 from ...errors import Problem
 from ...io.listing import Listing
-from ...io.locations import folder_of, join, name_of
+from ...io.locations import folder_of, join, name_of, relative
 from ...structures.index import Index
 from .label_signs import has_labels, is_label_folder, is_prediction
 from .strays import StraySearch
@@ -22,7 +22,7 @@ def account(config: Config, split: str, index: Index) -> Index:
     """Return `index` with a problem for whatever looks like its labels or its images, and was not read."""
     unread = _unread_labels(config, split, index)
     left_out = _left_out_images(config, split)
-    problems = (*index.problems, *unread, *left_out)
+    problems = (*index.problems, *unread, *left_out, *_unused_lists(config))
     return index.replace(problems=(*problems, *_unlabelled_folders(index, problems)))
 
 
@@ -74,6 +74,26 @@ def _left_out_images(config: Config, split: str) -> Iterator[Problem]:
         if name_of(folder) in classes or has_labels(folder, listing):
             cause = "holds labelled images that are in no split. To use them, name every split's folders in a YAML"
             yield Problem(folder, None, cause, "files.unused_images")
+
+
+def _unused_lists(config: Config) -> Iterator[Problem]:
+    """Report a list of validation images in a folder whose images were all taken for training."""
+    if config.source != config.root or list(config.splits) != ["train"]:
+        return
+    if not all(map(config.store.is_folder, config.entries("train"))):
+        return
+    listing = config.listing.forgiving()
+    folders = [config.root, *listing.tree(config.root / "ImageSets")]
+    for folder in folders:
+        names = [name for name in listing.files(folder) if name.lower().endswith(".txt")]
+        lists = splits_by_name(names)
+        if "train" in lists and "val" in lists:
+            cause = (
+                "is not used, so its images are among those for training. To keep them apart, name both lists in a "
+                f"YAML, as in `train: {relative(join(folder, lists['train'][0]), config.root)}`"
+            )
+            yield Problem(join(folder, lists["val"][0]), None, cause, "files.second_layout")
+            return
 
 
 def _folders_outside(folder: str, taken: set[str], listing: Listing, depth: int) -> Iterator[str]:

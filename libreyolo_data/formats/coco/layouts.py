@@ -95,7 +95,8 @@ def _keys_for(files: list[Location], root: Location, listing: Listing) -> dict[s
                 f"{root} holds both {entries[split]} and {entry} for `{split}`. Pass the one you mean."
             )
         entries[split] = entry
-        if image_folder := _image_folder(file, root, listing):
+        image_folder = _image_folder(file, root, listing)
+        if image_folder and not _is_another_splits(image_folder, file, files, root, listing):
             keys.setdefault(split, str(image_folder))
         png_folder = str(file.parent / file.stem)
         if listing.store.is_folder(png_folder):
@@ -111,6 +112,17 @@ def _keys_for(files: list[Location], root: Location, listing: Listing) -> dict[s
 def _split_of(entry: str, folder_name: str) -> str:
     splits = splits_by_name([entry]) or splits_by_name([folder_name])
     return next(iter(splits), "train")
+
+
+def _is_another_splits(
+    folder: Location, file: Location, files: list[Location], root: Location, listing: Listing
+) -> bool:
+    """Whether the images that `file` seems to name in `folder` are namesakes, which that split's own file lists."""
+    split_of = {each: _split_of(relative(each, root), each.parent.name) for each in files}
+    named_for = set(splits_by_name([relative(folder, root)])) - {split_of[file]}
+    owners = [each for each in files if split_of[each] in named_for]
+    names = [msgspec.json.encode(name) for name in _first_image_names(file, listing.store)] if owners else []
+    return any(map_file(owner, listing.store).find(name) >= 0 for owner in owners for name in names)
 
 
 def _key_by_name(file_name: str) -> str:
@@ -146,7 +158,7 @@ def _first_image_names(path: Location, store: ByteStore) -> list[str]:
     names = _first_values(_FILE_NAME, data)
     if not names:
         names = [name_in_url(url) for url in _first_values(_URL, data)]
-    return [name.replace("\\", "/") for name in names if may_be_image(name)]
+    return [name.replace("\\", "/") for name in names if may_be_image(name) or "." not in name]
 
 
 def _first_values(pattern: re.Pattern[bytes], data: FileBytes) -> list[str]:

@@ -8,7 +8,7 @@ from ...config import Config, ImageFinder, resolved_once, split_images, splits_b
 from ...config.description import SPLITS
 from ...config.image_finder import Respell
 from ...errors import ConfigError, Problem
-from ...io.locations import folder_of, is_within, name_of, prefix_of
+from ...io.locations import folder_of, is_within, name_of, prefix_of, relative
 from ...structures.index import Skeleton
 from ..finding.label_files import of_other_splits
 from ..finding.label_sources import LabelSource
@@ -69,9 +69,26 @@ class ListingFormat:
                 annotated.add(image, label_file, annotation)
         if chosen is not None:
             annotated.problems += _in_no_split(config, split, listed, chosen)
+        else:
+            annotated.problems += self._on_namesakes(config, split, annotated)
         self._account_for_unlisted(config, split, files, annotated, chosen)
         annotated.problems += self.source.unused(config, split)
         return annotated
+
+    def _on_namesakes(self, config: Config, split: str, annotated: SplitAnnotations) -> Iterator[Problem]:
+        """Refuse the images in another split's folder that it labels otherwise. This split's own are then missing."""
+        folders = set(map(folder_of, annotated.images))
+        foreign = {
+            folder for folder in folders if set(splits_by_name([relative(folder, config.root)])) - {split}
+        }
+        if not foreign:
+            return
+        for other in of_other_splits(config, split, lambda name: _listed(config, self, name)):
+            annotation_of = dict(zip(other.images, other.annotations))
+            for image, file, own in zip(annotated.images, annotated.label_files, annotated.annotations):
+                if folder_of(image) in foreign and _shapes(annotation_of.get(image, own)) != _shapes(own):
+                    cause = f"the image {own.image!r} is missing; {image} is another split's, and has other labels"
+                    yield Problem(file, own.line, cause, "files.missing_image", True, image)
 
     def _account_for_unlisted(
         self,
@@ -104,6 +121,10 @@ class ListingFormat:
                 f"has no entry for {len(unlisted):,} images, such as {min(unlisted)}, so they are left out"
             )
             annotated.problems.append(Problem(files[0], None, cause, "files.unused_images"))
+
+
+def _shapes(annotation: ImageAnnotation) -> set[object]:
+    return {*annotation.tags, *((shape.name, *shape.points) for shape in annotation.objects)}
 
 
 @resolved_once

@@ -10,7 +10,7 @@ import numpy as np
 
 from ...config import Config
 from ...config.description import resolved_once
-from ...errors import ConfigError, EmptySplitError, Problem
+from ...errors import ConfigError, EmptySplitError, Problem, list_problems
 from ...io.stores import ByteStore
 from ...structures.index import Index, Schema, Skeleton
 from ..accounting.unread import boxes_as_masks
@@ -123,8 +123,9 @@ class ExportReader:
     def read(self, config: Config, split: str, task: str) -> Index:
         """Read one split for `task`."""
         annotated = self._annotated(config, split)
-        if not annotated.images and not annotated.problems:
-            raise EmptySplitError(f"{config.source}: `{split}` lists no images.")
+        if not annotated.images and not any(problem.fatal for problem in annotated.problems):
+            causes = list_problems(annotated.problems, 3)
+            raise EmptySplitError(f"{config.source}: `{split}` lists no images.\n{causes}".rstrip())
         problems = list(annotated.problems)
         annotations = annotated.annotations
         if task == "classify":

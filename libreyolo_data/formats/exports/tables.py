@@ -67,7 +67,8 @@ def read_rows(path: str, store: ByteStore) -> Iterator[Row]:
             raise ConfigError(f"{path}: {explain_too_large(MAX_TABLE_BYTES)}")
         with store.open(path) as file:
             buffered = io.BufferedReader(file, _BUFFER_BYTES)  # type: ignore[type-var]
-            yield from _rows(path, io.TextIOWrapper(buffered, encoding_of(buffered.peek(2))), strict=True)
+            with io.TextIOWrapper(buffered, encoding_of(buffered.peek(2))) as text:
+                yield from _rows(path, text, strict=True)
     except UnicodeError:
         raise ConfigError(f"{path}: not UTF-8 text. Save the file as UTF-8.") from None
     except OSError as error:

@@ -25,6 +25,7 @@ _PixelValue = Annotated[int, Meta(ge=0, le=65535)]
 _VALUE_KEYS = ("ignore_index", "label_mapping", "reduce_zero_label")
 _IGNORED = -1  # the class of a value that is ignored
 _WHITES = (255, 65535)
+_DARKEST_GREY = 16  # a lone value from here on is a colour that was saved as grey, and no id
 FOREGROUNDS = (1, *_WHITES)  # the other value than 0 in a two-valued mask
 MASKS_SAMPLED = 100  # masks of each split
 _FEWEST_BLANK = 3  # one or two blank masks may be backgrounds
@@ -170,7 +171,11 @@ class MaskSample:
                     self.first_error = self.first_error or error
                     continue  # reported when the sample is read
                 self.seen |= values
-                self.is_two_valued &= any(values <= {0, foreground} for foreground in FOREGROUNDS)
+                foregrounds = values - {0}
+                is_one_grey = len(self.seen - {0}) == 1 and min(foregrounds, default=0) >= _DARKEST_GREY
+                self.is_two_valued &= is_one_grey or (
+                    len(foregrounds) <= 1 and foregrounds <= set(FOREGROUNDS)
+                )
                 yield values
 
     def add(self, splits: Iterable[Files], most: int = sys.maxsize) -> None:

@@ -1,5 +1,6 @@
 """Where a VOC dataset keeps its splits, images, XML files and masks."""
 
+import re
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -9,13 +10,14 @@ from ...config.image_finder import ImageFinder
 from ...errors import ConfigError, EmptySplitError, Problem
 from ...io.file_names import may_be_image, stem_of
 from ...io.listing import Listing
-from ...io.locations import Location
+from ...io.locations import Location, relative
 from ...io.paths import TargetLayout
 from ...io.text import read_lines
 from ..finding.label_files import folders_with_labels_beside, image_folders, with_names_file
 from ..finding.pairing import Pairing, find, pair_targets
 
 _IMAGE_FOLDERS = ("JPEGImages", "images")
+_XML_AFTER_IMAGE = re.compile(r"\s\S+\.xml$")  # PaddleDetection lists both
 _XML_FOLDERS = ("Annotations", "annotations")
 XML_LAYOUTS = [TargetLayout(_IMAGE_FOLDERS, folder, (".xml",), beside=True) for folder in _XML_FOLDERS]
 XML_LAYOUTS.append(TargetLayout((), "", (".xml",), beside=True))
@@ -37,7 +39,8 @@ def recognise(path: Location, listing: Listing) -> Config | None:
     if has_labels and has_folder(root, "JPEGImages", listing):
         splits = _image_sets(root, listing) or {"train": ["JPEGImages"]}
     elif _has_xml_folder(root, listing):
-        splits = image_folders(root, listing)
+        has_flat_images = bool(listing.image_names(root / "images"))
+        splits = (has_flat_images and _image_sets(root, listing)) or image_folders(root, listing)
     else:
         splits = folders_with_labels_beside(root, listing, ".xml")
     if not splits:
@@ -61,10 +64,8 @@ def _only_year(devkit: Location, listing: Listing) -> Location | None:
 
 def _image_sets(root: Location, listing: Listing) -> dict[str, list[str]]:
     """Return the lists of image ids that make up each split."""
-    folders = (
-        name for name in ("ImageSets/Main", "ImageSets/Segmentation") if has_folder(root, name, listing)
-    )
-    folder = next(folders, "ImageSets")
+    folders = [listing.find_folder(root / name) for name in ("ImageSets/Main", "ImageSets/Segmentation")]
+    folder = relative(next(filter(listing.store.is_folder, folders), root / "ImageSets"), root)
     split_names = (*SPLITS, *SPLIT_ALIASES)
     lists = [name for name in listing.files(root / folder) if stem_of(name).lower() in split_names]
     return {split: [f"{folder}/{name}" for name in names] for split, names in splits_by_name(lists).items()}
@@ -97,7 +98,10 @@ def images_of(config: Config, split: str, task: str) -> SplitImages:
             id_list = segmentation_list
         if id_list != segmentation_list:
             all_need_masks = False
-        paths += _listed_images(config, split, id_list, root / "JPEGImages", problems)
+        folder = next(
+            (name for name in _IMAGE_FOLDERS if has_folder(root, name, config.listing)), "JPEGImages"
+        )
+        paths += _listed_images(config, split, id_list, root / folder, problems)
     return SplitImages(paths, problems, all_need_masks)
 
 
@@ -108,7 +112,8 @@ def _listed_images(
     lines = read_lines(id_list, store=config.store)
     if not lines:
         raise EmptySplitError(f"{config.source}: `{split}` names {id_list}, which holds no images.")
-    ids = [line.rpartition(".")[0] if may_be_image(line) else line for _, line in lines]
+    names = [_XML_AFTER_IMAGE.sub("", line) for _, line in lines]
+    ids = [name.rpartition(".")[0] if may_be_image(name) else name for name in names]
     found = ImageFinder(config, id_list, [folder], is_confined=True).find(
         ids, [number for number, _ in lines]
     )

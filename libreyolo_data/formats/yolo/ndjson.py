@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 from msgspec import Meta, Raw, Struct
 
-from ...config import Config, ImageFinder, numbered_names, usual_split
+from ...config import Config, ImageFinder, numbered_names, splits_by_name, usual_split
 from ...config.description import MAX_CLASSES, SPLITS
 from ...errors import ConfigError, DataError, EmptySplitError, LabelError, Problem
 from ...io.listing import Listing
@@ -234,14 +234,24 @@ def _local_images(config: Config, export: _Export, listed: list[_Image]) -> list
     lines = [image.line for image in listed]
     listing = config.listing.forgiving()
     starts = dict.fromkeys([export.folder, export.path.parent])
-    own = [start / folder for start in starts for folder in (f"images/{split}", f"{split}/images", split)]
+    own = []
+    for parent in (start / inner for start in starts for inner in ("images", ".")):
+        for name in splits_by_name(listing.folders(parent)).get(split, []):
+            own += [parent / name / "images", parent / name]
     folders = [folder for folder in own if listing.image_names(folder)][:1]
-    if not folders and set(names).isdisjoint(image.file for image in export.images if image.split != split):
+    in_other_splits = {image.file: image for image in export.images if image.split != split}
+    if not folders and in_other_splits.keys().isdisjoint(names):
         shared = [start / folder for start in starts for folder in ("images", ".")]
         folders = [folder for folder in shared if listing.files(folder).issuperset(names)][:1]
     if not folders and all(image.url and is_url(image.url) for image in listed):
         return [Problem(str(export.path), line, "is at its URL") for line in lines]
-    return ImageFinder(config, export.path, folders, is_confined=bool(folders)).find(names, lines)
+    found = ImageFinder(config, export.path, folders, is_confined=bool(folders)).find(names, lines)
+    for row, image in enumerate([] if folders else listed):
+        twin = in_other_splits.get(image.file, image)
+        if twin.annotations != image.annotations:
+            cause = f"line {twin.line} names {image.file!r} too, with other labels. Put its image in images/{split}"
+            found[row] = Problem(str(export.path), image.line, cause, "files.missing_image", True, image.file)
+    return found
 
 
 def _rows_of(export: _Export, images: list[_Image], task: str, problems: list[Problem]) -> list[bytes]:
