@@ -7,8 +7,9 @@ and a name that those lack is a missing image, whatever namesake lies elsewhere.
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 from urllib.parse import unquote
 
@@ -45,7 +46,7 @@ class _Fit(NamedTuple):
     split: int  # 1 if it is named for the label file's split, and -1 if for another
 
 
-@dataclass
+@dataclass(slots=True)
 class _Match:
     """What one name leads to."""
 
@@ -168,17 +169,13 @@ class ImageFinder:
             names: Paths of any system, URLs, or file names with or without their extension.
             lines: Where each stands in the label file.
         """
-        files_of: dict[str, list[str]] = defaultdict(list)
-        rows_of: dict[str, list[int]] = defaultdict(list)
-        for row, name in enumerate(names):
-            folder, slash, file = self._as_path(name).rpartition("/")
-            files_of[folder or slash].append(file)
-            rows_of[folder or slash].append(row)
-
+        files_of, rows_of = self._by_folder(names)
         images: list[str | Problem] = [""] * len(names)
         places_of: dict[str, list[str]] = {}  # by each folder whose names are not just paths
         for folder, files in files_of.items():
             prefix = self._holder_of_all(folder, files)
+            if prefix is not None and len(files) == len(names):
+                return [prefix + file for file in files]
             if prefix is None:
                 places_of[folder] = self._best_places(folder, files)
             else:
@@ -203,7 +200,20 @@ class ImageFinder:
 
     def has_image_named(self, file: str) -> bool:
         """Whether any image has this name. It spares keeping the rows of a table whose images are mostly absent."""
-        return bool(self._namesakes(self._scopes()[-1]).of(file.replace("\\", "/").rpartition("/")[2]))
+        return bool(self._namesakes(self._scopes[-1]).of(file.replace("\\", "/").rpartition("/")[2]))
+
+    def _by_folder(self, names: Sequence[str]) -> tuple[dict[str, list[str]], Mapping[str, Sequence[int]]]:
+        """Return the file names that are written with each folder, and their positions among `names`."""
+        all_names = "".join(names)
+        if names and "/" not in all_names and "\\" not in all_names:
+            return {"": list(map(str.strip, names))}, {"": range(len(names))}
+        files_of: dict[str, list[str]] = defaultdict(list)
+        rows_of: dict[str, list[int]] = defaultdict(list)
+        for row, name in enumerate(names):
+            folder, slash, file = self._as_path(name).rpartition("/")
+            files_of[folder or slash].append(file)
+            rows_of[folder or slash].append(row)
+        return files_of, rows_of
 
     def _as_path(self, name: str) -> str:
         """Return a name with forward slashes. Of a URL that is not read, only the path is left."""
@@ -257,15 +267,19 @@ class ImageFinder:
 
     def _match_in(self, places: list[str], files: list[str]) -> list[_Match]:
         """Return what each file leads to in these very folders."""
-        existing = [self._existing(place, files) for place in places]
-        matches = []
-        for file in files:
-            exact = [prefix_of(place) + file for place, names in zip(places, existing) if file in names]
-            if exact:
-                matches.append(_Match(exact, is_exact=True))
-                continue
-            spellings = (_namesakes_in(self._config, place, self._respell).of(file) for place in places)
-            matches.append(_Match([image for images in spellings for image in images]))
+        matches = [_Match() for _ in files]
+        for place in places:
+            prefix = prefix_of(place)
+            existing = self._existing(place, files)
+            for file, match in zip(files, matches):
+                if file in existing:
+                    match.images = [*match.images, prefix + file]
+                    match.is_exact = True
+        others = [(file, match) for file, match in zip(files, matches) if not match.is_exact]
+        for place in places if others else ():
+            namesakes = _namesakes_in(self._config, place, self._respell)
+            for file, match in others:
+                match.images = [*match.images, *namesakes.of(file)]
         return matches
 
     def _existing(self, place: str, files: list[str]) -> set[str]:
@@ -285,8 +299,9 @@ class ImageFinder:
         ]
         return listed.intersection(files).union(asked)
 
+    @cached_property
     def _scopes(self) -> list[tuple[str, ...]]:
-        """Return where images are looked for by their ends: near the label file, and then in all of the dataset."""
+        """Where images are looked for by their ends: near the label file, and then in all of the dataset."""
         config = self._config
         near = self._folders or (self._folder,)
         if self._is_confined:
@@ -315,7 +330,7 @@ class ImageFinder:
                 fit_of[own_folder] = self._fit(parts, own_folder)
             return fit_of[own_folder]
 
-        for scope in self._scopes():
+        for scope in self._scopes:
             namesakes = self._namesakes(scope)
             candidates = [namesakes.of(file) for file in files]
             candidates = [namesakes.narrowed(each, parts) if len(each) > 2 else each for each in candidates]
@@ -373,7 +388,7 @@ class ImageFinder:
         written_splits = set(splits_by_name([written]))
         return bool(written_splits and _splits_of(self._config, folder) - written_splits - self._own_splits)
 
-    def _match_nearby(self, folder: str, files: list[str], rows: list[int]) -> dict[int, _Match]:
+    def _match_nearby(self, folder: str, files: list[str], rows: Sequence[int]) -> dict[int, _Match]:
         """Return, by row, what the files lead to outside the root, where a list may lie apart from its images."""
         if self._is_confined or is_url(folder):
             return {}
@@ -405,6 +420,9 @@ class ImageFinder:
         owner_of |= {match.images[0]: row for row, match in matches.items() if match.is_exact}
         start = self._places("")[0][0]
         for row, match in matches.items():
+            if len(match.images) == 1 and owner_of.setdefault(match.images[0], row) == row:
+                images[row] = match.images[0]
+                continue
             written = without_secrets(names[row])[:200]
             image = str(absolute(self._as_path(names[row]), start))
             if len(match.images) > 1:
@@ -413,7 +431,7 @@ class ImageFinder:
             elif not match.images:
                 cause = self._explain_missing(written, image)
             else:
-                owner = owner_of.setdefault(match.images[0], row)
+                owner = owner_of[match.images[0]]
                 if match.is_exact or self._spelling(names[owner]) == self._spelling(names[row]):
                     images[row] = match.images[0]
                     continue
@@ -434,7 +452,7 @@ class ImageFinder:
             return cause
         if not self._is_confined:
             cause = f"the image {written!r} cannot be found, and {cause}"
-        if namesakes := self._namesakes(self._scopes()[-1]).of(name_of(expected)):
+        if namesakes := self._namesakes(self._scopes[-1]).of(name_of(expected)):
             example = min(namesakes[:_MOST_NAMESAKES])
             cause += f". If it is {example}, and that is no mere namesake, move it or write that path"
         return cause

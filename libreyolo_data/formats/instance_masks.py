@@ -111,7 +111,7 @@ def _holds_masks(guess: Config) -> bool:
     if 2 * pairing.count_paired() <= len(pairing.images):
         return False
     sample = _sample(guess, split)
-    return any(sample.seen) and (sample.is_two_valued or _are_ids(sample.seen))
+    return any(sample.seen) and ((sample.is_two_valued and 0 in sample.seen) or _are_ids(sample.seen))
 
 
 def tasks(config: Config, split: str) -> list[str]:

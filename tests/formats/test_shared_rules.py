@@ -236,3 +236,21 @@ def test_two_valued_masks_as_gif_or_in_any_grey(name, value, tmp_path):
     write(tmp_path, {"images/a.jpg": photo.encoded(), f"masks/{name}": photo.mask(value)})
 
     assert np.array_equal(lyd.load(tmp_path)[0][1], photo.mask(1))
+
+
+def test_a_polygon_in_fractions_gives_the_rectangle_that_it_is_in_pixels(tmp_path):
+    corners = np.array([[24, 8], [56, 24], [48, 40], [16, 24]])
+    shape = {"label": "tile", "points": (corners / (64, 48)).tolist()}
+    write(tmp_path, {"a.png": flat(), "a.json": {"shapes": [shape]}})
+
+    found = lyd.load(tmp_path, "obb")[0][1]["boxes"].reshape(4, 2).round()
+
+    assert sorted(found.tolist()) == sorted(corners.tolist())
+
+
+def test_label_studios_percentages_are_upright_though_the_stored_size_is_recorded(tmp_path):
+    root = READERS["label_studio"].write(
+        tmp_path, train=changed("train", is_turned=True, size=(HEIGHT, WIDTH))
+    )
+
+    assert_on_its_pixels(lyd.load(root))

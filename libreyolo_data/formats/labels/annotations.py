@@ -167,6 +167,18 @@ def to_index(
         sizes = labelled_sizes(files, assumed, reaches_of(boxes), view)
         as_stored ^= (sizes != assumed).any(axis=1) & ~is_trusted  # a trusted size shows the view by itself
 
+    if schema.kind.has_corners:
+        # A right angle is one only in pixels, so a polygon in fractions needs the size of its image.
+        aspects = np.ones((len(images), 2), np.float32)
+        with_polygons = [
+            row for row in np.flatnonzero(is_normalized).tolist() if _has_polygons(annotations[row])
+        ]
+        for row in headers_ahead(files, with_polygons):
+            aspects[row], _ = _measure(files, row, label_files[row], None, problems)
+        for row, sample in enumerate(boxes.owners.tolist()):
+            if shapes[row].polygons or shapes[row].rle:
+                corners.values[row] = _least_rectangle(shapes[row], int(sizes[sample, 1]), aspects[sample])
+
     scales = np.repeat(np.maximum(sizes, 1).astype(np.float32), boxes.counts, axis=0)
     return Index(
         images=files,
@@ -251,10 +263,6 @@ def _to_objects(
 ) -> Objects:
     """Return the columns of N objects. `sizes` (N, 2) divides each one's (4, 2) corners in `pixels`."""
     kind = schema.kind
-    if kind.has_corners:
-        for row, each in enumerate(shapes):
-            if each.polygons or each.rle:
-                pixels[row] = _least_rectangle(each, height=int(sizes[row, 1]))
     corners = (pixels / sizes[:, None]).astype(np.float32)
     crowds = np.array([each.is_crowd for each in shapes], bool)
     has_rles = kind.has_masks and any(each.rle for each in shapes)
@@ -277,13 +285,15 @@ def _numbers(lists: Iterable[Sequence[float]]) -> NDArray[np.float64]:
     return numbers.clip(-MAX_COORDINATE, MAX_COORDINATE)
 
 
-def _least_rectangle(shape: Shape, height: int) -> NDArray[np.float32]:
-    """Return the (4, 2) corners of the smallest turned box around an object's outline or mask."""
+def _has_polygons(annotation: ImageAnnotation) -> bool:
+    return any(shape.polygons for shape in annotation.objects)
+
+
+def _least_rectangle(shape: Shape, height: int, to_pixels: NDArray[np.float32]) -> NDArray[np.floating]:
+    """Return the (4, 2) corners of the smallest turned box around an object's outline or mask, in its own unit."""
     if shape.rle:
-        points = decode_rle(shape.rle, height).traced().points.values
-    else:
-        points = _numbers(shape.polygons).reshape(-1, 2)
-    return smallest_rectangle(points)
+        return smallest_rectangle(decode_rle(shape.rle, height).traced().points.values)
+    return smallest_rectangle(_numbers(shape.polygons).reshape(-1, 2) * to_pixels) / to_pixels
 
 
 def _keypoints(shapes: list[Shape], sizes: NDArray[np.float32], count: int) -> NDArray[np.float32]:

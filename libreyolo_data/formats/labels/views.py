@@ -1,5 +1,6 @@
 """Whether labels in pixels were drawn on a photo as EXIF stands it up, or as it is stored."""
 
+import contextlib
 from collections.abc import Iterable
 from typing import Literal
 
@@ -14,6 +15,7 @@ from ...structures.index import Files
 
 View = Literal["upright", "stored"]
 _OVERHANG = 1.05  # labels that reach this many times an image's side do not fit it
+_PHOTOS_SAMPLED = 200
 _FAR_OVERHANG = 1.15
 
 
@@ -61,6 +63,16 @@ def labelled_sizes(
         changed = rows[is_other[rows]]
         sizes[changed] = sizes[changed, ::-1]
     return sizes
+
+
+def seem_turned(files: Files) -> bool:
+    """Whether any of a spread of photos lies on its side."""
+    for row in headers_ahead(files, range(0, len(files), len(files) // _PHOTOS_SAMPLED + 1)):
+        with contextlib.suppress(DataError):  # reported when the image is read
+            header = files.header(row)
+            if header.stored != header.upright:
+                return True
+    return False
 
 
 def _fit(reaches: NDArray[np.float64], limits: NDArray[np.floating]) -> NDArray[np.bool_]:

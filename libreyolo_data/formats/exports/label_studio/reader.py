@@ -12,7 +12,9 @@ from ....config import Config
 from ....errors import ConfigError, LabelError
 from ....io.file_names import may_be_image
 from ....io.text import read_text
+from ....structures.index import Files
 from ...finding.label_sources import LabelSource, has_extension, starts_with
+from ...labels.views import seem_turned
 from ..drawings import SHAPE_ERRORS, with_groups_joined
 from ..listed import LabelFile, ListingFormat
 from ..reader import SplitAnnotations
@@ -36,8 +38,10 @@ class _Task(msgspec.Struct):
 
 
 def parse(config: Config, split: str) -> SplitAnnotations:
-    """Read one split. A browser shows a photo upright, whatever size is recorded."""
-    return replace(with_groups_joined(config, _FORMAT.parse(config, split)), view="upright")
+    """Read one split. A browser shows and measures a photo upright, but a size may have come with predictions."""
+    annotated = with_groups_joined(config, _FORMAT.parse(config, split))
+    is_in_doubt = seem_turned(Files.at(annotated.images, config.store))
+    return replace(annotated, view="upright" if is_in_doubt else None)
 
 
 def _parse_file(config: Config, path: str) -> LabelFile:

@@ -171,6 +171,8 @@ def _choose(
 ) -> str | Problem | None:
     """Choose between the image that a file names and the one that it is named after."""
     folder = folder_of(file.path)
+    if named == namesake and isinstance(named, str) and folder_of(named) == folder:
+        return named
     is_as_written = named == absolute(file.image_path, folder)
     is_beside = isinstance(namesake, str) and folder_of(namesake) == folder
     if is_as_written and is_beside and stem_of(str(named)) != stem_of(str(namesake)):
