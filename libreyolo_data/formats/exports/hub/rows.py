@@ -3,7 +3,6 @@
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -227,16 +226,14 @@ def with_proven_form(
     are_normalized = boxes.are_normalized
     start, end = np.hsplit(to_xyxy(boxes.numbers, form), 2)
     is_inverted = iter((end < start).any(axis=1).tolist())
-    annotations = []
     for row in annotated.annotations:
-        row = replace(row, box_form=form, problems=list(row.problems))
+        row.box_form = form
         for each in row.objects:
             if next(is_inverted):
                 row.refuse(f"the box {each.points} has a negative width or height as {form}", each.line)
         if are_normalized:
             row.objects = [_with_normalized_polygons(each, row.size) for each in row.objects]
-        annotations.append(row)
-    return replace(annotated, annotations=annotations)
+    return annotated
 
 
 def _with_normalized_polygons(shape: Shape, size: Size | None) -> Shape:
