@@ -63,7 +63,8 @@ def relocated(config: Config) -> Config:
     moved = replace(config, root=root, keys=keys, is_moved=True)
     # A root that kept its name shows that a split below another name is of another dataset.
     is_renamed = [root.name] != written.root[-1:]
-    return _with_stale_entries_in_root(moved) if is_renamed and not has_one_root else moved
+    all_name_it = all(root.name in _full_parts(config, entry) for entry in _needed_entries(config))
+    return _with_stale_entries_in_root(moved) if (is_renamed or all_name_it) and not has_one_root else moved
 
 
 def moved_hint(config: Config) -> str:
@@ -178,6 +179,8 @@ def _likeliest_roots(config: Config, written: _Written) -> list[Location]:
 
     # Any project may have a folder called `data`, so outside this one such a name shows nothing.
     is_telling = bool(written.root) and written.root[-1].lower() not in DATA_FOLDERS
+    if not is_telling:
+        named = [root for root in named if root in inside or not _is_another_dataset(config, root)]
     roots = _serving(config, written, [*named, own_folder])
     if roots and (is_telling or inside or own_folder in roots):
         return roots
@@ -211,8 +214,9 @@ def _named_folders(config: Config, written: _Written) -> Iterator[Location]:
     folders = [*near_folders(config.source.parent, listing), *_folders_below(config, config.source.parent)]
     if is_on_disk(config.source, config.store):
         folders.append(Location(datasets_dir()))
-        if written.root[-1].lower() not in DATA_FOLDERS:  # a fork of a trainer keeps its YAMLs far down
-            folders += near_folders(config.source.parent.parent.parent, listing)
+        far = near_folders(config.source.parent.parent.parent, listing)  # a fork keeps its YAMLs far down
+        is_telling = written.root[-1].lower() not in DATA_FOLDERS
+        folders += [folder for folder in far if is_telling or folder.parts[-2:] == written.root[-2:]]
     for folder in folders:
         if folder.name.lower() == written.root[-1].lower():
             yield folder
@@ -226,6 +230,8 @@ def _other_folders(config: Config) -> list[Location]:
     """Return the near folders that could hold a dataset under another name."""
     own_folder = config.source.parent
     near = near_folders(own_folder, config.listing.forgiving())
+    if not is_within(own_folder, os.getcwd()):  # the working directory may be any project
+        near = [folder for folder in near if is_within(folder, own_folder.parent.parent)]
     collections = [folder for folder in near if folder.name.lower() in DATA_FOLDERS]
     inner = [
         each
@@ -250,25 +256,38 @@ def _inner(config: Config, folder: Location) -> list[Location]:
 
 
 def _is_a_sibling(written: _Written, folder: Location) -> bool:
-    """Whether `folder` lies beside the written root, as `datasets/voc` does beside `datasets/coco`.
+    """Whether `folder` is another of a kind: `fold1` for `fold2`, a bundled dataset, or `voc` beside `coco`.
 
-    One that only adds to its name, as `Bolts-3` does to `bolts`, is another download of it.
+    One that only adds to the written name, as `Bolts-3` does to `bolts`, is another download of it.
     """
-    if written.root[-2:-1] != [folder.parent.name] or folder.name.lower() in DATA_FOLDERS:
+    if not written.root or folder.name.lower() in DATA_FOLDERS:
         return False
-    own_words = re.findall("[a-z]+|[0-9]+", written.root[-1].lower())
-    return not set(own_words) <= set(re.findall("[a-z]+|[0-9]+", folder.name.lower()))
+    own_words, words = (
+        set(re.findall("[a-z]+|[0-9]+", name.lower())) for name in (written.root[-1], folder.name)
+    )
+    if own_words <= words:
+        return False
+    is_in_series = all(map(str.isdecimal, own_words ^ words)) and not words <= own_words
+    is_beside = written.root[-2:-1] == [folder.parent.name]
+    return is_in_series or is_beside or (BUNDLED / f"{folder.name}.yaml").is_file()
 
 
 def _is_another_dataset(config: Config, folder: Location) -> bool:
-    """Whether `folder` has a YAML or a `classes.txt` of its own, with other classes."""
-    for name in config.listing.forgiving().files(folder):
+    """Whether other classes are listed in `folder`, or in a YAML beside this one whose `path` ends in it."""
+    listing = config.listing.forgiving()
+    files = [folder / name for name in listing.files(folder)]
+    files += [config.source.parent / name for name in filter(is_yaml, listing.files(config.source.parent))]
+    for file in files:
         names = None
         with contextlib.suppress(DataError):
-            if is_yaml(name):
-                names = replace(config, keys=read_yaml(folder / name, config.store)).listed_names
-            elif name == "classes.txt":
-                names = tuple(line for _, line in read_lines(folder / name, store=config.store))
+            if is_yaml(file):
+                other = replace(config, keys=read_yaml(file, config.store))
+                is_about_it = file.parent == folder or written_parts(other.get("path", str, ""))[-1:] == [
+                    folder.name
+                ]
+                names = other.listed_names if is_about_it else None
+            elif file.name in ("classes.txt", "obj.names"):
+                names = tuple(line for _, line in read_lines(file, store=config.store))
         if names and config.listed_names and names != config.listed_names:
             return True
     return False

@@ -90,7 +90,7 @@ def read_image_list(config: Config, path: Location) -> FoundImages:
     """Read one image path per line."""
     lines = read_lines(path, store=config.store)
     numbers = [number for number, _ in lines]
-    names = _without_cvats_folder([line.strip('"') for _, line in lines], path.parent, config.listing)
+    names = _without_cvats_folder([image_in_line(line) for _, line in lines], path.parent, config.listing)
     # Darknet's paths start wherever it was run.
     is_darknet = str(config.keys.get("format")).lower() == "darknet"
     starts = [config.root.parent, os.getcwd()] if is_darknet else []
@@ -113,6 +113,11 @@ def read_image_list(config: Config, path: Location) -> FoundImages:
         cause = f"names paths that do not exist; using the images in {common_folder(sorted(finder.moved_to))}"
         problems.append(Problem(str(path), None, cause, "files.moved"))
     return FoundImages(images, problems)
+
+
+def image_in_line(line: str) -> str:
+    """Return the image that a line of a list names. PaddleDetection writes its XML file after it."""
+    return (line.rsplit(maxsplit=1)[0] if line.endswith(".xml") else line).strip('"')
 
 
 def _without_cvats_folder(names: list[str], folder: Location, listing: Listing) -> list[str]:

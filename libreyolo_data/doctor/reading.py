@@ -24,7 +24,7 @@ def read_context(
     config = replace(config, ignores_exif=options.exif == "ignore")
     context = CheckContext(config, task, settings, on_error=options.on_error, crowds=options.crowds)
     for name in config.splits:
-        if name in _OVERLAPPING_SPLITS and len(config.splits) > 1:
+        if name in _OVERLAPPING_SPLITS and len(config.splits) > 1 and name != config.own_split("train"):
             continue
         try:
             index = read_index(readable, name, task)

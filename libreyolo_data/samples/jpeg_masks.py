@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from ..errors import LabelError
 from ..io.images import decode_values, jpeg_segments
+from ..io.images.pillow import open_image
 
 _BLOCK = 8  # JPEG codes squares of this side one by one, so its noise stays near an edge
 _REACH = 2 * _BLOCK  # of that noise in pixels, also in a mask that was saved or resized more than once
@@ -18,6 +19,8 @@ _MOST_UNEVEN_SHARE = 0.02  # of the pixels beyond that reach, those that may dif
 def decode_mask(data: bytes, name: str, as_stored: bool = False) -> NDArray[Any]:
     """Return what `decode_values` does. A JPEG gives (H, W) values of 0 and 255, and raises if it shows others."""
     values = decode_values(data, name, as_stored)
+    if data.startswith(b"GIF8"):
+        return _shades_of_gif(data, values)
     if not data.startswith(jpeg_segments.START_BYTES):
         return values
     grey = values if values.ndim == 2 else cv2.cvtColor(values[..., :3], cv2.COLOR_RGB2GRAY)
@@ -28,6 +31,16 @@ def decode_mask(data: bytes, name: str, as_stored: bool = False) -> NDArray[Any]
             "JPEG does not keep exactly. Export the masks as PNG."
         )
     return mask
+
+
+def _shades_of_gif(data: bytes, indices: NDArray[Any]) -> NDArray[Any]:
+    """Return the shades of a GIF that has only greys. Every GIF has a palette, in whatever order its writer chose."""
+    palette = open_image(data).getpalette()
+    if palette is None or indices.ndim != 2:
+        return indices
+    colours = np.array(palette, np.uint8).reshape(-1, 3).take(indices, axis=0, mode="clip")
+    is_grey = (colours == colours[..., :1]).all()
+    return np.ascontiguousarray(colours[..., 0]) if is_grey else indices
 
 
 def _is_only_noise(errors: NDArray[Any], mask: NDArray[Any]) -> bool:

@@ -179,6 +179,8 @@ def test_a_list_that_fits_two_near_folders_names_both(project):
     [
         ("/content/datasets/pets", "datasets/coco8"),
         ("/content/folds/fold2", "folds/fold1"),
+        ("/x/cv/fold2", "fold1"),
+        ("/x/pets", "datasets/coco8"),
         ("/x/pets", "cars"),
     ],
 )
@@ -214,6 +216,7 @@ def test_a_path_from_the_working_directory_wins_over_the_yamls_folder(project):
     ("yaml_folder", "keys"),
     [
         (".", {"train": "/kaggle/input/pets/train/images", "val": "/kaggle/working/valid/images"}),
+        (".", {"train": "/content/bolts/train/images", "val": "/kaggle/bolts/valid/images"}),
         (".", {"train": "D:/x/bolts/Train/Images", "val": "D:/x/bolts/Valid/Images"}),
         ("fork/cfg/datasets", {"path": "/root/bolts", "train": "train/images", "val": "valid/images"}),
     ],
@@ -242,3 +245,10 @@ def test_the_folder_above_tells_roots_of_one_name_apart(project):
     files, _ = opened(described(project / "set.yaml", path="/content/pets/yolo", **USUAL))
 
     assert files == [str(root / "images/train/a.png")]
+
+
+def test_an_unrelated_working_directory_is_not_taken(project, tmp_path, monkeypatch):
+    monkeypatch.chdir(dataset(tmp_path / "another"))
+
+    with pytest.raises(lyd.DatasetNotFoundError):
+        lyd.load(described(project / "set.yaml", path="/content/bolts", **USUAL))

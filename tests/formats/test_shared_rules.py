@@ -4,11 +4,14 @@ import base64
 import io
 import json
 import random
+import re
+import shutil
 import time
 from dataclasses import replace
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import libreyolo_data as lyd
 
@@ -254,3 +257,55 @@ def test_label_studios_percentages_are_upright_though_the_stored_size_is_recorde
     )
 
     assert_on_its_pixels(lyd.load(root))
+
+
+def test_a_gifs_shades_count_and_not_the_order_of_its_palette(tmp_path):
+    photo = photos("train")[0]
+    gif = Image.fromarray(1 - photo.mask(1))
+    gif.putpalette([255, 255, 255, 0, 0, 0])
+    gif.save(file := io.BytesIO(), "GIF")
+    write(tmp_path, {"images/a.jpg": photo.encoded(), "masks/a.gif": file.getvalue()})
+
+    assert np.array_equal(lyd.load(tmp_path)[0][1], photo.mask(1))
+
+
+def test_one_grey_is_the_second_of_two_named_classes(tmp_path):
+    photo = photos("train")[0]
+    keys = {"train": "images", "names": ["background", "nut"]}
+    write(tmp_path, {"images/a.jpg": photo.encoded(), "masks/a.png": photo.mask(128), "data.yaml": keys})
+
+    assert np.array_equal(lyd.load(tmp_path, "semantic")[0][1], photo.mask(1))
+
+
+@pytest.mark.parametrize("name", ["coco", "retinanet"])
+def test_val_may_repeat_training_images_with_their_labels(name, tmp_path):
+    root = READERS[name].write(tmp_path, val=photos("train")[:2])
+    shutil.rmtree(root / "images/val")
+
+    assert_on_its_pixels(lyd.load(root, split="val"), count=2)
+
+
+def test_a_path_into_another_splits_folder_is_taken_at_its_word(tmp_path):
+    tables = {"train.csv": f"{HEADER}train/a.png,a,8,8,16,16", "val.csv": f"{HEADER}train/a.png,a,8,8,16,17"}
+
+    assert len(lyd.load(write(tmp_path, tables | {"train/a.png": flat()}), split="val")) == 1
+
+
+@pytest.mark.parametrize("name", ["coco", "retinanet"])
+def test_val_images_that_were_found_in_test_are_reported(name, tmp_path):
+    root = READERS[name].write(tmp_path, val=photos("val")[:1], train=photos("train")[1:])
+    (root / "images/val").rename(root / "images/test")
+
+    assert "files.moved" in [problem.kind for problem in lyd.load(root, split="val").problems]
+
+
+def test_the_advice_on_paddledetections_lists_works(tmp_path):
+    root = READERS["voc"].write(tmp_path)
+    shutil.rmtree(root / "ImageSets")
+    line = "JPEGImages/{0}/a.jpg Annotations/{0}/a.xml"
+    write(root, {"trainval.txt": line.format("train"), "test.txt": line.format("val")})
+
+    (problem,) = lyd.load(root).problems
+    write(root, {"data.yaml": "\n".join(re.findall("`(.*?)`", problem.cause))})
+
+    assert_on_its_pixels(lyd.load(root, split="val"), count=1)

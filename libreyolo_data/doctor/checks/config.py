@@ -59,7 +59,7 @@ def missing_split(context: CheckContext) -> Iterator[Finding]:
     config = context.config
     if config is None or config.any_split:
         return
-    if "train" not in config.splits:
+    if config.own_split("train") not in config.splits:
         yield context.finding(Severity.ERROR, "There is no `train` split.")
     if "val" not in config.splits:
         yield context.finding(Severity.WARNING, "There is no `val` split.")

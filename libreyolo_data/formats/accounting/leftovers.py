@@ -10,6 +10,7 @@ from ...errors import Problem
 from ...io.listing import Listing
 from ...io.locations import folder_of, join, name_of, relative
 from ...structures.index import Index
+from ..registry import format_name, format_of
 from .label_signs import has_labels, is_label_folder, is_prediction
 from .strays import StraySearch
 
@@ -22,7 +23,13 @@ def account(config: Config, split: str, index: Index) -> Index:
     """Return `index` with a problem for whatever looks like its labels or its images, and was not read."""
     unread = _unread_labels(config, split, index)
     left_out = _left_out_images(config, split)
-    problems = (*index.problems, *unread, *left_out, *_unused_lists(config))
+    problems = (
+        *index.problems,
+        *unread,
+        *left_out,
+        *_unused_lists(config),
+        *_borrowed_images(config, split, index),
+    )
     return index.replace(problems=(*problems, *_unlabelled_folders(index, problems)))
 
 
@@ -76,6 +83,18 @@ def _left_out_images(config: Config, split: str) -> Iterator[Problem]:
             yield Problem(folder, None, cause, "files.unused_images")
 
 
+def _borrowed_images(config: Config, split: str, index: Index) -> Iterator[Problem]:
+    """Report a guessed val split whose label files were matched with the images in a folder called `test`."""
+    if config.source != config.root or config.own_split(split) != "val" or not format_of(config).lists_images:
+        return
+    for folder in sorted(set(map(folder_of, index.images.paths))):
+        if "test" in splits_by_name([relative(folder, config.root)]):
+            cause = (
+                "has the images that the labels of `val` name. Check with `show` that they are no namesakes"
+            )
+            yield Problem(folder, None, cause, "files.moved")
+
+
 def _unused_lists(config: Config) -> Iterator[Problem]:
     """Report a list of validation images in a folder whose images were all taken for training."""
     if config.source != config.root or list(config.splits) != ["train"]:
@@ -87,12 +106,15 @@ def _unused_lists(config: Config) -> Iterator[Problem]:
     for folder in folders:
         names = [name for name in listing.files(folder) if name.lower().endswith(".txt")]
         lists = splits_by_name(names)
-        if "train" in lists and "val" in lists:
+        training = lists.get("train") or lists.get("trainval")
+        held_out = lists.get("val") or lists.get("test")
+        if training and held_out:
+            own, other = (relative(join(folder, names[0]), config.root) for names in (training, held_out))
             cause = (
                 "is not used, so its images are among those for training. To keep them apart, name both lists in a "
-                f"YAML, as in `train: {relative(join(folder, lists['train'][0]), config.root)}`"
+                f"YAML, with `format: {format_name(config)}`, `train: {own}` and `val: {other}`"
             )
-            yield Problem(join(folder, lists["val"][0]), None, cause, "files.second_layout")
+            yield Problem(join(folder, held_out[0]), None, cause, "files.second_layout")
             return
 
 

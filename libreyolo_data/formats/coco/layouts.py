@@ -2,12 +2,13 @@
 
 import itertools
 import re
+from collections import defaultdict
 from typing import Any
 
 import msgspec
 
 from ...config import Config, splits_by_name
-from ...errors import ConfigError
+from ...errors import ConfigError, DataError
 from ...io.file_names import may_be_image
 from ...io.listing import Listing
 from ...io.locations import Location, relative
@@ -15,7 +16,7 @@ from ...io.stores import ByteStore
 from ...io.urls import is_url
 from ..finding.pairing import per_split
 from .images import image_finder
-from .structure import FileBytes, map_file, name_in_url
+from .structure import Coco, FileBytes, map_file, name_in_url, read_json
 
 _STRING_VALUE = rb'\s*:\s*("(?:[^"\\]|\\.){0,4096}")'
 _FILE_NAME = re.compile(b'"file_name"' + _STRING_VALUE)
@@ -117,12 +118,34 @@ def _split_of(entry: str, folder_name: str) -> str:
 def _is_another_splits(
     folder: Location, file: Location, files: list[Location], root: Location, listing: Listing
 ) -> bool:
-    """Whether the images that `file` seems to name in `folder` are namesakes, which that split's own file lists."""
+    """Whether the images that `file` seems to name in `folder` are namesakes, which that split labels otherwise."""
     split_of = {each: _split_of(relative(each, root), each.parent.name) for each in files}
     named_for = set(splits_by_name([relative(folder, root)])) - {split_of[file]}
     owners = [each for each in files if split_of[each] in named_for]
     names = [msgspec.json.encode(name) for name in _first_image_names(file, listing.store)] if owners else []
-    return any(map_file(owner, listing.store).find(name) >= 0 for owner in owners for name in names)
+    rivals = [
+        owner for owner in owners if any(map_file(owner, listing.store).find(name) >= 0 for name in names)
+    ]
+    try:
+        return any(_label_otherwise(file, rival, listing.store) for rival in rivals)
+    except DataError:
+        return False  # raised when that split is opened
+
+
+def _label_otherwise(first: str, second: str, store: ByteStore) -> bool:
+    """Whether two files give other boxes to most of the images that both name."""
+    own = _boxes_by_name(first, store)
+    other = _boxes_by_name(second, store)
+    shared = own.keys() & other.keys()
+    return 2 * sum(own[name] != other[name] for name in shared) > len(shared)
+
+
+def _boxes_by_name(path: str, store: ByteStore) -> dict[str, set[tuple[float, ...] | None]]:
+    coco = read_json(path, Coco, store)
+    boxes_of_id = defaultdict(set)
+    for annotation in coco.annotations:
+        boxes_of_id[annotation.image_id].add(annotation.bbox)
+    return {image.file_name: boxes_of_id[image.id] for image in coco.images}
 
 
 def _key_by_name(file_name: str) -> str:

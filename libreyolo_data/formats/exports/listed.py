@@ -7,8 +7,9 @@ from dataclasses import dataclass, field, replace
 from ...config import Config, ImageFinder, resolved_once, split_images, splits_by_name
 from ...config.description import SPLITS
 from ...config.image_finder import Respell
+from ...config.nearby import written_parts
 from ...errors import ConfigError, Problem
-from ...io.locations import folder_of, is_within, name_of, prefix_of, relative
+from ...io.locations import folder_of, is_within, name_of, parts_of, prefix_of, relative
 from ...structures.index import Skeleton
 from ..finding.label_files import of_other_splits
 from ..finding.label_sources import LabelSource
@@ -86,7 +87,9 @@ class ListingFormat:
         for other in of_other_splits(config, split, lambda name: _listed(config, self, name)):
             annotation_of = dict(zip(other.images, other.annotations))
             for image, file, own in zip(annotated.images, annotated.label_files, annotated.annotations):
-                if folder_of(image) in foreign and _shapes(annotation_of.get(image, own)) != _shapes(own):
+                names_folder = written_parts(own.image)[-2:] == parts_of(image)[-2:]
+                is_guessed = folder_of(image) in foreign and not names_folder
+                if is_guessed and _shapes(annotation_of.get(image, own)) != _shapes(own):
                     cause = f"the image {own.image!r} is missing; {image} is another split's, and has other labels"
                     yield Problem(file, own.line, cause, "files.missing_image", True, image)
 

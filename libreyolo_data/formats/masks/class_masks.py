@@ -190,8 +190,9 @@ class MaskSample:
 
     @property
     def is_black_and_white(self) -> bool:
-        """Whether white was seen, and otherwise only black."""
-        return self.seen <= {0, *_WHITES} and not self.seen.isdisjoint(_WHITES)
+        """Whether white or one grey was seen, and otherwise only black."""
+        foregrounds = self.seen - {0}
+        return self.is_two_valued and bool(foregrounds) and min(foregrounds) >= _DARKEST_GREY
 
     @property
     def is_all_class_0(self) -> bool:
@@ -268,7 +269,7 @@ def _fitted_to_masks(
         if sample.finds_a_class(large, sys.maxsize):
             return codec
     if may_be_binary and sample.is_black_and_white:
-        whites = [(white, 1) for white in _WHITES if white in sample.seen]
+        whites = [(white, 1) for white in sorted(sample.seen - {0})]
         return replace(codec, classes=((0, 0), *whites), advice=_IF_NOT_BINARY)
 
     is_blank = len(names) > 1 and sample.is_all_class_0 and len(masks) >= _FEWEST_BLANK

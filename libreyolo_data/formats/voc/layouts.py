@@ -1,12 +1,12 @@
 """Where a VOC dataset keeps its splits, images, XML files and masks."""
 
-import re
 from dataclasses import replace
 from typing import NamedTuple
 
 from ...config import Config, split_images, splits_by_name
 from ...config.description import SPLIT_ALIASES, SPLITS
 from ...config.image_finder import ImageFinder
+from ...config.splits import image_in_line
 from ...errors import ConfigError, EmptySplitError, Problem
 from ...io.file_names import may_be_image, stem_of
 from ...io.listing import Listing
@@ -17,7 +17,6 @@ from ..finding.label_files import folders_with_labels_beside, image_folders, wit
 from ..finding.pairing import Pairing, find, pair_targets
 
 _IMAGE_FOLDERS = ("JPEGImages", "images")
-_XML_AFTER_IMAGE = re.compile(r"\s\S+\.xml$")  # PaddleDetection lists both
 _XML_FOLDERS = ("Annotations", "annotations")
 XML_LAYOUTS = [TargetLayout(_IMAGE_FOLDERS, folder, (".xml",), beside=True) for folder in _XML_FOLDERS]
 XML_LAYOUTS.append(TargetLayout((), "", (".xml",), beside=True))
@@ -112,7 +111,7 @@ def _listed_images(
     lines = read_lines(id_list, store=config.store)
     if not lines:
         raise EmptySplitError(f"{config.source}: `{split}` names {id_list}, which holds no images.")
-    names = [_XML_AFTER_IMAGE.sub("", line) for _, line in lines]
+    names = [image_in_line(line) for _, line in lines]
     ids = [name.rpartition(".")[0] if may_be_image(name) else name for name in names]
     found = ImageFinder(config, id_list, [folder], is_confined=True).find(
         ids, [number for number, _ in lines]
