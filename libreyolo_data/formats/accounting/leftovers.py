@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from ...config import Config, splits_by_name
+from ...config import Config, is_yaml, splits_by_name
 from ...errors import Problem
 from ...io.listing import Listing
 from ...io.locations import folder_of, join, name_of, relative
@@ -85,7 +85,7 @@ def _left_out_images(config: Config, split: str) -> Iterator[Problem]:
 
 def _borrowed_images(config: Config, split: str, index: Index) -> Iterator[Problem]:
     """Report a guessed val split whose label files were matched with the images in a folder called `test`."""
-    if config.source != config.root or config.own_split(split) != "val" or not format_of(config).lists_images:
+    if is_yaml(config.source) or config.own_split(split) != "val" or not format_of(config).lists_images:
         return
     for folder in sorted(set(map(folder_of, index.images.paths))):
         if "test" in splits_by_name([relative(folder, config.root)]):

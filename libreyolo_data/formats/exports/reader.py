@@ -36,7 +36,6 @@ class SplitAnnotations:
     unfinished: list[str] = field(
         default_factory=list
     )  # images that are listed, and that nobody has labelled
-    view: View | None = None  # the one that the tool is known to draw on
     store: ByteStore | None = None  # where the images are, if some are embedded
 
     def add(self, image: str, label_file: str, annotation: ImageAnnotation) -> None:
@@ -135,7 +134,7 @@ class ExportReader:
         skeleton = self._skeleton(config, split) if task == "pose" else None
         schema = Schema(task, self._names(config, split, task, problems), skeleton)
         store = annotated.store or config.store
-        view = known_view(config) or annotated.view
+        view = known_view(config)
         with collector_paused():
             if task == "semantic":
                 return _painted(annotated, schema.names, problems, store, view)

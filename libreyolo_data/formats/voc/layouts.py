@@ -112,10 +112,13 @@ def _listed_images(
     if not lines:
         raise EmptySplitError(f"{config.source}: `{split}` names {id_list}, which holds no images.")
     names = [image_in_line(line) for _, line in lines]
-    ids = [name.rpartition(".")[0] if may_be_image(name) else name for name in names]
-    found = ImageFinder(config, id_list, [folder], is_confined=True).find(
-        ids, [number for number, _ in lines]
-    )
+    finder = ImageFinder(config, id_list, [folder], is_confined=True)
+    # An id may have kept the extension of a file that was converted since.
+    ids = [
+        name.rpartition(".")[0] if may_be_image(name) and not finder.has_image_named(name) else name
+        for name in names
+    ]
+    found = finder.find(ids, [number for number, _ in lines])
     for problem in found:
         if isinstance(problem, Problem):
             problems.append(replace(problem, cause=f"{problem.cause}; a split lists one id per line"))

@@ -128,7 +128,7 @@ def _read_split(config: Config, split: str, task: str, layouts: Sequence[TargetL
     parsed = parse_chunks(label_files.chunks(), paths, images, kind, config.store)
     is_joined = _check_long_rows(config, kind, label_files, parsed)
     if kind.objects.has_corners:
-        _check_for_corners(config, split, layouts, parsed.field_counts)
+        _check_for_corners(config, split, layouts, paths, parsed)
 
     skeleton = read_skeleton(config) if task == "pose" else None
     schema = Schema(task, config.names or (), skeleton)
@@ -155,16 +155,18 @@ def row_kind(config: Config, task: str) -> RowKind:
 
 
 def _check_for_corners(
-    config: Config, split: str, layouts: Sequence[TargetLayout], field_counts: NDArray[np.int64]
+    config: Config, split: str, layouts: Sequence[TargetLayout], paths: list[str], parsed: ParsedRows
 ) -> None:
     """Raise if all splits have only plain boxes. Among oriented boxes or polygons, those are upright ones."""
-    if not len(field_counts) or (field_counts > 5).any():
+    if not len(parsed.field_counts) or (parsed.field_counts > 5).any():
         return
     of_others = of_other_splits(config, split, lambda other: tasks(config, other, layouts))
     if not any("segment" in fitting for fitting in of_others):
+        lines = parsed.objects.values.lines
+        assert lines is not None  # text labels record them
         raise LabelError(
-            f"The labels of `{split}` are not oriented boxes. Their rows have 5 fields, but an oriented box has 9: "
-            'the class and four corners. Pass task="detect".'
+            f"The labels of `{split}` are not oriented boxes. {paths[parsed.objects.owners[0]]}:{lines[0]}: 5 fields, "
+            'as in every row, but an oriented box has 9: the class and four corners. Pass task="detect".'
         )
 
 

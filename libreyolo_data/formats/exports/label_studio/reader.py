@@ -2,11 +2,13 @@
 
 import base64
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Literal
 from urllib.parse import parse_qs
 
 import msgspec
+import numpy as np
 
 from ....config import Config
 from ....errors import ConfigError, LabelError
@@ -14,7 +16,8 @@ from ....io.file_names import may_be_image
 from ....io.text import read_text
 from ....structures.index import Files
 from ...finding.label_sources import LabelSource, has_extension, starts_with
-from ...labels.views import seem_turned
+from ...labels.annotations import ImageAnnotation
+from ...labels.views import labelled_sizes, seem_turned
 from ..drawings import SHAPE_ERRORS, with_groups_joined
 from ..listed import LabelFile, ListingFormat
 from ..reader import SplitAnnotations
@@ -40,8 +43,32 @@ class _Task(msgspec.Struct):
 def parse(config: Config, split: str) -> SplitAnnotations:
     """Read one split. A browser shows and measures a photo upright, but a size may have come with predictions."""
     annotated = with_groups_joined(config, _FORMAT.parse(config, split))
-    is_in_doubt = seem_turned(Files.at(annotated.images, config.store))
-    return replace(annotated, view="upright" if is_in_doubt else None)
+    files = Files.at(annotated.images, config.store)
+    if config.ignores_exif or not seem_turned(files):
+        return annotated
+    recorded = np.array([drawing.size or (0, 0) for drawing in annotated.annotations], np.int32)
+    upright = labelled_sizes(files, recorded, np.zeros(recorded.shape), "upright")
+    for row in np.flatnonzero((upright != recorded).any(axis=1)).tolist():
+        annotated.annotations[row] = _with_sides_swapped(annotated.annotations[row])
+    return annotated
+
+
+def _with_sides_swapped(drawing: ImageAnnotation) -> ImageAnnotation:
+    """Return a drawing whose percentages are those of the other view. A brushed mask has pixels of its own."""
+    if drawing.size is None or any(shape.rle for shape in drawing.objects):
+        return drawing
+    width, height = drawing.size
+
+    def stretched(numbers: Sequence[float], per_point: int = 2) -> list[float]:
+        factors = (height / width, width / height, 1)[:per_point]
+        return (np.reshape(numbers, (-1, per_point)) * factors).ravel().tolist()
+
+    shapes = []
+    for shape in drawing.objects:
+        polygons = [stretched(ring) for ring in shape.polygons]
+        keypoints = stretched(shape.keypoints, per_point=3)
+        shapes.append(shape._replace(points=stretched(shape.points), polygons=polygons, keypoints=keypoints))
+    return replace(drawing, objects=shapes, size=(height, width))
 
 
 def _parse_file(config: Config, path: str) -> LabelFile:
