@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from ...config import Config, is_yaml, splits_by_name
 from ...errors import Problem
 from ...io.listing import Listing
-from ...io.locations import folder_of, join, name_of, relative
+from ...io.locations import folder_of, is_within, join, name_of, relative
 from ...structures.index import Index
 from ..registry import format_name, format_of
 from .label_signs import has_labels, is_label_folder, is_prediction
@@ -84,11 +84,14 @@ def _left_out_images(config: Config, split: str) -> Iterator[Problem]:
 
 
 def _borrowed_images(config: Config, split: str, index: Index) -> Iterator[Problem]:
-    """Report a guessed val split whose label files were matched with the images in a folder called `test`."""
-    if is_yaml(config.source) or config.own_split(split) != "val" or not format_of(config).lists_images:
+    """Report a val split whose labels were matched with the images in a `test` folder that no YAML gives it."""
+    if config.own_split(split) != "val" or not format_of(config).lists_images:
         return
+    given = config.entries(split) if is_yaml(config.source) else []
     for folder in sorted(set(map(folder_of, index.images.paths))):
-        if "test" in splits_by_name([relative(folder, config.root)]):
+        is_given = any(is_within(folder, entry) for entry in given)
+        is_test = is_within(folder, config.root) and "test" in splits_by_name([relative(folder, config.root)])
+        if is_test and not is_given:
             cause = (
                 "has the images that the labels of `val` name. Check with `show` that they are no namesakes"
             )
