@@ -231,8 +231,12 @@ class ImageFinder:
         groups = [self._folders] if self._folders else []
         # Confined to its folders, a bare name leads nowhere else.
         groups += [(start,) for start in self._starts if folder or not self._is_confined]
-        places = (tuple(dict.fromkeys(str(absolute(folder, start)) for start in group)) for group in groups)
+        places = (tuple(dict.fromkeys(self._place(folder, start) for start in group)) for group in groups)
         return [list(group) for group in dict.fromkeys(places)]
+
+    def _place(self, folder: str, start: str) -> str:
+        place = str(absolute(folder, start))
+        return self._listing.as_spelled(place, self._config.root) if folder else place
 
     def _holder_of_all(self, folder: str, files: list[str]) -> str | None:
         """Return the prefix of the paths if they all exist at the likeliest place, as in most datasets."""

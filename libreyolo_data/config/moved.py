@@ -145,7 +145,7 @@ def _moved_keys(config: Config, written: _Written, root: Location) -> dict[str, 
         parts = _full_parts(config, path)
         if parts[: len(written.root)] != written.root:
             return path
-        return relative(config.listing.find_folder(root / "/".join(parts[len(written.root) :])), root)
+        return relative(config.listing.as_spelled(root / "/".join(parts[len(written.root) :]), root), root)
 
     return _with_paths(config, moved)
 
@@ -349,4 +349,4 @@ def _tail_in_root(config: Config, entry: str) -> str | None:
         shortest -= 1
     tails = (config.root / "/".join(parts[start:]) for start in range(shortest + 1))
     found = next((tail for tail in tails if _holds_files(config, tail)), None)
-    return found and relative(config.listing.find_folder(found), config.root)
+    return found and relative(config.listing.as_spelled(found, config.root), config.root)

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from .file_names import fold, is_array, is_image
 from .locations import is_within, join, prefix_of, split_location
 from .stores import LOCAL, ByteStore, FolderContents
+from .urls import is_url
 
 # What macOS, Windows and network drives add. Some hold thumbnails or deleted images.
 _SYSTEM_FOLDERS = {"__MACOSX", "@eaDir", "#recycle", "@Recycle", "$RECYCLE.BIN", "System Volume Information"}
@@ -18,6 +19,13 @@ Parsed = TypeVar("Parsed")
 def _visible(names: set[str]) -> set[str]:
     hidden = {name for name in names if name[0] == "."}
     return names - (hidden | _SYSTEM_FOLDERS)
+
+
+def _by_folded_name(names: list[str]) -> dict[str, list[str]]:
+    spellings: dict[str, list[str]] = {}
+    for name in names:
+        spellings.setdefault(fold(name), []).append(name)
+    return spellings
 
 
 class Listing:
@@ -111,6 +119,16 @@ class Listing:
         if len(spellings) == 1:
             return join(parent, spellings[0])
         return folder
+
+    def as_spelled(self, folder: str, top: str) -> str:
+        """Return a `folder` below `top` as it is spelled on disk. Windows and macOS open it under any spelling."""
+        if is_url(folder) or folder == top or not is_within(folder, top):
+            return str(folder)
+        parent, name = split_location(folder)
+        parent = self.as_spelled(parent, top)
+        spellings = self.parsed((fold, parent), lambda: _by_folded_name(self.forgiving().folders(parent)))
+        own = spellings.get(fold(name), [])
+        return join(parent, own[0] if len(own) == 1 else name)
 
     def case_twins(self, folder: str) -> list[str]:
         """Return the folders beside `folder` whose names differ from its own only in letter case."""

@@ -129,7 +129,7 @@ def test_a_missing_val_is_never_the_training_images(project):
     dataset(project, "{kind}")
     source = described(project / "set.yaml", train="images", val="/mnt/other/images")
 
-    with pytest.raises(lyd.DatasetNotFoundError, match="/mnt/other/images"):
+    with pytest.raises(lyd.DatasetNotFoundError, match="mnt.other.images"):
         lyd.load(source, split="val")
 
 
@@ -170,7 +170,7 @@ def test_a_list_that_fits_two_near_folders_names_both(project):
     for folder in ("obj", "data/obj"):
         files |= {f"{folder}/a.png": flat(), f"{folder}/a.txt": ROW}
 
-    with pytest.raises(lyd.LabelError, match="could be .*data/obj/a.png or .*project/obj/a.png"):
+    with pytest.raises(lyd.LabelError, match="could be .*data.obj.a.png or .*project.obj.a.png"):
         lyd.load(write(project, files) / "lists/set.yaml")
 
 
