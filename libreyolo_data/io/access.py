@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any, BinaryIO
 
 from ..errors import ConfigError, RemoteError
-from .stores import ByteStore, FolderContents, Span
+from .stores import ByteStore, FolderContents, Span, Version
 from .urls import Secrets, origin_of, split_secrets, with_secrets, without_secrets
 
 
@@ -87,7 +87,7 @@ class Access:
     def size(self, path: str) -> int:
         return self.remote.size(self.full_url(path))
 
-    def version(self, path: str) -> tuple[int, int, int, int]:
+    def version(self, path: str) -> Version:
         return self.remote.version(self.full_url(path))
 
     def open(self, path: str) -> BinaryIO:

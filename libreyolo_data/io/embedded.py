@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any, BinaryIO, NamedTuple, Protocol, cast
 
 from .routing import RoutingStore
-from .stores import ByteStore, Span, too_large
+from .stores import ByteStore, Span, Version, too_large
 
 _MARK = "::"
 
@@ -20,7 +20,7 @@ class Extractor(Protocol):
     def read(self, store: ByteStore, file: str, key: str) -> bytes:
         """Return the encoded image that `key` names in `file`, which is a path of `store`."""
 
-    def version(self, store: ByteStore, file: str, key: str) -> tuple[int, int, int, int]:
+    def version(self, store: ByteStore, file: str, key: str) -> Version:
         """Return what changes whenever the image does."""
 
 
@@ -65,7 +65,7 @@ class _Embedding:
         place = self._place(path)
         return len(self._contents(place)) if place else self.base.size(path)
 
-    def version(self, path: str) -> tuple[int, int, int, int]:
+    def version(self, path: str) -> Version:
         place = self._place(path)
         return place.extractor.version(self.base, place.file, place.key) if place else self.base.version(path)
 

@@ -9,7 +9,7 @@ from ..errors import ConfigError
 from .access import Access
 from .file_names import may_be_image
 from .locations import folder_of
-from .stores import LOCAL, ByteStore, FolderContents, Span, unescaped
+from .stores import LOCAL, ByteStore, FolderContents, Span, Version, unescaped
 from .urls import URL_SECRETS, is_url, origin_of
 
 _ARCHIVE_NAME = re.compile(r"\.(?i:zip|tar|tar\.gz|tgz|tar\.bz2|tbz2|tar\.xz|txz)(?=[/\\]|$)")
@@ -154,7 +154,7 @@ class RoutingStore:
     def size(self, path: str) -> int:
         return self.route(path).size(path)
 
-    def version(self, path: str) -> tuple[int, int, int, int]:
+    def version(self, path: str) -> Version:
         return self.route(path).version(path)
 
     def open(self, path: str) -> BinaryIO:

@@ -2,6 +2,7 @@
 
 import errno
 import glob
+import hashlib
 import itertools
 import os
 import re
@@ -35,6 +36,23 @@ class Span(NamedTuple):
     length: int = 0
 
 
+class Version(NamedTuple):
+    """The state of a file. Every store, cache and copy goes by one rule: equal versions mean equal bytes.
+
+    Equal bytes may have several versions. A store that cannot be sure of a file's state gives it a version that
+    only this opening of the dataset has.
+    """
+
+    size: int  # bytes
+    stamp: int  # of 63 bits
+
+    @classmethod
+    def of(cls, size: int, *facts: object) -> "Version":
+        """Return the version of a file, given facts of which at least one changes whenever it does."""
+        hashed = hashlib.blake2b(repr(facts).encode(), digest_size=8).digest()
+        return cls(size, int.from_bytes(hashed, "big") >> 1)
+
+
 class ByteStore(Protocol):
     """A picklable, read-only source of files. Paths are strings, and what fails raises `OSError`."""
 
@@ -62,8 +80,8 @@ class ByteStore(Protocol):
     def size(self, path: str) -> int:
         """Return a file's length in bytes."""
 
-    def version(self, path: str) -> tuple[int, int, int, int]:
-        """Return what changes whenever a file does. The first number is its size."""
+    def version(self, path: str) -> Version:
+        """Return what changes whenever a file does."""
 
     def open(self, path: str) -> BinaryIO:
         """Return an unbuffered file, for reading parts of it."""
@@ -131,10 +149,10 @@ class LocalStore:
     def size(self, path: str) -> int:
         return os.path.getsize(path)
 
-    def version(self, path: str) -> tuple[int, int, int, int]:
+    def version(self, path: str) -> Version:
         # The change time moves even if the modification time is set back.
         status = os.stat(path)
-        return status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
+        return Version.of(status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino)
 
     def open(self, path: str) -> BinaryIO:
         return open(path, "rb", buffering=0)

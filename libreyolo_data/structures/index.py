@@ -17,7 +17,7 @@ from ..errors import ImageError, Problem
 from ..io.embedded import join_stores
 from ..io.images import Header, jpeg_segments, read_header
 from ..io.images.raw import raw_size
-from ..io.stores import LOCAL, ByteStore, Span, too_large
+from ..io.stores import LOCAL, ByteStore, Span, Version, too_large
 from .columns import Ragged, Strings, Table
 from .maps import MapKind
 from .object_kinds import KIND_OF_TASK, ObjectKind
@@ -95,7 +95,7 @@ class Files(Table):
         except OSError:
             return False
 
-    def version(self, row: int) -> tuple[int, int, int, int]:
+    def version(self, row: int) -> Version:
         """Return what changes whenever the file of one does. Raises `OSError` if that is gone."""
         return self.store.version(self.paths[row])
 

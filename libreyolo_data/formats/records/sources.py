@@ -17,7 +17,7 @@ from ...errors import RemoteError
 from ...io.embedded import embedded_path, with_extractor
 from ...io.file_names import may_be_image
 from ...io.routing import place_of_url
-from ...io.stores import ByteStore
+from ...io.stores import ByteStore, Version
 from ...io.urls import URL_SECRETS
 from ...structures.columns import Strings
 from ...structures.index import Files
@@ -49,8 +49,8 @@ class _Held:
     def read(self, store: ByteStore, file: str, key: str) -> bytes:
         return self.values[_position(key)]
 
-    def version(self, store: ByteStore, file: str, key: str) -> tuple[int, int, int, int]:
-        return 0, self.token, _position(key), 0
+    def version(self, store: ByteStore, file: str, key: str) -> Version:
+        return Version.of(0, self.token, _position(key))
 
 
 class _Called(_Held):

@@ -11,7 +11,7 @@ from typing import BinaryIO, cast
 from ...errors import ArchiveError
 from ..file_names import is_image
 from ..locations import join, parts_of
-from ..stores import LOCAL, FolderContents, Span, too_large
+from ..stores import LOCAL, FolderContents, Span, Version, too_large
 from .copies import cached_copy
 from .members import METHOD, OFFSET, PACKED_SIZE, PLAIN, SIZE, Members
 from .window import Window
@@ -40,7 +40,7 @@ class ArchiveStore:
     path: str  # as the user knows it
     file: str  # on this machine, and not compressed as a whole: `path` itself, or its copy in the cache
     stamp: Stamp  # of `file`
-    opened_version: tuple[int, int, int, int]  # of `path`
+    opened_version: Version  # of `path`
     members: Members
     _checked: set[int] = field(default_factory=set)  # the offsets of large members that match their checksum
 
@@ -102,12 +102,10 @@ class ArchiveStore:
     def size(self, path: str) -> int:
         return self._row(path)[SIZE]
 
-    def version(self, path: str) -> tuple[int, int, int, int]:
+    def version(self, path: str) -> Version:
         row = self._row(path)
-        size, modified, changed, number = (
-            LOCAL.version(self.file) if self.file == self.path else self.opened_version
-        )
-        return row[SIZE], modified, changed, hash((size, number, row[OFFSET]))
+        of_archive = LOCAL.version(self.file) if self.file == self.path else self.opened_version
+        return Version.of(row[SIZE], of_archive, row[OFFSET])
 
     def open(self, path: str) -> BinaryIO:
         row = self._row(path)

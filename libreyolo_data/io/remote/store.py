@@ -13,7 +13,7 @@ from concurrent.futures import Future
 from typing import Any, BinaryIO, cast
 
 from ...errors import RemoteError
-from ..stores import FolderContents, Span, too_large
+from ..stores import FolderContents, Span, Version, too_large
 from .addresses import child, parent_and_name, plain
 from .catalogue import Catalogue
 from .client import together
@@ -100,9 +100,9 @@ class RemoteStore:
     def size(self, path: str) -> int:
         return self._file(path).size
 
-    def version(self, path: str) -> tuple[int, int, int, int]:
+    def version(self, path: str) -> Version:
         entry = self._file(path)
-        return entry.size, entry.stamp, 0, 0
+        return Version(entry.size, entry.stamp)
 
     def open(self, path: str) -> BinaryIO:
         piece_of = functools.partial(self._piece, path)

@@ -3,9 +3,7 @@
 Each process appends fixed-size records to a file of its own, so writers need no lock and a kill tears nothing.
 """
 
-import hashlib
 import os
-import struct
 import uuid
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,6 +12,7 @@ import numpy as np
 import simplejpeg
 
 from ...io.storage import VERDICTS, cache_dir, digest
+from ...io.stores import Version
 from ...render.arrivals import NO_VERSION
 from ...structures.index import Files
 from .logs import LogReader
@@ -29,7 +28,6 @@ _RECORD = np.dtype(
         ("length", "<u4"),
     ]
 )
-_VERSION_FIELDS = struct.Struct("<QqqQqq")
 
 
 class Verdict(NamedTuple):
@@ -47,10 +45,9 @@ def file_version(files: Files, row: int) -> int:
     """Return a number that changes whenever the file does; `NO_VERSION` if it is gone."""
     span = (0, 0) if files.spans is None else files.spans[row].tolist()
     try:
-        fields = _VERSION_FIELDS.pack(*files.version(row), *span)
+        return Version.of(0, files.version(row), *span).stamp
     except OSError:
         return NO_VERSION
-    return int.from_bytes(hashlib.blake2b(fields, digest_size=8).digest(), "little", signed=True)
 
 
 class Verdicts:

@@ -16,7 +16,7 @@ from ....errors import DataError
 from ....io.embedded import embedded_path, with_extractor
 from ....io.images import read_header
 from ....io.storage import RECORDS, cache_dir, digest, locked, require_space
-from ....io.stores import ByteStore
+from ....io.stores import ByteStore, Version
 
 IMAGES = "images"
 MASKS = "masks"
@@ -45,7 +45,7 @@ class ParquetImages:
             copy.seek(offset)
             return copy.read(length)
 
-    def version(self, store: ByteStore, file: str, key: str) -> tuple[int, int, int, int]:
+    def version(self, store: ByteStore, file: str, key: str) -> Version:
         """Return the version of the parquet file."""
         return store.version(file)
 

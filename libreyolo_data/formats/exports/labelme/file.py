@@ -13,7 +13,7 @@ from PIL import Image
 
 from ....errors import Problem
 from ....io.images import Size
-from ....io.stores import ByteStore
+from ....io.stores import ByteStore, Version
 from ....io.text import decode_text, explain_too_large
 from ...accounting.label_signs import holds_labels
 from ...labels.annotations import ImageAnnotation, Point, Shape
@@ -67,7 +67,7 @@ class EmbeddedImages:
         except (ValueError, msgspec.DecodeError) as error:
             raise OSError(errno.EINVAL, f"its `imageData` cannot be read ({error})") from None
 
-    def version(self, store: ByteStore, file: str, key: str) -> tuple[int, int, int, int]:
+    def version(self, store: ByteStore, file: str, key: str) -> Version:
         """Return what changes whenever the image does."""
         return store.version(file)
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ....io.storage import digest
-from ....io.stores import ByteStore
+from ....io.stores import ByteStore, Version
 from ....structures.columns import Ragged, Strings, Table
 from ....structures.index import Index, Schema
 from ....tools.encoding import GREY_OR_RGB
@@ -45,7 +45,7 @@ def _contents(index: Index) -> tuple[Any, ...]:
     return _file_versions(index), list(_column_digests(columns))
 
 
-def _file_versions(index: Index) -> list[tuple[int, int, int, int]]:
+def _file_versions(index: Index) -> list[Version]:
     """Return the version of each file that the copy is made from."""
     coco_files = [index.label_files[samples[0]] for samples in index.coco_files().values()]
     # Other JSON files add nothing to the columns. Leaving them out would rename copies that checkpoints name.
