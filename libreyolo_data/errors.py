@@ -82,6 +82,10 @@ class ArchiveError(DataError, OSError):
         self.strerror = message.removesuffix(".")  # what the message about an image or a label quotes
 
 
+class SourceLostError(ArchiveError):
+    """An open dataset's archive has changed, or its copy in the cache is gone. That is no sample's fault."""
+
+
 class LossError(DataError, ValueError):
     """A conversion would lose part of the labels. `counts` says what, and how much."""
 

@@ -15,6 +15,7 @@ import pytest
 import torch
 
 import libreyolo_data as lyd
+from libreyolo_data.samples import scanning
 from libreyolo_data.structures.object_kinds import KIND_OF_TASK
 
 from .helpers import encode, flat, noise, write, yolo
@@ -210,3 +211,22 @@ def test_a_mutated_file_opens_or_raises_one_of_our_errors(tmp_path, task, to, na
         with contextlib.suppress(lyd.DataError):
             assert "failed to run" not in lyd.doctor.diagnose(root, task=task, progress=False).render_html()
     assert refused and time.monotonic() - start < 120
+
+
+def test_the_scan_for_bad_images_decodes_no_more_at_once_than_memory_allows(tmp_path, monkeypatch):
+    at_once = []
+    running = []
+
+    def read_sample(*arguments, real=scanning.read_sample):
+        running.append(1)
+        time.sleep(0.01)
+        at_once.append(len(running))
+        running.pop()
+        return real(*arguments)
+
+    monkeypatch.setattr(scanning, "read_sample", read_sample)
+    monkeypatch.setattr(os, "cpu_count", lambda: 8)
+    monkeypatch.setattr(scanning, "available_memory", lambda: 4 * 20 * 100 * 100)  # for two images
+    source = yolo(tmp_path, [ROW] * 16, [noise(100, 100)] * 16)
+    assert len(lyd.load(source, split="val", on_error="skip")) == 16
+    assert len(at_once) == 16 and max(at_once) <= 2

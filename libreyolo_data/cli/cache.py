@@ -10,22 +10,26 @@ from ..io.text import printable
 def cache(
     match: Annotated[str, Argument(help="Only the entries whose line has this text.")] = "",
     clear: Annotated[
-        bool, Option("--clear", help="Delete them. Wait for runs that use records or validation sets to end.")
+        bool,
+        Option("--clear", help="Delete them. Validation sets go only if the text starts with `validation`."),
     ] = False,
 ) -> None:
     """List or clear what is cached: decoded images, verdicts on JPEGs, unpacked copies and validation sets."""
-    import shutil
-
-    from ..io.storage import cache_dir, cached
+    from ..io.cache import cached, remove
+    from ..io.storage import cache_dir
 
     total = 0
     for folder, size, source in cached():
         line = f"{folder.parent.name}/{folder.name}  {source}"
-        if match in line:
+        if match not in line:
+            continue
+        if clear and line.startswith("validation") and not match.startswith("validation"):
+            _print_size(size, f"{line}  (kept: checkpoints name it; `cache validation --clear` deletes it)")
+        elif clear and not remove(folder):
+            _print_size(size, f"{line}  (kept: it is in use, or cannot be deleted)")
+        else:
             total += size
             _print_size(size, line)
-            if clear:
-                shutil.rmtree(folder, ignore_errors=True)
     where = "cleared from" if clear else "in"
     _print_size(total, f"{where} {cache_dir()}")
 

@@ -11,10 +11,10 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from ..errors import ConfigError, DataWarning, DownloadError
+from ..errors import ArchiveError, ConfigError, DataWarning, DownloadError
+from ..io.archives.contents import decompressed, is_archive, unpack
 from ..io.locations import Location, is_within
-from ..io.storage import digest, locked
-from .archives import check_whole, is_archive, move_into, unpack
+from ..io.storage import digest, locked, move_into
 from .description import Config
 from .fetch import fetch, file_name
 from .scripts import run_script
@@ -118,17 +118,23 @@ def _stage(step: Step, provides: list[str], work: Path) -> Path:
         if is_archive(archive):
             unpack(archive, content)
         else:
-            check_whole(archive)
+            _check_whole(archive)
             move_into(archive, content / archive.name)
         wanted = [entry.removeprefix("../") for entry in provides]
         if wanted and not _is_present(tree, wanted):
             _unwrap(content, [os.path.relpath(tree / entry, content) for entry in wanted], work)
             if not _is_present(tree, wanted):
                 raise DownloadError(f"{step.url} does not hold {' or '.join(provides)}.")
-    except DownloadError:
-        shutil.rmtree(work)
-        raise
+    except (ArchiveError, DownloadError) as error:
+        shutil.rmtree(work)  # so that the next opening downloads it anew
+        raise DownloadError(str(error)) from None
     return tree
+
+
+def _check_whole(path: Path) -> None:
+    """Raise if a compressed file is cut short. A server that gives no length leaves no other sign of that."""
+    with path.open("rb") as file, decompressed(file, path.name) as stream:
+        stream.seek(0, os.SEEK_END)
 
 
 def _unwrap(content: Path, entries: list[str], work: Path) -> None:

@@ -10,9 +10,9 @@ from typing import Any
 
 import yaml
 
-from ..io.storage import digest
+from ..io.archives.contents import is_archive, unpack
+from ..io.storage import digest, move_into
 from ..io.text import read_text
-from .archives import is_archive, move_into, unpack
 from .description import Config
 from .fetch import fetch, file_name
 

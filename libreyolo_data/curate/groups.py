@@ -4,14 +4,13 @@ import itertools
 import os
 import re
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import ConfigError
 from ..io.file_names import stem_of
-from ..samples.reading import read_sample
+from ..samples.scanning import Allowance, in_threads, use_sample
 from ..structures.index import Index
 from .hashes import THUMBNAIL_DETAIL, dhash, near_pairs, thumbnail
 
@@ -56,12 +55,8 @@ def _key_by_pattern(name: str, pattern: str) -> str:
 
 def _hashes(index: Index, rows: Sequence[int]) -> NDArray[np.uint64]:
     """Return the perceptual hash of each of these samples."""
-
-    def read_thumbnail(row: int) -> NDArray[np.float32]:
-        return thumbnail(read_sample(index, row, THUMBNAIL_DETAIL))
-
-    with ThreadPoolExecutor() as pool:
-        thumbnails = list(pool.map(read_thumbnail, rows))
+    allowance = Allowance()
+    thumbnails = in_threads(lambda row: use_sample(index, row, THUMBNAIL_DETAIL, thumbnail, allowance), rows)
     return dhash(np.array(thumbnails))
 
 

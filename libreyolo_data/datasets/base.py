@@ -5,7 +5,6 @@ import html
 import operator
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -23,6 +22,7 @@ from ..io.option_names import checks_options
 from ..io.text import printable
 from ..samples.map_codecs import Note
 from ..samples.reading import Sample, read_sample, unreadable
+from ..samples.scanning import readable_samples
 from ..samples.sizes import image_sizes
 from ..samples.substitution import substitute
 from ..structures.index import Index, trainable
@@ -299,23 +299,9 @@ class Dataset(torch.utils.data.Dataset):
 
     def _leave_out_unreadable(self) -> None:
         # An evaluation split cannot substitute another sample, and its length must be known now.
-        images = self.index if self.index.tiling is None else self.index.tiling.whole
-
-        def problem_of(row: int) -> Problem | None:
-            try:
-                read_sample(images, row, detail=lambda width, height: 1 / 8)  # the quickest decoding
-            except DataError as error:
-                return unreadable(images, row, error)
-            return None
-
-        with ThreadPoolExecutor() as pool:
-            problems = list(pool.map(problem_of, range(len(images))))
+        is_readable, problems = readable_samples(self.index)
         for problem in problems:
-            if problem is not None:
-                self.record(problem)
-        is_readable = np.array([problem is None for problem in problems])
-        if self.index.whole_rows is not None:
-            is_readable = is_readable[self.index.whole_rows]
+            self.record(problem)
         self.index = self.index.take(is_readable)
 
 

@@ -17,6 +17,7 @@ from ..errors import DataError, Problem
 from ..io.images import for_channels, read_header
 from ..io.images.colours import distinct
 from ..samples.reading import read_info, read_sample, unreadable, with_outlines
+from ..samples.scanning import Allowance
 from ..structures.ahead import request_following
 from ..structures.index import Index
 from ..structures.maps import Depth
@@ -85,6 +86,7 @@ class _Scanner:
     def __init__(self, index: Index) -> None:
         self.scan = _empty_scan(index)
         self._index = index
+        self._allowance = Allowance()
         self._has_depth = any(type(kind) is Depth for kind in index.schema.maps)
         # The reader has reported the targets that are missing; their images are still worth a look.
         self._images_without_target = {
@@ -112,7 +114,8 @@ class _Scanner:
             if data:
                 scan.digests[row] = hashlib.sha1(data).digest()
             header = for_channels(read_header(data, name), index.schema.channels)
-            sample = read_sample(readable, row, THUMBNAIL_DETAIL, (data, header))
+            with self._allowance.for_image(header):
+                sample = read_sample(readable, row, THUMBNAIL_DETAIL, (data, header))
             sample = with_outlines(sample, index)
             if header.orientation > 1:
                 _, view = read_info(readable, row, header, detail=None)

@@ -5,7 +5,6 @@ and its objects are its connected regions.
 """
 
 import itertools
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -16,7 +15,7 @@ from ..config import Config, split_images, splits_by_name
 from ..config.description import resolved_once
 from ..errors import ConfigError, DataError, LabelError, Problem
 from ..io.file_names import stem_of
-from ..io.images import Size
+from ..io.images import Size, read_header
 from ..io.images.colours import distinct
 from ..io.listing import Listing
 from ..io.locations import Location, parts_of
@@ -24,6 +23,7 @@ from ..io.paths import YOLO, TargetLayout
 from ..samples.jpeg_masks import decode_mask
 from ..samples.map_codecs import ClassCodec, one_channel
 from ..samples.masks import connected_regions, value_boxes
+from ..samples.scanning import Allowance, in_threads
 from ..structures.columns import Ragged, Strings, concat, to_offsets
 from ..structures.index import Files, Index, Objects, Schema
 from ..structures.outlines import no_outlines
@@ -255,26 +255,30 @@ def _find_all_instances(
 ) -> list[_Instances]:
     """Return the objects of each image. A mask that cannot be decoded has none, and adds to `problems`."""
 
+    allowance = Allowance()
+
     def find_instances(row: int) -> _Instances | DataError:
+        if not masks.name(row):
+            return _NO_INSTANCES
         try:
-            return _instances(masks, row, are_regions) if masks.name(row) else _NO_INSTANCES
+            data = masks.read(row)
+            with allowance.for_image(read_header(data, masks.name(row))):
+                return _instances(data, masks.name(row), are_regions)
         except DataError as error:
             return error
 
     per_image = []
-    with ThreadPoolExecutor() as pool:
-        for image, result in zip(images, pool.map(find_instances, range(len(images)))):
-            if isinstance(result, DataError):
-                problems.append(Problem(image, None, str(result), "targets.invalid", True, image))
-                per_image.append(_NO_INSTANCES)
-            else:
-                per_image.append(result)
+    for image, result in zip(images, in_threads(find_instances, range(len(images)))):
+        if isinstance(result, DataError):
+            problems.append(Problem(image, None, str(result), "targets.invalid", True, image))
+            per_image.append(_NO_INSTANCES)
+        else:
+            per_image.append(result)
     return per_image
 
 
-def _instances(masks: Files, row: int, are_regions: bool) -> _Instances:
-    name = masks.name(row)
-    mask = one_channel(decode_mask(masks.read(row), name), name, "an instance mask")
+def _instances(data: bytes, name: str, are_regions: bool) -> _Instances:
+    mask = one_channel(decode_mask(data, name), name, "an instance mask")
     height, width = mask.shape
     scale = (width, height, width, height)
     if not are_regions:

@@ -8,6 +8,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, BinaryIO, NamedTuple, Protocol, cast
 
+from ..errors import ConfigError
+from .cache import Copy
 from .routing import RoutingStore
 from .stores import ByteStore, Span, Version, too_large
 
@@ -37,10 +39,11 @@ def embedded_path(file: str, kind: str, key: str) -> str:
 
 @dataclass(frozen=True)
 class _Embedding:
-    """A store, and the images that its `extractors` find. It leaves all else to that store."""
+    """A store, the images that its `extractors` find, and some `copies`. It leaves all else to that store."""
 
     base: ByteStore
     extractors: Mapping[str, Extractor]  # by kind
+    copies: Mapping[str, Copy]  # by the path under which it has them
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name == "base":  # pickle asks before there is a base
@@ -53,7 +56,7 @@ class _Embedding:
         return _Place(self.extractors[kind], file, key) if kind in self.extractors else None
 
     def _contents(self, place: _Place) -> bytes:
-        return place.extractor.read(self.base, place.file, place.key)
+        return place.extractor.read(cast(ByteStore, self), place.file, place.key)
 
     def is_file(self, path: str) -> bool:
         return self._place(path) is not None or self.base.is_file(path)
@@ -66,12 +69,14 @@ class _Embedding:
         return len(self._contents(place)) if place else self.base.size(path)
 
     def version(self, path: str) -> Version:
-        place = self._place(path)
-        return place.extractor.version(self.base, place.file, place.key) if place else self.base.version(path)
+        if place := self._place(path):
+            return place.extractor.version(cast(ByteStore, self), place.file, place.key)
+        return self.copies[path].version if path in self.copies else self.base.version(path)
 
     def open(self, path: str) -> BinaryIO:
-        place = self._place(path)
-        return io.BytesIO(self._contents(place)) if place else self.base.open(path)
+        if place := self._place(path):
+            return io.BytesIO(self._contents(place))
+        return self.copies[path].open() if path in self.copies else self.base.open(path)
 
     def read(self, path: str, limit: int) -> bytes:
         place = self._place(path)
@@ -88,8 +93,14 @@ class _Embedding:
 
 def with_extractor(store: ByteStore, kind: str, extractor: Extractor) -> ByteStore:
     """Return `store`, with the embedded images of one more kind."""
-    base, extractors = _parts(store)
-    return cast(ByteStore, _Embedding(base, {**extractors, kind: extractor}))
+    base, extractors, copies = _parts(store)
+    return cast(ByteStore, _Embedding(base, {**extractors, kind: extractor}, copies))
+
+
+def with_copies(store: ByteStore, copies: Mapping[str, Copy]) -> ByteStore:
+    """Return `store`, with files that lie in the cache. They stay there for as long as it is used."""
+    base, extractors, _ = _parts(store)
+    return cast(ByteStore, _Embedding(base, extractors, copies))
 
 
 def join_stores(stores: Sequence[ByteStore]) -> ByteStore:
@@ -99,12 +110,19 @@ def join_stores(stores: Sequence[ByteStore]) -> ByteStore:
     joined: ByteStore = bases[0]
     if routing:  # such a store has the local files too
         joined = routing[0] if len(routing) == 1 else RoutingStore.joined(routing)
-    for store in stores:
-        _, extractors = _parts(store)
-        for kind, extractor in extractors.items():
-            joined = with_extractor(joined, kind, extractor)
-    return joined
+    all_extractors: dict[str, Extractor] = {}
+    all_copies: dict[str, Copy] = {}
+    for _, extractors, copies in map(_parts, stores):
+        all_extractors |= extractors
+        for path, copy in copies.items():
+            if all_copies.setdefault(path, copy).version != copy.version:
+                raise ConfigError(
+                    f"{copy.source} changed between the openings of these datasets. Open both again."
+                )
+    if not all_extractors and not all_copies:
+        return joined
+    return cast(ByteStore, _Embedding(joined, all_extractors, all_copies))
 
 
-def _parts(store: ByteStore) -> tuple[ByteStore, Mapping[str, Extractor]]:
-    return (store.base, store.extractors) if isinstance(store, _Embedding) else (store, {})
+def _parts(store: ByteStore) -> tuple[ByteStore, Mapping[str, Extractor], Mapping[str, Copy]]:
+    return (store.base, store.extractors, store.copies) if isinstance(store, _Embedding) else (store, {}, {})

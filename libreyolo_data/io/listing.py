@@ -4,6 +4,7 @@ import copy
 from collections.abc import Callable, Collection, Hashable, Iterator
 from typing import Any, TypeVar
 
+from .cache import Copy
 from .file_names import fold, is_array, is_image
 from .locations import is_within, join, prefix_of, split_location
 from .stores import LOCAL, ByteStore, FolderContents
@@ -33,6 +34,7 @@ class Listing:
 
     def __init__(self, store: ByteStore = LOCAL) -> None:
         self.store = store
+        self.copies: dict[str, Copy] = {}  # of the files that were unpacked while they were read
         self._contents: dict[str, FolderContents] = {}
         self._parsed: dict[Hashable, Any] = {}
         self._is_forgiving = False

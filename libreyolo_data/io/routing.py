@@ -52,7 +52,7 @@ class RoutingStore:
 
     def __init__(self, accesses: Sequence[Access]) -> None:
         self.accesses = accesses  # several only for a dataset that was merged
-        self._archives: dict[str, ByteStore] = {}  # by real URL or path
+        self._archives: dict[str, Any] = {}  # by real URL or path
         self._folders_named_like_archives: set[str] = set()
 
     def __repr__(self) -> str:
@@ -71,7 +71,11 @@ class RoutingStore:
                 )
         joined = cls(accesses)
         for store in stores:
-            joined._archives |= store._archives
+            for path, archive in store._archives.items():
+                if not joined._archives.setdefault(path, archive).holds_the_same(archive):
+                    raise ConfigError(
+                        f"{path} changed between the openings of these datasets. Open both again."
+                    )
         return joined
 
     def route(self, path: str) -> ByteStore:
@@ -111,9 +115,9 @@ class RoutingStore:
             return None
         outer = self._outer(path)
         if outer.is_file(path):
-            from .archives import open_archive
+            from .archives import ArchiveStore
 
-            self._archives[path] = open_archive(path, outer)
+            self._archives[path] = ArchiveStore(path, outer)
         elif outer.is_folder(path):
             self._folders_named_like_archives.add(path)
         return self._archives.get(path)

@@ -8,16 +8,9 @@ import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
 
 import platformdirs
 
-# The cache's folders. Each name ends in the version of its format.
-RECORDS = "records-v1"
-EXPORTS = "validation-v1"
-ARCHIVES = "archives-v1"
-PIXELS = "pixels-v1"
-VERDICTS = "verdicts-v1"
 _RESERVE = 64 << 20  # left free on any disk
 _STAGE = ".partial"
 _REPLACED = ".replaced"
@@ -136,22 +129,11 @@ def _remove_if_empty(folder: Path) -> None:
         folder.rmdir()
 
 
-class CachedFolder(NamedTuple):
-    """One entry of the user's cache."""
-
-    path: Path
-    size: int  # bytes
-    source: str  # what it was made from, or "" if it does not say
-
-
-def cached() -> Iterator[CachedFolder]:
-    """Yield each cached folder, of any format version."""
-    folders: list[Path] = []
-    for name in (RECORDS, ARCHIVES, EXPORTS, PIXELS, VERDICTS):
-        kind = name.rpartition("-")[0]
-        folders += [path for path in cache_dir().glob(f"{kind}-v*/*") if path.is_dir()]
-    for folder in sorted(folders):
-        size = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
-        source_file = folder / "source"
-        source = os.fsdecode(source_file.read_bytes()) if source_file.is_file() else ""
-        yield CachedFolder(folder, size, source)
+def move_into(source: Path, destination: Path) -> None:
+    """Move `source` to `destination` by renaming. A file that is already there stays as it is."""
+    if not destination.exists() and not destination.is_symlink():
+        destination.parent.mkdir(parents=True, exist_ok=True)
+        shutil.move(source, destination)
+    elif source.is_dir() and destination.is_dir():
+        for child in list(source.iterdir()):
+            move_into(child, destination / child.name)

@@ -10,9 +10,8 @@ from numpy.typing import NDArray
 from ..curate.repeats import identity
 from ..errors import ImageError
 from ..io.stores import ByteStore
-from ..samples.reading import read_sample
+from ..samples.reading import eighth_size, read_sample
 from ..structures.index import Files, Index, Objects
-from ..tools.items import eighth_size
 from .ledger import Cleaning, about
 
 Digests = dict[str, NDArray[np.bytes_]]  # by split, the (n,) digest of each image's file

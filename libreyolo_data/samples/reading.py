@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numpy.typing import NDArray
 
-from ..errors import DataError, LabelError, Problem
+from ..errors import DataError, LabelError, Problem, SourceLostError
 from ..io.images import (
     Detail,
     Header,
@@ -103,6 +103,11 @@ def read_sample(
     info, view = read_info(index, row, header, detail)
     pixels = decode_pixels(index, row, data, view, info.step)
     return Sample(**vars(info), pixels=pixels)
+
+
+def eighth_size(*_: object) -> float:
+    """Ask `read_sample` for an eighth of an image's size, at which a JPEG decodes quickest."""
+    return 1 / 8
 
 
 def _read_tile(index: Index, row: int, file: tuple[bytes, Header] | None) -> Sample:
@@ -236,7 +241,9 @@ def with_outlines(sample: AnySample, index: Index) -> AnySample:
 
 
 def unreadable(index: Index, row: int, error: DataError) -> Problem:
-    """Return the record of a sample that `read_sample` refused."""
+    """Return the record of a sample that `read_sample` refused. An error that is not the sample's is raised."""
+    if isinstance(error, SourceLostError):
+        raise error
     name = index.images.name(row)
     kind = error.kind if isinstance(error, LabelError) else "images.corrupt"
     cause = str(error).removeprefix(f"{name}: ")

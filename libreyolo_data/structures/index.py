@@ -13,7 +13,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from ..errors import ImageError, Problem
+from ..errors import ImageError, Problem, SourceLostError
 from ..io.embedded import join_stores
 from ..io.images import Header, jpeg_segments, read_header
 from ..io.images.raw import raw_size
@@ -79,6 +79,8 @@ class Files(Table):
                     raise too_large(MAX_FILE_BYTES)
                 file.seek(offset)
                 return file.read(min(length, limit or length))
+        except SourceLostError:
+            raise
         except OSError as error:
             raise ImageError(f"{self.name(row)}: cannot be read ({error.strerror}).") from None
 

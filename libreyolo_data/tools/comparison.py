@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 from ..errors import LossError
 from ..io.images import Size
 from ..samples.masks import has_stored_masks, instance_masks, traced_outlines
-from ..samples.reading import read_sample
+from ..samples.reading import eighth_size, read_sample
 from ..structures.index import Index, Objects
 from ..structures.outlines import all_points
-from .items import checksum_of, eighth_size
+from .items import checksum_of
 
 _TOLERANCE = 0.01  # pixels; coordinates are written to a thousandth of one
 _FLOAT32_ERROR = 1e-6  # as a fraction of the image

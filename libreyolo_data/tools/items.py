@@ -6,7 +6,6 @@ import re
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -14,7 +13,7 @@ import google_crc32c
 import numpy as np
 from numpy.typing import NDArray
 
-from ..errors import DataError, DataWarning
+from ..errors import DataWarning
 from ..formats.writing import ImageRules, Item
 from ..io.file_names import may_be_image, stem_of
 from ..io.images import Header, Size, read_header
@@ -22,7 +21,8 @@ from ..io.images.jpeg_segments import END_BYTES
 from ..io.text import printable
 from ..samples.reading import Sample, read_info, read_sample
 from ..samples.regions import cut_tile
-from ..structures.ahead import request_following, samples_ahead
+from ..samples.scanning import readable_samples
+from ..structures.ahead import samples_ahead
 from ..structures.index import Index
 from .encoding import can_be_copied, encode, new_format
 from .linking import FileBytes
@@ -139,38 +139,14 @@ def _encoded(sample: Sample, format: str) -> _Picture:
     return _Picture(encode(sample.pixels, format), format, (width, height), sample.maps, is_reencoded=True)
 
 
-def eighth_size(*_: object) -> float:
-    """Ask `read_sample` for an eighth of an image's size, at which a JPEG decodes quickest."""
-    return 1 / 8
-
-
 def without_unreadable(index: Index) -> Index:
     """Return `index` without the images that fail to decode, and warn of those."""
-    is_readable = _is_readable(index)
-    return index if is_readable.all() else index.take(is_readable)
-
-
-def _is_readable(index: Index) -> NDArray[np.bool_]:
-    """Return which of the (n,) samples decode, and warn of the images of the others."""
-    if index.tiling is not None and index.whole_rows is not None:
-        images, image_of_tile = np.unique(index.whole_rows, return_inverse=True)
-        return _is_readable(index.tiling.whole.take(images))[image_of_tile]
-
-    def failure(row: int) -> str | None:
-        request_following(index, row)
-        try:
-            read_sample(index, row, eighth_size)
-        except DataError as error:
-            return str(error)
-        return None
-
-    with ThreadPoolExecutor() as pool:
-        failures = list(pool.map(failure, range(len(index))))
-    causes = [cause for cause in failures if cause is not None]
-    if causes:
-        message = f"Images left out, since they cannot be read: {len(causes):,}. The first is {causes[0]}"
-        warnings.warn(printable(message), DataWarning, stacklevel=4)
-    return np.array([cause is None for cause in failures], bool)
+    is_readable, problems = readable_samples(index)
+    if not problems:
+        return index
+    message = f"Images left out, since they cannot be read: {len(problems):,}. The first is {problems[0]}"
+    warnings.warn(printable(message), DataWarning, stacklevel=3)
+    return index.take(is_readable)
 
 
 def _image_ids(index: Index) -> Sequence[int | str]:

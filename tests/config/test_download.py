@@ -240,7 +240,7 @@ def test_a_tar_cut_short_anywhere_is_refused_and_fetched_again(server, source, c
     cuts = [compress(plain[:end]) for end in (last, last + 100, last + 515)]
     for cut in cuts if compress is bytes else [*cuts, whole[: len(whole) // 2], whole[:-3]]:
         server.files["/d"] = cut
-        with pytest.raises(lyd.DownloadError, match="cut short|not a readable archive"):
+        with pytest.raises(lyd.DownloadError, match="cut short"):
             lyd.load(source)
         assert not (datasets_dir() / "set").exists()
     server.files["/d"] = whole
@@ -266,7 +266,7 @@ def test_a_compressed_file_that_is_no_archive_is_kept_as_it_is(server, shapes_ya
     packed = gzip.compress((tmp_path / "records/train.tfrecord").read_bytes())
     keys = {"path": "set", "train": "train.tfrecord.gz", "download": f"{server.url}/train.tfrecord.gz"}
     server.files["/train.tfrecord.gz"] = packed[:-20]
-    with pytest.raises(lyd.DownloadError, match="not a readable"):
+    with pytest.raises(lyd.DownloadError, match="cut short"):
         lyd.load(keys, "detect")
     server.files["/train.tfrecord.gz"] = packed
     assert len(lyd.load(keys, "detect")) == 40

@@ -22,7 +22,8 @@ from PIL import Image
 
 import libreyolo_data as lyd
 from libreyolo_data.device import decoding
-from libreyolo_data.io.storage import cache_dir, cached
+from libreyolo_data.io.cache import cached
+from libreyolo_data.io.storage import cache_dir
 from libreyolo_data.structures.object_kinds import KIND_OF_TASK
 
 from ..helpers import encode, needs_cuda, noise, random_geometry, same_batches, shared, write, yolo

@@ -1,5 +1,6 @@
 """An archive reads as the folder that was packed into it, or is refused."""
 
+import gc
 import gzip
 import io
 import os
@@ -8,8 +9,12 @@ import random
 import shutil
 import struct
 import tarfile
+import tempfile
+import time
 import zipfile
+import zlib
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -17,9 +22,11 @@ import libreyolo_data as lyd
 from libreyolo_data.doctor import diagnose
 from libreyolo_data.errors import ArchiveError, DataWarning, ImageError, LabelError
 from libreyolo_data.io.archives import members
+from libreyolo_data.io.cache import cached
 from libreyolo_data.io.routing import store_for
-from libreyolo_data.io.storage import cached
+from libreyolo_data.io.storage import cache_dir
 from libreyolo_data.tools.splitting import write_splits
+from tests.cli.test_cli import run
 from tests.helpers import encode, noise, shared, write
 
 YAML = b"train: ../train/images\nval: ../valid/images\ntest: ../test/images\nnames: [cat, dog]\n"
@@ -68,6 +75,7 @@ PACKINGS = {
     "stored.zip": zipped,
     "deflated.ZIP": lambda path, files: zipped(path, files, zipfile.ZIP_DEFLATED),
     "bzip2.zip": lambda path, files: zipped(path, files, zipfile.ZIP_BZIP2),
+    "lzma.zip": lambda path, files: zipped(path, files, zipfile.ZIP_LZMA),
     "mac.zip": lambda path, files: zipped(path, with_mac_files(files)),
     "windows.zip": lambda path, files: zipped(path, renamed(files, lambda name: name.replace("/", "\\"))),
     "dotted.tar": lambda path, files: tarred(path, renamed(files, "./{}".format)),
@@ -203,17 +211,107 @@ def test_a_damaged_image_raises(tmp_path):
         lyd.load(archive)[0]
 
 
-@pytest.mark.parametrize("name", ["stored.zip", "set.tar.xz"])
-def test_a_replaced_archive_is_noticed(tmp_path, name):
+def replace_in_secret(archive, pack):
+    """Move one label, and keep the archive's size, time and inode."""
+    before = archive.stat()
+    time.sleep(0.02)  # the system's clock for files is coarse
+    pack(archive, export() | {"train/labels/a.txt": export()["train/labels/a.txt"].replace(b"0.5", b"0.4")})
+    os.utime(archive, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert archive.stat().st_size == before.st_size
+
+
+@pytest.mark.parametrize("name", ["stored.zip", "dotted.tar"])
+def test_a_replaced_archive_is_an_error_that_skipping_does_not_hide(tmp_path, folder, name):
     archive = PACKINGS[name](tmp_path / name, export())
-    old = lyd.load(archive)
-    old_version = old.index.images.version(0)
-    PACKINGS[name](archive, export() | {"train/labels/a.txt": ROW * 50})
-    new = lyd.load(archive)
-    assert len(new.index.objects[0]) != len(old.index.objects[0])
-    assert new.index.images.version(0) != old_version
-    with pytest.raises(ImageError):
+    old = lyd.load(archive, on_error="skip") + lyd.load(folder, on_error="skip")
+    replace_in_secret(archive, PACKINGS[name])
+    assert contents(lyd.load(archive))[3] != contents(lyd.load(folder))[3]
+    with pytest.raises(ArchiveError, match="has changed"):
         old[0]
+    with pytest.raises(ArchiveError, match="has changed"):
+        list(lyd.Loader(old, 2, 32, workers=1))
+    with pytest.raises(lyd.ConfigError, match="changed between"):
+        old + lyd.load(archive)
+
+
+@pytest.mark.parametrize("name", ["stored.zip", "dotted.tar"])
+def test_linking_or_touching_an_archive_is_no_change(tmp_path, folder, name):
+    archive = PACKINGS[name](tmp_path / name, export())
+    dataset = lyd.load(archive)
+    os.link(archive, tmp_path / "backup")
+    os.utime(archive, (10**9, 10**9))
+    assert contents(dataset) == contents(lyd.load(folder))
+
+
+def with_records(path, files):
+    """Write a compressed TFRecord of the same dataset."""
+    scratch = Path(tempfile.mkdtemp(dir=path.parent))
+    lyd.convert(write(scratch / "yolo", files), scratch / "records", "tfrecord")
+    (record,) = (scratch / "records").glob("train*.tfrecord*")
+    path.write_bytes(gzip.compress(record.read_bytes()))
+    return path
+
+
+COPIED = {"set.tar.xz": PACKINGS["set.tar.xz"], "train.tfrecord.gz": with_records}
+
+
+@pytest.mark.parametrize("name", COPIED)
+def test_a_copy_stays_while_it_is_used_and_no_longer(tmp_path, name):
+    source = COPIED[name](tmp_path / name, export())
+    old = pickle.loads(pickle.dumps(lyd.load(source)))
+    expected = contents(old)
+    gc.collect()
+    COPIED[name](source, export() | {"train/labels/a.txt": ROW * 50})
+    assert len(lyd.load(source).index.objects[0]) == 50
+    gc.collect()
+    assert run("cache", "--clear") == 0
+    assert contents(old) == expected and len(list(cached())) == 1
+    del old
+    gc.collect()
+    assert run("cache", "--clear") == 0 and not list(cached())
+
+
+@pytest.mark.parametrize("name", COPIED)
+def test_a_lost_copy_is_an_error_that_skipping_does_not_hide(tmp_path, name):
+    dataset = lyd.load(COPIED[name](tmp_path / name, export()), on_error="skip")
+    shutil.rmtree(cache_dir())
+    with pytest.raises(ArchiveError, match="deleted from the cache"):
+        list(lyd.Loader(dataset, 2, 32, workers=0))
+
+
+def test_a_name_is_taken_from_its_unicode_path_field_unless_that_is_stale(tmp_path):
+    def member(plain, summed, real):
+        info = zipfile.ZipInfo(plain)
+        body = struct.pack("<BL", 1, zlib.crc32(summed)) + real.encode()
+        info.extra = struct.pack("<2H", 0x7075, len(body)) + body
+        return info, b"1"
+
+    archive = zipped(
+        tmp_path / "a.zip", [member("_.txt", b"_.txt", "猫.txt"), member("b.txt", b"_", "狗.txt")]
+    )
+    assert store_for().list(str(archive)).files == {"猫.txt", "b.txt"}
+
+
+def test_a_zip_whose_count_has_overflowed_is_read(tmp_path):
+    # macOS writes no zip64 record, and counts modulo 65,536.
+    archive = zipped(tmp_path / "a.zip", export())
+    data = archive.read_bytes()
+    archive.write_bytes(data[:-14] + struct.pack("<2H", 2, 2) + data[-10:])
+    assert len(store_for().match(f"{archive}/**")) == len(export())
+
+
+@pytest.mark.parametrize("fills_record", [True, False])
+def test_a_tar_whose_tail_was_never_written_is_refused(tmp_path, fills_record):
+    files = {f"{name}.txt": ROW * 9 for name in "abc"}
+    data = tarred(tmp_path / "a.tar", files, format=tarfile.USTAR_FORMAT).read_bytes()
+    size = len(data) if fills_record else 8 * 512
+    within_files = [512, 600, 1536, 1600, 2560, 2600]
+    for written in within_files if fills_record else [*within_files, 1024, 2048]:
+        write(tmp_path, {f"{written}.tar": data[:written].ljust(size, b"\0")})
+        with pytest.raises(ArchiveError, match="cut short"):
+            store_for().list(str(tmp_path / f"{written}.tar"))
+    write(tmp_path, {"whole.tar": data[:size]})
+    assert store_for().list(str(tmp_path / "whole.tar")).files == set(files)
 
 
 @pytest.mark.parametrize("pack", [zipped, tarred])

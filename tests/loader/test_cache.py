@@ -1,26 +1,24 @@
+import contextlib
 import errno
 import gc
 import os
-import struct
 import subprocess
 import sys
 import time
-import zlib
 
-import msgspec
 import numpy as np
 import pytest
 import torch
+from filelock import FileLock
 
 import libreyolo_data as lyd
 from libreyolo_data.io import budget, cgroups
-from libreyolo_data.io.storage import cache_dir, cached
-from libreyolo_data.loader.cache.store import Store
-from libreyolo_data.loader.window import on_heap
+from libreyolo_data.io.cache import PIXELS, cached
+from libreyolo_data.io.storage import cache_dir
 from libreyolo_data.structures.object_kinds import KIND_OF_TASK
 
 from ..cli.test_cli import run
-from ..helpers import encode, flat, noise, same_batches, write, yolo
+from ..helpers import flat, noise, same_batches, write, yolo
 
 
 def epochs(dataset, count=2, size=64, **options):
@@ -131,7 +129,7 @@ def test_closing_gives_up_a_ram_cache_and_a_later_pass_fills_it_again(shapes, pr
 
 
 def test_a_ram_cache_that_nobody_swept_goes_when_the_next_is_used(shapes):
-    left = write(cache_dir("pixels-v1", "ram-left"), {"a.user": "", "a.data": "pixels"})
+    left = write(cache_dir(PIXELS, "ram-" + "0" * 32), {"a.user": "", "a.data": "pixels"})
     with lyd.Loader(shapes, 8, 64, cache="ram") as loader:
         list(loader)
         assert not left.exists()
@@ -184,41 +182,49 @@ def test_the_command_lists_and_clears(shapes, capsys):
     assert run("cache", "--clear") == 0 and not list(cached())
 
 
-def test_an_entry_of_version_1_is_read(tmp_path):
-    key, pixels = bytes(range(16)), noise(5, 3)
-    head = msgspec.msgpack.encode((["about"], [("|u1", (3, 5, 3))]))
-    data = head.ljust(64, b"\0") + pixels.tobytes().ljust(64, b"\0")
-    record = struct.pack("<16sQQII", key, 64, len(data), len(head), zlib.crc32(key + data))
-    store = Store(write(tmp_path, {"a.data": bytes(64) + data, "a.log": record}))
-    store.refresh()
-    description, (found,), _ = store.get(key, bool, on_heap, 0)
-    assert description == ["about"] and found.tolist() == pixels.tolist()
-    assert store.get(key[:-1] + b"x", bool, on_heap, 0) is None
+def test_only_the_caches_own_folders_are_cleared_and_validation_copies_stay(shapes, tmp_path):
+    name = "0" * 32
+    kept = [
+        write(cache_dir("validation-videos", name), {"source": "camera"}),
+        write(cache_dir("pixels-v1", "holiday"), {"source": "camera"}),
+        write(cache_dir("archives-v1", name), {"a.zip": ""}),
+        write(tmp_path / "elsewhere", {"source": "camera"}),
+    ]
+    with contextlib.suppress(OSError):  # Windows asks for a privilege
+        cache_dir("pixels-v1", name).symlink_to(kept[-1])
+    validation = write(cache_dir("validation-v1", name), {"source": "a", "data.yaml": ""})
+    epochs(shapes, 1, cache="disk")
+    assert run("cache", "--clear") == 0
+    assert [entry.path for entry in cached()] == [validation]
+    assert run("cache", "validation", "--clear") == 0
+    assert not validation.exists() and all(any(folder.iterdir()) for folder in kept)
 
 
-@pytest.mark.parametrize(("orientation", "decodes"), [(1, 0), (3, 1)])
-def test_a_released_entry_is_used_unless_xmp_had_turned_it(tmp_path, monkeypatch, orientation, decodes):
-    xmp = f'<x tiff:Orientation="{orientation}"/>'.encode()
-    files = {"images/a.jpg": encode(noise(), "JPEG", xmp=xmp), "labels/a.txt": "0 0.5 0.5 0.5 0.5"}
-    dataset = lyd.load(write(tmp_path, files))
-    put = Store.put
-    with monkeypatch.context() as patch:  # the first release described an entry by four values
-        patch.setattr(Store, "put", lambda store, key, about, arrays: put(store, key, about[:4], arrays))
-        epochs(dataset, 1, cache="disk")
-    assert [epochs(dataset, 1, cache="disk")[1] for _ in range(2)] == [decodes, 0]
+def test_entries_of_earlier_releases_go_unless_a_run_may_need_them(shapes):
+    name = "0" * 32
+    pixels = write(cache_dir("pixels-v1", f"disk-{name}"), {"source": "a", "a.data": ""})
+    in_use = write(cache_dir("pixels-v1", f"ram-{name}"), {"source": "a"})
+    old_copy = write(cache_dir("records-v1", name), {"source": "a", "a.tfrecord": ""})
+    os.utime(old_copy / "a.tfrecord", (0, 0))
+    fresh_copy = write(cache_dir("archives-v1", name), {"source": "a", "a.copy": ""})
+    validation = write(cache_dir("validation-v1", name), {"source": "a"})
+    with FileLock(in_use / "a.user"):
+        epochs(shapes, 1, cache="disk")
+    assert not pixels.exists() and not old_copy.parent.exists()
+    assert in_use.exists() and fresh_copy.exists() and validation.exists()
 
 
-@pytest.mark.parametrize(("dtype", "decodes"), [(np.uint8, 0), (np.uint16, 1)])
-def test_an_older_entry_is_used_unless_its_tiff_may_have_decoded_wrongly(
-    tmp_path, monkeypatch, dtype, decodes
-):
-    values = np.linspace(0, np.iinfo(dtype).max, 4096).astype(dtype).reshape(64, 64)
-    files = {"images/a.tif": encode(values, "TIFF"), "labels/a.txt": "0 0.5 0.5 0.5 0.5"}
-    dataset = lyd.load(write(tmp_path, files))
-    with monkeypatch.context() as patch:
-        patch.setattr("libreyolo_data.loader.cache.pixels._RULES", 1)
-        epochs(dataset, 1, cache="disk")
-    assert [epochs(dataset, 1, cache="disk")[1] for _ in range(2)] == [decodes, 0]
+@pytest.mark.parametrize("task", ["detect", "semantic"])
+def test_files_that_were_only_linked_or_written_again_are_not_decoded_again(tmp_path, task):
+    source = lyd.make_dataset(tmp_path / "set", task, train=4, val=1, size=64)
+    expected, _ = epochs(lyd.load(source, task), 1, cache="disk")
+    for number, path in enumerate(sorted((tmp_path / "set").rglob("*.*"))):
+        if number % 2:
+            os.link(path, tmp_path / str(number))
+        else:
+            path.write_bytes(path.read_bytes())
+    found, decodes = epochs(lyd.load(source, task), 1, cache="disk")
+    assert decodes == 0 and same_batches(found, expected)
 
 
 def test_another_pixel_range_is_decoded_anew(tmp_path):

@@ -21,7 +21,7 @@ import pytest
 import torch
 
 import libreyolo_data as lyd
-from libreyolo_data.io.storage import cached
+from libreyolo_data.io.cache import cached
 from libreyolo_data.loader import prefetch
 from libreyolo_data.loader.builder import HostBatch
 from libreyolo_data.loader.processes import pool

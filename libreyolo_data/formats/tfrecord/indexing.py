@@ -8,8 +8,8 @@ import numpy as np
 from ...config import Config
 from ...config.image_finder import ImageFinder
 from ...errors import ConfigError, DatasetNotFoundError, Problem
-from ...io.embedded import join_stores
-from ...io.stores import LOCAL, ByteStore
+from ...io.embedded import with_copies
+from ...io.stores import ByteStore
 from ...structures.columns import Strings
 from ...structures.index import Files, Index, Schema, no_objects
 from ..accounting import unread
@@ -132,9 +132,9 @@ def _check_unread_keys(record: Record, number: int, unread_keys: list[str]) -> N
 
 
 def _common_store(files: list[RecordFile], config: Config) -> ByteStore:
-    """Return the store that images are read from. The unpacked copies of compressed files are always local."""
-    has_copies = any(file.seekable_path != file.path for file in files)
-    return join_stores([LOCAL, config.store]) if has_copies else config.store
+    """Return the store that images are read from. It has the unpacked copies of compressed files too."""
+    copies = {file.copy.path: file.copy for file in files if file.copy}
+    return with_copies(config.store, copies) if copies else config.store
 
 
 def _images(samples: list[_Sample], store: ByteStore) -> Files:

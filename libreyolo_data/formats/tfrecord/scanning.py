@@ -8,14 +8,13 @@ from google.protobuf.message import DecodeError
 
 from ...config import Config
 from ...errors import DataError
-from ...io.locations import Location
 from ...io.stores import ByteStore
 from ...structures.columns import Strings
 from ...structures.index import Files
 from ..finding.tfrecord_files import RECORD_FILES
 from .examples import ByteRange, Record, read_example
 from .framing import HEADER_BYTES, read_records
-from .unpacking import RecordFile, open_buffered, seekable_file
+from .unpacking import RecordFile, seekable_file
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,8 +42,8 @@ class ScannedRecord:
 def scan_split(config: Config, split: str) -> Iterator[ScannedRecord]:
     """Yield every record of a split, in order."""
     for path in RECORD_FILES.of_split(config, split):
-        file = seekable_file(Location(path), config.store)
-        with open_buffered(file.seekable_path, file.store) as stream:
+        file = seekable_file(str(path), config.store)
+        with file.open(config.store) as stream:
             for number, (offset, payload) in enumerate(read_records(stream, file.path), 1):
                 try:
                     record = read_example(payload, offset)

@@ -13,10 +13,9 @@ from ...curate.classes import select
 from ...datasets import Dataset
 from ...errors import ConfigError
 from ...formats.records.measuring import measured
-from ...samples.reading import read_sample
+from ...samples.reading import eighth_size, read_sample
 from ...samples.sizes import image_sizes
 from ...structures.index import Index, trainable
-from ...tools.items import eighth_size
 from ..common.splits import Splits
 
 

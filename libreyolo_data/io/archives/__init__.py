@@ -1,5 +1,5 @@
 """Zip and tar archives, read in place as if they were folders."""
 
-from .opening import open_archive
+from .store import ArchiveStore
 
-__all__ = ["open_archive"]
+__all__ = ["ArchiveStore"]

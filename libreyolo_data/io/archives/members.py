@@ -14,7 +14,6 @@ from ...errors import ArchiveError
 from ..stores import FolderContents
 
 MAX_MEMBERS = 5_000_000
-MAX_INDEX_BYTES = 1 << 30  # of a zip's central directory, or of a tar's long names
 MAX_NAME_LENGTH = 4096
 MAX_DEPTH = 64
 MAX_RATIO = 200  # of the unpacked size to the archive's own ...
@@ -23,7 +22,7 @@ MAX_LINKS = 8  # in a chain
 
 # The columns of a member's row. `METHOD` is a zip's compression method, or `PLAIN`.
 OFFSET, PACKED_SIZE, SIZE, METHOD, CRC = range(5)
-PLAIN = -1  # the bytes of a tar's member begin at its offset, and have no checksum
+PLAIN = -1  # the bytes of a tar's member begin at its offset, and are not checked when they are read
 _UNUSUAL = ("\\", "//", "\0/", "/./", "\0./", "/.\0", "\0.\0", "..", ":")  # in names that are joined by NULs
 _DRIVE = re.compile(r"[A-Za-z]:/")
 
@@ -32,7 +31,7 @@ class Entries(NamedTuple):
     """What an archive lists, as it is written there."""
 
     names: list[str]  # that of a folder ends in a slash
-    rows: NDArray[np.int64]  # (n, 5)
+    rows: list[tuple[int, int, int, int, int]]
     links: dict[int, str]  # by position, where each leads from the top of the archive
 
 
@@ -45,6 +44,10 @@ class Members:
 
     def __getstate__(self) -> dict[str, object]:
         return {"_joined_names": self._joined_names, "rows": self.rows}
+
+    def equals(self, other: "Members") -> bool:
+        """Whether both have the same files in the same places."""
+        return self._joined_names == other._joined_names and np.array_equal(self.rows, other.rows)
 
     @cached_property
     def positions(self) -> dict[str, int]:
@@ -98,7 +101,7 @@ def damaged(archive: str, cause: str) -> ArchiveError:
 def to_members(entries: Entries, archive: str) -> Members:
     """Return the table of `entries`, with plain names and with each link in place of the file that it leads to."""
     names = _plain_names(entries.names, archive)
-    members = Members(names, entries.rows)
+    members = Members(names, np.array(entries.rows, np.int64).reshape(-1, 5))
     if len(members.positions) < len(names):
         _check_repeats(names, members, archive)
     for position, target in _link_targets(names, entries.links, members, archive):

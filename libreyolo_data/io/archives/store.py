@@ -2,47 +2,76 @@
 
 import errno
 import fnmatch
+import functools
 import io
 import os
+import zipfile
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import BinaryIO, cast
+from typing import Any, BinaryIO, cast
 
-from ...errors import ArchiveError
+from ...errors import ArchiveError, SourceLostError
+from ..cache import Copy, write_pieces
 from ..file_names import is_image
 from ..locations import join, parts_of
-from ..stores import LOCAL, FolderContents, Span, Version, too_large
-from .copies import cached_copy
-from .members import METHOD, OFFSET, PACKED_SIZE, PLAIN, SIZE, Members
+from ..stores import LOCAL, ByteStore, FolderContents, Span, Version, too_large
+from .contents import PIECE_BYTES, compression_of, decompressed, list_members, member_pieces
+from .members import METHOD, OFFSET, PACKED_SIZE, PLAIN, SIZE, Members, refuse_bomb
 from .window import Window
-from .zip_members import STORED, data_offset, member_pieces, read_member
-
-Stamp = tuple[int, int]  # a file's size and modification time
+from .zips import seek_member
 
 MAX_WHOLE_BYTES = 2000 << 20  # of a member that is read at once
 _SMALL_BYTES = 1 << 18  # a larger member that is no image may hold many, and is read in parts
 _HEADER_BYTES = 1 << 10  # more than a zip usually puts before a member
+_REMEMBERED = 4  # tables; each split of a dataset, and each look at it by a trainer, opens its archive anew
 
 
-def stamp_of(file: BinaryIO) -> Stamp:
-    """Return what tells whether the offsets into an open file still hold."""
-    status = os.fstat(file.fileno())
-    return status.st_size, status.st_mtime_ns
+@functools.lru_cache(_REMEMBERED)
+def _members(file: str, archive: str, version: Version) -> Members:
+    """Return the table of the archive in `file`, which has that version."""
+    with open(file, "rb") as opened:
+        return list_members(opened, archive, version.size)
 
 
-@dataclass(eq=False, repr=False)
+def _is_compressed(path: str) -> bool:
+    with LOCAL.open(path) as file:
+        return compression_of(file) is not None
+
+
+def _uncompressed(path: str, outer: ByteStore) -> Iterator[bytes]:
+    """Yield the archive in pieces, without any compression around the whole of it."""
+    size = outer.size(path)
+    total = 0
+    unbuffered: Any = outer.open(path)
+    with io.BufferedReader(unbuffered, PIECE_BYTES) as file, decompressed(file, path) as stream:
+        while piece := stream.read(PIECE_BYTES):
+            total += len(piece)
+            refuse_bomb(total, size, path)
+            yield piece
+
+
 class ArchiveStore:
-    """The files below `path`, which names an archive.
+    """The files below `path`, at which `outer` has an archive.
 
     Each call opens the archive for itself, so that threads and forked processes share no file position.
     """
 
-    path: str  # as the user knows it
-    file: str  # on this machine, and not compressed as a whole: `path` itself, or its copy in the cache
-    stamp: Stamp  # of `file`
-    opened_version: Version  # of `path`
-    members: Members
-    _checked: set[int] = field(default_factory=set)  # the offsets of large members that match their checksum
+    def __init__(self, path: str, outer: ByteStore) -> None:
+        self.path = path
+        self._version = outer.version(path)
+        self._copy = None
+        if outer is not LOCAL or _is_compressed(path):
+            self._copy = Copy(
+                path, self._version, functools.partial(write_pieces, _uncompressed(path, outer))
+            )
+        self.file = self._copy.path if self._copy else path  # on this machine, and not compressed as a whole
+        self.members = _members(self.file, path, self._version)
+        self._checked: set[int] = set()  # the offsets of large members that match their checksum
+        self._unpacked: dict[int, Copy] = {}  # large members that are compressed, by their offset
+
+    def holds_the_same(self, other: "ArchiveStore") -> bool:
+        """Whether labels that were read from `other` are true of these files."""
+        is_in_place = self._copy is None and other._copy is None
+        return self._version == other._version or (is_in_place and self.members.equals(other.members))
 
     def _name(self, path: str) -> str:
         """Return the part of `path` below the archive."""
@@ -59,19 +88,29 @@ class ArchiveStore:
         return self.members.rows[self._position(path)].tolist()
 
     def _open_file(self, buffering: int = 0) -> BinaryIO:
-        file = open(self.file, "rb", buffering)  # noqa: SIM115
-        if stamp_of(file) != self.stamp:
-            file.close()
-            raise ArchiveError(f"{self.path} has changed since it was opened. Open the dataset again.")
-        return file
+        if self._copy:
+            return self._copy.open(buffering)
+        self._check_version()
+        return open(self.file, "rb", buffering)
+
+    def _check_version(self) -> None:
+        """Raise if the labels were read from other contents. A new hard link, say, changes only the version."""
+        try:
+            version = LOCAL.version(self.file)
+            if version == self._version:
+                return
+            if self.members.equals(_members(self.file, self.path, version)):
+                self._version = version
+                self._checked.clear()
+                return
+        except (FileNotFoundError, ArchiveError):
+            pass
+        raise SourceLostError(f"{self.path} has changed or gone since it was opened. Open the dataset again.")
 
     def _contents(self, file: BinaryIO, row: Sequence[int], limit: int) -> bytes:
         if row[SIZE] > limit:
             raise too_large(limit)
-        if row[METHOD] != PLAIN:
-            return read_member(file, row, self.path)
-        file.seek(row[OFFSET])
-        return file.read(row[SIZE])
+        return b"".join(member_pieces(file, row, self.path))
 
     def list(self, folder: str) -> FolderContents:
         contents = self.members.folders.get(self._name(folder))
@@ -104,23 +143,28 @@ class ArchiveStore:
 
     def version(self, path: str) -> Version:
         row = self._row(path)
-        of_archive = LOCAL.version(self.file) if self.file == self.path else self.opened_version
-        return Version.of(row[SIZE], of_archive, row[OFFSET])
+        if not self._copy:
+            self._check_version()
+        return Version.of(row[SIZE], self._version, row[OFFSET])
 
     def open(self, path: str) -> BinaryIO:
         row = self._row(path)
         if row[SIZE] <= _SMALL_BYTES or is_image(path) or path.endswith((".npy", ".npz")):
             with self._open_file() as file:
                 return io.BytesIO(self._contents(file, row, MAX_WHOLE_BYTES))
-        if row[METHOD] not in (PLAIN, STORED):
-            return LOCAL.open(str(cached_copy(path, self.opened_version, self._pieces(row))))
-        if row[METHOD] == STORED and row[OFFSET] not in self._checked:
+        if row[METHOD] not in (PLAIN, zipfile.ZIP_STORED):
+            if row[OFFSET] not in self._unpacked:
+                write = functools.partial(write_pieces, self._pieces(row))
+                self._unpacked[row[OFFSET]] = Copy(path, self.version(path), write)
+            return self._unpacked[row[OFFSET]].open()
+        file = self._open_file()
+        if row[METHOD] == PLAIN:
+            return cast(BinaryIO, Window(file, row[OFFSET], row[SIZE]))
+        if row[OFFSET] not in self._checked:
             for _ in self._pieces(row):
                 pass
             self._checked.add(row[OFFSET])
-        file = self._open_file()
-        start = row[OFFSET] if row[METHOD] == PLAIN else data_offset(file, row[OFFSET], self.path)
-        return cast(BinaryIO, Window(file, start, row[SIZE]))
+        return cast(BinaryIO, Window(file, seek_member(file, row[OFFSET], self.path), row[SIZE]))
 
     def _pieces(self, row: Sequence[int]) -> Iterator[bytes]:
         with self._open_file() as file:

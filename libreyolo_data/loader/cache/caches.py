@@ -1,6 +1,5 @@
 """All that one loader keeps between passes, as the trainer's process manages it."""
 
-import os
 import warnings
 from pathlib import Path
 from typing import Literal
@@ -9,6 +8,7 @@ import torch
 
 from ...device.cache import DeviceCache
 from ...errors import DataWarning
+from ...io.cache import make_entry
 from ...structures.index import Index
 from ..stats import Route
 from .pixels import Cache
@@ -61,8 +61,7 @@ class Caches:
 
     def _make(self, folder: Path) -> None:
         try:
-            folder.mkdir(parents=True, exist_ok=True)
-            (folder / "source").write_bytes(os.fsencode(self._source))
+            make_entry(folder, self._source)
         except OSError as error:
             self.report(f"{folder} cannot be written ({error.strerror})")
 

@@ -2,11 +2,13 @@
 
 `"ram"` and `"disk"` are one mechanism: files that every rank reads, so the system keeps one copy in memory.
 A RAM cache is held to what fits in memory.
+
+An entry serves if its files have the versions that they had, or else, once they are read, the same bytes.
 """
 
 import contextlib
 import mmap
-import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal
 
@@ -17,38 +19,39 @@ import simplejpeg
 from numpy.typing import NDArray
 
 from ...io.budget import available_memory, shortage
+from ...io.cache import PIXELS
 from ...io.images import Detail, read_header, reduction
-from ...io.storage import PIXELS, cache_dir, digest
+from ...io.storage import cache_dir, digest
 from ...samples.map_codecs import Note
 from ...samples.reading import Sample, read_sample
-from ...structures.index import Files, Index
+from ...structures.index import Index
 from ..window import Reserve
-from .keys import first_release_key, sample_key
+from .keys import contents_digest, files_stamp, sample_key
 from .store import Store
 
 _DECODERS = (simplejpeg.__version__, cv2.__version__, PIL.__version__)  # another may round otherwise
-# The last part of an entry's description. From 1, XMP's orientation is ignored; from 2, all TIFFs decode rightly.
-_RULES = 2
-_XMP_ORIENTATION = re.compile(rb'tiff:Orientation(="|>)[2-8]')
-_KEYS_MADE_EARLY = 256
-_UNREAD, _UNAFFECTED, _AFFECTED = range(3)  # whether a later rule changes how a sample is decoded
+_STAMPS_MADE_EARLY = 256
 
 
 def _shared_zeros(count: int) -> NDArray[np.int64]:
     """Return (count,) zeros that this process shares with those it forks."""
-    return np.frombuffer(mmap.mmap(-1, 8 * max(count, 1)), np.int64)
+    return np.frombuffer(mmap.mmap(-1, 8 * max(count, 1)), np.int64, count)
 
 
 def _needed_step(detail: Detail | None, width: int, height: int) -> int:
     return 1 if detail is None else reduction(detail(width, height))
 
 
-def _is_unusual_tiff(files: Files, row: int) -> bool:
-    path = files.paths[row]
-    if not path.lower().endswith((".tif", ".tiff")):
-        return False
-    header = read_header(files.read(row), path)
-    return header.is_deep or header.is_rare or len(header.pages) > 1
+def _once(read: Callable[[int], bytes], row: int) -> Callable[[], bytes]:
+    """Return a function that gives `read(row)`, and calls it the first time only."""
+    kept: list[bytes] = []
+
+    def contents() -> bytes:
+        if not kept:
+            kept.append(read(row))
+        return kept[0]
+
+    return contents
 
 
 class Cache:
@@ -66,11 +69,9 @@ class Cache:
         # Forked workers share these, so that not each of them checks an entry, or adds one that a sampler repeats.
         self._checked = _shared_zeros(len(index))  # the mark of each row's entry that was last found whole
         self._added = _shared_zeros(len(index))  # what was last added for each row, and in which pass
-        self._xmp = _shared_zeros(len(index))  # `_UNREAD`, `_UNAFFECTED` or `_AFFECTED`
-        self._tiff = _shared_zeros(len(index))  # the same
-        self._shapes = _shared_zeros(3 * max(len(index), 1)).reshape(
-            -1, 3
-        )  # width, height and step of that entry
+        self._shapes = _shared_zeros(3 * len(index)).reshape(-1, 3)  # width, height and step of that entry
+        self._digests = _shared_zeros(len(index))  # of each row's files, when they were last read
+        self._digested = _shared_zeros(len(index))  # the hash of that digest with the stamp that they had
         self._pass = 0
         self.trouble: str | None = None
 
@@ -78,8 +79,8 @@ class Cache:
     def of(cls, index: Index, source: str, mode: Literal["ram", "disk"]) -> "Cache":
         """Return the cache that all readers of `source` share."""
         # A web server is asked for a whole folder's versions once several are wanted. Workers inherit them.
-        for row in range(0, len(index), len(index) // _KEYS_MADE_EARLY + 1):
-            sample_key(index, row)
+        for row in range(0, len(index), len(index) // _STAMPS_MADE_EARLY + 1):
+            files_stamp(index, row)
         folder = cache_dir(PIXELS, f"{mode}-{digest(source, _DECODERS)}")
         return cls(index, folder, available_memory() if mode == "ram" else None)
 
@@ -96,51 +97,75 @@ class Cache:
         width, height, step = self._shapes[row].tolist()
         if step and step == _needed_step(detail, width, height):
             return True
-        key = sample_key(self._index, row)
-        for description in self._store.descriptions(key) if key else ():
+        stamp = files_stamp(self._index, row)
+        for description in self._store.descriptions(sample_key(self._index, row)):
             with contextlib.suppress(TypeError, ValueError, ArithmeticError):  # it is torn
-                size, step, *_ = description
-                if step == _needed_step(detail, *size):
+                size, step, _, _, its_stamp, _ = description
+                if its_stamp == stamp and step == _needed_step(detail, *size):
                     self._shapes[row] = (*size, step)
                     return True
         return False
 
     def read(self, row: int, detail: Detail | None, reserve: Reserve) -> tuple[Sample, bool]:
         """Return what `read_sample` would, and whether it had to be decoded."""
-        key = sample_key(self._index, row)
-        sample = self._find(key, row, detail, reserve)
-        if sample is None:
-            sample = self._find(first_release_key(self._index, row), row, detail, reserve)
+        index = self._index
+        key = sample_key(index, row)
+        stamp = files_stamp(index, row)
+        if stamp is None:
+            return read_sample(index, row, detail), True
+        image = _once(index.images.read, row)
+        sample = self._find(key, stamp, image, row, detail, reserve)
         if sample is not None:
             return sample, False
 
-        sample = read_sample(self._index, row, detail)
-        addition = hash((key, sample.step, self._pass))
-        is_wanted = key and self.trouble is None and self._added[row] != addition
-        # A file that changed while it was read may have given either version.
-        if is_wanted and key == sample_key(self._index, row):
-            self._added[row] = addition
-            self._add(key, sample)
+        sample = read_sample(index, row, detail, (image(), read_header(image(), index.images.name(row))))
+        addition = hash((key, stamp, sample.step, self._pass))
+        if self.trouble is None and self._added[row] != addition:
+            contents = contents_digest(index, row, image())
+            # A file that changed while it was read may have given either version.
+            if stamp == files_stamp(index, row):
+                self._added[row] = addition
+                self._add(key, stamp, contents, sample)
         return sample, True
 
     def mapped(self, row: int) -> Sample | None:
         """Return a sample at full size if it is here. Only the parts of its arrays that are used get read."""
-        return self._find(sample_key(self._index, row), row, None, None)
+        stamp = files_stamp(self._index, row)
+        if stamp is None:
+            return None
+        image = _once(self._index.images.read, row)
+        return self._find(sample_key(self._index, row), stamp, image, row, None, None)
 
-    def _find(self, key: bytes, row: int, detail: Detail | None, reserve: Reserve | None) -> Sample | None:
+    def _digest(self, row: int, stamp: int, image: Callable[[], bytes]) -> int:
+        """Return the digest of a row's files, which are read only once while they have this stamp."""
+        digest = int(self._digests[row])
+        if self._digested[row] != hash((stamp, digest)):
+            digest = contents_digest(self._index, row, image())
+            self._digests[row] = digest
+            self._digested[row] = hash((stamp, digest))
+        return digest
+
+    def _find(
+        self,
+        key: bytes,
+        stamp: int,
+        image: Callable[[], bytes],
+        row: int,
+        detail: Detail | None,
+        reserve: Reserve | None,
+    ) -> Sample | None:
         def fits(description: Any) -> bool:
-            size, step, _, _, *rules = description
-            if not rules and self._has_xmp_orientation(row):
+            size, step, _, _, its_stamp, digest = description
+            if step != _needed_step(detail, *size):
                 return False
-            if rules != [_RULES] and self._has_unusual_tiff(row):
-                return False
-            return step == _needed_step(detail, *size)
+            return bool(its_stamp == stamp or digest == self._digest(row, stamp, image))
 
-        entry = self._store.get(key, fits, reserve, int(self._checked[row])) if key else None
+        entry = self._store.get(key, fits, reserve, int(self._checked[row]))
         if entry is None:
             return None
         self._checked[row] = entry.mark
         size, step, origin, notes, *_ = entry.description
+        self._shapes[row] = (*size, step)
         pixels, *maps = entry.arrays
         return Sample(
             row=row,
@@ -153,25 +178,9 @@ class Cache:
             pixels=pixels,
         )
 
-    def _has_xmp_orientation(self, row: int) -> bool:
-        """Whether an entry without `_RULES` may have been turned by an orientation that no longer counts."""
-        if self._xmp[row] == _UNREAD:
-            sources = (self._index.images, self._index.maps, self._index.masks)
-            contents = (files.read(row) for files in sources if files is not None and files.paths[row])
-            self._xmp[row] = _AFFECTED if any(map(_XMP_ORIENTATION.search, contents)) else _UNAFFECTED
-        return bool(self._xmp[row] == _AFFECTED)
-
-    def _has_unusual_tiff(self, row: int) -> bool:
-        """Whether an entry from before rule 2 may hold wrong pixels, since a TIFF is no plain 8-bit picture."""
-        if self._tiff[row] == _UNREAD:
-            sources = (self._index.images, self._index.maps, self._index.masks)
-            is_unusual = any(_is_unusual_tiff(files, row) for files in sources if files is not None)
-            self._tiff[row] = _AFFECTED if is_unusual else _UNAFFECTED
-        return bool(self._tiff[row] == _AFFECTED)
-
-    def _add(self, key: bytes, sample: Sample) -> None:
+    def _add(self, key: bytes, stamp: int, digest: int, sample: Sample) -> None:
         arrays = (sample.pixels, *sample.maps)
-        description = (sample.size, sample.step, sample.origin, sample.notes, _RULES)
+        description = (sample.size, sample.step, sample.origin, sample.notes, stamp, digest)
         try:
             size = self._store.size() + sum(array.nbytes for array in arrays)
             if trouble := shortage(self.folder, size, self._memory):

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import simplejpeg
 
-from ...io.storage import VERDICTS, cache_dir, digest
+from ...io.cache import VERDICTS
+from ...io.storage import cache_dir, digest
 from ...io.stores import Version
 from ...render.arrivals import NO_VERSION
 from ...structures.index import Files

@@ -12,7 +12,7 @@ from ..reader import SplitAnnotations
 from .card import NamesByColumn, names_in_card, names_in_features
 from .parquet_columns import find_images, image_columns, opened
 from .parquet_files import SOURCE, split_files
-from .parquet_images import IMAGES, with_parquet_images
+from .parquet_images import IMAGES, store_with_images
 from .rows import RowReader, lowered, with_proven_form
 
 TASKS = ("detect", "segment", "classify")
@@ -25,7 +25,7 @@ def parse(config: Config, split: str) -> SplitAnnotations:
 
 @resolved_once
 def _read_rows(config: Config, split: str) -> SplitAnnotations:
-    annotated = SplitAnnotations(store=with_parquet_images(config.store, IMAGES))
+    annotated = SplitAnnotations(store=store_with_images(config))
     for path in split_files(config, split):
         with opened(path, config) as parquet:
             file = _parse_file(config, path, parquet)

@@ -67,7 +67,7 @@ def image_columns(file: Any, path: str) -> list[str]:
 def find_images(config: Config, path: str, file: Any, column: str, kind: str) -> Iterator[Found]:
     """Yield each row's image. A cell has its bytes, or else the path of a file."""
     count = file.metadata.num_rows
-    entries = unpack(path, config.store, kind, count, _each_image(file, column))
+    entries = unpack(path, config, kind, count, _each_image(file, column))
     cells: list[Any] = [None] * count
     if "path" in _field_names(file.schema_arrow.field(column).type):
         cells = file.read([f"{column}.path"], use_threads=False).column(0).to_pylist()

@@ -3,19 +3,19 @@
 The copy starts with a table of five numbers for each row: offset, length, width, height and extension.
 """
 
-import errno
-import os
 from collections.abc import Iterable
 from dataclasses import dataclass
-from pathlib import Path
+from functools import partial
+from typing import BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ....config import Config
 from ....errors import DataError
-from ....io.embedded import embedded_path, with_extractor
+from ....io.cache import Copy, write_pieces
+from ....io.embedded import embedded_path, with_copies, with_extractor
 from ....io.images import read_header
-from ....io.storage import RECORDS, cache_dir, digest, locked, require_space
 from ....io.stores import ByteStore, Version
 
 IMAGES = "images"
@@ -34,25 +34,23 @@ class ParquetImages:
     def read(self, store: ByteStore, file: str, key: str) -> bytes:
         """Return one image from the copy."""
         row = int(key.partition("/")[0]) - 1
-        try:
-            copy = _copy_of(file, store, self.kind).open("rb", buffering=0)
-        except FileNotFoundError:
-            cause = "the parquet file has changed or the cache was cleared; open the dataset again"
-            raise OSError(errno.ENOENT, cause) from None
-        with copy:
+        with store.open(_copy_name(file, self.kind)) as copy:
             copy.seek(row * _ENTRY_BYTES)
             offset, length = np.frombuffer(copy.read(16), np.int64).tolist()
             copy.seek(offset)
             return copy.read(length)
 
     def version(self, store: ByteStore, file: str, key: str) -> Version:
-        """Return the version of the parquet file."""
-        return store.version(file)
+        """Return the version of the parquet file that the copy was made from."""
+        return store.version(_copy_name(file, self.kind))
 
 
-def with_parquet_images(store: ByteStore, kind: str) -> ByteStore:
-    """Return `store`, with the images or the masks of parquet files."""
-    return with_extractor(store, f"parquet-{kind}", ParquetImages(kind))
+def store_with_images(config: Config) -> ByteStore:
+    """Return the dataset's store, with the images and masks of the parquet files that get unpacked."""
+    store = with_copies(config.store, config.listing.copies)
+    for kind in (IMAGES, MASKS):
+        store = with_extractor(store, f"parquet-{kind}", ParquetImages(kind))
+    return store
 
 
 def image_path(file: str, kind: str, row: int, name: str) -> str:
@@ -60,41 +58,29 @@ def image_path(file: str, kind: str, row: int, name: str) -> str:
     return embedded_path(file, f"parquet-{kind}", f"{row}/{name}")
 
 
-def _copy_of(file: str, store: ByteStore, kind: str) -> Path:
-    return cache_dir(RECORDS, digest(file), f"{digest(store.version(file))}.{kind}")
+def _copy_name(file: str, kind: str) -> str:
+    return f"{file} ({kind})"
 
 
 def unpack(
-    file: str, store: ByteStore, kind: str, count: int, images: Iterable[bytes | None]
+    file: str, config: Config, kind: str, count: int, images: Iterable[bytes | None]
 ) -> NDArray[np.int64]:
     """Return the (count, 5) table of a file's images. `images` is read only if the cache has no current copy."""
-    copy = _copy_of(file, store, kind)
-    with locked(copy.with_name("lock")):
-        if not copy.exists():
-            for stale_copy in copy.parent.glob(f"*.{kind}"):
-                stale_copy.unlink()
-            copy.with_name("source").write_bytes(os.fsencode(file))
-            _write(copy, file, count, images)
-        return np.fromfile(copy, np.int64, count * _FIELDS).reshape(count, _FIELDS)
+    name = _copy_name(file, kind)
+    copy = Copy(name, config.store.version(file), partial(_write, count, images))
+    config.listing.copies[name] = copy
+    return np.fromfile(copy.path, np.int64, count * _FIELDS).reshape(count, _FIELDS)
 
 
-def _write(copy: Path, file: str, count: int, images: Iterable[bytes | None]) -> None:
-    """Write the copy, which appears only when it is whole."""
+def _write(count: int, images: Iterable[bytes | None], copy: BinaryIO) -> None:
     table = np.zeros((count, _FIELDS), np.int64)
-    partial = copy.with_name("partial")
-    try:
-        with partial.open("wb") as out:
-            out.seek(table.nbytes)
-            for row, image in enumerate(images):
-                if image:
-                    require_space(copy.parent, len(image), f"Unpacking {file}")
-                    table[row] = out.tell(), len(image), *_size_and_extension(image)
-                    out.write(image)
-            out.seek(0)
-            out.write(table.tobytes())
-        partial.replace(copy)
-    finally:
-        partial.unlink(missing_ok=True)
+    copy.seek(table.nbytes)
+    for row, image in enumerate(images):
+        if image:
+            table[row] = copy.tell(), len(image), *_size_and_extension(image)
+            write_pieces([image], copy)
+    copy.seek(0)
+    copy.write(table.tobytes())
 
 
 def _size_and_extension(image: bytes) -> tuple[int, int, int]:

@@ -13,7 +13,7 @@ from . import parquet
 from .card import in_id_order
 from .parquet_columns import find_images, image_columns, opened
 from .parquet_files import split_files
-from .parquet_images import IMAGES, MASKS, with_parquet_images
+from .parquet_images import IMAGES, MASKS, store_with_images
 from .rows import BOX_COLUMNS, OBJECT_COLUMNS
 
 TASKS = (*parquet.TASKS, "semantic")
@@ -66,7 +66,7 @@ def _pair(config: Config, split: str) -> tuple[Files, Files, list[Problem]]:
                     images.append(image)
                     masks.append(mask)
                 problems += [each for each in (image, mask) if isinstance(each, Problem)]
-    store = with_parquet_images(with_parquet_images(config.store, IMAGES), MASKS)
+    store = store_with_images(config)
     return Files.at(images, store), Files.at(masks, store), problems
 
 

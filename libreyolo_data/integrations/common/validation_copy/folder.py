@@ -8,7 +8,8 @@ from typing import Any
 from ....datasets import Dataset
 from ....errors import ConfigError
 from ....formats.writing import Sink
-from ....io.storage import EXPORTS, cache_dir, locked, staged
+from ....io.cache import VALIDATION
+from ....io.storage import cache_dir, locked, staged
 from ....structures.index import Schema
 from ....structures.maps import IGNORE
 from .naming import folder_name
@@ -29,7 +30,7 @@ def export_validation(
         datasets["val"] = val
 
     indexes = {split: dataset.index for split, dataset in datasets.items()}
-    root = cache_dir(EXPORTS, folder_name(schema, indexes, rules))
+    root = cache_dir(VALIDATION, folder_name(schema, indexes, rules))
     with locked(cache_dir("locks", f"export-{root.name}")):
         if not (root / "data.yaml").exists():
             with staged(root, overwrite=True) as stage:

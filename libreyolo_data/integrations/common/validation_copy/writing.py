@@ -4,7 +4,6 @@ import itertools
 import os
 import warnings
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -20,12 +19,12 @@ from ....formats.writing import Item, Sink, channel_keys
 from ....formats.yolo.writer import CANNOT_HOLD as NOT_IN_TEXT
 from ....formats.yolo.writer import write as write_yolo
 from ....io.locations import Location
-from ....samples.reading import read_sample
-from ....structures.ahead import request_following
+from ....samples.reading import eighth_size
+from ....samples.scanning import Allowance, in_threads, use_sample
 from ....structures.index import Index, Schema
 from ....structures.maps import IGNORE
 from ....tools.conversion import with_annotation_ids
-from ....tools.items import WrittenImage, eighth_size, export_items, in_image_order
+from ....tools.items import WrittenImage, export_items, in_image_order
 from ....tools.losses import DESCRIPTIONS, count_losses, without
 from ....tools.map_folders import write_in
 from ....tools.read_back import check_copy, reopen
@@ -85,13 +84,8 @@ def _as_text_labels(index: Index, split: str, rules: CopyRules) -> Index:
 
 def _check_decoding(index: Index) -> None:
     """Raise now for a sample that cannot be decoded. A trainer would only log it, and train on."""
-
-    def decode(row: int) -> None:
-        request_following(index, row)
-        read_sample(index, row, eighth_size)
-
-    with ThreadPoolExecutor() as pool:
-        list(pool.map(decode, range(len(index))))
+    allowance = Allowance()
+    in_threads(lambda row: use_sample(index, row, eighth_size, lambda _: None, allowance), range(len(index)))
 
 
 def _reopen(folder: Path, keys: dict[str, Any], split: str, index: Index) -> Index:
