@@ -177,25 +177,33 @@ class Batch:
         """Return the `predictions` of a torchvision detector with the dataset's ids, as `Evaluator` takes them."""
         return torchvision_predictions(predictions)
 
-    def for_transformers(self, *, normalize: Normalize | bool | None = IMAGENET) -> dict[str, Any]:
+    def for_transformers(
+        self, *, normalize: Normalize | bool | None = IMAGENET, pixel_mask: bool = True
+    ) -> dict[str, Any]:
         """Return the keyword arguments of a transformers model: `pixel_values`, `labels` and any `pixel_mask`.
 
         Args:
             normalize: The mean and deviation that the model expects, or None for 0..1. They replace the
                 loader's.
+            pixel_mask: Whether the detector reads one, as DETR does. Each image then lies in the top left
+                corner, and boxes are relative to it. Pass False for RT-DETR, D-FINE and YOLOS: images then
+                stay in place, and boxes are relative to the whole of `pixel_values`.
         """
         if isinstance(normalize, bool):
             normalize = IMAGENET if normalize else None
-        return transformers_inputs(self, normalize)
+        return transformers_inputs(self, normalize, pixel_mask)
 
-    def from_transformers(self, predictions: Sequence[Mapping[str, Any]]) -> list[dict[str, Tensor]]:
+    def from_transformers(
+        self, predictions: Sequence[Mapping[str, Any]], *, pixel_mask: bool = True
+    ) -> list[dict[str, Tensor]]:
         """Return a detector's `predictions` in pixels of `images`, as `Evaluator` takes them.
 
         Args:
             predictions: What `post_process_object_detection` returns without `target_sizes`, or what
                 `post_process_instance_segmentation` returns.
+            pixel_mask: What `for_transformers` was given.
         """
-        return transformers_predictions(self, predictions)
+        return transformers_predictions(self, predictions, pixel_mask)
 
     def draw(self) -> Image.Image:
         """Return a picture of the samples, with their labels and class names."""

@@ -1,6 +1,14 @@
-"""Moving points by a batch's matrices."""
+"""Moving points by a batch's matrices, and finding where its images lie. Nothing here waits for the device."""
 
+from typing import TYPE_CHECKING
+
+import torch
 from torch import Tensor
+
+if TYPE_CHECKING:
+    from .batch import Batch
+
+_SLACK = 0.01  # pixels, for the rounding of float32 matrices
 
 
 def project(points: Tensor, matrices: Tensor) -> Tensor:
@@ -8,3 +16,42 @@ def project(points: Tensor, matrices: Tensor) -> Tensor:
     # No matmul: autocast would run it in half precision.
     moved = (matrices[..., :2] * points.float().unsqueeze(-2)).sum(-1) + matrices[..., 2]
     return moved[..., :2] / moved[..., 2:]
+
+
+def whole_windows(batch: "Batch") -> Tensor:
+    """Return (B, 4) int64 xyxy boxes that each cover a whole sample."""
+    height, width = batch.images.shape[2:]
+    whole = torch.tensor([0, 0, width, height]).to(batch.images.device, non_blocking=True)
+    return whole.expand(len(batch), 4)
+
+
+def image_windows(batch: "Batch") -> Tensor:
+    """Return (B, 4) int64 xyxy, the box around the image in each sample. All outside it is padding.
+
+    It is the whole sample if that mixes several images, or does not show where its one image ends.
+    """
+    whole = whole_windows(batch)
+    left, top, right, bottom = batch._shown_regions().unbind(1)
+    corners = torch.stack([left, top, right, top, right, bottom, left, bottom], dim=1).view(-1, 4, 2)
+    to_sample = _inverses(batch.matrices)[:, None]
+    moved = project(corners, to_sample)
+    starts = (moved.amin(1) + _SLACK).floor().clamp(min=0)
+    ends = (moved.amax(1) - _SLACK).ceil().minimum(whole[:, 2:])
+    windows = torch.cat([starts, ends], dim=1).long()
+
+    is_single = torch.tensor([len(files) == 1 for files in batch.sources])
+    is_single = is_single.to(whole.device, non_blocking=True)
+    is_in_view = (starts < ends).all(1)
+    # Perspective can take a corner beyond the horizon, from where it lands on the opposite side.
+    depths = (to_sample[..., 2, :2] * corners).sum(-1) + to_sample[..., 2, 2]
+    is_bounded = (depths > 0).all(1)
+    has_window = is_single & is_in_view & is_bounded
+    return torch.where(has_window[:, None], windows, whole)
+
+
+def _inverses(matrices: Tensor) -> Tensor:
+    """Return the inverses of (B, 3, 3) `matrices`. `torch.inverse` would wait for the device, to check them."""
+    first, second, third = matrices.unbind(1)
+    columns = [second.cross(third, dim=1), third.cross(first, dim=1), first.cross(second, dim=1)]
+    determinants = (first * columns[0]).sum(1)
+    return torch.stack(columns, dim=2) / determinants[:, None, None]
