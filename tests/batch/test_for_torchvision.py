@@ -10,7 +10,7 @@ from torchvision.transforms.v2.functional import normalize
 
 import libreyolo_data as lyd
 
-from ..helpers import box_row, yolo
+from ..helpers import box_row, noise, yolo
 from .helpers import IMAGE_OPTIONS, IMAGENET, first_batch, losses, rcnn
 
 
@@ -35,6 +35,19 @@ def test_class_0_and_a_flat_box_train_as_objects_beside_an_empty_image(tmp_path)
 def test_detectors_get_rgb_from_0_to_1_whatever_the_loader_did(shapes, options):
     images, _ = first_batch(shapes, **options).for_torchvision()
     torch.testing.assert_close(torch.stack(images).float(), first_batch(shapes).images)
+
+
+def test_a_detector_sees_lone_images_at_their_own_size_as_it_sees_the_files(tmp_path):
+    image = noise(150, 70)
+    batch = first_batch(yolo(tmp_path, [box_row(0, (8, 9, 90, 50), 150, 70)], [image]), 1, imgsz=None)
+    transform = rcnn(FasterRCNN).transform
+
+    images, [target] = transform(*batch.for_torchvision())
+
+    own_image = torch.from_numpy(image).permute(2, 0, 1) / 255
+    expected_images, [expected] = transform([own_image], [{"boxes": torch.tensor([[8.0, 9, 90, 50]])}])
+    torch.testing.assert_close(images.tensors, expected_images.tensors)
+    torch.testing.assert_close(target["boxes"], expected["boxes"])
 
 
 def test_half_precision_moves_no_box(shapes):
