@@ -54,6 +54,7 @@ def tarred(path, files, compression="", format=tarfile.PAX_FORMAT, links=()):
         for name, data in files.items() if isinstance(files, dict) else files:
             member = tarfile.TarInfo(name)
             member.size = len(data)
+            member.mtime = 1.5  # pax gives this a header of its own
             archive.addfile(member, io.BytesIO(data))
         for name, kind, target in links:
             member = tarfile.TarInfo(name)

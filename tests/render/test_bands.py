@@ -191,7 +191,7 @@ def test_gpu_transforms_move_all_bands(dataset):
 def test_adapters_pass_bands_on_or_say_why_not(dataset):
     batch = first_batch(dataset(range(4)))
     assert batch.for_torchvision()[0][0].shape == (4, 40, 48)
-    pixels = batch.for_transformers(normalize=(0.5, 0.5))["pixel_values"]
+    pixels = batch.for_transformers(normalize=(0.5, 0.5), pixel_mask=False)["pixel_values"]
     assert pixels.numpy() == pytest.approx(levels(batch) / 127.5 - 1, abs=1e-5)
     with pytest.raises(ValueError, match="normalize needs 4 means"):
         batch.for_transformers()

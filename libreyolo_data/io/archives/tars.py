@@ -1,9 +1,10 @@
 """Tars, listed by `tarfile`. It takes a missing or broken header for the end, so the end is checked here."""
 
 import posixpath
+import re
 import tarfile
 import zlib
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from ...errors import ArchiveError
 from ..file_names import may_be_image
@@ -11,8 +12,37 @@ from .members import PLAIN, Entries, damaged, refuse_bomb, refuse_too_many
 
 _END_BYTES = 2 * tarfile.BLOCKSIZE  # of zeros; many packers add more, to fill the last record
 _SHORTEST_RECORD = tarfile.RECORDSIZE // 2  # that of pax and cpio
+_ONLY_TIMES = re.compile(rb"(\d+ [acm]time=[\d.]+\n)+")
 _SUMMED_BYTES = 64 << 20
 _TEXT_ENDINGS = (".txt", ".json", ".jsonl", ".ndjson", ".xml", ".csv", ".yaml", ".yml")
+
+
+class _QuickInfo(tarfile.TarInfo):
+    """Reads only the name, kind and size from the usual header. `tarfile` spends most of its time on the rest."""
+
+    @classmethod
+    def frombuf(cls, buf: Any, encoding: str, errors: str) -> Any:
+        has_short_name = len(buf) == tarfile.BLOCKSIZE and not buf[345]
+        if not has_short_name or buf[156:157] not in (tarfile.REGTYPE, tarfile.XHDTYPE):
+            return super().frombuf(buf, encoding, errors)
+        # The low half of Adler-32 is one more than the sum of the bytes, and far quicker than `sum`.
+        total = (zlib.adler32(buf[:148] + b" " * 8 + buf[156:]) & 0xFFFF) - 1
+        size = buf[124:136].strip(b"\0 ")
+        if buf[148:156].strip(b"\0 ").lstrip(b"0") != b"%o" % total or not size.isdigit():
+            return super().frombuf(buf, encoding, errors)
+        info = cls(buf[:100].partition(b"\0")[0].decode(encoding, errors))
+        info.type = buf[156:157]
+        info.size = int(size, 8)
+        return info
+
+    def _proc_member(self, tar: Any) -> Any:
+        """Pass over a pax header that has only times, as Python and macOS put before each file."""
+        if self.type == tarfile.XHDTYPE and 0 < self.size <= tarfile.BLOCKSIZE:
+            records = tar.fileobj.peek(self.size)[: self.size]
+            if len(records) == self.size and _ONLY_TIMES.fullmatch(records):
+                tar.fileobj.read(tarfile.BLOCKSIZE)
+                return self.fromtarfile(tar)
+        return super()._proc_member(tar)  # type: ignore[misc]
 
 
 def read_entries(file: BinaryIO, archive: str, packed_size: int) -> Entries:
@@ -24,7 +54,7 @@ def read_entries(file: BinaryIO, archive: str, packed_size: int) -> Entries:
     entries = Entries([], [], {})
     start = b""
     try:
-        tar = tarfile.TarFile(fileobj=file)
+        tar = tarfile.TarFile(fileobj=file, tarinfo=_QuickInfo, encoding="utf-8")
         while (member := tar.next()) is not None:
             tar.members.clear()  # type: ignore[attr-defined]
             refuse_bomb(tar.offset, packed_size, archive)

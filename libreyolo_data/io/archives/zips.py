@@ -16,7 +16,7 @@ from .members import MAX_NAME_LENGTH, Entries, damaged, refuse_bomb, refuse_too_
 
 _METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
 _ENCRYPTED, _UTF8_NAME = 0x1, 0x800  # flags
-_UNICODE_PATH_FIELD = 0x7075
+_UNICODE_PATH_FIELD = b"\x75\x70"
 _LOCAL_HEADER = struct.Struct("<4s22x2H")  # a signature, and the lengths of the name and the extra fields
 _ENTRY_SIGNATURE = b"PK\x01\x02"
 _PIECE_BYTES = 16 << 20
@@ -68,7 +68,7 @@ def _check_readable(info: zipfile.ZipInfo, name: str, data_bytes: int, archive: 
 def _name(info: zipfile.ZipInfo) -> str:
     """Return a member's name as `unzip` reads it. Many packers write UTF-8 without flagging it."""
     name = info.orig_filename
-    if info.flag_bits & _UTF8_NAME or (name.isascii() and not info.extra):
+    if info.flag_bits & _UTF8_NAME or (name.isascii() and _UNICODE_PATH_FIELD not in info.extra):
         return name
     written = name.encode("cp437")
     with contextlib.suppress(UnicodeDecodeError):
@@ -79,7 +79,7 @@ def _name(info: zipfile.ZipInfo) -> str:
 def _unicode_path(extra: bytes, written: bytes) -> bytes:
     """Return the copy of a name in UTF-8, if there is one and the member was not renamed since (APPNOTE 4.6.9)."""
     while len(extra) >= 4:
-        kind, length = struct.unpack_from("<2H", extra)
+        kind, length = struct.unpack_from("<2sH", extra)
         if kind == _UNICODE_PATH_FIELD and extra[4:9] == struct.pack("<BL", 1, zlib.crc32(written)):
             return extra[9 : 4 + length]
         extra = extra[4 + length :]
