@@ -34,8 +34,10 @@ _MARK = "source"
 # another, and that wait would never end.
 _PATIENCE = 10
 
-# By process and cache. None is ever freed: in a forked child, that would release the lock of its parent.
-_life_locks: dict[tuple[int, Path], Any] = {}
+_life_locks: "weakref.WeakValueDictionary[tuple[int, Path], _LifeLock]" = weakref.WeakValueDictionary()
+_inherited_locks: list[
+    Any
+] = []  # never freed, since that would release them for the process that forked this one
 
 
 class Entry(NamedTuple):
@@ -98,16 +100,32 @@ def _turn(folder: Path, timeout: float = -1) -> Any:
     return _file_lock(locks / "entries", timeout)
 
 
-def _life_lock(root: Path) -> Path:
-    """Return the file that this process keeps locked until it ends. One serves for any number of entries."""
-    key = os.getpid(), root
-    if key not in _life_locks or not os.path.exists(_life_locks[key].lock_file):
+class _LifeLock:
+    """A file that a process keeps locked while it uses any entry. The system unlocks it if the process is killed."""
+
+    def __init__(self, root: Path) -> None:
         for ended in root.glob("locks/*.life"):
             if not is_locked(ended):
                 ended.unlink(missing_ok=True)
-        _life_locks[key] = _file_lock(root / "locks" / f"{uuid.uuid4().hex}.life")
-        _life_locks[key].acquire()
-    return Path(_life_locks[key].lock_file)
+        self.path = root / "locks" / f"{uuid.uuid4().hex}.life"
+        lock = _file_lock(self.path)
+        lock.acquire()
+        weakref.finalize(self, _release, lock, os.getpid())
+
+    @classmethod
+    def of(cls, root: Path) -> "_LifeLock":
+        """Return this process's lock for a cache. One for each entry would use up its file descriptors."""
+        found = _life_locks.get((os.getpid(), root))
+        if found is None or not found.path.exists():
+            found = _life_locks[os.getpid(), root] = cls(root)
+        return found
+
+
+def _release(lock: Any, owner: int) -> None:
+    if owner == os.getpid():
+        lock.release()
+    else:
+        _inherited_locks.append(lock)
 
 
 def is_locked(path: Path, timeout: float = 0) -> bool:
@@ -131,11 +149,12 @@ class Use:
     def __init__(self, folder: Path) -> None:
         self._owner = os.getpid()
         with _turn(folder):
-            self.life_lock = _life_lock(folder.parents[1])
+            life_lock = _LifeLock.of(folder.parents[1])
+            self.life_lock = life_lock.path
             folder.mkdir(parents=True, exist_ok=True)
             self._file = folder / f"{self.life_lock.stem}.{uuid.uuid4().hex[:8]}.user"
             self._file.touch()
-        self.end = weakref.finalize(self, _end_use, self._file, self._owner)
+        self.end = weakref.finalize(self, _end_use, self._file, self._owner, life_lock)
 
     @property
     def holds(self) -> bool:
@@ -143,7 +162,7 @@ class Use:
         return self._owner == os.getpid() and self._file.exists()
 
 
-def _end_use(file: Path, owner: int) -> None:
+def _end_use(file: Path, owner: int, _: _LifeLock) -> None:
     if owner == os.getpid():
         with contextlib.suppress(OSError):
             file.unlink()
