@@ -1,5 +1,6 @@
 import functools
 import os
+import sys
 import tempfile
 
 import numpy as np
@@ -31,6 +32,12 @@ def _private_folders(tmp_path_factory, monkeypatch):
     folder = tmp_path_factory.mktemp("home")
     monkeypatch.setenv("LIBREYOLO_DATASETS_DIR", str(folder / "datasets"))
     monkeypatch.setenv("LIBREYOLO_DATA_CACHE", str(folder / "cache"))
+
+
+@pytest.fixture(params=["forked", "spawned"] if sys.platform == "linux" else ["spawned"])
+def way(request, monkeypatch):
+    """Each way in which this system can start worker processes."""
+    monkeypatch.setenv("LIBREYOLO_DATA_WORKERS", "spawn" if request.param == "spawned" else "")
 
 
 @pytest.fixture(scope="session")

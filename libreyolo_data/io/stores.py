@@ -1,17 +1,22 @@
 """Where a dataset's bytes come from. Every look at a user's files goes through a `ByteStore`."""
 
+import ctypes
 import errno
 import glob
 import hashlib
 import itertools
 import os
 import re
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, Protocol
 
 from . import readahead
+
+if sys.platform == "win32":
+    import msvcrt
 
 _FIRST_READ = 1 << 14
 _READ_FLAGS = os.O_RDONLY | getattr(os, "O_BINARY", 0)
@@ -106,6 +111,17 @@ def too_large(limit: int) -> OSError:
     return OSError(errno.EFBIG, f"larger than the limit of {limit >> 20} MiB")
 
 
+def _change_time(path: str, status: os.stat_result) -> int:
+    """Return when a file was last changed in any way. On Windows, `st_ctime` is when it was made."""
+    if sys.platform != "win32":
+        return status.st_ctime_ns
+    times = (ctypes.c_int64 * 5)()  # FILE_BASIC_INFO: created, read, written and changed, and then attributes
+    with open(path, "rb", buffering=0) as file:
+        handle = ctypes.c_void_p(msvcrt.get_osfhandle(file.fileno()))
+        ctypes.windll.kernel32.GetFileInformationByHandleEx(handle, 0, times, ctypes.sizeof(times))
+    return times[3]
+
+
 @dataclass(frozen=True)
 class LocalStore:
     """The `ByteStore` of this machine's own folders."""
@@ -152,7 +168,7 @@ class LocalStore:
     def version(self, path: str) -> Version:
         # The change time moves even if the modification time is set back.
         status = os.stat(path)
-        return Version.of(status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino)
+        return Version.of(status.st_size, status.st_mtime_ns, _change_time(path, status), status.st_ino)
 
     def open(self, path: str) -> BinaryIO:
         return open(path, "rb", buffering=0)

@@ -3,11 +3,10 @@
 import contextlib
 import dataclasses
 import functools
-import os
 import threading
 import weakref
 from collections.abc import Callable, Generator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
@@ -21,11 +20,9 @@ from .cpu_transforms.generators import Gate
 from .epoch import Epoch
 from .prefetch import prefetch
 from .processes.children import can_start_python
+from .processes.pool import WorkerPool
 from .tiles.pool import LocalImagePool
 from .window import Recycler, Window
-
-if TYPE_CHECKING:
-    from .processes.pool import WorkerPool
 
 WORTH_PROCESSES = 512  # samples. Until a loader has been asked for so many, threads are done sooner.
 
@@ -34,8 +31,6 @@ Built = Generator[HostBatch, None, None]
 
 def _obstacle(epoch: Epoch) -> str | None:
     """Return why another process could not build these batches, if it could not."""
-    if not hasattr(os, "memfd_create"):
-        return "it needs Linux"
     if not can_start_python():
         return "there is no Python to start"
     if type(epoch.recipe) is not Augment:
@@ -120,8 +115,6 @@ class Workers:
         return gate.over(built) if gate else built
 
     def _in_processes(self, epoch: Epoch, count: int, ahead: int) -> Built:
-        from .processes.pool import WorkerPool  # what it imports exists only on Unix
-
         self._use_ram_cache()
         shares_ring = epoch.route.render == "device"
         pool = self._idle

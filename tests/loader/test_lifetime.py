@@ -4,6 +4,7 @@ import contextlib
 import gc
 import os
 import platform
+import re
 import signal
 import subprocess
 import sys
@@ -30,13 +31,21 @@ from libreyolo_data.samples.reading import read_sample
 
 from ..helpers import needs_cuda, same_batches, write, yolo
 from .test_loader import ROW
-from .test_processes import LARGE, both, helpers
+from .test_processes import LARGE, both, helpers, linux_only, process_count
 
 pytestmark = [
-    pytest.mark.skipif(not hasattr(os, "memfd_create"), reason="worker processes need Linux"),
+    pytest.mark.skipif(
+        os.name != "posix", reason="these use fork, signals and named pipes, which Windows lacks"
+    ),
     pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning"),
 ]
-either_kind = pytest.mark.parametrize("processes", [False, True], ids=["threads", "processes"])
+
+
+@pytest.fixture(params=["threads", "processes", "spawned"])
+def processes(request, monkeypatch):
+    if request.param == "spawned":
+        monkeypatch.setenv("LIBREYOLO_DATA_WORKERS", "spawn")
+    return request.param != "threads"
 
 
 def soon(is_so):
@@ -92,7 +101,7 @@ def shared_blocks():
     sizes = {}
     for link in Path("/proc/self/fd").iterdir():
         with contextlib.suppress(OSError):
-            if "memfd:libreyolo-data" in os.readlink(link):
+            if re.search(r"/(memfd:)?libreyolo-data\w* \(deleted\)", os.readlink(link)):
                 sizes[link.stat().st_ino] = link.stat().st_blocks * 512
     return sizes
 
@@ -109,7 +118,6 @@ def resources():
     }
 
 
-@either_kind
 @pytest.mark.parametrize("ending", ["returns", "raises", "is-dropped"])
 def test_a_run_leaves_nothing_behind(shapes, processes, ending):
     def run():
@@ -130,6 +138,7 @@ def test_a_run_leaves_nothing_behind(shapes, processes, ending):
     assert after == before
 
 
+@linux_only
 def test_a_batch_that_outlives_its_loader_keeps_only_its_own_block(shapes):
     gc.collect()
     before = len(shared_blocks())
@@ -141,9 +150,12 @@ def test_a_batch_that_outlives_its_loader_keeps_only_its_own_block(shapes):
 
 
 @pytest.mark.parametrize(
-    ("processes", "number"), [(False, signal.SIGKILL), (True, signal.SIGTERM), (False, signal.SIGINT)]
+    ("processes", "number"),
+    [("threads", "SIGKILL"), ("processes", "SIGTERM"), ("spawned", "SIGKILL"), ("threads", "SIGINT")],
+    indirect=["processes"],
 )
 def test_a_signal_leaves_no_process_and_no_ram_cache_even_with_reads_stalled(tmp_path, processes, number):
+    number = signal.Signals[number]
     code = f"""
     import os, signal, sys, libreyolo_data as lyd
     signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -167,7 +179,7 @@ def test_a_signal_leaves_no_process_and_no_ram_cache_even_with_reads_stalled(tmp
     assert not list(cached())
 
 
-def test_workers_end_with_a_killed_trainer_whose_fork_lives_on(shapes_yaml):
+def test_workers_end_with_a_killed_trainer_whose_fork_lives_on(shapes_yaml, way):
     code = """
     import os, sys, libreyolo_data as lyd
     loader = lyd.Loader(lyd.load(sys.argv[1]), 8, 32, workers=1, processes=True)
@@ -181,11 +193,10 @@ def test_workers_end_with_a_killed_trainer_whose_fork_lives_on(shapes_yaml):
         process.stdout.readline()
         workers = helpers(process.pid)
         process.kill()
-        assert len(workers) == 2
+        assert len(workers) == process_count(1)
         assert soon(lambda: all(map(has_ended, workers)))
 
 
-@either_kind
 def test_a_loop_can_be_left_while_reads_are_stalled(tmp_path, monkeypatch, processes):
     monkeypatch.setattr(pool, "_CANCEL_PATIENCE", 0.2)
     monkeypatch.setattr(prefetch, "_PATIENCE", 0.2)
@@ -211,7 +222,7 @@ def test_a_loop_can_be_left_while_reads_are_stalled(tmp_path, monkeypatch, proce
     loader.close()
 
 
-@either_kind
+@linux_only
 def test_host_memory_and_descriptors_are_flat_over_100_passes(generated, processes):
     def run(passes):
         for number in range(passes):
@@ -258,7 +269,6 @@ def test_a_loader_takes_one_stream_for_all_its_passes(shapes, monkeypatch):
 
 
 @needs_cuda
-@either_kind
 @pytest.mark.parametrize("render", ["host", "device"])
 def test_device_and_pinned_memory_are_flat_over_100_passes_and_closing_unpins(shapes, processes, render):
     def pinned():
@@ -277,7 +287,7 @@ def test_device_and_pinned_memory_are_flat_over_100_passes_and_closing_unpins(sh
         reserved_late, pinned_late = run(100)
     assert reserved_late - reserved_early <= 64 << 20
     assert pinned_late - pinned_early <= 32 << 20
-    if hasattr(torch.accelerator, "empty_host_cache"):
+    if hasattr(getattr(torch, "accelerator", None), "empty_host_cache"):
         assert pinned() <= pinned_before
 
 

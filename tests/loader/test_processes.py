@@ -1,5 +1,6 @@
 """Worker processes give what threads do, and never outlive their loader or overwrite what is held."""
 
+import contextlib
 import gc
 import os
 import pickle
@@ -16,19 +17,38 @@ from PIL import Image
 
 import libreyolo_data as lyd
 from libreyolo_data.loader.processes.blocks import Block
+from libreyolo_data.loader.processes.children import forks_workers
+from libreyolo_data.loader.processes.files import SharedFile
 from libreyolo_data.structures.object_kinds import KIND_OF_TASK
 
 from ..helpers import flat, noise, same_batches, yolo
 from .test_loader import EVERYTHING, ROW
 
-pytestmark = pytest.mark.skipif(not hasattr(os, "memfd_create"), reason="worker processes need Linux")
+pytestmark = pytest.mark.usefixtures("way")
+needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="Windows cannot fork")
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="it looks at what only Linux shows")
 LARGE = 160  # a side at which arrays are shared, and not sent along
 
 
 def helpers(parent=None):
     """The workers below a process, with those that forked them."""
     found = psutil.Process(parent).children(True)
-    return [each for each in found if "libreyolo_data.loader.processes.worker" in each.cmdline()]
+    return [each for each in found if is_worker(each)]
+
+
+def is_worker(process):
+    with contextlib.suppress(psutil.Error):  # it has just ended
+        return "libreyolo_data.loader.processes.worker" in process.cmdline()
+    return False
+
+
+def process_count(workers):
+    return workers + forks_workers()
+
+
+def open_files(process=None):
+    process = process or psutil.Process()
+    return process.num_handles() if psutil.WINDOWS else process.num_fds()
 
 
 @pytest.fixture(autouse=True)
@@ -89,19 +109,20 @@ def test_passes_that_are_left_or_overlap_do_not_disturb_each_other(shapes):
     ours, plain = both(shapes, 4, LARGE, augment=EVERYTHING)
     for _ in range(20):  # more than there are blocks to lose
         assert same_batches([next(iter(ours))], [next(iter(plain))])
-    assert len(helpers()) == 3
+    assert len(helpers()) == process_count(2)
     first, second = zip(*zip(ours, ours))
     assert same_batches([*first, *second], [*plain, *plain])
 
 
 def test_batches_that_are_all_kept_stay_whole_and_use_few_descriptors(many):
     ours, plain = both(many, 1, LARGE, dtype=torch.uint8)
-    before, kept = psutil.Process().num_fds(), [batch.images[0, :, 3:].numpy() for batch in ours]
-    assert psutil.Process().num_fds() < before + 50
+    before, kept = open_files(), [batch.images[0, :, 3:].numpy() for batch in ours]
+    assert psutil.WINDOWS or open_files() < before + 50  # there, the workers' own files stay open too
     list(ours), ours.close()
     assert all(np.array_equal(a, b.images[0, :, 3:]) for a, b in zip(kept, plain, strict=True))
 
 
+@needs_fork
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_a_forked_process_keeps_its_batch_and_starts_workers_of_its_own(shapes):
     ours, plain = both(shapes, 4, LARGE, dtype=torch.uint8)
@@ -145,7 +166,7 @@ def test_a_full_cache_is_told_once(shapes, monkeypatch):
 
 def test_a_killed_worker_is_reported_and_the_next_pass_works(many):
     ours, plain = both(many, 4, 64)
-    with pytest.raises(RuntimeError, match="lack of memory"):
+    with pytest.raises(RuntimeError, match="ended with status" if psutil.WINDOWS else "lack of memory"):
         for number, _ in enumerate(ours):
             if not number:
                 helpers()[-1].kill()
@@ -153,6 +174,7 @@ def test_a_killed_worker_is_reported_and_the_next_pass_works(many):
     assert not helpers() and same_batches(list(ours), list(plain))
 
 
+@linux_only
 def test_workers_outlast_a_schedulers_signals_and_need_neither_torch_nor_dev_shm(shapes):
     loader = lyd.Loader(shapes, 4, LARGE, processes=True)
     list(loader)
@@ -175,14 +197,14 @@ def test_workers_end_with_a_script_that_has_no_main_guard(shapes_yaml, tmp_path,
     )
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     with subprocess.Popen([sys.executable, script, shapes_yaml], text=True, **pipes) as process:
-        assert process.stdout.readline() == "2\n" and len(helpers(process.pid)) == 3
+        assert process.stdout.readline() == "2\n" and len(helpers(process.pid)) == process_count(2)
         # The workers inherit the pipes, so this returns only when they too have ended.
         assert "libreyolo_data" not in process.communicate("\n", timeout=30)[1]
 
 
 def test_processes_take_over_once_there_is_enough_work_and_a_used_loader_pickles(many):
     loader = lyd.Loader(many, 50, 32, workers=1, cache="ram")
-    assert [len(helpers()) for _ in range(2) if list(loader)] == [0, 2]
+    assert [len(helpers()) for _ in range(2) if list(loader)] == [0, process_count(1)]
     copy = pickle.loads(pickle.dumps(loader))
     assert same_batches(list(copy), list(loader)) and copy.stats.decodes == len(many)
 
@@ -195,11 +217,12 @@ def test_a_pillow_plug_in_keeps_the_work_in_this_process(many, monkeypatch):
         list(lyd.Loader(many, processes=True))
 
 
+@linux_only
 def test_a_block_gives_back_the_memory_of_a_rare_large_value():
     block = Block()
     for size in (40 << 20, 1 << 20):
         block.rewind()
         block.put([np.full(size, 7, np.uint8), "text"])
-        array, text = Block(os.dup(block.descriptor)).get()
+        array, text = Block(SharedFile(os.dup(block.file.descriptor))).get()
         assert (len(array), array.min(), text) == (size, 7, "text")
-    assert os.fstat(block.descriptor).st_blocks * 512 < 4 << 20
+    assert os.fstat(block.file.descriptor).st_blocks * 512 < 4 << 20

@@ -7,7 +7,6 @@ An entry serves if its files have the versions that they had, or else, once they
 """
 
 import contextlib
-import mmap
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal
@@ -16,7 +15,6 @@ import cv2
 import numpy as np
 import PIL
 import simplejpeg
-from numpy.typing import NDArray
 
 from ...io.budget import available_memory, shortage
 from ...io.cache import PIXELS
@@ -31,11 +29,6 @@ from .store import Store
 
 _DECODERS = (simplejpeg.__version__, cv2.__version__, PIL.__version__)  # another may round otherwise
 _STAMPS_MADE_EARLY = 256
-
-
-def _shared_zeros(count: int) -> NDArray[np.int64]:
-    """Return (count,) zeros that this process shares with those it forks."""
-    return np.frombuffer(mmap.mmap(-1, 8 * max(count, 1)), np.int64, count)
 
 
 def _needed_step(detail: Detail | None, width: int, height: int) -> int:
@@ -66,12 +59,7 @@ class Cache:
         self._index = index
         self._memory = memory
         self._store = Store(folder)
-        # Forked workers share these, so that not each of them checks an entry, or adds one that a sampler repeats.
-        self._checked = _shared_zeros(len(index))  # the mark of each row's entry that was last found whole
-        self._added = _shared_zeros(len(index))  # what was last added for each row, and in which pass
-        self._shapes = _shared_zeros(3 * len(index)).reshape(-1, 3)  # width, height and step of that entry
-        self._digests = _shared_zeros(len(index))  # of each row's files, when they were last read
-        self._digested = _shared_zeros(len(index))  # the hash of that digest with the stamp that they had
+        self.keep_notes_in(lambda size: np.zeros(size, np.uint8))
         self._pass = 0
         self.trouble: str | None = None
 
@@ -86,6 +74,19 @@ class Cache:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Cache, (self._index, self.folder, self._memory)
+
+    def keep_notes_in(self, zeros: Callable[[int], Any]) -> None:
+        """Take the memory for what is known of each row from `zeros`, which gives at least that many bytes.
+
+        Workers share it, so that not each of them checks an entry, or adds one that a sampler repeats.
+        """
+        count = len(self._index)
+        notes = np.frombuffer(zeros(8 * 7 * count), np.int64, 7 * count).reshape(count, 7)
+        self._checked = notes[:, 0]  # the mark of each row's entry that was last found whole
+        self._added = notes[:, 1]  # what was last added for each row, and in which pass
+        self._digests = notes[:, 2]  # of each row's files, when they were last read
+        self._digested = notes[:, 3]  # the hash of that digest with the stamp that they had
+        self._shapes = notes[:, 4:]  # the width, height and step of the entry
 
     def refresh(self, number: int) -> None:
         """Get ready for the pass of this `number`, taking in what other processes have added."""
@@ -119,7 +120,7 @@ class Cache:
             return sample, False
 
         sample = read_sample(index, row, detail, (image(), read_header(image(), index.images.name(row))))
-        addition = hash((key, stamp, sample.step, self._pass))
+        addition = hash((stamp, sample.step, self._pass))
         if self.trouble is None and self._added[row] != addition:
             contents = contents_digest(index, row, image())
             # A file that changed while it was read may have given either version.

@@ -56,12 +56,8 @@ def _sweep(kind: Path) -> None:
         remove(folder)
 
 
-def _watch(kind: Path, life_lock: Path) -> None:
-    """Wait for the end of the process that holds `life_lock`, and then sweep."""
+def main(kind: str, life_lock: str) -> None:
+    """Wait for the end of the process that holds `life_lock`, and then sweep the folders of this `kind`."""
     sys.stdin.buffer.read()
-    is_locked(life_lock, timeout=-1)  # a dying process may close its pipe before it drops its lock
-    _sweep(kind)
-
-
-if __name__ == "__main__":
-    _watch(*map(Path, sys.argv[1:]))
+    is_locked(Path(life_lock), timeout=-1)  # a dying process may close its pipe before it drops its lock
+    _sweep(Path(kind))

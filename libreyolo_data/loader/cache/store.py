@@ -55,6 +55,10 @@ def _halves(key: bytes) -> tuple[int, int]:
     return int.from_bytes(key[:8], "little"), int.from_bytes(key[8:], "little")
 
 
+def _mark(writer: str, offset: int) -> int:
+    return hash((zlib.crc32(writer.encode()), offset))  # that of a string differs between processes
+
+
 class Store:
     """Entries by a key of 16 bytes. What has been added shows after the next `refresh`."""
 
@@ -98,7 +102,7 @@ class Store:
         With no `reserve`, its arrays are mapped from the file, and only the parts that are used are read.
         """
         for writer, offset, length, head_length, crc in self._places(key):
-            mark = hash((writer, offset))
+            mark = _mark(writer, offset)
             with contextlib.suppress(*_GONE_OR_TORN), open(f"{self.folder}/{writer}.data", "rb", 0) as file:
                 if not head_length <= length <= os.fstat(file.fileno()).st_size - offset:
                     continue
@@ -162,7 +166,7 @@ class Store:
         record = np.array((*_halves(key), offset, length, len(head), crc), _RECORD)
         with self._lock, open(self.folder / f"{self._own_name}.log", "ab") as log:
             log.write(record.tobytes())
-        return hash((self._own_name, offset))
+        return _mark(self._own_name, offset)
 
     def size(self) -> int:
         """Return the bytes that all writers have used."""

@@ -1,22 +1,22 @@
 """Memory that processes share, and values passed through it without copying their large arrays.
 
-A block is an anonymous file. Unlike one in /dev/shm it has no quota and no name, and a kill leaves nothing.
-Only a loader and its own workers can write to one, so what is in it may be pickled.
+Only a loader and its own workers can write to a block, so what is in it may be pickled.
 """
 
 import contextlib
 import ctypes
-import fcntl
 import mmap
 import os
 import pickle
 import struct
-import weakref
-from collections.abc import Iterator, Mapping
+import sys
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from .files import SharedFile, above_standard_streams
 
 OWN = -1
 Place = tuple[int, int, int]  # the number of another block, or `OWN`; and a start and an end in it
@@ -26,21 +26,7 @@ _HEADER = struct.Struct("<qqqq")  # tag, start and end of what was published, by
 _ALIGN = 64
 _SMALL = 1 << 16  # such an array is copied, so that keeping it does not keep the block
 _LEAST = 1 << 24
-_MAP_FIXED = 0x10  # Linux's value, which `mmap` does not name
-
-
-@contextlib.contextmanager
-def above_standard_streams() -> Iterator[None]:
-    """Keep descriptors that are opened in here from standing in for a closed stdin, stdout or stderr.
-
-    Whatever is printed would otherwise land in a block, and a child would not inherit it.
-    """
-    with contextlib.ExitStack() as fillers:
-        descriptor = 0
-        while descriptor <= 2:
-            descriptor = os.open(os.devnull, os.O_RDWR)
-            fillers.callback(os.close, descriptor)
-        yield
+_MAP_FIXED = 0x10  # the value on Linux and macOS, which `mmap` does not name
 
 
 class Block:
@@ -50,22 +36,38 @@ class Block:
         shrinks: Whether it gives unused pages back. A GPU that has them registered would go on reading the old ones.
     """
 
-    def __init__(self, descriptor: int | None = None) -> None:
+    def __init__(self, file: SharedFile | None = None) -> None:
         self.shrinks = True
-        self.descriptor = os.memfd_create("libreyolo-data") if descriptor is None else descriptor
-        weakref.finalize(self, os.close, self.descriptor).atexit = False
+        self.file = file or SharedFile()
         self._map: mmap.mmap | None = None
         self._end = _ALIGN
         self._reserved: list[tuple[int, int, int]] = []  # address, start and size, since the last `pack`
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Block, (self.file,)
+
+    @property
+    def size(self) -> int:
+        """Its length in bytes."""
+        return os.fstat(self.file.descriptor).st_size
+
     def mapped(self, size: int) -> mmap.mmap:
-        """Return a mapping of at least `size` bytes. Pages that are never touched cost nothing."""
+        """Return a mapping of at least `size` bytes. Pages that are never touched take no memory."""
         if self._map is None or len(self._map) < size:
-            if os.fstat(self.descriptor).st_size < size:
-                os.ftruncate(self.descriptor, max(2 * size, _LEAST))
+            length = self.size
+            if length < size:
+                length = max(size + size // 2, _LEAST)
+                if sys.platform != "win32":  # there, mapping a file is what lengthens it
+                    os.ftruncate(self.file.descriptor, length)
             with above_standard_streams():  # a mapping has a descriptor of its own
-                self._map = mmap.mmap(self.descriptor, 0)
+                self._map = mmap.mmap(self.file.descriptor, length)
         return self._map
+
+    def give_back(self, start: int, end: int) -> None:
+        """Free the pages between two offsets, where the system can. `start` is that of a page."""
+        if sys.platform == "linux" and hasattr(mmap, "MADV_REMOVE"):
+            with contextlib.suppress(OSError):  # a temporary file's disk may not do it
+                self.mapped(end).madvise(mmap.MADV_REMOVE, start, end - start)
 
     def unshare(self) -> None:
         """Make the arrays that refer to the block copy-on-write, where they are. Later ones are shared again."""
@@ -81,7 +83,7 @@ class Block:
             ctypes.c_size_t(len(mapping)),
             mmap.PROT_READ | mmap.PROT_WRITE,
             mmap.MAP_PRIVATE | _MAP_FIXED,
-            self.descriptor,
+            self.file.descriptor,
             ctypes.c_long(0),
         )
         if placed != address:
@@ -143,8 +145,7 @@ class Block:
         touched = max(_HEADER.unpack_from(memory)[3], end)
         # Without this, each block would stay as large as the largest thing that it held.
         if self.shrinks and touched > max(2 * end, _LEAST):
-            spare = end + -end % mmap.PAGESIZE
-            self.mapped(touched).madvise(mmap.MADV_REMOVE, spare, touched - spare)
+            self.give_back(end + -end % mmap.PAGESIZE, touched)
             touched = end
         _HEADER.pack_into(memory, 0, tag, start, end, touched)
 
@@ -167,22 +168,6 @@ class Block:
         memory = self.memory()
         return unpack(published(memory)[0], memory)
 
-    def hold(self) -> int:
-        """Return a new descriptor. The block `is_held` until this process and those it forks have closed that."""
-        with above_standard_streams():
-            descriptor = os.open(f"/proc/self/fd/{self.descriptor}", os.O_RDONLY)
-        fcntl.flock(descriptor, fcntl.LOCK_SH)
-        return descriptor
-
-    def is_held(self) -> bool:
-        """Return whether any process has a descriptor from `hold` open."""
-        try:
-            fcntl.flock(self.descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return True
-        fcntl.flock(self.descriptor, fcntl.LOCK_UN)
-        return False
-
 
 def published(memory: NDArray[np.uint8]) -> list[Packed]:
     """Return what was published in a block's `memory`."""
@@ -197,20 +182,3 @@ def unpack(
     data, places = packed
     memories = {OWN: memory, **others} if others else {OWN: memory}
     return pickle.loads(data, buffers=[memories[block][start:end] for block, start, end in places])
-
-
-class Locks:
-    """Numbered locks between the processes that are forked from here on. Those of a killed one are released."""
-
-    def __init__(self) -> None:
-        # Not a block's own file: closing any copy of a descriptor, as a mapping does, would drop its locks.
-        self._descriptor = os.memfd_create("libreyolo-data")
-
-    @contextlib.contextmanager
-    def held(self, number: int, wait: bool = True) -> Iterator[None]:
-        """Hold one lock. Raises `BlockingIOError` if another process does, unless it is to `wait`."""
-        fcntl.lockf(self._descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB), 1, number)
-        try:
-            yield
-        finally:
-            fcntl.lockf(self._descriptor, fcntl.LOCK_UN, 1, number)

@@ -3,10 +3,12 @@
 import contextlib
 import os
 import signal
+import socket
 import subprocess
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 _PACKAGE_PARENT = str(Path(__file__).parents[3])
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
@@ -17,18 +19,44 @@ def can_start_python() -> bool:
     return bool(sys.executable) and not getattr(sys, "frozen", False)
 
 
+def forks_workers() -> bool:
+    """Return whether a loader's workers are forked from one process. Otherwise each is started on its own."""
+    way = os.environ.get("LIBREYOLO_DATA_WORKERS", "").strip().lower()
+    if way not in ("", "spawn"):
+        raise ValueError(f"LIBREYOLO_DATA_WORKERS must be spawn, or not set, and not {way!r}.")
+    return sys.platform == "linux" and not way
+
+
 def start_module(
-    module: str, arguments: Sequence[object], stdin: int = subprocess.DEVNULL, descriptors: Sequence[int] = ()
+    module: str,
+    arguments: Sequence[object],
+    stdin: int = subprocess.DEVNULL,
+    descriptors: Sequence[int] = (),
+    channel: socket.socket | None = None,
 ) -> subprocess.Popen[bytes]:
-    """Run a module of this package, with this process's libraries and in a process group of its own."""
-    python = [sys.executable, "-P", f"-Xutf8={sys.flags.utf8_mode}"]
+    """Run the `main` of a module, with this process's libraries and in a process group of its own.
+
+    It inherits `channel` and, except on Windows, `descriptors`.
+    """
+    inherited = [channel.fileno()] if channel else []
+    # The working directory is left out of its path, since a file there may have the name of a library.
+    code = "import sys; sys.path[:] = filter(None, sys.path); import os; "
+    options: dict[str, Any]
+    if sys.platform == "win32":
+        for handle in inherited:
+            os.set_handle_inheritable(handle, True)
+        startup = subprocess.STARTUPINFO(lpAttributeList={"handle_list": inherited})
+        options = {"startupinfo": startup, "creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
+    else:
+        code += "os.setpgrp(); "
+        options = {"pass_fds": [*inherited, *descriptors]}
+    code += "import importlib; importlib.import_module(sys.argv[1]).main(*sys.argv[2:])"
     with _job_signals_blocked():
         return subprocess.Popen(
-            [*python, "-m", module, *map(str, arguments)],
+            [sys.executable, f"-Xutf8={sys.flags.utf8_mode}", "-c", code, module, *map(str, arguments)],
             stdin=stdin,
             env=os.environ | _ONE_THREAD | {"PYTHONPATH": os.pathsep.join(_import_path())},
-            pass_fds=descriptors,
-            process_group=0,
+            **options,
         )
 
 

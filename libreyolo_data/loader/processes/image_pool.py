@@ -1,7 +1,6 @@
 """The whole images of a tiled dataset, shared by worker processes."""
 
 import mmap
-import os
 import pickle
 import sys
 from collections.abc import Iterator
@@ -12,7 +11,8 @@ import numpy as np
 
 from ...samples.reading import Sample
 from ..tiles.pool import FINISHED, IN_POOL, PROGRESS, Loaded, Whole
-from .blocks import OWN, Block, Locks, unpack
+from .blocks import OWN, unpack
+from .shared_state import WorkerState
 
 _LAYOUT_LOCK = 0  # a visit's own lock has the next number after the visit's
 _PASS_NUMBER_BYTES = 8
@@ -21,15 +21,15 @@ _EXTENT = np.dtype([("start", "i8"), ("pickle_start", "i8"), ("end", "i8")])
 
 
 class SharedImagePool:
-    """The `ImagePool` of the processes that are forked from here on. It serves one pass after another.
+    """The `ImagePool` of worker processes. It serves one pass after another.
 
     All images lie in one block. A new one takes the first gap that fits, whose pages are mostly there already.
     """
 
-    def __init__(self) -> None:
-        self._images = Block()
-        self._tables = Block()  # the number of the pass, and its `progress` and `_extents`
-        self._locks = Locks()
+    def __init__(self, shared: WorkerState) -> None:
+        self._images = shared.whole_images
+        self._tables = shared.visits  # the number of the pass, and its `progress` and `_extents`
+        self._locks = shared.visit_locks
         self._pass_number = 0
         self._shared_pass_number = np.zeros(1, np.int64)
         self.progress = np.zeros(0, PROGRESS)
@@ -70,9 +70,8 @@ class SharedImagePool:
             return
         with self._locks.held(_LAYOUT_LOCK):
             self.progress["state"][visit] = FINISHED
-            size = os.fstat(self._images.descriptor).st_size
-            for start, end in self._gaps(size):
-                self._images.mapped(size).madvise(mmap.MADV_REMOVE, start, end - start)
+            for start, end in self._gaps(self._images.size):
+                self._images.give_back(start, end)
 
     def _write(self, visit: int, whole: Whole) -> None:
         if isinstance(whole, Sample):  # only contiguous arrays are left out of a pickle

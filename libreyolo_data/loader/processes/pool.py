@@ -3,10 +3,11 @@
 import contextlib
 import itertools
 import os
-import select
+import pickle
 import signal
 import socket
 import subprocess
+import sys
 import weakref
 from collections.abc import Generator
 from time import monotonic
@@ -22,15 +23,19 @@ from ...errors import DataError
 from ..builder import Builder, HostBatch
 from ..epoch import Epoch
 from ..prefetch import refuse_after_fork
-from .blocks import OWN, Block, above_standard_streams, published, unpack
-from .children import start_module
+from .blocks import OWN, Block, published, unpack
+from .children import forks_workers, start_module
+from .files import above_standard_streams
 from .lending import Lender
 from .ring import ring_length
-from .shared_state import FREE, MESSAGE, Setup, SharedState
+from .shared_state import ANSWER, CANCELLED, CLOSED, FREE, JOB, Setup, SharedState, WorkerState
 
+_WORKER_MODULE = "libreyolo_data.loader.processes.worker"
 _HELD = 4  # batches that the caller may keep in shared memory; further ones are copied out of it
 _CANCEL_PATIENCE = 3  # seconds for cancelled jobs to end, after which they count as stuck in a read
 _PATIENCE = 5  # seconds for workers to stop, should even a kill not end their reads
+_LOOK_SECONDS = 0.25  # between looks at whether the workers live. Windows heeds Ctrl-C only then.
+_KILLED = 9
 
 
 class WorkerPool:
@@ -58,33 +63,41 @@ class WorkerPool:
         # The caller holds some output blocks, and at worst as many again are being filled or copied from.
         output_count = 2 * (ahead + _HELD)
         # The device may be reading one batch while the next is received. Neither is among those ahead any more.
-        shared_blocks = ring_length(builder.batch_size, ahead + 2) if shares_ring else 0
+        ring_blocks = ring_length(builder.batch_size, ahead + 2 if shares_ring else ahead)
         with above_standard_streams():
-            self._shared = SharedState.create(output_count, shared_blocks)
-            self._channel, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+            ring = [Block() for _ in range(ring_blocks)]
+            self._shared = SharedState(output_count, ring if shares_ring else [])
+            among_workers = WorkerState(ring)
+            setup_block = Block()
+            self._channel, theirs = _channel()
         self._lender = Lender(self._shared, ahead + _HELD, reaches_caller=self._registered is None)
         setup = Setup(
             builder=builder,
-            workers=workers,
-            ahead=ahead,
+            shared=self._shared,
+            among_workers=among_workers,
+            trainer=self._owner,
+            forks=workers if forks_workers() else 0,
             is_registered=self._registered is not None,
             max_image_pixels=Image.MAX_IMAGE_PIXELS,
             load_truncated_images=ImageFile.LOAD_TRUNCATED_IMAGES,
             pickled_steps=pickled_steps,
         )
-        self._shared.setup.put(setup)
-        with theirs:
-            self._channel.setblocking(True)  # whatever `socket.setdefaulttimeout` says
-            theirs.setblocking(True)
-            descriptors = [theirs.fileno(), *self._shared.descriptors]
-            self._process = start_module(
-                "libreyolo_data.loader.processes.worker",
-                [output_count, *descriptors],
-                descriptors=descriptors,
-            )
+        # On Windows, workers open the files by name, so these must last until then.
+        self._unopened = (setup_block, among_workers) if sys.platform == "win32" else None
+        self._processes: list[subprocess.Popen[bytes]] = []
         self.stop = weakref.finalize(
-            self, _stop, self._shared, self._channel, self._process, self._registered, self._owner
+            self, _stop, self._shared, self._channel, self._processes, self._registered, self._owner
         )
+        with theirs:
+            setup_block.put(setup)
+            blocks = [setup_block, *self._shared.blocks]
+            descriptors = {*(block.file.descriptor for block in blocks), *among_workers.descriptors}
+            arguments = [pickle.dumps(setup_block).hex(), theirs.fileno()]
+            for _ in range(1 if setup.forks else workers):
+                self._processes.append(
+                    start_module(_WORKER_MODULE, arguments, descriptors=list(descriptors), channel=theirs)
+                )
+        self._received = b""  # the start of an answer
         self._passes = 0
         self._unanswered = 0
         self._answers: dict[int, int] = {}  # the output block of each position
@@ -92,7 +105,7 @@ class WorkerPool:
     @property
     def is_running(self) -> bool:
         """Whether the processes are alive, and are this process's own."""
-        return self._owner == os.getpid() and self._process.poll() is None
+        return self._owner == os.getpid() and all(process.poll() is None for process in self._processes)
 
     def suits(self, workers: int, ahead: int, shares_ring: bool) -> bool:
         """Return whether it can take another pass, with these settings."""
@@ -105,14 +118,15 @@ class WorkerPool:
         self._shared.epoch.put(epoch)
         self._passes += 1
         self._shared.pass_number = self._passes
+        self._shared.next_position = epoch.positions.start
         unsent = iter(epoch.positions)
         try:
-            for position in itertools.islice(unsent, self._ahead):
-                self._send(position)
+            for _ in itertools.islice(unsent, self._ahead):
+                self._send_job()
             for position in epoch.positions:
                 batch = self._receive(position)
-                for following in itertools.islice(unsent, 1):
-                    self._send(following)
+                for _ in itertools.islice(unsent, 1):
+                    self._send_job()
                 yield batch
                 del batch  # so that its block is free while this waits for the next
                 refuse_after_fork(self._owner)
@@ -124,19 +138,17 @@ class WorkerPool:
             self.stop()
             raise
 
-    def _send(self, position: int) -> None:
+    def _send_job(self) -> None:
         self._unanswered += 1
         with contextlib.suppress(OSError):  # waiting for the answer tells what happened
-            self._channel.send(MESSAGE.pack(self._passes, position), socket.MSG_NOSIGNAL)
+            self._channel.send(JOB, getattr(socket, "MSG_NOSIGNAL", 0))
 
     def _drain(self) -> None:
         """Cancel the jobs of a pass, wait for them, and free their blocks. Workers that are stuck are ended."""
-        self._shared.pass_number = 0
-        answers = select.poll()
-        answers.register(self._channel, select.POLLIN)
+        self._shared.pass_number = CANCELLED
         deadline = monotonic() + _CANCEL_PATIENCE
         while self._unanswered:
-            if not answers.poll(1000 * max(deadline - monotonic(), 0)) or not self._listen():
+            if not self._listen() or (self._unanswered and monotonic() > deadline):
                 self.stop()
                 return
         while self._answers:
@@ -144,22 +156,29 @@ class WorkerPool:
             self._shared.states[number] = FREE
 
     def _listen(self) -> bool:
-        """Wait for one answer. Return false if the workers are gone."""
-        with contextlib.suppress(OSError):
-            if answer := self._channel.recv(MESSAGE.size):
-                position, number = MESSAGE.unpack(answer)
-                self._answers[position] = number
-                self._unanswered -= 1
-                return True
-        return False
+        """Wait a moment for an answer. Return false if a worker is gone."""
+        try:
+            data = self._channel.recv(ANSWER.size - len(self._received))
+        except TimeoutError:
+            return self.is_running
+        except OSError:
+            return False
+        self._received += data
+        if len(self._received) == ANSWER.size:
+            position, number = ANSWER.unpack(self._received)
+            self._received = b""
+            self._answers[position] = number
+            self._unanswered -= 1
+        return bool(data) and self.is_running
 
     def _receive(self, position: int) -> HostBatch:
         while position not in self._answers:
             if not self._listen():
-                raise RuntimeError(_cause_of_death(self._process.wait()))
+                self.stop()
+                raise RuntimeError(_cause_of_death(max((each.wait() for each in self._processes), key=abs)))
         result = self._unpack(self._answers.pop(position))
         if isinstance(result, DataError):  # it names the file, and where it was raised is of no use
-            del result.__notes__
+            del vars(result)["__notes__"]
         if isinstance(result, Exception):
             raise result
         return result
@@ -179,33 +198,62 @@ class WorkerPool:
 
     def _register(self, block: Block, memory: NDArray[np.uint8]) -> None:
         if self._registered:
-            self._registered.cover(block.descriptor, block.mapped(len(memory)), len(memory))
+            self._registered.cover(block.file.descriptor, block.mapped(len(memory)), len(memory))
+
+
+def _channel() -> tuple[socket.socket, socket.socket]:
+    """Return the loader's end of a new channel, and the end that all its workers share."""
+    ours, theirs = socket.socketpair()
+    if ours.family != getattr(
+        socket, "AF_UNIX", None
+    ):  # on Windows it is TCP, which holds small messages back
+        for end in (ours, theirs):
+            end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    ours.settimeout(_LOOK_SECONDS)
+    theirs.setblocking(True)  # whatever `socket.setdefaulttimeout` says
+    return ours, theirs
 
 
 def _stop(
     shared: SharedState,
     channel: socket.socket,
-    process: subprocess.Popen[bytes],
+    processes: list[subprocess.Popen[bytes]],
     registered: RegisteredMemory | None,
     owner: int,
 ) -> None:
     with channel:
         if owner != os.getpid():
             return
-        shared.pass_number = 0
-        channel.shutdown(socket.SHUT_RDWR)  # closing would not do, if a forked process holds a copy
-        try:
-            process.wait(_PATIENCE)
-        except subprocess.TimeoutExpired:
-            os.killpg(process.pid, signal.SIGKILL)
-            process.wait()
+        shared.pass_number = CLOSED
+        with contextlib.suppress(OSError):  # the workers may be gone
+            channel.shutdown(socket.SHUT_RDWR)  # closing would not do, if a forked process holds a copy
+        deadline = monotonic() + _PATIENCE
+        for process in processes:
+            try:
+                process.wait(max(deadline - monotonic(), 0))
+            except subprocess.TimeoutExpired:
+                _kill(process)
         if registered:
             registered.release()
 
 
+def _kill(process: subprocess.Popen[bytes]) -> None:
+    """End a process, and the workers that it has forked."""
+    if sys.platform != "win32":
+        with contextlib.suppress(ProcessLookupError):  # it has not made its group yet
+            os.killpg(process.pid, signal.SIGKILL)
+    process.kill()
+    process.wait()
+
+
 def _cause_of_death(code: int) -> str:
     number = -code if code < 0 else code - 128
-    if number == signal.SIGKILL:
+    if number == _KILLED:
         return "A loader's worker was killed, most likely for lack of memory. Use fewer workers or a smaller batch."
-    cause = f"was ended by signal {number}" if number > 0 else "failed, and printed why"
+    is_signal = 0 < number < signal.NSIG
+    cause = (
+        f"was ended by signal {number}"
+        if is_signal
+        else f"ended with status {code}, and may have printed why"
+    )
     return f"A loader's worker {cause}. Pass processes=False to use threads."

@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..window import Decoded, Read, mixing_window
-from .blocks import Block, Locks, Packed, Place, published, unpack
+from .blocks import Block, Packed, Place, published, unpack
+from .files import Locks
 
 
 def ring_length(batch_size: int, under_way: int) -> int:
@@ -21,10 +22,10 @@ class Ring:
     The first worker that needs a block fills it.
     """
 
-    def __init__(self, batch_size: int, blocks: Sequence[Block]) -> None:
+    def __init__(self, batch_size: int, blocks: Sequence[Block], locks: Locks) -> None:
         self._batch_size = batch_size
         self._blocks = blocks
-        self._locks = Locks()
+        self._locks = locks
         self._addresses: dict[int, range] = {}  # by block, the addresses that the latest fetch read from
 
     def fetch(

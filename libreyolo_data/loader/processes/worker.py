@@ -1,7 +1,7 @@
-"""The worker processes. A loader starts this module, which forks one for each worker.
+"""The worker processes. A loader starts this module once for each, or on Linux once, and it then forks them.
 
-Forking here and not in the trainer shares the imports and the index, but none of the trainer's threads, locks
-or CUDA state, and needs no `if __name__ == "__main__"` in the user's script.
+They have none of the trainer's threads, locks or CUDA state, and need no `if __name__ == "__main__"` in the user's
+script. Forked ones also share their imports.
 """
 
 import contextlib
@@ -10,17 +10,20 @@ import gc
 import math
 import os
 import pickle
-import select
 import signal
 import socket
 import sys
 import threading
+import time
 import traceback
-from typing import Any
+from collections.abc import Callable
+from concurrent.futures import CancelledError
+from typing import Any, NoReturn
 
 import cloudpickle
 import cv2
 import numpy as np
+import psutil
 from numpy.typing import DTypeLike, NDArray
 from PIL import Image, ImageFile
 
@@ -28,10 +31,13 @@ from ..builder import HostBatch
 from ..epoch import Epoch
 from ..tiles.reader import TileReader
 from ..window import Fetch, Window
-from .blocks import Block, Locks, above_standard_streams
+from .blocks import Block
+from .files import above_standard_streams
 from .image_pool import SharedImagePool
-from .ring import Ring, ring_length
-from .shared_state import CLAIMED, FREE, MESSAGE, Setup, SharedState
+from .ring import Ring
+from .shared_state import ANSWER, CLAIMED, CLOSED, FREE, JOB, Setup
+
+_LOOK_SECONDS = 0.2  # between looks at whether the loader is gone
 
 
 class _ByValue:
@@ -47,31 +53,35 @@ class _ByValue:
 class Worker:
     """Builds the batches that it is sent."""
 
-    def __init__(self, shared: SharedState, setup: Setup) -> None:
-        self._shared = shared
+    def __init__(self, setup: Setup) -> None:
+        among_workers = setup.among_workers
+        self._shared = setup.shared
         self._builder = setup.builder
-        batch_size = setup.builder.batch_size
-        blocks = shared.ring or [Block() for _ in range(ring_length(batch_size, setup.ahead))]
-        self._ring = Ring(batch_size, blocks)
-        self._locks = Locks()
+        self._ring = Ring(setup.builder.batch_size, among_workers.ring, among_workers.ring_locks)
+        self._locks = among_workers.job_locks
+        if cache := setup.builder.cache:
+            with self._locks.held(0):  # the first worker lengthens the block
+                cache.keep_notes_in(among_workers.cache_notes.mapped)
         self._pass_number = 0
         self._epoch: Epoch | None = None
         self._output: int | None = None
-        self._image_pool = None if setup.builder.index.tiling is None else SharedImagePool()
+        self._image_pool = None if setup.builder.index.tiling is None else SharedImagePool(among_workers)
         self._tiles: TileReader | None = None
 
     def serve(self, channel: socket.socket) -> None:
         """Answer jobs until the loader hangs up. All workers read the one channel, so none idles."""
         with contextlib.suppress(ConnectionError):
-            while job := channel.recv(MESSAGE.size):
-                pass_number, position = MESSAGE.unpack(job)
+            while channel.recv(len(JOB)):
+                with self._locks.held(0):
+                    position = self._shared.next_position
+                    self._shared.next_position += 1
                 try:
-                    self._publish(self._build(pass_number, position))
+                    self._publish(self._build(self._shared.pass_number, position))
                 except Exception as error:
                     where = "".join(traceback.format_tb(error.__traceback__))
-                    error.add_note(f"In a loader's worker:\n{where}")
+                    vars(error).setdefault("__notes__", []).append(f"In a loader's worker:\n{where}")
                     self._claim().put(_ByValue(error))
-                channel.send(MESSAGE.pack(position, self._output))
+                channel.sendall(ANSWER.pack(position, self._output))
                 self._output = None
                 if self._tiles:
                     self._tiles.read_ahead()
@@ -80,6 +90,8 @@ class Worker:
         def is_cancelled() -> bool:
             return self._shared.pass_number != pass_number
 
+        if pass_number <= 0:
+            raise CancelledError
         if self._epoch is None or self._pass_number != pass_number:
             epoch: Epoch = self._shared.epoch.get()
             self._builder.begin(epoch, pass_number)
@@ -117,34 +129,57 @@ class Worker:
         return self._claim().reserve(size).view(dtype).reshape(shape)
 
 
-def main() -> None:
-    """Run the workers until one of them ends or the loader is gone, and exit with that worker's status."""
-    trainer = os.getppid()
-    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    output_count, channel_descriptor, *descriptors = map(int, sys.argv[1:])
-    channel = socket.socket(fileno=channel_descriptor)
-    shared = SharedState([Block(descriptor) for descriptor in descriptors], output_count)
-    setup: Setup = shared.setup.get()
-    for block in (*shared.outputs, *shared.ring):
+def main(setup_block: str, channel_number: str) -> None:
+    """Work until the loader is gone. `setup_block` is a pickle in hexadecimal."""
+    with above_standard_streams():
+        _allow_many_files()
+        channel = socket.socket(fileno=int(channel_number))
+        setup: Setup = pickle.loads(bytes.fromhex(setup_block)).get()
+        worker = _prepared_worker(setup)
+        if setup.forks:
+            _fork_and_watch(worker, channel, setup)
+        _once_loader_is_gone(setup, lambda: os._exit(0))
+        _live(worker, channel)
+
+
+def _allow_many_files() -> None:
+    """Each block takes two descriptors, and macOS allows 256 unless it is asked."""
+    if sys.platform != "win32":
+        import resource
+
+        allowed, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+        with contextlib.suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (max(allowed, 4096), most))
+
+
+def _prepared_worker(setup: Setup) -> Worker:
+    for block in (*setup.shared.outputs, *setup.shared.ring):
         block.shrinks = not setup.is_registered
     Image.MAX_IMAGE_PIXELS = setup.max_image_pixels
     ImageFile.LOAD_TRUNCATED_IMAGES = setup.load_truncated_images
     if setup.pickled_steps:
         _import_for(setup.pickled_steps)
-    worker = Worker(shared, setup)
+    worker = Worker(setup)
     # A worker that is sent a job should not preempt the trainer that sent it.
-    with contextlib.suppress(OSError):
-        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError):
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     cv2.setNumThreads(1)
     _keep_heap()
     gc.freeze()  # a collection would copy every page that holds an imported object
+    return worker
+
+
+def _fork_and_watch(worker: Worker, channel: socket.socket, setup: Setup) -> NoReturn:
+    """Run the workers until one of them ends, and exit with its status."""
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     children = []
     try:
-        for _ in range(setup.workers):
+        for _ in range(setup.forks):
             if not (child := os.fork()):
                 _live(worker, channel)
             children.append(child)
-        threading.Thread(target=_kill_on_hang_up, args=(channel, trainer, children[0]), daemon=True).start()
+        _once_loader_is_gone(setup, functools.partial(os.kill, children[0], signal.SIGKILL))
         child, status = os.wait()
         children.remove(child)
     finally:
@@ -174,18 +209,27 @@ def _keep_heap() -> None:
     np.empty(31 << 20, np.uint8)
 
 
-def _kill_on_hang_up(channel: socket.socket, trainer: int, child: int) -> None:
-    """End one worker, and so all, once the loader is gone. One that is stuck in a read would never notice."""
-    poll = select.poll()
-    poll.register(channel, select.POLLRDHUP)
-    # A process that the trainer has forked may outlive it, and keep the channel open.
-    while not poll.poll(500) and os.getppid() == trainer:
-        pass
-    with contextlib.suppress(ProcessLookupError):
-        os.kill(child, signal.SIGKILL)
+def _once_loader_is_gone(setup: Setup, end: Callable[[], None]) -> None:
+    """Have a thread call `end` then.
+
+    The channel may not tell: a worker can be stuck in a read, and a fork of the trainer can keep it open.
+    """
+
+    def watch() -> None:
+        with contextlib.suppress(psutil.Error):
+            trainer = psutil.Process(setup.trainer)
+            # Except on Windows, a process that has ended runs until it is reaped, but loses its children at once.
+            while trainer.is_running() and (sys.platform == "win32" or os.getppid() == trainer.pid):
+                if setup.shared.pass_number == CLOSED:
+                    break
+                time.sleep(_LOOK_SECONDS)
+        with contextlib.suppress(ProcessLookupError):
+            end()
+
+    threading.Thread(target=watch, daemon=True).start()
 
 
-def _live(worker: Worker, channel: socket.socket) -> None:
+def _live(worker: Worker, channel: socket.socket) -> NoReturn:
     try:
         worker.serve(channel)
         os._exit(0)
@@ -193,8 +237,3 @@ def _live(worker: Worker, channel: socket.socket) -> None:
         traceback.print_exc()
     finally:
         os._exit(1)
-
-
-if __name__ == "__main__":
-    with above_standard_streams():
-        main()
