@@ -39,7 +39,8 @@ class Evaluator:
         dataset: The dataset of the loader: one of this package's, or a `Subset` or `ConcatDataset` of them.
             If it is tiled, the predictions of the tiles are joined, and whole images are scored.
         max_detections: How many predictions of each class count in an image. By default 100 boxes
-            or masks, 20 poses, and all oriented boxes. In a tiled dataset, all count.
+            or masks and 20 poses, or as many as the most crowded image has objects of one class. Of oriented
+            boxes, and in a tiled dataset, all count.
         oks_sigmas: The tolerance of each keypoint. By default the dataset's `oks_sigmas`, or else COCO's for 17
             keypoints, or else 1 / K for each of K.
         ignore_difficult: Count `difficult` objects as neither found nor missed, as VOC and DOTA do.
@@ -72,16 +73,15 @@ class Evaluator:
         index = measured(index if self._grid is None else self._grid.whole)
         self._schema = index.schema
         self._files = index.images.names
-        self._measures = measures_of(
-            index.schema, max_detections, oks_sigmas, is_tiled=self._grid is not None
-        )
         sizes = image_sizes(index)
         self._source_ids = source_ids(index)
         self._order = _order_of_images(self._source_ids.images)
         self._truth = read_truth(index, sizes, ignore_difficult).take(self._order)
+        self._measures = measures_of(
+            index.schema, self._truth, max_detections, oks_sigmas, is_tiled=self._grid is not None
+        )
         self._batch_rows = BatchRows(index, sizes, self._grid)
         self._collection = Collection(distributed)
-        self._warn_of_id_zero()
         _warn_of_repeated_ids(index)
 
     def add(self, batch: Batch, predictions: Sequence[Mapping[str, Any]]) -> None:
@@ -177,17 +177,6 @@ class Evaluator:
         counts = [len(part.labels) for part in parts]
         filled = [part for part, count in zip(parts, counts) if count]
         return Ragged(concat(filled or [nothing]), to_offsets(counts))
-
-    def _warn_of_id_zero(self) -> None:
-        truth = self._truth.values
-        images = self._truth.owners[truth.has_id_zero & ~truth.crowds]
-        if len(images):
-            warnings.warn(
-                f"An annotation of {self._files[self._order[images[0]]]} has the id 0. pycocotools never counts such "
-                "an object as found, and to give the same scores neither does the evaluator. Give it another id.",
-                DataWarning,
-                stacklevel=4,
-            )
 
 
 def _warn_of_repeated_ids(index: Index) -> None:

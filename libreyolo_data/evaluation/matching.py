@@ -143,6 +143,7 @@ def match(pairs: Pairs, ranking: Ranking, truth: Truth, ignored: NDArray[np.bool
     is_hit = np.zeros((len(places), *shape), bool)
     is_excused = np.zeros((len(places), *shape), bool)
     is_free = np.ones((len(truth), *shape), bool)
+    stays_free = truth.crowds | truth.ignored
     for turn in _runs(turns[order]):
         at = order[turn]
         true_rows = pairs.true_rows[at]
@@ -156,11 +157,9 @@ def match(pairs: Pairs, ranking: Ranking, truth: Truth, ignored: NDArray[np.bool
         is_chosen = is_open & (priorities == best[owners])
 
         # Within a turn, an object is in one pair at most.
-        is_free[true_rows] &= ~is_chosen | truth.crowds[true_rows, None, None]
+        is_free[true_rows] &= ~is_chosen | stays_free[true_rows, None, None]
         is_hit[own_choosers] = best > len(at)
         is_excused[own_choosers] = (best > 0) & (best <= len(at))
-        is_zero = truth.has_id_zero[true_rows]
-        is_hit[own_choosers[owners[is_zero]]] &= ~is_chosen[is_zero]
     return Matches(places, is_hit, is_excused)
 
 

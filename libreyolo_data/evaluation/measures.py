@@ -8,8 +8,10 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
+from ..structures.columns import Ragged
 from ..structures.index import Schema, Skeleton
 from .reaches import Reaches, box_reaches, keypoint_reaches, mask_reaches
+from .records import Truth
 from .scoring import Measure
 from .similarity import Similarity, box_iou, keypoint_similarity, mask_iou, near_mask_iou, quad_iou
 
@@ -19,13 +21,18 @@ _COCO_POSES = 20
 
 
 def measures_of(
-    schema: Schema, max_detections: int | None, oks_sigmas: Sequence[float] | None, is_tiled: bool
+    schema: Schema,
+    truth: Ragged[Truth],
+    max_detections: int | None,
+    oks_sigmas: Sequence[float] | None,
+    is_tiled: bool,
 ) -> dict[str, Measure]:
     """Return what is scored for a task, by the prefix of its keys."""
     if max_detections is not None and operator.index(max_detections) < 1:
         raise ValueError(f"max_detections must be 1 or more, not {max_detections}.")
+    most_objects = _most_objects(truth, len(schema.names))
     # An image that needs tiles may hold thousands of objects. So all count, and only near ones are compared.
-    limit = max_detections or (sys.maxsize if is_tiled else _COCO_DETECTIONS)
+    limit = max_detections or (sys.maxsize if is_tiled else max(_COCO_DETECTIONS, most_objects))
 
     def measure(
         similarity: Similarity, limit: int, reaches: Reaches, is_of_keypoints: bool = False
@@ -36,7 +43,7 @@ def measures_of(
     if schema.skeleton:
         sigmas = _sigmas(schema.skeleton, oks_sigmas)
         oks = partial(keypoint_similarity, sigmas)
-        pose_limit = limit if is_tiled else max_detections or _COCO_POSES
+        pose_limit = limit if is_tiled else max_detections or max(_COCO_POSES, most_objects)
         poses = measure(oks, pose_limit, partial(keypoint_reaches, sigmas), is_of_keypoints=True)
         return {"": poses, "box_": boxes}
     if oks_sigmas is not None:
@@ -46,6 +53,13 @@ def measures_of(
     if schema.kind.has_corners:  # Aerial images hold hundreds of objects, and DOTA's benchmark has no limit.
         return {"": measure(quad_iou, max_detections or sys.maxsize, box_reaches)}
     return {"": boxes}
+
+
+def _most_objects(truth: Ragged[Truth], class_count: int) -> int:
+    """Return the most objects that one class has in one image. With a lower limit, no model could find them all."""
+    groups = truth.owners * class_count + truth.values.labels
+    _, counts = np.unique(groups[~truth.values.crowds], return_counts=True)
+    return int(counts.max(initial=0))
 
 
 def _sigmas(skeleton: Skeleton, given: Sequence[float] | None) -> NDArray[np.float64]:

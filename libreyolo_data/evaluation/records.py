@@ -32,8 +32,7 @@ class Truth(Table):
     boxes: NDArray[np.float64]  # (N, 4) x, y, width, height
     areas: NDArray[np.float64]  # (N,) in pixels
     crowds: NDArray[np.bool_]  # (N,) neither found nor missed, and any number of predictions may match it
-    ignored: NDArray[np.bool_]  # (N,) neither found nor missed, and one prediction may match it
-    has_id_zero: NDArray[np.bool_]  # (N,) pycocotools takes a match with annotation 0 for no match
+    ignored: NDArray[np.bool_]  # (N,) the same, but it is one object, so its IoU is the ordinary one
     corners: NDArray[np.float64] | None = None  # (N, 4, 2)
     keypoints: NDArray[np.float64] | None = None  # (N, K, 3) x, y, visibility
     lacks_keypoints: NDArray[np.bool_] | None = None  # (N,) ignored when keypoints are scored

@@ -33,12 +33,10 @@ def read_truth(index: Index, sizes: NDArray[np.int64], ignore_difficult: bool) -
         boxes[is_as_recorded] = recorded.boxes[is_as_recorded]
 
     areas = boxes[:, 2] * boxes[:, 3]
-    has_id_zero = unmarked if recorded is None else recorded.has_id_zero
     corners = None
     if objects.corners is not None:
         corners = pixels(objects.corners)
         areas = polygon_areas(quads_as_polygons(corners))
-        has_id_zero = unmarked  # pycocotools has no oriented boxes, so none of its habits apply
     masks = None
     if index.schema.kind.has_masks:
         masks, areas = true_masks(by_sample, sizes, _read_annotations(index, by_sample, is_as_recorded))
@@ -54,7 +52,6 @@ def read_truth(index: Index, sizes: NDArray[np.int64], ignore_difficult: bool) -
         areas=_stated_areas(objects, areas.round(3)),
         crowds=unmarked if objects.crowds is None else objects.crowds,
         ignored=unmarked if objects.difficult is None else objects.difficult & ignore_difficult,
-        has_id_zero=has_id_zero,
         corners=corners,
         keypoints=keypoints,
         lacks_keypoints=lacks_keypoints,

@@ -121,7 +121,6 @@ class Recorded(Table):
     category_ids: NDArray[np.int64]  # (N,)
     places: NDArray[np.int32]  # (N,) among the annotations of its image, from 0
     states_area: NDArray[np.bool_]  # (N,) it has an `area`, which may be 0
-    has_id_zero: NDArray[np.bool_]  # (N,) it alone in its file has the id 0
 
 
 @dataclass(frozen=True, eq=False)

@@ -166,6 +166,8 @@ def coco_scores(truth, results, iou_type, **params):
     """What pycocotools says, under the evaluator's keys. `truth` is a document, a path or a `COCO`."""
     if not isinstance(truth, COCO):
         document = copy.deepcopy(truth) if isinstance(truth, dict) else json.loads(truth.read_text())
+        for annotation in document["annotations"]:
+            annotation["id"] += 1  # pycocotools takes a match with annotation 0 for no match
         truth = COCO()
         truth.dataset = {"info": {}} | document
         truth.createIndex()

@@ -9,7 +9,6 @@ import torch
 from torch.utils.data import Subset
 
 import libreyolo_data as lyd
-from libreyolo_data.errors import DataWarning
 from libreyolo_data.evaluation import matching
 from libreyolo_data.evaluation.records import Detections, Truth
 from libreyolo_data.evaluation.similarity import quad_iou
@@ -227,14 +226,13 @@ def test_merged_datasets_score_as_one_and_shared_ids_are_not_written(tmp_path):
     assert max(each["image_id"] for each in json.loads((tmp_path / "results.json").read_text())) == 15
 
 
-def test_a_fused_class_has_no_source_id_and_an_annotation_with_id_zero_is_named(tmp_path):
+def test_a_fused_class_has_no_source_id(tmp_path):
     def plain(document):
         for annotation in document["annotations"]:
             annotation["iscrowd"] = 0
 
     dataset, _, _ = scene(tmp_path, 7, change=plain, single_cls=True)
-    with pytest.warns(DataWarning, match="has the id 0"):
-        evaluator = evaluated(dataset)
+    evaluator = evaluated(dataset)
     with pytest.raises(ValueError, match=r"'object' has the category ids \[3, 7, 20\]"):
         evaluator.save(tmp_path / "results.json")
 
@@ -269,6 +267,68 @@ def test_difficult_objects_count_unless_they_are_to_be_ignored(tmp_path):
     assert evaluated(dataset, ignore_difficult=True).compute()["mAP"] == pytest.approx(1)
 
 
+@pytest.mark.parametrize(
+    ("on_the_difficult_one", "expected"),
+    [
+        pytest.param([[35, 25, 55, 40], [36, 25, 56, 40], [35, 26, 55, 41]], 1, id="duplicates"),
+        pytest.param([[40, 30, 45, 35]], 0.5, id="a-small-part-which-a-crowd-would-excuse"),
+    ],
+)
+@pytest.mark.parametrize("task", ["detect", "obb"])
+def test_a_difficult_object_excuses_every_prediction_that_fits_it(
+    tmp_path, task, on_the_difficult_one, expected
+):
+    rows = "10 10 30 10 30 20 10 20 plane 0\n35 25 55 25 55 40 35 40 plane 1\n"
+    write(tmp_path, {"val/images/a.png": flat(), "val/labelTxt/a.txt": rows})
+    dataset = lyd.load(tmp_path, task=task, split="val")
+    boxes = np.array([*on_the_difficult_one, [10, 10, 30, 20]])
+    if task == "obb":
+        boxes = boxes[:, [0, 1, 2, 1, 2, 3, 0, 3]]
+    labels = [dataset.names.index("plane")] * len(boxes)
+    found = {"boxes": boxes, "scores": np.linspace(0.9, 0.5, len(boxes)), "labels": labels}
+
+    evaluator = evaluated(dataset, lambda batch: [found], imgsz=(48, 64), ignore_difficult=True)
+
+    assert evaluator.compute()["mAP50"] == pytest.approx(expected)
+
+
+def squares(root, task, category_ids):
+    """Return a COCO file's dataset and document, whose one image has a square of each of these categories."""
+    document = random_document(np.random.default_rng(0), task, image_count=1)
+    for number, category_id in enumerate(category_ids):
+        y, x = (8 * place for place in divmod(number, 20))
+        annotation = {"id": number, "image_id": document["images"][0]["id"], "category_id": category_id}
+        annotation |= {"bbox": [x, y, 6, 6], "area": 36, "iscrowd": 0}
+        if task == "segment":
+            annotation["segmentation"] = [[x, y, x + 6, y, x + 6, y + 6, x, y + 6]]
+        if task == "pose":
+            annotation |= {"keypoints": [x + 3, y + 3, 2] * 17, "num_keypoints": 17}
+        document["annotations"].append(annotation)
+    return lyd.load(write_coco(root, document), task=task, split="val"), document
+
+
+@pytest.mark.parametrize("task", ["detect", "segment", "pose"])
+@pytest.mark.parametrize("count", [2, 200])
+def test_perfect_predictions_score_one_with_an_id_of_zero_and_in_a_crowded_image(tmp_path, task, count):
+    dataset, _ = squares(tmp_path, task, [3] * count)
+
+    scores = evaluated(dataset, imgsz=160).compute()
+
+    assert [scores["mAP"], scores["mAR"], scores.get("box_mAP", 1)] == pytest.approx([1, 1, 1])
+    assert evaluated(dataset, imgsz=160, max_detections=count // 2).compute()["mAR"] == pytest.approx(0.5)
+
+
+def test_the_limit_stays_pycocotools_while_each_class_of_an_image_fits_it(tmp_path):
+    dataset, document = squares(tmp_path, "detect", [3] * 100 + [7] * 100)
+    results = [each | {"score": 0.5} for each in document["annotations"]]
+    results += [results[0] | {"bbox": [0, 100, 9, 9], "score": 1}] * 30
+
+    ours = evaluated(dataset, lambda batch: predictions_for(batch, document, results)).compute()
+
+    assert ours["mAR"] == pytest.approx(0.85)
+    assert_same(ours, coco_scores(document, results, "bbox"))
+
+
 def test_classes_of_one_name_are_told_apart(tmp_path):
     dataset = lyd.load(
         yolo(tmp_path, ["0 .5 .5 .2 .2\n1 .2 .2 .2 .2\n2 .7 .7 .2 .2\n"], names=["a", "b", "a"]), split="val"
@@ -300,7 +360,7 @@ def ious(quads, true_quads):
     rows = np.arange(len(quads))
     unmarked = np.zeros(len(quads), bool)
     found = Detections(rows, rows, None, corners=np.float64(quads))
-    truth = Truth(rows, None, None, unmarked, unmarked, unmarked, corners=np.float64(true_quads))
+    truth = Truth(rows, None, None, unmarked, unmarked, corners=np.float64(true_quads))
     return quad_iou(found, rows, truth, rows)
 
 

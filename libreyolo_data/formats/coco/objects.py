@@ -122,7 +122,6 @@ def _without_masks(
             category_ids=linked.category_ids,
             places=_places_in_images(linked),
             states_area=~np.isnan(areas),
-            has_id_zero=_has_id_zero(ids),
         )
     return Objects(
         linked.labels,
@@ -145,14 +144,6 @@ def _places_in_images(linked: LinkedAnnotations) -> NDArray[np.int32]:
     places = np.zeros(len(linked.annotations), np.int32)
     places[linked.order] = np.arange(len(owners)) - first_of_image
     return places
-
-
-def _has_id_zero(ids: list[int | str]) -> NDArray[np.bool_]:
-    """Return which of N ids is the only 0. An annotation without an id has 0 too, so several mean nothing."""
-    marks = np.zeros(len(ids), bool)
-    if ids.count(0) == 1:
-        marks[ids.index(0)] = True
-    return marks
 
 
 def to_coco_images(coco: Coco, objects: Ragged[Objects], schema: Schema) -> CocoImages:
