@@ -9,7 +9,7 @@ from PIL import Image
 from torch import Tensor
 
 from ..render.output import Normalize
-from ..structures.index import Schema
+from ..structures.index import SampleKey, Schema
 from ..viz.draw import contact_sheet, draw_sample, to_jpeg
 from .for_torchvision import torchvision_inputs, torchvision_predictions
 from .for_transformers import transformers_inputs, transformers_predictions
@@ -51,6 +51,7 @@ class Batch:
     files: list[str]  # the main image of each sample
     sources: list[tuple[str, ...]]  # every image behind each sample, the main one first
     indices: Tensor  # (B,) int64 position of the main image in the dataset
+    sample_keys: tuple[SampleKey, ...] = ()  # by which the evaluator finds each sample in its own dataset
     original_sizes: Tensor  # (B, 2) int64 height and width of the main image
     # (B, 3, 3) float32, from pixels of `images` back to pixels of the main image.
     matrices: NeverCast[Tensor] = _NO_MATRICES

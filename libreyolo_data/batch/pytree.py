@@ -11,7 +11,7 @@ from torch.utils._pytree import GetAttrKey, KeyEntry, register_pytree_node
 from .batch import Batch
 
 # Not by type, since `tree_map` may put anything in a tensor's place.
-_HOST_FIELDS = ("files", "sources", "counts", "schema", "normalize", "bgr", "mask_stride")
+_HOST_FIELDS = ("files", "sources", "sample_keys", "counts", "schema", "normalize", "bgr", "mask_stride")
 _TENSOR_FIELDS = tuple(name for name in signature(Batch).parameters if name not in _HOST_FIELDS)
 
 

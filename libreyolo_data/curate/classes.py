@@ -124,7 +124,13 @@ def select(index: Index, classes: Sequence[int | str] | None, single_cls: bool) 
     if classes is not None:
         unwanted = np.setdiff1d(np.arange(len(names)), class_ids(classes, names))
         ids[unwanted] = _DROPPED
-    return relabel(index, ids, ("object",) if single_cls else names)
+    if single_cls:
+        return relabel(index, ids, ("object",))
+    selected = relabel(index, ids, names)
+    if index.coco is None or selected.coco is None:
+        return selected
+    # Only objects are dropped. Each category is still its class, whatever that is renamed to later.
+    return selected.replace(coco=selected.coco.replace(files=index.coco.files))
 
 
 def remap(

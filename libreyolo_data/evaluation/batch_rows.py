@@ -1,32 +1,42 @@
 """Finding a batch's images in the dataset that is scored, and refusing batches that would be scored wrongly."""
 
-from functools import cached_property
+from collections import defaultdict
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..batch import Batch
 from ..structures.geometry import move_upright
-from ..structures.index import Index
-from .tiles.grid import Grid
+from ..structures.index import Index, SampleKey
+from .records import Detections
+from .tiles.grid import Grid, no_tile_error
 
 _SLACK = 0.02  # pixels of the original, for the rounding of float32 matrices
 _NOISE = 1e-6  # a matrix entry below this is zero
 _REMEDY = "Build the loader with augment=False."
+_SAME_DATASET = "Give the evaluator the dataset that the loader has."
 
 
 class BatchRows:
-    """Tells which samples of an index a batch shows.
+    """Tells which samples of a dataset a batch shows. A loader of a `Subset` counts its own positions.
 
     Args:
-        sizes: (n, 2) width and height of each sample's image.
-        grid: The tiles of those images, if they are what the batches show.
+        keys: Those of the dataset's samples, which are tiles if there is a `grid`.
+        index: The whole images.
+        sizes: (n, 2) width and height of each of those.
     """
 
-    def __init__(self, index: Index, sizes: NDArray[np.int64], grid: Grid | None) -> None:
+    def __init__(
+        self, keys: list[SampleKey], index: Index, sizes: NDArray[np.int64], grid: Grid | None
+    ) -> None:
+        self._keys = keys
         self._grid = grid
         self._index = index
         self._sizes = sizes
+        self._images = {key.image for key in keys}
+        self._row_of_labels: dict[tuple[str, tuple[int, ...]], dict[int, int]] = defaultdict(dict)
+        for row, key in enumerate(keys):
+            self._row_of_labels[key.image, key.region].setdefault(key.labels, row)
 
     def of(self, batch: Batch) -> list[int]:
         """Return the row of each image of `batch`, or of each tile in the grid."""
@@ -36,31 +46,52 @@ class BatchRows:
             raise ValueError(
                 f"This batch mixes several images in a sample, so it cannot be scored. {_REMEDY}"
             )
-        rows = [self._row(position, file) for position, file in zip(batch.indices.tolist(), batch.files)]
         if batch.schema.names != self._index.schema.names:
             raise ValueError(
                 "This batch has other classes than the evaluator's dataset, so their ids would be confused. "
-                "Give the evaluator the dataset that the loader has."
+                + _SAME_DATASET
             )
-        self._check_sizes(batch, rows)
+        samples = zip(batch.indices.tolist(), batch.sample_keys, batch.files, strict=True)
+        rows = [self._row(position, key, file) for position, key, file in samples]
         _check_upright(batch)
-        if self._grid is not None:
-            return self._grid.tiles_of(batch)
-        self._check_views(batch, rows)
+        if self._grid is None:
+            self._check_sizes(batch, rows)
+            self._check_views(batch, rows)
+        else:
+            self._check_sizes(batch, self._grid.images[rows].tolist())
+            self._grid.check_views(batch, rows)
         return rows
 
-    @cached_property
-    def _row_of_name(self) -> dict[str, int]:
-        return {name: row for row, name in enumerate(self._index.images.names)}
+    def with_repeats(self, found: dict[int, Detections]) -> dict[int, Detections]:
+        """Return the predictions by row, where a sample that has none gets those of another with its key.
 
-    def _row(self, position: int, file: str) -> int:
-        if position < len(self._index) and self._index.images.name(position) == file:
+        Nothing tells which of several samples with the same image and labels a `Subset` has shown.
+        """
+        found_of_key = {self._keys[row]: each for row, each in found.items()}
+        repeated = {row: found_of_key[key] for row, key in enumerate(self._keys) if key in found_of_key}
+        return repeated | found
+
+    def _row(self, position: int, key: SampleKey, file: str) -> int:
+        if position < len(self._keys) and self._keys[position] == key:
             return position
-        if file not in self._row_of_name:  # A loader of a `Subset` counts positions in that.
+        if key.image not in self._images:
             raise ValueError(
-                f"{file} is not in the evaluator's dataset. Give the evaluator the dataset that the loader has."
+                f"{file} is not in the evaluator's dataset. {_SAME_DATASET} Each call of from_records makes "
+                "another dataset, unless its images are paths or URLs."
             )
-        return self._row_of_name[file]
+        row_of_labels = self._row_of_labels.get((key.image, key.region))
+        if row_of_labels is None and self._grid is None:
+            raise ValueError(f"This batch holds a tile of {file}. Give the evaluator the tiled dataset.")
+        if row_of_labels is None:
+            raise no_tile_error(file)
+        if len(row_of_labels) == 1:  # The loader's labels do not matter then, and it may have none.
+            return next(iter(row_of_labels.values()))
+        if key.labels not in row_of_labels:
+            raise ValueError(
+                f"{file} is in the evaluator's dataset several times, and never with the labels that it has in "
+                f"this batch. {_SAME_DATASET}"
+            )
+        return row_of_labels[key.labels]
 
     def _check_sizes(self, batch: Batch, rows: list[int]) -> None:
         for file, (height, width), expected in zip(
@@ -69,7 +100,7 @@ class BatchRows:
             if [width, height] != expected.tolist():
                 raise ValueError(
                     f"{file} is {width}x{height} in this batch, but {expected[0]}x{expected[1]} in the evaluator's "
-                    "dataset. Give the evaluator the dataset that the loader has."
+                    f"dataset. {_SAME_DATASET}"
                 )
 
     def _check_views(self, batch: Batch, rows: list[int]) -> None:
@@ -83,10 +114,7 @@ class BatchRows:
         for sample in np.flatnonzero(((low > 0) | (high < sizes)).any(axis=1)).tolist():
             corners = self._index.training_objects(rows[sample]).boxes.reshape(-1, 2) * sizes[sample]
             if ((corners < low[sample]) | (corners > high[sample])).any():
-                raise ValueError(
-                    f"This batch cuts off an object of {batch.files[sample]}. {_REMEDY} "
-                    "If it holds tiles, give the evaluator the tiled dataset."
-                )
+                raise ValueError(f"This batch cuts off an object of {batch.files[sample]}. {_REMEDY}")
 
 
 def _check_upright(batch: Batch) -> None:

@@ -69,6 +69,7 @@ class Evaluator:
                 "Compare the predictions with the batch's own targets, or load the dataset with another task=."
             )
         self._added_files = index.images.names  # of each image or tile that `add` awaits
+        keys = [index.key(row) for row in range(len(index))]  # before measuring, as the loader has them
         self._grid = None if index.tiling is None else Grid(index)
         index = measured(index if self._grid is None else self._grid.whole)
         self._schema = index.schema
@@ -80,7 +81,7 @@ class Evaluator:
         self._measures = measures_of(
             index.schema, self._truth, max_detections, oks_sigmas, is_tiled=self._grid is not None
         )
-        self._batch_rows = BatchRows(index, sizes, self._grid)
+        self._batch_rows = BatchRows(keys, index, sizes, self._grid)
         self._collection = Collection(distributed)
         _warn_of_repeated_ids(index)
 
@@ -154,7 +155,7 @@ class Evaluator:
                 torch.distributed.barrier()
 
     def _gather(self) -> dict[int, Detections]:
-        found = self._collection.gather()
+        found = self._batch_rows.with_repeats(self._collection.gather())
         absent = [row for row in range(len(self._added_files)) if row not in found]
         if absent:
             what = (

@@ -45,7 +45,7 @@ def _ids_of_objects(index: Index, samples: list[int]) -> defaultdict[int, set[in
 def _ids_of_classes(file: CocoFile, names: tuple[str, ...]) -> list[set[int]]:
     """Return the ids of the categories that each class came from."""
     by_label = defaultdict(set)
-    dropped = defaultdict(set)  # by name, since `classes=` drops a category's objects and keeps its class
+    dropped = defaultdict(set)  # by name, for a class that `order=` or a merge adds again
     for category in file.categories:
         if category.label < 0:
             dropped[category.name].add(category.id)

@@ -23,7 +23,7 @@ from ..render.device_work import DeviceWork
 from ..render.targets import Allocate, Arrays, Targets
 from ..samples.map_codecs import Note
 from ..samples.reading import SampleInfo
-from ..structures.index import Index
+from ..structures.index import Index, SampleKey
 from ..structures.timings import Timings
 from .cache.pixels import Cache
 from .cache.verdicts import Verdicts
@@ -53,6 +53,7 @@ class HostBatch:
     cache_trouble: str | None = None
     arrays: Arrays = field(default_factory=dict)
     files: list[tuple[str, ...]] = field(default_factory=list)
+    sample_keys: tuple[SampleKey, ...] = ()
     counts: list[int] = field(default_factory=list)
     effects: Effects = field(default_factory=Effects)
     deferred: DeferredTargets | None = None
@@ -169,6 +170,7 @@ class Builder:
         else:
             batch.arrays, covers = targets(plan, sources)
         batch.files = _files_of_samples(plan, sources)
+        batch.sample_keys = tuple(targets.index.key(sources[tile].row) for tile in plan.main_tiles.tolist())
         batch.notes = {note for source in sources for note in source.notes}
         batch.counts = count_objects(batch.arrays, plan)
         return covers

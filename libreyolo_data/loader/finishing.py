@@ -34,6 +34,7 @@ def finish_batch(
     return Batch(
         files=main_files,
         sources=host.files,
+        sample_keys=host.sample_keys,
         counts=counts,
         schema=schema,
         normalize=(tuple(mean), tuple(std)) if stage.options.normalize else None,

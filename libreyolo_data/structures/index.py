@@ -4,6 +4,7 @@ import contextlib
 import io
 import json
 import os
+import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ from ..errors import ImageError, Problem
 from ..io.embedded import join_stores
 from ..io.images import Header, jpeg_segments, read_header
 from ..io.images.raw import raw_size
+from ..io.storage import digest
 from ..io.stores import LOCAL, ByteStore, Span, Version, too_large
 from .columns import Ragged, Strings, Table
 from .maps import MapKind
@@ -63,6 +65,10 @@ class Files(Table):
     def _span(self, row: int) -> list[int]:
         """Return the offset and length of one."""
         return [0, 0] if self.spans is None else self.spans[row].tolist()
+
+    def identity(self, row: int) -> str:
+        """Return a digest of where one lies. Names may repeat: any records in memory start with `image-0`."""
+        return digest(self.paths[row], self._span(row))
 
     def request(self, rows: Sequence[int]) -> None:
         """Have the store begin to fetch some."""
@@ -230,6 +236,14 @@ def trainable(objects: Ragged[Objects]) -> Ragged[Objects]:
     return objects if objects.values.ignored is None else objects.filter(~objects.values.ignored)
 
 
+class SampleKey(NamedTuple):
+    """What a sample is known by, wherever it stands in a subset or a merged dataset."""
+
+    image: str  # its `Files.identity`
+    region: tuple[int, ...]  # xyxy of a tile; empty for a whole image
+    labels: int  # a checksum of its classes and boxes, which tells several samples of one image apart
+
+
 @dataclass(frozen=True, eq=False)
 class Index(Table):
     """The samples of one split. Nothing here needs an image to be opened."""
@@ -261,6 +275,14 @@ class Index(Table):
     def is_unmeasured(self, row: int) -> bool:
         """Whether one sample's objects are still to be scaled to its image."""
         return self.unmeasured is not None and bool(self.unmeasured[row])
+
+    def key(self, row: int) -> SampleKey:
+        """Return what one sample is known by."""
+        region = () if self.regions is None else tuple(self.regions[row].tolist())
+        start, end = self.objects.offsets[row : row + 2].tolist()
+        objects = self.objects.values
+        checksum = zlib.crc32(objects.labels[start:end].tobytes() + objects.boxes[start:end].tobytes())
+        return SampleKey(self.images.identity(row), region, checksum)
 
     def coco_ids(self) -> list[int | str | None]:
         """Return the id of each sample's image in its COCO file, or None if it is from no such file."""

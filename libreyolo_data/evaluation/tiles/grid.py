@@ -22,35 +22,20 @@ class Grid:
 
     def __init__(self, index: Index) -> None:
         assert index.tiling is not None and index.whole_rows is not None and index.regions is not None
-        whole_rows, self._images = np.unique(index.whole_rows, return_inverse=True)
+        whole_rows, images = np.unique(index.whole_rows, return_inverse=True)
         self.whole = index.tiling.whole.take(whole_rows)  # the images that have a tile
+        self.images = images  # (T,) the row of `whole` that each tile is cut from
         self._regions = index.regions.astype(np.int64)
-        self._tiles_of_file = defaultdict(list)
-        names = list(self.whole.images.names)
-        for tile, image in enumerate(self._images.tolist()):
-            self._tiles_of_file[names[image]].append(tile)
 
-    def tiles_of(self, batch: Batch) -> list[int]:
-        """Return the row of each sample of `batch`, whose files are the dataset's, and which is not warped."""
+    def check_views(self, batch: Batch, tiles: list[int]) -> None:
+        """Raise unless each sample of `batch`, which is not warped, shows all of its tile."""
         matrices = batch.matrices.cpu().numpy().astype(np.float64)
         height, width = batch.images.shape[2:]
         views = move_upright(np.tile([0.0, 0.0, width, height], (len(batch), 1)), matrices)
         steps = np.abs(matrices[:, :2, :2]).sum(axis=2)
-        tiles = []
-        for position, file, view, step in zip(batch.indices.tolist(), batch.files, views, steps):
-            own = np.array(self._tiles_of_file[file])
-            fitting = own[_is_view_of(self._regions[own], view, step)].tolist()
-            if not fitting:
-                raise ValueError(
-                    f"This batch shows {file} from ({view[0]:.0f}, {view[1]:.0f}) to ({view[2]:.0f}, "
-                    f"{view[3]:.0f}), which is no tile of the evaluator's grid. The loader's tiling differs "
-                    "from the evaluator's: give both the same tiled dataset. If they have the same one, build the "
-                    "loader with augment=False, since training draws its tiles anew each epoch."
-                )
-            tiles.append(
-                position if position in fitting else fitting[0]
-            )  # A `Subset` counts its own positions.
-        return tiles
+        is_shown = _is_view_of(self._regions[tiles], views, steps)
+        if not is_shown.all():
+            raise no_tile_error(batch.files[is_shown.argmin()])
 
     def of_tiles_alone(self, batch: Batch, tiles: list[int]) -> Batch:
         """Return `batch` as if its `tiles` were the original images, so that no mask is larger than one."""
@@ -64,7 +49,7 @@ class Grid:
         assert self.whole.sizes is not None
         tiles_of_image = defaultdict(list)
         for tile in sorted(found):
-            tiles_of_image[int(self._images[tile])].append(tile)
+            tiles_of_image[int(self.images[tile])].append(tile)
         return {
             image: join(
                 [found[tile] for tile in tiles], self._regions[tiles], self.whole.sizes[image].tolist()
@@ -73,17 +58,26 @@ class Grid:
         }
 
 
+def no_tile_error(file: str) -> ValueError:
+    """Return the error for a sample that shows another part of its image than any tile does."""
+    return ValueError(
+        f"This batch shows a part of {file} which is no tile of the evaluator's grid. The loader's tiling differs "
+        "from the evaluator's: give both the same tiled dataset. If they have the same one, build the "
+        "loader with augment=False, since training draws its tiles anew each epoch."
+    )
+
+
 def _is_view_of(
-    regions: NDArray[np.int64], view: NDArray[np.float64], step: NDArray[np.float64]
+    regions: NDArray[np.int64], views: NDArray[np.float64], steps: NDArray[np.float64]
 ) -> NDArray[np.bool_]:
-    """Return which (T, 4) `regions` fill an xyxy `view`, but for padding on one side or evenly on both.
+    """Return which (B, 4) `regions` fill their xyxy `views`, but for padding on one side or evenly on both.
 
     Args:
-        step: (2,) the width and height of a pixel of the batch.
+        steps: (B, 2) the width and height of a pixel of each sample.
     """
-    before = regions[:, :2] - view[:2]
-    after = view[2:] - regions[:, 2:]
+    before = regions[:, :2] - views[:, :2]
+    after = views[:, 2:] - regions[:, 2:]
     least = np.minimum(before, after)
-    is_even = np.abs(before - after) <= step + _SLACK
+    is_even = np.abs(before - after) <= steps + _SLACK
     is_padded = (least >= -_SLACK) & ((least <= _SLACK) | is_even)
     return is_padded[:, 0] & is_padded[:, 1]
