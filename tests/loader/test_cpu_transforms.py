@@ -354,6 +354,45 @@ def test_a_function_that_moves_pixels_raises_before_such_a_batch_is_given(datase
         batches(dataset, function, imgsz=128)
 
 
+def turned(image, degrees, interpolation=cv2.INTER_LINEAR):
+    height, width = image.shape[:2]
+    matrix = cv2.getRotationMatrix2D((width / 2, height / 2), degrees, 1)
+    return cv2.warpAffine(image, matrix, (width, height), flags=interpolation)
+
+
+@pytest.mark.parametrize("imgsz", [64, (96, 160), 640])
+@pytest.mark.parametrize(
+    "function",
+    [
+        pytest.param(lambda image: np.roll(image, 8, axis=1), id="right"),
+        pytest.param(lambda image: cv2.blur(np.roll(image, -8, axis=0), (3, 3)) // 2, id="up-and-blurred"),
+        pytest.param(lambda image: turned(image, 3), id="turn"),
+        pytest.param(lambda image: turned(image, -3, cv2.INTER_NEAREST), id="nearest-turn"),
+    ],
+)
+def test_a_shift_of_8_pixels_and_a_turn_of_3_degrees_raise_at_any_size(dataset, function, imgsz):
+    with pytest.raises(ValueError, match="moves the pixels"):
+        next(iter(loader_of(dataset, function, imgsz)))
+
+
+@pytest.mark.parametrize("imgsz", [64, 192])
+@pytest.mark.parametrize(
+    "step",
+    [
+        A.MotionBlur((3, 11), p=1),
+        A.GlassBlur(p=1),
+        A.MedianBlur(p=1),
+        A.Downscale(p=1),
+        A.GaussNoise(p=1),
+        A.CoarseDropout((10, 20), p=1),
+        A.ChromaticAberration(0.05, 0.1, p=1),
+    ],
+    ids=lambda step: type(step).__name__,
+)
+def test_a_function_that_smears_or_hides_pixels_is_let_through(dataset, step, imgsz):
+    assert len(images(dataset, lambda image: step(image=image)["image"], imgsz=imgsz)) == len(dataset)
+
+
 @pytest.mark.parametrize(
     "function",
     [
