@@ -1,8 +1,8 @@
 """Keeping, dropping, renaming and fusing classes."""
 
 import itertools
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -22,9 +22,14 @@ def class_ids(classes: Sequence[int | str], names: Sequence[str]) -> list[int]:
     """Return the ids of `classes`, given by id or by name."""
     if isinstance(classes, str):
         classes = [classes]
+    ids_of: dict[int | str, list[int]] = defaultdict(list)  # several classes may share a name
+    for class_id, name in enumerate(names):
+        ids_of[class_id].append(class_id)
+        ids_of[name].append(class_id)
     ids = []
     for wanted in classes:
-        found = [i for i, name in enumerate(names) if wanted in (i, name)]
+        key = wanted.item() if hasattr(wanted, "item") else wanted  # a tensor is not hashed by its value
+        found = ids_of.get(key) if isinstance(key, Hashable) else None
         if not found:
             listed = ", ".join(map(repr, names[:100]))
             raise ConfigError(f"There is no class {wanted!r}. The classes are: {listed}.")

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..structures.columns import Ragged, ranges, to_offsets
-from .neighbours import touching
+from ..structures.neighbours import touching
 from .reaches import Reaches
 from .records import Detections, Truth
 from .similarity import Similarity

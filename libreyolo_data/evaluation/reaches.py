@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from pycocotools import mask as coco_mask
 
 from ..structures.geometry import enclosing_boxes
-from .neighbours import Boxes
+from ..structures.neighbours import Boxes
 from .records import Detections, Truth, to_xyxy
 
 Reaches = Callable[[Detections, Truth], tuple[Boxes, Boxes]]

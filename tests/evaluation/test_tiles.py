@@ -12,9 +12,9 @@ from torch.utils.data import Subset
 
 import libreyolo_data as lyd
 from libreyolo_data.evaluation.mask_runs import runs_of_patches
-from libreyolo_data.evaluation.neighbours import touching
 from libreyolo_data.evaluation.records import Detections, mask_column
 from libreyolo_data.evaluation.tiles.joining import join
+from libreyolo_data.structures.neighbours import touching
 from libreyolo_data.structures.outlines import Patch
 
 from ..helpers import shared, write

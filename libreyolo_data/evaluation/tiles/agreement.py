@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...structures import geometry
+from ...structures.neighbours import Boxes, Rows, touching
 from ...structures.outlines import Patch
 from ...structures.rectangles import fit_rectangles
-from ..neighbours import Boxes, Rows, touching
 from .sightings import Sightings
 
 _LEAST_AGREEMENT = 0.4

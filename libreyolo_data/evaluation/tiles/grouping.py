@@ -5,7 +5,7 @@ import operator
 import numpy as np
 from numpy.typing import NDArray
 
-from ..neighbours import Rows
+from ...structures.neighbours import Rows
 from .agreement import likely_pairs
 from .sightings import Sightings
 

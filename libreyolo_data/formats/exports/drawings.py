@@ -6,10 +6,13 @@ from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+import numpy as np
+
 from ...config import Config
 from ...errors import Problem
 from ...io.images import Size
 from ...structures.index import Skeleton
+from ...structures.neighbours import touching
 from ..labels.annotations import ImageAnnotation, Point, Shape
 from ..labels.skeleton import mirror_by_name
 from .drawn_shapes import united
@@ -126,11 +129,10 @@ def _attach(drawing: ImageAnnotation, order: PointOrder) -> None:
         rows_of[each.group].append(row)
     slots = {name: 3 * position for position, name in enumerate(order.names)}
     keypoints: dict[int, list[float]] = defaultdict(lambda: [0.0] * 3 * len(order.names))
+    ungrouped = [point for point in drawing.points if point.group is None]
+    rows_around = _rows_around(ungrouped, objects) if order.is_declared else {}
     for point in drawing.points:
-        rows = rows_of[point.group]
-        if point.group is None:
-            holders = objects if order.is_declared else []
-            rows = [row for row, each in enumerate(holders) if _holds(each.points, point)]
+        rows = rows_around.get(point, []) if point.group is None else rows_of[point.group]
         what = f"the point {point.name!r}"
         if not rows or point.name not in slots:
             cause = (
@@ -149,7 +151,21 @@ def _attach(drawing: ImageAnnotation, order: PointOrder) -> None:
         objects[row] = objects[row]._replace(keypoints=values)
 
 
-def _holds(corners: Sequence[float], point: Point) -> bool:
+def _rows_around(points: Sequence[Point], objects: Sequence[Shape]) -> dict[Point, list[int]]:
+    """Return the rows of the objects in whose upright box each point lies."""
+    distinct = list(dict.fromkeys(points))
+    if not distinct:
+        return {}
+    places = np.array([(point.x, point.y, point.x, point.y) for point in distinct], np.float64)
+    boxes = np.array([_upright_box(each.points) for each in objects], np.float64)
+    numbers, rows = touching(places, np.zeros(len(places), np.int64), boxes, np.zeros(len(boxes), np.int64))
+    rows_around = defaultdict(list)
+    for number, row in zip(numbers.tolist(), rows.tolist()):
+        rows_around[distinct[number]].append(row)
+    return rows_around
+
+
+def _upright_box(corners: Sequence[float]) -> tuple[float, float, float, float]:
     xs = corners[0::2]
     ys = corners[1::2]
-    return min(xs) <= point.x <= max(xs) and min(ys) <= point.y <= max(ys)
+    return min(xs), min(ys), max(xs), max(ys)

@@ -114,6 +114,7 @@ def _drawing(content: _File) -> ImageAnnotation:
     if content.flags:
         drawing.tags += [name for name, is_set in content.flags.items() if is_set and name != "__ignore__"]
     points = []
+    voids = []
     for number, shape in enumerate(content.shapes or (), 1):
         name = str(shape.label).strip()
         kind = (shape.shape_type or "polygon").strip().lower()
@@ -125,7 +126,7 @@ def _drawing(content: _File) -> ImageAnnotation:
             elif (named := _object(shape, name, kind, drawing.size)) is None:
                 drawing.pass_over(f"shape {number}, the {kind} {name!r}")
             elif name == "__ignore__":
-                drawing.voids = [*drawing.voids, (len(drawing.objects), named)]
+                voids.append((len(drawing.objects), named))
             else:
                 add_shape(
                     drawing, named._replace(difficult=True) if shape.difficult else named, shape.group_id
@@ -134,6 +135,7 @@ def _drawing(content: _File) -> ImageAnnotation:
             cause = unreadable(f"shape {number}, the {kind} {name!r},", error)
             drawing.refuse(cause, part="keypoints" if kind == "point" else "objects")
     drawing.points = points
+    drawing.voids = tuple(voids)
     return drawing
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from ..structures.columns import ranges
+from .columns import ranges
 
 Rows = NDArray[np.int64]
 Boxes = NDArray[np.float64]  # (N, 4) xyxy
