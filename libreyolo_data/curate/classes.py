@@ -22,7 +22,7 @@ def class_ids(classes: Sequence[int | str], names: Sequence[str]) -> list[int]:
     """Return the ids of `classes`, given by id or by name."""
     if isinstance(classes, str):
         classes = [classes]
-    ids_of: dict[int | str, list[int]] = defaultdict(list)  # several classes may share a name
+    ids_of: dict[Hashable, list[int]] = defaultdict(list)  # several classes may share a name
     for class_id, name in enumerate(names):
         ids_of[class_id].append(class_id)
         ids_of[name].append(class_id)
