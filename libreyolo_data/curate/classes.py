@@ -1,8 +1,8 @@
 """Keeping, dropping, renaming and fusing classes."""
 
 import itertools
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -22,9 +22,14 @@ def class_ids(classes: Sequence[int | str], names: Sequence[str]) -> list[int]:
     """Return the ids of `classes`, given by id or by name."""
     if isinstance(classes, str):
         classes = [classes]
+    ids_of: dict[Hashable, list[int]] = defaultdict(list)  # several classes may share a name
+    for class_id, name in enumerate(names):
+        ids_of[class_id].append(class_id)
+        ids_of[name].append(class_id)
     ids = []
     for wanted in classes:
-        found = [i for i, name in enumerate(names) if wanted in (i, name)]
+        key = wanted.item() if hasattr(wanted, "item") else wanted  # a tensor is not hashed by its value
+        found = ids_of.get(key) if isinstance(key, Hashable) else None
         if not found:
             listed = ", ".join(map(repr, names[:100]))
             raise ConfigError(f"There is no class {wanted!r}. The classes are: {listed}.")
@@ -124,7 +129,13 @@ def select(index: Index, classes: Sequence[int | str] | None, single_cls: bool) 
     if classes is not None:
         unwanted = np.setdiff1d(np.arange(len(names)), class_ids(classes, names))
         ids[unwanted] = _DROPPED
-    return relabel(index, ids, ("object",) if single_cls else names)
+    if single_cls:
+        return relabel(index, ids, ("object",))
+    selected = relabel(index, ids, names)
+    if index.coco is None or selected.coco is None:
+        return selected
+    # Only objects are dropped. Each category is still its class, whatever that is renamed to later.
+    return selected.replace(coco=selected.coco.replace(files=index.coco.files))
 
 
 def remap(
