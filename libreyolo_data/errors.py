@@ -6,17 +6,27 @@ from dataclasses import dataclass
 
 LISTED_PROBLEMS = 20
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")  # a terminal would obey these in a file's name
-# A password may hold `/`, as the secret keys of AWS do. Digits up to a `/` are a port, and one letter is a drive.
-_PASSWORD = r"[^/\s:]*:[^/\s]*@|[^/\s:@\[]{2,}:(?!\d+/)[^\s@]{0,2000}@"
-_LOGIN = re.compile(rf"(?<=://)(?:{_PASSWORD})|(?:(?<=http://)|(?<=https://))[^/\s]*@")
-_QUERY = re.compile(r"(://[^\s?]{0,2000})\?[^\s'\"]*=[^\s'\"]*?(?=[.,:;)]*(?:[\s'\"]|$))")
+
+# The secrets of a URL are its login and its query. `io/urls.py` takes a URL apart by these same patterns.
+_AFTER_SCHEME = r"(?<=://)(?<!file://)(?<!local://)(?<!zip://)(?<!tar://)"  # those may go on with a drive
+_PORT = r"\d+(?:[/?#\s]|$)"
+# A password may hold `/`, as the secret keys of AWS do, and `@`.
+_USER_AND_PASSWORD = rf"[^/\s:?\[]*:(?!{_PORT})[^\s@]{{0,2000}}@(?:[^/\s?]*@)?"
+# A name with no password is a token on the web, and elsewhere an account or a container.
+_TOKEN = r"(?:(?<=http://)|(?<=https://))[^/\s?]*@"
+LOGIN = re.compile(rf"{_AFTER_SCHEME}(?:{_USER_AND_PASSWORD}|{_TOKEN})")
+# `ann:12/ab@host/` and `ann:p@ss/word@host/` also read as a host with no dot, and a path that holds `@`.
+DOUBTFUL_LOGIN = re.compile(
+    rf"{_AFTER_SCHEME}(?:(?!localhost:)[\w-]+:\d+|[^/\s:]*:[^/\s]*@(?!localhost/)[\w-]+)"
+    r"[/?#]\S{0,2000}@(?=[^/\s]+/)"
+)
+_QUERY = r"\?[^\s.,:;)'\"]\S*?(?=[.,:;)\]'\"]*(?:\s|$))"  # without the punctuation of the sentence around it
+URL_SECRETS = re.compile(f"{DOUBTFUL_LOGIN.pattern}|{LOGIN.pattern}|{_QUERY}")
 
 
 def shown(text: str) -> str:
     """Return a message without the logins and queries of its URLs, which may be secret."""
-    if "://" not in text:
-        return text
-    return _QUERY.sub(r"\1", _LOGIN.sub("", text))
+    return URL_SECRETS.sub("", text) if "://" in text else text
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,13 +3,22 @@
 import re
 from typing import NamedTuple
 
+from ..errors import LOGIN
+from ..errors import URL_SECRETS as URL_SECRETS
+
 # fsspec chains its own schemes with `::`. One letter would be a drive.
 _SCHEME = re.compile(r"(?:[a-z]+::)*[a-z][a-z0-9+]+://", re.IGNORECASE)
-URL_SECRETS = re.compile(r"(?<=://)[^/]*@|\?.*")
-_WEB = ("http", "https")
-_SIGNED = (*_WEB, "az", "abfs", "abfss")  # elsewhere, `?` is a character of a file's name
-# A password that holds `/`, `?` or `#`. It is told from a host's port by not being a number.
-_LOOSE_LOGIN = re.compile(r"[^/:@?\[]*:(?!\d+(?:[/?#]|$))[^@]*@")
+_SIGNED = ("http", "https", "az", "abfs", "abfss")  # elsewhere, `?` is a character of a file's name
+_SPACE = re.compile(r"\s")
+# Each service's signature: the parameters that show it, and all that belong to it. They choose no file.
+_SIGNATURES = (
+    ({"X-Amz-Signature"}, "X-Amz-.*"),
+    ({"X-Goog-Signature"}, "X-Goog-.*"),
+    ({"Signature", "AWSAccessKeyId"}, "Signature|AWSAccessKeyId|Expires|x-amz-security-token"),
+    ({"Signature", "GoogleAccessId"}, "Signature|GoogleAccessId|Expires"),
+    ({"Signature", "Key-Pair-Id"}, "Signature|Key-Pair-Id|Expires|Policy"),  # CloudFront
+    ({"sig", "sv"}, "sig|sv|se|st|sp|sr|ss|srt|si|sip|spr|sk(oid|tid|t|e|s|v)"),  # Azure
+)
 _ESCAPES = str.maketrans({"/": "%2F", "?": "%3F", "#": "%23"})
 
 UNLISTED_FOLDER = (
@@ -23,6 +32,16 @@ class Secrets(NamedTuple):
 
     login: str = ""  # such as `user:password@`
     query: str = ""  # such as `?token=1`
+
+    def without_signature(self) -> "Secrets":
+        """Return those that may choose a file. Two URLs that differ only in the rest name the same one."""
+        parameters = [(each.partition("=")[0], each) for each in self.query[1:].split("&")]
+        names = {name for name, _ in parameters}
+        for signs, members in _SIGNATURES:
+            if signs <= names:
+                rest = "&".join(each for name, each in parameters if not re.fullmatch(members, name))
+                return Secrets(self.login, f"?{rest}" if rest else "")
+        return self
 
 
 def is_url(text: str) -> bool:
@@ -40,17 +59,15 @@ def split_secrets(url: str) -> tuple[str, Secrets]:
     """Return a URL that is safe to show and to store, and what was taken out of it."""
     scheme, _, rest = url.partition("://")
     scheme = scheme.lower()
-    last_scheme = scheme.rpartition("::")[2]
-    if last_scheme not in ("file", "local") and (loose := _LOOSE_LOGIN.match(rest)):
-        rest = loose[0].translate(_ESCAPES) + rest[loose.end() :]
+    # In a message a space ends a URL, but here it is part of one.
+    found = LOGIN.match(_SPACE.sub("_", f"{scheme}://{rest}"), len(f"{scheme}://"))
+    login = rest[: len(found[0])] if found else ""
+    rest = rest.removeprefix(login)
     query = ""
-    if last_scheme in _SIGNED:
+    if scheme.rpartition("::")[2] in _SIGNED:
         rest, mark, parameters = rest.partition("?")
         query = mark + parameters
-    user, mark, _ = rest.partition("/")[0].rpartition("@")
-    # A name with no password is a token on the web, and elsewhere an account or a container.
-    login = user + mark if ":" in user or last_scheme in _WEB else ""
-    return f"{scheme}://{rest.removeprefix(login)}", Secrets(login, query)
+    return f"{scheme}://{rest}", Secrets(login.translate(_ESCAPES), query)
 
 
 def without_secrets(text: str) -> str:

@@ -116,6 +116,13 @@ def test_a_secret_goes_only_to_its_own_host():
             "http://host:8000/a@2x.png and zip://c:/a@2x.png",
             "http://host:8000/a@2x.png and zip://c:/a@2x.png",
         ),
+        ("ftp://a:/hunter2@host/a and ftp://me@work.test:hun/t@er2@host/a", "ftp://host/a and ftp://host/a"),
+        ("http://ann:12/hunter2@host/a and ftp://ann:hun@te/r2@host/a", "http://host/a and ftp://host/a"),
+        (
+            "(http://host/a b.jpg?name=UTF-8''a&sig=1) or http://host/a?hunter2",
+            "(http://host/a b.jpg) or http://host/a",
+        ),
+        ("Is it hf://datasets/me/set@main/a? Or http://localhost:80/set@v1/a?",) * 2,
         ("See https://token@host/a?key=1.", "See https://host/a."),
         ("abfs://container@account/a and /data/c:/a.jpg", "abfs://container@account/a and /data/c:/a.jpg"),
     ],
