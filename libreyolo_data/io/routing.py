@@ -5,12 +5,12 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, BinaryIO
 
-from ..errors import ConfigError
+from ..errors import shown
 from .access import Access
 from .file_names import may_be_image
 from .locations import folder_of
 from .stores import LOCAL, ByteStore, FolderContents, Span, Version, unescaped
-from .urls import URL_SECRETS, is_url, origin_of
+from .urls import is_url, origin_of
 
 _ARCHIVE_NAME = re.compile(r"\.(?i:zip|tar|tar\.gz|tgz|tar\.bz2|tbz2|tar\.xz|txz)(?=[/\\]|$)")
 
@@ -37,9 +37,13 @@ def admit(text: str, store: ByteStore) -> str:
 def place_of_url(url: str, name: str, store: ByteStore) -> tuple[str, str]:
     """Return the path under which `store` has the image at `url`, and a title ending in `name` if that is secret."""
     if "?" not in url or may_be_image(url.partition("?")[0]):
-        return admit(url, store), ""
-    # The query may be all that tells two images apart, so it stays in the path, which is never shown.
-    return url, f"{URL_SECRETS.sub('', url)}/{name}"
+        path, title = admit(url, store), ""
+    else:
+        # The query may be all that tells two images apart, so it stays in the path, which is never shown.
+        path, title = url, f"{shown(url).partition('?')[0]}/{name}"
+    if isinstance(store, RoutingStore):
+        store.accesses[0].use_image(path)
+    return path, title
 
 
 def is_on_disk(path: str, store: ByteStore) -> bool:
@@ -63,12 +67,10 @@ class RoutingStore:
         """Return a store that reaches each URL as the one of `stores` did that it came from."""
         accesses = list(dict.fromkeys(access for store in stores for access in store.accesses))
         for first, second in itertools.combinations(accesses, 2):
-            shared = first.origins & second.origins
-            if shared and first.storage_options != second.storage_options:
-                raise ConfigError(
-                    f"These datasets both lie in {min(shared)}, but have different storage_options, so one URL "
-                    "could mean two files. Open them with the same options."
-                )
+            first.check_joinable(second)
+        for one, other in itertools.combinations(stores, 2):
+            for url in filter(is_url, one._archives.keys() & other._archives.keys()):
+                one._access_to(url).check_same_file(other._access_to(url), url)
         joined = cls(accesses)
         for store in stores:
             joined._archives |= store._archives
@@ -95,14 +97,12 @@ class RoutingStore:
     def _access_to(self, url: str) -> Access:
         """Return the access of that part of a merged dataset which `url` belongs to."""
         origin = origin_of(url)
-        known = [access for access in self.accesses if origin in access.origins]
-        if known:
-            return max(known, key=lambda access: access.nearness(url))
-        # Records name their files without looking at them, so each part is asked.
-        for access in self.accesses[:-1]:
-            if access.reaches(url):
-                return access
-        return self.accesses[-1]
+
+        def claim(access: Access) -> tuple[bool, bool, bool, int]:
+            is_named = url in access.used_files
+            return is_named, access.may_use(url), origin in access.origins, access.nearness(url)
+
+        return max(self.accesses, key=claim)
 
     def _archive(self, path: str) -> ByteStore | None:
         if path in self._archives:
@@ -142,6 +142,9 @@ class RoutingStore:
         return self.route(path).exists(path)
 
     def is_file(self, path: str) -> bool:
+        # A source is also looked for with `.yaml`. A server that was signed for an archive alone denies that look.
+        if is_url(path) and path.endswith(".yaml") and path.removesuffix(".yaml") in self._archives:
+            return False
         return self.route(path).is_file(path)
 
     def is_folder(self, path: str) -> bool:
@@ -169,10 +172,11 @@ class RoutingStore:
         return self._read_from_each(paths, limit)
 
     def _read_from_each(self, paths: Sequence[str], limit: int) -> Iterator[bytes | OSError]:
-        folders = [folder_of(path) for path in paths]
-        routes = {folder: self.route(folder) for folder in set(folders)}
+        # The files of one folder lie in one store, unless they belong to several parts of a merged dataset.
+        places = paths if len(self.accesses) > 1 and self.has_urls else [folder_of(path) for path in paths]
+        routes = {place: self.route(place) for place in set(places)}
         start = 0
-        for store, run in itertools.groupby(map(routes.__getitem__, folders)):
+        for store, run in itertools.groupby(map(routes.__getitem__, places)):
             end = start + len(tuple(run))
             yield from store.read_many(paths[start:end], limit)
             start = end

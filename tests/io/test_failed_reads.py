@@ -103,6 +103,12 @@ def test_a_password_may_hold_the_separators_of_a_url(server, password):
     assert dataset.source == f"{server.url}/data.yaml"
 
 
+@pytest.mark.parametrize("login", ["ann:12/hunter2", "ann:12?hunter2", "ann:hun@ter/hunter2"])
+def test_a_password_that_also_reads_as_a_host_is_refused_unshown(login):
+    with pytest.raises(ConfigError, match="In http://127.0.0.1/data.yaml, a password .* %2F"):
+        Access(None).admit(f"http://{login}@127.0.0.1/data.yaml")
+
+
 def test_auth_may_be_a_user_and_a_password(server):
     assert count_labels(server, auth=("Aladdin", "open sesame")) == 3
     assert server.authorization == "Basic QWxhZGRpbjpvcGVuIHNlc2FtZQ=="  # the example of RFC 7617

@@ -189,7 +189,7 @@ def test_the_shelf_gives_the_right_bytes_or_none_as_it_is_overwritten(monkeypatc
     contents = {key: rng.bytes(rng.integers(1, 400)) for key in range(1, 200)}
     for key, data in contents.items():
         (ticket,) = small.claim([(key, 0, len(data), len(data))])
-        small.put(ticket, shelf.Piece(0, data, len(data)))
+        small.put(ticket, shelf.Piece(0, data, folders.Entry(len(data))))
         assert small.take(key, 0, len(data)).data == data
         for earlier in range(max(key - 20, 1), key):
             piece = small.take(earlier, 0, 1)
@@ -312,6 +312,7 @@ def test_what_is_past_a_limit_is_refused(server, monkeypatch):
 )
 def test_a_missing_driver_names_its_install_command(monkeypatch, protocol, module, command):
     monkeypatch.setitem(sys.modules, module, None)
+    monkeypatch.delitem(sys.modules["fsspec.registry"]._registry, protocol, raising=False)
     with pytest.raises(RemoteError, match=f'Run `pip install "{command}"`'):
         RemoteStore({"endpoint_url": "http://127.0.0.1:1"}).is_file(f"{protocol}://bucket/data.yaml")
 

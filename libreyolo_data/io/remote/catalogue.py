@@ -27,9 +27,11 @@ class Catalogue:
         self._looks: Counter[str] = Counter()
         self._runs = Runs()
         self._expected: dict[tuple[int, str], Future[Entry | None]] = {}  # by process and URL
+        self.client.start_afresh()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_expected": {}}
+        # Fetches that are under way may add to `_singles` while it is pickled.
+        return {**vars(self), "_singles": self._singles.copy(), "_expected": {}}
 
     @property
     def client(self) -> Client:
@@ -71,6 +73,27 @@ class Catalogue:
         folder = self._folders.get(parent)
         return self._singles.get(url) or (folder.get(name) if folder else None)
 
+    def pin(self, url: str, seen: Entry) -> Entry:
+        """Return the entry that reads of `url` are held to: the listed one, or else the first that was seen."""
+        known = self.known(url)
+        if known is not None and known.size != UNKNOWN:
+            return known
+        parent, name = parent_and_name(url)
+        folder = self._folders.get(parent)
+        position = folder.position(name) if folder else None
+        if folder is None or position is None or seen.is_folder:
+            self._singles[url] = seen
+        else:
+            folder.describe(position, seen)
+        return seen
+
+    def _note(self, url: str, answer: Entry | None) -> None:
+        """Keep the answer to a single look."""
+        if answer is None:
+            self._singles.setdefault(url, None)
+        else:
+            self.pin(url, answer)
+
     def likely_after(self, url: str) -> list[str]:
         """Note that a reader has to wait for `url`, and return the files that it seems about to read."""
         folder = self._folders.get(parent_and_name(url)[0])
@@ -96,11 +119,11 @@ class Catalogue:
             self.permitted_folder(parent)
         if not self._is_settled(url):
             answer = self._expected.pop((os.getpid(), url), None) or self.client.start(self._look(url))
-            self._singles[url] = answer.result()
+            self._note(url, answer.result())
         return self.known(url)
 
     def detailed(self, url: str) -> Entry | None:
-        """Return what is at `url`, with its size and stamp. An index page has neither."""
+        """Return what is at `url`, with the facts that an index page does not give."""
         entry = self.entry(url)
         if entry is None or entry.size != UNKNOWN:
             return entry
@@ -108,7 +131,7 @@ class Catalogue:
         if self._is_worth_listing(parent):
             self._add_details(parent)
         else:
-            self._singles[url] = self.client.start(self._look(url)).result()
+            self._note(url, self.client.start(self._look(url)).result())
         entry = self.known(url)
         return None if entry is None or entry.size == UNKNOWN else entry
 
@@ -120,12 +143,12 @@ class Catalogue:
         folder = self._folders[url]
         assert folder is not None
         names = folder.files
-        entries = dict.fromkeys(folder.folders, FOLDER)
         for first in range(0, len(names), _GROUP):
-            group = names[first : first + _GROUP]
-            found = self.client.start(together(self._look(child(url, name)) for name in group)).result()
-            entries |= {name: entry or Entry() for name, entry in zip(group, found)}
-        self._folders[url] = Folder(entries)
+            files = [child(url, name) for name in names[first : first + _GROUP]]
+            unseen = [file for file in files if self.lacks_size(file)]
+            answers = self.client.start(together(map(self._look, unseen))).result()
+            for file, answer in zip(unseen, answers):
+                self._note(file, answer)
 
     async def _look(self, url: str) -> Entry | None:
         try:

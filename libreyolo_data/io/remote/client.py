@@ -6,6 +6,7 @@ import contextlib
 import errno
 import os
 import random
+import time
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
 from concurrent.futures import Future
 from typing import Any, TypeVar
@@ -14,9 +15,10 @@ import fsspec
 from fsspec.asyn import get_loop
 
 from ...errors import RemoteError, install_advice
-from ..urls import origin_of
+from ..urls import origin_of, split_secrets
 from .drivers import Driver
-from .failures import Refused, is_misuse, without_secrets
+from .failures import Busy, Refused, is_denial, is_misuse, without_secrets
+from .services import DRIVERS
 
 T = TypeVar("T")
 
@@ -27,6 +29,7 @@ _PACKAGES = {
     **dict.fromkeys(("gs", "gcs"), "gcsfs"),
     **dict.fromkeys(("az", "abfs", "abfss", "adl"), "adlfs"),
     **dict.fromkeys(("http", "https"), "aiohttp"),
+    **dict.fromkeys(("sftp", "ssh"), "paramiko"),
     "hf": "huggingface_hub",
 }
 # None is ever freed: in a forked child, that would close the connections of its parent.
@@ -45,6 +48,7 @@ class Client:
         self.options = options
         self._loop = get_loop()
         self._drivers: dict[str, Any] = {}  # by host or bucket
+        self._busy_until: dict[str, float] = {}  # by host or bucket, on the monotonic clock
         self._connecting = asyncio.Lock()
         self._turns = asyncio.Semaphore(_IN_FLIGHT)
         self._running: set[Future[Any]] = set()
@@ -62,31 +66,46 @@ class Client:
         """Whether the server has not yet sent a whole file in place of a part."""
         return getattr(self._drivers.get(origin_of(url)), "has_ranges", True)
 
+    def start_afresh(self) -> None:
+        """Empty the drivers' own caches, so that a new opening sees the files as they are now."""
+        for driver in self._drivers.copy().values():
+            driver.start_afresh()
+
     async def ask(self, url: str, request: Callable[[Driver], Awaitable[T]]) -> T:
         """Return the answer to a request about `url`. Raises `FileNotFoundError` or `RemoteError`."""
         kind = RemoteError
+        origin = origin_of(url)
         for pause in (*PAUSES, None):
             try:
                 async with self._turns:
+                    await self._wait_for(origin)
                     return await request(await self._driver(url))
             except FileNotFoundError:
                 raise FileNotFoundError(errno.ENOENT, "No such file", self.shown(url)) from None
-            except PermissionError as error:
-                kind = Denied
-                cause = f"access is denied ({error}). Check the credentials in `storage_options`"
-                break
             except Refused as error:
                 cause = str(error)
                 break
             except Exception as error:  # each driver has kinds of its own
-                cause = f"{len(PAUSES) + 1} tries failed, the last with {type(error).__name__}: {error}"
+                if is_denial(error):
+                    kind = Denied
+                    cause = f"access is denied ({error}). Check the credentials in `storage_options`"
+                    break
                 if is_misuse(error):
                     cause = f"{type(error).__name__}: {error}. Check the URL and `storage_options`"
                     break
+                if isinstance(error, Busy):
+                    until = time.monotonic() + error.seconds
+                    self._busy_until[origin] = max(until, self._busy_until.get(origin, 0))
+                cause = f"{len(PAUSES) + 1} tries failed, the last with {type(error).__name__}: {error}"
             if pause is not None:
                 await asyncio.sleep(pause * self._jitter.uniform(0.5, 1))
         # Raised out here, it has no link to the driver's error, which may hold credentials.
-        raise kind(self.shown(f"{url} cannot be read: {cause.rstrip('.: ')}."))
+        raise kind(self.shown(f"{split_secrets(url)[0]} cannot be read: {cause.rstrip('.: ')}."))
+
+    async def _wait_for(self, origin: str) -> None:
+        """Hold a request back for as long as its server has asked of any."""
+        while (seconds := self._busy_until.get(origin, 0) - time.monotonic()) > 0:
+            await asyncio.sleep(seconds)
 
     def shown(self, text: str) -> str:
         """Return `text` without secrets."""
@@ -102,7 +121,10 @@ class Client:
                 if origin not in self._drivers:
                     self._drivers[origin] = await self._new_driver(protocol, url)
             except ImportError as error:
-                advice = install_advice(_PACKAGES[protocol]) if protocol in _PACKAGES else error
+                package = _PACKAGES.get(protocol)
+                if protocol == "hf" and error.name == "aiohttp":
+                    package = "aiohttp"
+                advice = install_advice(package) if package else error
                 raise Refused(f"the driver for {protocol}:// is not installed. {advice}") from None
             except (TypeError, ValueError) as error:
                 raise Refused(f"{error}. Check the URL and `storage_options`") from None
@@ -122,8 +144,12 @@ class Client:
             from .web import WebDriver
 
             return WebDriver(options)
-        # Some drivers wait for this very loop while they connect.
-        return await asyncio.to_thread(Driver, url, self.options if "::" in protocol else options)
+        if protocol == "hf" and origin_of(url) != "hf://buckets":
+            from .hub import HubDriver
+
+            return await HubDriver(url, options).connected()
+        kind = DRIVERS.get(protocol, Driver)
+        return await kind(url, self.options if "::" in protocol else options).connected()
 
     def _close(self) -> None:
         if self.process == os.getpid():

@@ -1,82 +1,223 @@
-"""Single requests to any file system that fsspec knows. Retrying is left to the caller."""
+"""Single requests to any file system that fsspec knows. Retrying is left to the caller.
+
+fsspec shares an async file system between threads, and gives each thread its own of any other kind, since that may
+be one connection. So a request borrows an instance here, and has it to itself unless it is async. The instances
+share one cache of listings, as many list a file's folder in order to open it.
+"""
 
 import asyncio
-import functools
-from collections.abc import Callable, Mapping
+import contextlib
+import time
+from collections import defaultdict
+from collections.abc import AsyncIterator, Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
 from typing import Any, TypeVar
 
 import fsspec
+from fsspec.dircache import DirCache
 
+from .addresses import parent_and_name
 from .failures import Refused
-from .folders import FOLDER, UNKNOWN, Entry, check_entry_count, number_for
+from .folders import FOLDER, UNKNOWN, Entry, check_entry_count, tag_for
 from .shelf import Piece
 
 T = TypeVar("T")
+Details = Mapping[str, Any]  # what fsspec says of a path
 
+MICROSECONDS = 1_000_000  # in a second
 STALL_SECONDS = 20.0
 _SLOWEST_BYTES_PER_SECOND = 50_000
 _LISTING_SECONDS = 1800
 _THREADS = 64
+_CLOCK_SKEW = 60  # seconds by which a server's clock may differ from ours
 # What the drivers call the facts that change with a file, the surest first.
-_STAMPS = ("ETag", "etag", "blob_id", "generation", "LastModified", "last_modified", "mtime", "created")
+_TAGS = ("ETag", "etag", "blob_id", "xet_hash")
+_TIMES = ("mtime", "LastModified", "last_modified", "created")
 
 
 class Driver:
-    """Makes requests through fsspec, each in a thread. It belongs to one process and to its event loop."""
+    """Makes requests through fsspec, each in a thread. It belongs to one process and to its event loop.
+
+    The methods that take a file system `fs` run in those threads, and are what a subclass changes.
+    """
 
     has_ranges = True
+    connections = 8  # at most, unless the file system is async
+    reads_need_listing = (
+        True  # if not, fsspec's copy of a listing is dropped: it is many times the size of ours
+    )
 
     def __init__(self, url: str, options: Mapping[str, Any]) -> None:
-        self._fs, _ = fsspec.url_to_fs(url, **options)
+        self._url = url
+        self._options = options
         self._threads = ThreadPoolExecutor(_THREADS, "libreyolo-data-remote")
+        self._shared: Any = None  # the one instance of an async file system
+        self._idle: list[Any] = []  # the instances of any other
+        self._turns = asyncio.Semaphore(self.connections)
+        self._listings = DirCache()
+        self._first_visits: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)  # by folder
+        self._visited: set[str] = set()
+
+    async def connected(self) -> "Driver":
+        """Make the first instance, which shows whether the driver is installed and takes its options."""
+        fs = await self._in_thread(self._new_instance, 3 * STALL_SECONDS)
+        if fs.async_impl:
+            self._shared = fs
+            self._turns = asyncio.Semaphore(_THREADS)
+        else:
+            self._idle.append(fs)
+        return self
 
     async def list(self, url: str) -> dict[str, Entry] | None:
         """Return a folder's entries by name; None if the server lists no folders."""
-        details = await self._call(functools.partial(self._fs.ls, _inner(url), detail=True), _LISTING_SECONDS)
-        self._fs.invalidate_cache()  # its own copy is many times the size of ours
-        check_entry_count(len(details))
-        own_name = self._fs._strip_protocol(_inner(url)).strip("/")
-        names = [each["name"].strip("/") for each in details]
-        return {
-            name.rpartition("/")[2]: entry_of(each) for name, each in zip(names, details) if name != own_name
-        }
+        async with self._visit(url):
+            return await self._call(self._list, url, _LISTING_SECONDS)
 
     async def info(self, url: str) -> Entry:
         """Return what is at `url`."""
-        return entry_of(await self._call(functools.partial(self._fs.info, _inner(url)), 3 * STALL_SECONDS))
+        async with self._visit(parent_and_name(url)[0]) as is_first:
+            seconds = _LISTING_SECONDS if is_first and self._shared is None else 3 * STALL_SECONDS
+            return await self._call(self._info, url, seconds)
 
-    async def fetch(self, url: str, start: int, stop: int, size: int) -> Piece:
-        """Return a piece that covers those offsets of a file, whose `size` may be `UNKNOWN`."""
-        if size == UNKNOWN:
-            size = (await self.info(url)).size
-        stop = min(stop, size)
-        span = {} if (start, stop) == (0, size) else {"start": start, "end": stop}
+    async def fetch(self, url: str, start: int, stop: int, listed: Entry) -> Piece:
+        """Return a piece that covers those offsets of a file. The size in `listed` may be `UNKNOWN`."""
+        if listed.size == UNKNOWN:
+            listed = await self.info(url)
+        stop = min(stop, listed.size)
+        if start >= stop:
+            return Piece(start, b"", listed)
         seconds = 3 * STALL_SECONDS + (stop - start) / _SLOWEST_BYTES_PER_SECOND
-        data = await self._call(functools.partial(self._fs.cat_file, _inner(url), **span), seconds)
-        if len(data) != stop - start:
-            raise ConnectionError(f"{len(data):,} bytes came in place of {stop - start:,}")
-        return Piece(start, data, size)
+        async with self._visit(parent_and_name(url)[0]):
+            piece = await self._call(lambda fs, path: self._read(fs, path, start, stop, listed), url, seconds)
+        if len(piece.data) != stop - start and listed.agrees_with(piece.entry):
+            raise ConnectionError(f"{len(piece.data):,} bytes came in place of {stop - start:,}")
+        return piece
+
+    def start_afresh(self) -> None:
+        """Forget what the server has said about its files."""
+        self._listings.clear()
+        self._visited.clear()
+        for fs in [*self._idle] if self._shared is None else [self._shared]:
+            fs.invalidate_cache()
 
     async def close(self) -> None:
         """Give up threads and connections."""
         self._threads.shutdown(wait=False, cancel_futures=True)
+        self._disconnect_idle()
 
-    async def _call(self, function: Callable[[], T], seconds: float) -> T:
+    @contextlib.asynccontextmanager
+    async def _visit(self, folder: str) -> AsyncIterator[bool]:
+        """Yield whether a request is the first in its folder. That one may list it, so the others wait."""
+        if folder not in self._visited:
+            async with self._first_visits[folder]:
+                if folder not in self._visited:
+                    try:
+                        yield True
+                    finally:
+                        self._visited.add(folder)
+                    return
+        yield False
+
+    async def _call(self, request: Callable[[Any, str], T], url: str, seconds: float) -> T:
+        """Return `request(fs, path)`, where `path` is what the instance `fs` calls `url`."""
+        async with self._turns, self._borrowed() as fs:
+            return await self._in_thread(lambda: request(fs, fs._strip_protocol(_inner(url))), seconds)
+
+    @contextlib.asynccontextmanager
+    async def _borrowed(self) -> AsyncIterator[Any]:
+        if self._shared is not None:
+            yield self._shared
+            return
+        fs = self._idle.pop() if self._idle else await self._in_thread(self._new_instance, 3 * STALL_SECONDS)
+        try:
+            yield fs
+        except (FileNotFoundError, PermissionError):
+            self._idle.append(fs)
+            raise
+        except BaseException:
+            # Its connection may be lost or still in use. A server that has hung up on it has on the idle ones too.
+            self._idle.append(fs)
+            self._disconnect_idle()
+            raise
+        self._idle.append(fs)
+
+    async def _in_thread(self, function: Callable[[], T], seconds: float) -> T:
         return await asyncio.wait_for(asyncio.wrap_future(self._threads.submit(function)), seconds)
+
+    def _new_instance(self) -> Any:
+        fs, _ = fsspec.url_to_fs(self._url, **{**self._options, "skip_instance_cache": True})
+        if not fs.async_impl:
+            fs.dircache = self._listings
+        return fs
+
+    def _disconnect_idle(self) -> None:
+        while self._idle:
+            self._disconnect(self._idle.pop())
+
+    def _disconnect(self, fs: Any) -> None:
+        """End an instance's connection, where dropping the instance does not."""
+
+    def _list(self, fs: Any, path: str) -> dict[str, Entry]:
+        listing = fs.ls(path, detail=True)
+        if not self.reads_need_listing:
+            fs.dircache.pop(path, None)
+        check_entry_count(len(listing))
+        entries = {}
+        for details in listing:
+            name = details["name"].strip("/")
+            if details["type"] == "link":
+                with contextlib.suppress(FileNotFoundError):  # one that dangles fails when it is read
+                    details = fs.info(details["name"])
+            if name != path.strip("/"):
+                entries[name.rpartition("/")[2]] = self._entry_of(details)
+        return entries
+
+    def _info(self, fs: Any, path: str) -> Entry:
+        return self._entry_of(fs.info(path))
+
+    def _read(self, fs: Any, path: str, start: int, stop: int, listed: Entry) -> Piece:
+        """Return those offsets of a file, and its entry from after the read."""
+        data = fs.cat_file(path, **span_of(start, stop, listed))
+        return Piece(start, data, self._info(fs, path))
+
+    def _entry_of(self, details: Details) -> Entry:
+        if details["type"] == "directory":
+            return FOLDER
+        if details.get("size") is None:
+            raise Refused("the server does not say how large a file is")
+        size = int(details["size"])
+        if tag := self._tag_of(details):
+            return Entry(size, tag, is_sure=True)
+        seconds = self._time_of(details)
+        is_finer_than_seconds = seconds % 1 != 0
+        is_sure = seconds != 0 and (is_finer_than_seconds or is_long_past(seconds))
+        return Entry(size, modified=round(seconds * MICROSECONDS), is_sure=is_sure)
+
+    def _tag_of(self, details: Details) -> int:
+        """Return the `Entry.tag` of a file."""
+        return tag_for(next((str(details[name]) for name in _TAGS if details.get(name)), None))
+
+    def _time_of(self, details: Details) -> float:
+        """Return when a file was last changed, in seconds since 1970; 0 if that is not known."""
+        value = next((details[name] for name in _TIMES if details.get(name)), 0)
+        if isinstance(value, datetime):
+            return value.timestamp()
+        # A count past the year 5000 is one of milliseconds, or finer.
+        return value if isinstance(value, int | float) and value < 1e11 else 0
+
+
+def is_long_past(seconds: float) -> bool:
+    """Whether a file of that time, by a server's clock, can no longer change and keep it."""
+    return time.time() - seconds > _CLOCK_SKEW
+
+
+def span_of(start: int, stop: int, listed: Entry) -> dict[str, int]:
+    """Return the arguments of `cat_file` for those offsets; none for a whole file."""
+    return {} if (start, stop) == (0, listed.size) else {"start": start, "end": stop}
 
 
 def _inner(url: str) -> str:
     """Return a URL without the wrappers before it, such as `simplecache::`, which the file system stands for."""
     protocols, mark, rest = url.partition("://")
     return protocols.rpartition("::")[2] + mark + rest
-
-
-def entry_of(details: Mapping[str, Any]) -> Entry:
-    """Return the entry for what fsspec says of a path."""
-    if details["type"] == "directory":
-        return FOLDER
-    if details.get("size") is None:
-        raise Refused("the server does not say how large a file is")
-    stamp = next((details[name] for name in _STAMPS if details.get(name)), "")
-    return Entry(int(details["size"]), number_for(str(stamp)))

@@ -10,15 +10,40 @@ import numpy as np
 from .failures import Refused
 
 MAX_FOLDER_ENTRIES = 5_000_000
+MAX_READ_BYTES = 2000 << 20
 UNKNOWN = -1
 
 
 class Entry(NamedTuple):
-    """A file or folder."""
+    """A file or folder, as a listing or the answer to a read describes it. A fact that was not given is 0."""
 
     size: int = UNKNOWN
-    stamp: int = 0  # changes whenever the contents do
+    tag: int = 0  # stands for an ETag, a hash or a generation
+    modified: int = 0  # microseconds since 1970
+    is_sure: bool = False  # whether these facts change whenever the contents do
     is_folder: bool = False
+
+    @property
+    def row(self) -> tuple[int, int, int, int]:
+        """A file's facts, for an array."""
+        return self.size, self.tag, self.modified, self.is_sure
+
+    @classmethod
+    def of_row(cls, row: list[int]) -> "Entry":
+        """Undo `row`."""
+        size, tag, modified, is_sure = row
+        return cls(size, tag, modified, bool(is_sure))
+
+    def agrees_with(self, later: "Entry") -> bool:
+        """Whether nothing shows that the file has changed."""
+        if self.size != later.size:
+            return False
+        has_times = self.modified != 0 and later.modified != 0
+        is_same_time = self.modified == later.modified
+        if self.tag and later.tag:
+            # The machines of one site may each have their own tag for a file, so a sure time also counts.
+            return self.tag == later.tag or (self.is_sure and has_times and is_same_time)
+        return is_same_time or not has_times
 
 
 FOLDER = Entry(0, is_folder=True)
@@ -27,7 +52,12 @@ FOLDER = Entry(0, is_folder=True)
 def number_for(text: str) -> int:
     """Return a 63-bit hash that is the same in every process."""
     digest = hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=8).digest()
-    return int.from_bytes(digest) >> 1
+    return int.from_bytes(digest, "big") >> 1
+
+
+def tag_for(etag: str | None) -> int:
+    """Return the `Entry.tag` of an ETag, which one answer may quote or mark as weak and another not."""
+    return number_for(etag.removeprefix("W/").strip('"')) if etag else 0
 
 
 def check_entry_count(count: int) -> None:
@@ -45,8 +75,7 @@ class Folder:
         self._names = "/".join(files)
         self._starts = np.cumsum([0, *(len(name) + 1 for name in files)])
         keys = np.array([number_for(name) for name in files], np.int64)
-        details = np.array([(entry.size, entry.stamp) for entry in files.values()], np.int64)
-        self._details = details
+        self._details = np.array([entry.row for entry in files.values()], np.int64)
         self._order = np.argsort(keys)
         self._keys = keys[self._order]
 
@@ -71,4 +100,10 @@ class Folder:
         position = self.position(name)
         if position is None:
             return FOLDER if name in self.folders else None
-        return Entry(*self._details[position].tolist())
+        return Entry.of_row(self._details[position].tolist())
+
+    def describe(self, position: int, entry: Entry) -> None:
+        """Fill in a file of which the listing gave only the name."""
+        if not self._details.flags.writeable:  # as it may reach a worker
+            self._details = self._details.copy()
+        self._details[position] = entry.row

@@ -20,7 +20,7 @@ from yarl import URL
 
 from . import drivers
 from .failures import status_error
-from .folders import FOLDER, Entry, check_entry_count, number_for
+from .folders import FOLDER, Entry, check_entry_count, tag_for
 from .shelf import Piece
 from .signing import signed_headers
 from .web import new_session, range_header, read_piece
@@ -65,9 +65,10 @@ class S3Driver:
         except NoCredentialsError:
             raise PermissionError('there are no credentials; a public bucket needs {"anon": True}') from None
         except ClientError as error:
-            kind = type(status_error(error.response["ResponseMetadata"]["HTTPStatusCode"]))
+            answer = error.response["ResponseMetadata"]
             # Some servers quote the request's signature in their message, so only the code is kept.
-            raise kind(f"the server answered {error.response['Error'].get('Code')}") from None
+            code = error.response["Error"].get("Code", "")
+            raise status_error(answer["HTTPStatusCode"], answer.get("HTTPHeaders", {}), code) from None
 
     async def _client(self, bucket: str) -> Any:
         async with self._connecting:
@@ -107,9 +108,9 @@ class S3Driver:
             raise FileNotFoundError
         return _entry(0, head)
 
-    async def fetch(self, url: str, start: int, stop: int, size: int) -> Piece:
+    async def fetch(self, url: str, start: int, stop: int, listed: Entry) -> Piece:
         bucket, key = _split(url)
-        header = range_header(start, stop, size)
+        header = range_header(start, stop, listed.size)
         if bucket not in self._routes:
             async with self._first_requests[bucket]:
                 if bucket not in self._routes:
@@ -122,7 +123,7 @@ class S3Driver:
             data = await answer["Body"].read()
         self._routes[bucket] = None
         total = int(answer["ContentRange"].rpartition("/")[2]) if "ContentRange" in answer else len(data)
-        return Piece(start if "ContentRange" in answer else 0, data, total)
+        return Piece(start if "ContentRange" in answer else 0, data, _entry(total, answer))
 
     async def _find_route(self, bucket: str, key: str) -> _Route | None:
         """Watch botocore ask about an object, and return how to do the like; None if that is not plain."""
@@ -159,9 +160,15 @@ class S3Driver:
             header = header | signed_headers(url.raw_authority, url.raw_path, route.region, credentials, now)
         try:
             async with self._session.get(url, headers=header, allow_redirects=False) as response:
-                return None if response.status in _UNUSUAL else await read_piece(response, start, stop)
+                if response.status in _UNUSUAL:
+                    return None
+                piece = await read_piece(response, start, stop)
+                return piece._replace(entry=_entry(piece.entry.size, response.headers))
         except aiohttp.ClientSSLError:  # botocore has certificates of its own
             return None
+
+    def start_afresh(self) -> None:
+        """It remembers nothing about files."""
 
     async def close(self) -> None:
         await self._session.close()
@@ -176,4 +183,5 @@ def _split(url: str) -> tuple[str, str]:
 
 
 def _entry(size: int, details: Mapping[str, Any]) -> Entry:
-    return Entry(size, number_for(str(details.get("ETag") or details["LastModified"])))
+    tag = tag_for(details.get("ETag"))
+    return Entry(size, tag, is_sure=tag != 0)

@@ -16,6 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...errors import RemoteError
+from .folders import Entry
 
 CAPACITY = 256 << 20
 _SLOTS = 8192
@@ -24,19 +25,19 @@ _FORGOTTEN = 60  # seconds after which what nobody has read makes room
 _END = 2**62
 _POLL = 0.002
 _COMING, _UNREAD, _READ = range(3)
-_COLUMNS = ("key", "start", "stop", "state", "place", "size", "total", "time")
+_COLUMNS = ("key", "start", "stop", "state", "place", "size", "time", "total", "tag", "modified", "is_sure")
 
 
 class Piece(NamedTuple):
-    """Part of a file of `total` bytes."""
+    """Part of a file, and what the server said of the whole file when it sent that."""
 
     start: int
     data: bytes
-    total: int
+    entry: Entry
 
     def covers(self, start: int, stop: int) -> bool:
         """Whether it has all that the file has between those offsets."""
-        return self.start <= start and min(stop, self.total) <= self.start + len(self.data)
+        return self.start <= start and min(stop, self.entry.size) <= self.start + len(self.data)
 
 
 class Shelf:
@@ -48,7 +49,8 @@ class Shelf:
         self._counts = numbers[:2]  # of the slots claimed and the bytes written, ever
         columns = numbers[2:].reshape(-1, _SLOTS)
         self._key, self._start, self._stop, self._state = columns[:4]
-        self._place, self._size, self._total, self._time = columns[4:]
+        self._place, self._size, self._time = columns[4:7]
+        self._entries = columns[7:].T  # (slots, 4)
         # A record lock will not do: between the threads of two workers, the system sees deadlocks where none are.
         self._lock = multiprocessing.get_context("fork" if hasattr(os, "fork") else "spawn").Lock()
 
@@ -98,8 +100,9 @@ class Shelf:
             self._counts[1] = place + size
             offset = place % CAPACITY
             self._bytes[offset : offset + size] = piece.data
-            self._start[slot], self._size[slot], self._total[slot] = piece.start, size, piece.total
-            self._stop[slot] = _END if piece.start + size == piece.total else piece.start + size
+            self._start[slot], self._size[slot] = piece.start, size
+            self._entries[slot] = piece.entry.row
+            self._stop[slot] = _END if piece.start + size == piece.entry.size else piece.start + size
             self._place[slot], self._state[slot] = place, _UNREAD
 
     def take(self, key: int, start: int, stop: int) -> Piece | None:
@@ -113,7 +116,7 @@ class Shelf:
                     self._state[slot] = _READ
                     offset = int(self._place[slot]) % CAPACITY
                     data = self._bytes[offset : offset + int(self._size[slot])]
-                    return Piece(int(self._start[slot]), data, int(self._total[slot]))
+                    return Piece(int(self._start[slot]), data, Entry.of_row(self._entries[slot].tolist()))
             sleep(_POLL)
 
     def _find(self, key: int, start: int, stop: int) -> int | None:

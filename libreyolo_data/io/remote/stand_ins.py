@@ -31,7 +31,7 @@ def is_sign_in_page(url: str, response: aiohttp.ClientResponse, page: bytes) -> 
 
 def check_is_the_file(name: str, content_type: str, piece: Piece) -> None:
     """Raise if a web page has come in place of the file `name`, or nothing in place of an image."""
-    if is_image(name) and piece.total == 0:
+    if is_image(name) and piece.entry.size == 0:
         raise ConnectionError("the server sent an empty body in place of the image")
     # A page that was saved under an image's name is served as an image. That is a bad file, not a failed read.
     if piece.start or content_type.startswith("image/") or name.lower().endswith((".html", ".htm")):

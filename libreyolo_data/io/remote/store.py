@@ -14,14 +14,14 @@ from typing import Any, BinaryIO, cast
 
 from ...errors import RemoteError
 from ..stores import FolderContents, Span, Version, too_large
+from ..urls import split_secrets
 from .addresses import child, parent_and_name, plain
 from .catalogue import Catalogue
 from .client import together
 from .file import FIRST_BLOCK, RemoteFile
-from .folders import UNKNOWN, Entry, number_for
+from .folders import MAX_READ_BYTES, UNKNOWN, Entry, number_for
 from .shelf import Piece, shared_shelf
 
-MAX_READ_BYTES = 2000 << 20
 _USUAL_BYTES = 1 << 18  # assumed of a file whose size is not known yet
 _MOST_REQUESTED = 4096
 _GROUP = 64  # small files that are handed over together
@@ -38,8 +38,11 @@ class RemoteStore:
     """
 
     def __init__(self, storage_options: Mapping[str, Any] | None = None) -> None:
-        self._catalogue = Catalogue(dict(storage_options or {}))
-        self._name = uuid.uuid4().hex  # keeps its bytes on the shelf apart from those of other stores
+        options = dict(storage_options or {})
+        self._catalogue = Catalogue(options)
+        self._name = uuid.uuid4().hex  # of this opening, on the shelf and in the versions that are not sure
+        of_web = (options, options.get("http", {}), options.get("https", {}))
+        self._params = [each.get("params") for each in of_web if isinstance(each, Mapping)]
         shared_shelf()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -98,17 +101,20 @@ class RemoteStore:
         return path
 
     def size(self, path: str) -> int:
-        return self._file(path).size
+        return self.entry(path).size
 
     def version(self, path: str) -> Version:
-        entry = self._file(path)
-        return Version(entry.size, entry.stamp)
+        entry = self.entry(path)
+        # Caches know a file by its URL without login and query, though those may choose it.
+        asked_with = (*split_secrets(path)[1], self._params)
+        opening = "" if entry.is_sure else self._name
+        return Version.of(entry.size, entry.tag, entry.modified, asked_with, opening)
 
     def open(self, path: str) -> BinaryIO:
         piece_of = functools.partial(self._piece, path)
         if self._catalogue.lacks_size(path):  # its first bytes come with that
             piece = piece_of(0, 1, FIRST_BLOCK)
-            return cast(BinaryIO, RemoteFile(piece.total, piece_of, piece))
+            return cast(BinaryIO, RemoteFile(piece.entry.size, piece_of, piece))
         return cast(BinaryIO, RemoteFile(self.size(path), piece_of, None))
 
     def read(self, path: str, limit: int) -> bytes:
@@ -165,7 +171,8 @@ class RemoteStore:
         entry = self._catalogue.known(path)
         return UNKNOWN if entry is None else entry.size
 
-    def _file(self, path: str) -> Entry:
+    def entry(self, path: str) -> Entry:
+        """Return what the server said of a file when this store first saw it."""
         entry = self._catalogue.detailed(path)
         if entry is None:
             raise self._missing(path)
@@ -175,39 +182,44 @@ class RemoteStore:
 
     def _missing(self, path: str) -> Exception:
         """Return the error for a file that the server does not have. One that it had is not to be skipped."""
-        shown = self._catalogue.client.shown(path)
         if self._catalogue.known(path):
-            return RemoteError(f"{shown} was listed, but is gone from the server. Open the dataset again.")
-        return FileNotFoundError(errno.ENOENT, "No such file", shown)
+            return self._changed(path)
+        return FileNotFoundError(errno.ENOENT, "No such file", self._catalogue.client.shown(path))
+
+    def _changed(self, path: str) -> RemoteError:
+        shown = self._catalogue.client.shown(path)
+        return RemoteError(
+            f"{shown} has changed on the server since it was listed, or is gone. Open the dataset again."
+        )
 
     def _piece(self, path: str, start: int, stop: int, further: int) -> Piece:
         if stop - start > MAX_READ_BYTES:
             raise too_large(MAX_READ_BYTES)
         piece = shared_shelf().take(self._key(path), start, stop)
-        if piece is None:
+        # Another process may have fetched it, and held it to another entry.
+        if piece is None or not self._is_as_listed(path, piece):
             fetching = self._catalogue.client.start(self._fetch(path, start, further))
             if start == 0:
                 length = further if further < self._known_size(path) else 0
                 self.request(Span(each, 0, length) for each in self._catalogue.likely_after(path))
             piece = fetching.result()
-        self._check_size(path, piece)
         return piece
 
-    def _check_size(self, path: str, piece: Piece) -> None:
-        if self._known_size(path) not in (UNKNOWN, piece.total):
-            shown = self._catalogue.client.shown(path)
-            raise RemoteError(
-                f"{shown} has changed on the server since it was listed. Open the dataset again."
-            )
+    def _is_as_listed(self, path: str, piece: Piece) -> bool:
+        return self._catalogue.pin(path, piece.entry).agrees_with(piece.entry)
 
     async def _fetch(self, path: str, start: int, stop: int) -> Piece:
-        size = self._known_size(path)
+        """Return a piece of the file as it was listed. Every read comes through here."""
+        listed = self._catalogue.known(path) or Entry()
         try:
-            return await self._catalogue.client.ask(
-                path, lambda driver: driver.fetch(path, start, stop, size)
+            piece = await self._catalogue.client.ask(
+                path, lambda driver: driver.fetch(path, start, stop, listed)
             )
         except FileNotFoundError:
             raise self._missing(path) from None
+        if not self._is_as_listed(path, piece):
+            raise self._changed(path)
+        return piece
 
     async def _shelve(self, ticket: int, path: str, start: int, stop: int) -> None:
         piece = None
@@ -228,5 +240,4 @@ class RemoteStore:
             piece = await self._fetch(path, 0, limit)
         except OSError as error:
             return error
-        self._check_size(path, piece)
-        return too_large(limit) if piece.total > limit else piece.data
+        return too_large(limit) if piece.entry.size > limit else piece.data

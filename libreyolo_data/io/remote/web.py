@@ -3,21 +3,25 @@
 fsspec's own driver takes a server's error for a missing file, and does not notice when a range is ignored.
 """
 
+import asyncio
 import base64
 import html
 import re
+import string
 from collections.abc import Mapping
 from typing import Any
 from urllib.parse import quote, unquote, urljoin, urlsplit
 from urllib.request import getproxies
 
 import aiohttp
+from yarl import URL
 
 from ..file_names import is_image
+from ..urls import origin_of
 from . import drivers
 from .addresses import child, parent_and_name
-from .failures import Refused, status_error
-from .folders import FOLDER, UNKNOWN, Entry, check_entry_count, number_for
+from .failures import Refused, http_date, status_error
+from .folders import FOLDER, MAX_READ_BYTES, UNKNOWN, Entry, check_entry_count, tag_for
 from .shelf import Piece
 from .stand_ins import check_is_the_file, has_stated_end, is_sign_in_page
 
@@ -28,6 +32,11 @@ _CONTENT_RANGE = re.compile(r"bytes (\d+)-(\d+)/(\d+)")
 _LINK = re.compile(r"""<a\s[^>]*?href=(["'])(.*?)\1""", re.IGNORECASE)
 _INDEX_TITLE = re.compile(rb"<title>\s*(Index of|Directory listing)", re.IGNORECASE)
 _AMBIGUOUS = re.compile(r"%[0-9a-fA-F]{2}|\?")
+_LONE_PERCENT = re.compile(r"%(?![0-9a-fA-F]{2})")
+_SENT_IN_A_PATH = "%/:@!$&'()*+,;="
+_SENT_IN_A_QUERY = string.punctuation.replace("#", "")
+_SETTLED_SECONDS = 2  # a file that is younger can change again and keep its date (RFC 9110, 8.8.2.2)
+_TICK_SECONDS = 1.1  # after which a server's clock shows another date
 
 
 def new_session(**options: Any) -> aiohttp.ClientSession:
@@ -48,18 +57,18 @@ def range_header(start: int, stop: int, size: int) -> dict[str, str]:
 
 
 async def read_piece(response: aiohttp.ClientResponse, start: int, stop: int) -> Piece:
-    """Return what a GET has brought, having checked that it is what was asked for."""
+    """Return what a GET has brought, having checked that it is what was asked for. Its entry has only a size."""
     if response.status == 416 and start == 0:  # an empty file has no first byte
-        return Piece(0, b"", 0)
+        return Piece(0, b"", Entry(0))
     if response.status == 200:
         data = await _read_body(response, max(stop - start, MAX_BYTES_WITHOUT_RANGES))
-        return Piece(0, data, len(data))
+        return Piece(0, data, Entry(len(data)))
     if response.status != 206:
-        raise status_error(response.status)
+        raise status_error(response.status, response.headers)
     given = _CONTENT_RANGE.fullmatch(response.headers.get("Content-Range", ""))
     if not given:
         raise Refused("the server sent part of it without saying which")
-    piece = Piece(int(given[1]), await _read_body(response, stop - start), int(given[3]))
+    piece = Piece(int(given[1]), await _read_body(response, stop - start), Entry(int(given[3])))
     if not piece.covers(start, stop):
         raise ConnectionError("the server sent less than was asked for")
     return piece
@@ -79,27 +88,48 @@ async def _read_body(response: aiohttp.ClientResponse, limit: int) -> bytes:
     )
 
 
+class _ExactRequest(aiohttp.ClientRequest):
+    """Escapes only what cannot be sent. aiohttp would also undo escapes, which breaks a signature."""
+
+    def __init__(self, method: str, url: URL, **options: Any) -> None:
+        path = quote(_LONE_PERCENT.sub("%25", url.raw_path), _SENT_IN_A_PATH, errors="surrogateescape")
+        query = quote(url.raw_query_string, _SENT_IN_A_QUERY, errors="surrogateescape")
+        exact = URL.build(
+            scheme=url.scheme, authority=url.raw_authority, path=path, query_string=query, encoded=True
+        )
+        super().__init__(method, exact, **options)
+
+
 class WebDriver:
     """The `Driver` for http and https. A folder is listed by the links on its index page."""
 
     def __init__(self, options: Mapping[str, Any]) -> None:
         self.has_ranges = True
-        self._session = new_session(**{"trust_env": bool(getproxies()), **options.get("client_kwargs", {})})
+        self.start_afresh()
+        exact = {"request_class": _ExactRequest, "requote_redirect_url": False}
+        session_options = {"trust_env": bool(getproxies()), **exact, **options.get("client_kwargs", {})}
+        self._session = new_session(**session_options)
         self._options = {name: options[name] for name in _REQUEST_OPTIONS if name in options}
         self._headers = {**options.get("headers", {}), "Accept-Encoding": "identity"}
         if type(options.get("auth")) in (tuple, list):  # aiohttp's own `BasicAuth` is a kind of tuple
             self._headers["Authorization"] = _basic_authorization(self._options.pop("auth"))
 
-    def _request(self, method: str, url: str, headers: Mapping[str, str]) -> Any:
-        address = url.replace("#", "%23")
-        return self._session.request(method, address, headers={**self._headers, **headers}, **self._options)
+    def _request(self, method: str, url: str, headers: Mapping[str, str], decodes: bool = False) -> Any:
+        """Begin a request. With `decodes`, the body comes without its `Content-Encoding`."""
+        origin = origin_of(url.partition("?")[0])
+        target = url.removeprefix(origin).replace("#", "%23")
+        address = URL(str(URL(origin)) + target, encoded=True)
+        headers = {**self._headers, **headers}
+        return self._session.request(
+            method, address, headers=headers, auto_decompress=decodes, **self._options
+        )
 
     async def list(self, url: str) -> dict[str, Entry] | None:
-        async with self._request("GET", child(url, ""), {}) as response:
+        async with self._request("GET", child(url, ""), {}, decodes=True) as response:
             if response.status in (400, 403, 404, 405):
                 return None
             if response.status != 200:
-                raise status_error(response.status)
+                raise status_error(response.status, response.headers)
             if response.content_type != "text/html":
                 return None
             page = await _read_body(response, _MAX_INDEX_BYTES)
@@ -114,45 +144,102 @@ class WebDriver:
 
     async def info(self, url: str) -> Entry:
         async with self._request("HEAD", url, {}) as response:
-            is_file = response.status == 200 and response.content_length
+            is_file = response.status == 200 and response.content_length and not _is_encoded(url, response)
             if is_file or response.status == 404 or response.url.path.endswith("/"):
-                return _entry_of(response, response.content_length)
+                return self._entry_of(response, response.content_length)
         # A signed URL is good for GET alone, and some servers know no HEAD.
         async with self._request("GET", url, {"Range": "bytes=0-0"}) as response:
             if response.url.path.endswith("/"):
-                return _entry_of(response, 0)
-            return _entry_of(response, (await self._checked_piece(url, response, 0, 1)).total)
+                return self._entry_of(response, 0)
+            return (await self._piece(url, response, 0, 1)).entry
 
-    async def fetch(self, url: str, start: int, stop: int, size: int) -> Piece:
-        header = range_header(start, stop, size)
+    async def fetch(self, url: str, start: int, stop: int, listed: Entry) -> Piece:
+        header = range_header(start, stop, listed.size)
         async with self._request("GET", url, header) as response:
             if start and response.status == 200:
                 self.has_ranges = False
             name = parent_and_name(url)[1]
             if response.status == 404 and is_image(name):  # servers also answer so when a login has run out
                 raise Refused("the server answered with status 404, so it is gone or access is denied")
-            piece = await self._checked_piece(url, response, start, stop)
+            piece = await self._piece(url, response, start, stop)
         check_is_the_file(name, response.content_type, piece)
+        if listed.size == piece.entry.size and not listed.agrees_with(piece.entry):
+            return piece._replace(entry=await self._second_look(url, listed, piece.entry))
         return piece
 
-    async def _checked_piece(
-        self, url: str, response: aiohttp.ClientResponse, start: int, stop: int
-    ) -> Piece:
-        """Return what a GET has brought. A body of no stated length must agree with HEAD, or a second GET."""
+    async def _second_look(self, url: str, listed: Entry, read: Entry) -> Entry:
+        """Return the entry of a file that seems to have changed, less the facts that mean nothing here.
+
+        Some servers tag a file differently for HEAD and GET. Some give each answer a new tag, or the present time.
+        """
+        first = await self.info(url)
+        if listed.agrees_with(first):
+            return first
+        await asyncio.sleep(_TICK_SECONDS)
+        second = await self.info(url)
+        if first.size != second.size:
+            return second
+        if len({read.tag, first.tag, second.tag}) == 3:
+            self._has_steady_tags = False
+            second = second._replace(tag=0)
+        if not listed.is_sure and first.modified != second.modified:
+            self._has_steady_dates = False
+            second = second._replace(modified=0)
+        return second
+
+    def _entry_of(self, response: aiohttp.ClientResponse, size: int) -> Entry:
+        if response.url.path.endswith("/") and response.status in (200, 206, 403, 404):
+            return FOLDER  # servers redirect a folder to its name with a slash, even if they do not list it
+        if response.status not in (200, 206, 416):
+            raise status_error(response.status, response.headers)
+        etag = _etag_of(response) if self._has_steady_tags else ""
+        modified = http_date(response.headers.get("Last-Modified", "")) if self._has_steady_dates else 0
+        now = http_date(response.headers.get("Date", ""))
+        if not modified:
+            is_sure = etag != "" and not etag.startswith("W/")
+        elif now:  # many servers make their ETag of the date, so it is no surer
+            is_sure = now - modified >= _SETTLED_SECONDS
+        else:
+            is_sure = drivers.is_long_past(modified)
+        return Entry(size, tag_for(etag), modified * drivers.MICROSECONDS, is_sure)
+
+    async def _piece(self, url: str, response: aiohttp.ClientResponse, start: int, stop: int) -> Piece:
+        """Return what a GET has brought, with what its headers say of the file."""
+        if response.status in (200, 206) and _is_encoded(url, response):
+            response.close()
+            return await self._decoded(url)
         piece = await read_piece(response, start, stop)
-        if response.status != 200 or has_stated_end(response):
-            return piece
+        if response.status == 200 and not has_stated_end(response):
+            await self._check_is_whole(url, piece)
+        return piece._replace(entry=self._entry_of(response, piece.entry.size))
+
+    async def _decoded(self, url: str) -> Piece:
+        """Return all of a file that comes compressed. Its length and its ranges count the compressed bytes."""
+        async with self._request("GET", url, {}, decodes=True) as response:
+            if response.status != 200:
+                raise status_error(response.status, response.headers)
+            data = await _read_body(response, MAX_READ_BYTES)
+        piece = Piece(0, data, self._entry_of(response, len(data)))
+        if not has_stated_end(response):
+            await self._check_is_whole(url, piece)
+        return piece
+
+    async def _check_is_whole(self, url: str, piece: Piece) -> None:
+        """Raise unless a body of no stated length agrees with HEAD, or else with a second GET."""
         async with self._request("HEAD", url, {}) as head:
             has_size = head.status == 200 and "Content-Encoding" not in head.headers
             size = head.content_length if has_size else None
         if size:
-            is_whole = size == piece.total
+            is_whole = size == len(piece.data)
         else:
-            async with self._request("GET", url, {}) as again:
-                is_whole = await read_piece(again, start, stop) == piece
+            async with self._request("GET", url, {}, decodes=_may_be_encoded(url)) as again:
+                is_whole = (await read_piece(again, 0, len(piece.data))).data == piece.data
         if not is_whole:
-            raise ConnectionError(f"the answer was cut off; {piece.total:,} bytes came")
-        return piece
+            raise ConnectionError(f"the answer was cut off; {len(piece.data):,} bytes came")
+
+    def start_afresh(self) -> None:
+        self._has_steady_tags = True
+        self._has_steady_dates = True
 
     async def close(self) -> None:
         await self._session.close()
@@ -164,13 +251,22 @@ def _basic_authorization(auth: Any) -> str:
     return "Basic " + base64.b64encode(":".join(auth).encode()).decode()
 
 
-def _entry_of(response: aiohttp.ClientResponse, size: int) -> Entry:
-    if response.url.path.endswith("/") and response.status in (200, 206, 403, 404):
-        return FOLDER  # servers redirect a folder to its name with a slash, even if they do not list it
-    if response.status not in (200, 206, 416):
-        raise status_error(response.status)
-    stamp = response.headers.get("ETag") or response.headers.get("Last-Modified", "")
-    return Entry(size, number_for(stamp))
+def _may_be_encoded(url: str) -> bool:
+    """Whether a `Content-Encoding` is to be undone. Servers also state one for a file that is a gzip itself."""
+    return not parent_and_name(url)[1].lower().endswith((".gz", ".tgz"))
+
+
+def _is_encoded(url: str, response: aiohttp.ClientResponse) -> bool:
+    encoding = response.headers.get("Content-Encoding", "").lower()
+    return encoding in ("gzip", "deflate", "br", "zstd") and _may_be_encoded(url)
+
+
+def _etag_of(response: aiohttp.ClientResponse) -> str:
+    """Return a file's ETag. The Hugging Face Hub states it as it redirects to a host that has other ones."""
+    for answer in (*response.history, response):
+        if "X-Linked-ETag" in answer.headers:
+            return answer.headers["X-Linked-ETag"]
+    return response.headers.get("ETag", "")
 
 
 def _linked_entries(page: str, url: str) -> dict[str, Entry]:
