@@ -6,8 +6,16 @@ import socket
 import struct
 import threading
 import time
+from email.utils import formatdate
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from typing import NamedTuple
+
+
+class Answer(NamedTuple):
+    status: int
+    headers: dict
+    body: bytes = b""
 
 
 class _Handler(SimpleHTTPRequestHandler):
@@ -19,6 +27,20 @@ class _Handler(SimpleHTTPRequestHandler):
 
     def list_directory(self, path):
         return super().list_directory(path) if self.server.lists else self.send_error(404)
+
+    def translate_path(self, path):
+        name, _, project = path.partition("?project=")  # this query chooses a folder
+        return super().translate_path(f"/{project}{name}" if project else name)
+
+    def send_header(self, name, value):
+        if name != "Last-Modified":
+            super().send_header(name, value)
+
+    def end_headers(self):
+        path = Path(self.translate_path(self.path))
+        for name, value in self.server.validators(self.command, path).items() if path.is_file() else ():
+            super().send_header(name, value)
+        super().end_headers()
 
     def do_HEAD(self):
         self._arrive()
@@ -41,6 +63,12 @@ class _Handler(SimpleHTTPRequestHandler):
         fault = next(faults.get(f"{path.parent.name}/{path.name}") or faults.get(path.name, iter(())), None)
         if isinstance(fault, int):
             self.send_error(fault)
+        elif isinstance(fault, Answer):
+            self.send_response(fault.status)
+            for name, value in {"Content-Length": len(fault.body), **fault.headers}.items():
+                self.send_header(name, value)
+            self.end_headers()
+            self.wfile.write(fault.body)
         elif isinstance(fault, tuple):  # headers and a body, which ends with the connection
             self.send_response(200)
             for name, value in {"Content-Type": "text/html", "Connection": "close", **fault[0]}.items():
@@ -78,6 +106,11 @@ class _Server(ThreadingHTTPServer):
     has_ranges = True
     delay = 0
     rounds = 0  # requests that found no other waiting, and so cost their client a whole delay
+
+    @staticmethod
+    def validators(method, path):
+        """Return the headers that tell a file's version."""
+        return {"Last-Modified": formatdate(path.stat().st_mtime, usegmt=True)}
 
     def handle_error(self, *_):
         pass
