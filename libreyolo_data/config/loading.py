@@ -9,7 +9,7 @@ from typing import Any
 from ..errors import ConfigError, DatasetNotFoundError, DataWarning
 from ..io.listing import Listing
 from ..io.locations import Location, absolute
-from ..io.routing import admit, is_on_disk, store_for
+from ..io.routing import admit, is_archive_name, is_on_disk, store_for
 from ..io.stores import LOCAL, ByteStore
 from ..io.urls import is_url, origin_of
 from .description import BUNDLED, Config, is_yaml
@@ -29,7 +29,8 @@ def find_source(source: str | os.PathLike[str], store: ByteStore | None = None) 
     is_present = store.exists(path)  # raises for a forbidden folder, which is no missing dataset
     # An ending on the bare name of a host or a bucket would name another one.
     is_host = is_url(text) and text.rstrip("/") == origin_of(text).rstrip("/")
-    with_extension = path if is_yaml(path) or is_host else Location(f"{path}.yaml")
+    is_signed_alone = is_url(text) and is_archive_name(path)  # its server may deny a look at anything else
+    with_extension = path if is_yaml(path) or is_host or is_signed_alone else Location(f"{path}.yaml")
     for candidate in (path, with_extension):
         if store.is_file(candidate):
             return candidate

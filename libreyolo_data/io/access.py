@@ -103,11 +103,6 @@ class Access:
                     f"mean two files. If they are the same files, open both with the same URL. {_OWN_PATHS}"
                 )
 
-    def check_same_file(self, other: "Access", url: str) -> None:
-        """Raise if a file that both have opened has changed in between."""
-        if not self.remote.entry(self.full_url(url)).agrees_with(other.remote.entry(other.full_url(url))):
-            raise ConfigError(f"{url} has changed between the openings of these datasets. Open them again.")
-
     def list(self, folder: str) -> FolderContents:
         contents = self.remote.list(self.full_url(folder))
         if any(map(is_image, contents.files)):

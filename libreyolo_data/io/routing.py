@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, BinaryIO
 
-from ..errors import shown
+from ..errors import ConfigError, shown
 from .access import Access
 from .file_names import may_be_image
 from .locations import folder_of
@@ -68,13 +68,10 @@ class RoutingStore:
         accesses = list(dict.fromkeys(access for store in stores for access in store.accesses))
         for first, second in itertools.combinations(accesses, 2):
             first.check_joinable(second)
-        for one, other in itertools.combinations(stores, 2):
-            for url in filter(is_url, one._archives.keys() & other._archives.keys()):
-                one._access_to(url).check_same_file(other._access_to(url), url)
         joined = cls(accesses)
         for store in stores:
             for path, archive in store._archives.items():
-                if not joined._archives.setdefault(path, archive).holds_the_same(archive):
+                if not joined._archives.setdefault(path, archive).members.equals(archive.members):
                     raise ConfigError(
                         f"{path} changed between the openings of these datasets. Open both again."
                     )
@@ -146,9 +143,6 @@ class RoutingStore:
         return self.route(path).exists(path)
 
     def is_file(self, path: str) -> bool:
-        # A source is also looked for with `.yaml`. A server that was signed for an archive alone denies that look.
-        if is_url(path) and path.endswith(".yaml") and path.removesuffix(".yaml") in self._archives:
-            return False
         return self.route(path).is_file(path)
 
     def is_folder(self, path: str) -> bool:

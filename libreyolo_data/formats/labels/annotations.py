@@ -64,7 +64,7 @@ class ImageAnnotation:
     # Regions that semantic ignores, each after the number of objects that are painted before it.
     voids: Sequence[tuple[int, Shape]] = ()
     # Faults that stop only the tasks which read "objects" or "keypoints".
-    faults: Sequence[tuple[str, Problem]] = ()
+    faults: list[tuple[str, Problem]] = field(default_factory=list)
     # In a file that lists many images:
     image: str = ""  # as it is written
     line: int | None = None
@@ -77,7 +77,7 @@ class ImageAnnotation:
         """Note that a label is malformed. If it is of one `part`, only the tasks that read that part stop."""
         problem = Problem("", line, cause, "labels.syntax", fatal=True)
         if part:
-            self.faults = [*self.faults, (part, problem)]
+            self.faults.append((part, problem))
         else:
             self.problems.append(problem)
 

@@ -68,11 +68,6 @@ class ArchiveStore:
         self._checked: set[int] = set()  # the offsets of large members that match their checksum
         self._unpacked: dict[int, Copy] = {}  # large members that are compressed, by their offset
 
-    def holds_the_same(self, other: "ArchiveStore") -> bool:
-        """Whether labels that were read from `other` are true of these files."""
-        is_in_place = self._copy is None and other._copy is None
-        return self._version == other._version or (is_in_place and self.members.equals(other.members))
-
     def _name(self, path: str) -> str:
         """Return the part of `path` below the archive."""
         return path[len(self.path) + 1 :].replace(os.sep, "/").rstrip("/")
