@@ -246,5 +246,5 @@ def test_an_archive_that_has_changed_between_two_openings_is_not_merged(projects
     os.utime(tmp_path / "set.zip", (1_700_000_000,) * 2)
     first = as_archive(projects, "", 8)
     (tmp_path / "set.zip").write_bytes(packed(squares([40])))
-    with pytest.raises(ConfigError, match="has changed between the openings"):
+    with pytest.raises(ConfigError, match="changed between the openings"):
         first + as_archive(projects, "", 40)
