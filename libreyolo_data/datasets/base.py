@@ -5,10 +5,11 @@ import html
 import operator
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 import numpy as np
 import torch
+from typing_extensions import Self
 
 from ..config import usual_split
 from ..curate.classes import merge_indexes, remap, select

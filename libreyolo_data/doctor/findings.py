@@ -1,19 +1,22 @@
 """What a check finds, and how serious that is."""
 
 from dataclasses import dataclass, field
-from enum import StrEnum
+from enum import Enum
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..errors import Problem
 
 
-class Severity(StrEnum):
+class Severity(str, Enum):
     """An error fails the check, and a warning fails a strict one."""
 
     ERROR = "error"
     WARNING = "warning"
     INFO = "info"
+
+    def __str__(self) -> str:
+        return self.value
 
 
 class Copy(NamedTuple):

@@ -98,7 +98,8 @@ def _merged_sources(config: Config, read_split: ReadSplit) -> Index:
             )
         for split in part.splits:
             # Problems are raised later, and only for the samples that are listed.
-            with warnings.catch_warnings(action="ignore", category=DataWarning):
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore", DataWarning)
                 index = validate_labels(read_split(source, split), "skip", part.source)
             overrides = {key: config.keys[key] for key in ("channels", "pixel_range") if key in config.keys}
             indexes.append(with_pixel_ranges(index, replace(source, keys={**source.keys, **overrides})))

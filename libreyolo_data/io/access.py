@@ -10,7 +10,7 @@ from .stores import FolderContents, Span, Version
 from .urls import Secrets, origin_of, split_secrets, with_secrets, without_secrets
 
 if TYPE_CHECKING:
-    from .remote import RemoteStore
+    from .remote.store import RemoteStore
 
 _OWN_PATHS = "Give each file its own path, or fetch the images yourself with `read=` of `from_records`."
 
@@ -29,7 +29,7 @@ class Access:
     @cached_property
     def remote(self) -> "RemoteStore":
         """The store that fetches."""
-        from .remote import RemoteStore  # imports fsspec
+        from .remote.store import RemoteStore  # imports fsspec
 
         return RemoteStore(self.storage_options)
 

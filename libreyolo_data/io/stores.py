@@ -15,9 +15,6 @@ from typing import BinaryIO, NamedTuple, Protocol
 
 from . import readahead
 
-if sys.platform == "win32":
-    import msvcrt
-
 _FIRST_READ = 1 << 14
 _READ_FLAGS = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 _PROBED_FILES = 3
@@ -113,13 +110,18 @@ def too_large(limit: int) -> OSError:
 
 def _change_time(path: str, status: os.stat_result) -> int:
     """Return when a file was last changed in any way. On Windows, `st_ctime` is when it was made."""
-    if sys.platform != "win32":
-        return status.st_ctime_ns
-    times = (ctypes.c_int64 * 5)()  # FILE_BASIC_INFO: created, read, written and changed, and then attributes
-    with open(path, "rb", buffering=0) as file:
-        handle = ctypes.c_void_p(msvcrt.get_osfhandle(file.fileno()))
-        ctypes.windll.kernel32.GetFileInformationByHandleEx(handle, 0, times, ctypes.sizeof(times))
-    return times[3]
+    changed = status.st_ctime_ns
+    if sys.platform == "win32":
+        import msvcrt
+
+        times = (
+            ctypes.c_int64 * 5
+        )()  # FILE_BASIC_INFO: made, read, written and changed, and then attributes
+        with open(path, "rb", buffering=0) as file:
+            handle = ctypes.c_void_p(msvcrt.get_osfhandle(file.fileno()))
+            ctypes.windll.kernel32.GetFileInformationByHandleEx(handle, 0, times, ctypes.sizeof(times))
+        changed = times[3]
+    return changed
 
 
 @dataclass(frozen=True)

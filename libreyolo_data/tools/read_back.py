@@ -24,7 +24,8 @@ from .items import WrittenImage
 @contextmanager
 def quietly() -> Iterator[None]:
     """Hide the warnings of opening data again, which the user has had from its first opening."""
-    with warnings.catch_warnings(action="ignore", category=DataWarning):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", DataWarning)
         yield
 
 

@@ -242,7 +242,8 @@ def test_tiles_that_were_never_added_are_warned_of_and_a_subsets_loader_adds_the
 
     for batch in batches(Subset(tiles, range(0, len(tiles), 2)), 256):
         evaluator.add(batch, perfect(batch))
-    with warnings.catch_warnings(action="error"):
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
         assert evaluator.compute()["mAP"] > 0.97
 
 

@@ -34,7 +34,8 @@ def pairs(folder, count=4, stem="", text=ROW):
 
 
 def open_quietly(source, **options):
-    with warnings.catch_warnings(action="error", category=lyd.DataWarning):
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", lyd.DataWarning)
         dataset = lyd.load(source, **options)
     assert dataset.problems == []
     return dataset

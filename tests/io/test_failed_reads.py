@@ -9,7 +9,8 @@ import libreyolo_data as lyd
 from libreyolo_data import RemoteError
 from libreyolo_data.errors import ArchiveError, ConfigError
 from libreyolo_data.io.access import Access
-from libreyolo_data.io.remote import RemoteStore, client
+from libreyolo_data.io.remote import client
+from libreyolo_data.io.remote.store import RemoteStore
 
 from ..helpers import noise, write
 from .test_archives import export, tarred

@@ -88,7 +88,7 @@ def test_spare_bytes_in_a_jpeg_are_harmless():
 def test_an_absurd_size_is_refused_before_decoding():
     data = bytearray(encode(flat(), "JPEG"))
     at = data.index(b"\xff\xc0") + 5
-    data[at : at + 4] = (30_000).to_bytes(2) * 2
+    data[at : at + 4] = (30_000).to_bytes(2, "big") * 2
     with pytest.raises(lyd.ImageError, match="30000x30000 pixels is outside the limits"):
         decode(bytes(data))
 

@@ -15,8 +15,9 @@ import pytest
 import libreyolo_data as lyd
 from libreyolo_data import RemoteError
 from libreyolo_data.doctor import diagnose
-from libreyolo_data.io.remote import RemoteStore, client, drivers, folders, shelf, web
+from libreyolo_data.io.remote import client, drivers, folders, shelf, web
 from libreyolo_data.io.remote.signing import signed_headers
+from libreyolo_data.io.remote.store import RemoteStore
 from libreyolo_data.io.stores import Span
 from libreyolo_data.structures.index import Files
 
@@ -185,7 +186,7 @@ def test_the_shelf_gives_the_right_bytes_or_none_as_it_is_overwritten(monkeypatc
     monkeypatch.setattr(shelf, "CAPACITY", 1000)
     monkeypatch.setattr(shelf, "_SLOTS", 16)
     rng = np.random.default_rng(2)
-    small = shelf.Shelf()
+    small = shelf.shelf_for_forks()
     contents = {key: rng.bytes(rng.integers(1, 400)) for key in range(1, 200)}
     for key, data in contents.items():
         (ticket,) = small.claim([(key, 0, len(data), len(data))])

@@ -13,7 +13,8 @@ import pytest
 import libreyolo_data as lyd
 from libreyolo_data import RemoteError
 from libreyolo_data.errors import ConfigError
-from libreyolo_data.io.remote import RemoteStore, client, web
+from libreyolo_data.io.remote import client, web
+from libreyolo_data.io.remote.store import RemoteStore
 
 from ..helpers import write
 from .test_services import boxes_on_their_pixels, packed, square, squares

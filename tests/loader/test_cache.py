@@ -205,7 +205,7 @@ def test_entries_of_earlier_releases_go_unless_a_run_may_need_them(shapes):
     pixels = write(cache_dir("pixels-v1", f"disk-{name}"), {"source": "a", "a.data": ""})
     in_use = write(cache_dir("pixels-v1", f"ram-{name}"), {"source": "a"})
     old_copy = write(cache_dir("records-v1", name), {"source": "a", "a.tfrecord": ""})
-    os.utime(old_copy / "a.tfrecord", (0, 0))
+    os.utime(old_copy / "a.tfrecord", (10**9, 10**9))
     fresh_copy = write(cache_dir("archives-v1", name), {"source": "a", "a.copy": ""})
     validation = write(cache_dir("validation-v1", name), {"source": "a"})
     with FileLock(in_use / "a.user"):

@@ -53,7 +53,8 @@ def test_a_damaged_image_stops_a_conversion_until_it_is_skipped(tmp_path, capsys
     message = run(*command)
     assert "1.jpg" in message and "--on-error skip" in message
 
-    with warnings.catch_warnings(action="always"):
+    with warnings.catch_warnings():
+        warnings.simplefilter("always")
         assert run(*command, "--on-error", "skip") == 0
     assert "1.jpg" in capsys.readouterr().err
     assert len(lyd.load(tmp_path / "out/data.yaml")) == 1

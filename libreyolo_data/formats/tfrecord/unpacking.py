@@ -53,7 +53,7 @@ def _is_gzip(head: bytes) -> bool:
 
 def _is_zlib(head: bytes) -> bool:
     # The first two bytes of a zlib stream, read as one number, are a multiple of 31.
-    return head.startswith(b"\x78") and int.from_bytes(head[:2]) % 31 == 0
+    return head.startswith(b"\x78") and int.from_bytes(head[:2], "big") % 31 == 0
 
 
 def _unpacked(file: IO[bytes], path: str, is_gzip: bool) -> Iterator[bytes]:

@@ -245,5 +245,5 @@ def _plain_png_header(data: bytes) -> Header | None:
             mode = _PNG_MODES.get(png_header.colour_type(data), "L")
             is_deep = png_header.bit_depth(data) == 16
             return Header("PNG", png_header.size(data), orientation=1, mode=mode, is_deep=is_deep)
-        at += 12 + int.from_bytes(data[at : at + 4])
+        at += 12 + int.from_bytes(data[at : at + 4], "big")
     return None

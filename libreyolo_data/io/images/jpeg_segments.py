@@ -62,7 +62,7 @@ def all_segments(data: bytes) -> Iterator[Segment]:
         if marker == END:
             yield Segment(END, start, start + 2)
             return
-        end = start + 2 + int.from_bytes(data[start + 2 : start + 4])
+        end = start + 2 + int.from_bytes(data[start + 2 : start + 4], "big")
         yield Segment(marker, start, end)
 
 
@@ -84,8 +84,8 @@ class Frame(NamedTuple):
     @property
     def size(self) -> tuple[int, int]:
         """The width and height."""
-        height = int.from_bytes(self.content[1:3])
-        width = int.from_bytes(self.content[3:5])
+        height = int.from_bytes(self.content[1:3], "big")
+        width = int.from_bytes(self.content[3:5], "big")
         return width, height
 
     @property

@@ -14,8 +14,8 @@ RGBA = 6
 
 def size(png: bytes) -> tuple[int, int]:
     """Return the width and height."""
-    width = int.from_bytes(png[16:20])
-    height = int.from_bytes(png[20:24])
+    width = int.from_bytes(png[16:20], "big")
+    height = int.from_bytes(png[20:24], "big")
     return width, height
 
 

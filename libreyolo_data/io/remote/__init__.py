@@ -1,5 +1,1 @@
 """Files in buckets and on web servers."""
-
-from .store import RemoteStore
-
-__all__ = ["RemoteStore"]

@@ -1,6 +1,6 @@
 """Where bytes that were fetched ahead wait for their reader.
 
-A loader's worker cannot know which batch it will build next. So the shelf is memory that forked processes share:
+A loader's worker cannot know which batch it will build next. So the shelf is memory that they all share:
 one requests a file, and any other reads it. New bytes overwrite the oldest, which bounds the memory.
 """
 
@@ -8,10 +8,10 @@ import functools
 import mmap
 import multiprocessing
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from time import monotonic, sleep
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -41,28 +41,27 @@ class Piece(NamedTuple):
 
 
 class Shelf:
-    """Pieces of files, each file known by a number. Slots and bytes are both used in a circle."""
+    """Pieces of files, each file known by a number. Slots and bytes are both used in a circle.
 
-    def __init__(self) -> None:
-        self._bytes = mmap.mmap(-1, CAPACITY)
-        numbers = np.frombuffer(mmap.mmap(-1, 8 * (len(_COLUMNS) * _SLOTS + 2)), np.int64)
+    Args:
+        zeros: Gives at least that many bytes of shared memory.
+        locked: Keeps all other threads and processes out.
+    """
+
+    def __init__(
+        self, zeros: Callable[[int], Any], locked: Callable[[], AbstractContextManager[None]]
+    ) -> None:
+        self._locked = locked
+        count = len(_COLUMNS) * _SLOTS + 2
+        with locked():
+            memory = memoryview(zeros(8 * count + CAPACITY))
+        numbers = np.frombuffer(memory, np.int64, count)
+        self._bytes = memory[numbers.nbytes :]
         self._counts = numbers[:2]  # of the slots claimed and the bytes written, ever
         columns = numbers[2:].reshape(-1, _SLOTS)
         self._key, self._start, self._stop, self._state = columns[:4]
         self._place, self._size, self._time = columns[4:7]
         self._entries = columns[7:].T  # (slots, 4)
-        # A record lock will not do: between the threads of two workers, the system sees deadlocks where none are.
-        self._lock = multiprocessing.get_context("fork" if hasattr(os, "fork") else "spawn").Lock()
-
-    @contextmanager
-    def _locked(self) -> Iterator[None]:
-        # Short waits are counted, since one long one would run out while the whole job is suspended.
-        if not any(self._lock.acquire(timeout=1) for _ in range(_PATIENCE)):
-            raise RemoteError("A process was killed while it read remote files. Start the program again.")
-        try:
-            yield
-        finally:
-            self._lock.release()
 
     def claim(self, wanted: list[tuple[int, int, int, int]]) -> list[int | None]:
         """Return a ticket for each (key, start, stop, expected size) that is not here yet and has room."""
@@ -115,7 +114,7 @@ class Shelf:
                 if self._state[slot] != _COMING:
                     self._state[slot] = _READ
                     offset = int(self._place[slot]) % CAPACITY
-                    data = self._bytes[offset : offset + int(self._size[slot])]
+                    data = bytes(self._bytes[offset : offset + int(self._size[slot])])
                     return Piece(int(self._start[slot]), data, Entry.of_row(self._entries[slot].tolist()))
             sleep(_POLL)
 
@@ -133,7 +132,34 @@ class Shelf:
         return None
 
 
+def shelf_for_forks() -> Shelf:
+    """Return a shelf for this process and those that it forks from now on, such as a `DataLoader`'s workers."""
+    lock = multiprocessing.get_context("fork" if hasattr(os, "fork") else "spawn").Lock()
+
+    @contextmanager
+    def locked() -> Iterator[None]:
+        # Short waits are counted, since one long one would run out while the whole job is suspended.
+        if not any(lock.acquire(timeout=1) for _ in range(_PATIENCE)):
+            raise RemoteError("A process was killed while it read remote files. Start the program again.")
+        try:
+            yield
+        finally:
+            lock.release()
+
+    return Shelf(functools.partial(mmap.mmap, -1), locked)
+
+
+_make_shelf = shelf_for_forks
+
+
+def make_shelf_with(make: Callable[[], Shelf]) -> None:
+    """Have this process use another shelf, which is made only if it reads remote files."""
+    global _make_shelf
+    _make_shelf = make
+    shared_shelf.cache_clear()
+
+
 @functools.cache
 def shared_shelf() -> Shelf:
-    """Return the one shelf of this process and of those that it forks from now on."""
-    return Shelf()
+    """Return the one shelf of this process."""
+    return _make_shelf()

@@ -28,36 +28,52 @@ def forks_workers() -> bool:
 
 
 def start_module(
-    module: str,
-    arguments: Sequence[object],
-    stdin: int = subprocess.DEVNULL,
-    descriptors: Sequence[int] = (),
-    channel: socket.socket | None = None,
+    module: str, arguments: Sequence[object], stdin: int = subprocess.DEVNULL, descriptors: Sequence[int] = ()
 ) -> subprocess.Popen[bytes]:
     """Run the `main` of a module, with this process's libraries and in a process group of its own.
 
-    It inherits `channel` and, except on Windows, `descriptors`.
+    Except on Windows, it inherits `descriptors`.
     """
-    inherited = [channel.fileno()] if channel else []
+    python = sys.executable
+    environment = os.environ | _ONE_THREAD | {"PYTHONPATH": os.pathsep.join(_import_path())}
     # The working directory is left out of its path, since a file there may have the name of a library.
-    code = "import sys; sys.path[:] = filter(None, sys.path); import os; "
+    code = "import sys; sys.path[:] = filter(None, sys.path); import importlib, os; "
     options: dict[str, Any]
     if sys.platform == "win32":
-        for handle in inherited:
-            os.set_handle_inheritable(handle, True)
-        startup = subprocess.STARTUPINFO(lpAttributeList={"handle_list": inherited})
-        options = {"startupinfo": startup, "creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
+        options = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
+        if (
+            sys.prefix != sys.base_prefix
+        ):  # a venv's python.exe only starts another, so skip it as multiprocessing does
+            environment["__PYVENV_LAUNCHER__"] = python
+            python = getattr(sys, "_base_executable", python)
     else:
+        options = {"pass_fds": descriptors}
         code += "os.setpgrp(); "
-        options = {"pass_fds": [*inherited, *descriptors]}
-    code += "import importlib; importlib.import_module(sys.argv[1]).main(*sys.argv[2:])"
+    code += "importlib.import_module(sys.argv[1]).main(*sys.argv[2:])"
+    command = [python, f"-Xutf8={sys.flags.utf8_mode}", "-c", code, module, *map(str, arguments)]
     with _job_signals_blocked():
-        return subprocess.Popen(
-            [sys.executable, f"-Xutf8={sys.flags.utf8_mode}", "-c", code, module, *map(str, arguments)],
-            stdin=stdin,
-            env=os.environ | _ONE_THREAD | {"PYTHONPATH": os.pathsep.join(_import_path())},
-            **options,
-        )
+        return subprocess.Popen(command, stdin=stdin, env=environment, **options)
+
+
+def start_with_channel(
+    module: str, argument: str, channel: socket.socket, descriptors: Sequence[int]
+) -> subprocess.Popen[bytes]:
+    """Run a module's `main` with `argument`, and with a second one that `received_channel` takes."""
+    arguments = [argument, channel.fileno()]
+    if sys.platform == "win32":
+        process = start_module(module, arguments, subprocess.PIPE)
+        assert process.stdin is not None
+        with contextlib.suppress(OSError), process.stdin:  # if it has ended already, waiting for it tells
+            process.stdin.write(channel.share(process.pid))
+        return process
+    return start_module(module, arguments, descriptors=[channel.fileno(), *descriptors])
+
+
+def received_channel(descriptor: str) -> socket.socket:
+    """Return the channel that this process was started with."""
+    if sys.platform == "win32":
+        return socket.fromshare(sys.stdin.buffer.read())
+    return socket.socket(fileno=int(descriptor))
 
 
 def _import_path() -> list[str]:

@@ -76,9 +76,12 @@ class Locks:
         self.file = SharedFile()
 
     @contextlib.contextmanager
-    def held(self, number: int, wait: bool = True) -> Iterator[None]:
-        """Hold one lock. Raises `BlockingIOError` if another process does, unless it is to `wait`."""
-        while not _lock(self.file.descriptor, number, wait):
+    def held(self, number: int, wait: bool = True, polls: bool = False) -> Iterator[None]:
+        """Hold one lock. Raises `BlockingIOError` if another process does, unless it is to `wait`.
+
+        If it `polls`, it waits by trying again, as it always does on Windows.
+        """
+        while not _lock(self.file.descriptor, number, may_wait=wait and not polls):
             if not wait:
                 raise BlockingIOError
             time.sleep(_RETRY_SECONDS)

@@ -24,7 +24,7 @@ from ..builder import Builder, HostBatch
 from ..epoch import Epoch
 from ..prefetch import refuse_after_fork
 from .blocks import OWN, Block, published, unpack
-from .children import forks_workers, start_module
+from .children import forks_workers, start_with_channel
 from .files import above_standard_streams
 from .lending import Lender
 from .ring import ring_length
@@ -92,11 +92,9 @@ class WorkerPool:
             setup_block.put(setup)
             blocks = [setup_block, *self._shared.blocks]
             descriptors = {*(block.file.descriptor for block in blocks), *among_workers.descriptors}
-            arguments = [pickle.dumps(setup_block).hex(), theirs.fileno()]
+            address = pickle.dumps(setup_block).hex()
             for _ in range(1 if setup.forks else workers):
-                self._processes.append(
-                    start_module(_WORKER_MODULE, arguments, descriptors=list(descriptors), channel=theirs)
-                )
+                self._processes.append(start_with_channel(_WORKER_MODULE, address, theirs, list(descriptors)))
         self._received = b""  # the start of an answer
         self._passes = 0
         self._unanswered = 0

@@ -16,7 +16,7 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
 from typing import Any, NoReturn
 
@@ -27,15 +27,17 @@ import psutil
 from numpy.typing import DTypeLike, NDArray
 from PIL import Image, ImageFile
 
+from ...io.remote.shelf import Shelf, make_shelf_with
 from ..builder import HostBatch
 from ..epoch import Epoch
 from ..tiles.reader import TileReader
 from ..window import Fetch, Window
 from .blocks import Block
+from .children import received_channel
 from .files import above_standard_streams
 from .image_pool import SharedImagePool
 from .ring import Ring
-from .shared_state import ANSWER, CLAIMED, CLOSED, FREE, JOB, Setup
+from .shared_state import ANSWER, CLAIMED, CLOSED, FREE, JOB, Setup, WorkerState
 
 _LOOK_SECONDS = 0.2  # between looks at whether the loader is gone
 
@@ -133,7 +135,7 @@ def main(setup_block: str, channel_number: str) -> None:
     """Work until the loader is gone. `setup_block` is a pickle in hexadecimal."""
     with above_standard_streams():
         _allow_many_files()
-        channel = socket.socket(fileno=int(channel_number))
+        channel = received_channel(channel_number)
         setup: Setup = pickle.loads(bytes.fromhex(setup_block)).get()
         worker = _prepared_worker(setup)
         if setup.forks:
@@ -159,6 +161,7 @@ def _prepared_worker(setup: Setup) -> Worker:
     ImageFile.LOAD_TRUNCATED_IMAGES = setup.load_truncated_images
     if setup.pickled_steps:
         _import_for(setup.pickled_steps)
+    make_shelf_with(functools.partial(_shelf, setup.among_workers))
     worker = Worker(setup)
     # A worker that is sent a job should not preempt the trainer that sent it.
     if sys.platform == "linux":
@@ -168,6 +171,19 @@ def _prepared_worker(setup: Setup) -> Worker:
     _keep_heap()
     gc.freeze()  # a collection would copy every page that holds an imported object
     return worker
+
+
+def _shelf(among_workers: WorkerState) -> Shelf:
+    """Return the shelf on which any worker finds the remote files that another has requested."""
+    among_threads = threading.Lock()
+
+    @contextlib.contextmanager
+    def locked() -> Iterator[None]:
+        # Were a thread to wait in the system, that would see deadlocks between the threads of two workers.
+        with among_threads, among_workers.shelf_locks.held(0, polls=True):
+            yield
+
+    return Shelf(among_workers.shelf.mapped, locked)
 
 
 def _fork_and_watch(worker: Worker, channel: socket.socket, setup: Setup) -> NoReturn:

@@ -126,7 +126,7 @@ class _Bits:
     """Reads numbers of any width from bytes, with the highest bit first."""
 
     def __init__(self, data: bytes) -> None:
-        self._digits = f"{int.from_bytes(data):0{8 * len(data)}b}"
+        self._digits = f"{int.from_bytes(data, 'big'):0{8 * len(data)}b}"
         self._position = 0
 
     def take(self, width: int) -> int:
