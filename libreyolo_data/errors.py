@@ -93,7 +93,7 @@ class ArchiveError(DataError, OSError):
 
 
 class SourceLostError(ArchiveError):
-    """An open dataset's archive has changed, or its copy in the cache is gone. That is no sample's fault."""
+    """An open dataset's archive or TFRecord has changed, or its copy is gone. That is no sample's fault."""
 
 
 class LossError(DataError, ValueError):

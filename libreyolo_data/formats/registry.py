@@ -120,6 +120,8 @@ def _implied_format(config: Config) -> str:
     for entries in config.splits.values():
         if any(is_record_file(entry.rstrip("*-")) for entry in entries):
             return "tfrecord"
+        if any(entry.lower().endswith(".parquet") for entry in entries):
+            return "parquet"
     from . import dota
 
     return "dota" if dota.is_implied(config) else "yolo"

@@ -102,6 +102,12 @@ class Access:
                     f"These datasets both use {url}, but with different logins or queries, so one URL could "
                     f"mean two files. If they are the same files, open both with the same URL. {_OWN_PATHS}"
                 )
+        if shared and (changed := self.remote.changed_file(other.remote)):
+            raise ConfigError(f"{changed} changed between the openings of these datasets. Open both again.")
+
+    def identity(self, url: str) -> str:
+        """Return `url` with the part of its query that may choose a file. It must not be shown."""
+        return url + self._secrets_of(url).without_signature().query
 
     def list(self, folder: str) -> FolderContents:
         contents = self.remote.list(self.full_url(folder))

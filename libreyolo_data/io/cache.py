@@ -196,7 +196,7 @@ class Copy:
 
     def __init__(self, source: str, version: Version, write: Callable[[BinaryIO], None]) -> None:
         self.source = source
-        self.version = version
+        self.version = self.contents = version
         prefix = digest(source)[:16]
         folder = cache_dir(COPIES, prefix + digest(*version)[:16])
         self.path = str(folder / "copy")

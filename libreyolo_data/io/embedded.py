@@ -10,10 +10,12 @@ from typing import Any, BinaryIO, NamedTuple, Protocol, cast
 
 from ..errors import ConfigError
 from .cache import Copy
+from .pinned import PinnedFile
 from .routing import RoutingStore
 from .stores import ByteStore, Span, Version, too_large
 
 _MARK = "::"
+HeldFile = Copy | PinnedFile[Any]  # either gives the bytes that were opened, or raises
 
 
 class Extractor(Protocol):
@@ -39,11 +41,11 @@ def embedded_path(file: str, kind: str, key: str) -> str:
 
 @dataclass(frozen=True)
 class _Embedding:
-    """A store, the images that its `extractors` find, and some `copies`. It leaves all else to that store."""
+    """A store, the images that its `extractors` find, and some `held` files. It leaves all else to that store."""
 
     base: ByteStore
     extractors: Mapping[str, Extractor]  # by kind
-    copies: Mapping[str, Copy]  # by the path under which it has them
+    held: Mapping[str, HeldFile]  # by the path under which it has them
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name == "base":  # pickle asks before there is a base
@@ -71,12 +73,12 @@ class _Embedding:
     def version(self, path: str) -> Version:
         if place := self._place(path):
             return place.extractor.version(cast(ByteStore, self), place.file, place.key)
-        return self.copies[path].version if path in self.copies else self.base.version(path)
+        return self.held[path].version if path in self.held else self.base.version(path)
 
     def open(self, path: str) -> BinaryIO:
         if place := self._place(path):
             return io.BytesIO(self._contents(place))
-        return self.copies[path].open() if path in self.copies else self.base.open(path)
+        return self.held[path].open() if path in self.held else self.base.open(path)
 
     def read(self, path: str, limit: int) -> bytes:
         place = self._place(path)
@@ -93,14 +95,14 @@ class _Embedding:
 
 def with_extractor(store: ByteStore, kind: str, extractor: Extractor) -> ByteStore:
     """Return `store`, with the embedded images of one more kind."""
-    base, extractors, copies = _parts(store)
-    return cast(ByteStore, _Embedding(base, {**extractors, kind: extractor}, copies))
+    base, extractors, held = _parts(store)
+    return cast(ByteStore, _Embedding(base, {**extractors, kind: extractor}, held))
 
 
-def with_copies(store: ByteStore, copies: Mapping[str, Copy]) -> ByteStore:
-    """Return `store`, with files that lie in the cache. They stay there for as long as it is used."""
+def with_held_files(store: ByteStore, held: Mapping[str, HeldFile]) -> ByteStore:
+    """Return `store`, with files that are held to what they were. A copy stays for as long as it is used."""
     base, extractors, _ = _parts(store)
-    return cast(ByteStore, _Embedding(base, extractors, copies))
+    return cast(ByteStore, _Embedding(base, extractors, held))
 
 
 def join_stores(stores: Sequence[ByteStore]) -> ByteStore:
@@ -111,18 +113,18 @@ def join_stores(stores: Sequence[ByteStore]) -> ByteStore:
     if routing:  # such a store has the local files too
         joined = routing[0] if len(routing) == 1 else RoutingStore.joined(routing)
     all_extractors: dict[str, Extractor] = {}
-    all_copies: dict[str, Copy] = {}
-    for _, extractors, copies in map(_parts, stores):
+    all_held: dict[str, HeldFile] = {}
+    for _, extractors, held in map(_parts, stores):
         all_extractors |= extractors
-        for path, copy in copies.items():
-            if all_copies.setdefault(path, copy).version != copy.version:
+        for path, file in held.items():
+            if all_held.setdefault(path, file).contents != file.contents:
                 raise ConfigError(
-                    f"{copy.source} changed between the openings of these datasets. Open both again."
+                    f"{file.source} changed between the openings of these datasets. Open both again."
                 )
-    if not all_extractors and not all_copies:
+    if not all_extractors and not all_held:
         return joined
-    return cast(ByteStore, _Embedding(joined, all_extractors, all_copies))
+    return cast(ByteStore, _Embedding(joined, all_extractors, all_held))
 
 
-def _parts(store: ByteStore) -> tuple[ByteStore, Mapping[str, Extractor], Mapping[str, Copy]]:
-    return (store.base, store.extractors, store.copies) if isinstance(store, _Embedding) else (store, {}, {})
+def _parts(store: ByteStore) -> tuple[ByteStore, Mapping[str, Extractor], Mapping[str, HeldFile]]:
+    return (store.base, store.extractors, store.held) if isinstance(store, _Embedding) else (store, {}, {})

@@ -1,6 +1,7 @@
 """The store that sends each path to where it lies: this machine's folders, an archive or a URL."""
 
 import itertools
+import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, BinaryIO
@@ -57,6 +58,7 @@ class RoutingStore:
     def __init__(self, accesses: Sequence[Access]) -> None:
         self.accesses = accesses  # several only for a dataset that was merged
         self._archives: dict[str, Any] = {}  # by real URL or path
+        self._real_folders: dict[str, str] = {}
         self._folders_named_like_archives: set[str] = set()
 
     def __repr__(self) -> str:
@@ -71,7 +73,7 @@ class RoutingStore:
         joined = cls(accesses)
         for store in stores:
             for path, archive in store._archives.items():
-                if not joined._archives.setdefault(path, archive).members.equals(archive.members):
+                if joined._archives.setdefault(path, archive).members != archive.members:
                     raise ConfigError(
                         f"{path} changed between the openings of these datasets. Open both again."
                     )
@@ -151,6 +153,17 @@ class RoutingStore:
     def real_path(self, path: str) -> str:
         # The links on the way to an archive are followed too, and it holds none that is left to follow.
         return path if is_url(path) else LOCAL.real_path(path)
+
+    def identity(self, path: str) -> str:
+        """Return what is the same for all spellings of a file's place, and for no other file. It may be secret."""
+        if is_url(path):
+            return self._access_to(path).identity(path)
+        if not os.path.isabs(path):  # it is in memory
+            return path
+        folder, name = os.path.split(path)
+        if folder not in self._real_folders:
+            self._real_folders[folder] = os.path.realpath(folder)
+        return os.path.join(self._real_folders[folder], name)
 
     def size(self, path: str) -> int:
         return self.route(path).size(path)

@@ -68,7 +68,8 @@ class Files(Table):
 
     def identity(self, row: int) -> str:
         """Return a digest of where one lies. Names may repeat: any records in memory start with `image-0`."""
-        return digest(self.paths[row], self._span(row))
+        spelt_alike = getattr(self.store, "identity", str)  # only a store that routes knows other spellings
+        return digest(spelt_alike(self.paths[row]), self._span(row))
 
     def request(self, rows: Sequence[int]) -> None:
         """Have the store begin to fetch some."""

@@ -8,6 +8,8 @@ import pickle
 import random
 import shutil
 import struct
+import subprocess
+import sys
 import tarfile
 import tempfile
 import time
@@ -245,12 +247,36 @@ def test_linking_or_touching_an_archive_is_no_change(tmp_path, folder, name):
 
 
 def with_records(path, files):
-    """Write a compressed TFRecord of the same dataset."""
+    """Write a TFRecord of the same dataset."""
     scratch = Path(tempfile.mkdtemp(dir=path.parent))
     lyd.convert(write(scratch / "yolo", files), scratch / "records", "tfrecord")
     (record,) = (scratch / "records").glob("train*.tfrecord*")
-    path.write_bytes(gzip.compress(record.read_bytes()))
+    path.write_bytes(gzip.compress(record.read_bytes()) if path.suffix == ".gz" else record.read_bytes())
     return path
+
+
+def test_a_tfrecord_may_be_touched_but_not_replaced(tmp_path):
+    source = with_records(tmp_path / "train.tfrecord", export())
+    dataset = lyd.load(source, on_error="skip")
+    expected = contents(dataset)
+    os.utime(source, (10**9, 10**9))
+    assert contents(dataset) == expected
+    replace_in_secret(source, with_records)
+    with pytest.raises(ArchiveError, match="has changed"):
+        list(lyd.Loader(dataset, 2, 32, workers=0))
+
+
+def test_an_xz_stream_may_be_padded(tmp_path, folder):
+    archive = tarred(tmp_path / "a.tar.xz", export(), "xz")
+    archive.write_bytes(archive.read_bytes() + bytes(4096))
+    assert contents(lyd.load(archive)) == contents(lyd.load(folder))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it needs GNU tar")
+@pytest.mark.parametrize("option", ["--format=v7", "--label=backup", "--listed-incremental=../snapshot"])
+def test_rarer_tars_of_gnu_tar_are_read(tmp_path, folder, option):
+    subprocess.run(["tar", "-cf", "../a.tar", option, "."], cwd=folder, check=True)
+    assert contents(lyd.load(tmp_path / "a.tar")) == contents(lyd.load(folder))
 
 
 COPIED = {"set.tar.xz": PACKINGS["set.tar.xz"], "train.tfrecord.gz": with_records}

@@ -143,3 +143,15 @@ def test_a_folder_that_cannot_be_listed_is_not_taken_for_empty(service):
     store, folder = opened(service, "withheld")
     with pytest.raises(RemoteError, match="access is denied"):
         store.list(folder)
+
+
+def test_openings_from_before_and_after_an_upload_are_not_merged(service):
+    for name, data in squares([8]).items():
+        service.put(f"twice/{name}", data)
+    old = lyd.load(f"{service.url}/twice/data.yaml", storage_options=service.options)
+    again = lyd.load(f"{service.url}/twice/data.yaml", storage_options=service.options)
+    assert boxes_on_their_pixels(old + again) == 2
+    service.put("twice/labels/train/0.txt", b"0 0.5 0.5 0.5 0.5\n")
+    new = lyd.load(f"{service.url}/twice/data.yaml", storage_options=service.options)
+    with pytest.raises(lyd.ConfigError, match="changed between"):
+        new + old

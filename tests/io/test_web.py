@@ -14,6 +14,8 @@ import libreyolo_data as lyd
 from libreyolo_data import RemoteError
 from libreyolo_data.errors import ConfigError
 from libreyolo_data.io.remote import RemoteStore, client, web
+from libreyolo_data.io.routing import admit, store_for
+from libreyolo_data.structures.index import Files
 
 from ..helpers import write
 from .test_services import boxes_on_their_pixels, packed, square, squares
@@ -248,3 +250,17 @@ def test_an_archive_that_has_changed_between_two_openings_is_not_merged(projects
     (tmp_path / "set.zip").write_bytes(packed(squares([40])))
     with pytest.raises(ConfigError, match="changed between the openings"):
         first + as_archive(projects, "", 40)
+
+
+def test_a_sample_is_known_by_its_query_and_not_by_the_link_that_leads_to_it(tmp_path):
+    def identity(place):
+        store = store_for()
+        return Files.at([admit(str(place), store)], store).identity(0)
+
+    assert identity("http://127.0.0.1/a.png?project=1") != identity("http://127.0.0.1/a.png?project=2")
+    signed = "http://127.0.0.1/a.png?X-Amz-Signature="
+    assert identity(f"{signed}1") == identity(f"{signed}2")
+    (tmp_path / "real").mkdir()
+    if os.name == "posix":
+        (tmp_path / "link").symlink_to(tmp_path / "real")
+        assert identity(tmp_path / "link/a.png") == identity(tmp_path / "real/a.png")

@@ -1,6 +1,8 @@
 """TFRecord framing: a length, its checksum, a payload and its checksum, over and over."""
 
+import os
 import struct
+import zlib
 from collections.abc import Iterator
 from typing import IO
 
@@ -65,6 +67,18 @@ def read_records(stream: IO[bytes], name: str) -> Iterator[tuple[int, bytes]]:
         yield offset + HEADER_BYTES, payload
         offset += HEADER_BYTES + length + _FOOTER.size
         number += 1
+
+
+def checksum_of_records(file: IO[bytes]) -> int:
+    """Return a checksum of the records' own lengths and checksums, which takes one small read for each."""
+    between = file.read(HEADER_BYTES)
+    total = zlib.crc32(between)
+    while is_header(header := between[-HEADER_BYTES:]):
+        length, _ = _HEADER.unpack(header)
+        file.seek(min(length, MAX_RECORD_BYTES), os.SEEK_CUR)
+        between = file.read(_FOOTER.size + HEADER_BYTES)
+        total = zlib.crc32(between, total)
+    return total
 
 
 def _read_in_pieces(stream: IO[bytes], length: int) -> bytes:

@@ -8,7 +8,7 @@ import numpy as np
 from ...config import Config
 from ...config.image_finder import ImageFinder
 from ...errors import ConfigError, DatasetNotFoundError, Problem
-from ...io.embedded import with_copies
+from ...io.embedded import with_held_files
 from ...io.stores import ByteStore
 from ...structures.columns import Strings
 from ...structures.index import Files, Index, Schema, no_objects
@@ -133,8 +133,8 @@ def _check_unread_keys(record: Record, number: int, unread_keys: list[str]) -> N
 
 def _common_store(files: list[RecordFile], config: Config) -> ByteStore:
     """Return the store that images are read from. It has the unpacked copies of compressed files too."""
-    copies = {file.copy.path: file.copy for file in files if file.copy}
-    return with_copies(config.store, copies) if copies else config.store
+    held = {file.held.path: file.held for file in files if file.held}
+    return with_held_files(config.store, held) if held else config.store
 
 
 def _images(samples: list[_Sample], store: ByteStore) -> Files:

@@ -10,8 +10,11 @@ from typing import IO, Any
 
 from ...errors import LabelError
 from ...io.cache import Copy, write_pieces
-from ...io.stores import ByteStore
-from .framing import HEADER_BYTES, frame, is_header, read_records
+from ...io.embedded import HeldFile
+from ...io.pinned import PinnedFile
+from ...io.routing import RoutingStore, is_on_disk
+from ...io.stores import ByteStore, Version
+from .framing import HEADER_BYTES, checksum_of_records, frame, is_header, read_records
 
 _PACKED_PIECE_BYTES = 1 << 16
 
@@ -21,16 +24,16 @@ class RecordFile:
     """A TFRecord file, and where its records can be read at random."""
 
     path: str
-    copy: Copy | None  # unpacked, if it is compressed
+    held: HeldFile | None  # its unpacked copy, or itself on this machine. Other stores check their own reads.
 
     @property
     def seekable_path(self) -> str:
         """Its own path, or that of its copy."""
-        return self.copy.path if self.copy else self.path
+        return self.held.path if self.held else self.path
 
     def open(self, store: ByteStore) -> IO[bytes]:
         """Open it for many small reads."""
-        unbuffered: Any = self.copy.open() if self.copy else store.open(self.path)
+        unbuffered: Any = self.held.open() if self.held else store.open(self.path)
         return io.BufferedReader(unbuffered)
 
 
@@ -41,10 +44,16 @@ def seekable_file(path: str, store: ByteStore) -> RecordFile:
         head = file.read(HEADER_BYTES)
         # A record's length may happen to begin like a compressed stream.
         if is_header(head) or not (_is_gzip(head) or _is_zlib(head)):
-            return packed
+            is_local = isinstance(store, RoutingStore) and is_on_disk(path, store)
+            return RecordFile(path, PinnedFile(path, _checksum_of)) if is_local else packed
         file.seek(0)
         records = _unpacked(file, path, _is_gzip(head))
         return RecordFile(path, Copy(path, store.version(path), partial(write_pieces, records)))
+
+
+def _checksum_of(path: str, _: Version) -> int:
+    with open(path, "rb", buffering=0) as file:
+        return checksum_of_records(file)
 
 
 def _is_gzip(head: bytes) -> bool:

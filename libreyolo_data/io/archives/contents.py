@@ -3,6 +3,8 @@
 import bz2
 import gzip
 import lzma
+import os
+import tarfile
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -13,26 +15,37 @@ from ...errors import ArchiveError, DataError
 from ..storage import require_space
 from . import tars, zips
 from .members import METHOD, OFFSET, PLAIN, SIZE, Members, damaged, to_members
+from .window import Window
 
 PIECE_BYTES = 16 << 20
 _COMPRESSIONS: dict[bytes, Callable[..., Any]] = {
     b"\x1f\x8b": gzip.open,
     b"BZh": bz2.open,
-    b"\xfd7zXZ": lzma.open,
+    b"\xfd7zXZ": lambda file: lzma.LZMAFile(_without_padding(file)),
 }
 _ZIP_STARTS = (b"PK\x03\x04", b"PK\x05\x06", b"PK\x07\x08")
-_TAR_MAGIC = slice(257, 262)
 _DISK_BLOCK = 4096  # what even an empty file takes
 
 
 def _head(file: BinaryIO) -> bytes:
-    head = file.read(_TAR_MAGIC.stop)
+    head = file.read(tarfile.BLOCKSIZE)
     file.seek(0)
     return head
 
 
 def _is_tar(head: bytes) -> bool:
-    return head[_TAR_MAGIC] == b"ustar"
+    try:
+        tarfile.TarInfo.frombuf(head, "utf-8", "surrogateescape")
+    except tarfile.HeaderError:
+        return head[257:262] == b"ustar"  # it is a damaged one
+    return True
+
+
+def _without_padding(file: BinaryIO) -> Any:
+    """Return an xz file less the zeros that may follow it, which `lzma` takes for a stream that is cut off."""
+    size = file.seek(0, os.SEEK_END)
+    tail_start = file.seek(max(size - tarfile.RECORDSIZE, 0))
+    return Window(file, 0, tail_start + len(file.read().rstrip(b"\0")))
 
 
 def compression_of(file: BinaryIO) -> Callable[..., Any] | None:

@@ -45,8 +45,10 @@ class Members:
     def __getstate__(self) -> dict[str, object]:
         return {"_joined_names": self._joined_names, "rows": self.rows}
 
-    def equals(self, other: "Members") -> bool:
+    def __eq__(self, other: object) -> bool:
         """Whether both have the same files in the same places."""
+        if not isinstance(other, Members):
+            return NotImplemented
         return self._joined_names == other._joined_names and np.array_equal(self.rows, other.rows)
 
     @cached_property

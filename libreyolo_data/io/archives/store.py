@@ -9,10 +9,10 @@ import zipfile
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, BinaryIO, cast
 
-from ...errors import ArchiveError, SourceLostError
 from ..cache import Copy, write_pieces
 from ..file_names import is_image
 from ..locations import join, parts_of
+from ..pinned import PinnedFile
 from ..stores import LOCAL, ByteStore, FolderContents, Span, Version, too_large
 from .contents import PIECE_BYTES, compression_of, decompressed, list_members, member_pieces
 from .members import METHOD, OFFSET, PACKED_SIZE, PLAIN, SIZE, Members, refuse_bomb
@@ -26,7 +26,7 @@ _REMEMBERED = 4  # tables; each split of a dataset, and each look at it by a tra
 
 
 @functools.lru_cache(_REMEMBERED)
-def _members(file: str, archive: str, version: Version) -> Members:
+def _members(archive: str, file: str, version: Version) -> Members:
     """Return the table of the archive in `file`, which has that version."""
     with open(file, "rb") as opened:
         return list_members(opened, archive, version.size)
@@ -57,15 +57,15 @@ class ArchiveStore:
 
     def __init__(self, path: str, outer: ByteStore) -> None:
         self.path = path
-        self._version = outer.version(path)
-        self._copy = None
-        if outer is not LOCAL or _is_compressed(path):
-            self._copy = Copy(
-                path, self._version, functools.partial(write_pieces, _uncompressed(path, outer))
-            )
-        self.file = self._copy.path if self._copy else path  # on this machine, and not compressed as a whole
-        self.members = _members(self.file, path, self._version)
-        self._checked: set[int] = set()  # the offsets of large members that match their checksum
+        self._file: Copy | PinnedFile[Members]  # on this machine, and not compressed as a whole
+        if outer is LOCAL and not _is_compressed(path):
+            self._file = PinnedFile(path, functools.partial(_members, path))
+            self.members = self._file.contents
+        else:
+            write = functools.partial(write_pieces, _uncompressed(path, outer))
+            self._file = Copy(path, outer.version(path), write)
+            self.members = _members(path, self._file.path, self._file.version)
+        self._checked: set[Version] = set()  # of the large members that match their checksum
         self._unpacked: dict[int, Copy] = {}  # large members that are compressed, by their offset
 
     def _name(self, path: str) -> str:
@@ -81,26 +81,6 @@ class ArchiveStore:
 
     def _row(self, path: str) -> Sequence[int]:
         return self.members.rows[self._position(path)].tolist()
-
-    def _open_file(self, buffering: int = 0) -> BinaryIO:
-        if self._copy:
-            return self._copy.open(buffering)
-        self._check_version()
-        return open(self.file, "rb", buffering)
-
-    def _check_version(self) -> None:
-        """Raise if the labels were read from other contents. A new hard link, say, changes only the version."""
-        try:
-            version = LOCAL.version(self.file)
-            if version == self._version:
-                return
-            if self.members.equals(_members(self.file, self.path, version)):
-                self._version = version
-                self._checked.clear()
-                return
-        except (FileNotFoundError, ArchiveError):
-            pass
-        raise SourceLostError(f"{self.path} has changed or gone since it was opened. Open the dataset again.")
 
     def _contents(self, file: BinaryIO, row: Sequence[int], limit: int) -> bytes:
         if row[SIZE] > limit:
@@ -138,39 +118,37 @@ class ArchiveStore:
 
     def version(self, path: str) -> Version:
         row = self._row(path)
-        if not self._copy:
-            self._check_version()
-        return Version.of(row[SIZE], self._version, row[OFFSET])
+        return Version.of(row[SIZE], self._file.version, row[OFFSET])
 
     def open(self, path: str) -> BinaryIO:
         row = self._row(path)
         if row[SIZE] <= _SMALL_BYTES or is_image(path) or path.endswith((".npy", ".npz")):
-            with self._open_file() as file:
+            with self._file.open() as file:
                 return io.BytesIO(self._contents(file, row, MAX_WHOLE_BYTES))
         if row[METHOD] not in (PLAIN, zipfile.ZIP_STORED):
             if row[OFFSET] not in self._unpacked:
                 write = functools.partial(write_pieces, self._pieces(row))
                 self._unpacked[row[OFFSET]] = Copy(path, self.version(path), write)
             return self._unpacked[row[OFFSET]].open()
-        file = self._open_file()
+        file = self._file.open()
         if row[METHOD] == PLAIN:
             return cast(BinaryIO, Window(file, row[OFFSET], row[SIZE]))
-        if row[OFFSET] not in self._checked:
+        if self.version(path) not in self._checked:
             for _ in self._pieces(row):
                 pass
-            self._checked.add(row[OFFSET])
+            self._checked.add(self.version(path))
         return cast(BinaryIO, Window(file, seek_member(file, row[OFFSET], self.path), row[SIZE]))
 
     def _pieces(self, row: Sequence[int]) -> Iterator[bytes]:
-        with self._open_file() as file:
+        with self._file.open() as file:
             yield from member_pieces(file, row, self.path)
 
     def read(self, path: str, limit: int) -> bytes:
-        with self._open_file() as file:
+        with self._file.open() as file:
             return self._contents(file, self._row(path), limit)
 
     def read_many(self, paths: Sequence[str], limit: int) -> Iterator[bytes | OSError]:
-        with self._open_file(io.DEFAULT_BUFFER_SIZE) as file:
+        with self._file.open(io.DEFAULT_BUFFER_SIZE) as file:
             for path in paths:
                 try:
                     yield self._contents(file, self._row(path), limit)
@@ -182,7 +160,9 @@ class ArchiveStore:
 
     def _in_file(self, span: Span) -> Span:
         row = self._row(span.path)
-        return Span(self.file, row[OFFSET] + span.offset, (span.length or row[PACKED_SIZE]) + _HEADER_BYTES)
+        return Span(
+            self._file.path, row[OFFSET] + span.offset, (span.length or row[PACKED_SIZE]) + _HEADER_BYTES
+        )
 
 
 def _matches(members: Members, folder: str, parts: Sequence[str]) -> Iterator[str]:

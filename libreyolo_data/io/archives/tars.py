@@ -13,6 +13,7 @@ from .members import PLAIN, Entries, damaged, refuse_bomb, refuse_too_many
 _END_BYTES = 2 * tarfile.BLOCKSIZE  # of zeros; many packers add more, to fill the last record
 _SHORTEST_RECORD = tarfile.RECORDSIZE // 2  # that of pax and cpio
 _ONLY_TIMES = re.compile(rb"(\d+ [acm]time=[\d.]+\n)+")
+_NO_FILES = (b"V", b"D")  # GNU's label of a volume, and its record of a folder for incremental backups
 _SUMMED_BYTES = 64 << 20
 _TEXT_ENDINGS = (".txt", ".json", ".jsonl", ".ndjson", ".xml", ".csv", ".yaml", ".yml")
 
@@ -22,7 +23,7 @@ class _QuickInfo(tarfile.TarInfo):
 
     @classmethod
     def frombuf(cls, buf: Any, encoding: str, errors: str) -> Any:
-        has_short_name = len(buf) == tarfile.BLOCKSIZE and not buf[345]
+        has_short_name = len(buf) == tarfile.BLOCKSIZE and (not buf[345] or buf[257:265] == tarfile.GNU_MAGIC)
         if not has_short_name or buf[156:157] not in (tarfile.REGTYPE, tarfile.XHDTYPE):
             return super().frombuf(buf, encoding, errors)
         # The low half of Adler-32 is one more than the sum of the bytes, and far quicker than `sum`.
@@ -75,7 +76,8 @@ def read_entries(file: BinaryIO, archive: str, packed_size: int) -> Entries:
 
 def _add(member: tarfile.TarInfo, crc: int, entries: Entries, archive: str) -> None:
     name = member.name
-    if member.islnk() and member.linkname == name:  # as tar writes a file that it was given twice
+    is_given_twice = member.islnk() and member.linkname == name
+    if is_given_twice or member.type in _NO_FILES:
         return
     if member.isdir():
         name += "/"
@@ -105,5 +107,5 @@ def _check_end(file: BinaryIO, end: int, archive: str) -> None:
         raise damaged(
             archive,
             f"it is all zeros from byte {end:,}, as a download is that was interrupted "
-            "(if it was packed with a blocking factor other than 20, pack it without)",
+            "(if it only has another blocking factor, or was joined with `tar -A`, unpack it and open the folder)",
         )

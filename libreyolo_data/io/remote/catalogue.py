@@ -2,12 +2,12 @@
 
 import os
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from concurrent.futures import Future
 from typing import Any
 
 from ...errors import RemoteError
-from ..urls import UNLISTED_FOLDER
+from ..urls import UNLISTED_FOLDER, without_secrets
 from .addresses import child, parent_and_name
 from .client import Client, Denied, client_for, together
 from .folders import FOLDER, UNKNOWN, Entry, Folder
@@ -93,6 +93,22 @@ class Catalogue:
             self._singles.setdefault(url, None)
         else:
             self.pin(url, answer)
+
+    def changed_file(self, later: "Catalogue") -> str | None:
+        """Return the URL of a file that both have seen, and in different states. Signatures may differ."""
+        theirs = dict(later._seen_files())
+        for url, entry in self._seen_files():
+            if not entry.agrees_with(theirs.get(url, entry)):
+                return url
+        return None
+
+    def _seen_files(self) -> Iterator[tuple[str, Entry]]:
+        entries = {without_secrets(url): entry for url, entry in self._singles.copy().items()}
+        for url, folder in self._folders.items():
+            if folder is not None:
+                place = without_secrets(url)
+                entries |= {f"{place}/{name}": entry for name, entry in folder.entries()}
+        return ((url, entry) for url, entry in entries.items() if entry and entry.size != UNKNOWN)
 
     def likely_after(self, url: str) -> list[str]:
         """Note that a reader has to wait for `url`, and return the files that it seems about to read."""

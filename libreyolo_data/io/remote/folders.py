@@ -2,7 +2,7 @@
 
 import hashlib
 import itertools
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -83,6 +83,10 @@ class Folder:
     def files(self) -> list[str]:
         """The sorted names of the files."""
         return self._names.split("/") if self._names else []
+
+    def entries(self) -> Iterator[tuple[str, Entry]]:
+        """Yield each file's name and entry."""
+        return zip(self.files, map(Entry.of_row, self._details.tolist()))
 
     def position(self, name: str) -> int | None:
         """Return where a name is in `files`, if it is there."""

@@ -180,6 +180,10 @@ class RemoteStore:
             raise IsADirectoryError(errno.EISDIR, "Is a directory", self._catalogue.client.shown(path))
         return entry
 
+    def changed_file(self, other: "RemoteStore") -> str | None:
+        """Return the URL of a file that has changed between this store's look at it and that of `other`."""
+        return self._catalogue.changed_file(other._catalogue)
+
     def _missing(self, path: str) -> Exception:
         """Return the error for a file that the server does not have. One that it had is not to be skipped."""
         if self._catalogue.known(path):

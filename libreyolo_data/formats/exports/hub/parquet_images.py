@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from ....config import Config
 from ....errors import DataError
 from ....io.cache import Copy, write_pieces
-from ....io.embedded import embedded_path, with_copies, with_extractor
+from ....io.embedded import embedded_path, with_extractor, with_held_files
 from ....io.images import read_header
 from ....io.stores import ByteStore, Version
 
@@ -47,7 +47,7 @@ class ParquetImages:
 
 def store_with_images(config: Config) -> ByteStore:
     """Return the dataset's store, with the images and masks of the parquet files that get unpacked."""
-    store = with_copies(config.store, config.listing.copies)
+    store = with_held_files(config.store, config.listing.copies)
     for kind in (IMAGES, MASKS):
         store = with_extractor(store, f"parquet-{kind}", ParquetImages(kind))
     return store
