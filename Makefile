@@ -1,34 +1,12 @@
 PYTHON ?= python3
 VENV ?= .venv
-BIN := $(VENV)/bin
+export VENV
 
-.PHONY: demo test lint bench gpu
+.PHONY: demo test lint bench gpu windows oldest
 
-demo: $(VENV)/.has-package
-	$(BIN)/libreyolo-data demo
+demo test lint bench gpu:
+	$(PYTHON) scripts/run.py $@
 
-test: $(VENV)/.has-test
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
-
-lint: $(VENV)/.has-test
-	$(BIN)/ruff check .
-	$(BIN)/ruff format --check .
-	$(BIN)/mypy
-	$(BIN)/lint-imports
-
-bench: $(VENV)/.has-bench
-	$(BIN)/pytest benchmarks
-
-gpu: $(VENV)/.has-test $(VENV)/.has-bench
-	$(BIN)/pytest -m cuda --benchmark-quiet tests benchmarks
-
-$(BIN)/pip:
-	$(PYTHON) -m venv $(VENV)
-
-$(VENV)/.has-package: setup.cfg | $(BIN)/pip
-	$(BIN)/pip install -e .
-	touch $@
-
-$(VENV)/.has-%: setup.cfg | $(BIN)/pip
-	$(BIN)/pip install -e ".[$*]"
-	touch $@
+windows oldest:
+	scripts/$@.sh setup
+	scripts/$@.sh test

@@ -191,3 +191,9 @@ def first_open(peer, data, cached=False):
         }
 
     return run
+
+
+def spawned(*arguments, **options):
+    """`ours`, with workers that are started as on Windows and macOS."""
+    os.environ["LIBREYOLO_DATA_WORKERS"] = "spawn"
+    return ours(*arguments, **options)

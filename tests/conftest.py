@@ -1,7 +1,11 @@
 import functools
+import importlib.util
 import os
+import shutil
+import socket
 import sys
 import tempfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -18,6 +22,47 @@ os.environ["YOLO_CONFIG_DIR"] = tempfile.gettempdir()
 os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"
 if not torch.cuda.is_available():  # the device's kernels then run on CPU tensors
     os.environ["TRITON_INTERPRET"] = "1"
+
+
+def pytest_configure():
+    """Give Ultralytics its fonts, for which it asks the network even when it is told to stay offline."""
+    if matplotlib := importlib.util.find_spec("matplotlib"):
+        font = Path(matplotlib.origin).parent / "mpl-data/fonts/ttf/DejaVuSans.ttf"
+        folder = Path(os.environ["YOLO_CONFIG_DIR"], "Ultralytics")
+        folder.mkdir(exist_ok=True)
+        for name in ("Arial.ttf", "Arial.Unicode.ttf"):
+            if not (folder / name).exists():
+                shutil.copyfile(font, folder / name)
+
+
+class NetworkGuard:
+    """Refuses and notes each host that is not this machine, since a library may swallow the refusal."""
+
+    def __init__(self):
+        self.is_on = False
+        self.hosts = []
+
+    def __call__(self, event, arguments):
+        if not self.is_on or event not in ("socket.getaddrinfo", "socket.connect"):
+            return
+        address = arguments if event == "socket.getaddrinfo" else arguments[1]
+        host = address[0] if isinstance(address, tuple) else None
+        host = host.decode() if isinstance(host, bytes) else host
+        if host and not host.startswith("127.") and host not in ("localhost", "::1", socket.gethostname()):
+            self.hosts.append(host)
+            raise OSError(f"A test asked for {host}")
+
+
+GUARD = NetworkGuard()
+sys.addaudithook(GUARD)
+
+
+@pytest.fixture(autouse=True)
+def _no_network(request):
+    GUARD.is_on = request.node.get_closest_marker("downloads") is None
+    GUARD.hosts.clear()
+    yield
+    assert not GUARD.hosts
 
 
 @pytest.hookimpl(tryfirst=True)

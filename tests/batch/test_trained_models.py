@@ -21,7 +21,7 @@ import libreyolo_data as lyd
 
 from ..helpers import shared, write
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(1200)]
+pytestmark = [pytest.mark.slow, pytest.mark.downloads, pytest.mark.timeout(1200)]
 
 LABELS = "annotations/instances_train2017.json"
 TOLERANCE = 0.01
