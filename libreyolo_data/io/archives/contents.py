@@ -21,7 +21,7 @@ PIECE_BYTES = 16 << 20
 _COMPRESSIONS: dict[bytes, Callable[..., Any]] = {
     b"\x1f\x8b": gzip.open,
     b"BZh": bz2.open,
-    b"\xfd7zXZ": lambda file: lzma.LZMAFile(_without_padding(file)),
+    b"\xfd7zXZ": lambda file: lzma.open(_without_padding(file)),  # noqa: SIM115
 }
 _ZIP_STARTS = (b"PK\x03\x04", b"PK\x05\x06", b"PK\x07\x08")
 _DISK_BLOCK = 4096  # what even an empty file takes
