@@ -21,6 +21,7 @@ def ours(data, task="detect", split="train", dtype="uint8", imgsz=640, recipe=No
 
     import libreyolo_data as lyd
 
+    options.setdefault("cache", None)  # the peers have none by default
     dataset = lyd.load(data, task, split)
     augment = dataclasses.replace(lyd.Loader(dataset).augment, **(recipe or {}))
     loader = lyd.Loader(dataset, BATCH, imgsz, augment=augment, dtype=getattr(torch, dtype), **options)

@@ -23,11 +23,11 @@ def milliseconds_per_image(source, decode):
     def run():
         epoch, _ = loader._prepare(0, first=0, is_new=True)
         route = Route("device", decode)
-        loader._caches.begin(route)
+        loader._caches.begin(route, None, is_pass=True)
         built = loader._workers.run(replace(epoch, route=route), loader.workers)
         return sum(batch.timings.images for batch in built)
 
-    with lyd.Loader(lyd.load(source, "detect"), 64, dtype=torch.uint8) as loader:
+    with lyd.Loader(lyd.load(source, "detect"), 64, dtype=torch.uint8, cache=None) as loader:
         run()
         start = seconds()
         images = sum(run() for _ in range(3))

@@ -51,7 +51,7 @@ class DeviceCache:
         if arrival.version == NO_VERSION or self.trouble:
             return None
         if not self._arena.has_room(size):
-            room, limit = self._room()
+            room, limit = self.room()
             if room < size:
                 self.trouble = limit
                 return None
@@ -67,7 +67,7 @@ class DeviceCache:
         self._chunks.add(slot.chunk)
         self.entries[arrival.row] = (slot.address, *arrival.identity, *arrival.header)
 
-    def _room(self) -> tuple[float, str]:
+    def room(self) -> tuple[float, str]:
         """Return the bytes that may still be added, and the limit that they would reach."""
         if self._device.type == "cuda":
             free, total = torch.cuda.mem_get_info(self._device)

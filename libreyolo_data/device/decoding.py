@@ -1,9 +1,16 @@
 """Turning arriving images into upright (h, w, C) pixels in the device's memory."""
 
+import contextlib
+import ctypes
+import functools
+import os
+import re
 from collections.abc import Iterator, Sequence
 from time import perf_counter
+from typing import Any
 
 import numpy as np
+import psutil
 import torch
 from torch import Tensor
 
@@ -14,6 +21,9 @@ from .arena import Slot
 Placed = tuple[Arrival, Slot]
 
 _MOST_DECODED_BYTES = 144 << 20  # at full size, in one call. nvJPEG takes three times this for itself
+DECODER_BYTES = 4 * _MOST_DECODED_BYTES
+_HARDWARE_BACKEND = 3  # NVJPEG_BACKEND_HARDWARE
+_CARDS_WITH_ENGINE = re.compile(r"\b(A100|A800|A30|H100|H200|H800|H20|GH200|B200|B300|GB200|GB300)\b")
 # For each EXIF orientation, whether the upright image's x and y run against the stored ones that they come from.
 _FLIPS = {
     1: (False, False),
@@ -27,15 +37,35 @@ _FLIPS = {
 }
 
 
+@functools.cache
 def has_jpeg_engine(device: torch.device) -> bool:
-    """Whether nvJPEG's manual lists a hardware decoder: A100 and A30, and Ada, Hopper and later.
+    """Whether nvJPEG decodes in the card's hardware.
 
-    On other cards nvJPEG does most of the work on the processor, and here that would be the trainer's.
+    Otherwise it does most of the work on the processor, and here that would be one thread of the trainer's. A
+    GeForce may lack the engine although its architecture has one, and a container may withhold it.
     """
     if device.type != "cuda" or torch.version.hip:
         return False
-    capability = torch.cuda.get_device_capability(device)
-    return capability == (8, 0) or capability >= (8, 9)
+    nvjpeg = _loaded_nvjpeg()
+    if nvjpeg is None:
+        return _CARDS_WITH_ENGINE.search(torch.cuda.get_device_name(device)) is not None
+    handle = ctypes.c_void_p()
+    with torch.cuda.device(device):
+        is_refused = nvjpeg.nvjpegCreateEx(_HARDWARE_BACKEND, None, None, 0, ctypes.byref(handle))
+        if not is_refused:
+            nvjpeg.nvjpegDestroy(handle)
+    return not is_refused
+
+
+def _loaded_nvjpeg() -> Any:
+    """Return the nvJPEG library that torchcodec uses, or None if that cannot be found."""
+    with contextlib.suppress(ImportError, OSError, RuntimeError, AttributeError):
+        import torchcodec.decoders  # noqa: F401
+
+        for mapping in psutil.Process().memory_maps():
+            if re.match(r"(lib)?nvjpeg(64|[.-])", os.path.basename(mapping.path)):
+                return ctypes.CDLL(mapping.path)
+    return None
 
 
 def wait_for(stream: torch.cuda.Stream) -> None:

@@ -9,6 +9,7 @@ import os
 import shutil
 import tempfile
 import weakref
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ from ..curate.tiling import TileSize
 from ..datasets import Dataset
 from ..errors import ConfigError, shown
 from ..io.option_names import checks_options
-from .common.splits import Data, Grid, Splits
+from .common.splits import Data, Grid, Splits, Training
 from .common.validation_copy import write_empty_copy
 from .libreyolo.hooks import install_hooks, register_placeholder, why_unusable
 
@@ -35,6 +36,9 @@ def feed(
     tile: TileSize | None = None,
     overlap: float = 0.2,
     cpu_transforms: Any = None,
+    imgsz: tuple[int, int] | None = None,
+    sampler: Iterable[int] | None = None,
+    val_every: int = 1,
     **options: Any,
 ) -> "Feed":
     """Return what to pass as `data` to `model.train()`, so that it trains from `Loader`, or to `model.val()`.
@@ -47,6 +51,9 @@ def feed(
             dataset, whole validation images are cut as it is.
         overlap: Of neighbouring tiles, as a share of their size.
         cpu_transforms: As for `Loader`. They apply to the training images alone.
+        imgsz: (height, width) of the training batches, in place of the trainer's square.
+        sampler: As for `Loader`. It gives the positions in the training data of each epoch.
+        val_every: Validate after every so many epochs, and after the last.
         options: Those of `Dataset`, for the sources.
     """
     if "split" in options or "source" in options:
@@ -60,7 +67,7 @@ def feed(
             f"`{option}` says how to open a source, and feed was given open datasets. Pass it to lyd.load."
         )
     grid = None if tile is None else Grid(tile, overlap)
-    return Feed(train, val, task, options, cpu_transforms, grid)
+    return Feed(train, val, task, options, Training(cpu_transforms, imgsz, sampler, val_every), grid)
 
 
 class Feed(os.PathLike):
@@ -72,10 +79,10 @@ class Feed(os.PathLike):
         val: Data | None,
         task: str | None,
         options: dict[str, Any],
-        cpu_transforms: Any,
+        how: Training,
         grid: Grid | None,
     ) -> None:
-        self.splits = Splits(train, val, task, options, cpu_transforms, grid)
+        self.splits = Splits(train, val, task, options, how, grid)
         schema = self.splits.schema()
         self._why_no_path = why_unusable()
         if self._why_no_path is not None:
@@ -104,7 +111,7 @@ class Feed(os.PathLike):
             splits.val,
             splits.task,
             splits.options,
-            splits.cpu_transforms,
+            splits.how,
             splits.grid,
         )
 

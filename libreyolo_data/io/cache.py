@@ -28,7 +28,10 @@ VALIDATION = "validation-v1"  # checkpoints name these, so they cannot be rebuil
 # earlier release does not say that it uses one, and could not go on without its copies.
 _RETIRED = {"pixels-v1": 0, "verdicts-v1": 0, "archives-v1": 2 * 86400, "records-v1": 2 * 86400}
 _KIND = re.compile(r"(copies|pixels|verdicts|validation|archives|records)-v\d+")
-_ENTRY = re.compile(r"(ram-|disk-)?[0-9a-f]{32}")
+AS_AT_TRAINING = (
+    "labels-as-at-training-"  # starts the name of a validation copy, which is all that trainers show
+)
+_ENTRY = re.compile(rf"(ram-|disk-|{AS_AT_TRAINING})?[0-9a-f]{{32}}")
 _MARK = "source"
 # Seconds to wait for another's turn with the entries. The garbage collector may end one use while its thread begins
 # another, and that wait would never end.

@@ -80,15 +80,18 @@ class Builder:
 
     def begin(self, epoch: Epoch, number: int) -> None:
         """Get ready for the pass of this `number`, taking in what other processes have cached."""
-        if self.cache:
-            self.cache.refresh(number)
+        if self.cache and epoch.cache:
+            self.cache.refresh(number, epoch.cache)
         if epoch.route.decode == "device":
             self.verdicts.refresh()
 
     def tile_reader(self, epoch: Epoch, pool: ImagePool, is_cancelled: Callable[[], bool]) -> TileReader:
         """Return what reads the tiles of a pass over a tiled dataset."""
         assert self.index.tiling is not None
-        return TileReader(self.index.tiling.whole, epoch, self.cache, pool, is_cancelled)
+        return TileReader(self.index.tiling.whole, epoch, self._cache_of(epoch), pool, is_cancelled)
+
+    def _cache_of(self, epoch: Epoch) -> Cache | None:
+        return self.cache if epoch.cache else None
 
     def _index_of(self, epoch: Epoch) -> Index:
         return self.index if epoch.tiles is None else epoch.tiles
@@ -119,11 +122,12 @@ class Builder:
         picks = draw_picks(recipe, np.arange(own.start, own.stop), epoch.window(position), rng)
 
         detail = needed_detail(recipe, self.size)
-        fetcher = Fetcher(index, epoch, detail, self.cache, self.verdicts, timings, is_cancelled, tiles)
+        cache = self._cache_of(epoch)
+        fetcher = Fetcher(index, epoch, detail, cache, self.verdicts, timings, is_cancelled, tiles)
         fetched = fetcher.fetch(position, picks.positions.tolist(), fetch)
         sources = fetched.sources
         batch.problems = fetched.problems
-        batch.cache_trouble = self.cache.trouble if self.cache else self.verdicts.trouble
+        batch.cache_trouble = cache.trouble if cache else self.verdicts.trouble
         if not sources:
             return batch
         if len(sources) < len(picks.positions):  # evaluation leaves unreadable images out

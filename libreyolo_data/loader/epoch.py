@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from ..augment.recipe import Augment
 from ..render.output import Output
 from ..structures.index import Index
+from .cache.pixels import CacheUse
 from .cpu_transforms.transforms import CpuTransforms
 from .order import random_stream
 from .stats import Route
@@ -34,6 +35,7 @@ class Epoch:
     output: Output
     device_cache: NDArray[np.void] | None  # its entries when the pass began
     cpu_transforms: CpuTransforms | None
+    cache: CacheUse | None  # None if the pass decodes every image
     under_way: int = 1  # batches that are built at once
     tiles: Index | None = None  # a tiled dataset's index, with the places of this epoch
     visits: Visits | None = None  # to the whole images of those

@@ -38,7 +38,7 @@ from .resuming.cursor import Cursor, Place
 from .resuming.frameworks import set_trainers_epoch
 from .resuming.torch_api import BatchSteps, Collate, EpochSampler
 from .routing import Choice, Router
-from .stats import Stats
+from .stats import Route, Stats
 from .tiles.mixing import TileGroups
 from .tiles.visits import Visits
 from .uploader import Upload, Uploader
@@ -74,8 +74,9 @@ class Loader:
         distributed: Share the samples out among the ranks of torch.distributed, if it is in use.
         workers: By default this rank's share of the cores. 0 works in the calling thread.
         processes: Whether workers are processes or threads. By default processes, where that is faster.
-        cache: Keep decoded images for later epochs, in "ram", on "disk" or on the "device". The whole
-            images of a tiled dataset are never sent to the device, so "device" keeps those in RAM.
+        cache: Keep decoded images for later epochs, in "ram", on "disk" or on the "device". "auto"
+            keeps as many in RAM as is safe and helps, and None keeps none. The whole images of a tiled
+            dataset are never sent to the device, so "device" keeps those in RAM.
         sampler: Gives the positions of each epoch, in place of `shuffle`.
         epochs: The length of the run, so that mosaic can close for the recipe's last epochs.
         cpu_transforms: An Albumentations transform or pipeline, a function of an (H, W, C) uint8 RGB array, or
@@ -109,7 +110,7 @@ class Loader:
         seed: int = 0,
         workers: int | None = None,
         processes: bool | None = None,
-        cache: CacheMode | bool | None = None,
+        cache: CacheMode | bool | None = "auto",
         distributed: bool = True,
         sampler: Iterable[int] | None = None,
         drop_last: bool = False,
@@ -292,7 +293,7 @@ class Loader:
         """Return this rank's batch at `position` of `epoch` again. The loader's own place does not move."""
         if not self._cursor.knows(self._order, epoch):
             raise ValueError("The sampler has no `set_epoch`, so only the latest epoch's order is known.")
-        run, stage = self._prepare(epoch, first=0, is_new=False)
+        run, stage = self._prepare(epoch, first=0, is_new=False, is_pass=False)
         if position not in run.positions:
             raise IndexError(f"An epoch has {len(run.positions)} batches, and none at {position}.")
         run = replace(run, positions=range(position, position + 1))
@@ -310,10 +311,20 @@ class Loader:
         )
         return self.stats.advice(
             spare_cores=default_workers() - self.workers,
-            is_cached=self._router.cache is not None,
+            is_cached=self._caches.is_in_use or self._caches.device is not None,
+            is_cache_full=self._caches.is_full,
             has_masks=self._index.schema.kind.has_masks and not self._builder.overlap,
             is_float_on_cpu=stage.output.dtype == np.float32,
         )
+
+    def device_bytes(self) -> int:
+        """Estimate how much of a GPU's memory the loader takes, beside the batches that it hands over."""
+        if self.device.type != "cuda":
+            return 0
+        recipe = self.augment
+        route = self._route(recipe)
+        cached = self._caches.device.room()[0] if self._caches.device else 0
+        return int(self._router.device_bytes(recipe, self._builder, route) + cached)
 
     def close(self) -> None:
         """End unfinished passes and the workers, and free spare memory and the RAM or device cache.
@@ -374,18 +385,23 @@ class Loader:
     def _upcoming_rows(self) -> NDArray[np.int64]:
         return self._rows(self._cursor.upcoming.epoch, is_new=False)
 
-    def _prepare(self, epoch: int, first: int, is_new: bool) -> tuple[Epoch, Stage]:
-        """Return what the workers and the device stage need for a pass that starts at batch `first`."""
-        rows = self._rows(epoch, is_new)
-        recipe = self.augment.at_epoch(epoch, self.epochs)
+    def _route(self, recipe: Augment) -> Route:
         kernel_dtype = Stage(self._image_options, recipe, "device").kernel_dtype
         with self._uploader.on_stream():
             route = self._router.choose(recipe, self._builder, kernel_dtype)
         if self._index.tiling is not None and route.decode == "device":
-            route = replace(route, decode="host", reason="tiles are cut on the host")
+            return replace(route, decode="host", reason="tiles are cut on the host")
+        return route
+
+    def _prepare(self, epoch: int, first: int, is_new: bool, is_pass: bool = True) -> tuple[Epoch, Stage]:
+        """Return what the workers and the device stage need for a pass that starts at batch `first`."""
+        rows = self._rows(epoch, is_new)
+        recipe = self.augment.at_epoch(epoch, self.epochs)
+        route = self._route(recipe)
         self.stats.route = route
         stage = Stage(self._image_options, recipe, route.render)
-        self._caches.begin(route)
+        epochs_left = None if self.epochs is None else self.epochs - epoch - 1
+        cache_use = self._caches.begin(route, epochs_left, is_pass)
         device_cache = self._caches.device
         run = Epoch(
             rows=rows,
@@ -401,6 +417,7 @@ class Loader:
             output=stage.output,
             device_cache=device_cache.entries.copy() if device_cache else None,
             cpu_transforms=self._cpu_transforms.for_pass() if self._cpu_transforms else None,
+            cache=cache_use,
         )
         if groups := self._order.tile_groups:
             tiles = self._index if self._evaluates else drawn(self._index, self.seed, epoch)

@@ -13,7 +13,7 @@ import torch
 from ..augment import Augment
 from ..augment.placement import needed_detail
 from ..augment.refusals import RGB
-from ..device.decoding import has_jpeg_engine
+from ..device.decoding import DECODER_BYTES, has_jpeg_engine
 from ..device.self_check import decoding_fault, rendering_fault
 from ..errors import DataError, DataWarning
 from ..io.images import Size, reduction
@@ -29,6 +29,7 @@ Choice = Literal["auto", "host", "device"]
 _MEASURED_IMAGES = 32
 # "auto" lets the window of images take this much of the device's memory, or this share of it if that is more.
 _WINDOW_BYTES = 1 << 30
+_WINDOW_SLACK = 1.5  # for the images that arrive before others leave, and the gaps between them
 _WINDOW_SHARE = 1 / 16
 
 
@@ -49,8 +50,8 @@ class Router:
         for name in ("render", "decode", "colour"):
             if getattr(self, name) not in ("auto", "host", "device"):
                 raise ValueError(f'{name} must be "auto", "host" or "device", not {getattr(self, name)!r}.')
-        if self.cache not in (None, "ram", "disk", "device"):
-            raise ValueError(f'cache must be "ram", "disk", "device" or None, not {self.cache!r}.')
+        if self.cache not in (None, "auto", "ram", "disk", "device"):
+            raise ValueError(f'cache must be "auto", "ram", "disk", "device" or None, not {self.cache!r}.')
         if self.decode == "device" and self.cache in ("ram", "disk"):
             raise ValueError(
                 f'cache="{self.cache}" keeps what the host decodes, so it does not go with decode="device". '
@@ -86,6 +87,13 @@ class Router:
         if self.decode == "auto" and (reason := self._decoding_obstacle() or self._fault(None, builder)):
             return Route("device", "host", reason)
         return Route("device", "host" if self.decode == "host" else "device")
+
+    def device_bytes(self, recipe: Augment, builder: Builder, route: Route) -> float:
+        """Estimate the device's memory that a pass takes beside its finished batches."""
+        if route.render == "host":
+            return 0
+        decoding = DECODER_BYTES if route.decode == "device" else 0
+        return _WINDOW_SLACK * self._window_bytes(recipe, builder) + decoding
 
     @property
     def _asked(self) -> list[str]:

@@ -80,7 +80,9 @@ class Stats(Timings):
         """The share of the caller's loop that was spent waiting."""
         return self.waited / ((self.waited + self.elsewhere) or 1)
 
-    def advice(self, spare_cores: int, is_cached: bool, has_masks: bool, is_float_on_cpu: bool) -> list[str]:
+    def advice(
+        self, spare_cores: int, is_cached: bool, is_cache_full: bool, has_masks: bool, is_float_on_cpu: bool
+    ) -> list[str]:
         """Return what would shorten the wait, most telling first, and then the route that was taken."""
         if not self.waited_in:
             return ["No batch has been drawn yet."]
@@ -90,8 +92,8 @@ class Stats(Timings):
         targets = "pass mask_stride=4 and overlap=True" if has_masks else "use a smaller imgsz"
         tips = {
             "start": "Starting a pass takes longest: use one loader for all epochs, or make them longer.",
-            "decode": self._decoding_tip(is_cached),
-            "nvjpeg": self._decoding_tip(is_cached),
+            "decode": self._decoding_tip(is_cached, is_cache_full),
+            "nvjpeg": self._decoding_tip(is_cached, is_cache_full),
             "plan": "Planning takes longest, and is done once per batch: use a larger batch_size.",
             "labels": f"Targets take longest: {targets}.",
             "render": "Rendering takes longest: use a smaller imgsz, or less mixup, rotation and perspective.",
@@ -106,7 +108,12 @@ class Stats(Timings):
             advice.append('Floats cost time on the host: pass dtype=torch.uint8, or device="cuda".')
         return [*advice, str(self.route)]
 
-    def _decoding_tip(self, is_cached: bool) -> str:
+    def _decoding_tip(self, is_cached: bool, is_cache_full: bool) -> str:
+        if is_cache_full:
+            return (
+                "Decoding takes longest, and only some images fit in a quarter of the free memory: pass "
+                'cache="ram" for half of it, or cache="disk".'
+            )
         if is_cached:
             return (
                 "Decoding takes longest. It stops after the first epoch, unless the cache is full or its "

@@ -1,7 +1,7 @@
 """Getting a loader's batches onto its device, on one side stream where there is one."""
 
-from collections.abc import Generator
-from contextlib import AbstractContextManager, closing, nullcontext
+from collections.abc import Generator, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from time import perf_counter
 from typing import Any
@@ -61,9 +61,15 @@ class Uploader:
             self._stream = torch.cuda.Stream(self._device, priority=_URGENT)
         return self._stream
 
-    def on_stream(self) -> AbstractContextManager[object]:
-        """Return a context in which the side stream, if there is one, is the current one."""
-        return nullcontext() if self.stream is None else torch.cuda.stream(self.stream)
+    @contextmanager
+    def on_stream(self) -> Iterator[None]:
+        """Make the side stream, if there is one, the current one."""
+        if self.stream is None:
+            yield
+            return
+        # A new thread starts on GPU 0. Leaving a stream goes back to that one's, which would take memory there.
+        with torch.cuda.device(self._device), torch.cuda.stream(self.stream):
+            yield
 
     def run(
         self,

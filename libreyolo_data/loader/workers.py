@@ -92,7 +92,7 @@ class Workers:
     def in_threads(self, epoch: Epoch, count: int = 0, ahead: int = 1) -> Built:
         """Build in this process."""
         builder = self._builder
-        self._use_ram_cache()
+        self._use_ram_cache(epoch)
         builder.begin(epoch, self._asked)
         window = Window()
         recycler = Recycler(builder.batch_size)
@@ -115,7 +115,7 @@ class Workers:
         return gate.over(built) if gate else built
 
     def _in_processes(self, epoch: Epoch, count: int, ahead: int) -> Built:
-        self._use_ram_cache()
+        self._use_ram_cache(epoch)
         shares_ring = epoch.route.render == "device"
         pool = self._idle
         self._idle = None
@@ -128,8 +128,8 @@ class Workers:
         finally:
             self._idle = pool if pool.is_running else None
 
-    def _use_ram_cache(self) -> None:
-        cache = self._builder.cache
+    def _use_ram_cache(self, epoch: Epoch) -> None:
+        cache = self._builder.cache if epoch.cache else None
         if cache and is_ram_folder(cache.folder) and not (self._ram_use and self._ram_use.holds):
             with contextlib.suppress(OSError):  # the loader warns of a folder that cannot be written
                 self._ram_use = RamFolderUse(cache.folder)

@@ -243,7 +243,6 @@ def test_automatic_batch_size_is_told_the_most_objects_in_an_image(generated, tm
         ("detect", {"split": "train"}, "split must be"),
         ("detect", {"split": "test"}, "no `test` split"),
         ("detect", {"cache": "rom"}, "cache must be"),
-        ("detect", {"model": "rtdetr-l.yaml"}, "RTDETRDecoder"),
         ("detect", {"model": "yolov8s-world.yaml"}, "WorldDetect"),
         ("semantic", {"single_cls": True}, "single_cls"),
     ],
@@ -254,11 +253,11 @@ def test_what_cannot_keep_its_meaning_raises_before_training(task, arguments, me
         set_up(task, generated(task), tmp_path, **arguments)
 
 
-def test_a_val_image_that_ultralytics_would_leave_out_stops_the_run(tmp_path):
+def test_a_val_image_that_ultralytics_would_leave_out_is_scored(tmp_path):
     row = "0 0.5 0.5 0.5 0.5"
     dataset = lyd.load(yolo(tmp_path / "set", [row, row], [flat(9, 40, 40), flat(9, 40, 8)]))
-    with pytest.raises(lyd.LossError, match="1 of the 2"):
-        set_up("detect", lyd.feed(dataset, val=dataset), tmp_path)
+    (batch,) = set_up("detect", lyd.feed(dataset, val=dataset), tmp_path).test_loader
+    assert len(batch["cls"]) == 2
 
 
 @pytest.mark.parametrize("version", ["8.3.200", "8.4.12", "8.5.0", "9.0.0"])

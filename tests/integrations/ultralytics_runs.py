@@ -51,9 +51,14 @@ def train(task, data, folder, model=None, trainer=lyd.UltralyticsTrainer, callba
 def set_up(task, data, folder, is_stock=False, **arguments):
     """Return a trainer that is about to train."""
     pytest.importorskip("ultralytics")
-    from ultralytics import YOLO
+    from ultralytics import RTDETR, YOLO
 
-    kind = YOLO(MODELS[task])._smart_load("trainer") if is_stock else lyd.UltralyticsTrainer
+    model = arguments.get("model", MODELS[task])
+    kind = (
+        (RTDETR if "rtdetr" in model else YOLO)(model)._smart_load("trainer")
+        if is_stock
+        else lyd.UltralyticsTrainer
+    )
     given = {"model": MODELS[task], "task": task, "data": data, "project": str(folder)}
     trainer = kind(overrides=SMALL | given | arguments)
     trainer._setup_train()

@@ -2,6 +2,7 @@ import contextlib
 import errno
 import gc
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -235,3 +236,62 @@ def test_another_pixel_range_is_decoded_anew(tmp_path):
     for high in (4095, 8000):
         dataset = lyd.load({"path": str(tmp_path), "train": "images", "nc": 1, "pixel_range": [0, high]})
         assert same_batches(epochs(dataset, 1, cache="disk")[0], epochs(dataset, 1)[0])
+
+
+def decodes_by_pass(loader, passes):
+    totals = [0]
+    for _ in range(passes):
+        list(loader)
+        totals.append(loader.stats.decodes)
+    return np.diff(totals).tolist()
+
+
+@pytest.mark.parametrize("processes", [False, True])
+@pytest.mark.parametrize(
+    ("options", "decodes"),
+    [
+        ({"epochs": 3}, [40, 0, 0]),
+        ({}, [40, 40, 0]),
+        ({"epochs": 3, "cache": None}, [40] * 3),
+        ({"cache": False}, [40] * 3),
+    ],
+    ids=str,
+)
+def test_by_default_a_run_of_several_epochs_is_cached(shapes, options, decodes, processes):
+    with lyd.Loader(shapes, 8, 64, processes=processes, **options) as loader:
+        assert decodes_by_pass(loader, 3) == decodes
+    assert not list(cached())
+
+
+def test_a_single_pass_keeps_nothing(shapes):
+    for loader in (lyd.Loader(shapes, 8, 64), lyd.Loader(shapes, 8, 64, epochs=1)):
+        list(loader)
+        loader.batch_at(0, 0)
+        assert not list(cached())
+
+
+def test_auto_shares_a_quarter_of_the_memory_keeps_what_fits_and_gives_it_back(
+    shapes, shapes_yaml, monkeypatch, recwarn
+):
+    def kept():
+        return sum(entry.size for entry in cached())
+
+    monkeypatch.setattr(budget, "available_memory", lambda: 4 * 400_000)
+    train = lyd.Loader(shapes, 8, 96, epochs=9, workers=0)
+    other = lyd.Loader(
+        lyd.load(shutil.copytree(shapes_yaml.parent, cache_dir("set"))), 8, 96, epochs=9, workers=0
+    )
+    plain = lyd.Loader(shapes, 8, 96, epochs=9, cache=None)
+    assert same_batches([*train, *train], [*plain, *plain])
+    list(other), list(other)
+    assert 300_000 < kept() < 410_000
+    assert 40 < train.stats.decodes < 80 and other.stats.decodes > 75
+
+    monkeypatch.setattr(budget, "available_memory", lambda: 4 * 100_000)
+    assert same_batches(list(train), list(plain))
+    assert kept() < 110_000 and not recwarn
+
+
+def test_auto_leaves_images_alone_that_take_no_decoding(tmp_path):
+    files = {"images/a.bmp": encode(noise(), "BMP"), "labels/a.txt": "0 0.5 0.5 0.5 0.5"}
+    assert decodes_by_pass(lyd.Loader(lyd.load(write(tmp_path, files)), 1, 32, epochs=3), 2) == [1, 1]

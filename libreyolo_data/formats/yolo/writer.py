@@ -53,13 +53,13 @@ def inside_image(polygons: Polygons) -> Polygons:
 def format_rows(objects: Objects) -> str:
     """Return the text of a label file."""
     lines = []
-    for label, coordinates in zip(objects.labels.tolist(), _coordinates(objects)):
+    for label, coordinates in zip(objects.labels.tolist(), row_coordinates(objects)):
         numbers = [f"{value:.7f}".rstrip("0").rstrip(".") for value in coordinates.tolist()]
         lines.append(f"{label} {' '.join(numbers)}\n")
     return "".join(lines)
 
 
-def _coordinates(objects: Objects) -> Iterable[NDArray[np.floating]]:
+def row_coordinates(objects: Objects) -> Iterable[NDArray[np.floating]]:
     """Return, for each object, the numbers that follow its class id."""
     if objects.corners is not None:
         return objects.corners.reshape(-1, 8)

@@ -1,7 +1,9 @@
 """What a feed holds: its sources and options, and the splits that are opened from them."""
 
+import operator
 import os
-from dataclasses import replace
+from collections.abc import Iterable, Sized
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import torch
@@ -14,7 +16,7 @@ from ...errors import ConfigError
 from ...formats import Source, choose_task, describe, format_name, prepare
 from ...formats.coco.structure import Categories, read_json
 from ...io.urls import is_url
-from ...loader.inputs import unwrap
+from ...loader.inputs import output_size, unwrap
 from ...structures.index import Schema
 
 Data = Source | torch.utils.data.Dataset
@@ -25,6 +27,29 @@ class Grid(NamedTuple):
 
     size: TileSize
     overlap: float
+
+
+@dataclass(frozen=True)
+class Training:
+    """The arguments of `feed` that say how to train. Its docstring describes them."""
+
+    cpu_transforms: Any = None
+    imgsz: tuple[int, int] | None = None
+    sampler: Iterable[int] | None = None
+    val_every: int = 1
+
+    def __post_init__(self) -> None:
+        if operator.index(self.val_every) < 1:
+            raise ValueError(f"val_every must be 1 or more, not {self.val_every}.")
+        if self.imgsz is not None:
+            width, height = output_size(self.imgsz)
+            object.__setattr__(self, "imgsz", (height, width))
+        if self.sampler is not None and not isinstance(self.sampler, Sized):
+            raise TypeError("A trainer must know the length of an epoch, so the sampler needs a `len`.")
+
+    def validates_after(self, epoch: int, epochs: int) -> bool:
+        """Whether an epoch, counted from 0, ends in a validation. The last one always does."""
+        return (epoch + 1) % self.val_every == 0 or epoch + 1 >= epochs
 
 
 class _SplitKey(NamedTuple):
@@ -45,7 +70,7 @@ class Splits:
         val: Data | None,
         task: str | None,
         options: dict[str, Any],
-        cpu_transforms: Any = None,
+        how: Training | None = None,
         grid: Grid | None = None,
     ) -> None:
         self.storage_options = options.get("storage_options")
@@ -53,7 +78,7 @@ class Splits:
         self.val = _absolute(val)
         self.task = task
         self.options = options
-        self.cpu_transforms = cpu_transforms
+        self.how = how or Training()
         self.grid = grid
         if grid is not None and _grid_of(self.train) is not None:
             raise ConfigError("The training data is tiled already. Leave `tile` out.")

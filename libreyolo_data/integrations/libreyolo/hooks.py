@@ -73,7 +73,7 @@ def _wrap_trainer_init(original: Any) -> Any:
         kwargs["data"] = str(export_held_out(splits, train.index.schema, LIBREYOLO, logger))
         original(trainer, model, wrapper_model, *args, **kwargs)
         trainer._setup_data = functools.partial(
-            set_up_data, trainer, family, train, val, splits.cpu_transforms
+            set_up_data, trainer, family, train, val, splits.how.cpu_transforms
         )
         # This check knows only LibreYOLO's own samplers.
         trainer._assert_class_balanced_honored = lambda: None

@@ -36,18 +36,19 @@ class UltralyticsTrainer:
 
         if issubclass(cls, FedTrainer):  # each rank of a run on several GPUs is given the finished class
             return super().__new__(cls)
-        task = (overrides or {}).get("task") or "detect"
-        return super().__new__(_trainer_class(cls, task))
+        return super().__new__(_trainer_class(cls, overrides or {}))
 
 
-def _trainer_class(cls: type, task: str) -> type[Any]:
-    """Return the class that is `cls`, then our changes, then Ultralytics' trainer for `task`."""
-    from .trainer import FedTrainer
+def _trainer_class(cls: type, overrides: Mapping[str, Any]) -> type[Any]:
+    """Return the class that is `cls`, then our changes, then Ultralytics' trainer for the model."""
+    from .trainer import FedTrainer, is_rtdetr
 
+    task = overrides.get("task") or "detect"
     if task not in _STOCK_TRAINERS:
         raise ConfigError(f"lyd.UltralyticsTrainer serves {', '.join(_STOCK_TRAINERS)}, and not {task}.")
-    module = importlib.import_module(f"ultralytics.models.yolo.{task}")
-    stock = getattr(module, _STOCK_TRAINERS[task])
+    stock = getattr(importlib.import_module(f"ultralytics.models.yolo.{task}"), _STOCK_TRAINERS[task])
+    if task == "detect" and is_rtdetr(overrides.get("model")):
+        stock = importlib.import_module("ultralytics.models.rtdetr.train").RTDETRTrainer
     # A subclass that names a stock trainer itself would have that trainer's loader come before ours.
     if issubclass(cls, importlib.import_module("ultralytics.engine.trainer").BaseTrainer):
         raise TypeError(

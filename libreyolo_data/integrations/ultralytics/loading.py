@@ -13,7 +13,6 @@ from ...augment import Augment
 from ...datasets import Dataset
 from ...errors import ConfigError
 from ...loader.cpu_transforms.transforms import CpuTransforms
-from ...loader.inputs import default_workers
 from ...loader.loader import Loader
 from ...loader.resuming.torch_api import EpochSampler
 from ...structures.index import Schema
@@ -22,7 +21,20 @@ from .batches import to_dictionary
 from .recipes import ALBUMENTATIONS_CHANNELS, recipe_for
 from .samples import TrainingSet, aspect_ratios
 
-_CACHES = ("ram", "disk", "device")
+_RETRY_EPOCHS = 1 << 20  # how far from its epoch the draws of a repeated one are
+_CACHES = ("auto", "ram", "disk", "device")
+
+
+class _OutOfMemory(dict[str, Any]):
+    """A batch that had no room on the device. It raises inside the trainer's step, which then halves the batch."""
+
+    def __init__(self, message: str) -> None:
+        self._message = message
+
+    def _raise(self, *_: Any) -> Any:
+        raise torch.cuda.OutOfMemoryError(self._message)
+
+    __getitem__ = get = items = _raise
 
 
 class TrainLoader:
@@ -37,11 +49,13 @@ class TrainLoader:
         # The trainer itself says when mosaic closes, also in a resumed run.
         self._schedule = Schedule(self._epoch, lambda: sys.maxsize, self._recipe)
 
-        samples_per_rank = len(train) // (max(trainer.world_size, 1) if is_distributed else 1)
+        how = trainer.source.splits.how
+        samples = len(train) if how.sampler is None else len(how.sampler)
+        samples_per_rank = samples // (max(trainer.world_size, 1) if is_distributed else 1)
         self.dataset = TrainingSet(train, self._schedule.close_mosaic)
-        self.batch_size = min(batch_size, len(train))
+        self.batch_size = min(batch_size, samples)
         self.drop_last = bool(args.compile) and samples_per_rank > self.batch_size
-        self.num_workers = min(trainer.requested_workers, default_workers())
+        self.num_workers = trainer.loader_workers
         has_masks = self._schema.kind.has_masks
         # A detector's polygons only give it boxes, so their masks are as small as can be.
         self._wants_masks = args.task == "segment"
@@ -49,18 +63,19 @@ class TrainLoader:
         self.loader = Loader(
             train,
             self.batch_size,
-            args.imgsz,
+            how.imgsz or args.imgsz,
             augment=self._recipe(0, is_closed=False),
             # With a sampler it trains, even if it neither shuffles nor augments.
-            sampler=None if _may_shuffle(train, args) else SequentialSampler(train),
+            sampler=how.sampler if _may_shuffle(train, args) else SequentialSampler(train),
             device=trainer.device,
             dtype=torch.float32 if args.task == "classify" else torch.uint8,
             seed=args.seed,
             workers=self.num_workers,
-            cache=_cache_mode(args.cache),
+            cache=cache_mode(args.cache),
+            epochs=trainer.epochs,
             distributed=is_distributed,
             drop_last=self.drop_last,
-            cpu_transforms=_cpu_transforms(args, self._schema, trainer.source.splits.cpu_transforms),
+            cpu_transforms=_cpu_transforms(args, self._schema, how.cpu_transforms),
             mask_stride=mask_stride if has_masks else 1,
             overlap=args.overlap_mask if self._wants_masks else has_masks,
         )
@@ -70,12 +85,21 @@ class TrainLoader:
         return len(self.loader)
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
+        self.loader.epochs = self._trainer.epochs  # a time limit changes it
         self._schedule.begin_pass(self.loader)
+        # After a NaN, the trainer does the epoch again. The same batches would give the same NaN.
+        if attempts := getattr(self._trainer, "nan_recovery_attempts", 0):
+            self.loader.set_epoch(self._epoch() + attempts * _RETRY_EPOCHS)
         self._passes += 1
         batches: Any = iter(self.loader)
         with closing(batches):
-            for batch in batches:
-                yield to_dictionary(batch, self._wants_masks, self._as_bgra)
+            try:
+                for batch in batches:
+                    yield to_dictionary(batch, self._wants_masks, self._as_bgra)
+                return
+            except torch.cuda.OutOfMemoryError as error:
+                message = str(error)  # the error's frames would keep the memory
+        yield _OutOfMemory(message)
 
     def reset(self) -> None:
         """Do nothing: no batch of the next epoch has been made, so none is stale."""
@@ -89,7 +113,9 @@ class TrainLoader:
         return getattr(self._trainer, "epoch", self._passes)
 
     def _recipe(self, epoch: int, is_closed: bool) -> Augment:
-        return recipe_for(self._trainer.args, self._schema, self._trainer.stride, is_closed)
+        return recipe_for(
+            self._trainer.args, self._schema, self._trainer.stride, is_closed, self._trainer.stretches
+        )
 
 
 def _may_shuffle(train: Dataset, args: Any) -> bool:
@@ -100,9 +126,10 @@ def _may_shuffle(train: Dataset, args: Any) -> bool:
     return bool(narrowest_and_widest[0] == narrowest_and_widest[1])
 
 
-def _cache_mode(cache: Any) -> Any:
+def cache_mode(cache: Any) -> Any:
+    """Return the `cache` of a `Loader` for that of `train`."""
     if not isinstance(cache, str):
-        return bool(cache)
+        return "ram" if cache else None
     if cache.lower() not in _CACHES:
         raise ConfigError(f"cache must be True, False or one of {', '.join(_CACHES)}, not {cache!r}.")
     return cache.lower()

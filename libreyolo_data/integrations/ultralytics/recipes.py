@@ -22,12 +22,13 @@ _JITTERS = {"hue": "hsv_h", "saturation": "hsv_s", "value": "hsv_v"}
 _HALF_TURNS = {"degrees": 180, "hsv_h": 0.5}
 
 
-def recipe_for(args: Any, schema: Schema, stride: int, is_closed: bool) -> Augment:
+def recipe_for(args: Any, schema: Schema, stride: int, is_closed: bool, stretches: bool = False) -> Augment:
     """Return the training recipe that a trainer's `args` mean.
 
     Args:
         stride: The model's.
         is_closed: Whether mosaic is closed.
+        stretches: Whether each image is stretched to the whole size, as for RT-DETR.
 
     Raises:
         ConfigError: An argument cannot keep its meaning.
@@ -36,6 +37,8 @@ def recipe_for(args: Any, schema: Schema, stride: int, is_closed: bool) -> Augme
         return make_recipe(_classify_steps(args), schema)
     steps = _geometry_steps(args, schema.task, stride) | _colour_steps(args, schema.channels)
     steps |= _mixing_steps(args, schema.task)
+    if stretches:
+        steps |= {"fit": "stretch", "rect_stride": 0}
     recipe = make_recipe(steps, schema)
     return recipe.closed() if is_closed else recipe
 

@@ -22,7 +22,11 @@ from ..common.splits import Splits
 def choose_samples(splits: Splits, args: Any) -> Dataset:
     """Return the training data, with `fraction`, `classes`, `single_cls` and the order of `rect` applied."""
     train = _with_outlines_if_used(splits, args)
-    index = _fraction_of(train.index, get_split_fraction(args.fraction, "train"))
+    index = fraction_of(train.index, split_fraction(args, "train"))
+    if splits.how.sampler is not None and (args.rect or len(index) != len(train)):
+        raise ConfigError(
+            "A sampler sets the images of each epoch, so it does not go with `rect` or `fraction`."
+        )
     index = _with_classes(index, args)
     if args.rect and args.task != "classify":
         # A stable sort keeps an image's tiles together. Whole images get the order that Ultralytics gives them.
@@ -53,15 +57,20 @@ def _with_outlines_if_used(splits: Splits, args: Any) -> Dataset:
     return train
 
 
-def fraction_count(total: int, fraction: float) -> int:
+def split_fraction(args: Any, split: str) -> float:
+    """Return the share or the count of a split's images that a run uses."""
+    return get_split_fraction(args.fraction, split)
+
+
+def _fraction_count(total: int, fraction: float) -> int:
     """Return how many of `total` images a `fraction` keeps. A whole number is itself a count."""
     count = fraction if isinstance(fraction, int) else max(1, round(total * fraction))
     return min(count, total)
 
 
-def _fraction_of(index: Index, fraction: float) -> Index:
+def fraction_of(index: Index, fraction: float) -> Index:
     """Keep the first images by path or, in classification, some of every class."""
-    count = fraction_count(len(index), fraction)
+    count = _fraction_count(len(index), fraction)
     if count == len(index):
         return index
     paths = list(index.images.names)

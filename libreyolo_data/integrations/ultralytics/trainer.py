@@ -1,29 +1,34 @@
-"""What we change in Ultralytics' trainers: where their data and their training batches come from."""
+"""What we change in Ultralytics' trainers: where their data and their batches come from."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from pathlib import PurePath
+import copy
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, Any
 
-from ultralytics.data.utils import get_split_fraction
-from ultralytics.nn.tasks import yaml_model_load
+import torch
+from ultralytics.models.rtdetr.train import RTDETRTrainer
+from ultralytics.nn.tasks import load_checkpoint, yaml_model_load
 from ultralytics.utils import DEFAULT_CFG, LOGGER, RANK, YAML
+from ultralytics.utils.torch_utils import unwrap_model
 
 from ...datasets import Dataset
-from ...errors import ConfigError, LossError
+from ...errors import ConfigError
 from ...io.urls import without_secrets
+from ...loader.inputs import default_workers
 from ...tools.encoding import is_rgba
 from ..common.held_out import export_held_out
-from .loading import TrainLoader
+from ..common.last_lines import STALE_COPY, waiting_lines
+from .arguments import refuse_unknown
+from .loading import TrainLoader, cache_mode
 from .predicting import warn_if_read_differently
-from .samples import TrainingSet, choose_samples, fraction_count
+from .samples import TrainingSet, choose_samples
+from .scored import scored_set, val_loader
 from .sources import open_source
 
-_OTHER_HEADS = (
-    "RTDETRDecoder",
-    "WorldDetect",
-    "YOLOE",
-)  # their models have trainers and batches of their own
+_RTDETR_HEAD = "RTDETRDecoder"
+_OTHER_HEADS = ("WorldDetect", "YOLOE")  # their models have trainers and batches of their own
+_AUTO_BATCH_SHARE = 0.6  # of the GPU's memory, which `batch=-1` means
 
 if TYPE_CHECKING:
     from ultralytics.engine.trainer import BaseTrainer as StockTrainer
@@ -31,10 +36,24 @@ else:
     StockTrainer = object  # `entry` adds the task's own
 
 
+def is_rtdetr(model: Any) -> bool:
+    """Whether the model in a YAML or a checkpoint is an RT-DETR."""
+    if Path(str(model)).suffix == ".pt":
+        return _head_of(load_checkpoint(model)[0].yaml) == _RTDETR_HEAD
+    return Path(str(model)).suffix in (".yaml", ".yml") and _head_of(model) == _RTDETR_HEAD
+
+
+def _head_of(cfg: Any) -> str:
+    layers = cfg if isinstance(cfg, dict) else yaml_model_load(cfg)
+    _, _, head, _ = (layers["backbone"] + layers["head"])[-1]
+    return str(head)
+
+
 class FedTrainer(StockTrainer):
-    """Trains from our loader. Ultralytics' own loader and validator score a copy of the held-out split."""
+    """Trains and validates from our loaders. The validator is Ultralytics' own."""
 
     data: dict[str, Any]
+    batch_size: Any
 
     def __init__(
         self, cfg: Any = DEFAULT_CFG, overrides: Mapping[str, Any] | None = None, _callbacks: Any = None
@@ -47,13 +66,28 @@ class FedTrainer(StockTrainer):
         if has_secrets or not isinstance(data, str | PurePath | None):
             self._data_object = data
             overrides["data"] = "lyd.feed"
+        self.stretches = isinstance(self, RTDETRTrainer)
+        if not overrides.get("resume"):  # a checkpoint has its own
+            overrides.setdefault("cache", "auto")
         super().__init__(cfg, overrides, _callbacks)
+        refuse_unknown(self.args)
         self.requested_workers: int = self.args.workers
         if self.device.type in ("cpu", "mps"):  # Ultralytics has set `workers` to 0 for its own loaders
             self.requested_workers = overrides.get("workers", DEFAULT_CFG.workers)
 
+    @property
+    def loader_workers(self) -> int:
+        """How many workers each of this rank's loaders gets."""
+        return min(self.requested_workers, default_workers())
+
+    @property
+    def val_cache(self) -> str | None:
+        """The cache of the validation batches. A run of one epoch scores them twice at most."""
+        mode: str | None = cache_mode(self.args.cache)
+        return None if mode == "auto" and self.epochs == 1 else mode
+
     def get_dataset(self) -> dict[str, Any]:
-        """Open the splits, copy those to score, and return Ultralytics' description of the data."""
+        """Open the splits, and return Ultralytics' description of the data."""
         args = self.args
         self.source = open_source(args.data if self._data_object is None else self._data_object, args.task)
         train = self.source.splits.training(args.task).index
@@ -66,17 +100,35 @@ class FedTrainer(StockTrainer):
         self._scored = self._scored_split()
         self._train = choose_samples(self.source.splits, args)
 
-        args.data = str(export_held_out(self.source.splits, schema, self.source.copy_rules(train), LOGGER))
-        self._copy_data = super().get_dataset()
-        data = self._copy_data
+        self._take_feeds_size()
+
         # Where Ultralytics can open the source itself, checkpoints name that, as those of its own trainer do.
-        if self.source.suits_stock(train):
-            args.data = self.source.path
-            data = super().get_dataset()
+        self._names_copy = not self.source.suits_stock(train)
+        args.data = self.source.path
+        if self._names_copy:
+            args.data = str(
+                export_held_out(self.source.splits, schema, self.source.copy_rules(train), LOGGER)
+            )
+        data = super().get_dataset()
         if RANK in (-1, 0):
             YAML.save(self.save_dir / "args.yaml", vars(args))
             warn_if_read_differently(train)
         return data
+
+    def _take_feeds_size(self) -> None:
+        """Have all else go by the long side of the feed's `imgsz`, as Ultralytics' rectangular batches do."""
+        size = self.source.splits.how.imgsz
+        if size is None:
+            return
+        if (self.stretches or self.args.task == "classify") and size[0] != size[1]:
+            raise ConfigError(
+                "Ultralytics scores classifiers and RT-DETR on squares. Leave the feed's `imgsz` out."
+            )
+        if self.args.imgsz not in (DEFAULT_CFG.imgsz, max(size)):
+            raise ConfigError(
+                f"train() has imgsz={self.args.imgsz}, and the feed has {size}. Leave the first out."
+            )
+        self.args.imgsz = max(size)
 
     def _scored_split(self) -> Dataset:
         split = self.args.split
@@ -85,6 +137,14 @@ class FedTrainer(StockTrainer):
                 f"split must be val or test, not {split}. To score other data, pass lyd.feed(val=)."
             )
         scored = self.source.splits.held_out(self.args.task, split, prefers_json=False)
+        if scored is None and not self.args.val and split == "val":
+            LOGGER.warning(
+                "There is no val split, so the scores at the end of this run are of its training images."
+            )
+            splits = copy.copy(self.source.splits)  # a feed may serve other runs
+            self.source = replace(self.source, splits=splits)
+            splits.val = splits.training(self.args.task)
+            scored = splits.held_out(self.args.task, split, prefers_json=False)
         if scored is None:
             raise ConfigError(
                 f"There is no `{split}` split to score. Add it to the dataset, or pass "
@@ -94,49 +154,60 @@ class FedTrainer(StockTrainer):
 
     def get_model(self, cfg: Any = None, weights: Any = None, verbose: bool = True) -> Any:
         """Build the task's model, unless it is of a kind that another trainer serves."""
-        layers = cfg if isinstance(cfg, dict) else yaml_model_load(cfg)
-        _, _, head, _ = (layers["backbone"] + layers["head"])[-1]
+        head = _head_of(cfg)
         if head.startswith(_OTHER_HEADS):
-            raise ConfigError(f"lyd.UltralyticsTrainer serves YOLO models, and none with the head {head}.")
+            raise ConfigError(f"lyd.UltralyticsTrainer serves no model with the head {head}.")
         return super().get_model(cfg, weights, verbose)
 
     def build_dataset(self, img_path: Any, mode: str = "train", batch: int | None = None) -> Any:
-        """Return what stands in for the training dataset, or Ultralytics' own dataset of the copy."""
+        """Return what stands in for the training dataset, or the dataset to score."""
         if mode == "train":
             return TrainingSet(self._train, close_mosaic=lambda: None)
-        with self._describing_copy():
-            dataset = super().build_dataset(self.data[self.args.split], mode, batch)
-        expected = fraction_count(len(self._scored), get_split_fraction(self.args.fraction, self.args.split))
-        if len(dataset) != expected:
-            raise LossError(
-                f"Ultralytics would score {len(dataset):,} of the {expected:,} `{self.args.split}` images. Its "
-                "warnings above say which it left out, and why. Mend or remove those."
-            )
-        return dataset
-
-    @contextmanager
-    def _describing_copy(self) -> Iterator[None]:
-        """Have Ultralytics read the copy, with a cache that it knows."""
-        data = self.data
-        cache = self.args.cache
-        self.data = self._copy_data
-        self.args.cache = False if cache == "device" else cache
-        try:
-            yield
-        finally:
-            self.data = data
-            self.args.cache = cache
+        return scored_set(self, self._scored, batch or self.batch_size)
 
     def get_dataloader(
         self, dataset_path: Any, batch_size: int = 16, rank: int = 0, mode: str = "train"
     ) -> Any:
-        """Return our loader for training, and Ultralytics' own for validation."""
-        if mode != "train":
-            return super().get_dataloader(dataset_path, batch_size, rank, mode)
-        return TrainLoader(self, self._train, batch_size, is_distributed=rank != -1)
+        """Return our loader for training, or for validation."""
+        if mode == "train":
+            self._check_feeds_size()
+            return TrainLoader(self, self._train, batch_size, is_distributed=rank != -1)
+        dataset = self.build_dataset(dataset_path, mode, batch_size)
+        if self.args.task == "classify":  # its predictor takes them from the checkpoint
+            unwrap_model(self.model).transforms = dataset.torch_transforms
+        return val_loader(self, dataset, batch_size, is_distributed=rank != -1)
+
+    def _check_feeds_size(self) -> None:
+        size = self.source.splits.how.imgsz
+        if size and any(side % self.stride for side in size):
+            raise ConfigError(
+                f"This model needs sides that are multiples of {self.stride}, and the feed has {size}."
+            )
+
+    def auto_batch(self, *arguments: Any, **options: Any) -> Any:
+        """Choose the batch size for the share of the GPU's memory that our loader leaves."""
+        asked = self.batch_size
+        taken = TrainLoader(self, self._train, DEFAULT_CFG.batch, is_distributed=False).loader.device_bytes()
+        if taken:
+            share = asked if asked > 0 else _AUTO_BATCH_SHARE
+            left = 1 - taken / torch.cuda.get_device_properties(self.device).total_memory
+            self.batch_size = share * left
+        try:
+            return super().auto_batch(*arguments, **options)
+        finally:
+            self.batch_size = asked
+
+    def validate(self) -> Any:
+        """Score the model, unless the feed's `val_every` passes over this epoch.
+
+        An epoch without a fitness neither counts for early stopping nor gives the best weights.
+        """
+        if self.stop or self.source.splits.how.validates_after(self.epoch, self.epochs):
+            return super().validate()
+        return self.metrics, None
 
     def train(self) -> None:
-        """Train, and end the loader's workers even if that fails."""
+        """Train, and end the loaders' workers even if that fails."""
         data = self.args.data
         if self.ddp and self._data_object is not None:
             self.args.data = self._data_object  # each rank builds its own trainer from these arguments
@@ -144,5 +215,9 @@ class FedTrainer(StockTrainer):
             super().train()
         finally:
             self.args.data = data
-            if hasattr(self, "train_loader"):
-                self.train_loader.close()
+            for name in ("train_loader", "test_loader"):
+                if hasattr(self, name):
+                    getattr(self, name).close()
+        if RANK in (-1, 0) and not self.ddp:
+            lines = waiting_lines(self.train_loader.loader, self.test_loader.waited)
+            LOGGER.info("\n".join([*lines, STALE_COPY] if self._names_copy else lines))

@@ -8,15 +8,14 @@ An entry serves if its files have the versions that they had, or else, once they
 
 import contextlib
 from collections.abc import Callable
-from pathlib import Path
-from typing import Any, Literal
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
 import PIL
 import simplejpeg
 
-from ...io.budget import available_memory, shortage
+from ...io.budget import Budget
 from ...io.cache import PIXELS
 from ...io.images import Detail, read_header, reduction
 from ...io.storage import cache_dir, digest
@@ -47,6 +46,13 @@ def _once(read: Callable[[int], bytes], row: int) -> Callable[[], bytes]:
     return contents
 
 
+class CacheUse(NamedTuple):
+    """How one pass uses the cache."""
+
+    fills: bool  # else it only reads what is there
+    budget: Budget
+
+
 class Cache:
     """Reads samples through a store, which fills as they are first read.
 
@@ -54,26 +60,29 @@ class Cache:
         trouble: Why nothing more is added, once that is so.
     """
 
-    def __init__(self, index: Index, folder: Path, memory: int | None) -> None:
-        self.folder = folder
+    def __init__(self, index: Index, budget: Budget) -> None:
+        self.folder = budget.folder
+        self.budget = budget
         self._index = index
-        self._memory = memory
-        self._store = Store(folder)
+        self._store = Store(budget.folder)
         self.keep_notes_in(lambda size: np.zeros(size, np.uint8))
         self._pass = 0
+        self._is_filled = True
         self.trouble: str | None = None
 
     @classmethod
-    def of(cls, index: Index, source: str, mode: Literal["ram", "disk"]) -> "Cache":
-        """Return the cache that all readers of `source` share."""
-        # A web server is asked for a whole folder's versions once several are wanted. Workers inherit them.
-        for row in range(0, len(index), len(index) // _STAMPS_MADE_EARLY + 1):
-            files_stamp(index, row)
-        folder = cache_dir(PIXELS, f"{mode}-{digest(source, _DECODERS)}")
-        return cls(index, folder, available_memory() if mode == "ram" else None)
+    def of(cls, index: Index, source: str, mode: str) -> "Cache":
+        """Return the cache that all readers of `source` share, in the mode "auto", "ram" or "disk"."""
+        kind = "disk" if mode == "disk" else "ram"
+        return cls(index, Budget.of(mode, cache_dir(PIXELS, f"{kind}-{digest(source, _DECODERS)}")))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Cache, (self._index, self.folder, self._memory)
+        return Cache, (self._index, self.budget)
+
+    def ask_for_versions(self) -> None:
+        """Have a web server state the versions of whole folders, as it is asked to once several are wanted."""
+        for row in range(0, len(self._index), len(self._index) // _STAMPS_MADE_EARLY + 1):
+            files_stamp(self._index, row)
 
     def keep_notes_in(self, zeros: Callable[[int], Any]) -> None:
         """Take the memory for what is known of each row from `zeros`, which gives at least that many bytes.
@@ -88,10 +97,14 @@ class Cache:
         self._digested = notes[:, 3]  # the hash of that digest with the stamp that they had
         self._shapes = notes[:, 4:]  # the width, height and step of the entry
 
-    def refresh(self, number: int) -> None:
+    def refresh(self, number: int, use: CacheUse) -> None:
         """Get ready for the pass of this `number`, taking in what other processes have added."""
         self._store.refresh()
         self._pass = number
+        self._is_filled = use.fills
+        if self.budget.is_shared:  # memory may have been freed, or taken
+            self.budget = use.budget
+            self.trouble = None
 
     def has(self, row: int, detail: Detail | None) -> bool:
         """Whether `read` is likely to need none of the sample's files."""
@@ -121,7 +134,7 @@ class Cache:
 
         sample = read_sample(index, row, detail, (image(), read_header(image(), index.images.name(row))))
         addition = hash((stamp, sample.step, self._pass))
-        if self.trouble is None and self._added[row] != addition:
+        if self._is_filled and self.trouble is None and self._added[row] != addition:
             contents = contents_digest(index, row, image())
             # A file that changed while it was read may have given either version.
             if stamp == files_stamp(index, row):
@@ -183,8 +196,7 @@ class Cache:
         arrays = (sample.pixels, *sample.maps)
         description = (sample.size, sample.step, sample.origin, sample.notes, stamp, digest)
         try:
-            size = self._store.size() + sum(array.nbytes for array in arrays)
-            if trouble := shortage(self.folder, size, self._memory):
+            if trouble := self.budget.shortage(sum(array.nbytes for array in arrays)):
                 self.trouble = trouble
             else:
                 self._checked[sample.row] = self._store.put(key, description, arrays)

@@ -168,11 +168,6 @@ class Store:
             log.write(record.tobytes())
         return _mark(self._own_name, offset)
 
-    def size(self) -> int:
-        """Return the bytes that all writers have used."""
-        with os.scandir(self.folder) as entries:
-            return sum(entry.stat().st_size for entry in entries if entry.name.endswith(".data"))
-
 
 def _arrays(data: NDArray[np.uint8], layouts: Sequence[tuple[str, Sequence[int]]]) -> list[NDArray[Any]]:
     """Return the arrays that lie one after another in `data`, given the dtype and shape of each."""

@@ -8,7 +8,7 @@ from typing import Any
 from ....datasets import Dataset
 from ....errors import ConfigError
 from ....formats.writing import Sink
-from ....io.cache import VALIDATION
+from ....io.cache import AS_AT_TRAINING, VALIDATION
 from ....io.storage import cache_dir, locked, staged
 from ....structures.index import Schema
 from ....structures.maps import IGNORE
@@ -30,7 +30,7 @@ def export_validation(
         datasets["val"] = val
 
     indexes = {split: dataset.index for split, dataset in datasets.items()}
-    root = cache_dir(VALIDATION, folder_name(schema, indexes, rules))
+    root = cache_dir(VALIDATION, AS_AT_TRAINING + folder_name(schema, indexes, rules))
     with locked(cache_dir("locks", f"export-{root.name}")):
         if not (root / "data.yaml").exists():
             with staged(root, overwrite=True) as stage:

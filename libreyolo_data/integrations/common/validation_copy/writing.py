@@ -74,6 +74,11 @@ def _as_text_labels(index: Index, split: str, rules: CopyRules) -> Index:
     if rules.reads_json:  # so it has nothing but flags that they cannot hold
         objects = index.objects.values.replace(difficult=None)
         return index.replace(objects=index.objects.holding(objects))
+    return as_text_labels(index, split)
+
+
+def as_text_labels(index: Index, split: str) -> Index:
+    """Return `index` as a trainer that knows only text labels scores it, and warn of what that leaves out."""
     lost = count_losses([index], _SCORED_LOSSES)
     if lost:
         listed = "; ".join(f"{count:,} {DESCRIPTIONS[kind]}" for kind, count in lost.items())

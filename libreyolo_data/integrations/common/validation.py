@@ -1,0 +1,184 @@
+"""The loader that a trainer's own validator draws from.
+
+A score moves if a single pixel does. So the images are read and decoded by this package, at their full size, and then
+get the trainer's own resizing and targets. Every epoch has the same batches, so the finished ones are kept.
+"""
+
+import contextlib
+import functools
+import uuid
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing
+from time import perf_counter
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+import torch
+from torch.utils._pytree import tree_flatten, tree_unflatten
+
+from ...io.budget import Budget, is_on_network
+from ...io.cache import PIXELS, make_entry
+from ...io.storage import cache_dir
+from ...loader.cache.ram_folders import RamFolderUse
+from ...loader.cache.store import Store
+from ...loader.prefetch import in_background, prefetch
+from ...loader.window import on_heap
+
+_MOST_THREADS = 8  # a trainer's preparation holds Python's lock for part of its time
+_BATCHES_AHEAD = 2
+
+
+class Samples(Protocol):
+    """A validation set in a trainer's own form. Several threads may read it at once."""
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, position: int) -> Any: ...
+
+    def request(self, positions: Sequence[int]) -> None:
+        """Begin to fetch the files of some samples."""
+
+
+class ValLoader:
+    """Yields `collate` of the samples that `sampler` names, `batch_size` at a time.
+
+    Args:
+        workers: The threads that prepare samples. With 0, the caller's does.
+        cache: A mode of the `Loader`'s. Any but None keeps finished batches in RAM, as far as its budget goes.
+
+    Attributes:
+        waited: The seconds that its caller has waited for batches.
+    """
+
+    def __init__(
+        self,
+        dataset: Samples,
+        batch_size: int,
+        sampler: Any,
+        collate: Callable[[list[Any]], Any],
+        workers: int,
+        cache: str | None,
+    ) -> None:
+        self.dataset = dataset
+        self.batch_size = batch_size
+        self.sampler = sampler
+        self.num_workers = min(workers, _MOST_THREADS)
+        self.waited = 0.0
+        self._collate = collate
+        self._kept = _KeptBatches(cache)
+        positions = list(sampler)
+        self._batches = [
+            positions[start : start + batch_size] for start in range(0, len(positions), batch_size)
+        ]
+
+    def __len__(self) -> int:
+        return len(self._batches)
+
+    def __iter__(self) -> Iterator[Any]:
+        asked = perf_counter()
+        self._kept.begin()
+        batches = in_background(self._build(), _BATCHES_AHEAD) if self.num_workers else self._build()
+        with closing(batches):
+            for batch in batches:
+                self.waited += perf_counter() - asked
+                yield batch
+                asked = perf_counter()
+
+    def close(self) -> None:
+        """Free the kept batches. The loader stays usable."""
+        self._kept.close()
+
+    def _build(self) -> Generator[Any, None, None]:
+        missing = [number for number in range(len(self)) if number not in self._kept]
+        samples = prefetch(self._jobs(missing), self.num_workers, self.batch_size, stop=lambda: None)
+        with closing(samples):
+            for number, positions in enumerate(self._batches):
+                if number in self._kept:
+                    batch = self._kept.get(number)
+                    # Under pressure, the memory may have been given back since the pass began.
+                    yield self._collate([self.dataset[at] for at in positions]) if batch is None else batch
+                    continue
+                batch = self._collate([next(samples) for _ in positions])
+                self._kept.put(number, batch)
+                yield batch
+
+    def _jobs(self, numbers: list[int]) -> Iterator[Callable[[], Any]]:
+        for place, number in enumerate(numbers):
+            for soon in numbers[place : place + _BATCHES_AHEAD + 1]:
+                self.dataset.request(self._batches[soon])
+            for position in self._batches[number]:
+                yield functools.partial(self.dataset.__getitem__, position)
+
+
+class _Kept(NamedTuple):
+    """A batch, less its tensors."""
+
+    structure: Any
+    leaves: list[Any]
+    tensor_places: list[int]  # among the leaves
+    mark: int  # of the tensors' entry
+
+
+class _KeptBatches:
+    """Batches whose tensors lie in a RAM cache, within the budget that the training images' cache has too."""
+
+    def __init__(self, mode: str | None) -> None:
+        folder = cache_dir(PIXELS, f"ram-{uuid.uuid4().hex}")
+        self._is_on = mode is not None and not (mode == "auto" and is_on_network(folder))
+        self._budget = Budget.of("auto" if mode == "auto" else "ram", folder)
+        self._store = Store(folder)
+        self._use: RamFolderUse | None = None
+        self._kept: dict[int, _Kept] = {}
+
+    def __contains__(self, number: int) -> bool:
+        return number in self._kept
+
+    def begin(self) -> None:
+        """Get ready for a pass."""
+        if not self._is_on:
+            return
+        with contextlib.suppress(OSError):  # nothing is kept if the folder cannot be written
+            self._use = self._use or RamFolderUse(self._budget.folder)
+            make_entry(self._budget.folder, "validation batches")
+            self._budget = self._budget.renewed()
+            self._store.refresh()
+        if not any(self._budget.folder.glob("*.data")):
+            self._kept.clear()
+
+    def put(self, number: int, batch: Any) -> None:
+        """Keep a batch, if there is room."""
+        if self._use is None:
+            return
+        leaves, structure = tree_flatten(batch)
+        places = [
+            place for place, leaf in enumerate(leaves) if isinstance(leaf, torch.Tensor) and leaf.numel()
+        ]
+        arrays = [leaves[place].numpy() for place in places]
+        with contextlib.suppress(OSError):
+            if self._budget.shortage(sum(array.nbytes for array in arrays)) is None:
+                mark = self._store.put(_key(number), None, arrays)
+                for place in places:
+                    leaves[place] = None
+                self._kept[number] = _Kept(structure, leaves, places, mark)
+
+    def get(self, number: int) -> Any:
+        """Return a copy of a batch, which its caller may change; None if it is gone."""
+        kept = self._kept[number]
+        entry = self._store.get(_key(number), lambda _: True, on_heap, kept.mark)
+        if entry is None:
+            return None
+        leaves = [leaf.copy() if isinstance(leaf, np.ndarray) else leaf for leaf in kept.leaves]
+        for place, array in zip(kept.tensor_places, entry.arrays):
+            leaves[place] = torch.from_numpy(array)
+        return tree_unflatten(leaves, kept.structure)
+
+    def close(self) -> None:
+        """Free them all."""
+        self._kept.clear()
+        if self._use:
+            self._use.end()
+            self._use = None
+
+
+def _key(number: int) -> bytes:
+    return number.to_bytes(16, "little")
