@@ -23,6 +23,7 @@ def _our_loader(data, **options):
 
     import libreyolo_data as lyd
 
+    options.setdefault("cache", None)
     return lyd.Loader(lyd.load(data, "detect"), BATCH, IMGSZ, device="cuda", dtype=torch.uint8, **options)
 
 

@@ -58,6 +58,7 @@ def test_speed(benchmark, data, tmp_path, task, name, size, imgsz):
     source = data("coco128" if task == "detect" else task)
     batches = 100 if name == "YOLO9" else TIMED
     settings = {"imgsz": imgsz, "batch": BATCH, "workers": CORES, "epochs": 100, "eval_interval": 0}
+    settings["cache"] = False
     feed = lyd.feed(lyd.load(source, task))
     stock = trainer_with_data(build(task, name, size), source, tmp_path, **settings).train_loader
     ours = trainer_with_data(build(task, name, size), feed, tmp_path, **settings).train_loader

@@ -75,7 +75,7 @@ def test_task(benchmark, data, tmp_path, look, task):
             "decoding": rate((floor()["images"] for _ in itertools.count()), 0),
             "dataset[i]": rate(len(dataset[at % len(dataset)]) // 2 for at in itertools.count()),
             "DataLoader": rate(epochs(torchs, lambda batch: len(batch[0]))),
-            "Loader": rate(epochs(lyd.Loader(long, BATCH, imgsz, **masks), len), 9),
+            "Loader": rate(epochs(lyd.Loader(long, BATCH, imgsz, cache=None, **masks), len), 9),
             "doctor": rate((checked(source, task) for _ in itertools.count()), 0),
         }
         return figures | (
@@ -110,7 +110,7 @@ def test_format(benchmark, data, tmp_path, look, task, to):
         return figures | {
             "load": rate((len(lyd.load(source, task)) for _ in itertools.count()), 0),
             "dataset[i]": rate(len(copy[at % len(copy)]) // 2 for at in itertools.count()),
-            "Loader": rate(epochs(lyd.Loader(long, BATCH, IMGSZ[look], **masks), len), 9),
+            "Loader": rate(epochs(lyd.Loader(long, BATCH, IMGSZ[look], cache=None, **masks), len), 9),
             "doctor": rate((checked(source, task) for _ in itertools.count()), 0),
         }
 

@@ -103,7 +103,7 @@ def _wait_for(port):
 
 def _epoch(bucket, dataset):
     """Time a new loader's first epoch, from when its workers have started. No image comes from memory."""
-    loader = lyd.Loader(dataset, BATCH, 640)
+    loader = lyd.Loader(dataset, BATCH, 640, cache=None)
     before = bucket.proxy.requests.value
     batches = iter(loader)
     for _ in range(WARM_BATCHES):

@@ -67,7 +67,7 @@ print([1e6 * (time.time() - start) / {count}, peak() - before])"""
 def test_memory_is_flat_over_epochs(benchmark, data, kind):
     dataset = lyd.load(data("many-118000"), "detect")
     sampler = torch.utils.data.RandomSampler(dataset, num_samples=1024)
-    loader = lyd.Loader(dataset, sampler=sampler)
+    loader = lyd.Loader(dataset, sampler=sampler, cache=None)
     if kind == "DataLoader":
         loader = torch.utils.data.DataLoader(
             dataset, 16, sampler=sampler, num_workers=2, collate_fn=lyd.collate, persistent_workers=True
@@ -89,7 +89,7 @@ def test_memory_is_flat_over_epochs(benchmark, data, kind):
 
 def one_worker(data, **options):
     """One worker's batches of coco128, once the loader has settled on threads or processes."""
-    loader = lyd.Loader(lyd.load(data("coco128")), dtype=torch.uint8, workers=1, **options)
+    loader = lyd.Loader(lyd.load(data("coco128")), dtype=torch.uint8, workers=1, cache=None, **options)
     for _ in range(math.ceil(WORTH_PROCESSES / len(loader.dataset))):
         sum(1 for _ in loader)
     return loader

@@ -41,7 +41,9 @@ def test_a_loop_of_small_operations(benchmark, data, monkeypatch):
     dataset = torch.utils.data.Subset(lyd.load(data("coco128")), range(512))
 
     def slowdown(processes):
-        with lyd.Loader(dataset, 16, dtype=torch.uint8, workers=CORES - 1, processes=processes) as loader:
+        with lyd.Loader(
+            dataset, 16, dtype=torch.uint8, workers=CORES - 1, processes=processes, cache=None
+        ) as loader:
             list(loader)
             ratios = [seconds_of_steps(loader) / seconds_of_steps(range(len(loader))) for _ in range(7)]
         return statistics.median(ratios) - 1

@@ -81,7 +81,7 @@ def whole_and_cut(tmp_path, monkeypatch):
 def ours_tiled(data):
     import torch
 
-    loader = lyd.Loader(lyd.load(data).tiled(TILE), BATCH, TILE, dtype=torch.uint8)
+    loader = lyd.Loader(lyd.load(data).tiled(TILE), BATCH, TILE, dtype=torch.uint8, cache=None)
 
     def epoch():
         before = loader.stats.decodes

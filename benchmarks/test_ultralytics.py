@@ -20,7 +20,7 @@ from .test_feed import is_as_good
 def train_loader(task, data, folder, is_stock):
     """Each side has the default arguments, all cores, and no steps from Albumentations."""
     imgsz = 224 if task == "classify" else 640
-    arguments = {"imgsz": imgsz, "batch": BATCH, "workers": CORES, "augmentations": []}
+    arguments = {"imgsz": imgsz, "batch": BATCH, "workers": CORES, "augmentations": [], "cache": False}
     trainer = set_up(task, data, folder, is_stock, **arguments)
     loader = trainer.train_loader
     if is_stock:

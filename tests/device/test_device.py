@@ -3,6 +3,7 @@
 These run on CUDA where there is one, and otherwise run the same kernels in Triton's interpreter.
 """
 
+import contextlib
 import gc
 import io
 import os
@@ -11,6 +12,7 @@ import subprocess
 import sys
 import threading
 import time
+from unittest import mock
 
 import cv2
 import kornia.augmentation as K
@@ -483,12 +485,25 @@ def test_one_thread_does_the_device_work_and_ends_with_the_pass(static, monkeypa
 
 
 @pytest.mark.parametrize(
-    ("capability", "expected"),
-    [((7, 5), False), ((8, 0), True), ((8, 6), False), ((8, 9), True), ((9, 0), True), ((12, 0), True)],
+    ("name", "status", "expected"),
+    [
+        ("NVIDIA GeForce RTX 4070 Ti", 7, False),  # NVJPEG_STATUS_ARCH_MISMATCH
+        ("NVIDIA H100 80GB HBM3", 7, False),
+        ("NVIDIA GeForce RTX 5090", 0, True),
+        ("NVIDIA GeForce RTX 4090", None, False),
+        ("NVIDIA RTX A3000", None, False),
+        ("Tesla T4", None, False),
+        ("NVIDIA A100-SXM4-40GB", None, True),
+    ],
 )
-def test_cards_with_a_jpeg_engine_are_those_in_nvjpegs_manual(monkeypatch, capability, expected):
-    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: capability)
-    assert decoding.has_jpeg_engine(torch.device("cuda", 0)) == expected
+def test_nvjpeg_is_asked_for_its_engine_and_else_only_known_cards_have_one(
+    monkeypatch, name, status, expected
+):
+    nvjpeg = None if status is None else mock.Mock(**{"nvjpegCreateEx.return_value": status})
+    monkeypatch.setattr(decoding, "_loaded_nvjpeg", lambda: nvjpeg)
+    monkeypatch.setattr(torch.cuda, "get_device_name", lambda _: name)
+    monkeypatch.setattr(torch.cuda, "device", contextlib.nullcontext)
+    assert decoding.has_jpeg_engine.__wrapped__(torch.device("cuda", 0)) == expected
 
 
 @pytest.mark.skipif(DEVICE == "cuda", reason="the other tests compile for the card at hand")

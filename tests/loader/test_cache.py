@@ -19,7 +19,7 @@ from libreyolo_data.io.storage import cache_dir
 from libreyolo_data.structures.object_kinds import KIND_OF_TASK
 
 from ..cli.test_cli import run
-from ..helpers import flat, noise, same_batches, write, yolo
+from ..helpers import encode, flat, noise, same_batches, write, yolo
 
 
 def epochs(dataset, count=2, size=64, **options):
@@ -143,7 +143,7 @@ def full(*_):
 @pytest.mark.parametrize(
     ("target", "value", "message"),
     [
-        ("loader.cache.pixels.available_memory", lambda: 400_000, "memory is short"),
+        ("io.budget.available_memory", lambda: 400_000, "memory is short"),
         ("io.budget._DISK_RESERVE", 2**60, "nearly full"),
         ("loader.cache.store.Store.put", full, "No space"),
     ],

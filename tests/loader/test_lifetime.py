@@ -257,6 +257,8 @@ def test_a_loader_takes_one_stream_for_all_its_passes(shapes, monkeypatch):
     stream_type = mock.Mock()
     monkeypatch.setattr(torch.cuda, "Stream", stream_type)
     monkeypatch.setattr(torch.cuda, "stream", contextlib.nullcontext)
+    guard = mock.MagicMock()
+    monkeypatch.setattr(torch.cuda, "device", guard)
     monkeypatch.setattr("libreyolo_data.loader.builder.Builder.build", lambda *_: HostBatch())
     construct = Uploader.__init__
     monkeypatch.setattr(Uploader, "__init__", lambda self, _: construct(self, torch.device("cuda", 0)))
@@ -265,6 +267,7 @@ def test_a_loader_takes_one_stream_for_all_its_passes(shapes, monkeypatch):
         list(loader)
         loader.close()
     assert stream_type.call_count == 1
+    guard.assert_called_with(torch.device("cuda", 0))
     assert stream_type.return_value.query.call_count >= 3 * len(loader)
 
 
