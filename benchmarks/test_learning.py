@@ -25,7 +25,7 @@ def as_yolo(splits, folder):
     """Write datasets as both trainers read them, and return the YAML."""
     keys = {"path": str(folder)}
     for split, dataset in splits.items():
-        lyd.convert(dataset, folder / split, "yolo", allow_loss=True)
+        lyd.convert(dataset, folder / split, "yolo", accept_loss=True)
         written = yaml.safe_load((folder / split / "data.yaml").read_text())
         keys |= {split: f"{split}/{written[dataset.split]}", "names": written["names"]}
     (folder / "data.yaml").write_text(yaml.safe_dump(keys))
