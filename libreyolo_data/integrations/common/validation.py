@@ -7,6 +7,7 @@ get the trainer's own resizing and targets. Every epoch has the same batches, so
 import contextlib
 import functools
 import uuid
+import weakref
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from time import perf_counter
@@ -16,6 +17,7 @@ import numpy as np
 import torch
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
+from ...device.buffers import Buffers
 from ...io.budget import Budget, is_on_network
 from ...io.cache import PIXELS, make_entry
 from ...io.storage import cache_dir
@@ -23,6 +25,7 @@ from ...loader.cache.ram_folders import RamFolderUse
 from ...loader.cache.store import Store
 from ...loader.prefetch import in_background, prefetch
 from ...loader.window import on_heap
+from .packing import Packing, pack, unpack
 
 _MOST_THREADS = 8  # a trainer's preparation holds Python's lock for part of its time
 _BATCHES_AHEAD = 2
@@ -66,6 +69,7 @@ class ValLoader:
         self.waited = 0.0
         self._collate = collate
         self._kept = _KeptBatches(cache)
+        self._passes: weakref.WeakSet[Generator[Any, None, None]] = weakref.WeakSet()
         positions = list(sampler)
         self._batches = [
             positions[start : start + batch_size] for start in range(0, len(positions), batch_size)
@@ -78,6 +82,7 @@ class ValLoader:
         asked = perf_counter()
         self._kept.begin()
         batches = in_background(self._build(), _BATCHES_AHEAD) if self.num_workers else self._build()
+        self._passes.add(batches)
         with closing(batches):
             for batch in batches:
                 self.waited += perf_counter() - asked
@@ -85,12 +90,15 @@ class ValLoader:
                 asked = perf_counter()
 
     def close(self) -> None:
-        """Free the kept batches. The loader stays usable."""
+        """End unfinished passes and their threads, and free the kept batches. The loader stays usable."""
+        for batches in list(self._passes):
+            batches.close()
         self._kept.close()
 
     def _build(self) -> Generator[Any, None, None]:
         missing = [number for number in range(len(self)) if number not in self._kept]
-        samples = prefetch(self._jobs(missing), self.num_workers, self.batch_size, stop=lambda: None)
+        ahead = max(self.batch_size, self.num_workers)
+        samples = prefetch(self._jobs(missing), self.num_workers, ahead, stop=lambda: None)
         with closing(samples):
             for number, positions in enumerate(self._batches):
                 if number in self._kept:
@@ -116,6 +124,7 @@ class _Kept(NamedTuple):
     structure: Any
     leaves: list[Any]
     tensor_places: list[int]  # among the leaves
+    packings: list[Packing | None]  # of each tensor
     mark: int  # of the tensors' entry
 
 
@@ -127,6 +136,7 @@ class _KeptBatches:
         self._is_on = mode is not None and not (mode == "auto" and is_on_network(folder))
         self._budget = Budget.of("auto" if mode == "auto" else "ram", folder)
         self._store = Store(folder)
+        self._buffers = Buffers(pinned=False, spare=_BATCHES_AHEAD + 1)
         self._use: RamFolderUse | None = None
         self._kept: dict[int, _Kept] = {}
 
@@ -153,13 +163,15 @@ class _KeptBatches:
         places = [
             place for place, leaf in enumerate(leaves) if isinstance(leaf, torch.Tensor) and leaf.numel()
         ]
-        arrays = [leaves[place].numpy() for place in places]
+        packed = [pack(leaves[place].numpy()) for place in places]
+        arrays = [array for array, _ in packed]
+        packings = [packing for _, packing in packed]
         with contextlib.suppress(OSError):
             if self._budget.shortage(sum(array.nbytes for array in arrays)) is None:
                 mark = self._store.put(_key(number), None, arrays)
                 for place in places:
                     leaves[place] = None
-                self._kept[number] = _Kept(structure, leaves, places, mark)
+                self._kept[number] = _Kept(structure, leaves, places, packings, mark)
 
     def get(self, number: int) -> Any:
         """Return a copy of a batch, which its caller may change; None if it is gone."""
@@ -168,13 +180,16 @@ class _KeptBatches:
         if entry is None:
             return None
         leaves = [leaf.copy() if isinstance(leaf, np.ndarray) else leaf for leaf in kept.leaves]
-        for place, array in zip(kept.tensor_places, entry.arrays):
+        for place, array, packing in zip(kept.tensor_places, entry.arrays, kept.packings):
+            if packing is not None:
+                array = unpack(array, packing, self._buffers)
             leaves[place] = torch.from_numpy(array)
         return tree_unflatten(leaves, kept.structure)
 
     def close(self) -> None:
         """Free them all."""
         self._kept.clear()
+        self._buffers.clear()
         if self._use:
             self._use.end()
             self._use = None
