@@ -22,6 +22,7 @@ from ..io.option_names import checks_options
 from .common.splits import Data, Grid, Splits, Training
 from .common.validation_copy import write_empty_copy
 from .libreyolo.hooks import install_hooks, register_placeholder, why_unusable
+from .libreyolo.options import DEFAULT_VAL_EVERY
 
 # Ultralytics' own trainer quotes this path when it finds no images there.
 _PLACEHOLDER_PREFIX = "feed-for-LibreYOLO-or-trainer=lyd.UltralyticsTrainer-"
@@ -38,7 +39,7 @@ def feed(
     cpu_transforms: Any = None,
     imgsz: tuple[int, int] | None = None,
     sampler: Iterable[int] | None = None,
-    val_every: int = 1,
+    val_every: int = DEFAULT_VAL_EVERY,
     **options: Any,
 ) -> "Feed":
     """Return what to pass as `data` to `model.train()`, so that it trains from `Loader`, or to `model.val()`.
@@ -53,7 +54,8 @@ def feed(
         cpu_transforms: As for `Loader`. They apply to the training images alone.
         imgsz: (height, width) of the training batches, in place of the trainer's square.
         sampler: As for `Loader`. It gives the positions in the training data of each epoch.
-        val_every: Validate after every so many epochs, and after the last.
+        val_every: Validate after every so many epochs, and after the last. By default, as often as the trainer
+            would.
         options: Those of `Dataset`, for the sources.
     """
     if "split" in options or "source" in options:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from ...augment.recipe import Fit
+from ...batch.images import IMAGENET
 from ...errors import ConfigError
 from . import recipes
 
@@ -17,7 +18,7 @@ TargetFormat = Literal["pixels", "corners", "fractions", "dense"]
 NORMALIZATIONS = {
     "unit": None,
     "raw": ((0.0, 0.0, 0.0), (1 / 255, 1 / 255, 1 / 255)),
-    "imagenet": ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
+    "imagenet": IMAGENET,
 }
 
 

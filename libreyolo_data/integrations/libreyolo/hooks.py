@@ -1,24 +1,30 @@
 """The wraps around LibreYOLO's trainer and validator. They act only when `data` is a feed's placeholder."""
 
-import dataclasses
 import functools
 import importlib.metadata
 import os
 import weakref
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
 from ...errors import ConfigError, install_advice
 from ...structures.index import Schema
 from ..common.held_out import export_held_out
+from ..common.last_lines import STALE_COPY, waiting_lines
 from ..common.splits import Splits
 from ..common.validation_copy import LIBREYOLO, export_validation
 from .batches import TrainerLoader
 from .families import find_family
+from .options import stored_cache, take_imgsz, take_val_every, validation_cache
 from .setup import logger, set_up_data
+from .validators import Validation
 
 _INSTALL = install_advice("libreyolo-data[libreyolo]")
 _SPLITS_OF_PLACEHOLDER: "weakref.WeakValueDictionary[str, Splits]" = weakref.WeakValueDictionary()
+_RUNNING_VALIDATION: ContextVar[Validation | None] = ContextVar("validation", default=None)
+# Pose trainers build their validator in the first, and averaged weights are scored by the second alone.
+_VALIDATING_METHODS = ("_validate_epoch", "_run_validation")
 
 
 def register_placeholder(placeholder: Path, splits: Splits) -> None:
@@ -55,7 +61,7 @@ def install_hooks() -> None:
 
 
 def _wrap_trainer_init(original: Any) -> Any:
-    """Have a fed trainer validate on the validation copy, and train from our loader."""
+    """Have a fed trainer train and validate from our loaders, and name the validation copy as its data."""
 
     @functools.wraps(original)
     def __init__(trainer: Any, model: Any, wrapper_model: Any = None, *args: Any, **kwargs: Any) -> None:
@@ -69,20 +75,41 @@ def _wrap_trainer_init(original: Any) -> Any:
         train = splits.training(task)
         _check_channels(train.index.schema)
         val = splits.held_out(task, "val")
+        copy = export_held_out(splits, train.index.schema, LIBREYOLO, logger)
         # The path is a plain string, since the checkpoint stores it and must load without this package.
-        kwargs["data"] = str(export_held_out(splits, train.index.schema, LIBREYOLO, logger))
+        kwargs["data"] = str(copy)
+        kwargs["cache"] = stored_cache(kwargs)
         original(trainer, model, wrapper_model, *args, **kwargs)
-        trainer._setup_data = functools.partial(
-            set_up_data, trainer, family, train, val, splits.how.cpu_transforms
-        )
+        take_imgsz(trainer, splits.how.imgsz)
+        take_val_every(trainer.config, splits.how)
+        trainer._setup_data = functools.partial(set_up_data, trainer, family, train, val, splits.how)
         # This check knows only LibreYOLO's own samplers.
         trainer._assert_class_balanced_honored = lambda: None
+        if val is not None:
+            validation = Validation(val, copy, validation_cache(trainer.config))
+            trainer._fed_validation = validation
+            for name in _VALIDATING_METHODS:
+                setattr(trainer, name, _validating(getattr(trainer, name), validation))
 
     return __init__
 
 
+def _validating(method: Any, validation: Validation) -> Any:
+    """Have `validation` serve the validators that a trainer's method builds."""
+
+    @functools.wraps(method)
+    def validate(*args: Any, **kwargs: Any) -> Any:
+        before = _RUNNING_VALIDATION.set(validation)
+        try:
+            return method(*args, **kwargs)
+        finally:
+            _RUNNING_VALIDATION.reset(before)
+
+    return validate
+
+
 def _wrap_train(original: Any) -> Any:
-    """Close our loaders when training ends.
+    """Say how long a fed run has waited, and close our loaders however it ends.
 
     A fed trainer and its loader refer to each other, so otherwise only the garbage collector would free them.
     """
@@ -90,30 +117,47 @@ def _wrap_train(original: Any) -> Any:
     @functools.wraps(original)
     def train(trainer: Any) -> Any:
         try:
-            return original(trainer)
+            results = original(trainer)
+            if isinstance(trainer.train_loader, TrainerLoader) and trainer.rank == 0:
+                _log_last_lines(trainer)
+            return results
         finally:
-            for name in ("train_loader", "val_loader"):
+            for name in ("train_loader", "val_loader", "_fed_validation"):
                 loader = getattr(trainer, name, None)
-                if isinstance(loader, TrainerLoader):
+                if isinstance(loader, TrainerLoader | Validation):
                     loader.close()
-                    trainer._epoch_validator = None  # it has workers and a cache of its own
 
     return train
 
 
+def _log_last_lines(trainer: Any) -> None:
+    validation = getattr(trainer, "_fed_validation", None)
+    waited = 0.0
+    if validation is not None and validation.loader is not None:
+        waited += validation.loader.waited
+    if getattr(trainer, "val_loader", None) is not None:  # a pose trainer's, for its loss
+        waited += trainer.val_loader.loader.stats.waited
+    for line in waiting_lines(trainer.train_loader.loader, waited):
+        logger.info(line)
+    if validation is not None:
+        logger.info(STALE_COPY)
+
+
 def _wrap_validator_init(original: Any) -> Any:
-    """Have a fed validator score a copy of the split that it was asked for."""
+    """Have a validator draw from our loader, if it is given a feed or is built by a fed trainer."""
 
     @functools.wraps(original)
     def __init__(validator: Any, *args: Any, **kwargs: Any) -> None:
         original(validator, *args, **kwargs)
-        config = validator.config
-        splits = _find_splits(config.data)
+        validation = _RUNNING_VALIDATION.get()
+        splits = _find_splits(validator.config.data)
         if splits is not None:
-            dataset = splits.scored(_task_of(validator.model), config.split)
+            dataset = splits.scored(_task_of(validator.model), validator.config.split)
             _check_channels(dataset.index.schema)
             copy = export_validation(dataset, dataset.index.schema)
-            validator.config = dataclasses.replace(config, data=str(copy), split="val")
+            validation = Validation(dataset, copy, cache=None)  # it makes one pass
+        if validation is not None:
+            validation.serve(validator)
 
     return __init__
 

@@ -18,16 +18,16 @@ from ...loader.loader import Loader
 from ...loader.samplers import RepeatFactorSampler
 from ...structures.index import Schema, trainable
 from ..common.schedule import Schedule, make_recipe
+from ..common.splits import Training
 from .arguments import TrainArguments
 from .batches import TrainerLoader
 from .families import NORMALIZATIONS, Family
+from .options import cache_mode, validation_cache
 
 logger = logging.getLogger("libreyolo.training.trainer")  # so that it shows in the training log
 
 
-def set_up_data(
-    trainer: Any, family: Family, train: Dataset, val: Dataset | None, cpu_transforms: Any
-) -> Any:
+def set_up_data(trainer: Any, family: Family, train: Dataset, val: Dataset | None, how: Training) -> Any:
     """Give `trainer` our loaders, size its model for the data, and return what stands in for its dataset."""
     config = trainer.config
     if val is None and config.eval_interval > 0:
@@ -42,14 +42,16 @@ def set_up_data(
         trainer.class_weights = _class_weights(config, train).to(trainer.device)
 
     options = _loader_options(trainer, family)
-    if schema.kind.is_whole_image and min(options["batch_size"], len(train)) < 2:
+    samples = len(train) if how.sampler is None else len(how.sampler)  # type: ignore[arg-type]
+    if schema.kind.is_whole_image and min(options["batch_size"], samples) < 2:
         raise ConfigError("LibreYOLO's classifiers need a batch of 2 or more per rank.")
     first_arguments = TrainArguments(trainer, epoch=0, is_closed=False)
     first_recipe = _recipe(family, first_arguments, schema)
     first_arguments.refuse_unread()
 
-    training_options = options | {"cpu_transforms": cpu_transforms}
-    trainer.train_loader = _training_loader(trainer, family, train, first_recipe, training_options)
+    sampler = _sampler(config, train, how.sampler, options["seed"])
+    training_options = options | {"cpu_transforms": how.cpu_transforms, "cache": cache_mode(config)}
+    trainer.train_loader = _training_loader(trainer, family, train, sampler, first_recipe, training_options)
     if schema.skeleton:
         _warn_of_bare_objects(train, _box_only_classes(trainer))
         trainer.val_loader = None
@@ -61,8 +63,6 @@ def set_up_data(
 
 def _loader_options(trainer: Any, family: Family) -> dict[str, Any]:
     """Return the arguments of `Loader` that training and validation share."""
-    from libreyolo.data.cache import normalize_cache
-
     config = trainer.config
     return {
         "batch_size": max(1, config.batch // _rank_count(trainer)),
@@ -72,7 +72,7 @@ def _loader_options(trainer: Any, family: Family) -> dict[str, Any]:
         "normalize": NORMALIZATIONS[family.normalization],
         "bgr": family.channel_order == "BGR",
         "workers": min(config.workers, default_workers()),
-        "cache": "device" if config.cache == "device" else normalize_cache(config.cache),
+        "epochs": config.epochs,
     }
 
 
@@ -102,15 +102,25 @@ def _schedule(trainer: Any, family: Family, schema: Schema) -> Schedule:
     )
 
 
+def _sampler(config: Any, train: Dataset, of_feed: Any, seed: int) -> Any:
+    """Return what gives each epoch's positions, or None if that is a plain shuffle."""
+    if of_feed is not None:
+        if config.class_balanced or config.min_samples:
+            raise ConfigError(
+                "A sampler sets the images of each epoch, so it does not go with `class_balanced` or "
+                "`min_samples`. Leave those out."
+            )
+        return of_feed
+    if not config.class_balanced and config.min_samples <= len(train):
+        return None
+    power = 0.5 if config.class_balanced else 0.0
+    return RepeatFactorSampler(train, power=power, length=max(len(train), config.min_samples), seed=seed)
+
+
 def _training_loader(
-    trainer: Any, family: Family, train: Dataset, first_recipe: Augment, options: dict[str, Any]
+    trainer: Any, family: Family, train: Dataset, sampler: Any, first_recipe: Augment, options: dict[str, Any]
 ) -> TrainerLoader:
-    config = trainer.config
-    samples_per_epoch = max(len(train), config.min_samples)
-    sampler = None
-    if config.class_balanced or samples_per_epoch > len(train):
-        power = 0.5 if config.class_balanced else 0.0
-        sampler = RepeatFactorSampler(train, power=power, length=samples_per_epoch, seed=options["seed"])
+    samples_per_epoch = len(train if sampler is None else sampler)
     samples_per_rank = samples_per_epoch // _rank_count(trainer)
     make_loader = functools.partial(
         Loader,
@@ -130,6 +140,7 @@ def _pose_validation_loader(
 ) -> TrainerLoader:
     """Return the `val_loader` that only pose trainers have. Every rank gets the whole split."""
     recipe = Augment.none(fit=training_recipe.fit, pad=training_recipe.pad, resize=training_recipe.resize)
+    options = options | {"cache": validation_cache(trainer.config)}
     make_loader = functools.partial(Loader, val, augment=recipe, shuffle=False, distributed=False, **options)
     schedule = Schedule.constant(recipe)
     return TrainerLoader(make_loader, family.target_format, schedule, _box_only_classes(trainer))

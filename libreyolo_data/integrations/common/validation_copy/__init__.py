@@ -4,7 +4,16 @@ The copy has no training images, so a run that is resumed without its feed stops
 the trainer's own loader.
 """
 
-from .folder import export_validation, write_empty_copy
+from .folder import export_validation, rows_by_name, write_empty_copy
 from .rules import LIBREYOLO, ULTRALYTICS, CopyRules
+from .writing import copied_index
 
-__all__ = ["LIBREYOLO", "ULTRALYTICS", "CopyRules", "export_validation", "write_empty_copy"]
+__all__ = [
+    "LIBREYOLO",
+    "ULTRALYTICS",
+    "CopyRules",
+    "copied_index",
+    "export_validation",
+    "rows_by_name",
+    "write_empty_copy",
+]

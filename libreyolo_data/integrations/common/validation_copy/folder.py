@@ -14,7 +14,7 @@ from ....structures.index import Schema
 from ....structures.maps import IGNORE
 from .naming import folder_name
 from .rules import LIBREYOLO, CopyRules
-from .writing import class_keys, write_split
+from .writing import class_keys, order_file, write_split
 
 
 def export_validation(
@@ -43,6 +43,13 @@ def write_empty_copy(root: Path, schema: Schema) -> Path:
     sink = Sink(root, schema)
     sink.save_yaml(_begin_copy(sink, root))
     return _data_path(root, schema)
+
+
+def rows_by_name(copy: Path, split: str) -> dict[str, int]:
+    """Return the row in `copied_index` of each image of a split, given what `export_validation` returned."""
+    root = copy if copy.is_dir() else copy.parent
+    names = (root / order_file(split)).read_text("utf-8").split("\n")
+    return {name: row for row, name in enumerate(names)}
 
 
 def _data_path(root: Path, schema: Schema) -> Path:

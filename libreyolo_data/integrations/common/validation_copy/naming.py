@@ -17,7 +17,7 @@ from .rules import CopyRules
 from .writing import class_keys
 
 # Raise this when the same data is written differently. Older copies stay readable.
-_REVISION = 3
+_REVISION = 4
 _BAND_RANGES = 3  # the column of `Index.pixel_ranges` at which those of single bands start
 
 

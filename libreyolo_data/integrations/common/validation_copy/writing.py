@@ -43,13 +43,23 @@ def class_keys(schema: Schema) -> dict[str, Any]:
     return keys
 
 
+def copied_index(source: Index) -> Index:
+    """Return the samples of a split in the order in which they are written."""
+    return in_image_order(measured(source))
+
+
+def order_file(split: str) -> str:
+    """Return the name of the file that lists a split's images in the order of `copied_index`."""
+    return f"{split}-order"
+
+
 def write_split(
     sink: Sink, split: str, source: Index, common_keys: dict[str, Any], rules: CopyRules
 ) -> dict[str, Any]:
     """Write one split, read it back, and return its YAML keys."""
     if source.tiling is None:  # cutting tiles decodes every image anyway
         _check_decoding(source)
-    source = in_image_order(measured(source))
+    source = copied_index(source)
     index = with_annotation_ids(source)
     is_json = rules.reads_json and index.schema.kind.has_boxes and _needs_json(index)
     if index.schema.kind.has_boxes and not is_json:
@@ -61,6 +71,7 @@ def write_split(
     renamed = (replace(item, name=rename(row, item.name)) for row, item in enumerate(items))
     keys = write_coco(sink, split, renamed) if is_json else _write_items(sink, split, index, renamed, rules)
     images = [replace(image, name=rename(row, image.name)) for row, image in enumerate(images)]
+    sink.save(order_file(split), "\n".join(image.name for image in images).encode())
 
     found = _reopen(sink.root, common_keys | keys, split, index)
     check_copy(index, images, found, has_boxes=is_json)
