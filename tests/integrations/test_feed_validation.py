@@ -21,12 +21,14 @@ from libreyolo_data.io.cache import cached
 from libreyolo_data.tools.synthetic import make_dataset
 
 from ..helpers import shared, write
-from .libreyolo_models import EVERY, build, train, trainer_with_data
+from .libreyolo_models import EVERY, build, libreyolo, train, trainer_with_data
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 PICODET = ("detect", "PICODET", "s")
 YOLO9 = ("detect", "YOLO9", "t")
 LABELLED = {"detect": "coco8", "segment": "coco8-seg", "pose": "coco8-pose", "obb": "dota8"}
+# Their `train()` takes None for an argument that was not given.
+DROP_NONE = {("GTR", "semantic"), ("GTR", "pose"), ("GTR", "depth")}
 
 
 @pytest.fixture
@@ -54,6 +56,7 @@ def real_photos(task, folder):
     if task in LABELLED:
         (source,) = shared("data", LABELLED[task]).glob("*.yaml")
         keys = yaml.safe_load(source.read_text("utf-8")) | {"path": str(source.parent), "download": None}
+        keys["nc"] = len(keys["names"])
         return write(folder, {"data.yaml": keys}) / "data.yaml"
     images, targets = {"semantic": ("images", "masks"), "depth": ("images", "depths")}.get(
         task, ("inputs", "targets")
@@ -149,6 +152,28 @@ def test_a_pose_model_is_shown_the_pixels_that_it_would_read_itself(tmp_path, mo
     assert torch.equal(torch.cat(inputs[:4]), torch.cat(inputs[4:]))
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("model", [("pose", "YOLONAS", "n"), ("classify", "MobileNetV4", "s")], ids=str)
+def test_the_validators_of_all_epochs_share_what_is_kept(model, tmp_path, reads):
+    task = model[0]
+    train(
+        build(*model), lyd.feed(real_photos(task, tmp_path / "set"), task=task), tmp_path, imgsz=96, epochs=2
+    )
+    assert reads and len(reads) == len(set(reads))
+    assert list(tmp_path.rglob("best.pt")) and not kept_bytes()
+
+
+@pytest.mark.slow
+def test_a_run_with_a_feeds_options_resumes_with_them(source, tmp_path, reads):
+    feed = lyd.feed(source, imgsz=(64, 96), val_every=2, sampler=range(4))
+    train(build(*YOLO9), feed, tmp_path, epochs=2, eval_interval=2)
+    last = next(tmp_path.rglob("last.pt"))
+    libreyolo.LibreYOLO(str(last), device="cpu").train(data=feed, resume=True, epochs=6)
+    saved = torch.load(last, weights_only=True)
+    assert (saved["epoch"], saved["imgsz_h"], saved["imgsz_w"]) == (5, 64, 96)
+    assert len(reads) == 2 * 3  # once in each run
+
+
 def test_values_that_are_no_bytes_are_kept_as_they_are():
     pixels = np.random.default_rng(0).integers(0, 256, (2, 3, 5, 7))
     images = pixels.astype(np.float32) / 255
@@ -215,9 +240,6 @@ def test_each_family_passes_on_only_a_cache_that_it_was_given(task, name, size, 
     assert cache_for(cache=False) is False
     drops_none = (name, task) in DROP_NONE
     assert cache_for(cache=None) == (options.stored_cache({}) if drops_none else None)
-
-
-DROP_NONE = {("GTR", "semantic")}
 
 
 def test_a_pass_that_fails_leaves_no_thread(source, tmp_path):
