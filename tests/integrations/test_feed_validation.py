@@ -140,6 +140,17 @@ def test_real_photos_are_validated_on_the_stock_loaders_own_batches(task, name, 
     assert not kept_bytes()
 
 
+@pytest.mark.parametrize("tile", [None, 48])
+def test_images_of_one_name_and_their_tiles_keep_their_own_pixels(tile, tmp_path):
+    first, second = (lyd.load(make_dataset(tmp_path / str(size), train=2, size=size)) for size in (80, 64))
+    model = build(*PICODET)
+    feed = lyd.feed(first + second, val=first + second, tile=tile)
+    trainer = trainer_with_data(model, feed, tmp_path, imgsz=64)
+    ours = validator_of(trainer)
+    on_the_copy = type(ours)(model, ours.config.update(num_workers=0))
+    assert_same_batches(list(ours._setup_dataloader()), list(on_the_copy._setup_dataloader()))
+
+
 def test_a_pose_model_is_shown_the_pixels_that_it_would_read_itself(tmp_path, monkeypatch, reads):
     data = real_photos("pose", tmp_path / "set")
     model = build("pose", "YOLONAS", "n")
