@@ -82,7 +82,7 @@ class Evaluator:
             index.schema, self._truth, max_detections, oks_sigmas, is_tiled=self._grid is not None
         )
         self._batch_rows = BatchRows(keys, index, sizes, self._grid)
-        self._collection = Collection(distributed)
+        self._collection: Collection[Detections] = Collection(distributed)
         _warn_of_repeated_ids(index)
 
     def add(self, batch: Batch, predictions: Sequence[Mapping[str, Any]]) -> None:

@@ -54,7 +54,7 @@ def _recorded_mask(annotation: Annotation, size: Size) -> Rle | None:
     width, height = size
     try:
         polygons = [polygon for polygon in _POLYGONS.decode(annotation.segmentation) if len(polygon) >= 6]
-        return _from_polygons(polygons, size) if polygons else None
+        return from_polygons(polygons, size) if polygons else None
     except msgspec.DecodeError:
         found = msgspec.json.decode(annotation.segmentation)
     if not isinstance(found, dict):
@@ -74,11 +74,12 @@ def _masks_of_image(objects: Objects, size: Size) -> list[tuple[Rle, float]]:
         return [(runs_of_patches([each], size), float(each.pixels.sum())) for each in drawn]
     polygons = pixel_polygons(outlines.values, size)
     offsets = outlines.offsets.tolist()
-    masks = [_from_polygons(polygons[start:end], size) for start, end in itertools.pairwise(offsets)]
+    masks = [from_polygons(polygons[start:end], size) for start, end in itertools.pairwise(offsets)]
     shares_of_image = np.bincount(outlines.owners, polygon_areas(outlines.values.points), len(outlines))
     return list(zip(masks, (shares_of_image * width * height).tolist()))
 
 
-def _from_polygons(polygons: list[list[float]], size: Size) -> Rle:
+def from_polygons(polygons: list[list[float]], size: Size) -> Rle:
+    """Return the union of flat `x, y, ...` polygons, in pixels of an image of this width and height."""
     width, height = size
     return coco_mask.merge(coco_mask.frPyObjects(polygons, height, width))

@@ -120,7 +120,7 @@ def test_ultralytics_trains_from_tiles_and_plots_them(task, generated, tmp_path)
     train_tiles, val_tiles = (lyd.load(generated(task), split=split).tiled(96) for split in ("train", "val"))
     model = train(task, lyd.feed(train_tiles, val=val_tiles), tmp_path, plots=True)
 
-    assert model.trainer.validator.seen == len(val_tiles) or task in ("semantic", "depth")
+    assert model.trainer.validator.seen == len(lyd.load(generated(task), split="val")) or task == "depth"
     assert (model.trainer.save_dir / "labels.jpg").exists()
     assert (model.trainer.save_dir / "train_batch0.jpg").exists()
 

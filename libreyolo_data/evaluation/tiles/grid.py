@@ -7,9 +7,11 @@ from dataclasses import replace
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn.functional import interpolate
 
 from ...batch import Batch
-from ...structures.geometry import move_upright
+from ...structures.geometry import box_areas, intersect, move_upright
 from ...structures.index import Index
 from ..records import Detections
 from .joining import join
@@ -56,6 +58,44 @@ class Grid:
             )
             for image, tiles in tiles_of_image.items()
         }
+
+    def tiles_beside(self, tile: int) -> list[int]:
+        """Return all tiles of the image that `tile` is cut from."""
+        return np.flatnonzero(self.images == self.images[tile]).tolist()
+
+    def own_values(self, tile: int, shown: Tensor) -> Tensor:
+        """Return the (n,) values of the pixels that count for `tile`, given an (h, w) map that spans it.
+
+        A pixel of an image counts for one of the tiles that show it: the one whose centre is nearest.
+        """
+        is_own = torch.from_numpy(self._own_pixels(tile)).to(shown.device)
+        if shown.shape != is_own.shape:
+            resized = interpolate(shown[None, None].float(), is_own.shape, mode="nearest-exact")
+            shown = resized[0, 0].to(shown.dtype)
+        return shown[is_own]
+
+    def _own_pixels(self, tile: int) -> NDArray[np.bool_]:
+        region = self._regions[tile]
+        left, top, right, bottom = region
+        is_own = np.ones((bottom - top, right - left), bool)
+        others = np.array(self.tiles_beside(tile))
+        windows = intersect(self._regions[others], region[None])
+        is_rival = (box_areas(windows) > 0) & (others != tile)
+        for rival, window in zip(others[is_rival], windows[is_rival].astype(np.int64)):
+            own_distances = _distances(window, region)
+            rival_distances = _distances(window, self._regions[rival])
+            wins = own_distances <= rival_distances if tile < rival else own_distances < rival_distances
+            x1, y1, x2, y2 = window - [left, top, left, top]
+            is_own[y1:y2, x1:x2] &= wins
+        return is_own
+
+
+def _distances(window: NDArray[np.int64], region: NDArray[np.int64]) -> NDArray[np.float64]:
+    """Return (h, w) the squared distance of each pixel in an xyxy `window` from the centre of `region`."""
+    centre_x, centre_y = (region[:2] + region[2:]) / 2
+    across = np.arange(window[0], window[2]) + 0.5 - centre_x
+    down = np.arange(window[1], window[3]) + 0.5 - centre_y
+    return down[:, None] ** 2 + across**2
 
 
 def no_tile_error(file: str) -> ValueError:

@@ -25,6 +25,7 @@ from ...samples.reading import read_sample
 from ...samples.sizes import image_sizes
 from ...structures.ahead import request_samples
 from ...structures.index import Index, Objects
+from ...tools.items import in_image_order
 from ..common.validation import ValLoader
 from ..common.validation_copy.writing import as_text_labels
 from .samples import fraction_of, split_fraction
@@ -43,7 +44,7 @@ def val_loader(trainer: Any, dataset: Any, batch_size: int, is_distributed: bool
 def scored_set(trainer: Any, scored: Dataset, batch_size: int) -> Any:
     """Return the dataset that the stock trainer would build for `scored`."""
     args = trainer.args
-    index = fraction_of(measured(scored.index), split_fraction(args, args.split))
+    index = _scored_part(measured(scored.index), split_fraction(args, args.split))
     if args.task == "classify":
         return _ClassifiedImages(index, args)
     if index.schema.kind.has_boxes:
@@ -71,10 +72,19 @@ def scored_set(trainer: Any, scored: Dataset, batch_size: int) -> Any:
     )
 
 
+def _scored_part(index: Index, fraction: float) -> Index:
+    """Return the samples that `fraction` keeps. An image that keeps one of its tiles keeps them all."""
+    part = fraction_of(index, fraction)
+    if index.whole_rows is None or part.whole_rows is None:
+        return part
+    return in_image_order(index.take(np.isin(index.whole_rows, part.whole_rows)))
+
+
 class _FromIndex:
     """Takes the place of all that one of Ultralytics' datasets reads from disk."""
 
     labels: list[dict[str, Any]]
+    im_files: list[str]
     imgsz: int
 
     def __init__(self, index: Index, is_rgba: bool, stretches: bool, **arguments: Any) -> None:
@@ -92,8 +102,18 @@ class _FromIndex:
         for row, (width, height) in enumerate(image_sizes(self.index).tolist()):
             label = {"im_file": self.index.images.name(row), "row": row, "shape": (height, width)}
             label |= {"normalized": True, "bbox_format": "xywh"}
-            labels.append(label | _objects_of(self.index, row, (width, height)))
+            labels.append(label | objects_of(self.index, row, (width, height)))
         return labels
+
+    def set_rectangle(self) -> None:
+        super().set_rectangle()  # type: ignore[misc]
+        if self.index.tiling is None:
+            return
+        # Ultralytics' sort by shape shuffles equal shapes, so an image would be decoded again for most of its tiles.
+        widths, heights = image_sizes(self.index).T
+        aspects = heights / widths
+        self.labels.sort(key=lambda label: (aspects[label["row"]], label["row"]))
+        self.im_files = [label["im_file"] for label in self.labels]
 
     def request(self, positions: Sequence[int]) -> None:
         request_samples(self.index, [self.labels[position]["row"] for position in positions])
@@ -122,7 +142,7 @@ def _with_long_side(size: Size, side: int) -> Size:
     return width, height
 
 
-def _objects_of(index: Index, row: int, size: Size) -> dict[str, Any]:
+def objects_of(index: Index, row: int, size: Size) -> dict[str, Any]:
     """Return the objects that Ultralytics would read from one image's text labels."""
     if index.schema.maps:
         return {"cls": np.zeros((0, 1), np.float32), "bboxes": np.zeros((0, 4), np.float32), "segments": []}

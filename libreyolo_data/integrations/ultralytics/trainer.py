@@ -25,6 +25,7 @@ from .predicting import warn_if_read_differently
 from .samples import TrainingSet, choose_samples
 from .scored import scored_set, val_loader
 from .sources import open_source
+from .whole_images import refuse_outputs_of_tiles, score_whole_images
 
 _RTDETR_HEAD = "RTDETRDecoder"
 _OTHER_HEADS = ("WorldDetect", "YOLOE")  # their models have trainers and batches of their own
@@ -98,6 +99,8 @@ class FedTrainer(StockTrainer):
             )
         self.is_rgba = is_rgba(train)
         self._scored = self._scored_split()
+        if self._scored.index.tiling is not None:
+            refuse_outputs_of_tiles(args)
         self._train = choose_samples(self.source.splits, args)
 
         self._take_feeds_size()
@@ -176,6 +179,13 @@ class FedTrainer(StockTrainer):
         if self.args.task == "classify":  # its predictor takes them from the checkpoint
             unwrap_model(self.model).transforms = dataset.torch_transforms
         return val_loader(self, dataset, batch_size, is_distributed=rank != -1)
+
+    def get_validator(self) -> Any:
+        """Return the task's validator, which scores whole images also if it runs on their tiles."""
+        validator = super().get_validator()
+        if self._scored.index.tiling is not None:
+            score_whole_images(validator)
+        return validator
 
     def _check_feeds_size(self) -> None:
         size = self.source.splits.how.imgsz

@@ -1,0 +1,237 @@
+"""Having a validator that runs on the copy's tiles score whole images, with its own metrics.
+
+The mixins act only where predictions reach the metrics, so it makes no difference where the batches come from.
+"""
+
+import contextlib
+import io
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import yaml
+from pycocotools.coco import COCO
+
+from ...evaluation.records import Detections, Truth, mask_column, to_xywh, to_xyxy
+from ...evaluation.tiles.clusters import clusters_of
+from ...evaluation.tiles.grid import Grid
+from ...evaluation.truth import read_truth
+from ...samples.sizes import image_sizes
+from ...structures.columns import Ragged
+from ...structures.geometry import enclosing_boxes
+from ...structures.index import Index
+from ...structures.rectangles import fit_rectangles, rectangle_corners
+from ...tools.items import in_image_order
+from ..mixins import add_mixin
+
+Record = dict[str, Any]  # one object, as a validator lists it
+
+if TYPE_CHECKING:
+    StockValidator = Any
+else:
+    StockValidator = object  # `score_whole_images` adds the task's own
+
+
+def score_whole_images(validator: Any, index: Index) -> None:
+    """Put the task's mixin on `validator`, whose data is the copy of `index`, if that is tiled.
+
+    The validators of pose and depth get none, and score each tile as an image.
+    """
+    mixin = _MIXINS.get(index.schema.task)
+    if mixin is None or index.whole_rows is None:
+        return
+    if len(np.unique(index.whole_rows)) == len(index):  # no image has two tiles
+        return
+    add_mixin(validator, mixin)
+    validator._tiles = in_image_order(index)  # as the copy has them
+    validator._grid = Grid(validator._tiles)
+
+
+class _Tiled(StockValidator):
+    _tiles: Index
+    _grid: Grid
+
+    def _truth(self) -> Ragged[Truth]:
+        whole = self._grid.whole
+        return read_truth(whole, image_sizes(whole), ignore_difficult=False)
+
+    def _tile_of_id(self, image_ids: Iterable[int]) -> dict[int, int]:
+        """Return the tile of each image of the copy. Ids follow its JSON's order, or else that of the paths."""
+        tiles = list(range(len(self._tiles)))
+        keys = yaml.safe_load(Path(self.config.data).read_bytes())
+        if self.config.split not in keys.get("annotations", {}):
+            paths = [Path(name) for name in self._tiles.images.names]
+            tiles.sort(key=paths.__getitem__)
+        return dict(zip(sorted(image_ids), tiles, strict=True))
+
+
+class _WholeCoco(_Tiled):
+    """Gives the COCO evaluators of boxes and masks the whole images, for as long as they compute."""
+
+    _whole_truth: Any = None
+
+    def _compute_metrics(self) -> Any:
+        boxes = self.coco_evaluator
+        masks = getattr(self, "mask_evaluator", None)
+        tiles_truth = boxes.coco_gt
+        if self._whole_truth is None:
+            self._whole_truth = self._as_coco(self._truth(), tiles_truth.cats, boxes.label_to_category_id)
+
+        if masks is not None and masks.results:
+            masks.results = self._joined(masks.results, tiles_truth.imgs)
+            boxes.results = [_without_mask(result) for result in masks.results]
+        else:
+            boxes.results = self._joined(boxes.results, tiles_truth.imgs)
+        for evaluator in filter(None, (boxes, masks)):
+            evaluator.coco_gt = self._whole_truth
+            evaluator._img_ids = set(self._whole_truth.imgs)
+            if self.config.eval_max_det is None:
+                _count_all_predictions(evaluator)
+        metrics = super()._compute_metrics()
+        boxes.coco_gt = tiles_truth  # the plots of samples show tiles
+        return metrics
+
+    def _joined(self, results: Sequence[Record], image_ids: Iterable[int]) -> list[Record]:
+        """Return the COCO results of whole images, given those of tiles."""
+        by_tile = _by_tile(results, self._tile_of_id(image_ids))
+        found = {tile: _from_results(own) for tile, own in by_tile.items()}
+        joined = []
+        for image, objects in self._grid.joined(found).items():
+            of_image = {"image_id": image, "file_name": Path(self._grid.whole.images.name(image)).name}
+            for row in range(len(objects)):
+                result = {"category_id": int(objects.labels[row]), "score": float(objects.scores[row])}
+                joined.append(of_image | result | _shapes(objects, row))
+        return joined
+
+    def _as_coco(
+        self, truth: Ragged[Truth], categories: Mapping[int, Record], category_ids: Mapping[int, int] | None
+    ) -> COCO:
+        """Return the true objects that the validator's `classes` and `single_cls` leave. Image ids are rows."""
+        if self.config.classes:
+            truth = truth.filter(np.isin(truth.values.labels, self.config.classes))
+        objects = truth.values
+        labels = np.zeros_like(objects.labels) if self._single_cls_enabled() else objects.labels
+        annotations = []
+        for row, (image, label) in enumerate(zip(truth.owners.tolist(), labels.tolist())):
+            ids = {"id": row + 1, "image_id": image, "category_id": (category_ids or {}).get(label, label)}
+            facts = {"area": float(objects.areas[row]), "iscrowd": int(objects.crowds[row])}
+            annotations.append(ids | facts | _shapes(objects, row))
+        sizes = image_sizes(self._grid.whole).tolist()
+        images = [{"id": row, "width": width, "height": height} for row, (width, height) in enumerate(sizes)]
+        coco = COCO()
+        coco.dataset = {"info": {}, "images": images, "annotations": annotations}
+        coco.dataset["categories"] = list(categories.values())
+        with contextlib.redirect_stdout(io.StringIO()):
+            coco.createIndex()
+        return coco
+
+
+class _WholeOrientedBoxes(_Tiled):
+    """Lists the objects of whole images in place of those of tiles, just before they are matched."""
+
+    def _compute_metrics(self) -> Any:
+        predictions = []
+        for label, own in self._predictions_by_class.items():
+            predictions += [prediction | {"label": label} for prediction in own]
+        by_tile = _by_tile(predictions, self._tile_of_id(self._gt_by_image))
+        joined = self._grid.joined({tile: _from_oriented(own) for tile, own in by_tile.items()})
+
+        self._predictions_by_class: dict[int, list[Record]] = defaultdict(list)
+        self._gt_by_class: dict[int, dict[Any, list[Any]]] = defaultdict(dict)
+        truth = self._truth()
+        truth = truth.filter(~truth.values.crowds)
+        self._num_gt_by_class = Counter(truth.values.labels.tolist())
+        for image in range(len(truth)):
+            self._list_image(image, joined.get(image, _from_oriented([])), truth[image])
+        return super()._compute_metrics()
+
+    def _list_image(self, image: int, found: Detections, truth: Truth) -> None:
+        """List each cluster as an image, since the validator compares all pairs of an image one by one."""
+        assert found.corners is not None and truth.corners is not None
+        true_clusters, found_clusters = clusters_of(to_xyxy(truth.boxes), to_xyxy(found.boxes))
+        for label, cluster, box in zip(truth.labels.tolist(), true_clusters, fit_rectangles(truth.corners)):
+            self._gt_by_class[label].setdefault((image, cluster), []).append(box)
+        for row, box in enumerate(fit_rectangles(found.corners)):
+            prediction = {"image_id": (image, found_clusters[row]), "score": found.scores[row], "xywhr": box}
+            self._predictions_by_class[int(found.labels[row])].append(prediction)
+
+
+class _WholeClassMaps(_Tiled):
+    """Counts each tile's own pixels."""
+
+    def _update_metrics(self, preds: Any, targets: Any, img_info: Any, img_ids: Any = None) -> None:
+        from libreyolo.data.semantic_dataset import valid_content_hw
+
+        for found, truth, info, tile in zip(preds, targets, img_info, map(int, img_ids)):
+            height, width = truth.shape
+            if info["resize_mode"] not in (
+                "stretch",
+                "rescale_crop",
+            ):  # the others pad below and to the right
+                height, width = valid_content_hw(info["orig_shape"], info["ratio"], (height, width))
+            own_found = self._grid.own_values(tile, found[:height, :width])
+            own_truth = self._grid.own_values(tile, truth[:height, :width])
+            super()._update_metrics(own_found, own_truth, [info], [tile])
+
+
+_MIXINS: dict[str, type] = {
+    "detect": _WholeCoco,
+    "segment": _WholeCoco,
+    "obb": _WholeOrientedBoxes,
+    "semantic": _WholeClassMaps,
+}
+
+
+def _by_tile(records: Iterable[Record], tile_of_id: Mapping[int, int]) -> dict[int, list[Record]]:
+    by_tile = defaultdict(list)
+    for record in records:
+        by_tile[tile_of_id[record["image_id"]]].append(record)
+    return by_tile
+
+
+def _from_results(results: Sequence[Record]) -> Detections:
+    """Return one or more COCO results as a table, whose labels are their category ids."""
+    labels = np.array([result["category_id"] for result in results], np.int64)
+    scores = np.array([result["score"] for result in results])
+    boxes = np.array([result["bbox"] for result in results])
+    if "segmentation" not in results[0]:
+        return Detections(labels, scores, boxes)
+    masks = [result["segmentation"] for result in results]
+    masks = [mask | {"counts": mask["counts"].encode()} for mask in masks]
+    return Detections(labels, scores, boxes, masks=mask_column(masks))
+
+
+def _from_oriented(predictions: Sequence[Record]) -> Detections:
+    labels = np.array([prediction["label"] for prediction in predictions], np.int64)
+    scores = np.array([prediction["score"] for prediction in predictions])
+    rectangles = np.array([prediction["xywhr"] for prediction in predictions], np.float64)
+    corners = rectangle_corners(rectangles.reshape(-1, 5))
+    return Detections(labels, scores, to_xywh(enclosing_boxes(corners)), corners)
+
+
+def _shapes(objects: Detections | Truth, row: int) -> Record:
+    """Return an object's box, and its mask if it has one, as COCO's JSON holds them."""
+    shapes = {"bbox": objects.boxes[row].tolist()}
+    if objects.masks is not None:
+        mask = objects.masks[row]
+        shapes["segmentation"] = mask | {"counts": mask["counts"].decode()}
+    return shapes
+
+
+def _without_mask(result: Record) -> Record:
+    return {key: value for key, value in result.items() if key != "segmentation"}
+
+
+def _count_all_predictions(evaluator: Any) -> None:
+    """Lift a COCO evaluator's limit on the predictions of an image, also for what it calls recall."""
+    counts = Counter(result["image_id"] for result in evaluator.results)
+    evaluator.max_det = max([evaluator.max_det, *counts.values()])
+    compute = evaluator.compute
+
+    def with_full_recall(**options: Any) -> dict[str, float]:
+        scores = compute(**options)
+        return scores | {"recall": scores["AR_max_det"]}
+
+    evaluator.compute = with_full_recall
