@@ -58,7 +58,7 @@ def test_each_pixel_counts_for_exactly_one_tile(overlap, whole_of):
     numbers = torch.arange(width * height).reshape(height, width)
 
     counted = []
-    for tile in grid.tiles_beside(0):
+    for tile in grid.tiles_of_same_image(0):
         left, top, right, bottom = tiles.index.regions[tile]
         counted += grid.own_values(tile, numbers[top:bottom, left:right]).tolist()
 
@@ -99,6 +99,23 @@ def test_ultralytics_scores_objects_across_seams_once(task, options, whole_of, t
     assert validator.metrics.nt_per_class.tolist() == class_counts(whole) != class_counts(tiles)
     precisions = {key: value for key, value in scores.items() if "mAP" in key}
     assert min(precisions.values()) > 0.9, precisions
+
+
+@pytest.mark.parametrize("task", ["segment", "pose", "obb"])
+def test_images_without_objects_or_predictions_are_scored(task, whole_of, tmp_path, ultralytics):
+    whole = whole_of(task)
+    objects = whole.index.objects
+    whole = whole.with_index(whole.index.replace(objects=objects.filter(objects.owners > 0)))
+    validator = ultralytics_validator(whole.tiled(TILE), tmp_path)
+    validator.args.plots = True
+    for batch in validator.dataloader:
+        found = runs.perfect(validator, batch)
+        for each in found:
+            each["conf"] *= torch.nan  # as from a model that has diverged
+        validator.update_metrics(found, batch)
+    validator.gather_stats()
+
+    assert validator.confusion_matrix.matrix[-1, :-1].tolist() == class_counts(whole)
 
 
 def test_matching_in_portions_changes_no_score(whole_of, tmp_path, monkeypatch, ultralytics):

@@ -59,7 +59,7 @@ class Grid:
             for image, tiles in tiles_of_image.items()
         }
 
-    def tiles_beside(self, tile: int) -> list[int]:
+    def tiles_of_same_image(self, tile: int) -> list[int]:
         """Return all tiles of the image that `tile` is cut from."""
         return np.flatnonzero(self.images == self.images[tile]).tolist()
 
@@ -78,7 +78,7 @@ class Grid:
         region = self._regions[tile]
         left, top, right, bottom = region
         is_own = np.ones((bottom - top, right - left), bool)
-        others = np.array(self.tiles_beside(tile))
+        others = np.array(self.tiles_of_same_image(tile))
         windows = intersect(self._regions[others], region[None])
         is_rival = (box_areas(windows) > 0) & (others != tile)
         for rival, window in zip(others[is_rival], windows[is_rival].astype(np.int64)):
