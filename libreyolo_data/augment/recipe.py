@@ -139,6 +139,8 @@ class Augment:
     # An object that was cut is dropped if a side is shorter than this, in pixels ...
     min_side: float = setting(2.0, highest=math.inf)
     min_visible: float = 0.1  # ... or if less than this share of it is left
+    # Any object, cut or whole, is dropped if a side of its upright box is shorter than this, in pixels.
+    min_box_side: float = setting(0.0, highest=math.inf)
 
     def __post_init__(self) -> None:
         for field in fields(self):

@@ -36,14 +36,16 @@ class Moved(Table):
     keypoints: NDArray[np.float64] | None = None  # (N, K, 3) x, y and visibility
 
     def surviving(self, recipe: Augment) -> NDArray[np.bool_]:
-        """Return (N,) which objects are whole, or cut and still large enough."""
-        sides = self.sides
-        if sides is None:
-            sides = (self.boxes[:, 2:] - self.boxes[:, :2]).min(axis=1)
+        """Return (N,) which objects are whole, or cut and still large enough, and not too tiny for the recipe."""
+        box_sides = (self.boxes[:, 2:] - self.boxes[:, :2]).min(axis=1)
+        sides = box_sides if self.sides is None else self.sides
         is_whole = self.shown_share >= UNCUT
         shows_enough = self.shown_share >= max(recipe.min_visible, _LEAST_SHARE)
         is_thick_enough = sides >= max(recipe.min_side, LEAST_SIDE)
-        return is_whole | (shows_enough & is_thick_enough)
+        survives = is_whole | (shows_enough & is_thick_enough)
+        if recipe.min_box_side:
+            survives &= box_sides >= recipe.min_box_side
+        return survives
 
 
 def move_objects(objects: Ragged[Objects], plan: Plan, recipe: Augment, skeleton: Skeleton | None) -> Moved:

@@ -119,6 +119,32 @@ def test_objects_per_image_and_their_sizes_agree(data_of, task, changes):
     assert_objects_agree(data_of(task), arguments(task, augmentations=[], **changes), epochs=25)
 
 
+def test_whole_objects_that_shrink_below_two_pixels_are_dropped(tmp_path):
+    rows = [box_row(0, (10, 10, 13, 40), 96, 96), box_row(0, (50, 50, 55, 80), 96, 96)]
+    data = yolo(tmp_path, ["\n".join(row.strip() for row in rows)], [noise(96, 96)])
+    args = arguments("detect", **NO_AUGMENTATION | {"scale": (0.5, 0.5)})
+
+    (stock,) = stock_samples(data, args, 1)
+    (ours,) = our_batches(data, args, 1)
+
+    assert (stock["bboxes"][:, 2] * 96).tolist() == pytest.approx([2.5], abs=0.01)
+    assert (ours.boxes[:, 2] - ours.boxes[:, 0]).tolist() == pytest.approx([2.5], abs=0.01)
+
+
+def test_padding_stays_grey_and_varies_as_much_in_brightness(tmp_path):
+    data = yolo(tmp_path, [box_row(0, (0.2, 0.3, 0.7, 0.9), 1, 1)] * BATCH, [noise(32, 16)] * BATCH)
+    colours = {"hsv_h": 0.5, "hsv_s": 0.7, "hsv_v": 0.4}
+    args = arguments("detect", imgsz=32, **NO_AUGMENTATION | colours)
+
+    stock = torch.stack([sample["img"][:, 0, 0] for sample in stock_samples(data, args, 25)])
+    ours = torch.cat([batch.images[:, :, 0, 0] for batch in our_batches(data, args, 25)])
+
+    for corners in (stock, ours):
+        assert (corners == corners[:, :1]).all()
+        assert corners.min().item() == pytest.approx(114 * 0.6, abs=4)
+        assert corners.max().item() == pytest.approx(114 * 1.4, abs=4)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("task", "images", "labels", "classes", "epochs"),

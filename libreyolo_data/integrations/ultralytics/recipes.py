@@ -12,6 +12,7 @@ from ..common.schedule import Steps, make_recipe
 ALBUMENTATIONS_CHANNELS = (1, 3)  # Ultralytics skips its steps for other images
 _LEAST_FACTOR = 1e-3  # stands for a zoom or a crop of 0, which would show nothing
 _LEAST_VISIBLE_OF_POLYGON = 0.01
+_LEAST_BOX_SIDE = 2.0  # pixels; Ultralytics drops a thinner box after its warp, also a whole one
 _BLUR_SIGMAS = (0.8, 2.0)  # those of a box blur that is 3 to 7 pixels wide
 
 # The fields of `Augment` that only have another name there.
@@ -51,6 +52,8 @@ def _geometry_steps(args: Any, task: str, stride: int) -> Steps:
         steps["rect_stride"] = stride
     if task == "semantic":
         steps["fit"] = "cover"
+    if task in ("detect", "segment", "pose", "obb"):
+        steps["min_box_side"] = _LEAST_BOX_SIDE
     if task in ("segment", "obb"):
         steps["min_visible"] = _LEAST_VISIBLE_OF_POLYGON
     return steps
