@@ -339,7 +339,7 @@ def test_libreyolo_counts_each_pixel_of_a_class_map_once(size, whole_of, tmp_pat
 def test_libreyolo_scores_whole_images_in_training_and_from_a_feed(generated, tmp_path, monkeypatch):
     from . import libreyolo_models
 
-    evaluator = libreyolo_models.libreyolo.validation.COCOEvaluator
+    evaluator = pytest.importorskip("libreyolo.validation").COCOEvaluator
     compute = evaluator.compute
     counts = []
 
