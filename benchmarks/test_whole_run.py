@@ -93,6 +93,7 @@ def libreyolo_seconds(data, folder, device, is_stock, **arguments):
     DetectionValidator._finalize = lambda _: {"metrics/mAP50-95": 0.0}
     model = build("detect", "YOLO9", "t")
     arguments |= {"imgsz": 640, "batch": BATCH, "workers": CORES, "epochs": 100, "device": device}
+    arguments["eval_interval"] = 1  # by default it validates only after every tenth epoch
 
     start = time.perf_counter()
     trainer = trainer_with_data(model, data if is_stock else lyd.feed(data), folder, **arguments)

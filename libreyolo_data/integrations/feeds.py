@@ -22,7 +22,6 @@ from ..io.option_names import checks_options
 from .common.splits import Data, Grid, Splits, Training
 from .common.validation_copy import write_empty_copy
 from .libreyolo.hooks import install_hooks, register_placeholder, why_unusable
-from .libreyolo.options import DEFAULT_VAL_EVERY
 
 # Ultralytics' own trainer quotes this path when it finds no images there.
 _PLACEHOLDER_PREFIX = "feed-for-LibreYOLO-or-trainer=lyd.UltralyticsTrainer-"
@@ -39,7 +38,7 @@ def feed(
     cpu_transforms: Any = None,
     imgsz: tuple[int, int] | None = None,
     sampler: Iterable[int] | None = None,
-    val_every: int = DEFAULT_VAL_EVERY,
+    val_every: int | None = None,
     **options: Any,
 ) -> "Feed":
     """Return what to pass as `data` to `model.train()`, so that it trains from `Loader`, or to `model.val()`.

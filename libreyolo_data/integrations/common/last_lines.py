@@ -1,7 +1,10 @@
 """What a run says about its data when it ends."""
 
+import re
+
 from ...loader.loader import Loader
 
+_OF_LOADER_ALONE = re.compile("dtype=|mask_stride=|one loader")  # the trainer settles these
 STALE_COPY = (
     "Checkpoints name a copy of the val split, so model.val() scores the labels as they were at training. "
     "To score them as they are later, give lyd.Evaluator the dataset."
@@ -15,4 +18,4 @@ def waiting_lines(loader: Loader, waited_for_validation: float) -> list[str]:
         f"libreyolo-data: training waited {stats.waited:.1f} s for data, which is {stats.share_waited:.0%} of its "
         f"time, and validation {waited_for_validation:.1f} s."
     )
-    return [waits, *loader.advice()]
+    return [waits, *(tip for tip in loader.advice() if not _OF_LOADER_ALONE.search(tip))]

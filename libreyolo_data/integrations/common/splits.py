@@ -36,10 +36,10 @@ class Training:
     cpu_transforms: Any = None
     imgsz: tuple[int, int] | None = None
     sampler: Iterable[int] | None = None
-    val_every: int = 1
+    val_every: int | None = None  # as often as the trainer does by itself
 
     def __post_init__(self) -> None:
-        if operator.index(self.val_every) < 1:
+        if self.val_every is not None and operator.index(self.val_every) < 1:
             raise ValueError(f"val_every must be 1 or more, not {self.val_every}.")
         if self.imgsz is not None:
             width, height = output_size(self.imgsz)
@@ -49,7 +49,7 @@ class Training:
 
     def validates_after(self, epoch: int, epochs: int) -> bool:
         """Whether an epoch, counted from 0, ends in a validation. The last one always does."""
-        return (epoch + 1) % self.val_every == 0 or epoch + 1 >= epochs
+        return (epoch + 1) % (self.val_every or 1) == 0 or epoch + 1 >= epochs
 
 
 class _SplitKey(NamedTuple):

@@ -13,14 +13,6 @@ from ..common.splits import Training
 _AUTO = ""
 
 
-class _NotGiven(int):
-    """A default that can be told from the same number."""
-
-
-# Ultralytics validates after every epoch by default, and a LibreYOLO family after its own `eval_interval`.
-DEFAULT_VAL_EVERY: int = _NotGiven(1)
-
-
 def stored_cache(arguments: Mapping[str, Any]) -> Any:
     """Return the `cache` for a trainer's config. No `train()` passes one on unless it was given one."""
     cache = arguments.get("cache", "auto")
@@ -46,7 +38,7 @@ def validation_cache(config: Any) -> Any:
 def take_val_every(config: Any, how: Training) -> None:
     """Have a trainer validate as often as its feed says."""
     interval = how.val_every
-    if isinstance(interval, _NotGiven):
+    if interval is None:
         return
     if config.eval_interval not in (_default_of(config, "eval_interval"), interval):
         raise ConfigError(

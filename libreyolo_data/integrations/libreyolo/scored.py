@@ -83,7 +83,7 @@ def scored_set(stock: Any, originals: Originals) -> ScoredSet | None:
     return None if make is None else make(stock, originals)
 
 
-def whole_images(paths: Sequence[ImagePath], originals: Originals) -> ScoredSet:
+def decoded_images(paths: Sequence[ImagePath], originals: Originals) -> ScoredSet:
     """Return a set of (H, W, 3) RGB tensors, for a validator that has no dataset."""
 
     def prepare(position: int) -> torch.Tensor:

@@ -12,7 +12,8 @@ from PIL import Image
 from ...datasets import Dataset
 from ...loader.inputs import default_workers
 from ..common.validation import ValLoader
-from .scored import Originals, ScoredSet, scored_set, whole_images
+from .scored import Originals, ScoredSet, decoded_images, scored_set
+from .whole_images import score_whole_images
 
 
 class Validation:
@@ -39,6 +40,7 @@ class Validation:
         validator.config = dataclasses.replace(
             validator.config, data=str(self._copy), split="val", cache=False
         )
+        score_whole_images(validator, self._dataset.index)
         if isinstance(validator, PoseValidator):
             validator._predict_all = functools.partial(self._predict_poses, validator)
         else:
@@ -64,7 +66,7 @@ class Validation:
         records = validator._image_records
         paths = [Path(validator._images_dir or "", record["file_name"]) for record in records]
         if self.loader is None:
-            images = whole_images(paths, self._originals())
+            images = decoded_images(paths, self._originals())
             self.loader = self._loader_of(images, 1, operator.itemgetter(0), validator.config.num_workers)
         model = validator.model
         try:
