@@ -14,7 +14,7 @@ from ..viz.draw import contact_sheet, draw_sample, to_jpeg
 from .for_torchvision import torchvision_inputs, torchvision_predictions
 from .for_transformers import transformers_inputs, transformers_predictions
 from .images import IMAGENET, cast_images
-from .projecting import project
+from .projecting import inverses, project
 
 _MOST_SHOWN = 16  # in a notebook
 # The fields with a row for each object, in a batch that has `batch_index`. Instance masks are one more.
@@ -288,7 +288,7 @@ class Batch:
         to_region = self.matrices[sample].to(values.device, copy=True)
         to_region[0] -= left * to_region[2]
         to_region[1] -= top * to_region[2]
-        in_batch = project(centres, to_region.inverse())
+        in_batch = project(centres, inverses(to_region[None])[0])
         # `grid_sample` takes places from -1 to 1 across the image.
         batch_height, batch_width = self.images.shape[2:]
         grid = in_batch * 2 / in_batch.new_tensor([batch_width, batch_height]) - 1

@@ -40,7 +40,7 @@ def rgb_images(batch: "Batch", normalize: Normalize | None) -> Tensor:
     # Half precision would round each step.
     images = cast_images(images, torch.promote_types(dtype, torch.float32))
     levels = torch.tensor(np.stack([gains, offsets]), dtype=images.dtype)
-    gain, offset = levels.to(images.device, non_blocking=True).view(2, channels, 1, 1)
+    gain, offset = levels.to(images.device, non_blocking=images.is_cuda).view(2, channels, 1, 1)
     images = torch.addcmul(offset, images, gain)
     if normalize is None:
         images = images.clamp_(0, 1)

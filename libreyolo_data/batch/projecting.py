@@ -21,7 +21,7 @@ def project(points: Tensor, matrices: Tensor) -> Tensor:
 def whole_windows(batch: "Batch") -> Tensor:
     """Return (B, 4) int64 xyxy boxes that each cover a whole sample."""
     height, width = batch.images.shape[2:]
-    whole = torch.tensor([0, 0, width, height]).to(batch.images.device, non_blocking=True)
+    whole = torch.tensor([0, 0, width, height]).to(batch.images.device, non_blocking=batch.images.is_cuda)
     return whole.expand(len(batch), 4)
 
 
@@ -33,14 +33,14 @@ def image_windows(batch: "Batch") -> Tensor:
     whole = whole_windows(batch)
     left, top, right, bottom = batch._shown_regions().unbind(1)
     corners = torch.stack([left, top, right, top, right, bottom, left, bottom], dim=1).view(-1, 4, 2)
-    to_sample = _inverses(batch.matrices)[:, None]
+    to_sample = inverses(batch.matrices)[:, None]
     moved = project(corners, to_sample)
     starts = (moved.amin(1) + _SLACK).floor().clamp(min=0)
     ends = (moved.amax(1) - _SLACK).ceil().minimum(whole[:, 2:])
     windows = torch.cat([starts, ends], dim=1).long()
 
     is_single = torch.tensor([len(files) == 1 for files in batch.sources])
-    is_single = is_single.to(whole.device, non_blocking=True)
+    is_single = is_single.to(whole.device, non_blocking=whole.is_cuda)
     is_in_view = (starts < ends).all(1)
     # Perspective can take a corner beyond the horizon, from where it lands on the opposite side.
     depths = (to_sample[..., 2, :2] * corners).sum(-1) + to_sample[..., 2, 2]
@@ -49,8 +49,12 @@ def image_windows(batch: "Batch") -> Tensor:
     return torch.where(has_window[:, None], windows, whole)
 
 
-def _inverses(matrices: Tensor) -> Tensor:
-    """Return the inverses of (B, 3, 3) `matrices`. `torch.inverse` would wait for the device, to check them."""
+def inverses(matrices: Tensor) -> Tensor:
+    """Return the inverses of (B, 3, 3) `matrices`.
+
+    `torch.inverse` would wait for the device, to check them. In some builds it also rounds the last row of an
+    affine matrix away from (0, 0, 1), which tips the points that lie on the edge between two pixels.
+    """
     first, second, third = matrices.unbind(1)
     columns = [second.cross(third, dim=1), third.cross(first, dim=1), first.cross(second, dim=1)]
     determinants = (first * columns[0]).sum(1)

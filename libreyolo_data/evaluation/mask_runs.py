@@ -16,6 +16,7 @@ from pycocotools import mask as coco_mask
 from torch import Tensor
 
 from ..batch import Batch
+from ..batch.projecting import inverses
 from ..structures.outlines import Patch
 from .records import Rle, mask_column
 
@@ -63,7 +64,7 @@ def original_runs(batch: Batch, masks: Tensor, sample: int) -> NDArray[np.object
     """Return one sample's (N, h, w) masks, which span the batch's image, as run lengths in its original."""
     height, width = batch.original_sizes[sample].tolist()
     image_height, image_width = batch.images.shape[2:]
-    to_batch = batch.matrices[sample].cpu().inverse().numpy()
+    to_batch = inverses(batch.matrices[sample, None].cpu())[0].numpy()
     if abs(to_batch[0, 1]) > abs(to_batch[0, 0]):  # a quarter turn
         masks = masks.transpose(1, 2)
         to_batch = to_batch[[1, 0]]
