@@ -12,7 +12,7 @@ from ..errors import ConfigError
 from ..io.file_names import stem_of
 from ..samples.scanning import Allowance, in_threads, use_sample
 from ..structures.index import Index
-from .hashes import THUMBNAIL_DETAIL, dhash, near_pairs, thumbnail
+from .hashes import THUMBNAIL_DETAIL, dhash, differing_bits, near_pairs, thumbnail
 
 NEAR_DISTANCE = 4  # images look alike if their hashes differ in no more bits than this
 _ROBOFLOW_VARIANT = re.compile(r"(.+)\.rf\.[0-9a-zA-Z]+")  # the original's stem, and then a hash
@@ -120,7 +120,7 @@ def _namesakes_that_look_alike(index: Index, is_kept: NDArray[np.bool_]) -> list
     alike = []
     for row in namesakes:
         kept_hashes = hashes[kept_rows_of[stems[row]]]
-        distances = np.bitwise_count(kept_hashes ^ hashes[row])
+        distances = differing_bits(kept_hashes, hashes[row])
         if distances.min() <= NEAR_DISTANCE:
             alike.append(row)
     return alike

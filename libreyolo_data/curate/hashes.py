@@ -20,6 +20,7 @@ _THUMBNAIL_HEIGHT = 8
 _DECODED_SIDE = 100  # the least that an image's shorter side is decoded at
 _LEAST_WEIGHT = 0.01  # of a flat band
 _HASH_BITS = 64
+_BITS_SET_IN_BYTE = np.array([byte.bit_count() for byte in range(256)], np.uint8)
 _EFFECTIVE_BITS = 0.75 * _HASH_BITS  # real hashes are uneven, so a bit is counted as less than one
 _SORT_COST = 40  # of sorting one hash, in comparisons of two
 _MOST_AGREEING_BLOCKS = 6
@@ -113,6 +114,15 @@ def dhash(thumbnails: NDArray[np.number]) -> NDArray[np.uint64]:
     return np.packbits(is_brighter).view(">u8").astype(np.uint64)
 
 
+def differing_bits(first: NDArray[np.uint64], second: NDArray[np.uint64]) -> NDArray[np.uint8]:
+    """Return in how many bits each of the (N,) hashes `first` differs from `second`, which may be one hash."""
+    differences = first ^ second
+    if hasattr(np, "bitwise_count"):  # since NumPy 2.0
+        return np.bitwise_count(differences)
+    counts = _BITS_SET_IN_BYTE[differences.view(np.uint8)]
+    return counts.reshape(-1, _HASH_BITS // 8).sum(axis=1, dtype=np.uint8)
+
+
 def sweep(
     count: int, may_pair: Callable[[Positions, Positions], NDArray[np.bool_]]
 ) -> Iterator[tuple[Positions, Positions]]:
@@ -167,5 +177,5 @@ def _near_pairs_that_agree(
     ordered = hashes[order]
     keys = ordered & mask
     for first, second in sweep(len(keys), lambda i, j: keys[i] == keys[j]):
-        is_near = np.bitwise_count(ordered[first] ^ ordered[second]) <= distance
+        is_near = differing_bits(ordered[first], ordered[second]) <= distance
         yield order[first[is_near]], order[second[is_near]]

@@ -20,15 +20,15 @@ from ..io.images import Size
 from ..render.objects import LEAST_SIDE
 from ..structures.geometry import box_corners
 from ..structures.index import Schema
+from ..structures.matrix_noise import without_noise
 from ..structures.object_kinds import BOXES
 from .base import Transform
 from .moving_targets import move_target, select_objects
+from .torchvision_version import require_points
 from .transform_types import CONTAINERS, FLIPS, GEOMETRIC, PHOTOMETRIC, check_transform, expands
 
 # (4, 2) in fractions of the image. Where a transform puts these four points gives its matrix.
 _MARKERS = box_corners(np.array([[0.25, 0.25, 0.75, 0.75]]))[0]
-# For each row of that matrix, the effect across the whole image below which an entry is only float32's noise.
-_MATRIX_NOISE = np.array([[2e-3], [2e-3], [1e-5]])
 
 
 def make_safe(transform: Any, schema: Schema) -> Transform:
@@ -74,6 +74,8 @@ class _Step:
     """One transform. Any that is not torchvision's own gets the image and the target, and is trusted."""
 
     def __init__(self, step: Any, schema: Schema) -> None:
+        if isinstance(step, GEOMETRIC):
+            require_points(f"transforms: {type(step).__name__} for the task {schema.task}")
         self.step = step
         self.schema = schema
 
@@ -122,19 +124,14 @@ def _matrix_between(
 ) -> NDArray[np.floating]:
     """Return the (3, 3) matrix that takes (4, 2) points of an image of this `size` from `before` to `after`."""
     matrix: NDArray[Any] = cv2.getPerspectiveTransform(before.astype(np.float32), after.astype(np.float32))
-    # float32's noise would make a plain resize look like a slight rotation or perspective.
-    width, height = size
-    matrix[np.abs(matrix * (width, height, 1)) < _MATRIX_NOISE] = 0
-    return matrix
+    return without_noise(matrix, size)
 
 
 def _drop_small_objects(target: dict[str, Any], min_size: float, min_area: float) -> dict[str, Any]:
     """Drop small objects. torchvision would also drop an oriented box with a corner outside the image."""
     boxes = target["boxes"]
-    if tv_tensors.is_rotated_bounding_format(boxes.format):
-        with_sides = tv_tensors.BoundingBoxFormat.XYWHR
-    else:
-        with_sides = tv_tensors.BoundingBoxFormat.XYWH
+    is_oriented = boxes.shape[1] > 4  # it has an angle, or all of its corners
+    with_sides = tv_tensors.BoundingBoxFormat.XYWHR if is_oriented else tv_tensors.BoundingBoxFormat.XYWH
     sides = F.convert_bounding_box_format(boxes, new_format=with_sides).numpy()[:, 2:4]
     is_large_enough = (sides.min(axis=1) >= min_size) & (sides.prod(axis=1) >= min_area)
     return select_objects(target, np.flatnonzero(is_large_enough))

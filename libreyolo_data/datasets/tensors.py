@@ -21,9 +21,12 @@ from ..samples.scaling import fitted
 from ..structures.index import Objects, Schema
 from ..structures.object_kinds import PixelObjects
 from .sparse_masks import SparseTarget, is_large_stack
+from .torchvision_version import HAS_POINTS, require_points
 
 _SMALL = 1 << 18  # bytes; copying more would cost what pooling saves
-_POOLED = (torch.Tensor, tv_tensors.Image, tv_tensors.Mask, tv_tensors.BoundingBoxes, tv_tensors.KeyPoints)
+_POOLED = [torch.Tensor, tv_tensors.Image, tv_tensors.Mask, tv_tensors.BoundingBoxes]
+if HAS_POINTS:
+    _POOLED.append(tv_tensors.KeyPoints)
 
 
 class _Entry(NamedTuple):
@@ -116,12 +119,14 @@ def _to_tensor(name: str, array: NDArray[Any], size: Size) -> torch.Tensor | int
     tensor = torch.from_numpy(array)
     canvas_size = size[::-1]
     if name == "boxes" and array.shape[1] == 8:  # clamping would turn an oriented box
+        require_points("`dataset[i]` with oriented boxes")
         return tv_tensors.BoundingBoxes(
             tensor, format="XYXYXYXY", canvas_size=canvas_size, clamping_mode=None
         )
     if name == "boxes":
         return tv_tensors.BoundingBoxes(tensor, format="XYXY", canvas_size=canvas_size)
     if name == "keypoints":
+        require_points("`dataset[i]` with keypoints")
         return tv_tensors.KeyPoints(tensor, canvas_size=canvas_size)
     if name in ("masks", "segments", "map", "valid"):
         return tv_tensors.Mask(tensor)

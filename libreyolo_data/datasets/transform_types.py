@@ -9,6 +9,7 @@ from torchvision.transforms import v2
 
 from ..augment.refusals import Change, why_refused
 from ..structures.index import Schema
+from .torchvision_version import HAS_POINTS
 
 CONTAINERS = (v2.Compose, v2.RandomApply, v2.RandomChoice, v2.RandomOrder)
 FLIPS = (v2.RandomHorizontalFlip, v2.RandomVerticalFlip)
@@ -36,7 +37,7 @@ PHOTOMETRIC = (
     v2.RGB,
 )
 # No one matrix says what these do to a target.
-_UNTRACKED = (
+_UNTRACKED: tuple[type, ...] = (
     v2.AugMix,
     v2.AutoAugment,
     v2.CutMix,
@@ -45,10 +46,11 @@ _UNTRACKED = (
     v2.LinearTransformation,
     v2.MixUp,
     v2.RandAugment,
-    v2.SanitizeKeyPoints,
     v2.TenCrop,
     v2.TrivialAugmentWide,
 )
+if HAS_POINTS:
+    _UNTRACKED += (v2.SanitizeKeyPoints,)
 _V1_MODULE = "torchvision.transforms.transforms"  # its transforms take only an image
 
 

@@ -6,6 +6,7 @@ import itertools
 import re
 from collections.abc import Iterator
 
+import PIL
 from PIL import TiffImagePlugin
 from PIL.ExifTags import Base as Tag
 
@@ -21,15 +22,10 @@ _UNCOMPRESSED = 1
 _PLAIN_IF_ONE = (Tag.Compression, Tag.SamplesPerPixel, Tag.FillOrder, Tag.Orientation, Tag.Predictor)
 _BLACK_IS_ZERO = 1
 _OPENCV_COMPRESSIONS = (*range(1, 9), 32773, 32946)  # the fax kinds, LZW, JPEG, Deflate and PackBits
-_PILLOW_COMPRESSIONS = (
-    *_OPENCV_COMPRESSIONS,
-    32771,
-    32809,
-    34676,
-    34677,
-    34925,
-    50000,
-)  # LZMA and Zstandard too
+_PILLOW_COMPRESSIONS = [*_OPENCV_COMPRESSIONS, 32771, 32809, 34676, 34677, 34925]  # the last is LZMA
+_ZSTANDARD = 50000
+if int(PIL.__version__.split(".")[0]) >= 12:  # older wheels may be built without it
+    _PILLOW_COMPRESSIONS.append(_ZSTANDARD)
 
 
 def read_pages(data: bytes) -> Iterator[Page]:
