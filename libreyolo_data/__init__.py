@@ -19,6 +19,7 @@ from .errors import (
     Problem,
     RemoteError,
 )
+from .errors import require_opencv as _require_opencv
 
 if TYPE_CHECKING:
     from . import doctor as doctor
@@ -102,12 +103,13 @@ __all__ += [*_HOMES, *_SUBMODULES]
 
 
 def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    _require_opencv()
     if name in _SUBMODULES:
         return importlib.import_module(f".{name}", __name__)
-    if name in _HOMES:
-        home = importlib.import_module(f".{_HOMES[name]}", __name__)
-        return getattr(home, name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    home = importlib.import_module(f".{_HOMES[name]}", __name__)
+    return getattr(home, name)
 
 
 def __dir__() -> list[str]:

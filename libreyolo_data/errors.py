@@ -118,12 +118,36 @@ class DataWarning(UserWarning):
         return shown(super().__str__())
 
 
-def install_advice(requirement: str) -> str:
+def install_advice(requirement: str, options: Sequence[str] = ()) -> str:
     """Return the sentence that says how to install a package, or an extra such as `libreyolo-data[s3]`.
 
     pip takes an extra's requirements from the copy that is installed, even one from a folder or a git URL.
     """
-    return f'Run `pip install "{requirement}"`.'
+    command = " ".join(["pip install", *options, f'"{requirement}"'])
+    return f"Run `{command}`."
+
+
+def require_opencv() -> None:
+    """Raise an `ImportError` with a remedy unless OpenCV loads, which it does not on a server without libGL."""
+    try:
+        # Uninstalling one of two builds leaves an empty `cv2`, so importing that alone proves nothing.
+        from cv2 import imdecode  # noqa: F401
+    except ImportError as error:
+        # Forcing it writes the files again, where pip would take a headless build as installed already.
+        advice = install_advice(_headless_opencv(), ["--force-reinstall", "--no-deps"])
+        raise ImportError(
+            f"OpenCV does not load ({error}). Its headless build needs no system libraries. {advice}"
+        ) from error
+
+
+def _headless_opencv() -> str:
+    """Return the requirement for the build that takes the place of `opencv-python`, file for file."""
+    from importlib import metadata  # slow to import
+
+    try:
+        return f"opencv-python-headless=={metadata.version('opencv-python')}"
+    except metadata.PackageNotFoundError:
+        return "opencv-python-headless"
 
 
 def list_problems(problems: Sequence[Problem], limit: int = LISTED_PROBLEMS) -> str:

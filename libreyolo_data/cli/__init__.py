@@ -4,6 +4,7 @@ import typer
 
 from . import bench, cache, clean, convert, demo, doctor, download, show, split
 from .messages import Command
+from .old_typer import readable
 
 app = typer.Typer(
     help="Open, check, preview and time datasets for YOLO-family training.",
@@ -12,15 +13,15 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-app.command(cls=Command)(demo.demo)
-app.command(cls=Command)(show.show)
-app.command(cls=Command)(bench.bench)
-app.command(cls=Command)(clean.clean)
-app.command(cls=Command)(convert.convert)
-app.command(cls=Command)(split.split)
-app.command(cls=Command)(download.download)
-app.command(cls=Command)(cache.cache)
-app.command(cls=doctor.DoctorCommand)(doctor.doctor)
+app.command(cls=Command)(readable(demo.demo))
+app.command(cls=Command)(readable(show.show))
+app.command(cls=Command)(readable(bench.bench))
+app.command(cls=Command)(readable(clean.clean))
+app.command(cls=Command)(readable(convert.convert))
+app.command(cls=Command)(readable(split.split))
+app.command(cls=Command)(readable(download.download))
+app.command(cls=Command)(readable(cache.cache))
+app.command(cls=doctor.DoctorCommand)(readable(doctor.doctor))
 
 
 def main(arguments: list[str] | None = None) -> None:

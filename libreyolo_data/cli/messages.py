@@ -9,7 +9,7 @@ from typing import Any
 
 from typer.core import TyperCommand, TyperOption
 
-from ..errors import DataError, RemoteError, shown
+from ..errors import DataError, RemoteError, require_opencv, shown
 from ..io.text import printable
 
 # Such as `task="obb"`, `crowds=True`, `mask_stride=4` or a bare `format=`. A part of a path is none.
@@ -29,6 +29,7 @@ class Command(TyperCommand):
         with warnings.catch_warnings():
             warnings.showwarning = partial(_show_warning, ctx)
             try:
+                require_opencv()
                 return super().invoke(ctx)
             except (DataError, ImportError, OSError, ValueError, RemoteError) as error:
                 sys.exit(printable(f"error: {in_command_terms(error, ctx)}"))
