@@ -120,4 +120,6 @@ def images_per_second(loader: "Loader", seconds: float) -> float:
                 break
     if loader.device.type == "cuda":
         torch.cuda.synchronize(loader.device)
+    if loader.device.type == "mps":
+        torch.mps.synchronize()
     return loader.stats.images / (perf_counter() - start)

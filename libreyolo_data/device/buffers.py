@@ -49,7 +49,8 @@ class Buffers:
         """Give spare memory back to the system."""
         self._free = {}
         # torch keeps the pinned blocks that nothing uses. Its older releases have no public call to free them.
-        if self.pinned and torch.cuda.is_initialized() and hasattr(torch.accelerator, "empty_host_cache"):
+        can_free = hasattr(torch, "accelerator") and hasattr(torch.accelerator, "empty_host_cache")
+        if self.pinned and torch.cuda.is_initialized() and can_free:
             torch.accelerator.empty_host_cache()
 
 

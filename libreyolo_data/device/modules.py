@@ -1,20 +1,25 @@
 """The user's own kornia modules, and the matrices that let labels follow them."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
+from torch.torch_version import TorchVersion
 
 from ..augment.refusals import PADS_WITH_COPIES
+from ..errors import install_advice
 from ..io.images import Size
+from ..structures.matrix_noise import without_noise
 
 _PHOTOMETRIC_PACKAGES = ("kornia.color.", "kornia.enhance.", "kornia.filters.", "kornia.morphology.")
 # The modules of those packages that change an image's size have one of these in their name.
 _RESIZING = ("BlurPool", "ZCA", "Raw", "Yuv42")
 _REFLECTING_MODES = ("reflect", "reflection", "circular")
+_FIRST_WITH_WHOLE_CROP_MATRIX = "0.9"
 _HALF_PIXEL = np.array([[1, 0, 0.5], [0, 1, 0.5], [0, 0, 1]])
 
 
@@ -62,12 +67,7 @@ class UserModules:
     def __call__(self, images: Tensor, seed: int) -> tuple[Tensor, list[Warp]]:
         """Return the changed images and each warp that they went through."""
         warps = []
-        gpus = [self._device] if self._device.type == "cuda" else []
-        # kornia draws from torch's global generators, which get their state back afterwards.
-        with torch.random.fork_rng(gpus, device_type="cuda"):
-            torch.default_generator.manual_seed(seed)
-            for gpu in gpus:
-                torch.cuda.default_generators[gpu.index].manual_seed(seed)
+        with _seeded(self._device, seed):
             for module in _leaves(self._modules, drawn=True):
                 if _moves(module):
                     images, warp = _run_warp(module, images)
@@ -77,8 +77,38 @@ class UserModules:
         return images, warps
 
 
+@contextmanager
+def _seeded(device: torch.device, seed: int) -> Iterator[None]:
+    """Seed torch's global generators, which kornia draws from, and give them their state back afterwards."""
+    is_gpu = device.type in ("cuda", "mps")
+    with torch.random.fork_rng([device] if is_gpu else [], device_type=device.type if is_gpu else "cuda"):
+        torch.default_generator.manual_seed(seed)
+        if device.type == "cuda":
+            torch.cuda.default_generators[device.index].manual_seed(seed)
+        if device.type == "mps":
+            torch.mps.manual_seed(seed)
+        yield
+
+
+def _check_crop(module: Any, params: dict[str, Tensor], images: Tensor) -> None:
+    """Raise for a crop that pads or enlarges the images, if kornia is too old to put that in its matrix."""
+    import kornia
+
+    if not isinstance(module, kornia.augmentation.RandomCrop):
+        return
+    is_padded = params["padding_size"].any()
+    is_enlarged = np.greater(module.flags["size"], images.shape[2:]).any()
+    if (is_padded or is_enlarged) and TorchVersion(kornia.__version__) < _FIRST_WITH_WHOLE_CROP_MATRIX:
+        advice = install_advice(f"kornia>={_FIRST_WITH_WHOLE_CROP_MATRIX}")
+        raise ImportError(
+            f"gpu_transforms: with kornia {kornia.__version__}, labels cannot follow a RandomCrop that pads or "
+            f"enlarges the images. {advice} That needs Python 3.11. Or put a PadTo before a plain RandomCrop."
+        )
+
+
 def _run_warp(module: Any, images: Tensor) -> tuple[Tensor, Warp]:
     params = module.forward_parameters(images.shape)
+    _check_crop(module, params, images)
     warped = module(images, params=params)
     height, width = warped.shape[2:]
     return warped, Warp(_matrices(module, params, images.shape), (width, height))
@@ -153,5 +183,7 @@ def _matrices(module: Any, params: dict[str, Tensor], shape: torch.Size) -> NDAr
     """Work a module's matrices out again on the host; reading its own would wait for the device."""
     blank = torch.zeros(()).expand(shape)
     matrices = module.generate_transformation_matrix(blank, params, module.flags).double().numpy()
+    height, width = shape[2:]
+    matrices = without_noise(matrices, (width, height))
     matrices = _HALF_PIXEL @ matrices @ np.linalg.inv(_HALF_PIXEL)  # kornia puts pixel k at k, not k + 0.5
     return np.broadcast_to(matrices, (shape[0], 3, 3))

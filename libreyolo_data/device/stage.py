@@ -1,6 +1,7 @@
 """What happens to a batch's images on the device: colour, effects, the user's modules, scale and dtype."""
 
 import math
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -101,7 +102,7 @@ class Stage:
                 self._blur(images, effects.blur)
             return images, []
         warps: list[Warp] = []
-        with torch.autocast(self.device.type, enabled=False):
+        with _without_autocast(self.device):
             if images.dtype == torch.uint8:
                 images = images.float().mul_(1 / 255)
             images = self._apply_effects(images, effects)
@@ -170,11 +171,11 @@ class Stage:
         chosen_sigmas = torch.from_numpy(sigmas[chosen, None]).float()
         kernels = to_device(get_gaussian_kernel1d(kernel_width, chosen_sigmas), self.device)
         rows = self._upload(chosen)
-        with torch.autocast(self.device.type, enabled=False):
+        with _without_autocast(self.device):
             blurred = filter2d_separable(images.index_select(0, rows).float(), kernels, kernels, "replicate")
         if images.dtype == torch.uint8:
             blurred.round_()
-        images.index_copy_(0, rows, blurred.to(images.dtype))
+        images[rows] = blurred.to(images.dtype)
 
     def _add_noise(self, images: Tensor, deviations: NDArray[np.float64], seed: int) -> None:
         generator = torch.Generator(self.device).manual_seed(seed)
@@ -183,6 +184,12 @@ class Stage:
             if deviation:
                 noise.normal_(generator=generator)
                 image.add_(noise, alpha=deviation).clamp_(0, 1)
+
+
+def _without_autocast(device: torch.device) -> AbstractContextManager[object]:
+    if not torch.amp.is_autocast_available(device.type):  # as for MPS in torch 2.4
+        return nullcontext()
+    return torch.autocast(device.type, enabled=False)
 
 
 def _normalizing_levels(options: ImageOptions) -> Levels:

@@ -13,15 +13,16 @@ import torch
 from ..augment import Augment
 from ..augment.placement import needed_detail
 from ..augment.refusals import RGB
+from ..device import libraries
 from ..device.decoding import has_jpeg_engine
 from ..device.self_check import decoding_fault, rendering_fault
-from ..errors import DataError, DataWarning
+from ..errors import DataError, DataWarning, install_advice
 from ..io.images import Size, reduction
 from ..render.arrivals import reduced_size
 from ..samples.reading import labelled_view
 from .builder import Builder
 from .cache.caches import CacheMode
-from .stats import Route
+from .stats import NO_TORCHCODEC, TORCHCODEC_ADVICE, Route
 from .window import mixing_window
 
 Choice = Literal["auto", "host", "device"]
@@ -68,6 +69,8 @@ class Router:
             option = self._asked[0]
             instead = 'Pass cache="ram" instead' if option == "cache" else f"Leave `{option}` out"
             raise ValueError(f'{option}="device" cannot be used, since {obstacle}. {instead}.')
+        if "device" in (self.render, self.decode) and not libraries.has_triton():
+            raise ImportError(f'{self._asked[0]}="device" needs Triton. {install_advice("triton")}')
 
     def choose(self, recipe: Augment, builder: Builder, dtype: torch.dtype) -> Route:
         """Return the route of a pass whose kernel would write `dtype`. The first call tries the device out."""
@@ -85,6 +88,8 @@ class Router:
             return Route("device", "host", f"the device decodes only RGB, and not `channels: {channels}`")
         if self.decode == "auto" and (reason := self._decoding_obstacle() or self._fault(None, builder)):
             return Route("device", "host", reason)
+        if self.decode == "device" and not libraries.has_torchcodec():
+            raise ImportError(f'decode="device" cannot be used, since {NO_TORCHCODEC}. {TORCHCODEC_ADVICE}')
         return Route("device", "host" if self.decode == "host" else "device")
 
     @property
@@ -104,6 +109,8 @@ class Router:
         is_interpreted = self.device.type == "cpu" and os.environ.get("TRITON_INTERPRET") == "1"
         if self.device.type != "cuda" and not is_interpreted:
             return f'the loader\'s device is "{self.device}" and not "cuda"'
+        if not libraries.expects_triton() and not libraries.has_triton():
+            return "the device renders with Triton, which torch does not bring along on this system"
         return None
 
     def _drawback(self, recipe: Augment, builder: Builder) -> str | None:
@@ -118,7 +125,9 @@ class Router:
     def _decoding_obstacle(self) -> str | None:
         if self.cache in ("ram", "disk"):
             return f'cache="{self.cache}" keeps what the host decodes'
-        return None if has_jpeg_engine(self.device) else "the device has no JPEG engine"
+        if not has_jpeg_engine(self.device):
+            return "the device has no JPEG engine"
+        return None if libraries.has_torchcodec() else NO_TORCHCODEC
 
     def _window_bytes(self, recipe: Augment, builder: Builder) -> float:
         """Estimate the memory of the decoded images that one batch draws from."""

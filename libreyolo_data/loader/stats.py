@@ -3,9 +3,15 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 
+from ..errors import install_advice
 from ..render.output import Place
 from ..structures.timings import Timings
 
+NO_TORCHCODEC = "torchcodec 1.0 or later is not installed"  # a `Route`'s reason
+TORCHCODEC_ADVICE = (
+    "The device can decode JPEGs with torchcodec, which needs Linux, torch 2.11 or later and CUDA 13. "
+    + install_advice("libreyolo-data[gpu]")
+)
 _KEEPS_UP = 0.05  # of the loop's time spent waiting
 
 
@@ -102,6 +108,8 @@ class Stats(Timings):
         if spare_cores > 0 and slowest != "nvjpeg":
             advice.append(f"{spare_cores} cores have no worker: raise `workers`.")
         advice.append(tips[slowest])
+        if slowest == "decode" and self.route and self.route.reason == NO_TORCHCODEC:
+            advice.append(TORCHCODEC_ADVICE)
         if is_float_on_cpu:
             advice.append('Floats cost time on the host: pass dtype=torch.uint8, or device="cuda".')
         return [*advice, str(self.route)]

@@ -6,6 +6,7 @@ import kornia.augmentation as K
 import numpy as np
 import pytest
 import torch
+from torch.torch_version import TorchVersion
 from torch.utils.data import Subset
 
 import libreyolo_data as lyd
@@ -24,6 +25,11 @@ def device(request):
 @pytest.fixture
 def static(tmp_path):
     return lyd.DetectDataset(yolo(tmp_path, [""] * 16, [noise(64, 64, seed) for seed in range(16)]))
+
+
+def skip_old_crop(module):
+    if isinstance(module, K.RandomCrop) and TorchVersion(kornia.__version__) < "0.9":
+        pytest.skip("a crop that pads needs kornia 0.9")
 
 
 def first(dataset, size=64, **options):
@@ -110,6 +116,7 @@ def test_each_effect_does_its_job_on_its_share_of_the_samples(static, device, tm
         K.RandomTranslate((-0.2, 0.2), (-0.2, 0.2)),
         K.RandomResizedCrop((80, 70), (0.4, 1)),
         K.RandomCrop((90, 70), padding=8),
+        torch.nn.Sequential(K.PadTo((108, 128)), K.RandomCrop((90, 100))),
         K.CenterCrop(60),
         K.Resize((150, 70)),
         K.LongestMaxSize(160),
@@ -125,11 +132,21 @@ def test_each_effect_does_its_job_on_its_share_of_the_samples(static, device, tm
     ids=lambda module: type(module).__name__,
 )
 def test_labels_follow_the_users_geometric_modules(bricks, device, module):
+    skip_old_crop(module)
     recipe = lyd.Augment.none(pad=0, fit="stretch", min_visible=0)
     batch = first(bricks, (100, 120), augment=recipe, gpu_transforms=module, device=device)
     assert len(batch.boxes) == 16
     for image, label, box in zip(batch.images.numpy(), batch.labels, batch.boxes):
         assert box.tolist() == pytest.approx(extent(image[label] > 0.4), abs=1.0)
+
+
+@pytest.mark.parametrize(
+    "crop", [K.RandomCrop((60, 60), padding=8), K.RandomCrop((60, 80))], ids=["pad", "enlarge"]
+)
+def test_a_crop_whose_matrix_an_old_kornia_gets_wrong_is_refused(static, monkeypatch, crop):
+    monkeypatch.setattr(kornia, "__version__", "0.8.2")
+    with pytest.raises(ImportError, match='pip install "kornia>=0.9"'):
+        first(static, gpu_transforms=crop)
 
 
 def test_a_module_cannot_label_an_object_that_was_too_small_to_paste(tmp_path):
@@ -184,6 +201,7 @@ def test_cutmix_shares_are_those_that_a_module_leaves(tmp_path, module):
     ids=lambda module: type(module).__name__,
 )
 def test_a_clean_image_is_padded_as_its_input_is(generated, module, with_zeros):
+    skip_old_crop(module)
     dataset = lyd.load(generated("restore"))
     recipe = lyd.Augment.none(pad=200)
     with pytest.raises(ValueError, match="unlike its clean image. Pad with zeros"):
