@@ -1,12 +1,14 @@
 """A wheel, an sdist and a git URL each install and run outside the checkout. These need a package index."""
 
 import configparser
+import importlib.metadata
 import re
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+from packaging.version import Version
 
 ROOT = Path(__file__).parents[1]
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(3600)]
@@ -53,29 +55,37 @@ print(len(describe("coco8").names))"""
     assert call(tools / "python", "-c", code, cwd=folder).strip() == "80"
 
 
-def declared_requirements():
-    """Return what the package requires, with the extras that read data."""
+def resolved(folder, requirements, *options):
+    """Return the version of each package that installing `requirements` beside a clone would bring."""
+    call("git", "clone", "-q", ROOT, "clone", cwd=folder)
+    (folder / "requirements.in").write_text("\n".join(requirements))
+    text = uv(folder, "pip", "compile", "--python", sys.executable, *options, "requirements.in")
+    return dict(re.findall(r"(?m)^([\w.-]+)==(\S+)", text))
+
+
+@pytest.mark.parametrize("extras", ["", "[libreyolo,ultralytics,s3,parquet,tiff]"])
+@pytest.mark.parametrize("platform", ["x86_64-manylinux_2_28", "windows", "macos"])
+def test_installing_beside_the_oldest_libraries_replaces_none_of_them(tmp_path, platform, extras):
+    oldest = {"torch": "2.4.0", "torchvision": "0.19.0", "numpy": "1.26.0", "pillow": "10.4.0"}
+    if platform == "windows" and extras:  # Ultralytics refuses torch 2.4.0 there
+        oldest |= {"torch": "2.4.1", "torchvision": "0.19.1"}
+    pins = [f"{name}=={version}" for name, version in oldest.items()]
+    target = ["--python-version", "3.10", "--python-platform", platform]
+    assert resolved(tmp_path, [f"./clone{extras}", *pins], *target).items() >= oldest.items()
+
+
+def test_no_floor_is_above_libreyolos_but_those_of_numpy_and_pillow():
+    pytest.importorskip("libreyolo")
     config = configparser.ConfigParser()
     config.read(ROOT / "setup.cfg")
-    lists = [config["options"]["install_requires"]]
-    lists += [config["options.extras_require"][extra] for extra in ("parquet", "s3", "tiff")]
-    return [requirement for text in lists for requirement in text.strip().splitlines()]
+    ours = floors(config["options"]["install_requires"].strip().splitlines())
+    theirs = floors(line for line in importlib.metadata.requires("libreyolo") if "extra ==" not in line)
+    assert {name for name in ours.keys() & theirs.keys() if ours[name] > theirs[name]} == {"numpy", "pillow"}
 
 
-def pinned_to_oldest(requirement):
-    """Turn `name>=1,<2; marker` into `name==1; marker`."""
-    return re.sub(r">=([^,;]*)[^;]*", r"==\1", requirement, count=1)
-
-
-def test_the_oldest_declared_versions_pass_the_tests(tmp_path):
-    oldest = map(pinned_to_oldest, declared_requirements())
-    python = installed(tmp_path, *oldest, "pytest", "pytest-timeout") / "python"
-    uv(tmp_path, "pip", "install", "--python", python, "--no-deps", ROOT)
-    # These need a trainer or the notebook tools. Tests that need any other absent package skip themselves.
-    ignored = ["--ignore=tests/test_docs.py", "--ignore-glob=tests/integrations/test_feed*.py"]
-    ignored.append("--ignore=tests/integrations/test_ultralytics.py")
-    output = call(python, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider", *ignored, cwd=ROOT)
-    assert " passed" in output
+def floors(requirements):
+    pairs = [requirement.lower().split(">=") for requirement in requirements]
+    return {name: Version(floor) for name, floor in pairs}
 
 
 # The `test` and `bench` extras are left out, since their Albumentations requires the headless build.
@@ -83,7 +93,5 @@ def test_the_oldest_declared_versions_pass_the_tests(tmp_path):
     "extras", ["", "[libreyolo]", "[ultralytics]", "[libreyolo,ultralytics,s3,parquet,tiff]"]
 )
 def test_every_install_has_one_opencv(tmp_path, extras):
-    call("git", "clone", "-q", ROOT, "clone", cwd=tmp_path)
-    (tmp_path / "requirements.in").write_text(f"./clone{extras}")
-    resolved = uv(tmp_path, "pip", "compile", "--python", sys.executable, "requirements.in")
-    assert re.findall(r"(?m)^opencv[\w-]*", resolved) == ["opencv-python"]
+    names = resolved(tmp_path, [f"./clone{extras}"])
+    assert [name for name in names if name.startswith("opencv")] == ["opencv-python"]

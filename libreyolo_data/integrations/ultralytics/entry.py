@@ -7,7 +7,7 @@ from typing import Any
 
 from ...errors import ConfigError, install_advice
 
-OLDEST_VERSION = (8, 4, 190)
+OLDEST_VERSION = (8, 4, 140)  # older ones cannot send a class that was made at run time to other ranks
 FIRST_UNSUPPORTED_VERSION = (8, 5)
 _INSTALL = install_advice("libreyolo-data[ultralytics]")
 _STOCK_TRAINERS = {
