@@ -90,6 +90,8 @@ setup() {
         --excludes "$prefix/excludes.txt"
     # Both builds of OpenCV write the same files. The headless one goes last, since it needs no libGL.
     install --reinstall --no-deps "opencv-python-headless==$(oldest_of opencv-python)"
+    # Old wheels of Ultralytics install their tests under the name that ours have.
+    rm -rf "$prefix"/lib/python*/site-packages/tests
     echo "$wanted" >"$prefix/built-from"
 }
 

@@ -9,6 +9,7 @@ from ...errors import ConfigError, install_advice
 
 OLDEST_VERSION = (8, 4, 140)  # older ones cannot send a class that was made at run time to other ranks
 FIRST_UNSUPPORTED_VERSION = (8, 5)
+FIRST_VERSION_WITH_RGBA = "8.4.175"
 _INSTALL = install_advice("libreyolo-data[ultralytics]")
 _STOCK_TRAINERS = {
     "detect": "DetectionTrainer",
@@ -56,13 +57,27 @@ def _trainer_class(cls: type, task: str) -> type[Any]:
     return type(f"Fed{stock.__name__}", (cls, FedTrainer, stock), {"__module__": __name__})
 
 
+def check_reads_rgba() -> None:
+    """Raise if Ultralytics is so old that its validator drops the fourth band of a PNG."""
+    from ultralytics import __version__ as version
+
+    if _numbers(version) < _numbers(FIRST_VERSION_WITH_RGBA):
+        advice = install_advice(f"ultralytics>={FIRST_VERSION_WITH_RGBA},<8.5")
+        raise ImportError(
+            f"RGBA images need Ultralytics {FIRST_VERSION_WITH_RGBA} or later, but {version} is installed. {advice}"
+        )
+
+
+def _numbers(version: str) -> tuple[int, ...]:
+    return tuple(int(number) for number in re.findall(r"\d+", version)[:3])
+
+
 def _check_version() -> None:
     try:
         from ultralytics import __version__ as version
     except ModuleNotFoundError as error:
         raise ImportError(f"lyd.UltralyticsTrainer needs Ultralytics. {_INSTALL}") from error
-    numbers = tuple(int(number) for number in re.findall(r"\d+", version)[:3])
-    if not OLDEST_VERSION <= numbers < FIRST_UNSUPPORTED_VERSION:
+    if not OLDEST_VERSION <= _numbers(version) < FIRST_UNSUPPORTED_VERSION:
         oldest = ".".join(map(str, OLDEST_VERSION))
         raise ImportError(
             f"lyd.UltralyticsTrainer supports Ultralytics {oldest} and later 8.4 releases, but {version} is "

@@ -14,6 +14,7 @@ from ...errors import ConfigError, LossError
 from ...io.urls import without_secrets
 from ...tools.encoding import is_rgba
 from ..common.held_out import export_held_out
+from .entry import check_reads_rgba
 from .loading import TrainLoader
 from .predicting import warn_if_read_differently
 from .samples import TrainingSet, choose_samples, fraction_count
@@ -63,6 +64,8 @@ class FedTrainer(StockTrainer):
                 f"Ultralytics' classifiers take three channels, and this dataset has `channels: {schema.channels}`."
             )
         self.is_rgba = is_rgba(train)
+        if self.is_rgba:
+            check_reads_rgba()
         self._scored = self._scored_split()
         self._train = choose_samples(self.source.splits, args)
 
