@@ -140,13 +140,12 @@ def test_labels_follow_the_users_geometric_modules(bricks, device, module):
         assert box.tolist() == pytest.approx(extent(image[label] > 0.4), abs=1.0)
 
 
-@pytest.mark.parametrize(
-    "crop", [K.RandomCrop((60, 60), padding=8), K.RandomCrop((60, 80))], ids=["pad", "enlarge"]
-)
-def test_a_crop_whose_matrix_an_old_kornia_gets_wrong_is_refused(static, monkeypatch, crop):
+def test_a_crop_whose_matrix_an_old_kornia_gets_wrong_is_refused(static, monkeypatch):
     monkeypatch.setattr(kornia, "__version__", "0.8.2")
     with pytest.raises(ImportError, match='pip install "kornia>=0.9"'):
-        first(static, gpu_transforms=crop)
+        first(static, gpu_transforms=K.RandomCrop((60, 60), padding=8))
+    with pytest.raises((ImportError, ValueError), match="RandomCrop"):  # a new kornia refuses this one itself
+        first(static, gpu_transforms=K.RandomCrop((60, 80)))
 
 
 def test_a_module_cannot_label_an_object_that_was_too_small_to_paste(tmp_path):
