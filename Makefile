@@ -2,6 +2,11 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
+# OpenCV needs libGL, which a slim server lacks. Its headless build then takes its place in our own venv.
+OPENCV_VERSION := from importlib.metadata import version; print(version("opencv-python"))
+MEND_OPENCV := $(BIN)/python -c "from cv2 import imdecode" 2>/dev/null || \
+	$(BIN)/pip install --force-reinstall --no-deps "opencv-python-headless==$$($(BIN)/python -c '$(OPENCV_VERSION)')"
+
 .PHONY: demo test lint bench gpu
 
 demo: $(VENV)/.has-package
@@ -27,8 +32,10 @@ $(BIN)/pip:
 
 $(VENV)/.has-package: setup.cfg | $(BIN)/pip
 	$(BIN)/pip install -e .
+	$(MEND_OPENCV)
 	touch $@
 
 $(VENV)/.has-%: setup.cfg | $(BIN)/pip
 	$(BIN)/pip install -e ".[$*]"
+	$(MEND_OPENCV)
 	touch $@

@@ -8,6 +8,7 @@ import pytest
 import torch
 
 import libreyolo_data as lyd
+from libreyolo_data.datasets.torchvision_version import HAS_POINTS
 from libreyolo_data.tools.synthetic import make_dataset
 
 from .helpers import box_row, flat, needs_cuda, yolo
@@ -25,6 +26,17 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if needs_cuda.mark in item.iter_markers():
             item.add_marker(pytest.mark.cuda)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    """On an old torchvision, skip a test once it uses a feature that says that it needs a newer one."""
+    try:
+        return (yield)
+    except ImportError as error:
+        if not HAS_POINTS and "needs torchvision" in str(error):
+            pytest.skip("needs torchvision 0.24")
+        raise
 
 
 @pytest.fixture(autouse=True)

@@ -39,6 +39,8 @@ def for_this_machine(code):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_a_pages_code_runs_and_its_links_lead_somewhere(page, shapes_yaml, tmp_path, monkeypatch):
+    if page.name == "custom-loops.md":
+        pytest.importorskip("transformers")
     monkeypatch.chdir(shutil.copytree(shapes_yaml.parent, tmp_path / "set"))
     text, names = page.read_text(), {"model": Model()}
     for language, code in re.findall(r"```(python|sh)\n(.*?)```", text, re.S):
@@ -82,8 +84,8 @@ def test_every_augmentation_has_a_small_picture_that_the_script_draws():
 
 @pytest.mark.parametrize("path", sorted((ROOT / "notebooks").glob("*.ipynb")), ids=lambda path: path.stem)
 def test_a_notebook_runs_and_shows_pictures(path, tmp_path, monkeypatch):
-    import nbclient
-    import nbformat
+    nbclient = pytest.importorskip("nbclient")
+    nbformat = pytest.importorskip("nbformat")
 
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     notebook = nbclient.execute(nbformat.read(path, 4), cwd=tmp_path, timeout=200)

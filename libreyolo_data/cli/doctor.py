@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from ..doctor import Finding, Report
 
 _SCHEMA_VERSION = 1  # of all JSON that is printed
+_UsageError: Any = typer.BadParameter.__base__  # it is click's or typer's own, by the version of typer
 _EXIT_CODES = {
     "config_conflict": 2,
     "config_required_key": 2,
@@ -49,7 +50,7 @@ class DoctorCommand(Command):
         ctx.ignore_unknown_options = True
         try:
             return super().parse_args(ctx, words)
-        except typer.TyperException as error:
+        except _UsageError as error:
             _fail("config_type_error", error.format_message(), as_json)
 
 

@@ -37,7 +37,7 @@ AllowScripts = Annotated[bool, Option(help="Run the YAML's Python block if the d
 StorageOptions = Annotated[
     str | None, Option(metavar="JSON", help='What fsspec needs to reach the URLs, as in {"anon": true}.')
 ]
-Device = Annotated[str, Option(help="cpu, cuda, or auto for cuda if there is one.")]
+Device = Annotated[str, Option(help="cpu, cuda, mps, or auto for a GPU if there is one.")]
 
 
 def pick_device(device: str) -> str:
@@ -46,7 +46,9 @@ def pick_device(device: str) -> str:
 
     if device != "auto":
         return device
-    return "cuda" if torch.cuda.is_available() else "cpu"
+    if torch.cuda.is_available():
+        return "cuda"
+    return "mps" if torch.backends.mps.is_available() else "cpu"
 
 
 def source_of(data: str) -> str | dict[str, Any]:

@@ -113,6 +113,7 @@ def _attempt(url: str, part: Path) -> None:
             version_file.unlink(missing_ok=True)  # so that the next attempt starts over
             raise requests.ConnectionError("the server sent another range than was asked for")
         response.raise_for_status()
+        response.raw.enforce_content_length = True  # urllib3 1 would take a body that is cut short as whole
         size = int(response.headers.get("Content-Length", 0))
         require_space(part.parent, size, url)
 

@@ -39,7 +39,7 @@ def test_show_draws_each_class_in_its_colour(tmp_path):
 
 def test_bench_prints_speed_and_stages(shapes_yaml, capsys):
     assert run("bench", shapes_yaml, "--seconds", 0.1, "--imgsz", 64) == 0
-    assert re.search(r"(?s)\d images/s.*decode +\d.*render +\d.*takes longest", capsys.readouterr().out)
+    assert re.search(r"(?s)\d images/s.*decode +\d.*render +\d.*takes? longest", capsys.readouterr().out)
 
 
 def test_bad_data_is_a_message_whose_names_stay_text(tmp_path):

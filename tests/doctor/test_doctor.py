@@ -326,7 +326,8 @@ def test_near_pairs_are_those_of_comparing_all_with_all(seed):
         centres
         ^ np.bitwise_or.reduce(np.uint64(1) << rng.integers(64, size=(900, 3), dtype=np.uint64), axis=1)
     )
-    expected = np.argwhere(np.triu(np.bitwise_count(hashes[:, None] ^ hashes) <= 2 + seed, 1))
+    distances = np.unpackbits((hashes[:, None] ^ hashes)[..., None].view(np.uint8), axis=2).sum(axis=2)
+    expected = np.argwhere(np.triu(distances <= 2 + seed, 1))
     assert len(expected) and np.array_equal(near_pairs(hashes, 2 + seed), expected)
 
 

@@ -193,6 +193,7 @@ def test_a_damaged_table_does_not_hide_its_split(tmp_path):
 def test_a_table_past_the_limit_is_refused(tmp_path):
     path = sample_of(tmp_path, "roboflow_csv") / "train/_annotations.csv"
     with path.open("ab") as file:
+        file.write(b"\n" * 100_000)  # Python 3.10 takes a file for no table if it begins with zeros
         file.truncate(tables.MAX_TABLE_BYTES + 1)
     with pytest.raises(lyd.ConfigError, match="larger than 4096 MiB"):
         lyd.load(tmp_path)

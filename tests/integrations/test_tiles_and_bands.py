@@ -11,6 +11,7 @@ from PIL import Image
 
 import libreyolo_data as lyd
 from libreyolo_data.integrations.common.validation_copy import ULTRALYTICS, export_validation
+from libreyolo_data.integrations.ultralytics.entry import FIRST_VERSION_WITH_RGBA
 from libreyolo_data.samples.reading import read_sample
 
 from ..helpers import flat, write
@@ -30,6 +31,11 @@ def _leave_torch_as_it_was():
 
 def slow(*values):
     return pytest.param(*values, marks=pytest.mark.slow)
+
+
+def skip_rgba_on_old_ultralytics(channels, kind):
+    if (channels, kind) == (4, "png"):
+        pytest.importorskip("ultralytics", minversion=FIRST_VERSION_WITH_RGBA)
 
 
 def images_by_stem(loader):
@@ -150,6 +156,7 @@ def test_libreyolo_refuses_other_than_three_channels(tmp_path):
 
 @pytest.mark.parametrize(("channels", "kind"), [(1, "png"), (4, "png"), slow(4, "pages"), (10, "pages")])
 def test_bands_come_as_the_stock_loader_gives_them(channels, kind, tmp_path):
+    skip_rgba_on_old_ultralytics(channels, kind)
     data = band_dataset(tmp_path / "set", channels, kind)
     # These four change three channels only.
     arguments = NO_AUGMENTATION | {"hsv_h": 0.5, "hsv_s": 0.9, "hsv_v": 0.9, "bgr": 1.0}
@@ -175,6 +182,7 @@ def test_bands_come_as_the_stock_loader_gives_them(channels, kind, tmp_path):
     ],
 )
 def test_training_and_validation_have_one_band_order(kind, val_kind, order, tmp_path):
+    skip_rgba_on_old_ultralytics(4, kind)
     feed = lyd.feed(band_dataset(tmp_path / "set", 4, kind, val_kind))
     trainer = set_up("detect", feed, tmp_path, **NO_AUGMENTATION)
 
@@ -188,6 +196,7 @@ def test_training_and_validation_have_one_band_order(kind, val_kind, order, tmp_
 @pytest.mark.parametrize(("channels", "kind"), [(1, "png"), (4, "png"), (10, "pages"), (10, "deep")])
 @pytest.mark.parametrize("tile", [None, 48])
 def test_ultralytics_trains_and_validates_with_any_bands(channels, kind, tile, tmp_path):
+    skip_rgba_on_old_ultralytics(channels, kind)
     source = band_dataset(tmp_path / "set", channels, kind)
     model = train("detect", lyd.feed(source, tile=tile) if tile else source, tmp_path, plots=True)
 
@@ -195,7 +204,14 @@ def test_ultralytics_trains_and_validates_with_any_bands(channels, kind, tile, t
     assert model.val(data=model.ckpt["train_args"]["data"], project=str(tmp_path)).nt_per_class.sum() >= 2
 
 
+def test_rgba_names_the_ultralytics_that_reads_it(tmp_path, monkeypatch):
+    monkeypatch.setattr("ultralytics.__version__", "8.4.174")
+    with pytest.raises(ImportError, match="RGBA images need Ultralytics 8.4.175"):
+        set_up("detect", band_dataset(tmp_path / "set", 4, "png"), tmp_path)
+
+
 def test_albumentations_that_ultralytics_would_skip_raise(tmp_path):
+    skip_rgba_on_old_ultralytics(4, "png")
     albumentations = pytest.importorskip("albumentations")
     with pytest.raises(lyd.ConfigError, match="ignores `augmentations` for images of 4 channels"):
         set_up(

@@ -73,6 +73,10 @@ class OnTwoProcessors(lyd.UltralyticsTrainer):
 
     def _setup_ddp(self):
         torch.distributed.init_process_group("gloo")
+        # In torch 2.4, gloo cannot write to the tensors that the validator makes in inference mode.
+        torch.distributed.gather_object = torch.inference_mode(False)(torch.distributed.gather_object)
+        # Nor can it average. Only the validation loss is reduced, and no test reads that.
+        torch.distributed.reduce = lambda *_, **__: None
         wrapper = torch.nn.parallel.DistributedDataParallel
         build = wrapper.__init__
         wrapper.__init__ = lambda self, module, device_ids, **options: build(self, module, **options)

@@ -30,7 +30,8 @@ class _ClientEnd(_End):
         self.port, self.delay, self.requests = port, delay, requests
 
     def connection_made(self, transport):
-        transport.pause_reading()
+        # Python 3.10 starts to read after this call, even if the transport is paused by then.
+        asyncio.get_running_loop().call_soon(transport.pause_reading)
         self.connecting = asyncio.create_task(self._connect(transport))
 
     async def _connect(self, transport):

@@ -21,7 +21,11 @@ XMP = b'<x:xmpmeta xmlns:x="adobe:ns:meta/"><rdf:Description tiff:Orientation="6
 
 
 def with_opencv(values, extension):
-    return cv2.imencode(extension, values[..., ::-1] if values.ndim == 3 else values)[1].tobytes()
+    # OpenCV 4 would otherwise write float colours with a lossy compression.
+    options = (
+        [cv2.IMWRITE_TIFF_COMPRESSION, cv2.IMWRITE_TIFF_COMPRESSION_NONE] if values.dtype == "f4" else []
+    )
+    return cv2.imencode(extension, values[..., ::-1] if values.ndim == 3 else values, options)[1].tobytes()
 
 
 def dataset_of(root, files, extension=".tif", split="train"):

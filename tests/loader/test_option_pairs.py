@@ -412,6 +412,6 @@ def test_options_work_in_pairs(dataset):
     for case in filter(Case.is_allowed, cases):
         try:
             check(case)
-        except Exception as error:
-            error.add_note(f"The pair was {case.names}.")
+        except Exception:
+            print(f"The pair was {case.names}.")
             raise
