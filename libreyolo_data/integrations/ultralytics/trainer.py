@@ -20,6 +20,7 @@ from ...tools.encoding import is_rgba
 from ..common.held_out import export_held_out
 from ..common.last_lines import STALE_COPY, waiting_lines
 from .arguments import refuse_unknown
+from .entry import check_reads_rgba
 from .loading import TrainLoader, cache_mode
 from .predicting import warn_if_read_differently
 from .samples import TrainingSet, choose_samples
@@ -98,6 +99,8 @@ class FedTrainer(StockTrainer):
                 f"Ultralytics' classifiers take three channels, and this dataset has `channels: {schema.channels}`."
             )
         self.is_rgba = is_rgba(train)
+        if self.is_rgba:
+            check_reads_rgba()
         self._scored = self._scored_split()
         if self._scored.index.tiling is not None:
             refuse_outputs_of_tiles(args)
