@@ -37,12 +37,26 @@ def install(extras: str) -> None:
     if not (VENV / "pyvenv.cfg").exists():
         venv.create(VENV, with_pip=True, symlinks=sys.platform != "win32")
     run("python", "-m", "pip", "install", "-e", f".[{extras}]" if extras else ".")
-    # Without libGL, as on a slim server, only OpenCV's headless build can be imported.
-    if subprocess.call([str(TOOLS / "python"), "-c", "import cv2"], stderr=subprocess.DEVNULL):
-        run(
-            "python", "-m", "pip", "install", "--force-reinstall", "--no-deps", "-U", "opencv-python-headless"
-        )
+    mend_opencv()
     done.touch()
+
+
+def mend_opencv() -> None:
+    """Put OpenCV's headless build in the usual one's place where that cannot be imported, for lack of libGL."""
+    python = str(TOOLS / "python")
+    if subprocess.call([python, "-c", "from cv2 import imdecode"], stderr=subprocess.DEVNULL) == 0:
+        return
+    ask_version = "from importlib.metadata import version; print(version('opencv-python'))"
+    version = subprocess.check_output([python, "-c", ask_version], text=True).strip()
+    run(
+        "python",
+        "-m",
+        "pip",
+        "install",
+        "--force-reinstall",
+        "--no-deps",
+        f"opencv-python-headless=={version}",
+    )
 
 
 def main(task: str = "", *arguments: str) -> None:
