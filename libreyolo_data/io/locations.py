@@ -54,8 +54,10 @@ def parts_of(location: str) -> list[str]:
 def join(start: str, *steps: str) -> str:
     """Return the location that `steps` lead to, with no `.` or `..` left. An absolute step starts anew."""
     for step in steps:
-        if is_url(step) or os.path.isabs(step):
+        if is_url(step):
             start = step
+        elif os.path.isabs(step) or step.startswith(("/", os.sep)):
+            start = os.path.join(start, step)  # on Windows, `/data` is on the drive of `start`
         elif step:
             start = prefix_of(start) + step if start else step
     if not is_url(start):
@@ -74,7 +76,12 @@ def relative(location: str, folder: str) -> str:
     """Return the way from `folder` to a `location` within it, as a YAML writes it. Any other is returned whole."""
     if not is_within(location, folder):
         return str(location)
-    return location[len(prefix_of(folder)) :].replace(os.sep, "/") or "."
+    return with_slashes(location[len(prefix_of(folder)) :]) or "."
+
+
+def with_slashes(location: str) -> str:
+    """Return `location` as a list or a YAML writes it, which every system reads."""
+    return location.replace(os.sep, "/")
 
 
 def common_folder(locations: list[str]) -> str:
@@ -92,7 +99,7 @@ def shared_start(paths: list[list[str]]) -> list[str]:
 def absolute(written: str, base: str) -> "Location":
     """Return what a user means by `written`: a URL, or a path from `base`, from `~` or in Windows' spelling."""
     if written[:7].lower() == "file://":
-        written = written[7:]
+        written = written[8:] if has_drive(written[8:]) else written[7:]
     path = os.path.expanduser(written.replace("\\", "/"))
     return Location(join(path) if has_drive(path) else join(base, path))
 

@@ -10,6 +10,7 @@ from ..curate.classes import class_ids
 from ..curate.hashes import THUMBNAIL_DETAIL
 from ..errors import ConfigError
 from ..io.file_names import stem_of
+from ..io.locations import with_slashes
 from ..samples.reading import read_sample
 from ..structures.index import Index, trainable
 
@@ -37,7 +38,7 @@ def _is_named(path: str, file: str) -> bool:
         return True
     if not path.endswith(os.path.basename(file)):  # this spares most paths the slower tests
         return False
-    return path in (file, os.path.abspath(file)) or path.endswith(os.sep + file)
+    return path == os.path.abspath(file) or with_slashes(f"/{path}").endswith(with_slashes(f"/{file}"))
 
 
 def rows_with_classes(index: Index, rows: NDArray[np.int64], classes: Sequence[str]) -> Iterator[int]:

@@ -16,6 +16,7 @@ import cloudpickle
 from ...errors import RemoteError
 from ...io.embedded import embedded_path, with_extractor
 from ...io.file_names import may_be_image
+from ...io.locations import join
 from ...io.routing import place_of_url
 from ...io.stores import ByteStore, Version
 from ...io.urls import URL_SECRETS
@@ -35,7 +36,8 @@ def _forget_other_threads() -> None:
     _one_at_a_time = threading.RLock()
 
 
-os.register_at_fork(after_in_child=_forget_other_threads)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_other_threads)
 
 
 class _Held:
@@ -127,7 +129,7 @@ class Pictures:
         self._extractor = _Called(function, encode) if function is not None else _Held()
         self._values = self._extractor.values
         self._start = embedded_path("records", self._kind, "")
-        self._folder = os.path.join(os.getcwd(), "")
+        self._folder = os.getcwd()
 
     @property
     def _kind(self) -> str:
@@ -151,7 +153,7 @@ class Pictures:
             return place_of_url(path, f"{self._field}-{position}", self._store)
         if path[0] == "~":
             path = os.path.expanduser(path)
-        return os.path.normpath(path if path[0] == os.sep else self._folder + path), ""
+        return join(self._folder, path), ""
 
     def files(self, paths: list[str], titles: list[str]) -> Files:
         """Return the column of what `place` returned."""

@@ -12,7 +12,7 @@ from typing import Any, BinaryIO, cast
 from ...errors import ArchiveError, SourceLostError
 from ..cache import Copy, write_pieces
 from ..file_names import is_image
-from ..locations import join, parts_of
+from ..locations import join, parts_of, with_slashes
 from ..stores import LOCAL, ByteStore, FolderContents, Span, Version, too_large
 from .contents import PIECE_BYTES, compression_of, decompressed, list_members, member_pieces
 from .members import METHOD, OFFSET, PACKED_SIZE, PLAIN, SIZE, Members, refuse_bomb
@@ -70,7 +70,7 @@ class ArchiveStore:
 
     def _name(self, path: str) -> str:
         """Return the part of `path` below the archive."""
-        return path[len(self.path) + 1 :].replace(os.sep, "/").rstrip("/")
+        return with_slashes(path[len(self.path) + 1 :]).rstrip("/")
 
     def _position(self, path: str) -> int:
         name = self._name(path)
