@@ -17,7 +17,7 @@ from ..config import Config
 from ..curate.classes import merge_indexes, remap
 from ..curate.repeats import join_repeats
 from ..errors import ConfigError, DataWarning, Problem
-from ..io.locations import Location, join
+from ..io.locations import Location, join, with_slashes
 from ..io.text import read_lines
 from ..structures.index import Index
 from .describing import describe_in
@@ -40,7 +40,7 @@ class _Line(NamedTuple):
 
     path: Location
     number: int
-    sample: str  # its full name
+    sample: str  # its full name, with slashes
 
 
 def format_line(name: str) -> str:
@@ -65,9 +65,9 @@ def read(config: Config, split: str, read_split: ReadSplit) -> Index:
     lines = list(_listed_samples(config, split, version))
 
     listed = {line.sample for line in lines}
-    problems = [problem for problem in whole.problems if problem.image in listed]
-    with_problems = {problem.image for problem in problems}
-    row_of = {name: row for row, name in enumerate(whole.images.names)}
+    problems = [problem for problem in whole.problems if with_slashes(problem.image or "") in listed]
+    with_problems = {with_slashes(problem.image or "") for problem in problems}
+    row_of = {with_slashes(name): row for row, name in enumerate(whole.images.names)}
     rows = []
     for path, number, sample in lines:
         if sample in row_of:
@@ -117,7 +117,7 @@ def _listed_samples(config: Config, split: str, version: int) -> Iterator[_Line]
     for path in config.entries(split):
         for number, text in read_lines(path, store=config.store):
             sample = text if version == 1 else _full_name(text, path, number)
-            yield _Line(path, number, sample)
+            yield _Line(path, number, with_slashes(sample))
 
 
 def _full_name(text: str, path: Location, number: int) -> str:

@@ -21,6 +21,7 @@ from ..formats.tasks import OBJECT_TASKS
 from ..formats.writing import Sink, channel_keys
 from ..io.embedded import join_stores
 from ..io.listing import Listing
+from ..io.locations import with_slashes
 from ..io.paths import YOLO
 from ..io.routing import is_on_disk
 from ..io.storage import staged
@@ -88,7 +89,7 @@ def _list_lines(root: Path, images: Iterable[str], is_plain: bool) -> Iterable[s
         return map(selection.format_line, _seen_from(root, images))
     # Other tools put `labels` for `images` in a joined path as it is, so `images/out/../train` would lead nowhere.
     if "images" in root.parts or "images" in root.resolve().parts:
-        return images
+        return map(with_slashes, images)
     return _seen_from(root, images)
 
 
@@ -113,7 +114,7 @@ def _can_be_listed(config: Config, whole: Index) -> bool:
     if whole.schema.task not in OBJECT_TASKS:
         return False
     for image, label_file in zip(whole.images.names, whole.label_files):
-        if not image.isprintable() or "\\" in image or not is_on_disk(image, config.store):
+        if not image.isprintable() or "\\" in with_slashes(image) or not is_on_disk(image, config.store):
             return False
         if label_file and label_file != YOLO.expected(image):
             return False
@@ -186,4 +187,4 @@ def _seen_from(root: Path, paths: Iterable[str]) -> Iterator[str]:
 
     for path in paths:
         folder, name = os.path.split(path)
-        yield path if is_url(path) else os.path.join(from_root(folder), name)
+        yield path if is_url(path) else with_slashes(os.path.join(from_root(folder), name))
