@@ -9,7 +9,7 @@ from functools import cached_property
 
 from .file_names import fold, stem_of
 from .listing import Listing
-from .locations import folder_of, join, parts_of, prefix_of
+from .locations import common_folder, folder_of, join, parts_of, prefix_of
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class TargetLayout:
             if not self.sources or any(map(self.has_extension, names)):
                 return exact
         elif exact and listing.store.is_folder(exact):
-            return exact
+            return listing.as_spelled(exact, common_folder([exact, image_folder]))
 
         in_any_case = self._replace_source(image_folder, ignore_case=True)
         if in_any_case is None:
