@@ -1,5 +1,8 @@
 """The `libreyolo-data` command. Each subcommand imports what it needs, so that `--help` is instant."""
 
+import io
+import sys
+
 import typer
 
 from . import bench, cache, clean, convert, demo, doctor, download, show, split
@@ -25,4 +28,7 @@ app.command(cls=doctor.DoctorCommand)(doctor.doctor)
 
 def main(arguments: list[str] | None = None) -> None:
     """Run the command that `arguments`, or else the command line, names."""
+    # Redirected output on Windows has a code page that lacks most letters. Python treats stderr like this.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     app(arguments, prog_name="libreyolo-data")
