@@ -19,6 +19,7 @@ from rich.progress import (
 )
 
 from ..errors import DownloadError
+from ..io.file_names import can_name_a_file
 from ..io.storage import digest, require_space
 from ..io.text import escaped
 
@@ -37,7 +38,7 @@ def file_name(url: str) -> str:
     """Return a safe name for what `url` serves."""
     path = unquote(urlsplit(url).path).replace("\\", "/")
     name = os.path.basename(path).lstrip(".")
-    return name or "download"
+    return name if can_name_a_file(name) else "download"
 
 
 def fetch(url: str, target: Path, scratch: Path) -> None:
@@ -99,7 +100,7 @@ def _attempt(url: str, part: Path) -> None:
     """Fetch the rest of `part`, or all of it if the server's file has changed or cannot be resumed."""
     offset = part.stat().st_size
     version_file = _version_file(part)
-    version = version_file.read_text() if version_file.exists() else ""
+    version = version_file.read_text("utf-8") if version_file.exists() else ""
     headers = {"Accept-Encoding": "identity"}
     if offset and version:
         headers["Range"] = f"bytes={offset}-"
@@ -119,7 +120,7 @@ def _attempt(url: str, part: Path) -> None:
         with open(part, "ab" if is_rest else "wb") as file, _progress_bar() as bar:
             if not is_rest:
                 # The old bytes are gone by now, so they can never pass for the start of the new version.
-                version_file.write_text(_version(response))
+                version_file.write_text(_version(response), "utf-8")
                 offset = 0
             total = offset + size if size else None
             task = bar.add_task(escaped(file_name(url)), total=total, completed=offset)

@@ -1,6 +1,8 @@
 """What a file's name says, and how names are compared."""
 
 import os
+import re
+import sys
 import unicodedata
 
 # HEIF and DNG are listed so that such a file is decoded by a Pillow plug-in or refused, never passed over.
@@ -24,11 +26,27 @@ IMAGE_EXTENSIONS = (
     ".heif",
     ".dng",
 )
+FORBIDDEN_ON_WINDOWS = re.compile(r'[\x00-\x1f\\:*?"<>|]')
+_WINDOWS_DEVICE = re.compile(r"(con|prn|aux|nul|com[1-9]|lpt[1-9]) *(\.|$)", re.IGNORECASE)
 
 
 def fold(name: str) -> str:
     """Return a name as Windows and macOS compare it: in one letter case, and with accents composed."""
     return unicodedata.normalize("NFC", name).lower()
+
+
+def is_windows_device(name: str) -> bool:
+    """Whether Windows takes a name such as `aux.jpg` for a device, in whichever folder it is."""
+    return bool(_WINDOWS_DEVICE.match(name))
+
+
+def can_name_a_file(name: str) -> bool:
+    """Whether this system gives a new file or folder just this name."""
+    if name in ("", ".", "..") or "/" in name:
+        return False
+    if sys.platform != "win32":
+        return True
+    return not (FORBIDDEN_ON_WINDOWS.search(name) or is_windows_device(name) or name.endswith((".", " ")))
 
 
 def is_image(name: str) -> bool:

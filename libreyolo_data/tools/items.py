@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from ..errors import DataWarning
 from ..formats.writing import ImageRules, Item
-from ..io.file_names import may_be_image, stem_of
+from ..io.file_names import FORBIDDEN_ON_WINDOWS, is_windows_device, may_be_image, stem_of
 from ..io.images import Header, Size, read_header
 from ..io.images.jpeg_segments import END_BYTES
 from ..io.text import printable
@@ -27,7 +27,7 @@ from ..structures.index import Index
 from .encoding import can_be_copied, encode, new_format
 from .linking import FileBytes
 
-_UNSAFE = re.compile(r'[\x00-\x1f\x85\u2028\u2029\ud800-\udfff\\:*?"<>|#]')
+_UNSAFE = re.compile(FORBIDDEN_ON_WINDOWS.pattern + r"|[\x85\u2028\u2029\ud800-\udfff#]")
 _RESERVED_STEMS = ("classes", "labels")  # an image's label file must not pass for a list of class names
 _MOST_STEM_BYTES = 200  # file systems allow 255, and a place, a number and an extension may yet be added
 
@@ -170,6 +170,8 @@ def _free_name(title: str, place: str, format: str, rules: ImageRules, stems: se
         extension = rules.extensions[format][0]
     shortened = stem.encode()[:_MOST_STEM_BYTES].decode(errors="ignore").strip()
     stem = rules.safe_stem(shortened or "image") + place
+    if is_windows_device(stem):
+        stem = f"_{stem}"
     while stem.lower() in stems or stem.lower() in _RESERVED_STEMS:
         stem = f"{stem}-{len(stems)}"
     stems.add(stem.lower())

@@ -87,7 +87,7 @@ def _save_sample(root: Path, split: str, stem: str, scene: Scene, task: str) -> 
 
 def _save_text(path: Path, text: str) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(text)
+    path.write_bytes(text.encode())
 
 
 def _save_image(path: Path, pixels: NDArray[Any]) -> None:

@@ -13,6 +13,7 @@ from ...datasets import Dataset, load
 from ...errors import ConfigError
 from ...formats import Source, choose_task, describe, format_name, prepare
 from ...formats.coco.structure import Categories, read_json
+from ...io.file_names import can_name_a_file
 from ...io.urls import is_url
 from ...loader.inputs import unwrap
 from ...structures.index import Schema
@@ -240,7 +241,7 @@ def _with_folder_order(dataset: Dataset) -> Dataset:
     if not dataset.index.schema.kind.is_whole_image:
         return dataset
     for name in dataset.names:
-        if name != os.path.basename(name) or name in ("", ".", ".."):
+        if not can_name_a_file(name):
             raise ConfigError(
                 f"The trainer keeps each class in a folder, and {name!r} cannot name one. Rename it."
             )

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from ...errors import ArchiveError, DataError
+from ..file_names import can_name_a_file
 from ..storage import require_space
 from . import tars, zips
 from .members import METHOD, OFFSET, PLAIN, SIZE, Members, damaged, to_members
@@ -97,8 +98,12 @@ def unpack(archive: Path, folder: Path) -> None:
             if not name or name.endswith("/"):
                 continue
             path = folder / name
-            if not path.is_relative_to(folder):  # on Windows, as `D:a` is
-                raise ArchiveError(f"{archive.name}: the member {name!r} lies outside the archive.")
+            # On Windows, `D:a` would lie outside the folder, and `A.txt` would replace `a.txt`.
+            if not all(map(can_name_a_file, name.split("/"))) or path.exists():
+                raise ArchiveError(
+                    f"{archive.name}: no file of its own can be called {name!r} on this system. "
+                    "Download the archive, and open it without unpacking it."
+                )
             path.parent.mkdir(parents=True, exist_ok=True)
             with path.open("wb") as target:
                 target.writelines(member_pieces(stream, row, archive.name))
