@@ -7,6 +7,7 @@ import hashlib
 import itertools
 import os
 import re
+import stat
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -114,14 +115,20 @@ def _change_time(path: str, status: os.stat_result) -> int:
     if sys.platform == "win32":
         import msvcrt
 
-        times = (
-            ctypes.c_int64 * 5
-        )()  # FILE_BASIC_INFO: made, read, written and changed, and then attributes
+        # FILE_BASIC_INFO: made, read, written and changed, and then attributes.
+        times = (ctypes.c_int64 * 5)()
         with open(path, "rb", buffering=0) as file:
             handle = ctypes.c_void_p(msvcrt.get_osfhandle(file.fileno()))
             ctypes.windll.kernel32.GetFileInformationByHandleEx(handle, 0, times, ctypes.sizeof(times))
         changed = times[3]
     return changed
+
+
+def _is_junction(folder: os.DirEntry[str]) -> bool:
+    """Whether a folder is the kind of link that Windows lets every user make."""
+    if sys.platform == "win32":
+        return folder.stat(follow_symlinks=False).st_reparse_tag == stat.IO_REPARSE_TAG_MOUNT_POINT
+    return False
 
 
 @dataclass(frozen=True)
@@ -139,7 +146,10 @@ class LocalStore:
                     else:
                         contents.linked_files.add(entry.name)
                 elif entry.is_dir():
-                    contents.folders.append(entry.name)
+                    if _is_junction(entry):
+                        contents.linked_folders.add(entry.name)
+                    else:
+                        contents.folders.append(entry.name)
                 else:
                     contents.files.add(entry.name)
         contents.folders += contents.linked_folders
@@ -147,7 +157,11 @@ class LocalStore:
         return contents
 
     def may_list(self, folder: str) -> bool:
-        return os.access(folder, os.R_OK | os.X_OK)
+        try:
+            os.scandir(folder).close()  # on Windows, `os.access` allows every folder
+        except OSError:
+            return False
+        return os.access(folder, os.X_OK)
 
     def match(self, pattern: str) -> Sequence[str]:
         return glob.glob(pattern, recursive=True)

@@ -1,6 +1,7 @@
 """Writing an image as a hard link to its source, which takes no space and outlives that file's name."""
 
 import os
+import sys
 from dataclasses import dataclass, field
 
 from ..formats.writing import Sink
@@ -25,6 +26,8 @@ class LinkingSink(Sink):
             super().save(name, content)
 
     def _link(self, name: str, source: str) -> bool:
+        if sys.platform == "win32" and not os.access(source, os.W_OK):
+            return False  # the link would be read-only too, and Windows deletes no such file
         if os.path.islink(source):  # a link to a relative link would lead nowhere
             source = os.path.realpath(source)
         try:

@@ -9,10 +9,13 @@ from ..config import Config
 from ..errors import ConfigError, DataError
 from ..formats import fitting_tasks, format_name, read_index
 from ..formats.describing import describe_in
+from ..io.locations import is_within
 from ..io.storage import is_empty_folder
 from .destinations import is_in_label_folder, real_path
 from .read_back import quietly
 from .sources import OpenSource, filled_splits, opens_by_path_alone
+
+_WINDOWS_LINK_PREFIX = "\\\\?\\"  # which `os.readlink` puts before a drive
 
 
 def refuse_unless_free(destination: Path, overwrite: bool, source: OpenSource) -> None:
@@ -63,12 +66,12 @@ def _any_leads_through(paths: Iterable[str], destination: str) -> bool:
         folder, name = os.path.split(path)
         if folder == path:  # the root of the disk
             return False
-        if os.path.join(real_folder(folder), name) == destination or leads_through(folder):
+        if is_within(os.path.join(real_folder(folder), name), destination) or leads_through(folder):
             return True
         if not os.path.islink(path) or not os.path.exists(path):
             return False
         # Links are followed one at a time, since a chain of them may enter `destination` and leave it again.
-        target = os.path.join(real_folder(folder), os.readlink(path))
+        target = os.path.join(real_folder(folder), os.readlink(path).removeprefix(_WINDOWS_LINK_PREFIX))
         return leads_through(os.path.normpath(target))
 
     return any(leads_through(path) for path in paths)
