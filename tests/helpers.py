@@ -1,7 +1,11 @@
 """Building small datasets for tests."""
 
+import contextlib
 import io
 import json
+import os
+import sys
+import tempfile
 from pathlib import Path
 
 import cv2
@@ -15,6 +19,46 @@ import libreyolo_data as lyd
 
 SHARED = Path(__file__).parents[2] / "shared"
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
+
+
+def _can_link():
+    """Windows asks for a privilege. Wine makes no link, and does not say so."""
+    with tempfile.TemporaryDirectory() as folder, contextlib.suppress(OSError):
+        Path(folder, "link").symlink_to("target")
+        return Path(folder, "link").is_symlink()
+    return False
+
+
+def _ignores_case():
+    with tempfile.TemporaryDirectory(prefix="case") as folder:
+        return os.path.exists(folder.upper())
+
+
+ON_WINDOWS = sys.platform == "win32"
+IGNORES_CASE = _ignores_case()
+needs_symlinks = pytest.mark.skipif(not _can_link(), reason="needs symbolic links")
+needs_letter_case = pytest.mark.skipif(IGNORES_CASE, reason="needs a disk that tells letter case apart")
+needs_any_name = pytest.mark.skipif(ON_WINDOWS, reason="needs a file name that Windows forbids")
+needs_fork = pytest.mark.skipif(ON_WINDOWS, reason="needs fork")
+needs_signals = pytest.mark.skipif(ON_WINDOWS, reason="needs POSIX signals")
+needs_named_pipes = pytest.mark.skipif(ON_WINDOWS, reason="needs named pipes among files")
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="looks at what only Linux shows")
+windows_only = pytest.mark.skipif(not ON_WINDOWS, reason="is about Windows")
+
+
+def native(path):
+    """A path that is written with slashes, as this system writes it."""
+    return path.replace("/", os.sep)
+
+
+def slashed(value):
+    """A path or a message, with slashes between folders on every system."""
+    return str(value).replace(os.sep, "/")
+
+
+def path_pattern(pattern):
+    """For `match`: a pattern whose slashes stand for this system's separator."""
+    return pattern.replace("/", r"[/\\]")
 
 
 def shared(*parts):

@@ -40,7 +40,7 @@ def for_this_machine(code):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_a_pages_code_runs_and_its_links_lead_somewhere(page, shapes_yaml, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(shapes_yaml.parent, tmp_path / "set"))
-    text, names = page.read_text(), {"model": Model()}
+    text, names = page.read_text("utf-8"), {"model": Model()}
     for language, code in re.findall(r"```(python|sh)\n(.*?)```", text, re.S):
         if language == "python":
             exec(for_this_machine(code), names)
@@ -52,14 +52,14 @@ def test_a_pages_code_runs_and_its_links_lead_somewhere(page, shapes_yaml, tmp_p
 
 @pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_a_link_to_a_section_finds_it(page):
-    for name, anchor in re.findall(r"\]\(([^)#:]*)#([^)]+)\)", page.read_text()):
-        headings = re.findall(r"^#+ (.*)", (page.parent / (name or page.name)).read_text(), re.M)
+    for name, anchor in re.findall(r"\]\(([^)#:]*)#([^)]+)\)", page.read_text("utf-8")):
+        headings = re.findall(r"^#+ (.*)", (page.parent / (name or page.name)).read_text("utf-8"), re.M)
         assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]
 
 
 def test_every_name_field_argument_and_check_is_documented():
     def missing(names, *pages):
-        text = "".join((ROOT / "docs" / page).read_text() for page in pages)
+        text = "".join((ROOT / "docs" / page).read_text("utf-8") for page in pages)
         return [name for name in names if not re.search(rf"[`.]{name}\b", text)]
 
     assert missing(lyd.__all__, "api.md") == []
@@ -72,7 +72,7 @@ def test_every_augmentation_has_a_small_picture_that_the_script_draws():
     steps = {field.name for field in dataclasses.fields(lyd.Augment) if rules_of(field).off is not None}
     steps |= {"resize", "max_class_share"}  # these are off at values of their own
     script = runpy.run_path(ROOT / "scripts/draw_augmentations.py")
-    shown = re.findall(r"\]\(augmentation/(\w+)\.jpg\)", (ROOT / "docs/augmentation.md").read_text())
+    shown = re.findall(r"\]\(augmentation/(\w+)\.jpg\)", (ROOT / "docs/augmentation.md").read_text("utf-8"))
     pictures = list((ROOT / "docs/augmentation").iterdir())
 
     assert set(script["EXAMPLES"]) == steps

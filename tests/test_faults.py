@@ -51,7 +51,8 @@ def test_a_killed_conversion_leaves_nothing_that_the_next_minds(shapes_yaml, tmp
         "import os, sys, libreyolo_data as lyd, libreyolo_data.formats.voc.writer as v\nv.format_xml = lambda *_: "
         "os.kill(os.getpid(), 9)\nlyd.convert(*sys.argv[1:])"
     )
-    assert subprocess.run([sys.executable, "-c", code, shapes_yaml, tmp_path / "out", "voc"]).returncode == -9
+    killed = subprocess.run([sys.executable, "-c", code, shapes_yaml, tmp_path / "out", "voc"])
+    assert abs(killed.returncode) == 9  # Windows has no sign for a signal
     assert not (tmp_path / "out").exists()
     assert len(lyd.load(lyd.convert(shapes_yaml, tmp_path / "out", "voc").yaml)) == 40
     assert [path.name for path in tmp_path.iterdir()] == ["out"]

@@ -140,4 +140,4 @@ def test_python_keeps_its_own_form_and_paths_keep_theirs(tmp_path, command):
     source = one_bad_row(tmp_path / "task=1")
     assert 'on_error="skip"' in lyd.doctor.diagnose(source).errors[0].remedy
     _, said = command("show", source)
-    assert f"{tmp_path}/task=1/labels" in said and "on_error" not in said
+    assert str(tmp_path / "task=1/labels") in said and "on_error" not in said

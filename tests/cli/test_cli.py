@@ -10,7 +10,7 @@ from PIL import Image
 from libreyolo_data.cli import main
 from libreyolo_data.structures.object_kinds import KIND_OF_TASK
 
-from ..helpers import shared, write, yolo
+from ..helpers import needs_any_name, shared, write, yolo
 
 
 def run(*arguments):
@@ -42,6 +42,7 @@ def test_bench_prints_speed_and_stages(shapes_yaml, capsys):
     assert re.search(r"(?s)\d images/s.*decode +\d.*render +\d.*takes longest", capsys.readouterr().out)
 
 
+@needs_any_name
 def test_bad_data_is_a_message_whose_names_stay_text(tmp_path):
     yolo(tmp_path, [""])
     write(tmp_path, {"images/train/\x1b[2J.png": b"", "labels/train/\x1b[2J.txt": "0 1"})

@@ -1,10 +1,11 @@
 import os
+import re
 
 import pytest
 
 import libreyolo_data as lyd
 
-from ..helpers import flat, write, yolo
+from ..helpers import flat, path_pattern, write, yolo
 
 ROW = "0 0.5 0.5 0.5 0.5\n"
 
@@ -27,14 +28,15 @@ def test_a_name_is_looked_up_in_the_working_directory(tmp_path, monkeypatch, nam
 
 def test_a_missing_name_says_where_it_looked(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    with pytest.raises(FileNotFoundError, match=f"{tmp_path} and .*bundled.*Bundled configs"):
+    with pytest.raises(FileNotFoundError, match=f"{re.escape(str(tmp_path))} and .*bundled.*Bundled configs"):
         lyd.load("nothing")
 
 
 def test_a_relative_root_starts_at_the_datasets_folder(tmp_path, monkeypatch):
     images(tmp_path / "store/set", "images/a.png")
     write(tmp_path, {"data.yaml": {"path": "set", "train": "images", "nc": 1}})
-    monkeypatch.setenv("HOME", str(tmp_path))
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(tmp_path))
     monkeypatch.setenv("LIBREYOLO_DATASETS_DIR", "~/store")
     assert lyd.load(tmp_path / "data.yaml").files == [str(tmp_path / "store/set/images/a.png")]
 
@@ -62,7 +64,7 @@ def test_a_split_may_mix_folders_lists_patterns_and_files(tmp_path):
 
 def test_a_missing_entry_or_split_raises(tmp_path):
     source = yolo(tmp_path, [ROW], train=["images/train", "images/typo"])
-    with pytest.raises(FileNotFoundError, match="images/typo"):
+    with pytest.raises(FileNotFoundError, match=path_pattern("images/typo")):
         lyd.load(source)
     with pytest.raises(FileNotFoundError, match="no `test` split. Its splits: train, val"):
         lyd.load(source, split="test")

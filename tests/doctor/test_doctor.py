@@ -22,7 +22,7 @@ from ..cli.test_cli import run
 from ..formats.test_coco import document
 from ..formats.test_other_formats import xml
 from ..formats.test_tfrecords import api, tfds
-from ..helpers import encode, flat, noise, shared, write, yolo
+from ..helpers import encode, flat, needs_any_name, noise, shared, write, yolo
 
 ROW, IMAGE, LABEL = "0 0.5 0.5 0.5 0.5\n", "images/train/0.png", "labels/train/0.txt"
 KEYS = {"train": "images/train", "val": "images/val", "names": ["a", "b"]}
@@ -423,6 +423,7 @@ def test_a_fast_check_imports_no_torch_runs_no_script_and_changes_nothing(tmp_pa
     assert (done.returncode, done.stdout.split()[-1], sorted(tmp_path.rglob("*"))) == (1, "False", before)
 
 
+@needs_any_name
 def test_names_stay_text_in_the_terminal_and_in_a_real_browser(tmp_path, capsys):
     evil = "<img src=x onerror=\"document.title='owned'\">\x1b[31m"
     files = keys(names=[evil, "b"]) | {

@@ -2,6 +2,7 @@
 
 import html
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -25,11 +26,11 @@ def look_alikes(root, train, val):
     config = lyd.doctor.DoctorConfig(max_examples=1000)
     report = lyd.doctor.diagnose(write(root, files), only=["splits.leakage_near"], config=config)
     pairs = [pair for finding in report.findings for pair in finding.pairs]
-    return {tuple(copy.file.rpartition("/")[2].removesuffix(".jpg") for copy in pair) for pair in pairs}
+    return {tuple(Path(copy.file).stem for copy in pair) for pair in pairs}
 
 
 def test_a_leak_shows_as_a_pair_with_its_splits_and_its_remedy(tmp_path):
-    twin = "images/val/<b>.png"
+    twin = "images/val/&b.png"
     report = lyd.doctor.diagnose(planted(tmp_path, "detect", {twin: encode(noise())}), only=["splits"])
     (finding,) = report.to_dict()["findings"]
     first, second = str(tmp_path / IMAGE), str(tmp_path / twin)
@@ -38,7 +39,7 @@ def test_a_leak_shows_as_a_pair_with_its_splits_and_its_remedy(tmp_path):
     assert f"- [train] {first}\n            [val] {second}\n" in report.render_human()
     page = report.render_html()
     assert page.count('class="pair"') == 1 and page.count("<img") == 2
-    assert f"[val]</strong> {html.escape(second)}" in page and "<b>.png" not in page
+    assert f"[val]</strong> {html.escape(second)}" in page and "&b.png" not in page
     for text in (finding["remedy"], report.render_human(), page):
         assert "libreyolo-data clean DATA --out DIR" in text
 

@@ -6,7 +6,7 @@ import pytest
 import libreyolo_data as lyd
 
 from ..formats.test_other_formats import xml
-from ..helpers import encode, noise, write, yolo
+from ..helpers import encode, native, noise, write, yolo
 from .test_doctor import IMAGE, LABEL, ROW, keys, planted
 
 COORDS = ["labels.coords_out_of_range"]
@@ -133,7 +133,7 @@ def test_a_split_that_cannot_be_read_hides_no_faulty_file_of_another(tmp_path, v
         ("labels.syntax", "train"),
     ]
     assert set(report.errors[1].paths) == {tmp_path / name for name in faulty}
-    assert all(name in report.render_human() for name in faulty)
+    assert all(native(name) in report.render_human() for name in faulty)
 
 
 def test_paths_from_another_machine_are_only_a_note(tmp_path):

@@ -10,7 +10,17 @@ from PIL import Image
 
 import libreyolo_data as lyd
 
-from ..helpers import encode, flat, noise, write, yolo
+from ..helpers import (
+    encode,
+    flat,
+    native,
+    needs_letter_case,
+    needs_symlinks,
+    noise,
+    path_pattern,
+    write,
+    yolo,
+)
 from .test_coco import document
 from .test_other_formats import xml
 
@@ -106,6 +116,7 @@ def test_an_ordinary_layout_opens_whole_and_without_a_word(tmp_path, files, imag
     assert counts(open_quietly(write(tmp_path, files))) == (images, objects)
 
 
+@needs_letter_case
 def test_a_label_folder_serves_only_its_exact_owner(tmp_path):
     with pytest.warns(lyd.DataWarning, match="Cam: none of its 4 images has a label file"):
         dataset = lyd.load(write(tmp_path, pairs("images/cam") | pictures("images/Cam")))
@@ -129,10 +140,10 @@ def test_a_label_folder_serves_only_its_exact_owner(tmp_path):
 )
 def test_an_image_whose_labels_were_not_read_never_trains_as_background(tmp_path, files, culprit):
     write(tmp_path, TRAIN | YAML | files)
-    with pytest.raises(lyd.LabelError, match=f'(?s){culprit}.*on_error="skip"'):
+    with pytest.raises(lyd.LabelError, match=path_pattern(f'(?s){culprit}.*on_error="skip"')):
         lyd.load(tmp_path)
     assert counts(lyd.load(tmp_path, on_error="skip")) == (4, 4)
-    assert culprit in lyd.doctor.diagnose(tmp_path, fast=True).render_human()
+    assert native(culprit) in lyd.doctor.diagnose(tmp_path, fast=True).render_human()
 
 
 def test_a_dataset_beside_one_called_labelled_claims_none_of_its_files(tmp_path):
@@ -145,7 +156,7 @@ def test_a_dataset_beside_one_called_labelled_claims_none_of_its_files(tmp_path)
 def test_a_misplaced_voc_file_is_refused_too(tmp_path):
     files = pictures("JPEGImages", 5) | texts("Annotations", text=xml("a"), extension=".xml")
     write(tmp_path, files | {"Annotations/done/4.xml": xml("a")})
-    with pytest.raises(lyd.LabelError, match="done/4.xml"):
+    with pytest.raises(lyd.LabelError, match=path_pattern("done/4.xml")):
         lyd.load(tmp_path)
 
 
@@ -169,14 +180,14 @@ def test_a_test_split_with_labels_in_an_unread_form_names_them(tmp_path, name, c
     write(tmp_path, {"test.txt": "x0.png", "sample_submission.csv": "id,boxes\nx0,1 0 0 9 9\n"})
     assert counts(open_quietly(tmp_path, split="test")) == (1, 0)
     write(tmp_path, {name: content})
-    with pytest.raises(lyd.LabelError, match=name) as caught:
+    with pytest.raises(lyd.LabelError, match=path_pattern(name)) as caught:
         lyd.load(tmp_path, split="test")
     assert "skip" not in str(caught.value)
 
 
 def test_labelled_images_outside_guessed_splits_are_reported_and_a_yaml_brings_them_in(tmp_path):
     write(tmp_path, TRAIN | pairs("images/val") | pairs("images/night"))
-    with pytest.warns(lyd.DataWarning, match="images/night: .* in a YAML"):
+    with pytest.warns(lyd.DataWarning, match=path_pattern("images/night: .* in a YAML")):
         lyd.load(tmp_path)
     write(tmp_path, {"data.yaml": {"train": ["images/train", "images/night"], "val": "images/val"}})
     assert counts(open_quietly(tmp_path)) == (8, 8)
@@ -197,6 +208,7 @@ def test_a_mask_with_no_image_is_reported(tmp_path):
         ({"images/train/again.png": "batch/0.png", "labels/train/again.txt": "batch/0.txt"}, 5),
     ],
 )
+@needs_symlinks
 def test_a_link_adds_no_copy_unless_it_is_labelled_as_a_sample_of_its_own(tmp_path, links, images):
     write(tmp_path, pairs("images/train/batch"))
     for link, target in links.items():
@@ -204,6 +216,7 @@ def test_a_link_adds_no_copy_unless_it_is_labelled_as_a_sample_of_its_own(tmp_pa
     assert counts(open_quietly(tmp_path)) == (images, images)
 
 
+@needs_symlinks
 def test_images_that_are_labelled_only_through_their_link_keep_the_labels(tmp_path):
     write(tmp_path, pictures("images/train/batch") | texts("labels/train/latest"))
     (tmp_path / "images/train/latest").symlink_to("batch")
@@ -230,7 +243,7 @@ def test_a_roboflow_export_inside_another_opens_only_its_own_images(tmp_path):
     write(tmp_path, keys | pairs("train/images") | pairs("test/images"))
     inner = write(tmp_path / "inner", keys | pairs("train/images", 2))
     assert counts(open_quietly(inner)) == (2, 2)
-    with pytest.raises(lyd.DatasetNotFoundError, match="inner/test/images"):
+    with pytest.raises(lyd.DatasetNotFoundError, match=path_pattern("inner/test/images")):
         lyd.load(inner, split="test")
     assert counts(open_quietly(write(tmp_path / "configs", keys))) == (4, 4)
 
@@ -253,7 +266,7 @@ def test_each_folders_classes_txt_says_what_its_ids_mean(tmp_path, keys):
     assert train.names == val.names == ["cat", "dog", "owl"]
     assert class_names(train) + class_names(val) == ["cat", "owl", "dog"]
     write(tmp_path, {"labels/val/0.txt": ROW + "2" + ROW[1:]})
-    with pytest.raises(lyd.LabelError, match="0.txt:2: class 2 is not in .*val/classes.txt"):
+    with pytest.raises(lyd.LabelError, match=path_pattern("0.txt:2: class 2 is not in .*val/classes.txt")):
         lyd.load(tmp_path, split="val")
 
 

@@ -12,7 +12,7 @@ import libreyolo_data as lyd
 from libreyolo_data.formats.tfrecord.framing import frame
 from libreyolo_data.formats.tfrecord.protos import serialise_example
 
-from ..helpers import encode, extent, flat, write
+from ..helpers import encode, extent, flat, path_pattern, write
 from .test_coco import document, opened
 
 TRIANGLE = [[8, 6, 24, 6, 24, 18]]
@@ -261,7 +261,7 @@ def test_paths_from_another_machine_are_found_by_their_ends(tmp_path, prefix):
 def test_a_missing_image_is_not_replaced_by_its_namesake(tmp_path):
     content = document()
     content["images"].append(content["images"][0] | {"id": 2, "file_name": "night/y.png"})
-    with pytest.raises(lyd.LabelError, match="night/y.png does not exist"):
+    with pytest.raises(lyd.LabelError, match=path_pattern("night/y.png does not exist")):
         coco(write(tmp_path, {"y.png": flat()}), content)
 
 

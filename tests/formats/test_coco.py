@@ -15,7 +15,7 @@ from libreyolo_data.formats.coco.parsing import ParsedFile
 from libreyolo_data.formats.coco.segmentations import read_segmentations
 from libreyolo_data.formats.coco.structure import Categories
 
-from ..helpers import encode, flat, write
+from ..helpers import encode, flat, path_pattern, write
 
 
 def document(*annotations, categories=((7, "b"), (3, "a")), **image):
@@ -170,7 +170,7 @@ def test_an_empty_json_beside_others_is_named(tmp_path):
         "valid/_annotations.coco.json": document(),
         "valid/x.png": flat(),
     }
-    with pytest.raises(lyd.LabelError, match=r"train/_annotations\.coco\.json:1"):
+    with pytest.raises(lyd.LabelError, match=path_pattern(r"train/_annotations\.coco\.json:1")):
         lyd.load(write(tmp_path, files), split="train")
 
 

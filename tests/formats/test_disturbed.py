@@ -13,6 +13,8 @@ import libreyolo_data as lyd
 from libreyolo_data.structures.object_kinds import KIND_OF_TASK
 from libreyolo_data.tools.synthetic import make_dataset
 
+from ..helpers import needs_symlinks
+
 SEEDS = 4
 KINDS = [(task, None) for task in KIND_OF_TASK]
 KINDS += [
@@ -110,7 +112,9 @@ def drop_yaml(root, rng):
     return "yaml"
 
 
-@pytest.mark.parametrize("disturb", [rename, recase, nest, link, move_label_file, drop_yaml])
+@pytest.mark.parametrize(
+    "disturb", [rename, recase, nest, pytest.param(link, marks=needs_symlinks), move_label_file, drop_yaml]
+)
 @pytest.mark.parametrize(("task", "format"), KINDS)
 def test_the_labels_are_the_same_or_an_error_names_the_cause(original, tmp_path, task, format, disturb):
     source, expected = original(task, format)

@@ -7,7 +7,7 @@ import torch
 
 import libreyolo_data as lyd
 
-from ..helpers import encode, flat, noise, random_geometry, write
+from ..helpers import encode, flat, noise, path_pattern, random_geometry, write
 
 SEEDS = pytest.mark.parametrize("seed", range(6))
 ROTATE = pytest.mark.parametrize("rotate", [False, True])
@@ -91,7 +91,7 @@ def test_unmapped_values_are_reported_and_dropped_classes_ignored(tmp_path):
     ],
 )
 def test_a_bad_target_names_its_files(tmp_path, task, target, extra, message):
-    with pytest.raises(lyd.DataError, match=message):
+    with pytest.raises(lyd.DataError, match=path_pattern(message)):
         paired(tmp_path, task, target, flat(), extra=extra)
 
 

@@ -9,7 +9,7 @@ import pytest
 
 import libreyolo_data as lyd
 
-from ..helpers import flat, write, yolo
+from ..helpers import flat, needs_any_name, write, yolo
 
 ROW = "0 0.5 0.5 0.25 0.25\n"
 XML = (
@@ -203,7 +203,7 @@ def test_names_that_count_from_one(tmp_path):
 
 def test_a_windows_path_in_double_quotes(tmp_path):
     yolo(tmp_path, [ROW])
-    text = 'train: "images\\train"\npath: "C:\\Users"\nnames: [a]'
+    text = 'train: "images\\train"\npath: "C:\\Users\\gone"\nnames: [a]'
     with pytest.raises(lyd.ConfigError, match="single quotes"):
         lyd.load(write(tmp_path, {"data.yaml": text}))
     with pytest.warns(lyd.DataWarning, match="using the splits beside"):
@@ -216,6 +216,7 @@ def test_no_task_is_advised_that_would_fail_too(tmp_path):
     assert "task=" not in str(error.value)
 
 
+@needs_any_name
 def test_a_warning_has_no_terminal_codes(tmp_path):
     source = yolo(tmp_path, [ROW])
     write(tmp_path, {"labels/train/\x1b[2J.txt": ROW})

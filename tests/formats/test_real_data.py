@@ -11,7 +11,7 @@ from pycocotools.coco import COCO
 
 import libreyolo_data as lyd
 
-from ..helpers import flat, shared, write
+from ..helpers import flat, needs_symlinks, shared, slashed, write
 
 
 @pytest.mark.parametrize(
@@ -81,6 +81,7 @@ def published(tmp_path, name, split="train", options=None, **keys):
     return lyd.load(tmp_path / "d.yaml", split=split, **options or {})
 
 
+@needs_symlinks
 def test_coco128_seg(tmp_path):
     (tmp_path / "images").symlink_to(shared("data", "coco128", "images"))
     (tmp_path / "labels").symlink_to(shared("data", "coco128-seg", "labels"))
@@ -222,7 +223,7 @@ def test_raccoon_boxes_are_those_of_its_csv():
         boxes = [
             [float(row[side]) for side in ("xmin", "ymin", "xmax", "ymax")]
             for row in rows
-            if name.endswith("/" + row["filename"])
+            if slashed(name).endswith("/" + row["filename"])
         ]
         assert target["boxes"].numpy() == pytest.approx(np.array(boxes), abs=0.01)
     assert dataset.names == ["raccoon"]

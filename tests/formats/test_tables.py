@@ -11,7 +11,7 @@ import pytest
 import libreyolo_data as lyd
 from libreyolo_data.formats.exports import tables
 
-from ..helpers import encode, flat, shared, write
+from ..helpers import encode, flat, path_pattern, shared, slashed, write
 
 pytestmark = pytest.mark.filterwarnings("ignore::libreyolo_data.DataWarning")
 
@@ -63,7 +63,7 @@ def contents(dataset):
         target = dataset[row][1]
         names = [dataset.names[label] for label in target["labels"]]
         boxes = np.asarray(target["boxes"], float).round(2).tolist()
-        found[str(file).rpartition("/")[2]] = list(zip(names, boxes))
+        found[slashed(file).rpartition("/")[2]] = list(zip(names, boxes))
     return found
 
 
@@ -186,7 +186,7 @@ def test_a_malformed_table_is_refused_with_its_place(tmp_path, text, message):
 
 def test_a_damaged_table_does_not_hide_its_split(tmp_path):
     dataset_of(tmp_path, {**LABELS["roboflow_csv"], "valid/_annotations.csv": "filename,class\na.png,dog"})
-    with pytest.raises(lyd.ConfigError, match="valid/_annotations.csv: expected a header"):
+    with pytest.raises(lyd.ConfigError, match=path_pattern("valid/_annotations.csv: expected a header")):
         lyd.load(tmp_path, split="val")
 
 

@@ -3,7 +3,7 @@ import pytest
 
 import libreyolo_data as lyd
 
-from ..helpers import flat, write, yolo
+from ..helpers import flat, path_pattern, write, yolo
 
 ROW = "1 0.5 0.5 0.5 0.25\n"
 
@@ -54,7 +54,7 @@ def test_overhang_is_clipped_and_no_area_is_left_out_with_one_warning(tmp_path):
 
 def test_only_a_test_split_may_have_no_labels(tmp_path):
     source = yolo(tmp_path, [None], test="images/train")
-    with pytest.raises(FileNotFoundError, match="labels/train/000.txt"):
+    with pytest.raises(FileNotFoundError, match=path_pattern("labels/train/000.txt")):
         lyd.DetectDataset(source, "val")
     assert lyd.DetectDataset(source, "test")[0][1]["boxes"].shape == (0, 4)
 
@@ -62,7 +62,7 @@ def test_only_a_test_split_may_have_no_labels(tmp_path):
 def test_no_labels_raises_even_when_other_problems_are_skipped(tmp_path):
     source = yolo(tmp_path, [None], train="l.txt")
     write(tmp_path, {"l.txt": "images/train/000.png\nimages/train/gone.png\n"})
-    with pytest.raises(FileNotFoundError, match="labels/train/000.txt"):
+    with pytest.raises(FileNotFoundError, match=path_pattern("labels/train/000.txt")):
         lyd.DetectDataset(source, on_error="skip")
 
 

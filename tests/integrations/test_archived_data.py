@@ -1,6 +1,7 @@
 """Both trainers take an archive."""
 
 import shutil
+from pathlib import Path
 
 import pytest
 import torch
@@ -24,7 +25,7 @@ def archive(generated, tmp_path):
 def test_what_an_ultralytics_checkpoint_names_leads_back_to_the_archive(archive, tmp_path):
     named = set_up("detect", archive, tmp_path).args.data
     files = set_up("detect", named, tmp_path).source.splits.training("detect").files
-    assert len(files) == 12 and files[0].startswith(f"{archive}/")
+    assert len(files) == 12 and Path(files[0]).is_relative_to(archive)
 
 
 def test_a_feed_trains_from_an_archive(archive, tmp_path):

@@ -4,6 +4,7 @@ import dataclasses
 import json
 import os
 import pickle
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -16,7 +17,7 @@ import libreyolo_data as lyd
 from libreyolo_data.integrations.libreyolo.batches import TrainerLoader
 from libreyolo_data.tools.synthetic import make_dataset
 
-from ..helpers import box_row, encode, flat, shared, write, yolo
+from ..helpers import ON_WINDOWS, box_row, encode, flat, shared, write, yolo
 from .libreyolo_models import EVERY, MODELS, build, train, trainer_with_data
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -77,7 +78,7 @@ def source(task, tmp_path):
             .replace("images", "maps")
             .replace("target_dir: maps", "target_dir: clean")
         )
-        (path.parent / "clean").symlink_to(path.parent / "maps")
+        shutil.copytree(path.parent / "maps", path.parent / "clean")
     if task == "pose":  # several pose families know only people
         for file in path.parent.rglob("*.txt"):
             rows = [line.split() for line in file.read_text().splitlines()]
@@ -220,9 +221,11 @@ def test_yolo9s_default_augmentation_has_the_stock_statistics(tmp_path):
     }
     source = write(tmp_path, {"d.yaml": keys}) / "d.yaml"
 
+    workers = 0 if ON_WINDOWS else 2  # there, the stock loader's would import torch anew in each epoch
+
     def statistics(data):
         trainer = trainer_with_data(
-            build("detect", "YOLO9", "t"), data, tmp_path, imgsz=640, batch=16, epochs=99
+            build("detect", "YOLO9", "t"), data, tmp_path, imgsz=640, batch=16, epochs=99, workers=workers
         )
         boxes, colours = [], []
         for trainer.current_epoch in range(16):

@@ -22,12 +22,14 @@ import libreyolo_data as lyd
 from libreyolo_data.doctor import diagnose
 from libreyolo_data.errors import ArchiveError, DataWarning, ImageError, LabelError
 from libreyolo_data.io.archives import members
-from libreyolo_data.io.cache import cached
+from libreyolo_data.io.cache import COPIES, cached
 from libreyolo_data.io.routing import store_for
 from libreyolo_data.io.storage import cache_dir
 from libreyolo_data.tools.splitting import write_splits
 from tests.cli.test_cli import run
 from tests.helpers import encode, noise, shared, write
+
+from ..helpers import native
 
 YAML = b"train: ../train/images\nval: ../valid/images\ntest: ../test/images\nnames: [cat, dog]\n"
 ROW = b"1 0.5 0.5 0.25 0.5\n"
@@ -150,7 +152,7 @@ def test_a_yaml_may_name_paths_and_patterns_in_archives(tmp_path, folder):
 def test_a_packed_yaml_means_the_files_beside_it(tmp_path, folder):
     text = f"path: {folder}\ntrain: train/images\nnames: [cat, dog]\ndownload: print(1)\n"
     archive = zipped(tmp_path / "a.zip", export() | {"data.yaml": text})
-    assert lyd.load(archive).files[0] == f"{archive}/train/images/a.jpg"
+    assert lyd.load(archive).files[0] == native(f"{archive}/train/images/a.jpg")
 
 
 def test_a_folder_may_be_named_like_an_archive(tmp_path, folder):
@@ -190,7 +192,7 @@ def test_a_label_with_no_image_is_reported(tmp_path):
     archive = zipped(tmp_path / "a.zip", export() | {"train/labels/gone.txt": ROW})
     with pytest.warns(DataWarning):
         problems = lyd.load(archive).problems
-    assert f"{archive}/train/labels/gone.txt" in str(problems[0])
+    assert native(f"{archive}/train/labels/gone.txt") in str(problems[0])
 
 
 def test_a_damaged_label_never_becomes_background(tmp_path):
@@ -275,7 +277,7 @@ def test_a_copy_stays_while_it_is_used_and_no_longer(tmp_path, name):
 @pytest.mark.parametrize("name", COPIED)
 def test_a_lost_copy_is_an_error_that_skipping_does_not_hide(tmp_path, name):
     dataset = lyd.load(COPIED[name](tmp_path / name, export()), on_error="skip")
-    shutil.rmtree(cache_dir())
+    shutil.rmtree(cache_dir(COPIES))
     with pytest.raises(ArchiveError, match="deleted from the cache"):
         list(lyd.Loader(dataset, 2, 32, workers=0))
 
@@ -327,13 +329,14 @@ def test_a_repeated_name_is_refused_in_a_zip_and_is_an_update_in_a_tar(tmp_path)
     files = [("a.txt", b"old"), ("a.txt", b"new")]
     with pytest.raises(ArchiveError, match="two different files called 'a.txt'"):
         lyd.load(zipped(tmp_path / "a.zip", files))
-    assert store_for().read(f"{tarred(tmp_path / 'a.tar', files)}/a.txt", 10) == b"new"
+    assert store_for().read(native(f"{tarred(tmp_path / 'a.tar', files)}/a.txt"), 10) == b"new"
 
 
 def test_links_lead_only_to_files_in_the_archive(tmp_path):
     links = [("b/soft", tarfile.SYMTYPE, "../a/file"), ("b/hard", tarfile.LNKTYPE, "a/file")]
     archive = tarred(tmp_path / "a.tar", {"a/file": b"data"}, links=links)
-    assert list(store_for().read_many([f"{archive}/b/soft", f"{archive}/b/hard"], 10)) == [b"data"] * 2
+    paths = [native(f"{archive}/{name}") for name, _, _ in links]
+    assert list(store_for().read_many(paths, 10)) == [b"data"] * 2
     write(tmp_path, {"outside.txt": "1"})
     for target in (str(tmp_path / "outside.txt"), "../outside.txt", "link"):
         link = zipfile.ZipInfo("link")

@@ -94,7 +94,7 @@ def test_a_tar_whose_tail_is_zeros_is_refused(tmp_path):
         offset = archive.getmembers()[-1].offset
     data = path.read_bytes()
     path.write_bytes(data[:offset].ljust(len(data), b"\0"))
-    with pytest.raises(ArchiveError, match="bytes are zeros"):
+    with pytest.raises(ArchiveError, match="all zeros from byte"):
         lyd.load(path)
 
 

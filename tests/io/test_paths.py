@@ -3,7 +3,7 @@ import pytest
 from libreyolo_data.io.listing import Listing
 from libreyolo_data.io.paths import YOLO, TargetLayout, find_targets
 
-from ..helpers import write
+from ..helpers import native, needs_letter_case, needs_symlinks, write
 
 DARKNET = TargetLayout(("images", "JPEGImages", "raw"), "labels", (".txt",), beside=True)
 MASKS = TargetLayout(("images",), "masks", (".png",))
@@ -29,7 +29,7 @@ INSTANCES = TargetLayout(("images",), "masks", (".png",), ("_mask",), "_image")
     ],
 )
 def test_target_path(layout, image, target):
-    assert layout.expected(image) == target
+    assert layout.expected(native(image)) == (target and native(target))
 
 
 def test_an_image_is_never_its_own_target(tmp_path):
@@ -39,6 +39,7 @@ def test_an_image_is_never_its_own_target(tmp_path):
     ) == [()]
 
 
+@needs_letter_case
 def test_letter_case_pairs_only_files_that_no_other_image_owns(tmp_path):
     write(
         tmp_path,
@@ -50,6 +51,7 @@ def test_letter_case_pairs_only_files_that_no_other_image_owns(tmp_path):
     assert found == [(), (str(tmp_path / "labels/a.txt"),), (str(tmp_path / "labels/b.TXT"),)]
 
 
+@needs_symlinks
 def test_links_are_followed_but_loops_are_not(tmp_path):
     write(tmp_path, {"set/images/a.jpg": b"", "set/other.jpg": b"", "elsewhere/b.jpg": b""})
     images = tmp_path / "set/images"

@@ -7,6 +7,8 @@ import pytest
 
 from libreyolo_data.io import readahead
 
+from ..helpers import linux_only
+
 
 @pytest.mark.parametrize("count", [0, 3, 4, 5, 512, 513, 1100])
 def test_a_slow_reader_gets_every_path_in_order_and_most_are_requested_first(monkeypatch, count):
@@ -20,7 +22,7 @@ def test_a_slow_reader_gets_every_path_in_order_and_most_are_requested_first(mon
     assert requested == {path for path in paths if int(path) % 512 >= 4}
 
 
-@pytest.mark.skipif(not os.path.isdir("/proc/self/fd"), reason="it counts descriptors in /proc")
+@linux_only
 def test_a_request_neither_fails_nor_waits_nor_leaks(tmp_path):
     os.mkfifo(tmp_path / "pipe")
     (tmp_path / "file").write_text("0")

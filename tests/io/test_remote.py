@@ -78,7 +78,9 @@ def test_a_bucket_gives_the_batches_of_a_folder_and_a_disk_cache_ends_the_reques
     proxy, options, direct = s3
     source = photos(tmp_path, 24)
     for path in tmp_path.rglob("*.*"):
-        direct.put_object(Bucket="bucket", Key=f"set/{path.relative_to(tmp_path)}", Body=path.read_bytes())
+        direct.put_object(
+            Bucket="bucket", Key=f"set/{path.relative_to(tmp_path).as_posix()}", Body=path.read_bytes()
+        )
     dataset = lyd.load("s3://bucket/set/data.yaml", storage_options=options)
     local = lyd.Loader(lyd.load(source), 4, 64, seed=0)
     remote = lyd.Loader(dataset, 4, 64, seed=0, workers=2, processes=True, cache="disk")

@@ -15,7 +15,7 @@ from libreyolo_data.io.listing import Listing
 from libreyolo_data.io.locations import Location
 from libreyolo_data.io.stores import LOCAL, FolderContents, Span
 
-from ..helpers import flat, noise, write, yolo
+from ..helpers import flat, needs_symlinks, noise, write, yolo
 
 
 @dataclass(frozen=True)
@@ -160,6 +160,7 @@ def test_a_yaml_and_each_kind_of_entry_are_found_through_the_store(root, store, 
     assert split_images(config, "train").images == [store.shown(root / "files/images/a.png")]
 
 
+@needs_symlinks
 def test_a_folder_is_listed_whole_with_its_links_marked(tmp_path):
     write(tmp_path, {"a.txt": "", ".hidden": "", "folder/b.txt": ""})
     (tmp_path / "to_file").symlink_to("a.txt")

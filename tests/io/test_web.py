@@ -16,7 +16,7 @@ from libreyolo_data.errors import ConfigError
 from libreyolo_data.io.remote import client, web
 from libreyolo_data.io.remote.store import RemoteStore
 
-from ..helpers import write
+from ..helpers import needs_any_name, write
 from .test_services import boxes_on_their_pixels, packed, square, squares
 from .web_server import Answer, serving
 
@@ -124,7 +124,9 @@ def test_a_signature_need_only_be_good_for_its_archive(server, tmp_path):
     assert set(server.requests) == {"/set.zip?sig=1"}
 
 
-@pytest.mark.parametrize("name", ["100%.bin", "a#b [1]+größe.bin", "a%20b?.bin"])
+@pytest.mark.parametrize(
+    "name", ["100%.bin", "a#b [1]+größe.bin", pytest.param("a%20b?.bin", marks=needs_any_name)]
+)
 def test_a_listed_name_may_hold_the_characters_of_a_url(server, tmp_path, name):
     write(tmp_path, {f"odd/{name}": b"odd"})
     store = RemoteStore()

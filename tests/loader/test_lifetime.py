@@ -29,16 +29,20 @@ from libreyolo_data.loader.processes import pool
 from libreyolo_data.loader.uploader import Uploader
 from libreyolo_data.samples.reading import read_sample
 
-from ..helpers import needs_cuda, same_batches, write, yolo
+from ..helpers import (
+    linux_only,
+    needs_cuda,
+    needs_fork,
+    needs_named_pipes,
+    needs_signals,
+    same_batches,
+    write,
+    yolo,
+)
 from .test_loader import ROW
-from .test_processes import LARGE, both, helpers, linux_only, process_count
+from .test_processes import LARGE, both, helpers, process_count
 
-pytestmark = [
-    pytest.mark.skipif(
-        os.name != "posix", reason="these use fork, signals and named pipes, which Windows lacks"
-    ),
-    pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning"),
-]
+pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 
 
 @pytest.fixture(params=["threads", "processes", "spawned"])
@@ -119,6 +123,7 @@ def resources():
 
 
 @pytest.mark.parametrize("ending", ["returns", "raises", "is-dropped"])
+@needs_signals
 def test_a_run_leaves_nothing_behind(shapes, processes, ending):
     def run():
         loader = lyd.Loader(shapes, 4, LARGE, workers=2, processes=processes, cache="ram")
@@ -154,6 +159,7 @@ def test_a_batch_that_outlives_its_loader_keeps_only_its_own_block(shapes):
     [("threads", "SIGKILL"), ("processes", "SIGTERM"), ("spawned", "SIGKILL"), ("threads", "SIGINT")],
     indirect=["processes"],
 )
+@needs_signals
 def test_a_signal_leaves_no_process_and_no_ram_cache_even_with_reads_stalled(tmp_path, processes, number):
     number = signal.Signals[number]
     code = f"""
@@ -179,6 +185,7 @@ def test_a_signal_leaves_no_process_and_no_ram_cache_even_with_reads_stalled(tmp
     assert not list(cached())
 
 
+@needs_fork
 def test_workers_end_with_a_killed_trainer_whose_fork_lives_on(shapes_yaml, way):
     code = """
     import os, sys, libreyolo_data as lyd
@@ -197,6 +204,7 @@ def test_workers_end_with_a_killed_trainer_whose_fork_lives_on(shapes_yaml, way)
         assert soon(lambda: all(map(has_ended, workers)))
 
 
+@needs_named_pipes
 def test_a_loop_can_be_left_while_reads_are_stalled(tmp_path, monkeypatch, processes):
     monkeypatch.setattr(pool, "_CANCEL_PATIENCE", 0.2)
     monkeypatch.setattr(prefetch, "_PATIENCE", 0.2)
@@ -291,6 +299,7 @@ def test_device_and_pinned_memory_are_flat_over_100_passes_and_closing_unpins(sh
         assert pinned() <= pinned_before
 
 
+@needs_fork
 def test_a_forked_process_and_its_parent_do_not_see_each_others_edits(shapes):
     ours, plain = both(shapes, 4, LARGE)
     batches = iter(ours)
@@ -310,6 +319,7 @@ def test_a_forked_process_and_its_parent_do_not_see_each_others_edits(shapes):
 
 
 @pytest.mark.parametrize("forks_stay", [False, True])
+@needs_fork
 def test_a_fork_in_every_step_neither_kills_nor_restarts_the_workers(generated, forks_stay):
     options = {"workers": 1, "gpu_transforms": K.RandomAffine(20, p=1)}
     ours, plain = both(lyd.load(generated("semantic")), 1, LARGE, **options)

@@ -12,7 +12,7 @@ from torch.utils.data import SequentialSampler, Subset
 
 import libreyolo_data as lyd
 
-from ..helpers import flat, same_batches, yolo
+from ..helpers import flat, needs_signals, same_batches, yolo
 
 ROW = "0 0.5 0.5 0.5 0.5\n"
 EVERYTHING = lyd.Augment(mixup=0.5, degrees=20, blur=0.5, noise=0.5, erasing=0.5, greyscale=0.2)
@@ -167,6 +167,7 @@ def test_leaving_the_loop_leaves_no_thread_and_no_setting(shapes):
 
 
 @pytest.mark.parametrize("processes", [False, None])
+@needs_signals
 def test_ctrl_c_ends_the_process(shapes_yaml, processes):
     code = f"""
 import signal, threading, libreyolo_data as lyd

@@ -21,12 +21,10 @@ from libreyolo_data.loader.processes.children import forks_workers
 from libreyolo_data.loader.processes.files import SharedFile
 from libreyolo_data.structures.object_kinds import KIND_OF_TASK
 
-from ..helpers import flat, noise, same_batches, yolo
+from ..helpers import flat, linux_only, needs_fork, noise, same_batches, yolo
 from .test_loader import EVERYTHING, ROW
 
 pytestmark = pytest.mark.usefixtures("way")
-needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="Windows cannot fork")
-linux_only = pytest.mark.skipif(sys.platform != "linux", reason="it looks at what only Linux shows")
 LARGE = 160  # a side at which arrays are shared, and not sent along
 
 

@@ -15,7 +15,7 @@ from torch.utils.data import RandomSampler
 import libreyolo_data as lyd
 from libreyolo_data.loader.stats import Stats
 
-from ..helpers import same_batches, yolo
+from ..helpers import needs_fork, same_batches, yolo
 
 
 @pytest.fixture(scope="module")
@@ -132,6 +132,7 @@ def test_advice_on_slow_targets_fits_the_task(has_masks, remedy):
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@needs_fork
 def test_a_fork_after_the_start_gets_the_same_batches_or_an_error(shapes):
     loader = lyd.Loader(shapes, 4, 32, dtype=torch.uint8, cache="disk")
     expected, started = loader.batch_at(1, 0).images.numpy(), iter(loader)

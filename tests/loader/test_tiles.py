@@ -12,7 +12,7 @@ from libreyolo_data.loader.order import Order
 from libreyolo_data.loader.tiles import mixing, visits
 from libreyolo_data.loader.tiles.mixing import TileGroups
 
-from ..helpers import box_row, flat, noise, same_batches, write, yolo
+from ..helpers import box_row, flat, linux_only, noise, same_batches, write, yolo
 
 SIZES = [(200, 150), (130, 170), (30, 20), (160, 160), (190, 70), (120, 140), (150, 110)]
 IMAGES = [noise(*size, seed=number) for number, size in enumerate(SIZES)]
@@ -145,6 +145,7 @@ def test_the_tiles_of_a_broken_image_are_skipped_and_reported(source):
         assert len(files) == sum(is_replaced or file != str(broken) for file in loader.dataset.files)
 
 
+@linux_only
 def test_workers_keep_no_whole_image_after_a_pass(tmp_path):
     sides = [900, 1500, 600, 1200]
     images = [np.zeros((side, side, 3), np.uint8) for side in sides]

@@ -10,6 +10,8 @@ import yaml
 import libreyolo_data as lyd
 from libreyolo_data.cli import main
 
+from ..helpers import slashed
+
 ROW = "0 0.5 0.5 0.25 0.25\n"
 
 
@@ -168,7 +170,7 @@ def test_a_jpeg_that_other_tools_would_rewrite_is_not_linked(tmp_path):
 def test_class_folders_are_cleaned_and_maps_are_refused(tmp_path):
     source = generated(tmp_path, "classify")
     val = lyd.load(source, split="val")
-    twin = val.files[0].replace("/val/", "/train/") + ".jpg"
+    twin = slashed(val.files[0]).replace("/val/", "/train/") + ".jpg"
     shutil.copy(val.files[0], twin)
     result = lyd.clean(source, tmp_path / "out", rename={val.names[0]: "zebra"})
     assert kinds(result.changes) == ["class", "leak"]

@@ -13,7 +13,7 @@ import libreyolo_data as lyd
 from libreyolo_data.integrations.common.validation_copy import export_validation
 
 from ..cli.test_cli import run
-from ..helpers import encode, flat, noise, write, yolo
+from ..helpers import encode, flat, needs_symlinks, noise, write, yolo
 
 ROW = "0 .5 .5 .2 .2\n"
 JPEG = encode(noise(128, 128), "JPEG")
@@ -151,6 +151,7 @@ def test_output_joins_no_dataset_other_than_its_source(tmp_path):
     assert "Choose a folder outside" in run("convert", source, folder / "out", "--to", "darknet")
 
 
+@needs_symlinks
 def test_a_split_of_several_sources_opens_through_a_link(tmp_path):
     sources = [yolo(tmp_path / "data" / name, [ROW] * 4) for name in "ab"]
     assert run("split", *sources, "--out", tmp_path / "data/lists", "--val", 0.25, "--stratify") == 0

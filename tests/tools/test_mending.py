@@ -8,7 +8,7 @@ from torch.utils.data import ConcatDataset, Subset
 import libreyolo_data as lyd
 
 from ..cli.test_cli import run
-from ..helpers import encode, flat, noise, shared, write, yolo
+from ..helpers import encode, flat, noise, shared, slashed, write, yolo
 
 
 def row(label):
@@ -102,7 +102,9 @@ def photos(root, names, label=lambda _: 0):
 
 def sides(splits):
     return {
-        name.rpartition("images/")[2]: split for split, dataset in splits.items() for name in dataset.files
+        slashed(name).rpartition("images/")[2]: split
+        for split, dataset in splits.items()
+        for name in dataset.files
     }
 
 

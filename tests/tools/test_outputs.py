@@ -9,7 +9,7 @@ import pytest
 import libreyolo_data as lyd
 
 from ..cli.test_cli import run
-from ..helpers import flat, write, yolo
+from ..helpers import flat, needs_symlinks, write, yolo
 
 ROW = "0 .5 .5 .2 .2\n"
 LAYOUTS = {
@@ -84,6 +84,7 @@ def test_the_doctors_page_replaces_only_an_earlier_page(tmp_path, capsys):
 
 
 @pytest.mark.parametrize("taken", ["photos", "links", "set/labels", "set/images/train"])
+@needs_symlinks
 def test_overwrite_spares_the_sources_files_and_the_links_to_them(tmp_path, taken):
     write(tmp_path, {"photos/a.png": flat(), "set/labels/train/a.txt": ROW})
     for link, target in (("links/a.png", "photos/a.png"), ("set/images/train/a.png", "links/a.png")):
@@ -108,6 +109,7 @@ def test_an_existing_folder_is_filled_in_place(shapes_yaml, tmp_path, monkeypatc
     assert (volume.stat().st_ino, volume.stat().st_mode) == (before.st_ino, before.st_mode)
 
 
+@needs_symlinks
 def test_a_split_written_through_a_link_opens_by_either_path(shapes_yaml, tmp_path):
     (tmp_path / "deep/real").mkdir(parents=True)
     (tmp_path / "link").symlink_to(tmp_path / "deep/real")

@@ -9,7 +9,7 @@ import pytest
 import libreyolo_data as lyd
 
 from ..cli.test_cli import run
-from ..helpers import flat, noise, write, yolo
+from ..helpers import flat, needs_symlinks, noise, write, yolo
 from .test_mending import named, row
 
 
@@ -187,6 +187,7 @@ def test_two_masks_in_one_box_are_both_kept(tmp_path):
     assert pooled(tmp_path / "out") == [(f"{n}.png", ["car", "car"]) for n in range(10)]
 
 
+@needs_symlinks
 def test_a_split_opens_through_a_link_to_its_folder(tmp_path):
     source = lyd.make_dataset(tmp_path / "work" / "set", train=10, val=2, size=64)
     assert run("split", source, "--out", tmp_path / "work" / "parts", "--val", "0.3") == 0

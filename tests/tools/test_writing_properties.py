@@ -10,7 +10,7 @@ from libreyolo_data.samples.masks import encode_rle
 from libreyolo_data.structures.object_kinds import KIND_OF_TASK
 from libreyolo_data.tools.splitting import write_splits
 
-from ..helpers import flat, write
+from ..helpers import flat, needs_symlinks, write
 from .test_convert import HOLDS
 
 
@@ -69,6 +69,10 @@ def drop_yaml(root, rng):
 
 
 DISTURBANCES = [leave, rename_root, recase_folder, nest, link_root, link_folder, move_label_file, drop_yaml]
+CASES = [
+    pytest.param(each, marks=needs_symlinks) if each in (link_root, link_folder) else each
+    for each in DISTURBANCES
+]
 
 
 def labels(path, task):
@@ -94,7 +98,7 @@ def labels(path, task):
 
 
 @pytest.mark.parametrize("seed", range(2))
-@pytest.mark.parametrize("disturb", DISTURBANCES)
+@pytest.mark.parametrize("disturb", CASES)
 @pytest.mark.parametrize("task", KIND_OF_TASK)
 def test_the_labels_are_the_same_or_the_cause_is_named(generated, tmp_path, task, disturb, seed):
     rng = np.random.default_rng([seed, list(KIND_OF_TASK).index(task), DISTURBANCES.index(disturb)])
