@@ -12,7 +12,7 @@ from torchvision.transforms import v2
 import libreyolo_data as lyd
 from libreyolo_data.structures.object_kinds import KIND_OF_TASK
 
-from ..helpers import extent, flat, yolo
+from ..helpers import extent, flat, needs_fork, slashed, yolo
 
 ROW = "0 0.5 0.5 0.5 0.5\n"
 
@@ -24,7 +24,7 @@ def test_a_sample_follows_torchvision(tmp_path):
     assert (target["boxes"].tolist(), target["labels"].dtype) == ([[16, 12, 48, 36]], torch.int64)
 
 
-@pytest.mark.parametrize("start", ["fork", "spawn"])
+@pytest.mark.parametrize("start", [pytest.param("fork", marks=needs_fork), "spawn"])
 def test_torchs_loader_gives_the_same_samples(shapes, start):
     joined = ConcatDataset([Subset(shapes, [3, 1]), Subset(shapes, [2])])
     loader = DataLoader(joined, 3, num_workers=1, collate_fn=lyd.collate, multiprocessing_context=start)
@@ -46,7 +46,7 @@ def test_v2_transforms_move_boxes_with_the_pixels(bricks):
         v2.CenterCrop(60),
         v2.SanitizeBoundingBoxes(),
     ]
-    dataset = lyd.DetectDataset(bricks.files[0].split("/images/")[0], transforms=v2.Compose(steps))
+    dataset = lyd.DetectDataset(slashed(bricks.files[0]).split("/images/")[0], transforms=v2.Compose(steps))
     for image, target in dataset:
         assert target["boxes"][0].tolist() == pytest.approx(
             extent(image[target["labels"][0]].numpy() > 127), abs=1

@@ -2,6 +2,7 @@
 
 import copy
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -141,7 +142,7 @@ def predictions_for(batch, document, results, label_of=None):
     label_of = label_of or {number: label for label, number in enumerate(CATEGORIES)}
     id_of = {image["file_name"]: image["id"] for image in document["images"]}
     wanted = [each for each in results if each["category_id"] in label_of]
-    image_ids = [id_of[file.rpartition("/")[2]] for file in batch.files]
+    image_ids = [id_of[Path(file).name] for file in batch.files]
     return [in_batch([each for each in wanted if each["image_id"] == own], label_of) for own in image_ids]
 
 

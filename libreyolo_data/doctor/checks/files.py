@@ -1,6 +1,5 @@
 """Checks of which files there are, and how they pair up."""
 
-import os
 from collections import Counter
 from collections.abc import Iterator
 
@@ -10,6 +9,7 @@ from ...config import Config
 from ...formats import format_name
 from ...formats.finding.names_files import NAME_FILES
 from ...io.file_names import is_image
+from ...io.locations import folder_of, prefix_of
 from ...structures.index import Index
 from ...structures.object_kinds import BOXED_KINDS, IMAGE_LABEL
 from ..context import CheckContext, file_place
@@ -98,8 +98,8 @@ def unused_images(context: CheckContext) -> Iterator[Finding]:
     for split in context.splits.values():
         listed.update(split.index.images.paths)
     present: set[str] = set()
-    for folder in {os.path.dirname(path) for path in listed}:
-        present.update(os.path.join(folder, name) for name in config.listing.files(folder) if is_image(name))
+    for folder in {folder_of(path) for path in listed}:
+        present.update(prefix_of(folder) + name for name in config.listing.files(folder) if is_image(name))
     unlisted = sorted(present - listed)
     if unlisted:
         what = "Images that no JSON lists, and that are not used"
@@ -131,10 +131,10 @@ def _unused_label_files(context: CheckContext) -> set[str]:
     for split in context.splits.values():
         used.update(path for path in split.index.label_files if path.endswith(".txt"))
     present = set()
-    for folder in {path.rpartition(os.sep)[0] for path in used}:
+    for folder in {folder_of(path) for path in used}:
         for name in config.listing.files(folder):
             if name.endswith(".txt") and name not in NAME_FILES:
-                present.add(f"{folder}{os.sep}{name}")
+                present.add(prefix_of(folder) + name)
     for name in config.splits:  # a split's list of images may lie among the labels
         used.update(str(entry) for entry in config.entries(name))
     return present - used

@@ -4,6 +4,7 @@ import contextlib
 import io
 import itertools
 import re
+import sys
 from collections.abc import Iterator
 
 import PIL
@@ -24,7 +25,7 @@ _BLACK_IS_ZERO = 1
 _OPENCV_COMPRESSIONS = (*range(1, 9), 32773, 32946)  # the fax kinds, LZW, JPEG, Deflate and PackBits
 _PILLOW_COMPRESSIONS = [*_OPENCV_COMPRESSIONS, 32771, 32809, 34676, 34677, 34925]  # the last is LZMA
 _ZSTANDARD = 50000
-if int(PIL.__version__.split(".")[0]) >= 12:  # older wheels may be built without it
+if int(PIL.__version__.split(".")[0]) >= 12 and sys.platform != "win32":  # other wheels may lack it
     _PILLOW_COMPRESSIONS.append(_ZSTANDARD)
 
 
