@@ -8,10 +8,11 @@ from typing import TypeVar
 
 from ...config import Config, splits_by_name
 from ...errors import DataError, EmptySplitError, Problem, RemoteError
-from ...io.file_names import stem_of
+from ...io.file_names import fold, stem_of
 from ...io.listing import Listing
 from ...io.locations import Location, folder_of
 from ...io.paths import TargetLayout, find_targets
+from ...io.text import peek_text
 from ...io.urls import UNLISTED_FOLDER, is_url
 from ..accounting.label_signs import TEXT_EXTENSIONS, has_labels, holds_labels, is_note, is_prediction
 from ..accounting.orphans import orphan_labels, orphan_problems, unpaired_images
@@ -232,8 +233,17 @@ def _rival_label_file(config: Config, best: Pairing, layouts: Sequence[TargetLay
         other = find(config, best.images, layout)
         for own_paths, other_paths in zip(best.matches, other.matches):
             if own_paths and other_paths and own_paths != other_paths:
+                if _are_one_file(own_paths[0], other_paths[0], config):
+                    break
                 return other_paths[0]
     return None
+
+
+def _are_one_file(path: str, other: str, config: Config) -> bool:
+    """Whether two paths are spellings of one. A server on Windows answers to any letter case."""
+    if not is_url(path) or fold(path) != fold(other):
+        return False
+    return peek_text(path, config.store) == peek_text(other, config.store)
 
 
 def _shared_label_files(images: list[str], label_files: list[str]) -> list[Problem]:
