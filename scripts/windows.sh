@@ -163,8 +163,10 @@ run_python() {
 
 run_tests() {
     cd "$REPO"
+    # pytest would take minutes to delete an earlier run's files through Wine.
+    trap 'rm -rf "$WINEPREFIX/drive_c/pytest-$$"' EXIT
     # Under Wine, each process takes many seconds to import torch. On Windows a timeout ends the whole run.
-    run_python -m pytest -p no:cacheprovider --timeout 1800 "$@"
+    run_python -m pytest -p no:cacheprovider --basetemp "C:/pytest-$$" --timeout 1800 "$@"
 }
 
 case ${1:-} in

@@ -308,7 +308,10 @@ class _Hub(_Mock):
 
 def hf(_):
     """A mock."""
-    pytest.importorskip("huggingface_hub")
-    with _mocked(_Hub) as server:
+    constants = pytest.importorskip("huggingface_hub.constants")
+    with _mocked(_Hub) as server, pytest.MonkeyPatch.context() as patch:
+        patch.setattr(
+            constants, "HF_HUB_ETAG_TIMEOUT", 10
+        )  # the environment's may overflow a socket on Windows
         options = {"endpoint": server.url, "token": "dummy-token"}
         yield Service("hf://datasets/me/set", options, server.files.__setitem__, server.listed)

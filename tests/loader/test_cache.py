@@ -206,6 +206,8 @@ def test_entries_of_earlier_releases_go_unless_a_run_may_need_them(shapes):
     in_use = write(cache_dir("pixels-v1", f"ram-{name}"), {"source": "a"})
     old_copy = write(cache_dir("records-v1", name), {"source": "a", "a.tfrecord": ""})
     os.utime(old_copy / "a.tfrecord", (10**9, 10**9))
+    if (old_copy / "a.tfrecord").stat().st_atime != 10**9:
+        pytest.skip("needs to set a file's access time, which Wine does not")
     fresh_copy = write(cache_dir("archives-v1", name), {"source": "a", "a.copy": ""})
     validation = write(cache_dir("validation-v1", name), {"source": "a"})
     with FileLock(in_use / "a.user"):
