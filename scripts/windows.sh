@@ -172,7 +172,7 @@ run_tests() {
 case ${1:-} in
 setup) setup ;;
 test) run_tests "${@:2}" ;;
-sample) run_tests -q "${SAMPLE[@]}" ;;
+sample) run_tests -q "${SAMPLE[@]}" "${@:2}" ;;
 python) run_python "${@:2}" ;;
 *)
     sed -n '2,10s/^# \?//p' "$0" >&2

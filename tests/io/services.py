@@ -310,8 +310,8 @@ def hf(_):
     """A mock."""
     constants = pytest.importorskip("huggingface_hub.constants")
     with _mocked(_Hub) as server, pytest.MonkeyPatch.context() as patch:
-        patch.setattr(
-            constants, "HF_HUB_ETAG_TIMEOUT", 10
-        )  # the environment's may overflow a socket on Windows
+        # The environment's timeout may be too long for a socket on Windows. Workers read it anew.
+        patch.setattr(constants, "HF_HUB_ETAG_TIMEOUT", 10)
+        patch.setenv("HF_HUB_ETAG_TIMEOUT", "10")
         options = {"endpoint": server.url, "token": "dummy-token"}
         yield Service("hf://datasets/me/set", options, server.files.__setitem__, server.listed)

@@ -106,14 +106,14 @@ def test_two_ranks_train_equally_evaluate_each_image_once_and_resume(tmp_path, m
 
 
 def test_a_wait_is_put_down_to_its_stage_and_a_slow_trainer_waits_for_nothing(shapes):
-    slow = lyd.ImageOnly(lambda images: time.sleep(0.02) or images)
+    slow = lyd.ImageOnly(lambda images: time.sleep(0.2) or images)
     loader = lyd.Loader(shapes, 8, 32, gpu_transforms=slow)
     list(loader)
-    assert loader.stats.waited_in["device"] >= 0.1 and any("device takes" in tip for tip in loader.advice())
+    assert loader.stats.waited_in["device"] >= 1 and any("device takes" in tip for tip in loader.advice())
     loader = lyd.Loader(shapes, 20, 32)
     for _ in loader:
-        time.sleep(0.5)
-    assert loader.stats.elsewhere >= 1 and "keeps up" in loader.advice()[0]
+        time.sleep(2)
+    assert loader.stats.elsewhere >= 3 and "keeps up" in loader.advice()[0]
 
 
 def test_starting_the_workers_is_not_put_down_to_a_batch(shapes):
