@@ -308,7 +308,10 @@ class _Hub(_Mock):
 
 def hf(_):
     """A mock."""
-    pytest.importorskip("huggingface_hub")
-    with _mocked(_Hub) as server:
+    constants = pytest.importorskip("huggingface_hub.constants")
+    with _mocked(_Hub) as server, pytest.MonkeyPatch.context() as patch:
+        # The environment's timeout may be too long for a socket on Windows. Workers read it anew.
+        patch.setattr(constants, "HF_HUB_ETAG_TIMEOUT", 10)
+        patch.setenv("HF_HUB_ETAG_TIMEOUT", "10")
         options = {"endpoint": server.url, "token": "dummy-token"}
         yield Service("hf://datasets/me/set", options, server.files.__setitem__, server.listed)
