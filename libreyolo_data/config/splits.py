@@ -60,9 +60,9 @@ def _entry_images(config: Config, split: str, entry: Location) -> FoundImages:
     if "*" in path:
         return FoundImages(config.listing.images_among(config.matches(path)), [])
     if not config.exists(entry):
-        raise DatasetNotFoundError(
-            f"{config.source}: `{split}` names {entry}, which does not exist.{moved_hint(config)}"
-        )
+        # In double quotes, YAML reads the `\t` of `images\train` as a tab.
+        hint = moved_hint(config) if path.isprintable() else " Put a Windows path in single quotes."
+        raise DatasetNotFoundError(f"{config.source}: `{split}` names {entry}, which does not exist.{hint}")
     return FoundImages([], [])
 
 

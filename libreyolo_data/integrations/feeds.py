@@ -67,6 +67,11 @@ def feed(
         raise ConfigError(
             f"`{option}` says how to open a source, and feed was given open datasets. Pass it to lyd.load."
         )
+    if tile is not None and sampler is not None:
+        raise ConfigError(
+            "A sampler would give positions among the tiles. Pass `train.tiled(...)` in place of `tile`, "
+            "and make the sampler for that."
+        )
     grid = None if tile is None else Grid(tile, overlap)
     return Feed(train, val, task, options, Training(cpu_transforms, imgsz, sampler, val_every), grid)
 

@@ -1,6 +1,5 @@
 """Checking and completing what a `Loader` is given."""
 
-import operator
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
@@ -53,13 +52,13 @@ def unwrap(dataset: torch.utils.data.Dataset, for_loader: bool = True) -> tuple[
 
 def output_size(imgsz: int | Sequence[int]) -> Size:
     """Return (width, height) from one side, or from (height, width)."""
-    given = imgsz if isinstance(imgsz, Sequence) else (imgsz, imgsz)
-    sides = [operator.index(side) for side in given]
-    if len(sides) != 2 or not all(0 < side <= MAX_IMGSZ for side in sides):
-        raise ValueError(
-            f"imgsz must be one side or (height, width), from 1 to {MAX_IMGSZ:,}, not {imgsz!r}."
-        )
-    height, width = sides
+    sides = np.array((imgsz, imgsz) if np.ndim(imgsz) == 0 else imgsz)
+    message = f"imgsz must be one side or (height, width), from 1 to {MAX_IMGSZ:,}, not {imgsz!r}."
+    if sides.dtype.kind not in "iu":
+        raise TypeError(message)
+    if sides.shape != (2,) or not all(0 < side <= MAX_IMGSZ for side in sides):
+        raise ValueError(message)
+    height, width = sides.tolist()
     return width, height
 
 

@@ -102,7 +102,13 @@ class Order:
             if isinstance(set_epoch, SetEpochSpy):
                 set_epoch = set_epoch.wrapped
             set_epoch(epoch)
-        rows = np.fromiter(self.sampler, np.int64)
+        given = np.array(list(self.sampler))
+        if given.size and (given.ndim != 1 or given.dtype.kind not in "iu"):
+            raise TypeError(
+                f"A sampler gives positions, as whole numbers, and this one gave {given.tolist()[0]!r}. "
+                "For weights, use torch's WeightedRandomSampler."
+            )
+        rows = given.astype(np.int64)
         outside = rows[(rows < 0) | (rows >= self.count)]
         if len(outside):
             raise IndexError(f"The sampler gave {outside[0]}, but the dataset has {self.count} samples.")

@@ -263,7 +263,7 @@ def test_a_pass_that_fails_leaves_no_thread(source, tmp_path):
 
 def test_a_feed_sets_the_shape_of_training_and_validation(source, tmp_path):
     feed = lyd.feed(source, imgsz=(64, 96))
-    trainer = trainer_with_data(build(*YOLO9), feed, tmp_path, epochs=20)
+    trainer = trainer_with_data(build(*YOLO9), feed, tmp_path, epochs=20, imgsz=192)
     assert next(iter(trainer.train_loader))[0].shape == (4, 3, 64, 96)
     assert trainer.train_loader.loader.augment.mosaic == 1
     assert next(iter(validator_of(trainer)._setup_dataloader()))[0].shape == (3, 3, 64, 96)
@@ -282,7 +282,6 @@ def test_a_feeds_sampler_gives_the_images_of_an_epoch(source, tmp_path):
     [
         (("detect", "DEIMv2", "atto"), {"imgsz": (64, 96)}, {}, "pass imgsz=96 to train"),
         (PICODET, {"imgsz": (64, 96)}, {}, "multiples of 64"),
-        (PICODET, {"imgsz": (64, 128)}, {"imgsz": 192}, "Leave the first out"),
         (PICODET, {"sampler": [0, 1]}, {"class_balanced": True}, "does not go with"),
         (PICODET, {"val_every": 2}, {"eval_interval": 3}, "Leave one out"),
         (PICODET, {"val_every": 2}, {"val": False}, "Leave one out"),

@@ -146,7 +146,7 @@ def test_epochs_without_validation_give_no_best_weights_and_count_for_patience(g
 def test_a_feed_gives_wide_shuffled_mosaics_and_takes_a_sampler(generated, tmp_path):
     dataset = lyd.load(generated("detect"))
     val = lyd.load(generated("detect"), split="val")
-    trainer = set_up("detect", lyd.feed(dataset, val, imgsz=(32, 64)), tmp_path)
+    trainer = set_up("detect", lyd.feed(dataset, val, imgsz=(32, 64)), tmp_path, imgsz=96)
     first, second = (list(trainer.train_loader) for _ in range(2))
     assert {batch["img"].shape[2:] for batch in first} == {(32, 64)}
     assert first[0]["im_file"] != second[0]["im_file"] and trainer.train_loader.loader.augment.mosaic == 1
@@ -157,6 +157,31 @@ def test_a_feed_gives_wide_shuffled_mosaics_and_takes_a_sampler(generated, tmp_p
         set_up("detect", lyd.feed(dataset, val, imgsz=(40, 64)), tmp_path)
     with pytest.raises(lyd.ConfigError, match="`rect` or `fraction`"):
         set_up("detect", lyd.feed(dataset, val, sampler=[1]), tmp_path, fraction=0.5)
+
+
+def test_a_resumed_run_draws_the_epochs_of_an_unbroken_one_from_torchs_samplers(generated, tmp_path):
+    feed = lyd.feed(generated("detect"), sampler=torch.utils.data.WeightedRandomSampler([1.0] * 12, 8))
+
+    def files_of(epochs):
+        trainer = set_up("detect", feed, tmp_path, batch=8)
+        return [next(iter(trainer.train_loader))["im_file"] for trainer.epoch in epochs]
+
+    first, second, third = files_of(range(3))
+    assert first != second and files_of([2]) == [third]
+
+
+def test_a_sampler_that_would_miss_most_of_the_data_is_refused(generated, tmp_path):
+    dataset = lyd.load(generated("detect"))
+    of_images = lyd.RepeatFactorSampler(dataset)
+    with pytest.raises(lyd.ConfigError, match="among the tiles"):
+        lyd.feed(dataset, tile=32, sampler=of_images)
+    with pytest.raises(lyd.ConfigError, match="made for 12 samples"):
+        set_up("detect", lyd.feed(dataset.tiled(32), dataset, sampler=of_images), tmp_path)
+    with pytest.raises(ValueError, match="empty"):
+        lyd.feed(dataset, sampler=[])
+    for positions in ([0.1, 0.9], [True, False], [[0, 1]], "balanced"):
+        with pytest.raises(TypeError, match="whole numbers"):
+            list(lyd.Loader(dataset, 2, 32, sampler=positions))
 
 
 def test_an_epoch_that_is_repeated_after_a_nan_has_other_draws(generated, tmp_path):

@@ -1,9 +1,9 @@
 """What a feed holds: its sources and options, and the splits that are opened from them."""
 
-import operator
 import os
 from collections.abc import Iterable, Sized
 from dataclasses import dataclass, replace
+from numbers import Integral
 from typing import Any, NamedTuple
 
 import torch
@@ -40,13 +40,15 @@ class Training:
     val_every: int | None = None  # as often as the trainer does by itself
 
     def __post_init__(self) -> None:
-        if self.val_every is not None and operator.index(self.val_every) < 1:
-            raise ValueError(f"val_every must be 1 or more, not {self.val_every}.")
+        if self.val_every is not None and not (isinstance(self.val_every, Integral) and self.val_every > 0):
+            raise ValueError(f"val_every must be a whole number, 1 or more, not {self.val_every!r}.")
         if self.imgsz is not None:
             width, height = output_size(self.imgsz)
             object.__setattr__(self, "imgsz", (height, width))
         if self.sampler is not None and not isinstance(self.sampler, Sized):
             raise TypeError("A trainer must know the length of an epoch, so the sampler needs a `len`.")
+        if self.sampler is not None and not len(self.sampler):
+            raise ValueError("The sampler is empty, so there would be nothing to train on.")
 
     def validates_after(self, epoch: int, epochs: int) -> bool:
         """Whether an epoch, counted from 0, ends in a validation. The last one always does."""

@@ -1,7 +1,7 @@
 """What a feed's options, and the default of `cache`, change in a trainer's settings."""
 
 import dataclasses
-import inspect
+import logging
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -9,6 +9,7 @@ from typing import Any
 from ...errors import ConfigError
 from ..common.splits import Training
 
+logger = logging.getLogger("libreyolo.training.trainer")  # so that it shows in the training log
 # Checkpoints hold this for "auto". LibreYOLO takes it for no cache, where it would refuse that word.
 _AUTO = ""
 
@@ -66,20 +67,8 @@ def take_imgsz(trainer: Any, size: tuple[int, int] | None) -> None:
         )
     if height % stride or width % stride:
         raise ConfigError(f"This model needs sides that are multiples of {stride}, and the feed has {size}.")
-    if trainer.input_size not in _sizes_that_give_way(trainer.wrapper_model, max(size)):
-        raise ConfigError(
-            f"train() has imgsz={trainer.config.imgsz}, and the feed has {size}. Leave the first out."
-        )
+    logger.info("Training at the feed's imgsz of %s, in place of %s.", size, trainer.config.imgsz)
     trainer.config.imgsz = height if height == width else size
-
-
-def _sizes_that_give_way(model: Any, long_side: int) -> list[tuple[int, int]]:
-    """Return the (height, width) of the feed's long side, and of each default that `train()` may have taken."""
-    from libreyolo.utils.image_size import imgsz_to_hw
-
-    parameter = inspect.signature(model.train).parameters["imgsz"]
-    default = parameter.default or getattr(model, "semantic_train_imgsz", model.input_size)
-    return [imgsz_to_hw(default), (long_side, long_side)]
 
 
 def _default_of(config: Any, name: str) -> Any:

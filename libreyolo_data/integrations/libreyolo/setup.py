@@ -1,7 +1,6 @@
 """What takes the place of a trainer's `_setup_data`."""
 
 import functools
-import logging
 import warnings
 from dataclasses import replace
 from typing import Any
@@ -17,14 +16,13 @@ from ...loader.inputs import default_workers
 from ...loader.loader import Loader
 from ...loader.samplers import RepeatFactorSampler
 from ...structures.index import Schema, trainable
+from ..common.sampling import run_sampler
 from ..common.schedule import Schedule, make_recipe
 from ..common.splits import Training
 from .arguments import TrainArguments
 from .batches import TrainerLoader
 from .families import NORMALIZATIONS, Family
-from .options import cache_mode, validation_cache
-
-logger = logging.getLogger("libreyolo.training.trainer")  # so that it shows in the training log
+from .options import cache_mode, logger, validation_cache
 
 
 def set_up_data(trainer: Any, family: Family, train: Dataset, val: Dataset | None, how: Training) -> Any:
@@ -110,7 +108,7 @@ def _sampler(config: Any, train: Dataset, of_feed: Any, seed: int) -> Any:
                 "A sampler sets the images of each epoch, so it does not go with `class_balanced` or "
                 "`min_samples`. Leave those out."
             )
-        return of_feed
+        return run_sampler(of_feed, len(train), seed)
     if not config.class_balanced and config.min_samples <= len(train):
         return None
     power = 0.5 if config.class_balanced else 0.0

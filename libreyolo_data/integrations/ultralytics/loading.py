@@ -16,6 +16,7 @@ from ...loader.cpu_transforms.transforms import CpuTransforms
 from ...loader.loader import Loader
 from ...loader.resuming.torch_api import EpochSampler
 from ...structures.index import Schema
+from ..common.sampling import run_sampler
 from ..common.schedule import Schedule
 from .batches import to_dictionary
 from .recipes import ALBUMENTATIONS_CHANNELS, recipe_for
@@ -50,7 +51,8 @@ class TrainLoader:
         self._schedule = Schedule(self._epoch, lambda: sys.maxsize, self._recipe)
 
         how = trainer.source.splits.how
-        samples = len(train) if how.sampler is None else len(how.sampler)
+        sampler = run_sampler(how.sampler, len(train), args.seed)
+        samples = len(train if sampler is None else sampler)
         samples_per_rank = samples // (max(trainer.world_size, 1) if is_distributed else 1)
         self.dataset = TrainingSet(train, self._schedule.close_mosaic)
         self.batch_size = min(batch_size, samples)
@@ -66,7 +68,7 @@ class TrainLoader:
             how.imgsz or args.imgsz,
             augment=self._recipe(0, is_closed=False),
             # With a sampler it trains, even if it neither shuffles nor augments.
-            sampler=how.sampler if _may_shuffle(train, args) else SequentialSampler(train),
+            sampler=sampler if _may_shuffle(train, args) else SequentialSampler(train),
             device=trainer.device,
             dtype=torch.float32 if args.task == "classify" else torch.uint8,
             seed=args.seed,

@@ -115,6 +115,12 @@ class _FromIndex:
         self.labels.sort(key=lambda label: (aspects[label["row"]], label["row"]))
         self.im_files = [label["im_file"] for label in self.labels]
 
+    def build_transforms(self, hyp: Any = None) -> Any:
+        transforms = super().build_transforms(hyp)  # type: ignore[misc]
+        if self.index.tiling is not None and self.index.schema.task == "semantic":
+            transforms.insert(-1, _with_placement)
+        return transforms
+
     def request(self, positions: Sequence[int]) -> None:
         request_samples(self.index, [self.labels[position]["row"] for position in positions])
 
@@ -134,6 +140,11 @@ class _FromIndex:
 
     def _load_depth(self, position: int) -> NDArray[np.float32]:
         return np.array(self._latest.maps[0], np.float32)
+
+
+def _with_placement(sample: dict[str, Any]) -> dict[str, Any]:
+    """Copy where a tile lies in its sample, since the last step of an older Ultralytics drops that."""
+    return sample | {"placement": (sample["ori_shape"], sample["ratio_pad"])}
 
 
 def _with_long_side(size: Size, side: int) -> Size:

@@ -57,8 +57,7 @@ def in_tile(found: Mapping[str, Any], batch: Mapping[str, Any], sample: int) -> 
 
 def unpadded(values: Tensor, batch: Mapping[str, Any], sample: int) -> Tensor:
     """Return the part of a sample's (h, w) map that shows its tile."""
-    height, width = batch["ori_shape"][sample]
-    (gain_down, gain_across), (left, top) = batch["ratio_pad"][sample]
+    (height, width), ((gain_down, gain_across), (left, top)) = batch["placement"][sample]
     return values[top : top + round(height * gain_down), left : left + round(width * gain_across)]
 
 

@@ -130,10 +130,7 @@ class FedTrainer(StockTrainer):
             raise ConfigError(
                 "Ultralytics scores classifiers and RT-DETR on squares. Leave the feed's `imgsz` out."
             )
-        if self.args.imgsz not in (DEFAULT_CFG.imgsz, max(size)):
-            raise ConfigError(
-                f"train() has imgsz={self.args.imgsz}, and the feed has {size}. Leave the first out."
-            )
+        LOGGER.info(f"Training at the feed's imgsz of {size}, in place of {self.args.imgsz}.")
         self.args.imgsz = max(size)
 
     def _scored_split(self) -> Dataset:

@@ -138,6 +138,8 @@ def _portions(found: Detections, truth: Detections) -> Iterator[tuple[NDArray[np
 
 def _tensors(objects: Detections) -> dict[str, torch.Tensor]:
     """Return objects as Ultralytics' matching takes them, but for their masks."""
-    boxes = to_xyxy(objects.boxes) if objects.corners is None else ops.xyxyxyxy2xywhr(objects.corners)
+    boxes = to_xyxy(objects.boxes)
+    if objects.corners is not None:
+        boxes = ops.xyxyxyxy2xywhr(objects.corners.astype(np.float32))
     columns = {"cls": objects.labels, "conf": objects.scores, "bboxes": boxes, "keypoints": objects.keypoints}
     return {key: torch.tensor(values).float() for key, values in columns.items() if values is not None}

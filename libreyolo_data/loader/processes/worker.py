@@ -136,7 +136,10 @@ def main(setup_block: str, channel_number: str) -> None:
     with above_standard_streams():
         _allow_many_files()
         channel = received_channel(channel_number)
-        setup: Setup = pickle.loads(bytes.fromhex(setup_block)).get()
+        try:
+            setup: Setup = pickle.loads(bytes.fromhex(setup_block)).get()
+        except FileNotFoundError:  # the loader has ended while this process was starting
+            return
         worker = _prepared_worker(setup)
         if setup.forks:
             _fork_and_watch(worker, channel, setup)
