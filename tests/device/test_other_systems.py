@@ -57,7 +57,11 @@ def no_torchcodec(request, monkeypatch):
 def advice_after_waiting_in(stage, route):
     stats = Stats(route=route)
     stats.waited_in[stage] = 1.0
-    return " ".join(stats.advice(spare_cores=0, is_cached=False, has_masks=False, is_float_on_cpu=False))
+    return " ".join(
+        stats.advice(
+            spare_cores=0, is_cached=False, has_masks=False, is_float_on_cpu=False, is_cache_full=False
+        )
+    )
 
 
 def test_a_system_that_never_has_triton_gets_advice_and_no_warning(route_on_a_card, no_triton, monkeypatch):

@@ -206,6 +206,8 @@ def test_a_windows_path_in_double_quotes(tmp_path):
     text = 'train: "images\\train"\npath: "C:\\Users\\gone"\nnames: [a]'
     with pytest.raises(lyd.ConfigError, match="single quotes"):
         lyd.load(write(tmp_path, {"data.yaml": text}))
+    with pytest.raises(lyd.DatasetNotFoundError, match="single quotes"):
+        lyd.load(write(tmp_path, {"data.yaml": 'train: "images\\train"\nnames: [a]'}))
     with pytest.warns(lyd.DataWarning, match="using the splits beside"):
         assert len(lyd.load(write(tmp_path, {"data.yaml": text.replace('"', "'")}))) == 1
 
