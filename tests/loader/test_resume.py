@@ -127,7 +127,7 @@ def test_starting_the_workers_is_not_put_down_to_a_batch(shapes):
     ("has_masks", "remedy"), [(True, "pass mask_stride=4"), (False, "use a smaller imgsz")]
 )
 def test_advice_on_slow_targets_fits_the_task(has_masks, remedy):
-    tip, _ = Stats(waited_in={"labels": 1.0}).advice(0, False, has_masks, False, False)
+    tip, _ = Stats(waited_in={"labels": 1.0}).advice(0, False, False, has_masks, False)
     assert tip.startswith(f"Targets take longest: {remedy}")
 
 
