@@ -335,6 +335,63 @@ def test_libreyolo_counts_each_pixel_of_a_class_map_once(size, whole_of, tmp_pat
     assert np.array_equal(validator._confusion, np.diag(counts[: len(whole.names)]))
 
 
+def test_libreyolo_aligns_and_scores_the_depth_of_whole_images(whole_of, tmp_path):
+    whole = backwards(whole_of("depth"))
+    validator = libreyolo_validator("DepthValidator", whole.tiled(TILE), tmp_path)
+    scores = []
+    # A scale of its own for each tile would be aligned away if tiles were scored as images.
+    for scale_of_tile in (lambda _: 2, lambda tile: 1 + tile % 3):
+        validator._init_metrics()
+        for _, targets, infos, ids in validator.dataloader:
+            found = [scale_of_tile(int(tile)) / target for tile, target in zip(ids, targets)]
+            validator._update_metrics(torch.stack(found), targets, infos, ids)
+        scores.append(validator._compute_metrics()["metrics/abs_rel"])
+        assert validator._image_count == len(whole)
+    assert scores[0] < 1e-4 and scores[1] > 0.02
+
+
+@pytest.mark.parametrize("count", [3, 6], ids=["9 poses", "36 poses"])
+def test_libreyolo_scores_poses_across_seams_once(count, tmp_path):
+    validation = pytest.importorskip("libreyolo.validation")
+    from libreyolo.utils.results import Boxes, Keypoints, Results
+    from PIL import Image
+
+    from libreyolo_data.integrations.common.validation_copy import export_validation
+    from libreyolo_data.integrations.libreyolo.whole_images import score_whole_images
+
+    corners = np.array([(x, y) for x in range(count) for y in range(count)]) * 20 + 4
+    records = [
+        {
+            "image": np.random.default_rng(shift).integers(0, 255, (128, 128, 3), np.uint8),
+            "boxes": np.hstack([corners, corners + 8]) + shift,
+            "labels": [0] * len(corners),
+            "keypoints": [[[x + 2, y + 2, 2], [x + 6, y + 5, 2]] for x, y in corners + shift],
+        }
+        for shift in (0, 7)
+    ]
+    tiles = lyd.from_records(records, task="pose", names=["a"], box_format="xyxy").tiled(TILE)
+    pieces = runs.pieces_of(tiles.index)
+    tile_of = {read_sample(tiles.index, row).pixels.tobytes(): row for row in range(len(tiles))}
+
+    def model(path, **_):
+        own = pieces[tile_of[Image.open(path).tobytes()]]
+        xyxy = torch.tensor(np.hstack([own.boxes[:, :2], own.boxes[:, :2] + own.boxes[:, 2:]]))
+        boxes = Boxes(xyxy, torch.ones(len(own)), torch.zeros(len(own)))
+        return Results(boxes, TILE, keypoints=Keypoints(torch.tensor(own.keypoints), TILE))
+
+    copy = export_validation(tiles, tiles.index.schema)
+    config = validation.ValidationConfig(data=str(copy), device="cpu", verbose=False, save_dir=str(tmp_path))
+    validator = validation.PoseValidator(model, config)
+    score_whole_images(validator, tiles.index)
+
+    assert validator.run()["metrics/keypoints_mAP50-95"] == pytest.approx(1)
+    assert (
+        len(json.loads((tmp_path / "predictions.json").read_text()))
+        == 2 * count**2
+        < sum(class_counts(tiles))
+    )
+
+
 @pytest.mark.slow
 def test_libreyolo_scores_whole_images_in_training_and_from_a_feed(generated, tmp_path, monkeypatch):
     from . import libreyolo_models

@@ -11,8 +11,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import torch
 import yaml
 from pycocotools.coco import COCO
+from torch import Tensor
 
 from ...evaluation.records import Detections, Truth, mask_column, to_xywh, to_xyxy
 from ...evaluation.tiles.clusters import clusters_of
@@ -27,6 +29,8 @@ from ...tools.items import in_image_order
 from ..mixins import add_mixin
 
 Record = dict[str, Any]  # one object, as a validator lists it
+_POSES_COUNTED = 20  # of an image, by pycocotools
+_UNPADDED_MODES = ("stretch", "rescale_crop")  # the others pad below and to the right
 
 if TYPE_CHECKING:
     StockValidator = Any
@@ -35,10 +39,7 @@ else:
 
 
 def score_whole_images(validator: Any, index: Index) -> None:
-    """Put the task's mixin on `validator`, whose data is the copy of `index`, if that is tiled.
-
-    The validators of pose and depth get none, and score each tile as an image.
-    """
+    """Put the task's mixin on `validator`, whose data is the copy of `index`, if that is tiled."""
     mixin = _MIXINS.get(index.schema.task)
     if mixin is None or index.whole_rows is None:
         return
@@ -66,33 +67,6 @@ class _Tiled(StockValidator):
             tiles.sort(key=paths.__getitem__)
         return dict(zip(sorted(image_ids), tiles, strict=True))
 
-
-class _WholeCoco(_Tiled):
-    """Gives the COCO evaluators of boxes and masks the whole images, for as long as they compute."""
-
-    _whole_truth: Any = None
-
-    def _compute_metrics(self) -> Any:
-        boxes = self.coco_evaluator
-        masks = getattr(self, "mask_evaluator", None)
-        tiles_truth = boxes.coco_gt
-        if self._whole_truth is None:
-            self._whole_truth = self._as_coco(self._truth(), tiles_truth.cats, boxes.label_to_category_id)
-
-        if masks is not None and masks.results:
-            masks.results = self._joined(masks.results, tiles_truth.imgs)
-            boxes.results = [_without_mask(result) for result in masks.results]
-        else:
-            boxes.results = self._joined(boxes.results, tiles_truth.imgs)
-        for evaluator in filter(None, (boxes, masks)):
-            evaluator.coco_gt = self._whole_truth
-            evaluator._img_ids = set(self._whole_truth.imgs)
-            if self.config.eval_max_det is None:
-                _count_all_predictions(evaluator)
-        metrics = super()._compute_metrics()
-        boxes.coco_gt = tiles_truth  # the plots of samples show tiles
-        return metrics
-
     def _joined(self, results: Sequence[Record], image_ids: Iterable[int]) -> list[Record]:
         """Return the COCO results of whole images, given those of tiles."""
         by_tile = _by_tile(results, self._tile_of_id(image_ids))
@@ -108,15 +82,14 @@ class _WholeCoco(_Tiled):
     def _as_coco(
         self, truth: Ragged[Truth], categories: Mapping[int, Record], category_ids: Mapping[int, int] | None
     ) -> COCO:
-        """Return the true objects that the validator's `classes` and `single_cls` leave. Image ids are rows."""
-        if self.config.classes:
-            truth = truth.filter(np.isin(truth.values.labels, self.config.classes))
+        """Return true objects as pycocotools holds them. Image ids are rows."""
         objects = truth.values
-        labels = np.zeros_like(objects.labels) if self._single_cls_enabled() else objects.labels
         annotations = []
-        for row, (image, label) in enumerate(zip(truth.owners.tolist(), labels.tolist())):
+        for row, (image, label) in enumerate(zip(truth.owners.tolist(), objects.labels.tolist())):
             ids = {"id": row + 1, "image_id": image, "category_id": (category_ids or {}).get(label, label)}
             facts = {"area": float(objects.areas[row]), "iscrowd": int(objects.crowds[row])}
+            if objects.keypoints is not None:
+                facts["num_keypoints"] = int(np.count_nonzero(objects.keypoints[row, :, 2]))
             annotations.append(ids | facts | _shapes(objects, row))
         sizes = image_sizes(self._grid.whole).tolist()
         images = [{"id": row, "width": width, "height": height} for row, (width, height) in enumerate(sizes)]
@@ -126,6 +99,95 @@ class _WholeCoco(_Tiled):
         with contextlib.redirect_stdout(io.StringIO()):
             coco.createIndex()
         return coco
+
+    def _own_values(self, tile: int, values: Tensor, info: Record) -> Tensor:
+        """Return the (n,) values that count for a tile, given its (h, w) map in a batch."""
+        from libreyolo.data.semantic_dataset import valid_content_hw
+
+        height, width = values.shape
+        if info["resize_mode"] not in _UNPADDED_MODES:
+            height, width = valid_content_hw(info["orig_shape"], info["ratio"], (height, width))
+        return self._grid.own_values(tile, values[:height, :width])
+
+
+class _WholeCoco(_Tiled):
+    """Gives the COCO evaluators of boxes and masks the whole images, for as long as they compute."""
+
+    _whole_truth: Any = None
+
+    def _compute_metrics(self) -> Any:
+        boxes = self.coco_evaluator
+        masks = getattr(self, "mask_evaluator", None)
+        tiles_truth = boxes.coco_gt
+        if self._whole_truth is None:
+            self._whole_truth = self._as_coco(
+                self._chosen_truth(), tiles_truth.cats, boxes.label_to_category_id
+            )
+
+        if masks is not None and masks.results:
+            masks.results = self._joined(masks.results, tiles_truth.imgs)
+            boxes.results = [_without(result, "segmentation") for result in masks.results]
+        else:
+            boxes.results = self._joined(boxes.results, tiles_truth.imgs)
+        for evaluator in filter(None, (boxes, masks)):
+            evaluator.coco_gt = self._whole_truth
+            evaluator._img_ids = set(self._whole_truth.imgs)
+            if self.config.eval_max_det is None:
+                _count_all_predictions(evaluator)
+        metrics = super()._compute_metrics()
+        boxes.coco_gt = tiles_truth  # the plots of samples show tiles
+        return metrics
+
+    def _chosen_truth(self) -> Ragged[Truth]:
+        """Return the true objects as the validator's `classes` and `single_cls` leave them."""
+        truth = self._truth()
+        if self.config.classes:
+            truth = truth.filter(np.isin(truth.values.labels, self.config.classes))
+        if self._single_cls_enabled():
+            truth = truth.holding(truth.values.replace(labels=np.zeros_like(truth.values.labels)))
+        return truth
+
+
+class _WholePoses(_Tiled):
+    """Gives pycocotools the poses of whole images."""
+
+    def _predict_image(self, path: Path, image_id: int) -> None:
+        """Add its box to each prediction, since joining goes by the boxes."""
+        model = self.model
+        boxes = []
+
+        def predict(*arguments: Any, **options: Any) -> Any:
+            result = model(*arguments, **options)
+            boxes.extend(to_xywh(result.boxes.xyxy.cpu().numpy()).tolist())
+            return result
+
+        first = len(self._predictions)
+        self.model: Any = predict
+        try:
+            super()._predict_image(path, image_id)
+        finally:
+            self.model = model
+        for prediction, box in zip(self._predictions[first:], boxes):
+            prediction["bbox"] = box
+
+    def _evaluate_oks_ap(self) -> dict[str, float]:
+        tiles_truth = self._coco_gt
+        joined = self._joined(self._predictions, tiles_truth.imgs)
+        self._predictions: list[Record] = [_without(result, "bbox") for result in joined]
+        category_ids = dict(enumerate(self._category_ids))
+        self._coco_gt: COCO = self._as_coco(self._truth(), tiles_truth.cats, category_ids)
+        metrics = super()._evaluate_oks_ap()
+        self._coco_gt = tiles_truth  # the plots of samples show tiles
+        most = max(Counter(result["image_id"] for result in joined).values(), default=0)
+        if most <= _POSES_COUNTED:
+            return metrics
+        evaluation = self._last_coco_eval
+        evaluation.params.maxDets = [most]
+        evaluation.evaluate()
+        evaluation.accumulate()
+        evaluation.params.maxDets = [_POSES_COUNTED]  # the summary looks for this number
+        evaluation.summarize()
+        return dict(zip(metrics, evaluation.stats.tolist(), strict=True))
 
 
 class _WholeOrientedBoxes(_Tiled):
@@ -162,25 +224,36 @@ class _WholeClassMaps(_Tiled):
     """Counts each tile's own pixels."""
 
     def _update_metrics(self, preds: Any, targets: Any, img_info: Any, img_ids: Any = None) -> None:
-        from libreyolo.data.semantic_dataset import valid_content_hw
-
         for found, truth, info, tile in zip(preds, targets, img_info, map(int, img_ids)):
-            height, width = truth.shape
-            if info["resize_mode"] not in (
-                "stretch",
-                "rescale_crop",
-            ):  # the others pad below and to the right
-                height, width = valid_content_hw(info["orig_shape"], info["ratio"], (height, width))
-            own_found = self._grid.own_values(tile, found[:height, :width])
-            own_truth = self._grid.own_values(tile, truth[:height, :width])
+            own_found = self._own_values(tile, found, info)
+            own_truth = self._own_values(tile, truth, info)
             super()._update_metrics(own_found, own_truth, [info], [tile])
+
+
+class _WholeDepthMaps(_Tiled):
+    """Keeps the pixels of an image until its last tile, since depth is aligned and scored image by image."""
+
+    def _init_metrics(self) -> None:
+        super()._init_metrics()
+        self._waiting: dict[int, Tensor] = {}  # (2, n) predicted and true depths
+
+    def _update_metrics(self, preds: Any, targets: Any, img_info: Any, img_ids: Any = None) -> None:
+        for found, truth, info, tile in zip(preds, targets, img_info, map(int, img_ids)):
+            depths = [self._own_values(tile, values.float().cpu(), info) for values in (found, truth)]
+            self._waiting[tile] = torch.stack(depths)
+            tiles = self._grid.tiles_of_same_image(tile)
+            if all(each in self._waiting for each in tiles):
+                whole_found, whole_truth = torch.cat([self._waiting.pop(each) for each in tiles], dim=1)
+                super()._update_metrics(whole_found[None], whole_truth[None], [info])
 
 
 _MIXINS: dict[str, type] = {
     "detect": _WholeCoco,
     "segment": _WholeCoco,
+    "pose": _WholePoses,
     "obb": _WholeOrientedBoxes,
     "semantic": _WholeClassMaps,
+    "depth": _WholeDepthMaps,
 }
 
 
@@ -196,6 +269,9 @@ def _from_results(results: Sequence[Record]) -> Detections:
     labels = np.array([result["category_id"] for result in results], np.int64)
     scores = np.array([result["score"] for result in results])
     boxes = np.array([result["bbox"] for result in results])
+    if "keypoints" in results[0]:
+        keypoints = np.array([result["keypoints"] for result in results], np.float32)
+        return Detections(labels, scores, boxes, keypoints=keypoints.reshape(len(results), -1, 3))
     if "segmentation" not in results[0]:
         return Detections(labels, scores, boxes)
     masks = [result["segmentation"] for result in results]
@@ -212,16 +288,18 @@ def _from_oriented(predictions: Sequence[Record]) -> Detections:
 
 
 def _shapes(objects: Detections | Truth, row: int) -> Record:
-    """Return an object's box, and its mask if it has one, as COCO's JSON holds them."""
+    """Return an object's box, and any mask or keypoints, as COCO's JSON holds them."""
     shapes = {"bbox": objects.boxes[row].tolist()}
     if objects.masks is not None:
         mask = objects.masks[row]
         shapes["segmentation"] = mask | {"counts": mask["counts"].decode()}
+    if objects.keypoints is not None:
+        shapes["keypoints"] = objects.keypoints[row].ravel().tolist()
     return shapes
 
 
-def _without_mask(result: Record) -> Record:
-    return {key: value for key, value in result.items() if key != "segmentation"}
+def _without(result: Record, unwanted: str) -> Record:
+    return {key: value for key, value in result.items() if key != unwanted}
 
 
 def _count_all_predictions(evaluator: Any) -> None:
