@@ -17,10 +17,11 @@ from libreyolo_data.tools.synthetic import make_dataset
 
 from .helpers import box_row, flat, needs_cuda, yolo
 
-# Ultralytics and Albumentations then contact no server, and leave the user's settings alone.
+# These libraries then contact no server, and leave the user's settings alone.
 os.environ["YOLO_OFFLINE"] = "1"
 os.environ["YOLO_CONFIG_DIR"] = tempfile.gettempdir()
 os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 if not torch.cuda.is_available():  # the device's kernels then run on CPU tensors
     os.environ["TRITON_INTERPRET"] = "1"
 
