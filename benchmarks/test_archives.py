@@ -60,6 +60,5 @@ def test_opening_an_archive(benchmark, tmp_path, kind):
 
     rounds = benchmark.pedantic(lambda: [(seconds(archive), seconds(root)) for _ in range(5)], rounds=1)
     from_archive, from_folder = map(min, zip(*rounds))
-    benchmark.extra_info["times a folder's"] = from_archive / from_folder
-    print(f"{kind}: {from_archive:.2f} s, and {from_folder:.2f} s from a folder")
+    benchmark.extra_info["ours"] = {"s": round(from_archive, 2), "s from a folder": round(from_folder, 2)}
     assert from_archive <= 3 * from_folder
