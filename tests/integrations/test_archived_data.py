@@ -4,7 +4,6 @@ import shutil
 from pathlib import Path
 
 import pytest
-import torch
 
 import libreyolo_data as lyd
 
@@ -16,10 +15,7 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 
 @pytest.fixture
 def archive(generated, tmp_path):
-    threads = torch.get_num_threads()
-    yield shutil.make_archive(str(tmp_path / "export"), "zip", generated("detect").parent)
-    torch.use_deterministic_algorithms(False)
-    torch.set_num_threads(threads)
+    return shutil.make_archive(str(tmp_path / "export"), "zip", generated("detect").parent)
 
 
 def test_what_an_ultralytics_checkpoint_names_leads_back_to_the_archive(archive, tmp_path):

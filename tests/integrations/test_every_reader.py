@@ -12,14 +12,6 @@ from .ultralytics_runs import set_up
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 
-@pytest.fixture(autouse=True)
-def _leave_torch_as_it_was():
-    threads = torch.get_num_threads()
-    yield
-    torch.use_deterministic_algorithms(False)
-    torch.set_num_threads(threads)
-
-
 @readers(tasks=["detect"])
 def test_ultralytics_validates_on_labels_that_lie_on_their_pixels(reader, tmp_path):
     root = reader.write(tmp_path / "set")

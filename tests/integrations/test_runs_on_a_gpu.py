@@ -16,14 +16,6 @@ either_device = pytest.mark.parametrize(
 )
 
 
-@pytest.fixture(autouse=True)
-def _leave_torch_as_it_was():
-    threads = torch.get_num_threads()
-    yield
-    torch.use_deterministic_algorithms(False)
-    torch.set_num_threads(threads)
-
-
 def assert_took_the_default_route(loader, device, image_count):
     """A card renders, and decodes only with an engine. A host that decodes does so once, and keeps nothing after."""
     route = loader.stats.route

@@ -21,14 +21,6 @@ from .ultralytics_runs import NO_AUGMENTATION, set_up, train
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 
-@pytest.fixture(autouse=True)
-def _leave_torch_as_it_was():
-    threads = torch.get_num_threads()
-    yield
-    torch.use_deterministic_algorithms(False)
-    torch.set_num_threads(threads)
-
-
 def slow(*values):
     return pytest.param(*values, marks=pytest.mark.slow)
 

@@ -17,14 +17,6 @@ from . import ultralytics_runs
 from .ultralytics_runs import MODELS, NO_AUGMENTATION, in_stock_layout, set_up, train
 
 
-@pytest.fixture(autouse=True)
-def _leave_torch_as_it_was():
-    threads = torch.get_num_threads()
-    yield
-    torch.use_deterministic_algorithms(False)
-    torch.set_num_threads(threads)
-
-
 @pytest.fixture
 def stock_data(generated, tmp_path):
     return lambda task: in_stock_layout(generated(task), tmp_path / "set", task)

@@ -23,14 +23,6 @@ REAL = {
 }
 
 
-@pytest.fixture(autouse=True)
-def _leave_torch_as_it_was():
-    threads = torch.get_num_threads()
-    yield
-    torch.use_deterministic_algorithms(False)
-    torch.set_num_threads(threads)
-
-
 def real_photos(task, folder):
     root = shutil.copytree(shared("data", REAL[task]), folder, copy_function=shutil.copyfile)
     for path in (root, *root.rglob("*")):

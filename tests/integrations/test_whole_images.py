@@ -24,14 +24,6 @@ from .whole_image_runs import TILE, flawed, ultralytics_validator, validate
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 
-@pytest.fixture(autouse=True)
-def _leave_torch_as_it_was():
-    threads = torch.get_num_threads()
-    yield
-    torch.use_deterministic_algorithms(False)
-    torch.set_num_threads(threads)
-
-
 @pytest.fixture
 def whole_of(generated):
     return lambda task: lyd.load(generated(task), split="val")
