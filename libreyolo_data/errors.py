@@ -118,6 +118,11 @@ class DataWarning(UserWarning):
         return shown(super().__str__())
 
 
+def changed_between_openings(file: str) -> ConfigError:
+    """Return the error for merging datasets that saw different states of one file."""
+    return ConfigError(f"{file} changed between the openings of these datasets. Open both again.")
+
+
 def install_advice(requirement: str, options: Sequence[str] = ()) -> str:
     """Return the sentence that says how to install a package, or an extra such as `libreyolo-data[s3]`.
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, BinaryIO
 
-from ..errors import DOUBTFUL_LOGIN, ConfigError
+from ..errors import DOUBTFUL_LOGIN, ConfigError, changed_between_openings
 from .file_names import is_image
 from .stores import FolderContents, Span, Version
 from .urls import Secrets, origin_of, split_secrets, with_secrets, without_secrets
@@ -103,7 +103,7 @@ class Access:
                     f"mean two files. If they are the same files, open both with the same URL. {_OWN_PATHS}"
                 )
         if shared and (changed := self.remote.changed_file(other.remote)):
-            raise ConfigError(f"{changed} changed between the openings of these datasets. Open both again.")
+            raise changed_between_openings(changed)
 
     def identity(self, url: str) -> str:
         """Return `url` with the part of its query that may choose a file. It must not be shown."""

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, BinaryIO, NamedTuple, Protocol, cast
 
-from ..errors import ConfigError
+from ..errors import changed_between_openings
 from .cache import Copy
 from .pinned import PinnedFile
 from .routing import RoutingStore
@@ -118,9 +118,7 @@ def join_stores(stores: Sequence[ByteStore]) -> ByteStore:
         all_extractors |= extractors
         for path, file in held.items():
             if all_held.setdefault(path, file).contents != file.contents:
-                raise ConfigError(
-                    f"{file.source} changed between the openings of these datasets. Open both again."
-                )
+                raise changed_between_openings(file.source)
     if not all_extractors and not all_held:
         return joined
     return cast(ByteStore, _Embedding(joined, all_extractors, all_held))

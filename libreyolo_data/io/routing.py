@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, BinaryIO
 
-from ..errors import ConfigError, shown
+from ..errors import changed_between_openings, shown
 from .access import Access
 from .file_names import may_be_image
 from .locations import folder_of
@@ -74,9 +74,7 @@ class RoutingStore:
         for store in stores:
             for path, archive in store._archives.items():
                 if joined._archives.setdefault(path, archive).members != archive.members:
-                    raise ConfigError(
-                        f"{path} changed between the openings of these datasets. Open both again."
-                    )
+                    raise changed_between_openings(path)
         return joined
 
     def route(self, path: str) -> ByteStore:
