@@ -60,6 +60,8 @@ def s3(_):
     keys = {"aws_access_key_id": "dummy-key", "aws_secret_access_key": PASSWORD}
     direct = boto3.client("s3", "us-east-1", endpoint_url=endpoint, **keys)
     direct.create_bucket(Bucket="services")
+    # moto keeps its buckets in this process, so a new server starts with what the last one held.
+    boto3.resource("s3", "us-east-1", endpoint_url=endpoint, **keys).Bucket("services").objects.delete()
     options = {"key": "dummy-key", "secret": PASSWORD, "endpoint_url": endpoint}
     yield Service(
         "s3://services", options, lambda name, data: direct.put_object(Bucket="services", Key=name, Body=data)
