@@ -65,6 +65,8 @@ def main(task: str = "", *arguments: str) -> None:
         sys.exit(f"Name one of these tasks: {', '.join(TASKS)}.")
     extras, commands = TASKS[task]
     install(extras)
+    # pip compiles no editable install. Where Python may not write bytecode, every process would compile it anew.
+    run("python", "-m", "compileall", "-q", "libreyolo_data")
     for command in commands:
         run(*command.split(), *arguments)
 

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
 from ...device.buffers import Buffers
@@ -24,7 +25,6 @@ from ...io.storage import cache_dir
 from ...loader.cache.ram_folders import RamFolderUse
 from ...loader.cache.store import Store
 from ...loader.prefetch import in_background, prefetch
-from ...loader.window import on_heap
 from .packing import Packing, pack, unpack
 
 _MOST_THREADS = 8  # a trainer's preparation holds Python's lock for part of its time
@@ -136,7 +136,7 @@ class _KeptBatches:
         self._is_on = mode is not None and not (mode == "auto" and is_on_network(folder))
         self._budget = Budget.of("auto" if mode == "auto" else "ram", folder)
         self._store = Store(folder)
-        self._buffers = Buffers(pinned=False, spare=_BATCHES_AHEAD + 1)
+        self._buffers = Buffers(pinned=False, spare=_BATCHES_AHEAD + 2)
         self._use: RamFolderUse | None = None
         self._kept: dict[int, _Kept] = {}
 
@@ -176,7 +176,7 @@ class _KeptBatches:
     def get(self, number: int) -> Any:
         """Return a copy of a batch, which its caller may change; None if it is gone."""
         kept = self._kept[number]
-        entry = self._store.get(_key(number), lambda _: True, on_heap, kept.mark)
+        entry = self._store.get(_key(number), lambda _: True, self._reserve, kept.mark)
         if entry is None:
             return None
         leaves = [leaf.copy() if isinstance(leaf, np.ndarray) else leaf for leaf in kept.leaves]
@@ -185,6 +185,9 @@ class _KeptBatches:
                 array = unpack(array, packing, self._buffers)
             leaves[place] = torch.from_numpy(array)
         return tree_unflatten(leaves, kept.structure)
+
+    def _reserve(self, size: int) -> NDArray[np.uint8]:
+        return self._buffers.take("entry", (size,), np.uint8)
 
     def close(self) -> None:
         """Free them all."""

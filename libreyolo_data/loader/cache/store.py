@@ -6,6 +6,7 @@ names. A checksum, verified once, catches what a power cut can do.
 """
 
 import contextlib
+import functools
 import os
 import threading
 import uuid
@@ -14,6 +15,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import google_crc32c
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
@@ -21,7 +23,7 @@ from numpy.typing import NDArray
 from ..window import Reserve
 from .logs import LogReader
 
-# The key, in two halves; where the entry is, and the length of its description; and its CRC-32.
+# The key, in two halves; where the entry is, and the length of its description; and its CRC-32C.
 _RECORD = np.dtype(
     [("high", "<u8"), ("low", "<u8"), ("offset", "<u8"), ("length", "<u8"), ("head", "<u4"), ("crc", "<u4")]
 )
@@ -53,6 +55,10 @@ def _padded(size: int) -> int:
 
 def _halves(key: bytes) -> tuple[int, int]:
     return int.from_bytes(key[:8], "little"), int.from_bytes(key[8:], "little")
+
+
+def _checksum(key: bytes, pieces: Sequence[Any]) -> int:
+    return functools.reduce(google_crc32c.extend, pieces, google_crc32c.value(key))
 
 
 def _mark(writer: str, offset: int) -> int:
@@ -117,7 +123,7 @@ class Store:
                     data = reserve(length)
                     if file.readinto(data.data) != length:
                         continue
-                if mark == trusted or zlib.crc32(data.data, zlib.crc32(key)) == crc:
+                if mark == trusted or _checksum(key, [data]) == crc:
                     return Entry(description, _arrays(data[_padded(head_length) :], layouts), mark)
         return None
 
@@ -146,15 +152,13 @@ class Store:
         """Add an entry, and return its mark. Raises `OSError` if it cannot be written; nothing of it then shows."""
         layouts = [(array.dtype.str, array.shape) for array in arrays]
         head = msgspec.msgpack.encode((description, layouts))
-        contents = [np.ascontiguousarray(array).data.cast("B") for array in arrays]
+        contents = [np.ascontiguousarray(array).reshape(-1).view(np.uint8) for array in arrays]
         pieces: list[Any] = []
-        for piece in (memoryview(head), *contents):
+        for piece in (head, *contents):
             pieces.append(piece)
             pieces.append(bytes(-len(piece) % _ALIGN))
         length = sum(map(len, pieces))
-        crc = zlib.crc32(key)
-        for piece in pieces:
-            crc = zlib.crc32(piece, crc)
+        crc = _checksum(key, pieces)
 
         with self._lock:
             offset = self._own_end
