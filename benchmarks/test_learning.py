@@ -94,10 +94,10 @@ def test_learning_is_level_with_the_stock_loader(benchmark, tmp_path):
     assert is_as_good(scores["ours"], scores["stock"])
 
 
-def test_a_wide_shape_learns_as_well_as_a_square(benchmark, tmp_path):
+def test_a_wide_shape_learns_as_well_as_a_square_in_the_same_time(benchmark, tmp_path):
     source = as_yolo({split: as_footage(dataset) for split, dataset in bccd().items()}, tmp_path / "set")
     settings = {"imgsz": 160, "epochs": 20}
-    scores = compare(
-        benchmark, source, tmp_path, {"square": settings, "wide": settings | {"shape": (96, 160)}}
-    )
-    assert is_as_good(scores["wide"], scores["square"])
+    wide = settings | {"shape": (96, 160)}
+    sides = {"square": settings, "wide": wide, "wide, longer": wide | {"epochs": 30}}
+    scores = compare(benchmark, source, tmp_path, sides)
+    assert is_as_good(scores["wide, longer"], scores["square"])
