@@ -50,7 +50,7 @@ def as_footage(dataset):
     return lyd.from_records(records, names=dataset.names, split=dataset.split)
 
 
-def run(source, folder, seed, is_stock=False, shape=None, **settings):
+def run(folder, seed, source, is_stock=False, shape=None, **settings):
     """Return the mAP50-95 and the processor's seconds of a run on one thread."""
     from tests.integrations.ultralytics_runs import train
 
@@ -64,13 +64,13 @@ def run(source, folder, seed, is_stock=False, shape=None, **settings):
     return float(model.metrics.box.map), time.process_time() - start
 
 
-def compare(benchmark, source, folder, sides):
+def compare(benchmark, folder, sides):
     """Train each side with every seed, and return each side's scores."""
 
     def run_all():
         with ProcessPoolExecutor(CORES, multiprocessing.get_context("spawn")) as pool:
             started = {
-                name: [pool.submit(run, source, folder / f"{name}{seed}", seed, **settings) for seed in SEEDS]
+                name: [pool.submit(run, folder / f"{name}{seed}", seed, **settings) for seed in SEEDS]
                 for name, settings in sides.items()
             }
             return {name: [each.result() for each in runs] for name, runs in started.items()}
@@ -87,17 +87,17 @@ def compare(benchmark, source, folder, sides):
 
 
 def test_learning_is_level_with_the_stock_loader(benchmark, tmp_path):
-    settings = {"imgsz": 128, "epochs": 25}
+    settings = {"imgsz": 128, "epochs": 25, "source": as_yolo(bccd(), tmp_path / "set")}
     sides = {"stock": settings | {"is_stock": True}, "ours": settings}
-    scores = compare(benchmark, as_yolo(bccd(), tmp_path / "set"), tmp_path, sides)
+    scores = compare(benchmark, tmp_path, sides)
     assert statistics.fmean(scores["stock"]) > 0.2
     assert is_as_good(scores["ours"], scores["stock"])
 
 
 def test_a_wide_shape_learns_as_well_as_a_square_in_the_same_time(benchmark, tmp_path):
     source = as_yolo({split: as_footage(dataset) for split, dataset in bccd().items()}, tmp_path / "set")
-    settings = {"imgsz": 160, "epochs": 20}
+    settings = {"imgsz": 160, "epochs": 20, "source": source}
     wide = settings | {"shape": (96, 160)}
     sides = {"square": settings, "wide": wide, "wide, longer": wide | {"epochs": 30}}
-    scores = compare(benchmark, source, tmp_path, sides)
+    scores = compare(benchmark, tmp_path, sides)
     assert is_as_good(scores["wide, longer"], scores["square"])

@@ -15,8 +15,10 @@ from .for_torchvision import torchvision_inputs, torchvision_predictions
 from .for_transformers import transformers_inputs, transformers_predictions
 from .images import IMAGENET, cast_images
 from .projecting import inverses, project
+from .unlabelled import cell_centres, labelled_at
 
 _MOST_SHOWN = 16  # in a notebook
+_DRAWN_CELL = 4  # pixels; unlabelled regions are drawn in squares of this side
 # The fields with a row for each object, in a batch that has `batch_index`. Instance masks are one more.
 _PER_OBJECT = (
     "batch_index",
@@ -73,6 +75,10 @@ class Batch:
     targets: Tensor | None = None  # (B, 3, scale * H, scale * W) clean images, in the dtype of `images`
     map: NeverCast[Tensor | None] = None  # (B, C, H, W) float32 depth, normals or edges
     valid: Tensor | None = None  # (B, H, W) bool
+    # What `labelled_at` reads; None if no region shows. Each sample has S layers of polygons, with the (B, S, classes)
+    # that are unlabelled in them. An edge is x and y of its start, y of its end, dx / dy, a weight and b * S + s.
+    unlabelled_edges: NeverCast[Tensor | None] = None  # (E, 6) float32
+    unlabelled_classes: Tensor | None = None
     normalize: Normalize | None = None  # what `images` were normalised by, in the order red, green, blue
     bgr: bool = False  # whether blue comes first
     mask_stride: int = 1  # pixels of `images` to a pixel of an instance mask, along each axis
@@ -86,6 +92,7 @@ class Batch:
         xywhr: Tensor | None,
         keypoints: Tensor | None,
         map: Tensor | None,
+        unlabelled_edges: Tensor | None,
     ) -> None:
         # A dataclass does not store its `InitVar`s. It passes them here, in the order of their declaration.
         self.matrices = matrices
@@ -95,6 +102,7 @@ class Batch:
         self.xywhr = xywhr
         self.keypoints = keypoints
         self.map = map
+        self.unlabelled_edges = unlabelled_edges
 
     @property
     def names(self) -> list[str]:
@@ -165,6 +173,20 @@ class Batch:
         """Return the batch in page-locked memory."""
         return self._apply(Tensor.pin_memory)
 
+    def labelled_at(self, points: Tensor) -> Tensor:
+        """Return (B, P, classes) whether the labels say if each class is present at (P, 2) x and y in `images`.
+
+        It is false in an unlabelled region of the class, except in the box of a labelled object. Multiply a loss for
+        each point and class by it. The result is on the batch's device, and nothing waits for that.
+        """
+        device = self.images.device
+        points = torch.as_tensor(points).to(device, torch.float32, non_blocking=device.type != "cpu")
+        if points.ndim != 2 or points.shape[1] != 2:
+            raise ValueError(f"points must be (P, 2) x and y in pixels, not {tuple(points.shape)}.")
+        if self.unlabelled_edges is None or self.unlabelled_classes is None:
+            return points.new_ones((len(self), len(points), len(self.schema.names)), dtype=torch.bool)
+        return labelled_at(points, self.unlabelled_edges, self.unlabelled_classes)
+
     def for_torchvision(self) -> tuple[Any, Any]:
         """Return `images, targets` as torchvision's models take them.
 
@@ -212,7 +234,13 @@ class Batch:
 
     def pictures(self) -> list[Image.Image]:
         """Return one picture per sample. Normalised images are stretched back to the visible range."""
-        tensors = self.to("cpu").tensors()
+        batch = self.to("cpu")
+        tensors = batch.tensors()
+        if tensors.pop("unlabelled_edges", None) is not None:
+            height, width = self.images.shape[2:]
+            grid = (-(-height // _DRAWN_CELL), -(-width // _DRAWN_CELL))
+            labelled = batch.labelled_at(cell_centres((height, width), grid, batch.images.device))
+            tensors["unlabelled"] = ~labelled.unflatten(1, grid)
         for name in _IMAGE_FIELDS:
             if name in tensors:
                 tensors[name] = _to_bytes(tensors[name])

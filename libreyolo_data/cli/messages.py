@@ -17,6 +17,7 @@ _ARGUMENT = re.compile(r"""(?<![^\s`])(\w+)=(?:"([\w.]+)"|(True|False|\d+)(?![\w
 _LOAD_OF_KEYS = re.compile(r"lyd\.load\((\{.*\})\)")
 _PHRASES = {
     "`storage_options`": "--storage-options",
+    "complete=True to `merge`": "--complete",
     "dtype=torch.uint8": "--uint8",
     "`dataset.problems` lists them": "`libreyolo-data doctor` lists them",
 }

@@ -30,6 +30,12 @@ Seed = Annotated[int, Option(help="Another seed gives other draws.")]
 OnError = Annotated[Literal["raise", "skip"], Option(help="skip leaves out images with malformed labels.")]
 Format = Annotated[str | None, Option(help="The format of the source's labels. Inferred if only one fits.")]
 Crowds = Annotated[bool, Option(help="Count COCO's crowd regions as objects to train on.")]
+Complete = Annotated[
+    bool,
+    Option(
+        "--complete", help="The classes that a source lacks are absent from its images, and not unlabelled."
+    ),
+]
 Exif = Annotated[
     Literal["upright", "ignore"], Option(help="ignore if the labels were drawn on the pixels as stored.")
 ]

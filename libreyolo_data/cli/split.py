@@ -3,11 +3,13 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 from ..io.text import printable
+from .messages import in_command_terms
 from .options import (
     AllowScripts,
+    Complete,
     Crowds,
     Exif,
     Format,
@@ -23,6 +25,7 @@ _WIDE_MISS = 0.05  # between the share of the images that a split asked for and 
 
 
 def split(
+    context: Context,
     data: Annotated[list[str], Argument(help="One dataset, or several to merge by class name.")],
     out: Annotated[Path, Option(help="A new or empty folder for the lists and the YAML.")],
     val: Annotated[float, Option(help="The share of the images.")] = 0.2,
@@ -33,6 +36,7 @@ def split(
     stratify: Annotated[
         bool, Option("--stratify", help="Balance the classes. Adding images may then move others.")
     ] = False,
+    complete: Complete = False,
     seed: Seed = 0,
     task: Task = None,
     on_error: OnError = "raise",
@@ -53,6 +57,7 @@ def split(
         seed=seed,
         group=group,
         stratify=stratify,
+        complete=complete,
         task=task,
         on_error=on_error,
         format=format,
@@ -61,6 +66,8 @@ def split(
         allow_download_scripts=allow_download_scripts,
         storage_options=storage_of(storage_options),
     )
+    for note in result.notes:
+        print(printable(in_command_terms(note, context)))
     total = sum(result.sizes[name] for name in result.asked)
     shares = {name: result.sizes[name] / total for name in result.asked}
     for name, size in result.sizes.items():

@@ -49,6 +49,9 @@ _CHECKED = (
     "label_offset",
     "swap_rb",
     "ignore_keys",
+    "ignore_classes",
+    "unlabelled",
+    "unlabelled_regions",
     "image_stem_suffix",
     *(f"{kind}_stem_suffix" for kind in _MAP_KINDS),
     *(f"{task}_annotations" for task in KIND_OF_TASK),
@@ -99,6 +102,7 @@ _REWORDED = {
     "keypoints_shape": "kpt_shape",
     "ignore_label": "ignore_index",
     "ignore_idx": "ignore_index",
+    "exclude_classes": "ignore_classes",
 }
 _LEAST_LIKENESS = 0.8
 _MOST_EXTRA_LETTERS = 2

@@ -1,19 +1,17 @@
 """Keeping, dropping, renaming and fusing classes."""
 
-import itertools
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..config import numbered_names
 from ..errors import ConfigError
-from ..structures.columns import Ragged, concat
-from ..structures.index import CocoFile, CocoImages, Index, Objects, Schema, Skeleton, trainable
+from ..structures.columns import Ragged
+from ..structures.index import CocoFile, CocoImages, Index, Objects, Schema, trainable
 from ..structures.maps import WIDE_IGNORE
-from .tiled_images import check_tiled_alike, with_joined_tilings
+from ..structures.unlabelled import unlabelled_classes, with_unlabelled_classes
 
 _DROPPED = -1  # in place of a class's new id
 
@@ -37,6 +35,36 @@ def class_ids(classes: Sequence[int | str], names: Sequence[str]) -> list[int]:
     return ids
 
 
+def own_background(names: Sequence[str]) -> int | None:
+    """Return the id of a class such as `background` or `_background_`, if there is one."""
+    plain = [name.strip("_").lower() for name in names]
+    return plain.index("background") if "background" in plain else None
+
+
+def with_unlabelled(index: Index, ids: Sequence[int], where: NDArray[np.bool_] | None = None) -> Index:
+    """Return `index` with some classes unlabelled in all its images, or in those of the (n,) `where` it is true.
+
+    A class map ignores its background there, which may hide them. Other tasks are returned as they are.
+    """
+    if not len(ids):
+        return index
+    if index.tiling is not None:
+        return index.replace(tiling=replace(index.tiling, whole=with_unlabelled(index.tiling.whole, ids)))
+    rows = np.arange(len(index)) if where is None else np.flatnonzero(where)
+    if index.schema.kind.has_boxes:
+        is_unlabelled = unlabelled_classes(index, np.arange(len(index)))
+        is_unlabelled[np.ix_(rows, np.asarray(ids))] = True
+        return with_unlabelled_classes(index, is_unlabelled)
+    background = own_background(index.schema.names)
+    if index.schema.task != "semantic" or index.codecs is None or background is None:
+        return index
+    new_ids = np.arange(len(index.schema.names))
+    new_ids[background] = _DROPPED
+    codecs = index.codecs.copy()
+    codecs[rows] = _relabelled_codecs(codecs[rows], new_ids, fill=int(index.schema.maps[0].fill))
+    return index.replace(codecs=codecs)
+
+
 def relabel(index: Index, ids: NDArray[np.int64], names: Sequence[str]) -> Index:
     """Give class c the id `ids[c]` among `names`, or drop it where that is -1.
 
@@ -52,6 +80,8 @@ def relabel(index: Index, ids: NDArray[np.int64], names: Sequence[str]) -> Index
         outlined = _relabelled_objects(whole.replace(objects=index.tiling.objects), ids)
         tiling = replace(index.tiling, whole=relabel(whole, ids, names), objects=outlined)
         index = index.replace(tiling=tiling)
+    if index.unlabelled_classes is not None:
+        index = with_unlabelled_classes(index, _relabelled_unlabelled(index, ids, len(names)))
     index = index.replace(objects=objects, schema=schema)
     if index.coco is not None:
         index = index.replace(coco=_relabelled_coco(index, ids))
@@ -74,6 +104,20 @@ def _relabelled_objects(index: Index, ids: NDArray[np.int64]) -> Ragged[Objects]
     # A dropped object stays as an ignored one, since its pixels must be told from those of no object.
     ignored = is_dropped if objects.ignored is None else is_dropped | objects.ignored
     return index.objects.holding(objects.replace(labels=np.maximum(labels, 0), ignored=ignored))
+
+
+def _relabelled_unlabelled(index: Index, ids: NDArray[np.int64], class_count: int) -> NDArray[np.bool_]:
+    """Return (n, classes) which new classes are unlabelled in each image: those of which any part is.
+
+    If a fused class would then be labelled nowhere, its parts are two names for one thing, and either labels it.
+    """
+    before = unlabelled_classes(index, np.arange(len(index)))
+    after = np.zeros((len(index), class_count), bool)
+    for label in np.unique(ids[before.any(axis=0) & (ids >= 0)]).tolist():
+        parts = before[:, ids == label]
+        lacks_any = parts.any(axis=1)
+        after[:, label] = parts.all(axis=1) if lacks_any.all() else lacks_any
+    return after
 
 
 def _relabelled_coco(index: Index, ids: NDArray[np.int64]) -> CocoImages:
@@ -180,118 +224,3 @@ def _has_objects(index: Index) -> NDArray[np.bool_]:
     if index.tiling is not None:
         return _has_objects(index.tiling.whole)[index.whole_rows]
     return trainable(index.objects).counts > 0
-
-
-def _numbered(names: Sequence[str]) -> list[tuple[str, int]]:
-    """Return each name with its count so far, which keeps two classes of one name apart."""
-    seen = Counter[str]()
-    keys = []
-    for name in names:
-        seen[name] += 1
-        keys.append((name, seen[name]))
-    return keys
-
-
-def merge_indexes(indexes: Sequence[Index]) -> Index:
-    """Join indexes of one task. Classes are matched by name, in the order in which they first appear."""
-    check_tiled_alike(indexes)
-    schemas = [index.schema for index in indexes]
-    first = schemas[0]
-    skeleton = _merged_skeleton(schemas)
-    for schema in schemas:
-        _check_same_task(first, schema)
-        _check_same_channels(first, schema)
-        _check_same_keypoints(skeleton, schema.skeleton)
-        _check_classes_have_names(first, schema)
-    things = _merged_things(schemas)
-    if any(schema.names != first.names for schema in schemas):
-        indexes = _with_the_same_classes(indexes)
-    merged_schema = replace(indexes[0].schema, things=things, skeleton=skeleton)
-    problems = tuple(problem for index in indexes for problem in index.problems)
-    merged = concat(indexes).replace(schema=merged_schema, problems=problems)
-    return merged if merged.tiling is None else with_joined_tilings(merged, indexes)
-
-
-def _merged_skeleton(schemas: Sequence[Schema]) -> Skeleton | None:
-    """Return the first skeleton that can be mirrored, or else that of the first schema."""
-    for schema in schemas:
-        if schema.skeleton is not None and schema.skeleton.flip_idx:
-            return schema.skeleton
-    return schemas[0].skeleton
-
-
-def _check_same_task(first: Schema, other: Schema) -> None:
-    first_scales = [kind.scale for kind in first.maps]
-    other_scales = [kind.scale for kind in other.maps]
-    if other.task != first.task or other_scales != first_scales:
-        raise ConfigError(
-            f"Only datasets of one task and scale can be merged, not {first.task} and {other.task}."
-        )
-
-
-def _check_same_channels(first: Schema, other: Schema) -> None:
-    if other.channels != first.channels:
-        raise ConfigError(
-            f"These datasets' images have {first.channels} and {other.channels} channels, so they cannot be merged."
-        )
-
-
-def _check_same_keypoints(merged: Skeleton | None, other: Skeleton | None) -> None:
-    if merged is None or other is None:
-        return
-    if (
-        _contradict(merged.count, other.count)
-        or _contradict(merged.flip_idx, other.flip_idx)
-        or _contradict(merged.names, other.names)
-    ):
-        raise ConfigError(
-            "These datasets' keypoints differ in number, names or `flip_idx`, so they cannot be merged."
-        )
-
-
-def _contradict(one: object, other: object) -> bool:
-    """Whether both values are given, and they differ."""
-    return bool(one) and bool(other) and one != other
-
-
-def _check_classes_have_names(first: Schema, other: Schema) -> None:
-    if other.names == first.names:
-        return
-    for names in (first.names, other.names):
-        if names == numbered_names(len(names)):
-            raise ConfigError(
-                "Classes are matched by name, and one of these datasets has only numbers. Give it `names`."
-            )
-
-
-def _merged_things(schemas: Sequence[Schema]) -> frozenset[str]:
-    things: set[str] = set()
-    stuff: set[str] = set()
-    for schema in schemas:
-        things |= schema.things
-        stuff |= set(schema.names) - schema.things
-    both = things & stuff
-    if both:
-        raise ConfigError(f"{min(both)!r} is a thing in one dataset, and stuff in another.")
-    return frozenset(things)
-
-
-def _with_the_same_classes(indexes: Sequence[Index]) -> list[Index]:
-    """Return the indexes, each relabelled to have the classes of all."""
-    classes_of_each = [_numbered(index.schema.names) for index in indexes]
-    all_classes = dict.fromkeys(itertools.chain.from_iterable(classes_of_each))
-    names = [name for name, _ in all_classes]
-    return [with_classes(index, names) for index in indexes]
-
-
-def classes_outside(index: Index, names: Sequence[str]) -> list[str]:
-    """Return the classes of `index` that have no match among `names`."""
-    matches = set(_numbered(names))
-    return [name for name, count in _numbered(index.schema.names) if (name, count) not in matches]
-
-
-def with_classes(index: Index, names: Sequence[str]) -> Index:
-    """Return `index` with the classes `names`, among which each of its own is found by name."""
-    id_of = {key: class_id for class_id, key in enumerate(_numbered(names))}
-    ids = np.array([id_of[key] for key in _numbered(index.schema.names)], np.int64)
-    return relabel(index, ids, names)

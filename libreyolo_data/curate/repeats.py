@@ -1,11 +1,18 @@
 """Images that several splits or sources name."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..errors import ConfigError
 from ..samples.reading import labelled_view
 from ..structures.columns import Ragged
 from ..structures.index import Index, Objects
+from ..structures.unlabelled import (
+    unlabelled_classes,
+    unlabelled_shapes,
+    with_unlabelled_classes,
+    with_unlabelled_shapes,
+)
 
 
 def join_repeats(index: Index) -> Index:
@@ -29,7 +36,21 @@ def join_repeats(index: Index) -> Index:
     values = index.objects.values.take(kept[by_image])
     objects = Ragged.grouped(values, kept_owners[by_image], len(rows_of))
     first_rows = np.array([rows[0] for rows in rows_of.values()])
-    return index.take(first_rows).replace(objects=objects)
+    joined = index.take(first_rows).replace(objects=objects, unlabelled_shapes=None)
+    return _with_regions_of_all(joined, index, owners) if index.has_unlabelled else joined
+
+
+def _with_regions_of_all(joined: Index, entries: Index, owners: NDArray[np.int64]) -> Index:
+    """Give each image the shapes of all its entries, and as unlabelled the classes that none of them labels."""
+    rows = np.arange(len(entries))
+    is_unlabelled = np.ones((len(joined), len(joined.schema.names)), bool)
+    np.logical_and.at(is_unlabelled, owners, unlabelled_classes(entries, rows))
+    shapes = unlabelled_shapes(entries, rows)
+    images = owners[shapes.owners]
+    distinct = {(image, shapes.values[at].tobytes()): at for at, image in enumerate(images.tolist())}
+    kept = np.array(list(distinct.values()), np.int64)
+    joined = with_unlabelled_shapes(joined, shapes.values.take(kept), images[kept])
+    return with_unlabelled_classes(joined, is_unlabelled)
 
 
 def _repeated_objects(index: Index, rows: list[int]) -> list[int]:

@@ -12,8 +12,9 @@ import torch
 from typing_extensions import Self
 
 from ..config import usual_split
-from ..curate.classes import merge_indexes, remap, select
+from ..curate.classes import remap, select
 from ..curate.filtering import Labels
+from ..curate.merging import merge_indexes, merging_notes
 from ..curate.tiling import TileSize, checked_settings, tiled
 from ..errors import DataError, DataWarning, ImageError, Problem, list_problems, shown
 from ..formats import Source, open_index, prepare
@@ -306,15 +307,30 @@ class Dataset(torch.utils.data.Dataset):
         self.index = self.index.take(is_readable)
 
 
-def merge(*datasets: Dataset) -> Dataset:
-    """Return one dataset with the samples of all, in order. Classes are matched by name, and no image is copied."""
+@checks_options()
+def merge(*datasets: Dataset, complete: bool = False) -> Dataset:
+    """Return one dataset with the samples of all, in order. Classes are matched by name, and no image is copied.
+
+    Args:
+        complete: The classes that a dataset lacks are truly absent from its images. By default they are unlabelled
+            there, and that is printed.
+    """
+    merged, notes = merge_with_notes(datasets, complete)
+    if notes:
+        print(notes)
+    return merged
+
+
+def merge_with_notes(datasets: Sequence[Dataset], complete: bool = False) -> tuple[Dataset, str]:
+    """Return what `merge` does, and the text that it prints."""
     if not datasets or not all(isinstance(dataset, Dataset) for dataset in datasets):
         raise TypeError("merge takes datasets from lyd.load.")
     # A subclass may transform its samples in a `__getitem__` of its own.
     ways_to_transform = {(id(dataset.transforms), type(dataset).__getitem__) for dataset in datasets}
     if len(ways_to_transform) > 1:
         raise ValueError("These datasets have different transforms. Merge them first, then set `transforms`.")
-    merged = datasets[0].with_index(merge_indexes([dataset.index for dataset in datasets]))
+    merged = datasets[0].with_index(merge_indexes([dataset.index for dataset in datasets], complete))
     merged.problems = [problem for dataset in datasets for problem in dataset.problems]
     merged.on_error = "skip" if all(dataset.on_error == "skip" for dataset in datasets) else "raise"
-    return merged
+    sources = [(dataset.source, dataset.index.schema) for dataset in datasets]
+    return merged, "\n".join(map(printable, merging_notes(sources, merged.index.schema, complete)))

@@ -30,6 +30,7 @@ from .scoring import score
 from .source_ids import source_ids
 from .tiles.grid import Grid
 from .truth import read_truth
+from .unlabelled import is_excused
 
 
 class Evaluator:
@@ -75,6 +76,8 @@ class Evaluator:
         self._schema = index.schema
         self._files = index.images.names
         sizes = image_sizes(index)
+        self._index = index
+        self._sizes = sizes
         self._source_ids = source_ids(index)
         self._order = _order_of_images(self._source_ids.images)
         self._truth = read_truth(index, sizes, ignore_difficult).take(self._order)
@@ -108,7 +111,7 @@ class Evaluator:
 
         For segment and pose these score the masks or keypoints, and `box_mAP` and so on score the boxes.
         """
-        found = self._in_order(self._gather())
+        found = self._scored(self._in_order(self._gather()))
         names = self._schema.names
         ranking = rank(found, len(names))
         result = {}
@@ -170,6 +173,11 @@ class Evaluator:
                 stacklevel=3,
             )
         return found if self._grid is None else self._grid.joined(found)
+
+    def _scored(self, found: Ragged[Detections]) -> Ragged[Detections]:
+        """Return the predictions, without those that lie where their class is unlabelled."""
+        excused = is_excused(self._index, self._order, self._sizes[self._order], found, crowds=False)
+        return found.filter(~excused) if excused.any() else found
 
     def _in_order(self, found: Mapping[int, Detections]) -> Ragged[Detections]:
         """Return the predictions of every image, in the order of the true objects."""

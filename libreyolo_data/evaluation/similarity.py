@@ -92,11 +92,8 @@ def quad_iou(found: Detections, found_rows: Rows, truth: Truth, true_rows: Rows)
     # Clipping needs a convex window. A quadrilateral is the sum of two triangles, or else their difference.
     shared = np.zeros(len(true_quads))
     for corners in _TRIANGLES:
-        triangles = true_quads[:, corners]
-        sides = np.roll(triangles, -1, axis=1) - triangles
-        turn = np.sign(_cross(sides[:, 0], sides[:, 1]))
-        planes = np.stack([-sides[..., 1], sides[..., 0], _cross(triangles, sides)], axis=2)
-        shared += turn * polygon_areas(clip_polygons(polygons, planes * turn[:, None, None]))
+        planes, turn = side_planes(true_quads[:, corners])
+        shared += turn * polygon_areas(clip_polygons(polygons, planes))
 
     ious = np.zeros(len(found_rows))
     true_areas = polygon_areas(quads_as_polygons(true_quads))
@@ -104,6 +101,14 @@ def quad_iou(found: Detections, found_rows: Rows, truth: Truth, true_rows: Rows)
         np.abs(shared), polygon_areas(polygons), true_areas, truth.crowds[true_rows[is_near]]
     )
     return ious
+
+
+def side_planes(corners: NDArray[np.float64]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """Return the (N, K, 3) half-planes that bound convex (N, K, 2) polygons, and (N,) which way each turns."""
+    sides = np.roll(corners, -1, axis=1) - corners
+    turn = np.sign(_cross(sides[:, 0], sides[:, 1]))
+    planes = np.stack([-sides[..., 1], sides[..., 0], _cross(corners, sides)], axis=2)
+    return planes * turn[:, None, None], turn
 
 
 def _cross(a: NDArray[np.float64], b: NDArray[np.float64]) -> NDArray[np.float64]:

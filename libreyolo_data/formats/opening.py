@@ -15,6 +15,7 @@ from .accounting.unread import boxes_as_masks
 from .labels.validation import OnError, validate_labels
 from .pixel_ranges import with_pixel_ranges
 from .registry import FORMATS, candidate_formats, format_name, format_of
+from .unlabelled import with_described_regions
 
 _KEYS_OF_TASK = {"panoptic": "`annotations` and `panoptic_dir`", "semantic": "`names` and `masks_dir`"}
 
@@ -52,14 +53,21 @@ def read_index(config: Config, split: str, task: str) -> Index:
     if "sources" in config.keys:  # these were accounted for when they were split
         from . import selection
 
-        return selection.read(config, split, partial(_read, task=task))
+        read = partial(selection.read, config, read_split=partial(_read_with_regions, task=task))
+        return with_described_regions(config, split, read(split), read)
     index = _read(config, split, task)
     if not format_of(config).lists_images:
         index = without_copies(index, config.listing)
     if index.schema.task == "segment":
         index = _with_note_of_boxes(config, index)
     index = account(config, split, index)
-    return with_pixel_ranges(index, config)
+    index = with_pixel_ranges(index, config)
+    return with_described_regions(config, split, index, partial(_read, config, task=task))
+
+
+def _read_with_regions(config: Config, split: str, task: str) -> Index:
+    read = partial(_read, config, task=task)
+    return with_described_regions(config, split, read(split), read)
 
 
 def _read(config: Config, split: str, task: str) -> Index:

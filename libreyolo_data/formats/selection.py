@@ -14,7 +14,8 @@ import numpy as np
 from msgspec import Struct
 
 from ..config import Config
-from ..curate.classes import merge_indexes, remap
+from ..curate.classes import class_ids, remap, with_unlabelled
+from ..curate.merging import merge_indexes
 from ..curate.repeats import join_repeats
 from ..errors import ConfigError, DataWarning, Problem
 from ..io.locations import Location, join, with_slashes
@@ -33,6 +34,7 @@ class Part(Struct):
 
     source: str
     splits: list[str]
+    unlabelled: list[str] = []  # the classes of other sources that its images may show
 
 
 class _Line(NamedTuple):
@@ -52,7 +54,7 @@ def parts_of(config: Config) -> list[Part]:
     """Return the `sources` of `config`, if any, with their full paths."""
     config = _past_links(config)
     parts = config.get("sources", list[Part], [])
-    return [Part(str(config.locate(part.source)), part.splits) for part in parts]
+    return [Part(str(config.locate(part.source)), part.splits, part.unlabelled) for part in parts]
 
 
 def read(config: Config, split: str, read_split: ReadSplit) -> Index:
@@ -90,6 +92,7 @@ def _past_links(config: Config) -> Config:
 def _merged_sources(config: Config, read_split: ReadSplit) -> Index:
     """Return all samples of the `sources`, with their classes in the order of `names`."""
     indexes = []
+    unlabelled = []
     for part in parts_of(config):
         source = describe_in(config.store, part.source)
         if "sources" in source.keys:
@@ -103,13 +106,18 @@ def _merged_sources(config: Config, read_split: ReadSplit) -> Index:
                 index = validate_labels(read_split(source, split), "skip", part.source)
             overrides = {key: config.keys[key] for key in ("channels", "pixel_range") if key in config.keys}
             indexes.append(with_pixel_ranges(index, replace(source, keys={**source.keys, **overrides})))
-    whole = join_repeats(merge_indexes(indexes))
-    if not config.names or config.names == whole.schema.names:
-        return whole
-    if set(config.names) != set(whole.schema.names):
+            unlabelled.append(part.unlabelled)
+    whole = merge_indexes(indexes, complete=True)
+    if config.names and set(config.names) != set(whole.schema.names):
         raise ConfigError(
             f"{config.source}: the classes of its sources are no longer its `names`. Split them again."
         )
+    entries = np.repeat(np.arange(len(indexes)), [len(index) for index in indexes])
+    for number, names in enumerate(unlabelled):
+        whole = with_unlabelled(whole, class_ids(names, whole.schema.names), entries == number)
+    whole = join_repeats(whole)
+    if not config.names or config.names == whole.schema.names:
+        return whole
     return remap(whole, None, (), {}, config.names, False)
 
 

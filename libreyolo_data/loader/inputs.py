@@ -1,5 +1,6 @@
 """Checking and completing what a `Loader` is given."""
 
+import functools
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
@@ -8,13 +9,14 @@ import torch
 from torch.utils.data import ConcatDataset, Subset
 
 from ..augment.recipe import MAX_IMGSZ, Augment, Fit
-from ..datasets import Dataset, merge
+from ..datasets.base import Dataset, merge_with_notes
 from ..io.images import Size
 from ..io.option_names import option_names
 from .processes.cores import own_cores
 
 MAX_DEFAULT_WORKERS = 16
 _ASSIGNABLE = ("augment", "epochs", "workers")
+_print_once = functools.cache(print)  # a feed unwraps its datasets many times
 
 
 def unwrap(dataset: torch.utils.data.Dataset, for_loader: bool = True) -> tuple[list[Dataset], Dataset]:
@@ -33,7 +35,10 @@ def unwrap(dataset: torch.utils.data.Dataset, for_loader: bool = True) -> tuple[
             part_members, whole = unwrap(part, for_loader)
             members += part_members
             wholes.append(whole)
-        return members, merge(*wholes)
+        merged, notes = merge_with_notes(wholes)
+        if notes:
+            _print_once(notes)
+        return members, merged
     alternative = "use torch's DataLoader with collate_fn=lyd.collate"
     if not isinstance(dataset, Dataset):
         name = type(dataset).__name__

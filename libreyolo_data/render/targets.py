@@ -21,10 +21,12 @@ from ..structures.maps import MapKind
 from ..structures.object_kinds import Arrays as Arrays
 from ..structures.object_kinds import ObjectKind, PixelObjects
 from ..structures.rectangles import fit_rectangles
+from ..structures.unlabelled import unlabelled_regions
 from .instances import Covers, fill_masks, find_pasted, mask_size, occlude, rasterise_covers
 from .maps import magnified, move_maps
 from .objects import Moved, move_objects
 from .pixels import UNIT, compose, write_planes
+from .unlabelled import unlabelled_arrays
 
 MAX_MASK_BYTES = 8 << 30
 Allocate = Callable[[str, tuple[int, ...], DTypeLike], NDArray[Any]]  # given a name, a shape and a dtype
@@ -36,6 +38,7 @@ class _Batch:
 
     plan: Plan
     sources: Sequence[SampleInfo]  # of each tile
+    rows: NDArray[np.int64]  # (T,) of the sources, in the index
     arrays: Arrays  # the targets so far
     covers: Covers
 
@@ -65,7 +68,7 @@ class Targets:
         rows = np.array([source.row for source in sources])
         arrays |= self._originals(plan, rows[plan.main_tiles])
 
-        batch = _Batch(plan, sources, arrays, covers={})
+        batch = _Batch(plan, sources, rows, arrays, covers={})
         if schema.kind.has_labels:
             add_objects = _ADD_OBJECTS[schema.kind]
             add_objects(self, batch, training_objects(self.index, rows, plan.sizes))
@@ -134,7 +137,7 @@ class Targets:
         batch.arrays["batch_index"] = objects.owners
 
     def _add_boxes(self, batch: _Batch, objects: Ragged[Objects]) -> None:
-        """Add the objects that survive: their boxes, and any corners, keypoints and masks."""
+        """Add the objects that survive: their boxes, any corners, keypoints and masks, and what is unlabelled."""
         plan = batch.plan
         objects = _with_outlines_of_sources(objects, batch.sources)
         moved = move_objects(objects, plan, self.recipe, self.index.schema.skeleton)
@@ -158,6 +161,9 @@ class Targets:
             batch.arrays["xywhr"] = fit_rectangles(moved.corners).astype(np.float32)
         if moved.outlines is not None:
             batch.arrays["masks"] = self._masks(moved, mask_covers, plan)
+        if self.index.has_unlabelled:
+            regions = unlabelled_regions(self.index, batch.rows, plan.sizes)
+            batch.arrays.update(unlabelled_arrays(regions, moved, plan))
 
     def _masks(self, moved: Moved, covers: Covers, plan: Plan) -> NDArray[Any]:
         """Return (N, h, w) uint8 masks, or with `overlap` (B, h, w) int32 maps."""

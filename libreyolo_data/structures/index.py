@@ -22,6 +22,7 @@ from ..io.images.raw import raw_size
 from ..io.storage import digest
 from ..io.stores import LOCAL, ByteStore, Span, Version, too_large
 from .columns import Ragged, Strings, Table
+from .geometry import Polygons
 from .maps import MapKind
 from .object_kinds import KIND_OF_TASK, ObjectKind
 from .outlines import Outlines
@@ -271,10 +272,34 @@ class Index(Table):
     # (n,) the labels came in pixels with no size, so they are fractions of a square of `NOMINAL_SIDE` pixels.
     # Their coordinates are read only through `samples.scaling`.
     unmeasured: NDArray[np.bool_] | None = None
+    # What nobody labelled. These are read through `structures.unlabelled`, and tiles have those of `tiling.whole`.
+    unlabelled_classes: NDArray[np.uint8] | None = (
+        None  # (n, classes / 8) a bit for each, true of all the image
+    )
+    unlabelled_shapes: Ragged[Polygons] | None = (
+        None  # in fractions of the image; no class is labelled in them
+    )
     # In a tiled index, a sample is a region of an image. `sizes` and the objects are then those of the regions.
     tiling: "Tiling | None" = None
     whole_rows: NDArray[np.int64] | None = None  # (n,) the sample's image, as a row of `tiling.whole`
     regions: NDArray[np.int32] | None = None  # (n, 4) xyxy in pixels of that image
+
+    @cached_property
+    def crowd_regions(self) -> NDArray[np.bool_] | None:
+        """(N,) which objects are crowds that are not trained on, or None if none is."""
+        objects = self.objects.values
+        if objects.crowds is None or objects.ignored is None or not self.schema.kind.has_boxes:
+            return None
+        is_region = objects.crowds & objects.ignored
+        return is_region if is_region.any() else None
+
+    @cached_property
+    def has_unlabelled(self) -> bool:
+        """Whether any sample has an unlabelled region, be it a crowd."""
+        whole = self if self.tiling is None else self.tiling.whole
+        has_classes = whole.unlabelled_classes is not None and bool(whole.unlabelled_classes.any())
+        has_shapes = whole.unlabelled_shapes is not None and len(whole.unlabelled_shapes.values) > 0
+        return has_classes or has_shapes or self.crowd_regions is not None
 
     def is_unmeasured(self, row: int) -> bool:
         """Whether one sample's objects are still to be scaled to its image."""

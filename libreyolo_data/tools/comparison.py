@@ -14,6 +14,7 @@ from ..samples.masks import has_stored_masks, instance_masks, traced_outlines
 from ..samples.reading import eighth_size, read_sample
 from ..structures.index import Index, Objects
 from ..structures.outlines import all_points
+from ..structures.unlabelled import unlabelled_classes, unlabelled_shapes
 from .items import checksum_of
 
 _TOLERANCE = 0.01  # pixels; coordinates are written to a thousandth of one
@@ -107,6 +108,22 @@ def _flags(objects: Objects, name: str) -> NDArray[np.bool_]:
     """Return an (N,) column of flags. One that is absent is all false."""
     column = getattr(objects, name)
     return np.zeros(len(objects), bool) if column is None else column
+
+
+def compare_regions(source: Index, found: Index) -> None:
+    """Compare the unlabelled classes and shapes."""
+    if not source.has_unlabelled and not found.has_unlabelled:
+        return
+    rows = np.arange(len(source))
+    differs = (unlabelled_classes(source, rows) != unlabelled_classes(found, rows)).any(axis=1)
+    refuse_images(source, differs, "other unlabelled classes")
+    before = unlabelled_shapes(source, rows)
+    after = unlabelled_shapes(found, rows)
+    refuse_images(source, before.counts != after.counts, "another number of unlabelled shapes")
+    old = before.values.values
+    new = after.values.values
+    if old.shape != new.shape or not np.allclose(old, new, atol=_FLOAT32_ERROR):
+        refuse("its unlabelled shapes have moved.")
 
 
 def compare_outlines(source: Index, found: Index) -> None:

@@ -15,10 +15,12 @@ from ..formats.describing import StorageOptions
 from ..formats.labels.skeleton import skeleton_keys
 from ..formats.labels.validation import OnError
 from ..formats.tasks import OBJECT_TASKS
+from ..formats.unlabelled import write_regions
 from ..formats.writing import BOX_BESIDE_MASK, Sink, channel_keys
 from ..io.option_names import checks_options
 from ..io.storage import staged
 from ..structures.index import Index, Schema
+from .comparison import compare_regions
 from .destinations import may_be_read_with, refuse_inside_dataset, refuse_url
 from .encoding import GREY_OR_RGB, rules_for_bands
 from .items import WrittenImage, export_items, in_image_order, without_unreadable
@@ -157,7 +159,8 @@ def write_and_read_back(
     has_boxes = BOX_BESIDE_MASK not in writer.CANNOT_HOLD
     for split, index in indexes.items():
         found = reopen(config, split, index)
-        check_copy(index, images_by_split[split], found, has_boxes)
+        found = check_copy(index, images_by_split[split], found, has_boxes)
+        compare_regions(index, found)
     return images_by_split
 
 
@@ -187,7 +190,8 @@ def _write(writer: Writer, sink: Sink, indexes: dict[str, Index]) -> dict[str, l
     keys["names"] = list(schema.names)
     if schema.skeleton:
         keys |= skeleton_keys(schema.skeleton)
-    sink.save_yaml(keys)
+    names = {split: [image.name for image in written] for split, written in images.items()}
+    sink.save_yaml(keys | write_regions(sink, indexes, names))
     return images
 
 

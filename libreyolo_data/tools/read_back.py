@@ -17,7 +17,15 @@ from ..errors import DataError, DataWarning, list_problems
 from ..formats import read_index
 from ..io.locations import Location
 from ..structures.index import Files, Index
-from .comparison import compare_maps, compare_masks, compare_objects, compare_outlines, refuse, refuse_images
+from .comparison import (
+    compare_maps,
+    compare_masks,
+    compare_objects,
+    compare_outlines,
+    compare_regions,
+    refuse,
+    refuse_images,
+)
 from .items import WrittenImage
 
 
@@ -56,8 +64,10 @@ def _as_test_split(config: Config, split: str) -> Config:
     return replace(config, keys=keys)
 
 
-def check_copy(source: Index, images: Sequence[WrittenImage], found: Index, has_boxes: bool = True) -> None:
+def check_copy(source: Index, images: Sequence[WrittenImage], found: Index, has_boxes: bool = True) -> Index:
     """Raise `LossError` unless `found` holds the `images` that were written from `source`, and its labels.
+
+    Return `found` in the order of `source`.
 
     Args:
         has_boxes: False if the format stores no box beside an outline.
@@ -83,6 +93,7 @@ def check_copy(source: Index, images: Sequence[WrittenImage], found: Index, has_
     compare_masks(source, found, sizes)
     if source.schema.maps:
         compare_maps(source, found, [image.maps_checksum for image in images])
+    return found
 
 
 def _with_classes(names: list[str], index: Index) -> list[str]:
@@ -107,6 +118,7 @@ def check_selection(source: Index, found: Index) -> None:
     found = _in_order(list(source.images.names), list(found.images.names), source, found)
     compare_objects(source, found, sizes=None, has_boxes=True)
     compare_outlines(source, found)
+    compare_regions(source, found)
     if source.pixel_ranges is not None and found.pixel_ranges is not None:
         is_given = source.pixel_ranges[:, 2] == 0
         is_different = (source.pixel_ranges != found.pixel_ranges).any(axis=1)

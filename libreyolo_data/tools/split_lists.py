@@ -39,11 +39,16 @@ Rows = dict[str, NDArray[np.int64]]  # for each split, the rows of its images in
 _READING_KEYS = {"format": str, "kpt_shape": list[int], "pixel_range": list[float | list[float]]}
 
 
-def write_lists(root: Path, configs: list[Config], whole: Index, rows: Rows) -> None:
+def write_lists(
+    root: Path, configs: list[Config], whole: Index, rows: Rows, unlabelled: list[list[str]]
+) -> None:
     """Write into `root` the splits of `whole`, which pools the samples of `configs`.
 
     The lists are plain ones, which any YOLO tool reads, if those can say everything.
     Otherwise the YAML names the sources, and the lists select samples from them.
+
+    Args:
+        unlabelled: For each of `configs`, the classes of the others that its images may show.
     """
     refuse_among_labels(root)
     is_plain = len(configs) == 1 and _has_label_files(whole, rows) and _can_be_listed(configs[0], whole)
@@ -58,7 +63,7 @@ def write_lists(root: Path, configs: list[Config], whole: Index, rows: Rows) -> 
         keys |= _reading_keys(configs[0], whole)
     else:
         own_yamls = _own_yamls(configs)
-        keys |= _selection_keys(root, configs, own_yamls)
+        keys |= _selection_keys(root, configs, own_yamls, unlabelled)
 
     sources = []
     for config in configs:
@@ -111,7 +116,7 @@ def _can_be_listed(config: Config, whole: Index) -> bool:
     """Whether any YOLO tool finds each image's labels from its path alone, and gives them these classes."""
     if "sources" in config.keys or not format_of(config).has_text_rows:
         return False
-    if whole.schema.task not in OBJECT_TASKS:
+    if whole.schema.task not in OBJECT_TASKS or whole.has_unlabelled:
         return False
     for image, label_file in zip(whole.images.names, whole.label_files):
         if not image.isprintable() or "\\" in with_slashes(image) or not is_on_disk(image, config.store):
@@ -152,17 +157,23 @@ def _yaml_text(config: Config, folder: Path) -> str:
     return yaml.safe_dump(keys, sort_keys=False, allow_unicode=True)
 
 
-def _selection_keys(root: Path, configs: list[Config], own_yamls: dict[Config, str]) -> dict[str, Any]:
+def _selection_keys(
+    root: Path, configs: list[Config], own_yamls: dict[Config, str], unlabelled: list[list[str]]
+) -> dict[str, Any]:
     """Return the keys that name the datasets in which the lists' samples are found."""
-    parts = []
-    for config in configs:
+    keys: dict[str, Any] = {"version": selection.VERSION, "sources": []}
+    for config, names in zip(configs, unlabelled):
+        parts = _parts(config)
         if config in own_yamls:
-            parts.append(selection.Part(str(root / own_yamls[config]), filled_splits(config)))
-        else:
-            parts += _parts(config)
-    paths = _seen_from(root, [part.source for part in parts])
-    sources = [{"source": path, "splits": part.splits} for path, part in zip(paths, parts)]
-    return {"version": selection.VERSION, "sources": sources}
+            parts = [selection.Part(str(root / own_yamls[config]), filled_splits(config))]
+        for part, path in zip(parts, _seen_from(root, [part.source for part in parts])):
+            entry = {"source": path, "splits": part.splits, "unlabelled": part.unlabelled + names}
+            keys["sources"].append({key: value for key, value in entry.items() if value})
+        if (
+            "sources" in config.keys
+        ):  # the new YAML passes over this one, so it takes what the user added to it
+            keys |= {key: config.keys[key] for key in ("ignore_classes", "unlabelled") if key in config.keys}
+    return keys
 
 
 def _parts(config: Config) -> list[selection.Part]:

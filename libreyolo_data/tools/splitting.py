@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from ..config import Config
-from ..curate.classes import merge_indexes
 from ..curate.groups import twins
+from ..curate.merging import merge_indexes, merging_notes, unlabelled_in
 from ..curate.repeats import join_repeats
 from ..curate.split import assign
 from ..errors import ConfigError, DataWarning
@@ -20,6 +20,7 @@ from ..formats.describing import StorageOptions
 from ..formats.labels.validation import OnError
 from ..formats.tasks import OBJECT_TASKS
 from ..structures.index import Index
+from .conversion import first_schema
 from .destinations import refuse_url
 from .read_back import quietly
 from .sources import Exif, ReadOptions, open_splits, without_masks
@@ -33,6 +34,7 @@ class Splits:
     sizes: dict[str, int]  # images, by split
     asked: dict[str, float]  # the share of the pool that each split was to get; a kept test split has none
     twins: int  # images that joined the kept test split, since their group is in it
+    notes: list[str]  # what merging the sources took for granted
 
 
 def write_splits(
@@ -44,6 +46,7 @@ def write_splits(
     seed: int = 0,
     group: str = "variants",
     stratify: bool = False,
+    complete: bool = False,
     task: str | None = None,
     on_error: OnError = "raise",
     format: str | None = None,
@@ -59,7 +62,8 @@ def write_splits(
     refuse_url(destination)
     configs = [prepare(source, None, allow_download_scripts, format, storage_options) for source in sources]
     opened = _open_alike(configs, task, ReadOptions(on_error, crowds, exif))
-    whole = _pooled(opened)
+    whole = _pooled(opened, complete)
+    schemas = [(str(config.source), first_schema(indexes)) for config, indexes in zip(configs, opened)]
     kept_names = set() if test else _test_images(opened)
     is_kept = np.array([name in kept_names for name in whole.images.names], bool)
     is_twin = twins(whole, is_kept, group)
@@ -82,11 +86,14 @@ def write_splits(
         rows["test"] = np.flatnonzero(is_in_kept_test)
 
     root = Path(os.path.abspath(Path(destination).expanduser()))
-    write_lists(root, configs, whole, rows)
+    names = whole.schema.names
+    lacking = [[] if complete else unlabelled_in(schema, names) for _, schema in schemas]
+    write_lists(root, configs, whole, rows, [[names[label] for label in ids] for ids in lacking])
     return Splits(
         sizes={split: len(chosen) for split, chosen in rows.items()},
         asked={split: shares[split] for split in assigned},
         twins=int(is_twin.sum()),
+        notes=merging_notes(schemas, whole.schema, complete),
     )
 
 
@@ -105,13 +112,13 @@ def _open_alike(configs: list[Config], task: str | None, options: ReadOptions) -
         return [open_splits(config, "detect", options) for config in configs]
 
 
-def _pooled(opened: list[dict[str, Index]]) -> Index:
+def _pooled(opened: list[dict[str, Index]], complete: bool) -> Index:
     """Return all splits of all sources as one index, in which each image appears once."""
     parts = []
     for indexes in opened:
         for index in indexes.values():
             parts.append(_for_its_task(index))
-    return join_repeats(merge_indexes(parts))
+    return join_repeats(merge_indexes(parts, complete))
 
 
 def _for_its_task(index: Index) -> Index:

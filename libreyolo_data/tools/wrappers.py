@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
-from ..curate.classes import merge_indexes
+from ..curate.merging import merge_indexes
 from ..structures.index import Index
 
 

@@ -14,12 +14,16 @@ from PIL import Image, ImageDraw
 from ..io.images import Size, as_rgb
 from ..structures.geometry import box_corners
 from ..structures.index import Schema
-from .tags import Tag, class_colour, draw_tags
+from .tags import Tag, class_colour, draw_tags, short_name
 
 _GAP = 4  # pixels between the pictures of a contact sheet
 _SHEET_WIDTH = 1800  # pixels; a contact sheet is wider only if it would otherwise be taller than wide
 _VISIBLE = 2  # of a keypoint; 1 is hidden, and 0 is not labelled
-Target = Mapping[str, NDArray[Any]]  # one sample's, with the keys of a `Batch`; `masks` may be at a stride
+_WHITE = (255, 255, 255)
+_HATCH_GAP = 10  # pixels from one line to the next
+_MOST_NAMED = 3  # classes in the tag of an unlabelled region
+# One sample's, with the keys of a `Batch`, and any (h, w, classes) `unlabelled`. That and `masks` may be at a stride.
+Target = Mapping[str, NDArray[Any]]
 
 
 class _Region(NamedTuple):
@@ -40,6 +44,8 @@ def draw_sample(pixels: NDArray[Any], target: Target, schema: Schema) -> Image.I
 
     pixels = pixels.copy()
     tags = _tint_regions(pixels, _regions(target, schema), with_tags="boxes" not in target)
+    if "unlabelled" in target:
+        tags += _hatch(pixels, target["unlabelled"], schema.names)
     picture = Image.fromarray(pixels)
     pen = ImageDraw.Draw(picture)
     line_width = max(1, round(max(picture.size) / 320))
@@ -116,9 +122,33 @@ def _tint_regions(pixels: NDArray[np.uint8], regions: Sequence[_Region], with_ta
         inside = mask > 0
         pixels[inside] = pixels[inside] // 2 + np.array(class_colour(region.colour_number)) // 2
         if with_tags and inside.any():
-            distances = cv2.distanceTransform(np.pad(mask, 1), cv2.DIST_L1, 3)
-            _, _, _, (x, y) = cv2.minMaxLoc(distances)
-            tags.append(Tag(x, y, region.label))
+            tags.append(Tag(*_innermost(mask), region.label))
+    return tags
+
+
+def _innermost(mask: NDArray[np.uint8]) -> tuple[int, int]:
+    distances = cv2.distanceTransform(np.pad(mask, 1), cv2.DIST_L1, 3)
+    _, _, _, (x, y) = cv2.minMaxLoc(distances)
+    return x, y
+
+
+def _hatch(pixels: NDArray[np.uint8], unlabelled: NDArray[np.bool_], names: Sequence[str]) -> list[Tag]:
+    """Hatch the unlabelled regions of (H, W, 3) `pixels` in place, and return a tag for each set of classes."""
+    height, width = pixels.shape[:2]
+    is_on_line = np.add.outer(np.arange(height), np.arange(width)) % _HATCH_GAP == 0
+    bits = np.packbits(unlabelled, axis=2)
+    cells = bits.view(f"V{bits.shape[2]}")[..., 0]
+    tags = []
+    for of_region in np.unique(cells[unlabelled.any(axis=2)]):
+        is_own = cells == of_region
+        labels = np.flatnonzero(unlabelled[is_own][0]).tolist()
+        mask = resize_nearest(is_own.astype(np.uint8), (width, height))
+        colour = class_colour(labels[0]) if len(labels) == 1 else _WHITE
+        pixels[is_on_line & (mask > 0)] = colour
+        listed = ", ".join(short_name(label, names) for label in labels)
+        if len(labels) > _MOST_NAMED or len(labels) == len(names) > 1:
+            listed = "all classes" if len(labels) == len(names) else f"{len(labels)} classes"
+        tags.append(Tag(*_innermost(mask), labels[0], caption=(f"unlabelled: {listed}", colour)))
     return tags
 
 

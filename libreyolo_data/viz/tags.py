@@ -14,6 +14,7 @@ _KEY_FONT_SIZE = 14
 _KEY_GAP = 4  # pixels
 
 Box = tuple[float, float, float, float]  # xyxy in pixels
+Colour = tuple[int, int, int]
 
 
 class Tag(NamedTuple):
@@ -24,9 +25,10 @@ class Tag(NamedTuple):
     label: int
     suffix: str = ""
     box: Box | None = None  # around its object, if it has one
+    caption: tuple[str, Colour] | None = None  # in place of the class's name and colour
 
 
-def class_colour(label: int) -> tuple[int, int, int]:
+def class_colour(label: int) -> Colour:
     """Return a bright colour; steps of the golden ratio keep neighbouring ids apart."""
     red, green, blue = colorsys.hsv_to_rgb(label * 0.618034 % 1, 0.75, 1.0)
     return round(255 * red), round(255 * green), round(255 * blue)
@@ -48,13 +50,13 @@ def draw_tags(picture: Image.Image, tags: Sequence[Tag], names: Sequence[str]) -
         is_small = _area(tag) < small_area
         if is_small and tag.label in named_small_classes:
             continue
-        text = _short_name(tag.label, names) + tag.suffix
+        text, colour = tag.caption or (short_name(tag.label, names) + tag.suffix, class_colour(tag.label))
         _, _, text_width, text_height = pen.textbbox((0, 0), text, font)
         places = _places(tag, text_width + 2, text_height, picture.size)
         free = [place for place in places if tag.box is None or not is_taken[_pixels_of(place)].any()]
         if not free:
             continue
-        _write(pen, free[0], text, tag.label, font)
+        _write(pen, free[0], text, colour, font)
         is_taken[_pixels_of(free[0])] = True
         if is_small:
             named_small_classes.add(tag.label)
@@ -91,14 +93,14 @@ def _write(
     pen: ImageDraw.ImageDraw,
     place: Box,
     text: str,
-    label: int,
+    colour: Colour,
     font: ImageFont.FreeTypeFont | ImageFont.ImageFont,
 ) -> None:
-    pen.rectangle(place, class_colour(label))
+    pen.rectangle(place, colour)
     pen.text((place[0] + 1, place[1]), text, "black", font)
 
 
-def _short_name(label: int, names: Sequence[str]) -> str:
+def short_name(label: int, names: Sequence[str]) -> str:
     """Return a class's name on one line, or its id if it has no name."""
     if not 0 <= label < len(names):
         return str(label)
@@ -113,7 +115,7 @@ def with_key(picture: Image.Image, labels: Sequence[int], names: Sequence[str]) 
     left = _KEY_GAP
     top = picture.height
     for label in labels:
-        width = math.ceil(font.getlength(_short_name(label, names))) + 2
+        width = math.ceil(font.getlength(short_name(label, names))) + 2
         if places and left + width > picture.width:
             left = _KEY_GAP
             top += line_height + _KEY_GAP
@@ -124,5 +126,5 @@ def with_key(picture: Image.Image, labels: Sequence[int], names: Sequence[str]) 
     sheet.paste(picture)
     pen = ImageDraw.Draw(sheet)
     for label, place in zip(labels, places):
-        _write(pen, place, _short_name(label, names), label, font)
+        _write(pen, place, short_name(label, names), class_colour(label), font)
     return sheet

@@ -1,17 +1,24 @@
 """Checks of how objects are spread over classes and splits."""
 
+import json
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..context import CheckContext
+from ...formats.unlabelled import ignored_ids
+from ...io.locations import folder_of, relative
+from ...structures.unlabelled import unlabelled_classes
+from ..context import CheckContext, Split
 from ..findings import Finding, Severity
 from ..registry import check
 
 _LEAST_IMBALANCE = 1.5  # a smaller ratio between two classes is not worth telling
 _MOST_NAMES = 10  # in one message
+# A folder lacks a class if this share of the other images have it, and chance would hardly explain that.
+_COMMON_SHARE = 0.1
+_MOST_CHANCE = 1e-3
 
 
 def _class_counts(context: CheckContext, name: str) -> NDArray[np.int64] | None:
@@ -54,11 +61,18 @@ def class_zero_instances(context: CheckContext) -> Iterator[Finding]:
     train = _class_counts(context, "train")
     if train is not None:
         what = "Classes with no object to learn from"
-        yield from _class_findings(context, train == 0, Severity.WARNING, what, "train")
+        is_ignored = np.isin(context.names, _ignored_names(context))
+        yield from _class_findings(context, (train == 0) & ~is_ignored, Severity.WARNING, what, "train")
     for split, scan in context.scanned():
         if scan.has_pixels is not None and scan.is_decoded.any():
             what = "Classes with no pixel"
             yield from _class_findings(context, ~scan.has_pixels, Severity.WARNING, what, split.name)
+
+
+def _ignored_names(context: CheckContext) -> list[str]:
+    train = context.splits["train"].index
+    ids = [] if context.config is None else ignored_ids(context.config, train)
+    return [context.names[label] for label in ids]
 
 
 @check(
@@ -110,6 +124,53 @@ def split_coverage(context: CheckContext) -> Iterator[Finding]:
     yield from _class_findings(context, is_only_in_val, Severity.WARNING, "Classes in val but not in train")
     is_only_in_train = (train > 0) & (val == 0)
     yield from _class_findings(context, is_only_in_train, Severity.WARNING, "Classes in train but not in val")
+
+
+@check(
+    "balance.unlabelled_class",
+    remedy="If these images show such objects, nobody labelled them, and they train as background. Add the line "
+    "that the finding gives to the YAML. If they show none, change nothing.",
+)
+def unlabelled_class(context: CheckContext) -> Iterator[Finding]:
+    for split in context.splits.values():
+        if not split.index.schema.kind.has_boxes:
+            continue
+        lacking = {}
+        for folder, labels in _classes_that_folders_lack(split):
+            place = folder if context.config is None else relative(folder, context.config.root)
+            lacking[place] = [context.names[label] for label in labels]
+        if lacking:
+            line = json.dumps(dict(list(lacking.items())[:_MOST_NAMES]), ensure_ascii=False)
+            message = f"Folders that never have a class which is common elsewhere: {len(lacking):,}."
+            message += f" `unlabelled: {line}`"
+            yield context.finding(Severity.WARNING, message, split.name, count=len(lacking), folders=lacking)
+
+
+def _classes_that_folders_lack(split: Split) -> Iterator[tuple[str, list[int]]]:
+    """Yield each folder that has objects, with the classes that it never has and is not known to leave unlabelled."""
+    index = split.index
+    folders, folder_of_image = np.unique(
+        [folder_of(name) for name in index.images.names], return_inverse=True
+    )
+    class_count = len(index.schema.names)
+    if len(folders) < 2:
+        return
+    labels = split.objects.labels
+    is_named = (labels >= 0) & (labels < class_count)
+    images, classes = np.divmod(
+        np.unique((index.objects.owners * class_count + labels)[is_named]), class_count
+    )
+    with_class = np.zeros((len(folders), class_count))
+    np.add.at(with_class, (folder_of_image[images], classes), 1)
+    labelled_for = np.bincount(folder_of_image)[:, None] + np.zeros(class_count)
+    if index.has_unlabelled:
+        np.subtract.at(labelled_for, folder_of_image, unlabelled_classes(index, np.arange(len(index))))
+
+    shares_elsewhere = with_class.sum(axis=0) / np.maximum(labelled_for.sum(axis=0) - labelled_for, 1)
+    chances = (1 - shares_elsewhere.clip(0, 1 - _COMMON_SHARE)) ** labelled_for
+    lacks = (with_class == 0) & (shares_elsewhere >= _COMMON_SHARE) & (chances < _MOST_CHANCE)
+    for number in np.flatnonzero(lacks.any(axis=1) & with_class.any(axis=1)).tolist():
+        yield str(folders[number]), np.flatnonzero(lacks[number]).tolist()
 
 
 @check(

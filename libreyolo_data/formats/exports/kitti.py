@@ -32,7 +32,6 @@ _PLAIN_LENGTH = 15
 _LENGTHS = (_PLAIN_LENGTH, 16)  # the last field is a score
 _FILES_SAMPLED = 5
 _LINES_SAMPLED = 3
-_REGIONS = "DontCare regions are not read, so they count as background"
 _CUBOIDS = "objects also have a box in 3D, which is not read"
 _NUMBER_OR_SCORE = (
     "may end in a score, or have a class that ends in a number. Write such a class with `_` for spaces"
@@ -135,7 +134,8 @@ def _parse_file(unread: Counter[str], path: str, lines: Lines) -> ImageAnnotatio
         if not is_sound:
             annotation.refuse(f"expected a class and 14 or 15 numbers, but found {line!r:.200}", number)
         elif name.lower() == "dontcare":
-            unread[_REGIONS] += 1
+            region = Shape(name, (left, top, right, bottom), False, number)
+            annotation.voids = (*annotation.voids, (len(annotation.objects), region))
         else:
             cuboids += has_cuboid
             annotation.objects.append(Shape(name, (left, top, right, bottom), False, number))

@@ -7,12 +7,15 @@ from operator import attrgetter
 from typing import Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ...config import Config
 from ...config.description import resolved_once
+from ...curate.classes import own_background
 from ...errors import ConfigError, EmptySplitError, Problem, list_problems
 from ...io.stores import ByteStore
 from ...structures.index import Index, Schema, Skeleton
+from ...structures.unlabelled import as_unlabelled
 from ..accounting.unread import boxes_as_masks
 from ..finding.label_files import of_other_splits
 from ..labels.annotations import ImageAnnotation, Shape, to_index, upright
@@ -20,7 +23,7 @@ from ..labels.boxes import WrittenBoxes, confirm_form, given_form
 from ..labels.cycle_collector import collector_paused
 from ..labels.skeleton import read_skeleton
 from ..labels.views import View, known_view
-from ..masks.painting import own_background, painted_from_outlines
+from ..masks.painting import painted_from_outlines
 
 
 @dataclass(eq=False)
@@ -138,9 +141,13 @@ class ExportReader:
         with collector_paused():
             if task == "semantic":
                 return _painted(annotated, schema.names, problems, store, view)
-            return to_index(
+            is_void = None
+            if schema.names and any(annotation.voids for annotation in annotations):
+                annotations, is_void = _with_voids_as_objects(annotations, schema.names[0])
+            index = to_index(
                 annotated.images, annotated.label_files, annotations, schema, problems, store, view
             )
+        return index if is_void is None else as_unlabelled(index, is_void)
 
     def _annotated(self, config: Config, split: str) -> SplitAnnotations:
         return _parsed(config, self.export, config.own_split(split))
@@ -204,24 +211,33 @@ def _painted(
 ) -> Index:
     """Return the semantic index whose class masks are painted from the annotations' shapes."""
     names = names or ("background",)
-    annotations = []
+    annotations, is_void = _with_voids_as_objects(annotated.annotations, names[0])
+    annotations = [_without_painted_masks(annotation) for annotation in annotations]
+    index = to_index(
+        annotated.images, annotated.label_files, annotations, Schema("segment", names), problems, store, view
+    )
+    if is_void.any():
+        marked = index.objects.values.replace(ignored=is_void)
+        index = index.replace(objects=index.objects.holding(marked))
+    return painted_from_outlines(index, own_background(names))
+
+
+def _with_voids_as_objects(
+    annotations: list[ImageAnnotation], any_name: str
+) -> tuple[list[ImageAnnotation], NDArray[np.bool_]]:
+    """Put the unlabelled regions among the objects, to be measured with them, and return which (N,) those are."""
+    joined = []
     is_void = []
-    for annotation in annotated.annotations:
+    for annotation in annotations:
         objects = list(annotation.objects)
         flags = [False] * len(objects)
         for position, void in reversed(annotation.voids):
             position = min(position, len(annotation.objects))  # a group's shapes have become one object
-            objects.insert(position, void._replace(name=names[0]))  # any class will do, since it is ignored
+            objects.insert(position, void._replace(name=any_name))
             flags.insert(position, True)
-        annotations.append(_without_painted_masks(replace(annotation, objects=objects)))
+        joined.append(replace(annotation, objects=objects) if annotation.voids else annotation)
         is_void += flags
-    index = to_index(
-        annotated.images, annotated.label_files, annotations, Schema("segment", names), problems, store, view
-    )
-    if any(is_void):
-        marked = index.objects.values.replace(ignored=np.array(is_void))
-        index = index.replace(objects=index.objects.holding(marked))
-    return painted_from_outlines(index, own_background(names))
+    return joined, np.array(is_void, bool)
 
 
 def _task_of(shape: Shape) -> str:
@@ -266,7 +282,7 @@ def _notes_of_other_shapes(annotated: SplitAnnotations, task: str, source: str) 
         unread["classes of whole images"] = sum(len(annotation.tags) for annotation in annotated.annotations)
     if task not in ("pose", "classify"):
         unread["objects' keypoints"] = sum(bool(each.keypoints) for each in objects)
-    if task != "semantic":
+    if task == "classify":
         unread["`__ignore__` regions"] = sum(len(annotation.voids) for annotation in annotated.annotations)
     notes = []
     for what, count in unread.items():

@@ -61,7 +61,7 @@ class ImageAnnotation:
     box_form: str = ""  # a key of `FORMS`, if its objects have four numbers and no corners
     tags: list[str] = field(default_factory=list)  # classes of the whole image
     points: Sequence[Point] = ()
-    # Regions that semantic ignores, each after the number of objects that are painted before it.
+    # Unlabelled regions, each after the number of objects that are painted before it.
     voids: Sequence[tuple[int, Shape]] = ()
     # Faults that stop only the tasks which read "objects" or "keypoints".
     faults: list[tuple[str, Problem]] = field(default_factory=list)

@@ -7,12 +7,6 @@ from ...structures import maps
 from ...structures.index import Index, Schema
 
 
-def own_background(names: tuple[str, ...]) -> int | None:
-    """Return the id of a class such as `background` or `_background_`, if there is one."""
-    plain = [name.strip("_").lower() for name in names]
-    return plain.index("background") if "background" in plain else None
-
-
 def painted_from_outlines(index: Index, background: int | None = None) -> Index:
     """Turn objects with outlines into a semantic index.
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import torch
 
 from ...config import Config, find_source
-from ...curate.classes import classes_outside, with_classes
+from ...curate.merging import classes_outside, with_classes
 from ...curate.tiling import TileSize
 from ...datasets import Dataset, load
 from ...errors import ConfigError

@@ -1,7 +1,7 @@
 """Our batches, in the shape that LibreYOLO's training loops take."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import SimpleNamespace
 from typing import Any
 
@@ -28,6 +28,7 @@ class TrainerLoader:
     Args:
         make_loader: Builds the loader, and another if this one is used again after `close`.
         box_only_classes: Pose classes that are trained without a visible keypoint. Other such objects are not.
+        around: Is given the batches of each pass, and yields them.
     """
 
     collate_fn = None
@@ -38,10 +39,12 @@ class TrainerLoader:
         target_format: TargetFormat,
         schedule: Schedule,
         box_only_classes: Sequence[int] = (),
+        around: Callable[[Iterable[Batch]], Iterator[Batch]] = iter,
     ) -> None:
         self._make_loader = make_loader
         self._target_format = target_format
         self._schedule = schedule
+        self._around = around
         self._loader: Loader | None = None
         self._buffers: Buffers | None = None
 
@@ -76,7 +79,7 @@ class TrainerLoader:
 
     def __iter__(self) -> Iterator[tuple[Any, ...]]:
         self._schedule.begin_pass(self.loader)
-        return map(self._convert, self.loader)
+        return map(self._convert, self._around(self.loader))
 
     def _convert(self, batch: Batch) -> tuple[Any, ...]:
         """Return images, targets, two fields that training does not read, and any instance masks."""

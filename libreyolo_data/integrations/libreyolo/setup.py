@@ -23,6 +23,7 @@ from .arguments import TrainArguments
 from .batches import TrainerLoader
 from .families import NORMALIZATIONS, Family
 from .options import cache_mode, logger, validation_cache
+from .unlabelled import masking_of
 
 
 def set_up_data(trainer: Any, family: Family, train: Dataset, val: Dataset | None, how: Training) -> Any:
@@ -130,7 +131,8 @@ def _training_loader(
         **options,
     )
     schedule = _schedule(trainer, family, train.index.schema)
-    return TrainerLoader(make_loader, family.target_format, schedule, _box_only_classes(trainer))
+    around = masking_of(trainer, train.index)
+    return TrainerLoader(make_loader, family.target_format, schedule, _box_only_classes(trainer), around)
 
 
 def _pose_validation_loader(

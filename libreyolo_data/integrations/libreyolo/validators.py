@@ -11,9 +11,14 @@ from PIL import Image
 
 from ...datasets import Dataset
 from ...loader.inputs import default_workers
+from ...structures.index import Index
 from ..common.validation import ValLoader
+from ..common.validation_copy import copied_index
+from ..mixins import add_mixin
+from .excusing import excuse_unlabelled
+from .results import PosesWithBoxes
 from .scored import Originals, ScoredSet, decoded_images, scored_set
-from .whole_images import score_whole_images
+from .whole_images import needs_joining, score_whole_images
 
 
 class Validation:
@@ -40,7 +45,7 @@ class Validation:
         validator.config = dataclasses.replace(
             validator.config, data=str(self._copy), split="val", cache=False
         )
-        score_whole_images(validator, self._dataset.index)
+        _add_mixins(validator, self._dataset.index)
         if isinstance(validator, PoseValidator):
             validator._predict_all = functools.partial(self._predict_poses, validator)
         else:
@@ -83,6 +88,17 @@ class Validation:
     def _loader_of(self, samples: ScoredSet, batch_size: int, collate: Any, workers: int) -> ValLoader:
         workers = min(workers, default_workers())
         return ValLoader(samples, batch_size, range(len(samples)), collate, workers, self._cache)
+
+
+def _add_mixins(validator: Any, index: Index) -> None:
+    """Change how a validator scores, where the data needs that. The last mixin gets the predictions first."""
+    is_joined = needs_joining(index)
+    if index.schema.skeleton and (is_joined or index.has_unlabelled):
+        add_mixin(validator, PosesWithBoxes)
+    if index.has_unlabelled:
+        excuse_unlabelled(validator, copied_index(index), is_joined)
+    if is_joined:
+        score_whole_images(validator, index)
 
 
 def _predict(model: Any, image: Image.Image, path: str, **options: Any) -> Any:

@@ -8,44 +8,37 @@ import io
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
-import yaml
 from pycocotools.coco import COCO
 from torch import Tensor
 
-from ...evaluation.records import Detections, Truth, mask_column, to_xywh, to_xyxy
+from ...evaluation.records import Detections, Truth, to_xyxy
 from ...evaluation.tiles.clusters import clusters_of
 from ...evaluation.tiles.grid import Grid
 from ...evaluation.truth import read_truth
 from ...samples.sizes import image_sizes
 from ...structures.columns import Ragged
-from ...structures.geometry import enclosing_boxes
 from ...structures.index import Index
-from ...structures.rectangles import fit_rectangles, rectangle_corners
+from ...structures.rectangles import fit_rectangles
 from ...tools.items import in_image_order
 from ..mixins import add_mixin
+from .results import Record, StockValidator, from_oriented, from_results, rows_of_ids, without
 
-Record = dict[str, Any]  # one object, as a validator lists it
 _POSES_COUNTED = 20  # of an image, by pycocotools
 _UNPADDED_MODES = ("stretch", "rescale_crop")  # the others pad below and to the right
 
-if TYPE_CHECKING:
-    StockValidator = Any
-else:
-    StockValidator = object  # `score_whole_images` adds the task's own
+
+def needs_joining(index: Index) -> bool:
+    """Whether some image of `index` has two tiles."""
+    return index.whole_rows is not None and len(np.unique(index.whole_rows)) < len(index)
 
 
 def score_whole_images(validator: Any, index: Index) -> None:
-    """Put the task's mixin on `validator`, whose data is the copy of `index`, if that is tiled."""
-    mixin = _MIXINS.get(index.schema.task)
-    if mixin is None or index.whole_rows is None:
-        return
-    if len(np.unique(index.whole_rows)) == len(index):  # no image has two tiles
-        return
-    add_mixin(validator, mixin)
+    """Put the task's mixin on `validator`, whose data is the copy of the tiled `index`."""
+    add_mixin(validator, _MIXINS[index.schema.task])
     validator._tiles = in_image_order(index)  # as the copy has them
     validator._grid = Grid(validator._tiles)
 
@@ -59,18 +52,12 @@ class _Tiled(StockValidator):
         return read_truth(whole, image_sizes(whole), ignore_difficult=False)
 
     def _tile_of_id(self, image_ids: Iterable[int]) -> dict[int, int]:
-        """Return the tile of each image of the copy. Ids follow its JSON's order, or else that of the paths."""
-        tiles = list(range(len(self._tiles)))
-        keys = yaml.safe_load(Path(self.config.data).read_bytes())
-        if self.config.split not in keys.get("annotations", {}):
-            paths = [Path(name) for name in self._tiles.images.names]
-            tiles.sort(key=paths.__getitem__)
-        return dict(zip(sorted(image_ids), tiles, strict=True))
+        return rows_of_ids(self.config, self._tiles, image_ids)
 
     def _joined(self, results: Sequence[Record], image_ids: Iterable[int]) -> list[Record]:
         """Return the COCO results of whole images, given those of tiles."""
         by_tile = _by_tile(results, self._tile_of_id(image_ids))
-        found = {tile: _from_results(own) for tile, own in by_tile.items()}
+        found = {tile: from_results(own) for tile, own in by_tile.items()}
         joined = []
         for image, objects in self._grid.joined(found).items():
             of_image = {"image_id": image, "file_name": Path(self._grid.whole.images.name(image)).name}
@@ -126,7 +113,7 @@ class _WholeCoco(_Tiled):
 
         if masks is not None and masks.results:
             masks.results = self._joined(masks.results, tiles_truth.imgs)
-            boxes.results = [_without(result, "segmentation") for result in masks.results]
+            boxes.results = [without(result, "segmentation") for result in masks.results]
         else:
             boxes.results = self._joined(boxes.results, tiles_truth.imgs)
         for evaluator in filter(None, (boxes, masks)):
@@ -151,29 +138,10 @@ class _WholeCoco(_Tiled):
 class _WholePoses(_Tiled):
     """Gives pycocotools the poses of whole images."""
 
-    def _predict_image(self, path: Path, image_id: int) -> None:
-        """Add its box to each prediction, since joining goes by the boxes."""
-        model = self.model
-        boxes = []
-
-        def predict(*arguments: Any, **options: Any) -> Any:
-            result = model(*arguments, **options)
-            boxes.extend(to_xywh(result.boxes.xyxy.cpu().numpy()).tolist())
-            return result
-
-        first = len(self._predictions)
-        self.model: Any = predict
-        try:
-            super()._predict_image(path, image_id)
-        finally:
-            self.model = model
-        for prediction, box in zip(self._predictions[first:], boxes):
-            prediction["bbox"] = box
-
     def _evaluate_oks_ap(self) -> dict[str, float]:
         tiles_truth = self._coco_gt
         joined = self._joined(self._predictions, tiles_truth.imgs)
-        self._predictions: list[Record] = [_without(result, "bbox") for result in joined]
+        self._predictions: list[Record] = joined
         category_ids = dict(enumerate(self._category_ids))
         self._coco_gt: COCO = self._as_coco(self._truth(), tiles_truth.cats, category_ids)
         metrics = super()._evaluate_oks_ap()
@@ -198,7 +166,7 @@ class _WholeOrientedBoxes(_Tiled):
         for label, own in self._predictions_by_class.items():
             predictions += [prediction | {"label": label} for prediction in own]
         by_tile = _by_tile(predictions, self._tile_of_id(self._gt_by_image))
-        joined = self._grid.joined({tile: _from_oriented(own) for tile, own in by_tile.items()})
+        joined = self._grid.joined({tile: from_oriented(own) for tile, own in by_tile.items()})
 
         self._predictions_by_class: dict[int, list[Record]] = defaultdict(list)
         self._gt_by_class: dict[int, dict[Any, list[Any]]] = defaultdict(dict)
@@ -206,7 +174,7 @@ class _WholeOrientedBoxes(_Tiled):
         truth = truth.filter(~truth.values.crowds)
         self._num_gt_by_class = Counter(truth.values.labels.tolist())
         for image in range(len(truth)):
-            self._list_image(image, joined.get(image, _from_oriented([])), truth[image])
+            self._list_image(image, joined.get(image, from_oriented([])), truth[image])
         return super()._compute_metrics()
 
     def _list_image(self, image: int, found: Detections, truth: Truth) -> None:
@@ -264,29 +232,6 @@ def _by_tile(records: Iterable[Record], tile_of_id: Mapping[int, int]) -> dict[i
     return by_tile
 
 
-def _from_results(results: Sequence[Record]) -> Detections:
-    """Return one or more COCO results as a table, whose labels are their category ids."""
-    labels = np.array([result["category_id"] for result in results], np.int64)
-    scores = np.array([result["score"] for result in results])
-    boxes = np.array([result["bbox"] for result in results])
-    if "keypoints" in results[0]:
-        keypoints = np.array([result["keypoints"] for result in results], np.float32)
-        return Detections(labels, scores, boxes, keypoints=keypoints.reshape(len(results), -1, 3))
-    if "segmentation" not in results[0]:
-        return Detections(labels, scores, boxes)
-    masks = [result["segmentation"] for result in results]
-    masks = [mask | {"counts": mask["counts"].encode()} for mask in masks]
-    return Detections(labels, scores, boxes, masks=mask_column(masks))
-
-
-def _from_oriented(predictions: Sequence[Record]) -> Detections:
-    labels = np.array([prediction["label"] for prediction in predictions], np.int64)
-    scores = np.array([prediction["score"] for prediction in predictions])
-    rectangles = np.array([prediction["xywhr"] for prediction in predictions], np.float64)
-    corners = rectangle_corners(rectangles.reshape(-1, 5))
-    return Detections(labels, scores, to_xywh(enclosing_boxes(corners)), corners)
-
-
 def _shapes(objects: Detections | Truth, row: int) -> Record:
     """Return an object's box, and any mask or keypoints, as COCO's JSON holds them."""
     shapes = {"bbox": objects.boxes[row].tolist()}
@@ -296,10 +241,6 @@ def _shapes(objects: Detections | Truth, row: int) -> Record:
     if objects.keypoints is not None:
         shapes["keypoints"] = objects.keypoints[row].ravel().tolist()
     return shapes
-
-
-def _without(result: Record, unwanted: str) -> Record:
-    return {key: value for key, value in result.items() if key != unwanted}
 
 
 def _count_all_predictions(evaluator: Any) -> None:

@@ -8,6 +8,10 @@ from torch import Tensor
 
 from ...batch import Batch
 
+WITH_REGIONS = (
+    "lyd_batch"  # the key of a `Batch` that has unlabelled regions, which the trainer takes out again
+)
+
 
 def to_dictionary(batch: Batch, with_instance_masks: bool, as_bgra: bool = False) -> dict[str, Any]:
     """Return `batch` as Ultralytics' own loader would give it.
@@ -25,6 +29,8 @@ def to_dictionary(batch: Batch, with_instance_masks: bool, as_bgra: bool = False
         result["depth"] = batch.map
     elif batch.boxes is not None:
         result |= _objects(batch)
+        if batch.unlabelled_edges is not None:
+            result[WITH_REGIONS] = batch
         if with_instance_masks:
             result |= _instance_masks(batch)
     elif batch.masks is not None:

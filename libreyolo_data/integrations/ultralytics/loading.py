@@ -35,7 +35,7 @@ class _OutOfMemory(dict[str, Any]):
     def _raise(self, *_: Any) -> Any:
         raise torch.cuda.OutOfMemoryError(self._message)
 
-    __getitem__ = get = items = _raise
+    __getitem__ = get = items = pop = _raise
 
 
 class TrainLoader:

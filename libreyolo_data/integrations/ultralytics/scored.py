@@ -47,14 +47,13 @@ def scored_set(trainer: Any, scored: Dataset, batch_size: int) -> Any:
     index = _scored_part(measured(scored.index), split_fraction(args, args.split))
     if args.task == "classify":
         return _ClassifiedImages(index, args)
-    if index.schema.kind.has_boxes:
-        index = as_text_labels(index, args.split)
     stock = {"semantic": SemanticDataset, "depth": DepthDataset}.get(args.task, YOLODataset)
     # Ultralytics reads images in the order of their paths, which decides between equal confidences.
     names = list(index.images.names)
     index = index.take(np.array(sorted(range(len(index)), key=names.__getitem__), np.int64))
     return type(f"Fed{stock.__name__}", (_FromIndex, stock), {})(
-        index,
+        as_text_labels(index, args.split, excuses_crowds=True) if index.schema.kind.has_boxes else index,
+        select(index, None, bool(args.single_cls and index.has_unlabelled)),
         trainer.is_rgba,
         trainer.stretches,
         img_path=[],
@@ -81,14 +80,22 @@ def _scored_part(index: Index, fraction: float) -> Index:
 
 
 class _FromIndex:
-    """Takes the place of all that one of Ultralytics' datasets reads from disk."""
+    """Takes the place of all that one of Ultralytics' datasets reads from disk.
+
+    Args:
+        index: The samples as text labels would hold them.
+        with_regions: The same with their crowds, and with the classes that are scored.
+    """
 
     labels: list[dict[str, Any]]
     im_files: list[str]
     imgsz: int
 
-    def __init__(self, index: Index, is_rgba: bool, stretches: bool, **arguments: Any) -> None:
+    def __init__(
+        self, index: Index, with_regions: Index, is_rgba: bool, stretches: bool, **arguments: Any
+    ) -> None:
         self.index = index
+        self.with_regions = with_regions
         self._swaps_colours = is_rgba or index.schema.channels == 3
         self._stretches = stretches
         self._latest = threading.local()  # a sample's map is asked for just after its image

@@ -158,6 +158,7 @@ def _of_stock_yaml(stock: dict[str, Any], task: str) -> Source:
     if task == "semantic" and "masks_dir" not in keys and len(names) > 1:
         names += ("background",)  # both packages add it where masks are painted from polygons
     is_stock_format = format_name(config) == "yolo" and (task != "depth" or has_stock_depths)
+    is_stock_format &= "ignore_classes" not in keys  # Ultralytics would score those shapes as objects
     return Source(
         Splits(config, None, None, {}), str(yaml), names if is_stock_format else None, _stock_keys(config)
     )

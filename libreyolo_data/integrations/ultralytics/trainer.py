@@ -1,6 +1,7 @@
 """What we change in Ultralytics' trainers: where their data and their batches come from."""
 
 import copy
+import functools
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path, PurePath
@@ -19,13 +20,17 @@ from ...loader.inputs import default_workers
 from ...tools.encoding import is_rgba
 from ..common.held_out import export_held_out
 from ..common.last_lines import STALE_COPY, waiting_lines
+from ..common.masked_loss import warn_of_background
+from ..mixins import add_mixin
 from .arguments import refuse_unknown
+from .batches import WITH_REGIONS
 from .entry import check_reads_rgba
 from .loading import TrainLoader, cache_mode
 from .predicting import warn_if_read_differently
 from .samples import TrainingSet, choose_samples
 from .scored import scored_set, val_loader
 from .sources import open_source
+from .unlabelled import ExcusesUnlabelled, class_losses, mask_class_losses
 from .whole_images import refuse_outputs_of_tiles, score_whole_images
 
 _RTDETR_HEAD = "RTDETRDecoder"
@@ -185,7 +190,29 @@ class FedTrainer(StockTrainer):
         validator = super().get_validator()
         if self._scored.index.tiling is not None:
             score_whole_images(validator)
+        elif self._scored.index.has_unlabelled:
+            add_mixin(validator, ExcusesUnlabelled)
         return validator
+
+    def preprocess_batch(self, batch: dict[str, Any]) -> dict[str, Any]:
+        """Prepare a batch as the task's trainer does, and keep the class loss out of its unlabelled regions."""
+        with_regions = batch.pop(WITH_REGIONS, None)
+        batch = super().preprocess_batch(batch)
+        if self._masked_strides:
+            mask_class_losses(
+                unwrap_model(self.model), with_regions, batch["img"].shape[2:], self._masked_strides
+            )
+        return batch
+
+    @functools.cached_property
+    def _masked_strides(self) -> list[int]:
+        """The strides of the cells whose class loss is masked. There are none if it is left as it is."""
+        if not self._train.index.has_unlabelled:
+            return []
+        losses = class_losses(unwrap_model(self.model))
+        if not losses and RANK in (-1, 0):
+            warn_of_background("this model")
+        return losses[0].stride.int().tolist() if losses else []
 
     def _check_feeds_size(self) -> None:
         size = self.source.splits.how.imgsz

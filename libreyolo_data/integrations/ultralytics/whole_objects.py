@@ -16,8 +16,10 @@ from ...evaluation.records import Detections, mask_column, to_xywh, to_xyxy
 from ...evaluation.tiles.clusters import clusters_of
 from ...evaluation.tiles.grid import Grid
 from ...evaluation.true_masks import from_polygons
+from ...evaluation.unlabelled import is_excused
 from ...formats.yolo.writer import CANNOT_HOLD as NOT_IN_TEXT
 from ...samples.sizes import image_sizes
+from ...structures.columns import Ragged, to_offsets
 from ...structures.index import Index
 from ...tools.losses import without
 from .scored import objects_of
@@ -50,6 +52,7 @@ class WholeObjects(StockValidator):
     def gather_stats(self) -> None:
         found = self._found.gather()
         whole = without(self._grid.whole, NOT_IN_TEXT)
+        with_regions = self.dataloader.dataset.with_regions.tiling.whole
         sizes = image_sizes(whole)
         rank_count = torch.distributed.get_world_size() if self._found.has_other_ranks else 1
         own_images = np.array_split(np.arange(len(whole)), rank_count)[max(RANK, 0)]
@@ -58,6 +61,9 @@ class WholeObjects(StockValidator):
         self._found.clear()
         for image, predictions in joined.items():
             truth = self._truth_of(whole, image, sizes[image])
+            alone = Ragged(predictions, to_offsets([len(predictions)]))
+            excused = is_excused(with_regions, np.array([image]), sizes[[image]], alone, crowds=True)
+            predictions = predictions.take(~excused)
             self._score_image(predictions, truth, Path(whole.images.name(image)).name)
         super().gather_stats()
         self.seen = len(whole)

@@ -88,12 +88,15 @@ def _as_text_labels(index: Index, split: str, rules: CopyRules) -> Index:
     return as_text_labels(index, split)
 
 
-def as_text_labels(index: Index, split: str) -> Index:
+def as_text_labels(index: Index, split: str, excuses_crowds: bool = False) -> Index:
     """Return `index` as a trainer that knows only text labels scores it, and warn of what that leaves out."""
     lost = count_losses([index], _SCORED_LOSSES)
+    if excuses_crowds:
+        lost.pop("crowds", None)
     if lost:
         listed = "; ".join(f"{count:,} {DESCRIPTIONS[kind]}" for kind, count in lost.items())
-        message = f"The trainer scores `{split}` from text labels, which cannot hold {listed}."
+        scorer = "The trainer" if excuses_crowds else "After the run, model.val()"
+        message = f"{scorer} scores `{split}` from text labels, which cannot hold {listed}."
         warnings.warn(f"{message} lyd.Evaluator scores the labels as they are.", DataWarning, stacklevel=2)
     return without(index, NOT_IN_TEXT)
 
