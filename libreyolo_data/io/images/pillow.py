@@ -3,6 +3,8 @@
 import contextlib
 import io
 import struct
+import threading
+from collections.abc import Iterator
 from typing import IO, Any
 
 import numpy as np
@@ -15,17 +17,36 @@ from . import jpeg_segments, png_header
 TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0")
 _SIGNATURE_BYTES = 16  # what Pillow shows each format
 _PIXELS_AT_ONCE = 1 << 22
+_LIMIT_LOCK = threading.Lock()
+
+
+@contextlib.contextmanager
+def _without_pillows_limit() -> Iterator[None]:
+    """Lift the limit while a TIFF's tags are read. Pillow 13 checks it there, and has no other way round."""
+    with _LIMIT_LOCK:
+        limit = Image.MAX_IMAGE_PIXELS
+        Image.MAX_IMAGE_PIXELS = None
+        try:
+            yield
+        finally:
+            Image.MAX_IMAGE_PIXELS = limit
 
 
 class _StoredTiff(TiffImagePlugin.TiffImageFile):
     """A TIFF of any size, whose pixels stay as they are stored."""
 
+    def _setup(self) -> None:
+        width, height = self.tag_v2[Tag.ImageWidth], self.tag_v2[Tag.ImageLength]
+        with _without_pillows_limit() if width * height > _PIXELS_AT_ONCE else contextlib.nullcontext():
+            super()._setup()
+        self._size = (width, height)
+
     def load_prepare(self) -> None:
-        # The base class checks the size here. It also turns the image after loading, by EXIF or XMP.
-        self.info.pop("xmp", None)
-        self.getexif().pop(Tag.Orientation, None)
-        self._size = (self.tag_v2[Tag.ImageWidth], self.tag_v2[Tag.ImageLength])
+        """Leave out the base class's check of the size."""
         ImageFile.ImageFile.load_prepare(self)
+
+    def load_end(self) -> None:
+        """Leave out the base class's turn by EXIF or XMP."""
 
 
 def open_image(data: bytes) -> Image.Image:
