@@ -82,7 +82,8 @@ class Chain:
             other = other.remap(drop=dropped, rename=self.name_of)
             if self.tile:
                 other = other.tiled(self.tile, self.overlap)
-        merged = self.pick([self.dataset + other, other + self.dataset])
+        pair = self.pick([(self.dataset, other), (other, self.dataset)])
+        merged = lyd.merge(*pair, complete=self.dataset.task == "semantic")  # or its background is ignored
         assert len(merged) == len(self.dataset) + len(other)
         self.dataset = merged
 

@@ -19,7 +19,7 @@ def run(*arguments):
     return caught.value.code
 
 
-@pytest.mark.parametrize("data", [None, "coco128"])
+@pytest.mark.parametrize("data", [None, pytest.param("coco128", marks=pytest.mark.slow)])
 def test_demo_learns_and_says_where_its_picture_is(tmp_path, capsys, monkeypatch, data):
     monkeypatch.chdir(tmp_path)
     assert run("demo", *([shared("data", data)] if data else [])) == 0
@@ -50,11 +50,19 @@ def test_bad_data_is_a_message_whose_names_stay_text(tmp_path):
     assert r"\x1b[2J.txt:1" in message and "\x1b" not in message and "--on-error skip" in message
 
 
-@pytest.mark.parametrize("task", [task for task in KIND_OF_TASK if task != "detect"])
-def test_every_task_is_shown_timed_and_learnt(generated, tmp_path, monkeypatch, task):
+OTHER_TASKS = [task for task in KIND_OF_TASK if task != "detect"]
+
+
+@pytest.mark.parametrize("task", OTHER_TASKS)
+def test_every_task_is_shown_and_timed(generated, tmp_path, monkeypatch, task):
     monkeypatch.setattr("libreyolo_data.cli.bench.perf_counter", lambda: time.perf_counter() * 20)
     assert run("show", generated(task), "--out", tmp_path / "p.png", "--imgsz", 64) == 0
     assert run("bench", generated(task), "--imgsz", 64) == 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("task", OTHER_TASKS)
+def test_every_task_is_learnt(generated, tmp_path, task):
     assert run("demo", "--task", task, "--out", tmp_path / "d.png") == 0
 
 

@@ -262,7 +262,8 @@ def test_records_that_repeat_an_image_are_found(tmp_path):
 
 
 def test_every_check_has_a_fault_and_every_kind_of_problem_a_check():
-    assert set(FAULTS) == set(CHECKS) - {"labels.repeated_image", "files.moved"}  # tested by themselves
+    tested_by_themselves = {"labels.repeated_image", "files.moved", "balance.unlabelled_class"}
+    assert set(FAULTS) == set(CHECKS) - tested_by_themselves
     source = "".join(path.read_text() for path in Path(lyd.__file__).parent.rglob("*.py"))
     kinds = set(
         re.findall(

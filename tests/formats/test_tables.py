@@ -224,7 +224,7 @@ def test_createml_opens_with_apples_keys_and_with_a_file_for_each_image(tmp_path
     assert list(contents(dataset).values()) == [EXPECTED["a.png"]] * 60 and not dataset.problems
 
 
-def test_kitti_reports_dontcare_regions_and_boxes_in_space(tmp_path):
+def test_kitti_keeps_dontcare_regions_and_reports_boxes_in_space(tmp_path):
     lines = [
         "Traffic light 0 0 -1.5 8 6 24 18 1.6 1.6 3.6 -0.6 1.7 46.7 -1.5",
         KITTI.format("DontCare", "1 1 5 5"),
@@ -233,7 +233,8 @@ def test_kitti_reports_dontcare_regions_and_boxes_in_space(tmp_path):
         dataset_of(tmp_path, {"training/label_2/a.txt": "\n".join(lines)}, "training/image_2", ["a.png"])
     )
     assert contents(dataset) == {"a.png": [("Traffic light", [8, 6, 24, 18])]}
-    assert kinds(dataset) == ["labels.unread"] * 2
+    assert kinds(dataset) == ["labels.unread"]
+    assert len(dataset.index.unlabelled_shapes.values) == 1
 
 
 def test_roboflows_classes_need_one_class_for_each_image(tmp_path):

@@ -108,7 +108,7 @@ def fed(monkeypatch):
     return seen
 
 
-@all_but_slow(QUICK)
+@all_but_slow({"detect-PICODET-s", "pose-YOLONAS-n", "classify-MobileNetV4-s"})
 def test_one_epoch_trains_and_validates(task, name, size, imgsz, source, tmp_path, fed):
     # These validate only at sizes that take minutes on a CPU.
     validates = (task, name) not in {("detect", "DOMEDETR"), ("semantic", "GTR"), ("semantic", "UNet")}
@@ -212,6 +212,7 @@ def test_without_augmentation_a_batch_equals_the_stock_loaders(task, name, size,
         assert not (theirs > torch.max_pool2d(masks, 2 * rim + 1, 1, rim)).any()
 
 
+@pytest.mark.slow
 def test_yolo9s_default_augmentation_has_the_stock_statistics(tmp_path):
     keys = {
         "path": str(shared("data", "coco128")),

@@ -137,6 +137,8 @@ def test_the_same_objects_get_the_same_score(task, layout, oracle, tmp_path):
     feed = lyd.feed(source, task=task)
     stock = {split: score(oracle, str(source), tmp_path, split=split) for split in ("val", "test")}
     assert stock["val"] != stock["test"]
+    if (task, layout) == ("obb", "named"):  # the stock validator counts the prediction in the crowd as wrong
+        assert stock.pop("val")["metrics/precision"] < score(oracle, feed, tmp_path)["metrics/precision"] == 1
     for split, expected in stock.items():
         assert score(oracle, feed, tmp_path, split=split) == pytest.approx(expected, abs=1e-6)
 

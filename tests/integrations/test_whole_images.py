@@ -349,7 +349,7 @@ def test_libreyolo_scores_poses_across_seams_once(count, tmp_path):
     from PIL import Image
 
     from libreyolo_data.integrations.common.validation_copy import export_validation
-    from libreyolo_data.integrations.libreyolo.whole_images import score_whole_images
+    from libreyolo_data.integrations.libreyolo.validators import _add_mixins
 
     corners = np.array([(x, y) for x in range(count) for y in range(count)]) * 20 + 4
     records = [
@@ -374,7 +374,7 @@ def test_libreyolo_scores_poses_across_seams_once(count, tmp_path):
     copy = export_validation(tiles, tiles.index.schema)
     config = validation.ValidationConfig(data=str(copy), device="cpu", verbose=False, save_dir=str(tmp_path))
     validator = validation.PoseValidator(model, config)
-    score_whole_images(validator, tiles.index)
+    _add_mixins(validator, tiles.index)
 
     assert validator.run()["metrics/keypoints_mAP50-95"] == pytest.approx(1)
     assert (

@@ -29,7 +29,8 @@ class PosesWithBoxes(StockValidator):
 
         def predict(*arguments: Any, **options: Any) -> Any:
             result = model(*arguments, **options)
-            boxes.extend(to_xywh(result.boxes.xyxy.cpu().numpy()).tolist())
+            if result.boxes is not None:
+                boxes.extend(to_xywh(result.boxes.xyxy.cpu().numpy()).tolist())
             return result
 
         first = len(self._predictions)
@@ -60,10 +61,14 @@ def from_results(results: Sequence[Record]) -> Detections:
     """Return one or more COCO results as a table, whose labels are their category ids."""
     labels = np.array([result["category_id"] for result in results], np.int64)
     scores = np.array([result["score"] for result in results])
-    boxes = np.array([result["bbox"] for result in results])
     if "keypoints" in results[0]:
-        keypoints = np.array([result["keypoints"] for result in results], np.float32)
-        return Detections(labels, scores, boxes, keypoints=keypoints.reshape(len(results), -1, 3))
+        keypoints = np.array([result["keypoints"] for result in results], np.float32).reshape(
+            len(results), -1, 3
+        )
+        extents = to_xywh(enclosing_boxes(keypoints[..., :2]))  # for a model that gives no boxes
+        boxes = np.array([result.get("bbox", extent) for result, extent in zip(results, extents)])
+        return Detections(labels, scores, boxes, keypoints=keypoints)
+    boxes = np.array([result["bbox"] for result in results])
     if "segmentation" not in results[0]:
         return Detections(labels, scores, boxes)
     masks = [result["segmentation"] for result in results]
