@@ -39,6 +39,7 @@ if TYPE_CHECKING:
     from .datasets import load as load
     from .datasets import merge as merge
     from .datasets.records import from_records as from_records
+    from .datasets.splits import folds as folds
     from .datasets.splits import split as split
     from .datasets.tensors import collate as collate
     from .device import ImageOnly as ImageOnly
@@ -49,6 +50,7 @@ if TYPE_CHECKING:
     from .loader.loader import Loader as Loader
     from .loader.samplers import RepeatFactorSampler as RepeatFactorSampler
     from .mending.cleaning import clean as clean
+    from .mending.updating import update as update
     from .tools.conversion import convert as convert
     from .tools.synthetic import make_dataset as make_dataset
     from .transforms import ForTorchvision as ForTorchvision
@@ -76,6 +78,8 @@ _HOMES = {
     "convert": "tools.conversion",
     "darknet_truth": "integrations.darknet",
     "split": "datasets.splits",
+    "folds": "datasets.splits",
+    "update": "mending.updating",
     "make_dataset": "tools.synthetic",
     "Evaluator": "evaluation",
     "ImageOnly": "device",

@@ -1,13 +1,28 @@
 """`libreyolo-data clean`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Context, Option
 
-from ..io.text import printable
 from .messages import in_command_terms
-from .options import AllowScripts, Crowds, Data, Exif, Format, OnError, StorageOptions, source_of, storage_of
+from .options import (
+    AllowScripts,
+    Copy,
+    Crowds,
+    Data,
+    Exif,
+    Format,
+    OnError,
+    Overwrite,
+    Rename,
+    StorageOptions,
+    source_of,
+    storage_of,
+)
+
+if TYPE_CHECKING:
+    from ..mending.ledger import Cleaning
 
 
 def clean(
@@ -24,12 +39,9 @@ def clean(
     drop: Annotated[
         list[str] | None, Option(metavar="CLASS", help="Drop this class, by name or id. Repeat for more.")
     ] = None,
-    rename: Annotated[
-        list[str] | None,
-        Option(metavar="OLD=NEW", help="Rename a class, by name or id. Those that get one name are fused."),
-    ] = None,
-    copy: Annotated[bool, Option("--copy", help="Copy the images, and make no hard links.")] = False,
-    overwrite: Annotated[bool, Option("--overwrite", help="Replace all that the folder holds.")] = False,
+    rename: Rename = None,
+    copy: Copy = False,
+    overwrite: Overwrite = False,
     on_error: OnError = "skip",
     format: Format = None,
     crowds: Crowds = False,
@@ -46,7 +58,7 @@ def clean(
         task=task,
         keep=keep or None,
         drop=drop or (),
-        rename=_new_names(rename or []),
+        rename=new_names(rename or []),
         copy=copy,
         overwrite=overwrite,
         on_error=on_error,
@@ -56,16 +68,21 @@ def clean(
         allow_download_scripts=allow_download_scripts,
         storage_options=storage_of(storage_options),
     )
-    print(in_command_terms(result, context))
-    print(printable(f"This list is in {result.log}\nOpen the result with {result.yaml}"))
+    print_result(result, context)
 
 
-def _new_names(pairs: list[str]) -> dict[str, str]:
-    new_names: dict[str, str] = {}
+def print_result(result: "Cleaning", context: Context) -> None:
+    """Print what `clean` or `update` did."""
+    print(in_command_terms(result.summary(), context))
+
+
+def new_names(pairs: list[str]) -> dict[str, str]:
+    """Return the values of --rename as the library takes them."""
+    names: dict[str, str] = {}
     for pair in pairs:
         old, _, new = pair.partition("=")
         if not old or not new or "=" in new:
             raise ValueError(f"--rename takes one OLD=NEW, as in --rename lorry=truck, and got {pair!r}.")
-        if new_names.setdefault(old, new) != new:
-            raise ValueError(f"--rename gives {old!r} two names, {new_names[old]!r} and {new!r}. Choose one.")
-    return new_names
+        if names.setdefault(old, new) != new:
+            raise ValueError(f"--rename gives {old!r} two names, {names[old]!r} and {new!r}. Choose one.")
+    return names

@@ -36,6 +36,15 @@ Complete = Annotated[
         "--complete", help="The classes that a source lacks are absent from its images, and not unlabelled."
     ),
 ]
+Group = Annotated[
+    str, Option(help="What stays together: frames, variants, folder, near, none, or a pattern.")
+]
+Rename = Annotated[
+    list[str] | None,
+    Option(metavar="OLD=NEW", help="Rename a class, by name or id. Those that get one name are fused."),
+]
+Copy = Annotated[bool, Option("--copy", help="Copy the images, and make no hard links.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace all that the folder holds.")]
 Exif = Annotated[
     Literal["upright", "ignore"], Option(help="ignore if the labels were drawn on the pixels as stored.")
 ]

@@ -79,7 +79,7 @@ def show(
     from ..loader.loader import Loader
     from ..structures.object_kinds import BOXED_KINDS
     from ..viz.draw import contact_sheet
-    from ..viz.tags import with_key
+    from ..viz.tags import with_file_name, with_key
 
     config = find_dataset(data, split or "train", format, allow_download_scripts, storage_options)
     policy = "skip" if files else on_error
@@ -110,7 +110,7 @@ def show(
     labels: set[int] = set()
     with Loader(dataset, batch_size, imgsz, augment=augmentation, seed=seed, sampler=rows) as loader:
         for batch in itertools.islice(loader, batches):
-            pictures += batch.pictures()
+            pictures += [with_file_name(*each) for each in zip(batch.pictures(), batch.files)]
             if schema.kind in BOXED_KINDS:
                 labels.update(batch.tensors()["labels"].tolist())
     sheet = contact_sheet(pictures)

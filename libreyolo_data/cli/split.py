@@ -13,6 +13,7 @@ from .options import (
     Crowds,
     Exif,
     Format,
+    Group,
     OnError,
     Seed,
     StorageOptions,
@@ -30,9 +31,7 @@ def split(
     out: Annotated[Path, Option(help="A new or empty folder for the lists and the YAML.")],
     val: Annotated[float, Option(help="The share of the images.")] = 0.2,
     test: Annotated[float, Option(help="With 0, an existing test split stays as it is.")] = 0.0,
-    group: Annotated[
-        str, Option(help="What stays together: variants, folder, near, none, or a pattern.")
-    ] = "variants",
+    group: Group = "frames",
     stratify: Annotated[
         bool, Option("--stratify", help="Balance the classes. Adding images may then move others.")
     ] = False,
@@ -66,8 +65,6 @@ def split(
         allow_download_scripts=allow_download_scripts,
         storage_options=storage_of(storage_options),
     )
-    for note in result.notes:
-        print(printable(in_command_terms(note, context)))
     total = sum(result.sizes[name] for name in result.asked)
     shares = {name: result.sizes[name] / total for name in result.asked}
     for name, size in result.sizes.items():
@@ -80,3 +77,5 @@ def split(
     if any(abs(shares[name] - asked) > _WIDE_MISS for name, asked in result.asked.items()):
         print("The shares are far from those asked for: groups are placed whole, and there are few of them.")
     print(printable(f"Open it with {out.resolve() / 'data.yaml'}"))
+    for note in result.notes:
+        print(printable(in_command_terms(note, context)))

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -10,8 +10,11 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from ..errors import DataError
 from ..io.images import Detail
 from ..samples.reading import Sample
+from ..samples.scanning import Allowance, in_threads, use_sample
+from ..structures.index import Index
 
 Positions = NDArray[np.intp]  # (P,) into an array
 
@@ -56,7 +59,7 @@ def _weights(full: int, origin: float, step: int, decoded: int, cells: int) -> N
     # A decoded pixel gets the weights of all the pixels that it covers.
     covering_pixel = ((pixels - origin) // step).astype(int)
     weights = np.zeros((decoded, cells), np.float32)
-    np.add.at(weights, covering_pixel, kernel / kernel.sum(axis=0))
+    np.add.at(weights, covering_pixel, kernel / np.maximum(kernel.sum(axis=0), 1e-9))
     return weights
 
 
@@ -112,6 +115,32 @@ def dhash(thumbnails: NDArray[np.number]) -> NDArray[np.uint64]:
     """Return 64 bits per (N, 8, 9) thumbnail, set where a pixel is brighter than its left neighbour."""
     is_brighter = thumbnails[:, :, 1:] > thumbnails[:, :, :-1]
     return np.packbits(is_brighter).view(">u8").astype(np.uint64)
+
+
+class ImageHashes:
+    """The hashes of an index's images, each made when it is first needed. That of an unreadable image is 0."""
+
+    def __init__(self, index: Index, known: NDArray[np.uint64] | None = None) -> None:
+        self._index = index.replace(codecs=None)  # no target is decoded
+        self._values = np.zeros(len(index), np.uint64) if known is None else known
+        self._is_known = np.full(len(index), known is not None)
+
+    def of(self, rows: Sequence[int]) -> NDArray[np.uint64]:
+        """Return the hashes of these samples."""
+        positions = np.array(rows, np.intp)
+        unknown = positions[~self._is_known[positions]]
+        if len(unknown):
+            unknown = np.unique(unknown)
+            allowance = Allowance()
+            self._values[unknown] = in_threads(lambda row: self._hash(row, allowance), unknown.tolist())
+            self._is_known[unknown] = True
+        return self._values[positions]
+
+    def _hash(self, row: int, allowance: Allowance) -> np.uint64:
+        try:
+            return dhash(use_sample(self._index, row, THUMBNAIL_DETAIL, thumbnail, allowance)[None])[0]
+        except DataError:
+            return np.uint64(0)
 
 
 def differing_bits(first: NDArray[np.uint64], second: NDArray[np.uint64]) -> NDArray[np.uint8]:

@@ -1,7 +1,5 @@
 """Joining datasets, whose classes are matched by name."""
 
-import itertools
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -11,24 +9,15 @@ from ..config import numbered_names
 from ..errors import ConfigError
 from ..structures.columns import concat
 from ..structures.index import Index, Schema, Skeleton
+from .class_names import classes_outside, matching_ids, respelled
 from .classes import own_background, relabel, with_unlabelled
 from .tiled_images import check_tiled_alike, with_joined_tilings
 
 _MOST_NAMED = 10  # classes in one line
 
 
-def _numbered(names: Sequence[str]) -> list[tuple[str, int]]:
-    """Return each name with its count so far, which keeps two classes of one name apart."""
-    seen = Counter[str]()
-    keys = []
-    for name in names:
-        seen[name] += 1
-        keys.append((name, seen[name]))
-    return keys
-
-
-def merge_indexes(indexes: Sequence[Index], complete: bool = False) -> Index:
-    """Join indexes of one task. Classes are matched by name, in the order in which they first appear.
+def merge_indexes(indexes: Sequence[Index], complete: bool = False, names: Sequence[str] = ()) -> Index:
+    """Join indexes of one task. Classes are matched by name, in the order in which they first appear after `names`.
 
     Unless they are `complete`, the classes that an index lacks are unlabelled in its images.
     """
@@ -41,9 +30,15 @@ def merge_indexes(indexes: Sequence[Index], complete: bool = False) -> Index:
         _check_same_channels(first, schema)
         _check_same_keypoints(skeleton, schema.skeleton)
         _check_classes_have_names(first, schema)
-    things = _merged_things(schemas)
-    if any(schema.names != first.names for schema in schemas):
-        indexes = _with_the_same_classes(indexes, complete)
+    names = merged_names(schemas, names)
+    things = _merged_things(schemas, names)
+    if any(schema.names != names for schema in schemas):
+        indexes = [
+            with_unlabelled(
+                with_classes(index, names), [] if complete else unlabelled_in(index.schema, names)
+            )
+            for index in indexes
+        ]
     merged_schema = replace(indexes[0].schema, things=things, skeleton=skeleton)
     problems = tuple(problem for index in indexes for problem in index.problems)
     merged = concat(indexes).replace(schema=merged_schema, problems=problems)
@@ -102,27 +97,25 @@ def _check_classes_have_names(first: Schema, other: Schema) -> None:
             )
 
 
-def _merged_things(schemas: Sequence[Schema]) -> frozenset[str]:
+def _merged_things(schemas: Sequence[Schema], names: Sequence[str]) -> frozenset[str]:
     things: set[str] = set()
     stuff: set[str] = set()
     for schema in schemas:
-        things |= schema.things
-        stuff |= set(schema.names) - schema.things
+        spellings = respelled(schema.names, names)
+        for name in schema.names:
+            (things if name in schema.things else stuff).add(spellings.get(name, name))
     both = things & stuff
     if both:
         raise ConfigError(f"{min(both)!r} is a thing in one dataset, and stuff in another.")
     return frozenset(things)
 
 
-def _with_the_same_classes(indexes: Sequence[Index], complete: bool) -> list[Index]:
-    """Return the indexes, each relabelled to have the classes of all."""
-    classes_of_each = [_numbered(index.schema.names) for index in indexes]
-    all_classes = dict.fromkeys(itertools.chain.from_iterable(classes_of_each))
-    names = [name for name, _ in all_classes]
-    return [
-        with_unlabelled(with_classes(index, names), [] if complete else unlabelled_in(index.schema, names))
-        for index in indexes
-    ]
+def merged_names(schemas: Sequence[Schema], names: Sequence[str] = ()) -> tuple[str, ...]:
+    """Return `names`, and after them the classes of each schema that have no match yet."""
+    merged = tuple(names)
+    for schema in schemas:
+        merged += tuple(classes_outside(schema.names, merged))
+    return merged
 
 
 def unlabelled_in(schema: Schema, names: Sequence[str]) -> list[int]:
@@ -130,15 +123,24 @@ def unlabelled_in(schema: Schema, names: Sequence[str]) -> list[int]:
     can_hide = schema.task == "semantic" and own_background(schema.names) is not None
     if not schema.names or not (schema.kind.has_boxes or can_hide):  # one with no classes is all background
         return []
-    own = set(_numbered(schema.names))
-    ids = [label for label, key in enumerate(_numbered(names)) if key not in own]
+    own = set(matching_ids(schema.names, names))
+    ids = [label for label in range(len(names)) if label not in own]
     return [label for label in ids if not can_hide or own_background([names[label]]) is None]
 
 
 def merging_notes(sources: Sequence[tuple[str, Schema]], merged: Schema, complete: bool) -> list[str]:
     """Return a line for each thing that merging took for granted, given what each source is called."""
-    if complete:
-        return []
+    spellings = [
+        f"{name!r} of {title} is taken to be {match!r}."
+        for title, schema in dict.fromkeys(sources)
+        for name, match in respelled(schema.names, merged.names).items()
+    ]
+    if len(spellings) > _MOST_NAMED:
+        spellings[_MOST_NAMED:] = [f"{len(spellings) - _MOST_NAMED:,} more names differ only in spelling."]
+    return spellings if complete else spellings + _unlabelled_notes(sources, merged)
+
+
+def _unlabelled_notes(sources: Sequence[tuple[str, Schema]], merged: Schema) -> list[str]:
     unlabelled = [(title, unlabelled_in(schema, merged.names)) for title, schema in dict.fromkeys(sources)]
     lines = [f"Unlabelled in {title}: {_listed(ids, merged.names)}." for title, ids in unlabelled if ids]
     if not lines:
@@ -156,14 +158,6 @@ def _listed(ids: Sequence[int], names: Sequence[str]) -> str:
     return listed if len(ids) <= _MOST_NAMED else f"{listed} and {len(ids) - _MOST_NAMED:,} more classes"
 
 
-def classes_outside(index: Index, names: Sequence[str]) -> list[str]:
-    """Return the classes of `index` that have no match among `names`."""
-    matches = set(_numbered(names))
-    return [name for name, count in _numbered(index.schema.names) if (name, count) not in matches]
-
-
 def with_classes(index: Index, names: Sequence[str]) -> Index:
     """Return `index` with the classes `names`, among which each of its own is found by name."""
-    id_of = {key: class_id for class_id, key in enumerate(_numbered(names))}
-    ids = np.array([id_of[key] for key in _numbered(index.schema.names)], np.int64)
-    return relabel(index, ids, names)
+    return relabel(index, np.array(matching_ids(index.schema.names, names), np.int64), names)

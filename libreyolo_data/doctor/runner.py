@@ -1,6 +1,6 @@
 """Running the checks."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -10,9 +10,9 @@ from ..formats import describe, prepare
 from ..formats.describing import StorageOptions
 from ..formats.labels.validation import OnError
 from ..io.option_names import checks_options
-from ..structures.index import Index
 from ..structures.object_kinds import KIND_OF_TASK
-from ..tools.sources import Exif, ReadOptions
+from ..tools.sources import Exif, ReadOptions, datasets_by_split, is_described
+from ..tools.wrappers import AnyDataset
 from . import checks  # noqa: F401 - importing the checks registers them
 from .context import CheckContext, Split
 from .findings import Finding, Severity
@@ -44,7 +44,7 @@ def diagnose(
     """Check a dataset. It is never changed.
 
     Args:
-        data: Any source that `load` takes, or a dataset.
+        data: Any source that `load` takes, a dataset, or the dict that `split` returns.
         task: Inferred if left out.
         fast: Leave out the checks that decode images.
         skip, only: Check ids or families. `skip` wins.
@@ -60,8 +60,8 @@ def diagnose(
         raise UnknownCheckError(f"There is no task {task!r}. Choose from {', '.join(KIND_OF_TASK)}.")
 
     options = ReadOptions(on_error, crowds, exif)
-    if isinstance(getattr(data, "index", None), Index):
-        context = _context_of_open_dataset(data, settings, on_error)
+    if isinstance(data, AnyDataset) or (isinstance(data, Mapping) and not is_described(data)):
+        context = _context_of_open_datasets(data, settings, on_error)
     else:
         description = describe(data, format, storage_options)
         if autodownload or allow_download_scripts:
@@ -79,10 +79,11 @@ def diagnose(
     return Report(findings, context.stats(), skipped, context)
 
 
-def _context_of_open_dataset(dataset: Any, settings: DoctorConfig, on_error: OnError) -> CheckContext:
-    tiling = dataset.index.tiling
-    split = Split(dataset.split, whole_images(dataset.index), tile=tiling and tiling.size)
-    return CheckContext(None, dataset.task, settings, splits={split.name: split}, on_error=on_error)
+def _context_of_open_datasets(data: Any, settings: DoctorConfig, on_error: OnError) -> CheckContext:
+    splits = {}
+    for name, (index, _) in datasets_by_split(data).items():
+        splits[name] = Split(name, whole_images(index), tile=index.tiling.size if index.tiling else None)
+    return CheckContext(None, index.schema.task, settings, splits=splits, on_error=on_error)
 
 
 def _run_check(check_id: str, check: Check, context: CheckContext) -> list[Finding]:

@@ -93,7 +93,7 @@ def describe_in(store: ByteStore, source: Source, format: str | None = None) -> 
     listing = Listing(store)
     path = find_source(source, store)
     if is_archive_name(str(path)) and not is_on_disk(str(path), store):
-        path = _unwrapped(path, listing)
+        path = unwrapped(path, listing)
     if config := _describe_yaml(path, format, listing):
         return _in_format(config, format)
     if config := _recognise(path, format, listing):
@@ -101,7 +101,7 @@ def describe_in(store: ByteStore, source: Source, format: str | None = None) -> 
     raise ConfigError(_explain_unread_labels(path, listing) or _explain_unknown_layout(path, format, listing))
 
 
-def _unwrapped(folder: Location, listing: Listing) -> Location:
+def unwrapped(folder: Location, listing: Listing) -> Location:
     """Return the folder that was packed into an archive, if it holds only that and perhaps a README."""
     while True:
         inner = listing.folders(folder)

@@ -14,7 +14,8 @@ import numpy as np
 from msgspec import Struct
 
 from ..config import Config
-from ..curate.classes import class_ids, remap, with_unlabelled
+from ..curate.class_names import matching_ids
+from ..curate.classes import class_ids, with_unlabelled
 from ..curate.merging import merge_indexes
 from ..curate.repeats import join_repeats
 from ..errors import ConfigError, DataWarning, Problem
@@ -107,18 +108,17 @@ def _merged_sources(config: Config, read_split: ReadSplit) -> Index:
             overrides = {key: config.keys[key] for key in ("channels", "pixel_range") if key in config.keys}
             indexes.append(with_pixel_ranges(index, replace(source, keys={**source.keys, **overrides})))
             unlabelled.append(part.unlabelled)
-    whole = merge_indexes(indexes, complete=True)
-    if config.names and set(config.names) != set(whole.schema.names):
+    listed = config.names or ()
+    whole = merge_indexes(indexes, complete=True, names=listed)
+    used = {class_id for index in indexes for class_id in matching_ids(index.schema.names, listed)}
+    if listed and used != set(range(len(listed))):
         raise ConfigError(
             f"{config.source}: the classes of its sources are no longer its `names`. Split them again."
         )
     entries = np.repeat(np.arange(len(indexes)), [len(index) for index in indexes])
     for number, names in enumerate(unlabelled):
         whole = with_unlabelled(whole, class_ids(names, whole.schema.names), entries == number)
-    whole = join_repeats(whole)
-    if not config.names or config.names == whole.schema.names:
-        return whole
-    return remap(whole, None, (), {}, config.names, False)
+    return join_repeats(whole)
 
 
 def _listed_samples(config: Config, split: str, version: int) -> Iterator[_Line]:

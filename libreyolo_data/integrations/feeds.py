@@ -9,16 +9,18 @@ import os
 import shutil
 import tempfile
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from ..config import usual_split
 from ..curate.tiling import TileSize
 from ..datasets import Dataset
 from ..errors import ConfigError, shown
 from ..io.option_names import checks_options
+from ..tools.sources import is_described
 from .common.splits import Data, Grid, Splits, Training
 from .common.validation_copy import write_empty_copy
 from .libreyolo.hooks import install_hooks, register_placeholder, why_unusable
@@ -29,7 +31,7 @@ _PLACEHOLDER_PREFIX = "feed-for-LibreYOLO-or-trainer=lyd.UltralyticsTrainer-"
 
 @checks_options(passes_to=Dataset.__init__)
 def feed(
-    train: Data,
+    train: Data | Mapping[str, torch.utils.data.Dataset],
     val: Data | None = None,
     *,
     task: str | None = None,
@@ -44,8 +46,8 @@ def feed(
     """Return what to pass as `data` to `model.train()`, so that it trains from `Loader`, or to `model.val()`.
 
     Args:
-        train: Any source that `load` takes, or a dataset.
-        val: The same. By default, the `val` split of the source given as `train`.
+        train: Any source that `load` takes, a dataset, or the dict that `split` returns.
+        val: A source or a dataset. By default, the `val` split of the source given as `train`.
         task: By default the model's.
         tile: Train and validate on tiles of this size, as `dataset.tiled` cuts them. Where `train` is a tiled
             dataset, whole validation images are cut as it is.
@@ -61,6 +63,14 @@ def feed(
         raise TypeError(
             "feed opens each split itself. To score one, call model.val(data=lyd.feed(source), split=...)."
         )
+    test = None
+    if isinstance(train, Mapping) and not is_described(train):
+        parts = {usual_split(name): part for name, part in train.items()}
+        if "train" not in parts or not set(parts) <= {"train", "val", "test"}:
+            raise ConfigError(f"The datasets' keys must be train, and val or test, and are {list(train)}.")
+        train = parts["train"]
+        val = parts.get("val") if val is None else val
+        test = parts.get("test")
     given = [data for data in (train, val) if data is not None]
     if options and all(isinstance(data, torch.utils.data.Dataset) for data in given):
         option = next(iter(options))
@@ -73,7 +83,7 @@ def feed(
             "and make the sampler for that."
         )
     grid = None if tile is None else Grid(tile, overlap)
-    return Feed(train, val, task, options, Training(cpu_transforms, imgsz, sampler, val_every), grid)
+    return Feed(train, val, task, options, Training(cpu_transforms, imgsz, sampler, val_every), grid, test)
 
 
 class Feed(os.PathLike):
@@ -87,8 +97,9 @@ class Feed(os.PathLike):
         options: dict[str, Any],
         how: Training,
         grid: Grid | None,
+        test: Data | None,
     ) -> None:
-        self.splits = Splits(train, val, task, options, how, grid)
+        self.splits = Splits(train, val, task, options, how, grid, test)
         schema = self.splits.schema()
         self._why_no_path = why_unusable()
         if self._why_no_path is not None:
@@ -119,6 +130,7 @@ class Feed(os.PathLike):
             splits.options,
             splits.how,
             splits.grid,
+            splits.test,
         )
 
 

@@ -27,6 +27,12 @@ IMAGE_EXTENSIONS = (
     ".dng",
 )
 FORBIDDEN_ON_WINDOWS = re.compile(r'[\x00-\x1f\\:*?"<>|]')
+_UNSAFE = re.compile(FORBIDDEN_ON_WINDOWS.pattern + r"|[\x85\u2028\u2029\ud800-\udfff#]")
+_MOST_STEM_BYTES = 200  # file systems allow 255, and a place, a number and an extension may yet be added
+NAMESAKE_MARK = (
+    "~"  # between a stem that is taken, and the number that tells a written image from its namesake
+)
+_NAMESAKE_NUMBERS = re.compile(rf"(?<=.)({NAMESAKE_MARK}[0-9]+)+$")
 _WINDOWS_DEVICE = re.compile(r"(con|prn|aux|nul|com[1-9]|lpt[1-9]) *(\.|$)", re.IGNORECASE)
 
 
@@ -68,3 +74,16 @@ def stem_of(path: str) -> str:
     """Return the file name without its final extension."""
     name = path.rpartition(os.sep)[2].rpartition("/")[2]  # a URL has slashes on Windows too
     return name.rpartition(".")[0] or name
+
+
+def portable_stem(path: str) -> str:
+    """Return an image's stem as every system can store it."""
+    name = _UNSAFE.sub("_", os.path.basename(path)).lstrip(". ")
+    stem = stem_of(name) if may_be_image(name) else name
+    stem = stem.encode()[:_MOST_STEM_BYTES].decode(errors="ignore").strip() or "image"
+    return f"_{stem}" if is_windows_device(stem) else stem
+
+
+def original_stem(path: str) -> str:
+    """Return a stem that is the same for an image and for each copy of it that this package writes."""
+    return _NAMESAKE_NUMBERS.sub("", portable_stem(path))

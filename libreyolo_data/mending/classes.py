@@ -50,6 +50,22 @@ def with_classes(
     return remapped
 
 
+def renamed_in_each(
+    sources: list[dict[str, Index]], rename: Renaming, ledger: Cleaning
+) -> list[dict[str, Index]]:
+    """Return the splits of each source, with those of the classes renamed that it has. An id is the first one's."""
+    names_of = [next(iter(indexes.values())).schema.names for indexes in sources]
+    anywhere = {name for names in names_of for name in names}
+    by_name: dict[str, str] = {}
+    for old, new in rename.items():
+        known = [*names_of[0], *sorted(anywhere.difference(names_of[0]))]
+        by_name |= {known[old_id]: new for old_id in _ids([old], known)}
+    return [
+        with_classes(indexes, None, (), {old: new for old, new in by_name.items() if old in names}, ledger)
+        for indexes, names in zip(sources, names_of)
+    ]
+
+
 def _renamed(names: Sequence[str], rename: Renaming) -> list[str]:
     """Return the name of each class afterwards."""
     new_name_of: dict[int, str] = {}

@@ -84,23 +84,15 @@ def clean(
         format, crowds, exif, allow_download_scripts, storage_options: As for `load`.
     """
     refuse_url(destination)
-    if not is_described(source):
-        raise ConfigError(
-            f"`clean` takes the path of a dataset's YAML, folder or archive, and got a {type(source).__name__}. "
-            "Pass what you gave to `load`, or save open datasets with `convert` and clean the result."
-        )
+    refuse_if_open(source, "clean")
     config = prepare(source, None, allow_download_scripts, format, storage_options)
     root = Path(destination).expanduser().resolve()
-    ledger = Cleaning(yaml=root / "data.yaml", log=root / LOG_NAME)
-    opened = _open(config, task, ReadOptions(on_error, crowds, exif), ledger)
+    ledger = Cleaning(yaml=root / "data.yaml", log=root / LOG_NAME, folders=[config.root])
+    opened = open_for_mending(config, task, ReadOptions(on_error, crowds, exif), ledger)
     refuse_unless_free(root, overwrite, opened)
     refuse_inside_dataset(root, opened)
 
-    # A task that nobody states is chosen so that it carries every shape.
-    if task is not None or "task" in config.keys:
-        _record_other_shapes(config, opened.indexes, ledger)
-    record_unlisted_images(config, opened.indexes, ledger)
-    record_unread_fields(config, opened.indexes, ledger)
+    record_omissions(config, opened.indexes, task is not None, ledger)
     indexes = with_classes(opened.indexes, keep, drop, rename or {}, ledger)
     indexes = {name: map_folders.with_usual_ignore(index) for name, index in indexes.items()}
     splits = _mended(indexes, opened.origins[0], progress, crowds, ledger)
@@ -109,8 +101,33 @@ def clean(
     held_back = {name: held_back_images(index) for name, index in opened.indexes.items()}
     digests = {name: scan_of(split).digests for name, split in splits.items()}
     record_twins_of_held_back(held_back, indexes, digests, config.store, ledger)
+    write_version(indexes, opened, root, overwrite, copy, ledger)
+    return ledger
 
-    own_format = format_name(config)
+
+def refuse_if_open(source: Source, command: str) -> None:
+    """Raise if `source` is a dataset, and not something to open."""
+    if not is_described(source):
+        raise ConfigError(
+            f"`{command}` takes the path of a dataset's YAML, folder or archive, and got a {type(source).__name__}. "
+            f"Pass what you gave to `load`, or save open datasets with `convert` and {command} the result."
+        )
+
+
+def record_omissions(config: Config, indexes: dict[str, Index], states_task: bool, ledger: Cleaning) -> None:
+    """Record what a source holds that its splits, as they were opened, do not."""
+    # A task that nobody states is chosen so that it carries every shape.
+    if states_task or "task" in config.keys:
+        _record_other_shapes(config, indexes, ledger)
+    record_unlisted_images(config, indexes, ledger)
+    record_unread_fields(config, indexes, ledger)
+
+
+def write_version(
+    indexes: dict[str, Index], opened: OpenSource, root: Path, overwrite: bool, copy: bool, ledger: Cleaning
+) -> None:
+    """Write the splits and the log into `root`, in the format of the first source if that holds every label."""
+    own_format = format_name(opened.configs[0])
     writer = _choose_writer(indexes, own_format, opened.origins[0], ledger)
     indexes = {
         name: without(index, writer.CANNOT_HOLD) if writer.CANNOT_HOLD else index
@@ -134,10 +151,9 @@ def clean(
         sink.save(LOG_NAME, f"{ledger}\n")
     if ledger.format == "yolo":
         warn_of_images_in_path(root)
-    return ledger
 
 
-def _open(config: Config, task: str | None, options: ReadOptions, ledger: Cleaning) -> OpenSource:
+def open_for_mending(config: Config, task: str | None, options: ReadOptions, ledger: Cleaning) -> OpenSource:
     """Open the splits, without the images whose labels are malformed. Their problems are kept."""
     with quietly():  # all that it would warn of is listed
         try:

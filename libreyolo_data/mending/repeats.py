@@ -7,6 +7,7 @@ from collections import Counter
 import numpy as np
 from numpy.typing import NDArray
 
+from ..curate.differences import pixel_mask
 from ..curate.repeats import identity
 from ..errors import ImageError
 from ..io.stores import ByteStore
@@ -51,14 +52,11 @@ def _label(objects: Objects, row: int) -> tuple[object, ...]:
     """Return all that one object says, apart from its id."""
     flags = [column is not None and bool(column[row]) for column in (objects.crowds, objects.difficult)]
     attributes = "" if objects.attributes is None else objects.attributes[row]
-    files = objects.mask_files
-    mask = files.read(row) if files is not None and files.paths[row] else b""
-    mask_value = 0 if objects.mask_values is None else int(objects.mask_values[row])
     shape = tuple(part for part in identity(objects, row) if part)  # a split may lack a column that is blank
-    return (shape, *flags, attributes, mask, mask_value)
+    return (shape, *flags, attributes, pixel_mask(objects, row))
 
 
-def _labels(index: Index, row: int) -> frozenset[object]:
+def labels_of(index: Index, row: int) -> frozenset[object]:
     """Return all that the objects or the per-pixel targets of one image say, in no order."""
     if index.schema.maps:
         maps = read_sample(index, row, eighth_size).maps
@@ -103,16 +101,16 @@ def _by_claim(digests: Digests) -> list[str]:
 
 def _surplus(places: list[_Place], indexes: dict[str, Index], ledger: Cleaning) -> list[_Place]:
     """Return the copies of one file that are to go, and record why. The first that has objects stays."""
-    labelled = [(split, row) for split, row in places if _labels(indexes[split], row)]
+    labelled = [(split, row) for split, row in places if labels_of(indexes[split], row)]
     home = (labelled or places)[0][0]
     places = sorted(places, key=lambda place: place[0] != home)
     first_row = places[0][1]
     first = indexes[home].images.name(first_row)
-    kept = {_labels(indexes[home], first_row): first}
+    kept = {labels_of(indexes[home], first_row): first}
     surplus = []
     for split, row in places[1:]:
         name = indexes[split].images.name(row)
-        labels = _labels(indexes[split], row)
+        labels = labels_of(indexes[split], row)
         is_unlabelled = not labels and not indexes[split].label_files[row]
         if labels not in kept and (split == home or not is_unlabelled):
             outcome = "both are kept" if split == home else f"only those in {home} are kept"

@@ -2,7 +2,6 @@
 
 import itertools
 import os
-import re
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -15,7 +14,7 @@ from numpy.typing import NDArray
 
 from ..errors import DataWarning
 from ..formats.writing import ImageRules, Item
-from ..io.file_names import FORBIDDEN_ON_WINDOWS, is_windows_device, may_be_image, stem_of
+from ..io.file_names import NAMESAKE_MARK, portable_stem
 from ..io.images import Header, Size, read_header
 from ..io.images.jpeg_segments import END_BYTES
 from ..io.text import printable
@@ -27,9 +26,7 @@ from ..structures.index import Index
 from .encoding import can_be_copied, encode, new_format
 from .linking import FileBytes
 
-_UNSAFE = re.compile(FORBIDDEN_ON_WINDOWS.pattern + r"|[\x85\u2028\u2029\ud800-\udfff#]")
 _RESERVED_STEMS = ("classes", "labels")  # an image's label file must not pass for a list of class names
-_MOST_STEM_BYTES = 200  # file systems allow 255, and a place, a number and an extension may yet be added
 
 
 @dataclass(frozen=True, slots=True)
@@ -163,16 +160,11 @@ def _free_name(title: str, place: str, format: str, rules: ImageRules, stems: se
 
     `place` ends the stem of a tile.
     """
-    name = _UNSAFE.sub("_", os.path.basename(title)).lstrip(". ")
-    stem = stem_of(name) if may_be_image(name) else name
-    extension = name.removeprefix(stem)
+    extension = os.path.splitext(title)[1]
     if extension not in rules.extensions[format]:
         extension = rules.extensions[format][0]
-    shortened = stem.encode()[:_MOST_STEM_BYTES].decode(errors="ignore").strip()
-    stem = rules.safe_stem(shortened or "image") + place
-    if is_windows_device(stem):
-        stem = f"_{stem}"
+    stem = rules.safe_stem(portable_stem(title)) + place
     while stem.lower() in stems or stem.lower() in _RESERVED_STEMS:
-        stem = f"{stem}-{len(stems)}"
+        stem = f"{stem}{NAMESAKE_MARK}{len(stems)}"
     stems.add(stem.lower())
     return stem + extension

@@ -89,7 +89,15 @@ def with_its_sources(config: Config) -> list[Config]:
 
 
 def open_datasets(source: Any) -> OpenSource:
-    """Take the splits from one dataset, several, or a mapping such as `split` returns."""
+    """Take the splits from what `datasets_by_split` takes."""
+    datasets = datasets_by_split(source)
+    indexes = {split: measured(dataset.selected) for split, dataset in datasets.items()}
+    origins = [member.source for dataset in datasets.values() for member in dataset.members]
+    return OpenSource(indexes, configs=[], origins=origins)
+
+
+def datasets_by_split(source: Any) -> dict[str, Samples]:
+    """Return the samples of one dataset, several, or a mapping such as `split` returns."""
     datasets = _as_list(source)
     if isinstance(source, Mapping):
         splits = [usual_split(key) for key in source]
@@ -104,9 +112,7 @@ def open_datasets(source: Any) -> OpenSource:
             "Pass one dataset per split, all with the same task and classes, and as many channels. "
             'To say which is which, pass {"train": ..., "val": ...}.'
         )
-    indexes = {split: measured(dataset.selected) for split, dataset in zip(splits, datasets)}
-    origins = [member.source for dataset in datasets for member in dataset.members]
-    return OpenSource(indexes, configs=[], origins=origins)
+    return dict(zip(splits, datasets))
 
 
 def _check_same_classes(splits: list[str], datasets: list[Samples]) -> None:

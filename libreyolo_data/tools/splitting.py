@@ -11,7 +11,7 @@ import numpy as np
 from ..config import Config
 from ..curate.groups import twins
 from ..curate.merging import merge_indexes, merging_notes, unlabelled_in
-from ..curate.repeats import join_repeats
+from ..curate.repeats import join_repeats, refuse_rival_labels
 from ..curate.split import assign
 from ..errors import ConfigError, DataWarning
 from ..formats import Source, prepare
@@ -44,7 +44,7 @@ def write_splits(
     val: float = 0.2,
     test: float = 0.0,
     seed: int = 0,
-    group: str = "variants",
+    group: str = "frames",
     stratify: bool = False,
     complete: bool = False,
     task: str | None = None,
@@ -114,10 +114,10 @@ def _open_alike(configs: list[Config], task: str | None, options: ReadOptions) -
 
 def _pooled(opened: list[dict[str, Index]], complete: bool) -> Index:
     """Return all splits of all sources as one index, in which each image appears once."""
-    parts = []
-    for indexes in opened:
-        for index in indexes.values():
-            parts.append(_for_its_task(index))
+    parts = [_for_its_task(index) for indexes in opened for index in indexes.values()]
+    if len(opened) > 1:
+        sizes = [sum(map(len, indexes.values())) for indexes in opened]
+        refuse_rival_labels(merge_indexes(parts), np.repeat(np.arange(len(opened)), sizes))
     return join_repeats(merge_indexes(parts, complete))
 
 

@@ -8,9 +8,14 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from ..errors import shown
+from ..io.locations import name_of
+from ..io.text import printable
+
 _LONGEST_NAME = 40  # characters
 _SMALL_SIDE = 3.5  # lines of text; an object is small if its area is less than that of such a square
 _KEY_FONT_SIZE = 14
+_NAME_FONT_SIZE = 12
 _KEY_GAP = 4  # pixels
 
 Box = tuple[float, float, float, float]  # xyxy in pixels
@@ -105,6 +110,18 @@ def short_name(label: int, names: Sequence[str]) -> str:
     if not 0 <= label < len(names):
         return str(label)
     return " ".join(names[label].split())[:_LONGEST_NAME]
+
+
+def with_file_name(picture: Image.Image, file: str) -> Image.Image:
+    """Return `picture` above the name of its file, or the end of that name if the whole is too wide."""
+    font = ImageFont.load_default(_NAME_FONT_SIZE)
+    name = " ".join(name_of(shown(file)).split())
+    while len(name) > len("...x") and font.getlength(name) > picture.width:
+        name = "..." + name[len("...x") :]
+    sheet = Image.new("RGB", (picture.width, picture.height + _NAME_FONT_SIZE + _KEY_GAP), "white")
+    sheet.paste(picture)
+    ImageDraw.Draw(sheet).text((0, picture.height), printable(name), "black", font)
+    return sheet
 
 
 def with_key(picture: Image.Image, labels: Sequence[int], names: Sequence[str]) -> Image.Image:

@@ -189,7 +189,7 @@ def test_it_never_writes_over_or_among_the_source(tmp_path, inside):
     assert contents(source.parent) == before
 
 
-def test_the_command_changes_classes_and_prints_its_log(tmp_path, capsys):
+def test_the_command_changes_classes_and_prints_a_summary(tmp_path, capsys):
     source = generated(tmp_path)
     names = lyd.load(source).names
     options = [
@@ -208,4 +208,5 @@ def test_the_command_changes_classes_and_prints_its_log(tmp_path, capsys):
     assert lyd.load(tmp_path / "out").names == ["shape"]
     log = (tmp_path / "out/changes.log").read_text()
     assert f"class 0, {names[0]}: dropped" in log
-    assert log in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert "renumbered: 3" in printed and "class 2" in log and "class 2" not in printed

@@ -176,15 +176,14 @@ def test_folders_with_their_own_class_order_get_no_plain_lists(tmp_path):
     assert (tmp_path / "out/train.txt").read_text().startswith('"')
 
 
-def test_two_masks_in_one_box_are_both_kept(tmp_path):
+def test_two_masks_in_one_box_are_rival_labels(tmp_path):
     sources = [coco(tmp_path / "in", "car"), tmp_path / "in/other.json"]
     document = json.loads(sources[0].read_text())
     for source, apex in zip(sources, (10, 30)):
         for annotation in document["annotations"]:
             annotation["segmentation"] = [[5, 5, 35, 5, apex, 35]]
         source.write_text(json.dumps(document))
-    assert run("split", *sources, "--out", tmp_path / "out", "--stratify") == 0
-    assert pooled(tmp_path / "out") == [(f"{n}.png", ["car", "car"]) for n in range(10)]
+    assert "libreyolo-data update" in run("split", *sources, "--out", tmp_path / "out", "--stratify")
 
 
 @needs_symlinks

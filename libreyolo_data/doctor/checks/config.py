@@ -1,20 +1,15 @@
 """Checks of the dataset's description."""
 
-import re
-import unicodedata
 from collections import Counter
 from collections.abc import Iterator
 
 from ...config import Config, is_yaml, numbered_names
+from ...curate.class_names import plain_spelling
 from ...errors import EmptySplitError
 from ...formats import format_name
 from ..context import CheckContext, file_place
 from ..findings import Finding, Severity
 from ..registry import check
-
-_INVISIBLE = re.compile("[\u034f\u115f\u1160\ufe00-\ufe0f]")  # besides control and format characters
-# One at either end may be a sign, as in `A-` and `-1`.
-_INNER_SEPARATORS = re.compile(r"(?<=.)[\s_\u2010-\u2015\u2212-]+(?=.)")
 
 
 @check(
@@ -124,15 +119,7 @@ def _spellings_of_one_name(names: tuple[str, ...]) -> Iterator[list[int]]:
     """Yield the ids of each group of classes whose names read alike, and are not all equal."""
     groups: dict[str, list[int]] = {}
     for label, name in enumerate(names):
-        groups.setdefault(_plain_spelling(name), []).append(label)
+        groups.setdefault(plain_spelling(name), []).append(label)
     for labels in groups.values():
         if len({names[label] for label in labels}) > 1:
             yield labels
-
-
-def _plain_spelling(name: str) -> str:
-    """Return a name in one Unicode form and in lower case, without separators and invisible characters."""
-    name = unicodedata.normalize("NFKD", name).casefold()
-    name = "".join(letter for letter in name if unicodedata.category(letter) not in ("Cc", "Cf"))
-    name = _INVISIBLE.sub("", name).strip()
-    return _INNER_SEPARATORS.sub("", name)

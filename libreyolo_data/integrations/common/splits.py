@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import torch
 
 from ...config import Config, find_source
-from ...curate.merging import classes_outside, with_classes
+from ...curate.class_names import classes_outside
+from ...curate.merging import with_classes
 from ...curate.tiling import TileSize
 from ...datasets import Dataset, load
 from ...errors import ConfigError
@@ -75,10 +76,12 @@ class Splits:
         options: dict[str, Any],
         how: Training | None = None,
         grid: Grid | None = None,
+        test: Data | None = None,
     ) -> None:
         self.storage_options = options.get("storage_options")
         self.train = _absolute(train)
         self.val = _absolute(val)
+        self.test = test
         self.task = task
         self.options = options
         self.how = how or Training()
@@ -104,8 +107,8 @@ class Splits:
 
     def held_out(self, task: str, split: str, prefers_json: bool = True) -> Dataset | None:
         """Return the `val` or `test` split that goes with the training data, or None if there is none."""
-        if split == "val" and self.val is not None:
-            dataset = self._open(self.val, task, split, prefers_json)
+        if (given := self._given(split)) is not None:
+            dataset = self._open(given, task, split, prefers_json)
         elif self._source_has(split):
             # Training does not need the test split, so nothing is downloaded for that.
             source = self._prepare(self.train, "train") if split == "test" else self.train
@@ -128,10 +131,14 @@ class Splits:
             return dataset
         return _numbered_as_in_training(dataset, self.schema(task), split)
 
+    def _given(self, split: str) -> Data | None:
+        """Return what `feed` was given for the `val` or `test` split alone."""
+        return {"val": self.val, "test": self.test}.get(split)
+
     def _data_of(self, split: str) -> Data:
         """Return the argument of `feed` that has this split."""
-        if split == "val" and self.val is not None:
-            return self.val
+        if (given := self._given(split)) is not None:
+            return given
         if not isinstance(self.train, torch.utils.data.Dataset):
             return self.train
         for data in (self.train, self.val):
@@ -184,7 +191,7 @@ def _numbered_as_in_training(dataset: Dataset, training: Schema, split: str) -> 
     """Return `dataset` with the class ids that a model learns from the training data, matched by name."""
     if dataset.index.schema.names == training.names:
         return dataset
-    unknown = classes_outside(dataset.index, training.names)
+    unknown = classes_outside(dataset.index.schema.names, training.names)
     if unknown:
         raise ConfigError(
             f"The {split} data has classes that the training data lacks: {unknown}. Classes are matched by "

@@ -1,0 +1,152 @@
+"""Putting newer labels in place of older ones, and listing how they differ."""
+
+from collections import defaultdict
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..curate.differences import SAME_PLACE, Differences, differences
+from ..curate.repeats import joined
+from ..errors import ConfigError, Problem
+from ..io.locations import name_of
+from ..samples.reading import labelled_view
+from ..structures.index import Index
+from ..structures.unlabelled import unlabelled_classes
+from .ledger import NEW, Update, about
+from .repeats import labels_of
+
+Rows = NDArray[np.int64]
+
+
+def corrected(both: Index, known: int, digests: list[bytes], homes: list[str], ledger: Update) -> Index:
+    """Return the first `known` samples, with the labels of those later ones that have the same files.
+
+    Args:
+        digests, homes: Of each sample, the digest of its file and the name of its split.
+    """
+    pairs = _pairs(both, known, digests, homes, ledger)
+    # A sample may correct several copies of its image, and each gets its own.
+    entries = both.take(np.concatenate([np.arange(known), pairs[:, 1]]))
+    old_rows = pairs[:, 0]
+    new_rows = known + np.arange(len(pairs))
+    owners = np.concatenate([np.arange(known), old_rows])
+
+    objects = entries.objects.values
+    entry_of_object = entries.objects.owners
+    is_labelled = np.zeros((len(entries), len(entries.schema.names) or 1), bool)  # by the newer source
+    is_labelled[old_rows] = ~unlabelled_classes(entries, new_rows) if entries.has_unlabelled else True
+    is_labelled[entry_of_object[entry_of_object >= known], objects.labels[entry_of_object >= known]] = True
+    is_labelled[old_rows] |= is_labelled[new_rows]
+    is_replaced = is_labelled[entry_of_object, objects.labels]
+    if objects.crowds is not None and not objects.crowds[entry_of_object >= known].any():
+        is_replaced &= ~objects.crowds  # most formats cannot hold crowds, so their absence says nothing
+
+    if entries.schema.maps:
+        is_changed = _changed_maps(entries, old_rows, new_rows, homes, ledger)
+        is_replaced[:] = True
+    else:
+        compared = entries.replace(objects=entries.objects.filter(is_replaced))
+        tolerances = np.full(len(pairs), SAME_PLACE)
+        found = differences(
+            compared, np.column_stack([old_rows, new_rows]), is_labelled[old_rows], tolerances
+        )
+        _record(compared, owners, found, homes, ledger)
+        is_changed = found.images
+
+    has_changed = np.isin(owners, old_rows[is_changed])[entry_of_object]
+    is_kept = np.where(entry_of_object < known, ~(has_changed & is_replaced), has_changed)
+    keeps_some = np.isin(old_rows, entry_of_object[is_kept])
+    for old_row, new_row in zip(old_rows[is_changed & keeps_some], new_rows[is_changed & keeps_some]):
+        _check_same_view(entries, old_row, new_row)
+    label_rows = np.arange(known)
+    label_rows[old_rows[is_changed]] = new_rows[is_changed]
+    result = joined(entries, owners, label_rows, is_kept)
+    old = entries.take(np.arange(known))
+    return result.replace(images=old.images, ids=old.ids, swapped=old.swapped, pixel_ranges=old.pixel_ranges)
+
+
+def _pairs(both: Index, known: int, digests: list[bytes], homes: list[str], ledger: Update) -> Rows:
+    """Return (P, 2) each known sample that has newer labels, and the sample that has those."""
+    names = list(both.images.names)
+    says_something = both.label_files.filled | (both.objects.counts > 0) | (not both.schema.kind.has_boxes)
+    new_rows_of = defaultdict(list)
+    for row in range(known, len(both)):
+        new_rows_of[digests[row]].append(row)
+
+    pairs = []
+    for row in range(known):
+        copies = new_rows_of.get(digests[row], []) if digests[row] else []
+        candidates = [copy for copy in copies if says_something[copy]]
+        if copies and not candidates and both.objects.offsets[row] < both.objects.offsets[row + 1]:
+            ledger.add(
+                "unsaid", [about(names[copies[0]], f"has no label file, so {names[row]} keeps its labels")]
+            )
+        if len(candidates) > 1:
+            candidates = [
+                copy for copy in candidates if name_of(names[copy]) == name_of(names[row])
+            ] or candidates
+            candidates = [copy for copy in candidates if homes[copy] == homes[row]] or candidates
+            _check_agree(both, candidates)
+        if candidates:
+            pairs.append((row, candidates[0]))
+            if homes[row] != homes[candidates[0]] and NEW not in (homes[row], homes[candidates[0]]):
+                cause = f"stays in {homes[row]}, though the newer source has it in {homes[candidates[0]]}"
+                ledger.add("other_split", [about(names[row], cause)])
+    return np.array(pairs, np.int64).reshape(-1, 2)
+
+
+def _check_agree(index: Index, copies: list[int]) -> None:
+    first, *others = copies
+    for other in others:
+        if labels_of(index, other) != labels_of(index, first):
+            raise ConfigError(
+                f"{index.images.name(first)} and {index.images.name(other)} are the same file, with different "
+                "labels, so it is not clear which are the newer. Remove one of them."
+            )
+
+
+def _check_same_view(index: Index, old_row: int, new_row: int) -> None:
+    if labelled_view(index, old_row) != labelled_view(index, new_row):
+        raise ConfigError(
+            f"{index.images.name(old_row)} is a turned photo. Of its old and new labels, one set is for the stored "
+            "pixels and one for the upright ones, so they cannot be joined. Export all of its classes together."
+        )
+
+
+def _changed_maps(
+    entries: Index, old_rows: Rows, new_rows: Rows, homes: list[str], ledger: Update
+) -> NDArray[np.bool_]:
+    """Return which (P,) samples have other per-pixel targets, and record those."""
+    pairs = zip(old_rows.tolist(), new_rows.tolist())
+    is_changed = np.array([labels_of(entries, old) != labels_of(entries, new) for old, new in pairs], bool)
+    for row in old_rows[is_changed].tolist():
+        ledger.count(
+            homes[row], "whole targets", "relabelled", about(entries.images.name(row), "has a new target")
+        )
+    return is_changed
+
+
+def _record(entries: Index, owners: Rows, found: Differences, homes: list[str], ledger: Update) -> None:
+    """Record each label that differs, under its image in the older dataset."""
+    objects = entries.objects.values
+    image_rows = owners[entries.objects.owners].tolist()
+    images = list(entries.images.names)
+    names = [entries.schema.names[label] for label in objects.labels.tolist()]
+
+    def place(at: int) -> str:
+        if not entries.schema.kind.has_boxes:
+            return ""
+        return " at ({:.3f}, {:.3f}, {:.3f}, {:.3f})".format(*objects.boxes[at].tolist())
+
+    def count(kind: str, at: int, cause: str) -> None:
+        row = image_rows[at]
+        ledger.count(homes[row], names[at], kind, Problem(images[row], None, cause, kind, image=images[row]))
+
+    for at in found.removed.tolist():
+        count("removed", at, f"{names[at]}{place(at)}")
+    for at in found.added.tolist():
+        count("added", at, f"{names[at]}{place(at)}")
+    for old, new in found.moved.tolist():
+        count("moved", old, f"{names[old]}{place(old)} is now{place(new)}")
+    for old, new in found.relabelled.tolist():
+        count("relabelled", old, f"{names[old]}{place(old)} is now {names[new]}{place(new)}")

@@ -1,0 +1,272 @@
+"""Writing the next version of a dataset, with new images and corrected labels."""
+
+import os
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from ..config import numbered_names
+from ..curate.classes import relabel
+from ..curate.groups import Group
+from ..curate.merging import merge_indexes, merged_names, merging_notes
+from ..curate.repeats import file_digest
+from ..doctor.context import Split
+from ..errors import ConfigError, LabelError, Problem, list_problems
+from ..formats import Source, prepare
+from ..formats.describing import StorageOptions
+from ..formats.labels.validation import OnError
+from ..io.option_names import checks_options
+from ..samples.scanning import in_threads
+from ..structures.ahead import request_following
+from ..structures.columns import concat
+from ..structures.index import Index
+from ..tools.conversion import first_schema, with_annotation_ids
+from ..tools.destinations import refuse_inside_dataset, refuse_url
+from ..tools.map_folders import with_usual_ignore
+from ..tools.overwriting import refuse_unless_free
+from ..tools.sources import Exif, OpenSource, ReadOptions
+from .classes import Renaming, renamed_in_each
+from .cleaning import open_for_mending, record_omissions, refuse_if_open, write_version
+from .corrections import corrected
+from .examining import only, scan_of, scanned, without_faulty
+from .joining import splits_to_join
+from .ledger import LOG_NAME, NEW, Update, about
+from .newer_sources import open_newer
+from .repeats import images_to_keep, without_repeated_rows
+
+_CHUNK = 64  # images that one thread reads in a row
+_FAULTS = ("unreadable", "held_back")
+
+
+class _Pool(NamedTuple):
+    """The images of all splits so far."""
+
+    samples: Index
+    digests: list[bytes]  # of each file; empty if it cannot be read
+    homes: list[str]  # the split of each, or `NEW`
+
+
+@checks_options()
+def update(
+    source: Source,
+    *new: Source,
+    destination: str | os.PathLike[str] | None = None,
+    task: str | None = None,
+    rename: Renaming | None = None,
+    complete: bool = False,
+    group: Group = "frames",
+    seed: int = 0,
+    copy: bool = False,
+    overwrite: bool = False,
+    progress: bool = True,
+    on_error: OnError = "raise",
+    format: str | None = None,
+    crowds: bool = False,
+    exif: Exif = "upright",
+    allow_download_scripts: bool = False,
+    storage_options: StorageOptions = None,
+) -> Update:
+    """Write the next version of `source`, with the images and labels of each `new` source in turn.
+
+    Every image keeps its split, and every class its id. An image that is there already gets the newer labels.
+
+    Args:
+        source, new: What `load` takes. A new source may also be an export of labels alone. None is changed.
+        destination: A new or empty folder. Without it nothing is written, and the result says what would change.
+        rename: New names for classes of any of the sources, given before they are matched.
+        complete: The classes that a source lacks are absent from its images, and not unlabelled.
+        group, seed: As for `split`. They place the new images.
+        on_error: `skip` holds back the images that cannot be read or have malformed labels.
+        format: That of the new sources.
+        task, copy, overwrite, crowds, exif, allow_download_scripts, storage_options: As for `clean`.
+    """
+    if not new:
+        raise TypeError('update takes a dataset and what is new, as in update("data.yaml", "week2").')
+    for each in (source, *new):
+        refuse_if_open(each, "update")
+    config = prepare(source, None, allow_download_scripts, None, storage_options)
+    options = ReadOptions(on_error, crowds, exif)
+    ledger = Update()
+    sources = [open_for_mending(config, task, options, ledger)]
+    record_omissions(config, sources[0].indexes, task is not None, ledger)
+    for each in new:
+        sources.append(
+            open_newer(each, sources[0], options, format, allow_download_scripts, storage_options, ledger)
+        )
+    ledger.folders = [config.root, *(each.configs[0].root.parent for each in sources[1:])]
+    everything = _as_one(sources)
+    if destination is not None:
+        refuse_url(destination)
+        root = Path(destination).expanduser().resolve()
+        refuse_unless_free(root, overwrite, everything)
+        refuse_inside_dataset(root, everything)
+
+    old, *newer = _with_the_same_classes(sources, rename or {}, complete, ledger)
+    pool = _Pool(old.samples, _digests(old.samples), old.homes)
+    for later in newer:
+        pool = _updated(pool, later, ledger)
+    splits = _examined(pool, on_error, progress, ledger)
+    indexes = _with_new_images(splits, group, seed, ledger)
+    ledger.images = {name: len(index) for name, index in indexes.items()}
+    if destination is not None:
+        ledger.yaml = root / "data.yaml"
+        ledger.log = root / LOG_NAME
+        write_version(indexes, everything, root, overwrite, copy, ledger)
+    return ledger
+
+
+def _as_one(sources: list[OpenSource]) -> OpenSource:
+    """Return all that the sources use, which a destination must not touch."""
+    indexes = [index for source in sources for index in source.indexes.values()]
+    return OpenSource(
+        {str(number): index for number, index in enumerate(indexes)},
+        [config for source in sources for config in source.configs],
+        [origin for source in sources for origin in source.origins],
+    )
+
+
+def _with_the_same_classes(
+    sources: list[OpenSource], rename: Renaming, complete: bool, ledger: Update
+) -> list[_Pool]:
+    """Return the samples of each source, with the dataset's classes first and then those that are new."""
+    own_names = first_schema(sources[0].indexes).names
+    named = [_named(source, own_names, ledger) for source in sources]
+    renamed = renamed_in_each(named, rename, ledger)
+    schemas = [first_schema(indexes) for indexes in renamed]
+    names = merged_names(schemas)
+    for label in range(len(schemas[0].names), len(names)):
+        ledger.add("class", [Problem(f"class {label}, {names[label]}", None, "is new")])
+    titled = [(source.origins[0], schema) for source, schema in zip(sources, schemas)]
+    notes = merging_notes(titled, replace(schemas[0], names=names), complete)
+    ledger.notes += [note.replace(" to `merge`", "") for note in notes]
+
+    whole = merge_indexes([index for indexes in renamed for index in indexes.values()], complete)
+    whole = with_usual_ignore(whole.replace(coco=None, problems=()))
+    pools = []
+    start = 0
+    for source, indexes in zip(sources, renamed):
+        has_splits = source is sources[0] or len(indexes) > 1
+        homes = [name if has_splits else NEW for name, index in indexes.items() for _ in range(len(index))]
+        samples = whole.take(start + np.arange(len(homes)))
+        problems = [problem for index in indexes.values() for problem in index.problems]
+        pools.append(_Pool(samples.replace(problems=tuple(problems)), [], homes))
+        start += len(homes)
+    return pools
+
+
+def _named(source: OpenSource, names: tuple[str, ...], ledger: Update) -> dict[str, Index]:
+    """Return the splits of a source. If its classes have only numbers, those are the ids of `names`."""
+    own = first_schema(source.indexes).names
+    if own == names or own != numbered_names(len(own)) or not own:
+        return source.indexes
+    if len(own) > len(names):
+        raise ConfigError(
+            f"{source.origins[0]} has no class names, and has the id {len(own) - 1}, which the dataset lacks. "
+            "Put a classes.txt with its names beside its labels."
+        )
+    if names != numbered_names(len(names)):
+        ledger.notes.append(
+            f"{source.origins[0]} has no class names, so its ids are taken to be the dataset's."
+        )
+    return {split: relabel(index, np.arange(len(own)), names) for split, index in source.indexes.items()}
+
+
+def _digests(index: Index) -> list[bytes]:
+    def digest(row: int) -> bytes:
+        request_following(index, row)
+        return file_digest(index, row)
+
+    def of_chunk(start: int) -> list[bytes]:
+        return [digest(row) for row in range(start, min(start + _CHUNK, len(index)))]
+
+    return [each for chunk in in_threads(of_chunk, range(0, len(index), _CHUNK)) for each in chunk]
+
+
+def _updated(pool: _Pool, newer: _Pool, ledger: Update) -> _Pool:
+    """Return `pool` with the labels of the images that `newer` has too, and with its other images."""
+    known = len(pool.samples)
+    digests = _digests(newer.samples)
+    objects = newer.samples.objects
+    added = newer.samples.replace(objects=objects.holding(objects.values.replace(ids=None)), ids=None)
+    both = concat([pool.samples, added])
+    samples = corrected(both, known, pool.digests + digests, pool.homes + newer.homes, ledger)
+
+    present = set(pool.digests) - {b""}
+    fresh = np.flatnonzero([digest not in present for digest in digests])
+    samples = concat([samples, added.take(fresh)])
+    return _Pool(
+        samples.replace(problems=pool.samples.problems + newer.samples.problems),
+        pool.digests + [digests[row] for row in fresh],
+        pool.homes + [NEW] * len(fresh),
+    )
+
+
+def _examined(pool: _Pool, on_error: OnError, progress: bool, ledger: Update) -> dict[str, Split]:
+    """Decode every image, and return the splits and the new images, without what is faulty."""
+    homes = np.array(pool.homes)
+    samples = pool.samples.replace(problems=())
+    indexes = {name: samples.take(homes == name) for name in dict.fromkeys([*pool.homes, NEW])}
+    splits = {}
+    for name, split in scanned(indexes, progress).items():
+        with_problems = Split(name, split.index.replace(problems=pool.samples.problems), split.scan)
+        splits[name] = without_faulty(with_problems, ledger)
+    ledger.forget_repeats()
+    faults = [entry for entry in (*ledger.changes, *ledger.left) if entry.kind in _FAULTS]
+    if faults and on_error == "raise":
+        raise LabelError(
+            f"Nothing was written, since some images cannot be used ({len(faults):,} in all):\n"
+            f'{list_problems(faults)}\nCorrect them, or pass on_error="skip" to leave them out.'
+        )
+    new = splits[NEW]
+    new = Split(NEW, without_repeated_rows(new.index, ledger), new.scan)
+    splits[NEW] = only(new, images_to_keep({NEW: new.index}, {NEW: scan_of(new).digests}, ledger)[NEW])
+    return splits
+
+
+def _with_new_images(
+    splits: Mapping[str, Split], group: Group, seed: int, ledger: Update
+) -> dict[str, Index]:
+    """Return each split with the new images that join it, after its own."""
+    new = splits[NEW]
+    old = {name: split for name, split in splits.items() if name != NEW and len(split.index)}
+    if not old:
+        raise ConfigError(
+            f"No image of the dataset can be used:\n{list_problems(ledger.changes + ledger.left, 5)}"
+        )
+    disjoint = ("train" if "train" in old else "trainval", "val", "test")
+    takers = [old[name] for name in disjoint if name in old] or list(old.values())
+    homes = np.array([], str)
+    if len(new.index):
+        homes = np.array([split.name for split in takers])[splits_to_join(takers, new, group, seed, ledger)]
+    _record_new_images(new.index, homes.tolist(), ledger)
+
+    indexes = {}
+    for name, split in old.items():
+        joins = np.isin(homes, ["train", "val", name] if name == "trainval" else [name])
+        index = concat([split.index, new.index.take(joins)])
+        indexes[name] = with_annotation_ids(_with_image_ids(index, len(split.index)))
+    return indexes
+
+
+def _with_image_ids(index: Index, known: int) -> Index:
+    """Return `index` with ids for all but its first `known` images, if those have some."""
+    if index.ids is None:
+        return index
+    fresh = index.ids.max() + 1 + np.arange(len(index) - known)
+    return index.replace(ids=np.concatenate([index.ids[:known], fresh]))
+
+
+def _record_new_images(index: Index, homes: list[str], ledger: Update) -> None:
+    schema = index.schema
+    for row, (image, home) in enumerate(zip(index.images.names, homes)):
+        labels = index.objects.values.labels[index.objects.offsets[row] : index.objects.offsets[row + 1]]
+        counts = Counter(schema.names[label] for label in labels.tolist() if schema.kind.has_labels)
+        for name, count in counts.items():
+            ledger.labels[home, name, "added"] += count
+        listed = ", ".join(f"{count} {name}" for name, count in counts.items())
+        ledger.add("new_image", [about(image, f"joins {home}, with {listed}" if counts else f"joins {home}")])
+        ledger.new_images[home] += 1
