@@ -45,6 +45,7 @@ if TYPE_CHECKING:
     from .device import ImageOnly as ImageOnly
     from .evaluation import Evaluator as Evaluator
     from .integrations.darknet import darknet_truth as darknet_truth
+    from .integrations.evaluating import evaluate as evaluate
     from .integrations.feeds import feed as feed
     from .integrations.ultralytics import UltralyticsTrainer as UltralyticsTrainer
     from .loader.loader import Loader as Loader
@@ -85,6 +86,7 @@ _HOMES = {
     "ImageOnly": "device",
     "Loader": "loader.loader",
     "RepeatFactorSampler": "loader.samplers",
+    "evaluate": "integrations.evaluating",
     "feed": "integrations.feeds",
     "UltralyticsTrainer": "integrations.ultralytics",
     "ForTorchvision": "transforms",

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from . import bench, cache, clean, convert, demo, doctor, download, show, split, update
+from . import bench, cache, clean, convert, demo, doctor, download, review, show, split, update
 from .messages import Command
 from .old_typer import readable
 
@@ -23,6 +23,7 @@ app.command(cls=Command)(readable(clean.clean))
 app.command(cls=Command)(readable(convert.convert))
 app.command(cls=Command)(readable(split.split))
 app.command(cls=Command)(readable(update.update))
+app.command(cls=Command)(readable(review.review))
 app.command(cls=Command)(readable(download.download))
 app.command(cls=Command)(readable(cache.cache))
 app.command(cls=doctor.DoctorCommand)(readable(doctor.doctor))

@@ -40,6 +40,7 @@ def clean(
         list[str] | None, Option(metavar="CLASS", help="Drop this class, by name or id. Repeat for more.")
     ] = None,
     rename: Rename = None,
+    fixes: Annotated[Path | None, Option(help="The file that a review page saved.")] = None,
     copy: Copy = False,
     overwrite: Overwrite = False,
     on_error: OnError = "skip",
@@ -59,6 +60,7 @@ def clean(
         keep=keep or None,
         drop=drop or (),
         rename=new_names(rename or []),
+        fixes=fixes,
         copy=copy,
         overwrite=overwrite,
         on_error=on_error,

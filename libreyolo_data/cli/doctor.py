@@ -15,7 +15,6 @@ from ..io.text import printable
 from .key_value import respell
 from .messages import Command, in_command_terms, options_of
 from .options import AllowScripts, Crowds, Exif, Format, StorageOptions, source_of, storage_of
-from .outputs import objection_to_page
 
 if TYPE_CHECKING:
     from ..doctor import Finding, Report
@@ -92,7 +91,11 @@ def doctor(
         return
     source = _only_dataset(datasets + (data or []), as_json)
     if html is not None:
-        objection = objection_to_page(Path(html))
+        from ..viz.pages import objection_to_page
+
+        objection = objection_to_page(
+            Path(html), "libreyolo_data.doctor", "page.html", "a report of the doctor"
+        )
         if objection:
             _fail("config_conflict", objection, as_json)
 

@@ -13,7 +13,6 @@ if TYPE_CHECKING:
 
 _SOFTWARE_TAG = 0x0131  # of EXIF
 _SOFTWARE = "libreyolo-data"
-_DATASET_SUFFIXES = (".txt", ".xml", ".json", ".yaml", ".yml", ".data", ".names", ".pbtxt")
 
 
 def picture_path(asked: Path | None, default_name: str, config: "Config | None") -> Path:
@@ -71,17 +70,3 @@ def save_picture(picture: "Image", path: Path) -> None:
     exif[_SOFTWARE_TAG] = _SOFTWARE
     path.parent.mkdir(parents=True, exist_ok=True)
     picture.save(path, quality=90, exif=exif)
-
-
-def objection_to_page(path: Path) -> str | None:
-    """Return why the doctor's page cannot be written to `path`, or None if it can."""
-    from ..doctor.page import is_page
-    from ..io.file_names import is_image
-
-    if path.is_dir() or (_has_content(path) and not is_page(path)):
-        return (
-            f"{path} exists, and is not a report of the doctor. Give --html a new name, such as report.html."
-        )
-    if is_image(path.name) or path.suffix.lower() in _DATASET_SUFFIXES:
-        return f"{path} is named like a file of a dataset. Give --html a name that ends in .html."
-    return None

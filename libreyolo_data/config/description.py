@@ -41,6 +41,7 @@ class Config:
     any_split: bool = False  # the source is one file, which opens under whatever split is asked for
     may_download: bool = False
     ignores_exif: bool = False  # the user says that the labels were drawn on the pixels as stored
+    may_lack_objects: bool = False  # it corrects or adds to another dataset, and is not trained on alone
     is_moved: bool = False  # it was found elsewhere than it says, and the user has been told
     _resolved: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
 

@@ -161,7 +161,15 @@ def _renamed(schema: Schema, ids: NDArray[np.int64], names: tuple[str, ...]) -> 
     if not schema.kind.has_labels and len(names) > maps[0].fill:
         # The value that marks ignored pixels would now be a class.
         maps = (replace(maps[0], fill=WIDE_IGNORE),)
-    return replace(schema, names=names, things=things, skeleton=skeleton, maps=maps)
+    used = {new_name[name] for name in new_name if name not in schema.unused}
+    unused = (frozenset(new_name.values()) | schema.unused.intersection(names)) - used
+    return replace(schema, names=names, things=things, skeleton=skeleton, maps=maps, unused=unused)
+
+
+def with_unused(index: Index, ids: Sequence[int]) -> Index:
+    """Return `index`, noting that the objects of these classes have been taken out of it."""
+    unused = index.schema.unused | {index.schema.names[label] for label in ids}
+    return index.replace(schema=replace(index.schema, unused=unused))
 
 
 def select(index: Index, classes: Sequence[int | str] | None, single_cls: bool) -> Index:
@@ -175,7 +183,7 @@ def select(index: Index, classes: Sequence[int | str] | None, single_cls: bool) 
         ids[unwanted] = _DROPPED
     if single_cls:
         return relabel(index, ids, ("object",))
-    selected = relabel(index, ids, names)
+    selected = with_unused(relabel(index, ids, names), np.flatnonzero(ids == _DROPPED).tolist())
     if index.coco is None or selected.coco is None:
         return selected
     # Only objects are dropped. Each category is still its class, whatever that is renamed to later.

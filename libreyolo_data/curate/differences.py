@@ -93,10 +93,10 @@ def _matched(index: Index, before: Rows, after: Rows) -> list[tuple[int, int]]:
 
 
 def _are_same(objects: Objects, pairs: Rows, tolerances: NDArray[np.float64]) -> NDArray[np.bool_]:
-    """Return which of the (P, 2) objects have one class, shape and crowd flag."""
+    """Return which of the (P, 2) objects have one class, shape and set of flags."""
     first, second = pairs.T
     is_same = np.ones(len(pairs), bool)
-    for column in (objects.labels, objects.crowds):
+    for column in (objects.labels, objects.crowds, objects.difficult):
         if column is not None:
             is_same &= column[first] == column[second]
     for points in (objects.boxes, objects.corners, objects.keypoints):

@@ -30,16 +30,16 @@ def merge_indexes(indexes: Sequence[Index], complete: bool = False, names: Seque
         _check_same_channels(first, schema)
         _check_same_keypoints(skeleton, schema.skeleton)
         _check_classes_have_names(first, schema)
-    names = merged_names(schemas, names)
-    things = _merged_things(schemas, names)
-    if any(schema.names != names for schema in schemas):
+    classes = merged_classes(schemas, names)
+    things = _merged_things(schemas, classes.names)
+    if any(schema.names != classes.names or schema.unused != classes.unused for schema in schemas):
         indexes = [
             with_unlabelled(
-                with_classes(index, names), [] if complete else unlabelled_in(index.schema, names)
+                with_classes(index, classes.names), [] if complete else unlabelled_in(index.schema, classes)
             )
             for index in indexes
         ]
-    merged_schema = replace(indexes[0].schema, things=things, skeleton=skeleton)
+    merged_schema = replace(indexes[0].schema, things=things, skeleton=skeleton, unused=classes.unused)
     problems = tuple(problem for index in indexes for problem in index.problems)
     merged = concat(indexes).replace(schema=merged_schema, problems=problems)
     return merged if merged.tiling is None else with_joined_tilings(merged, indexes)
@@ -110,26 +110,42 @@ def _merged_things(schemas: Sequence[Schema], names: Sequence[str]) -> frozenset
     return frozenset(things)
 
 
-def merged_names(schemas: Sequence[Schema], names: Sequence[str] = ()) -> tuple[str, ...]:
-    """Return `names`, and after them the classes of each schema that have no match yet."""
+def merged_classes(schemas: Sequence[Schema], names: Sequence[str] = ()) -> Schema:
+    """Return the first schema with the classes `names`, and after them those of each schema that have no match yet."""
     merged = tuple(names)
     for schema in schemas:
         merged += tuple(classes_outside(schema.names, merged))
-    return merged
+    used = {merged[label] for schema in schemas for label in _used_ids(schema, merged)}
+    return replace(schemas[0], names=merged, unused=frozenset(merged) - used)
 
 
-def unlabelled_in(schema: Schema, names: Sequence[str]) -> list[int]:
-    """Return the ids of those `names` that a source with this schema may show, and does not label."""
+def _used_ids(schema: Schema, names: Sequence[str]) -> set[int]:
+    """Return the ids among `names` of the classes that a source with this schema labels."""
+    ids = zip(schema.names, matching_ids(schema.names, names))
+    return {label for name, label in ids if label is not None and name not in schema.unused}
+
+
+def unlabelled_in(schema: Schema, merged: Schema) -> list[int]:
+    """Return the ids of the classes that other sources label, and that one with this schema may show and does not."""
     can_hide = schema.task == "semantic" and own_background(schema.names) is not None
     if not schema.names or not (schema.kind.has_boxes or can_hide):  # one with no classes is all background
         return []
-    own = set(matching_ids(schema.names, names))
-    ids = [label for label in range(len(names)) if label not in own]
-    return [label for label in ids if not can_hide or own_background([names[label]]) is None]
+    own = (
+        _used_ids(schema, merged.names)
+        if schema.kind.has_boxes
+        else set(matching_ids(schema.names, merged.names))
+    )
+    ids = [label for label, name in enumerate(merged.names) if label not in own and name not in merged.unused]
+    return [label for label in ids if not can_hide or own_background([merged.names[label]]) is None]
 
 
 def merging_notes(sources: Sequence[tuple[str, Schema]], merged: Schema, complete: bool) -> list[str]:
     """Return a line for each thing that merging took for granted, given what each source is called."""
+    return spelling_notes(sources, merged) + ([] if complete else unlabelled_notes(sources, merged))
+
+
+def spelling_notes(sources: Sequence[tuple[str, Schema]], merged: Schema) -> list[str]:
+    """Return a line for each class that is matched with one of another spelling."""
     spellings = [
         f"{name!r} of {title} is taken to be {match!r}."
         for title, schema in dict.fromkeys(sources)
@@ -137,11 +153,12 @@ def merging_notes(sources: Sequence[tuple[str, Schema]], merged: Schema, complet
     ]
     if len(spellings) > _MOST_NAMED:
         spellings[_MOST_NAMED:] = [f"{len(spellings) - _MOST_NAMED:,} more names differ only in spelling."]
-    return spellings if complete else spellings + _unlabelled_notes(sources, merged)
+    return spellings
 
 
-def _unlabelled_notes(sources: Sequence[tuple[str, Schema]], merged: Schema) -> list[str]:
-    unlabelled = [(title, unlabelled_in(schema, merged.names)) for title, schema in dict.fromkeys(sources)]
+def unlabelled_notes(sources: Sequence[tuple[str, Schema]], merged: Schema) -> list[str]:
+    """Return a line for each source in which some classes are unlabelled, and what that means."""
+    unlabelled = dict.fromkeys((title, tuple(unlabelled_in(schema, merged))) for title, schema in sources)
     lines = [f"Unlabelled in {title}: {_listed(ids, merged.names)}." for title, ids in unlabelled if ids]
     if not lines:
         return []

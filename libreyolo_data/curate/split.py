@@ -69,7 +69,7 @@ def _with_few_cuts(
     return place(groups.lengths > 1) if is_far_off and (groups.lengths > 1).any() else split_of_row
 
 
-def _draws(seed: int, keys: Sequence[str]) -> NDArray[np.float64]:
+def draws_of(seed: int, keys: Sequence[str]) -> NDArray[np.float64]:
     """Return a number in [0, 1) for each key, which depends only on that and the seed."""
     digits = [digest(seed, key)[:_DRAW_DIGITS] for key in keys]
     return np.array([int(each, 16) / 16**_DRAW_DIGITS for each in digits])
@@ -79,7 +79,7 @@ def _drawn(groups: Groups, shares: Sequence[float], seed: int, is_cut: NDArray[n
     """Place each group by its own draw. A run that is cut gives each split one stretch, starting at its draw."""
     keys, group_of_row = np.unique(np.array(groups.keys, object), return_inverse=True)
     boundaries = np.cumsum(shares)[:-1]
-    draws = _draws(seed, keys.tolist())
+    draws = draws_of(seed, keys.tolist())
     whole_groups = np.unique(group_of_row[~is_cut])
     if _were_chosen_by(draws[whole_groups], boundaries):
         ranks = draws[whole_groups].argsort().argsort()
@@ -113,7 +113,7 @@ def balanced(groups: Groups, shares: Sequence[float], seed: int, stratify_by: In
         blocks = groups.steps * block_count // groups.lengths
         names = [f"{key}/{block}" if cut else key for key, block, cut in zip(groups.keys, blocks, is_cut)]
         keys, group_of_row = np.unique(np.array(names, object), return_inverse=True)
-        draws = _draws(seed, keys.tolist())
+        draws = draws_of(seed, keys.tolist())
         if stratify_by is None:
             return _by_size(np.bincount(group_of_row), draws, shares)[group_of_row]
         return _stratified(stratify_by, group_of_row, draws, shares)[group_of_row]

@@ -3,17 +3,13 @@
 import itertools
 from dataclasses import dataclass
 from functools import cache
-from importlib.resources import files
-from pathlib import Path
 from typing import Any, NamedTuple
 
-import jinja2
 import numpy as np
 
-from ..errors import shown
-from ..io.text import printable
 from ..structures.index import Index
 from ..structures.object_kinds import BOXED_KINDS
+from ..viz.pages import render
 from ..viz.thumbnails import thumbnail_url
 from .context import CheckContext
 from .findings import Finding
@@ -38,17 +34,6 @@ class _ClassBars:
     hidden: int  # the rarer classes that get no row
 
 
-def _template() -> str:
-    return files(__package__).joinpath("page.html").read_text(encoding="utf-8")
-
-
-def is_page(path: Path) -> bool:
-    """Whether the file starts as every page of the doctor does."""
-    start = _template().partition("{{")[0]
-    with path.open(encoding="utf-8", errors="replace") as file:
-        return file.read(len(start)) == start
-
-
 def render_page(
     context: CheckContext,
     findings: list[Finding],
@@ -57,12 +42,9 @@ def render_page(
     skipped_checks: list[str],
 ) -> str:
     """Return the page. Every name is escaped, and the page allows itself no script and no network."""
-    environment = jinja2.Environment(
-        autoescape=True, finalize=lambda value: printable(str(value)), trim_blocks=True
-    )
-    environment.filters["shown"] = shown
-    template = environment.from_string(_template())
-    return template.render(
+    return render(
+        __package__,
+        "page.html",
         stats=stats,
         summary=summary,
         skipped_checks=skipped_checks,

@@ -2,10 +2,7 @@
 
 import hashlib
 import os
-import sys
-from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,6 +13,7 @@ from ..curate.hashes import MINIATURE_SIDE, THUMBNAIL_DETAIL, miniature, thumbna
 from ..errors import DataError, Problem
 from ..io.images import for_channels, read_header
 from ..io.images.colours import distinct
+from ..io.progress import progress_bar
 from ..samples.reading import read_info, read_sample, unreadable, with_outlines
 from ..samples.scanning import Allowance
 from ..structures.ahead import request_following
@@ -51,7 +49,7 @@ def scan_images(index: Index, title: str, workers: int | None, progress: bool) -
     chunk_starts = range(0, len(index), _ROWS_PER_CHUNK)
     pool = ThreadPoolExecutor(workers or os.cpu_count())
     try:
-        with _progress_bar(title, len(index), progress) as advance:
+        with progress_bar(title, len(index), progress) as advance:
             for problems in pool.map(scanner.read_chunk, chunk_starts):
                 scanner.scan.problems += problems
                 advance(_ROWS_PER_CHUNK)
@@ -150,17 +148,3 @@ class _Scanner:
             valid = depths[depths > 0]
             if len(valid):
                 self.scan.depths[row] = np.median(valid)
-
-
-@contextmanager
-def _progress_bar(title: str, total: int, is_shown: bool) -> Iterator[Callable[[int], None]]:
-    """Yield a function that advances the bar by a number of images."""
-    if not is_shown:
-        yield lambda count: None
-        return
-    from rich.console import Console
-    from rich.progress import Progress
-
-    with Progress(console=Console(file=sys.stderr), transient=True, disable=not sys.stderr.isatty()) as bar:
-        task = bar.add_task(title, total=total)
-        yield lambda count: bar.advance(task, count)

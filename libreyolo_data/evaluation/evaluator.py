@@ -22,12 +22,16 @@ from .batch_rows import BatchRows
 from .collecting import Collection
 from .matching import rank
 from .measures import measures_of
+from .mistakes import Mistakes, explain
 from .originals import to_originals
 from .predictions import as_dict
-from .records import Detections, no_detections
+from .records import Detections, Truth, no_detections, to_xyxy
 from .results_file import check_ids, position_ids, with_ids_for_added_classes, write_results
+from .results_reading import read_results
+from .review import Case, write_page
 from .scoring import score
-from .source_ids import source_ids
+from .source_ids import SourceIds, source_ids
+from .suspects import KINDS, NO_ROW, Suspects, find_suspects
 from .tiles.grid import Grid
 from .truth import read_truth
 from .unlabelled import is_excused
@@ -46,6 +50,9 @@ class Evaluator:
             keypoints, or else 1 / K for each of K.
         ignore_difficult: Count `difficult` objects as neither found nor missed, as VOC and DOTA do.
         distributed: Gather the predictions of all ranks of torch.distributed, if it is in use.
+
+    Attributes:
+        trained_on: How many of the images `evaluate` found among the model's training images.
     """
 
     @checks_options()
@@ -86,6 +93,8 @@ class Evaluator:
         )
         self._batch_rows = BatchRows(keys, index, sizes, self._grid)
         self._collection: Collection[Detections] = Collection(distributed)
+        self._loaded: dict[int, Detections] = {}  # of whole images, so never joined
+        self.trained_on = 0
         _warn_of_repeated_ids(index)
 
     def add(self, batch: Batch, predictions: Sequence[Mapping[str, Any]]) -> None:
@@ -105,6 +114,18 @@ class Evaluator:
     def reset(self) -> None:
         """Forget all predictions, before the next epoch."""
         self._collection.clear()
+        self._loaded = {}
+        self.trained_on = 0
+
+    def load(self, path: str | os.PathLike[str], *, ids: Literal["source", "positions"] = "source") -> None:
+        """Take the predictions for all images from a COCO results file, in place of any earlier ones.
+
+        Args:
+            ids: As for `save`. The file that Ultralytics' `save_json` writes is recognised.
+        """
+        found = read_results(os.path.expanduser(path), self._index, self._sizes, self._ids(ids))
+        self.reset()
+        self._loaded = {row: found[row] for row in range(len(found))}
 
     def compute(self) -> dict[str, Any]:
         """Return `mAP`, `mAP50`, `per_class` and the rest of COCO's summary. Every rank must call this.
@@ -119,6 +140,92 @@ class Evaluator:
             for key, value in score(found, ranking, self._truth, names, measure).items():
                 result[prefix + key] = value
         return result
+
+    def mistakes(self) -> Mistakes:
+        """Return what the model gets wrong, and what each kind of mistake costs. Of poses, the boxes are judged."""
+        names = self._schema.names
+        measure = self._measures["box_" if self._schema.skeleton else ""]
+
+        def score_of(found: Ragged[Detections], truth: Ragged[Truth]) -> dict[str, Any]:
+            return score(found, rank(found, len(names)), truth, names, measure)
+
+        found = self._scored(self._in_order(self._gather()), crowds=True)
+        return explain(found, self._truth, score_of, self._index, self._order)
+
+    def suspects(self) -> list[dict[str, Any]]:
+        """Return the probable errors of the labels, the likeliest first.
+
+        Each has the image's `file`, a `score` from 0 to 1, and a `kind`: `missing`, `wrong_class`, `loose` or
+        `spurious`. Its `box`, xyxy in the image's pixels, and its `label` are those proposed, or of a spurious label
+        its own. `old_box` and `old_label` are the label's, or None if it is missing.
+        """
+        return self._as_dicts(*self._suspects())
+
+    def review(self, path: str | os.PathLike[str], *, most: int = 300) -> list[dict[str, Any]]:
+        """Write a page on which a person decides on the `most` likely suspects, and return those."""
+        suspects, found = self._suspects()
+        suspects = suspects.take(np.arange(len(suspects))[:most])
+        images = self._images_of(suspects, found).tolist()
+        cases = []
+        for image, kind, row, true_row, chance in zip(
+            images, *(each.tolist() for each in vars(suspects).values())
+        ):
+            label = None if true_row == NO_ROW else self._truth.values.between(true_row, true_row + 1)
+            proposal = None if row == NO_ROW else found.values.between(row, row + 1)
+            cases.append(Case(KINDS[kind], chance, image, label, proposal))
+        write_page(path, cases, self._index, self._sizes, [self._bias()] if self.trained_on else [])
+        return self._as_dicts(suspects, found)
+
+    def _bias(self) -> str:
+        return (
+            f"The model was trained on {self.trained_on:,} of these {len(self._files):,} images. It has learnt their "
+            "wrong labels too, so it finds few of them. Review a training set with `lyd.folds`."
+        )
+
+    def _suspects(self) -> tuple[Suspects, Ragged[Detections]]:
+        """Return the suspects among the images that have been predicted, and the predictions that they refer to."""
+        if self.trained_on:
+            warnings.warn(self._bias(), DataWarning, stacklevel=3)
+        by_row = self._gather()
+        found = self._scored(self._in_order(by_row), crowds=True)
+        is_unseen = ~np.isin(self._order, list(by_row))[self._truth.owners]
+        truth = self._truth.holding(
+            self._truth.values.replace(ignored=self._truth.values.ignored | is_unseen)
+        )
+        return find_suspects(found, truth), found
+
+    def _images_of(self, suspects: Suspects, found: Ragged[Detections]) -> NDArray[np.int64]:
+        """Return the sample of each suspect."""
+        places = np.append(found.owners, 0)[suspects.rows]
+        has_label = suspects.true_rows != NO_ROW
+        places[has_label] = self._truth.owners[suspects.true_rows[has_label]]
+        return self._order[places]
+
+    def _as_dicts(self, suspects: Suspects, found: Ragged[Detections]) -> list[dict[str, Any]]:
+        images = self._images_of(suspects, found)
+        limits = np.tile(self._sizes[images], 2)
+
+        def shapes(table: Truth | Detections, rows: NDArray[np.int64]) -> list[tuple[Any, Any]]:
+            """Return the box and the label at each row, which are both None at `NO_ROW`."""
+            boxes = to_xyxy(np.vstack([table.boxes, np.zeros(4)])[rows]).clip(0, limits).round(3).tolist()
+            labels = np.append(table.labels, 0)[rows].tolist()
+            return [
+                (None, None) if row == NO_ROW else each
+                for row, each in zip(rows.tolist(), zip(boxes, labels))
+            ]
+
+        files = list(self._files)
+        old_shapes = shapes(self._truth.values, suspects.true_rows)
+        new_shapes = shapes(found.values, suspects.rows)
+        dicts = []
+        for image, kind, chance, old, new in zip(
+            images.tolist(), suspects.kinds.tolist(), suspects.scores.tolist(), old_shapes, new_shapes
+        ):
+            box, label = old if KINDS[kind] == "spurious" else new
+            box = old[0] if KINDS[kind] == "wrong_class" else box
+            suspect = {"file": files[image], "kind": KINDS[kind], "box": box, "label": label, "score": chance}
+            dicts.append(suspect | {"old_box": old[0], "old_label": old[1]})
+        return dicts
 
     def predictions(self) -> list[dict[str, Any]]:
         """Return a dict for each whole image, in its own pixels, with its tiles joined. Every rank must call this.
@@ -140,13 +247,8 @@ class Evaluator:
             ids: `"source"` for the image and category ids of the dataset's COCO file. `"positions"` for those
                 of `dataset.to_coco()`, which a dataset in any other format always gets.
         """
-        if ids not in ("source", "positions"):
-            raise ValueError(f'ids must be "source" or "positions", not {ids!r}.')
+        written_ids = self._ids(ids)
         found = self._gather()
-        written_ids = self._source_ids
-        if ids == "positions" or all(each is None for each in written_ids.images):
-            written_ids = position_ids(written_ids)
-        written_ids = with_ids_for_added_classes(written_ids)
         check_ids(written_ids, found, self._schema.names)
 
         has_other_ranks = self._collection.has_other_ranks
@@ -157,10 +259,18 @@ class Evaluator:
             if has_other_ranks:  # so that any rank may read the file once this returns
                 torch.distributed.barrier()
 
+    def _ids(self, kind: str) -> SourceIds:
+        """Return the ids that a results file has for the images and classes."""
+        if kind not in ("source", "positions"):
+            raise ValueError(f'ids must be "source" or "positions", not {kind!r}.')
+        if kind == "positions" or all(each is None for each in self._source_ids.images):
+            return position_ids(self._source_ids)
+        return with_ids_for_added_classes(self._source_ids)
+
     def _gather(self) -> dict[int, Detections]:
         found = self._batch_rows.with_repeats(self._collection.gather())
         absent = [row for row in range(len(self._added_files)) if row not in found]
-        if absent:
+        if absent and not self._loaded:
             what = (
                 "images were never added, such as"
                 if self._grid is None
@@ -172,11 +282,11 @@ class Evaluator:
                 DataWarning,
                 stacklevel=3,
             )
-        return found if self._grid is None else self._grid.joined(found)
+        return self._loaded | (found if self._grid is None else self._grid.joined(found))
 
-    def _scored(self, found: Ragged[Detections]) -> Ragged[Detections]:
+    def _scored(self, found: Ragged[Detections], crowds: bool = False) -> Ragged[Detections]:
         """Return the predictions, without those that lie where their class is unlabelled."""
-        excused = is_excused(self._index, self._order, self._sizes[self._order], found, crowds=False)
+        excused = is_excused(self._index, self._order, self._sizes[self._order], found, crowds)
         return found.filter(~excused) if excused.any() else found
 
     def _in_order(self, found: Mapping[int, Detections]) -> Ragged[Detections]:

@@ -72,7 +72,7 @@ def score(
     summary["mAR10"] = recall(0, 10)
     for area, suffix in enumerate(_AREAS):
         summary[f"mAR{suffix}"] = recall(area, measure.max_detections)
-    keys = _distinct(names)
+    keys = distinct_names(names)
     summary["per_class"] = {
         keys[label]: float(precisions[label, 0].mean()) for label in np.flatnonzero(totals[:, 0])
     }
@@ -133,7 +133,7 @@ def _under_curves(hits: NDArray[np.int64], counted: NDArray[np.int64], total: in
     ]
 
 
-def _distinct(names: Sequence[str]) -> list[str]:
+def distinct_names(names: Sequence[str]) -> list[str]:
     """Return the class names, with its id after each that several classes share."""
     counts = Counter(names)
     return [name if counts[name] == 1 else f"{name} ({label})" for label, name in enumerate(names)]

@@ -37,7 +37,7 @@ def open_index(
         config = replace(config, ignores_exif=True)
     where = f"`{split}` of {config.source}"
     index = validate_labels(read_index(config, split, task), on_error, where)
-    if lack := lack_of_objects(index, config.own_split(split), crowds):
+    if not config.may_lack_objects and (lack := lack_of_objects(index, config.own_split(split), crowds)):
         raise LabelError(f"{where} cannot be used: {lack}.", "labels.no_objects")
     objects = index.objects.values
     if objects.crowds is not None and not crowds:

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -10,7 +11,8 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from ..config import Config
-from ..curate.classes import class_ids, select, with_unlabelled
+from ..config.description import SPLITS
+from ..curate.classes import class_ids, select, with_unlabelled, with_unused
 from ..errors import ConfigError, Problem
 from ..io.locations import relative, with_slashes
 from ..io.text import read_text
@@ -25,11 +27,11 @@ from ..structures.unlabelled import (
 )
 from .finding.label_files import of_other_splits
 from .records.measuring import with_sizes
-from .writing import Sink
+from .writing import REGIONS_FILE, Sink
 
 _KEYS = ("ignore_classes", "unlabelled", "unlabelled_regions")
-_FILE_NAME = "unlabelled.json"
 _VERSION = 1
+_FARTHEST = 2  # image sizes; a polygon may overhang, but not by so much as one in pixels does
 Classes = int | str | list[int | str]  # as a YAML may give one or several
 
 
@@ -63,7 +65,7 @@ def with_described_regions(config: Config, split: str, index: Index, read: Calla
             _check_matches_elsewhere(config, split, pattern, read)
         index = with_unlabelled(index, ids, is_matched)
     ignored = ignored_ids(config, index)
-    return _with_classes_ignored(index, ignored) if ignored else index
+    return with_classes_ignored(index, ignored) if ignored else index
 
 
 def ignored_ids(config: Config, index: Index) -> list[int]:
@@ -81,7 +83,7 @@ def _ids(config: Config, key: str, classes: Classes, index: Index) -> list[int]:
         raise ConfigError(f"{config.source}: `{key}`: {error}") from None
 
 
-def _with_classes_ignored(index: Index, ids: list[int]) -> Index:
+def with_classes_ignored(index: Index, ids: list[int]) -> Index:
     """Turn the objects of some classes into regions, or their pixels into ignored ones. No id changes."""
     if not index.schema.kind.has_boxes:
         kept = [label for label in range(len(index.schema.names)) if label not in ids]
@@ -92,7 +94,7 @@ def _with_classes_ignored(index: Index, ids: list[int]) -> Index:
         index = index.replace(
             coco=index.coco.replace(left_out=left_out.filter(~np.isin(left_out.values.labels, ids)))
         )
-    return as_unlabelled(index, np.isin(index.objects.values.labels, ids))
+    return with_unused(as_unlabelled(index, np.isin(index.objects.values.labels, ids)), ids)
 
 
 def _matches(config: Config, pattern: str, index: Index) -> NDArray[np.bool_]:
@@ -130,6 +132,10 @@ def _with_stored_regions(config: Config, split: str, index: Index) -> Index:
             raise ConfigError(
                 f"{path}: {name} has the classes {regions.classes}, and `names` lacks one of them."
             )
+        if any(len(polygon) < 3 or np.abs(polygon).max() > _FARTHEST for polygon in regions.polygons):
+            raise ConfigError(
+                f"{path}: each polygon of {name} needs 3 or more points, in fractions of the image."
+            )
         if name not in row_of:
             cause = f"has regions of {name}, which is not in `{split}`"
             problems.append(Problem(str(path), None, cause, "files.orphan_label"))
@@ -152,18 +158,24 @@ def _read_file(path: str, config: Config) -> _RegionsFile:
         raise ConfigError(f"{path} cannot be read: {error}.") from None
     if file.version != _VERSION:
         raise ConfigError(f"{path}: `version` is {file.version}, and this release reads {_VERSION}.")
+    if unknown := sorted(set(file.splits) - set(SPLITS)):
+        raise ConfigError(
+            f"{path} has regions of `{unknown[0]}`, which is no split. The splits are train, val and test."
+        )
     return file
 
 
 def write_regions(
     sink: Sink, indexes: Mapping[str, Index], names: Mapping[str, Sequence[str]]
-) -> dict[str, str]:
-    """Write any regions but crowds, given the file `names` of each split's images, and return the YAML's key."""
+) -> dict[str, Any]:
+    """Write any regions but crowds, given the file `names` of each split's images, and return the YAML's keys."""
     splits = {split: _regions_by_name(index, names[split]) for split, index in indexes.items()}
     if not any(splits.values()):
         return {}
-    sink.save(_FILE_NAME, msgspec.json.encode(_RegionsFile(_VERSION, splits)))
-    return {"unlabelled_regions": _FILE_NAME}
+    sink.save(REGIONS_FILE, msgspec.json.encode(_RegionsFile(_VERSION, splits)))
+    has_shapes = any(regions.polygons for own in splits.values() for regions in own.values())
+    ignored = {"ignore_classes": sorted(sink.schema.unused)} if has_shapes and sink.schema.unused else {}
+    return {"unlabelled_regions": REGIONS_FILE} | ignored
 
 
 def _regions_by_name(index: Index, names: Sequence[str]) -> dict[str, _Regions]:

@@ -19,6 +19,7 @@ JPEG_AND_PNG = {"JPEG": (".jpg", ".jpeg", ".JPG", ".JPEG"), "PNG": (".png", ".PN
 # What torchvision, OpenCV, Ultralytics and LibreYOLO all find and decode alike.
 COMMON_IMAGES = JPEG_AND_PNG | {"BMP": (".bmp", ".BMP"), "WEBP": (".webp", ".WEBP")}
 # For a writer's `CANNOT_HOLD`. It is not counted as a loss, since a mask's extent gives a box again.
+REGIONS_FILE = "unlabelled.json"  # beside the YAML
 BOX_BESIDE_MASK = "box_beside_mask"
 
 

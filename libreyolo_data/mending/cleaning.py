@@ -42,6 +42,7 @@ from ..tools.sources import (
 from ..tools.writers import WRITERS, Writer
 from .classes import Renaming, with_classes
 from .examining import held_back_images, only, record_near_repeats, scan_of, scanned, without_faulty
+from .fixes import with_fixes
 from .ledger import LOG_NAME, Cleaning, about
 from .omissions import record_unlisted_images, record_unread_fields
 from .repeats import images_to_keep, record_twins_of_held_back, without_repeated_rows
@@ -59,6 +60,7 @@ def clean(
     keep: Sequence[int | str] | None = None,
     drop: Sequence[int | str] = (),
     rename: Renaming | None = None,
+    fixes: str | os.PathLike[str] | None = None,
     copy: bool = False,
     overwrite: bool = False,
     progress: bool = True,
@@ -78,6 +80,7 @@ def clean(
         source: What `load` takes, with the labels of any task but panoptic. It is never changed.
         task: By default the one that carries the most of the source's labels.
         keep, drop, rename: Classes, by name or id, as for `dataset.remap`.
+        fixes: The file that a review page saved. The fixes that were accepted there are made.
         copy: Copy the images. By default they are hard links to the source's, where the disk allows.
         overwrite: Replace all that `destination` holds.
         on_error: `raise` stops at malformed labels and unreadable splits, where `skip` holds them back.
@@ -93,7 +96,8 @@ def clean(
     refuse_inside_dataset(root, opened)
 
     record_omissions(config, opened.indexes, task is not None, ledger)
-    indexes = with_classes(opened.indexes, keep, drop, rename or {}, ledger)
+    indexes = opened.indexes if fixes is None else with_fixes(opened.indexes, fixes, ledger)
+    indexes = with_classes(indexes, keep, drop, rename or {}, ledger)
     indexes = {name: map_folders.with_usual_ignore(index) for name, index in indexes.items()}
     splits = _mended(indexes, opened.origins[0], progress, crowds, ledger)
     record_near_repeats(splits, opened.origins[0], ledger)

@@ -31,31 +31,22 @@ def corrected(both: Index, known: int, digests: list[bytes], homes: list[str], l
     new_rows = known + np.arange(len(pairs))
     owners = np.concatenate([np.arange(known), old_rows])
 
-    objects = entries.objects.values
-    entry_of_object = entries.objects.owners
-    is_labelled = np.zeros((len(entries), len(entries.schema.names) or 1), bool)  # by the newer source
-    is_labelled[old_rows] = ~unlabelled_classes(entries, new_rows) if entries.has_unlabelled else True
-    is_labelled[entry_of_object[entry_of_object >= known], objects.labels[entry_of_object >= known]] = True
-    is_labelled[old_rows] |= is_labelled[new_rows]
-    is_replaced = is_labelled[entry_of_object, objects.labels]
-    if objects.crowds is not None and not objects.crowds[entry_of_object >= known].any():
-        is_replaced &= ~objects.crowds  # most formats cannot hold crowds, so their absence says nothing
-
     if entries.schema.maps:
         is_changed = _changed_maps(entries, old_rows, new_rows, homes, ledger)
-        is_replaced[:] = True
+        is_new = entries.objects.owners >= known
+        is_kept = is_new == np.isin(owners, old_rows[is_changed])[entries.objects.owners]
     else:
-        compared = entries.replace(objects=entries.objects.filter(is_replaced))
-        tolerances = np.full(len(pairs), SAME_PLACE)
-        found = differences(
-            compared, np.column_stack([old_rows, new_rows]), is_labelled[old_rows], tolerances
-        )
-        _record(compared, owners, found, homes, ledger)
+        found = _differences(entries, old_rows, new_rows)
+        _record(entries, owners, found, homes, ledger)
         is_changed = found.images
+        changed = np.concatenate([found.moved, found.relabelled])
+        is_kept = entries.objects.owners < known
+        is_kept[np.append(found.removed, changed[:, 0])] = False
+        is_kept[np.append(found.added, changed[:, 1])] = True
+        entries = _with_inherited(entries, changed)
+        _record_rivals(entries, old_rows, new_rows, is_kept, ledger)
 
-    has_changed = np.isin(owners, old_rows[is_changed])[entry_of_object]
-    is_kept = np.where(entry_of_object < known, ~(has_changed & is_replaced), has_changed)
-    keeps_some = np.isin(old_rows, entry_of_object[is_kept])
+    keeps_some = np.isin(old_rows, entries.objects.owners[is_kept])
     for old_row, new_row in zip(old_rows[is_changed & keeps_some], new_rows[is_changed & keeps_some]):
         _check_same_view(entries, old_row, new_row)
     label_rows = np.arange(known)
@@ -63,6 +54,60 @@ def corrected(both: Index, known: int, digests: list[bytes], homes: list[str], l
     result = joined(entries, owners, label_rows, is_kept)
     old = entries.take(np.arange(known))
     return result.replace(images=old.images, ids=old.ids, swapped=old.swapped, pixel_ranges=old.pixel_ranges)
+
+
+def _differences(entries: Index, old_rows: Rows, new_rows: Rows) -> Differences:
+    """Compare the (P,) old and new samples in what the newer source speaks of."""
+    objects = entries.objects.values
+    is_new = np.isin(entries.objects.owners, new_rows)
+    is_labelled = ~unlabelled_classes(entries, new_rows)
+    is_labelled[np.searchsorted(new_rows, entries.objects.owners[is_new]), objects.labels[is_new]] = True
+    # Most formats cannot hold these flags, so a source that has none says nothing by that.
+    positions = np.arange(len(objects))
+    if objects.crowds is not None and not objects.crowds[is_new].any():
+        positions = np.flatnonzero(~objects.crowds)
+    if objects.difficult is not None and not objects.difficult[is_new].any():
+        objects = objects.replace(difficult=None)
+    compared = entries.objects.holding(objects).filter(np.isin(np.arange(len(objects)), positions))
+    pairs = np.column_stack([old_rows, new_rows])
+    found = differences(
+        entries.replace(objects=compared), pairs, is_labelled, np.full(len(pairs), SAME_PLACE)
+    )
+    removed, added, moved, relabelled = (positions[rows] for rows in found[:-1])
+    return Differences(removed, added, moved, relabelled, found.images)
+
+
+def _with_inherited(entries: Index, changed: Rows) -> Index:
+    """Give the later of each (M, 2) labels the earlier one's id, and its attributes if it has none."""
+    objects = entries.objects.values
+    sources = np.arange(len(objects))
+    sources[changed[:, 1]] = changed[:, 0]
+    if objects.ids is not None:
+        objects = objects.replace(ids=objects.ids[sources])
+    if objects.attributes is not None:
+        sources[objects.attributes.filled] = np.flatnonzero(objects.attributes.filled)
+        objects = objects.replace(attributes=objects.attributes.take(sources))
+    return entries.replace(objects=entries.objects.holding(objects))
+
+
+def _record_rivals(
+    entries: Index, old_rows: Rows, new_rows: Rows, is_kept: NDArray[np.bool_], ledger: Update
+) -> None:
+    """Record the new labels that lie on one of a class which their source lacks. They may be meant to replace it."""
+    is_unlabelled = unlabelled_classes(entries, new_rows)
+    pairs = np.column_stack([old_rows, new_rows])[is_unlabelled.any(axis=1)]
+    kept = entries.replace(objects=entries.objects.filter(is_kept))
+    found = differences(
+        kept, pairs, np.ones((len(pairs), is_unlabelled.shape[1]), bool), np.zeros(len(pairs))
+    )
+    names = [entries.schema.names[label] for label in kept.objects.values.labels.tolist()]
+    old_owners, new_owners = kept.objects.owners[found.relabelled.T]
+    is_rival = is_unlabelled[
+        np.searchsorted(new_rows, new_owners), kept.objects.values.labels[found.relabelled[:, 0]]
+    ]
+    for (old, new), row in zip(found.relabelled[is_rival].tolist(), old_owners[is_rival].tolist()):
+        cause = f"a new {names[new]} lies on a {names[old]}; if it replaces that, pass complete=True"
+        ledger.add("rival", [about(entries.images.name(row), cause)])
 
 
 def _pairs(both: Index, known: int, digests: list[bytes], homes: list[str], ledger: Update) -> Rows:
@@ -106,7 +151,10 @@ def _check_agree(index: Index, copies: list[int]) -> None:
 
 
 def _check_same_view(index: Index, old_row: int, new_row: int) -> None:
-    if labelled_view(index, old_row) != labelled_view(index, new_row):
+    differs = labelled_view(index, old_row) != labelled_view(index, new_row)
+    if differs and index.images.read(old_row) == index.images.read(
+        new_row
+    ):  # or else one is the upright copy
         raise ConfigError(
             f"{index.images.name(old_row)} is a turned photo. Of its old and new labels, one set is for the stored "
             "pixels and one for the upright ones, so they cannot be joined. Export all of its classes together."
@@ -147,6 +195,7 @@ def _record(entries: Index, owners: Rows, found: Differences, homes: list[str], 
     for at in found.added.tolist():
         count("added", at, f"{names[at]}{place(at)}")
     for old, new in found.moved.tolist():
-        count("moved", old, f"{names[old]}{place(old)} is now{place(new)}")
+        change = "has other points or flags" if place(old) == place(new) else f"is now{place(new)}"
+        count("moved", old, f"{names[old]}{place(old)} {change}")
     for old, new in found.relabelled.tolist():
         count("relabelled", old, f"{names[old]}{place(old)} is now {names[new]}{place(new)}")

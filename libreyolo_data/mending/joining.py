@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from ..curate.groups import Group, Groups, groups_of, twins
 from ..curate.hashes import ImageHashes, dhash
-from ..curate.split import LONG_RUN, balanced
+from ..curate.split import LONG_RUN, balanced, draws_of
 from ..doctor import DoctorConfig
 from ..doctor.context import Split
 from ..doctor.look_alikes import Looks, look_alikes
@@ -24,11 +24,11 @@ def splits_to_join(old: list[Split], new: Split, group: Group, seed: int, ledger
     known = sum(sizes)
     homes = np.repeat([*range(len(old)), _UNPLACED], [*sizes, len(new.index)])
 
-    homes[known:] = _splits_of_look_alikes(old, new, ledger)
+    groups = groups_of(whole, group, hashes)
+    homes[known:] = _splits_of_look_alikes(old, new, groups.lengths[known:] > 1, ledger)
     for number in range(len(old)):
         is_old_member = (homes == number) & (np.arange(len(whole)) < known)
         homes[twins(whole, is_old_member, group, hashes) & (homes == _UNPLACED)] = number
-    groups = groups_of(whole, group, hashes)
     _follow_new_members(groups, homes, known)
 
     rest = np.flatnonzero(homes == _UNPLACED)
@@ -39,20 +39,25 @@ def splits_to_join(old: list[Split], new: Split, group: Group, seed: int, ledger
         ]
         counts = np.bincount(homes[homes != _UNPLACED], minlength=len(old)) * (weights > 0)
         lacking = (weights / weights.sum() * (counts.sum() + len(rest)) - counts).clip(0)
+        # Rounding by lot gives val its share even of images that come one at a time.
+        lot = draws_of(seed, [groups.keys[rest[0]]])[0]
+        lacking = np.diff(np.floor(lacking.cumsum() / lacking.sum() * len(rest) + lot), prepend=0)
         takers = np.flatnonzero(lacking)
         homes[rest] = takers[balanced(groups.take(rest), (lacking[takers] / lacking.sum()).tolist(), seed)]
     _, first_copies, copy_of = np.unique(scan_of(new).digests, return_index=True, return_inverse=True)
     return homes[known:][first_copies[copy_of]]
 
 
-def _splits_of_look_alikes(old: list[Split], new: Split, ledger: Update) -> NDArray[np.intp]:
+def _splits_of_look_alikes(
+    old: list[Split], new: Split, is_frame: NDArray[np.bool_], ledger: Update
+) -> NDArray[np.intp]:
     """Return the split in which each new image has a look-alike, such as a copy that a tool encoded again."""
     homes = np.full(len(new.index), _UNPLACED)
     looks = Looks(new.index, scan_of(new))
     limits = (DoctorConfig.near_duplicate_distance, DoctorConfig.near_duplicate_difference)
     for number, split in enumerate(old):
         for old_row, row in look_alikes(Looks(split.index, scan_of(split)), looks, *limits):
-            if homes[row] == _UNPLACED:
+            if homes[row] == _UNPLACED and not is_frame[row]:  # a frame follows its neighbours
                 homes[row] = number
                 cause = f"looks like {split.index.images.name(old_row)}, so both are in {split.name}"
                 ledger.add("look_alike", [about(new.index.images.name(row), cause)])

@@ -15,7 +15,7 @@ _LEFT_EXAMPLES = 3  # of each kind, on the screen
 _TABLE_ROWS = 12
 _WIDEST_NAME = 24  # characters
 _LABEL_CHANGES = {
-    "added": "Labels added to images that were there",
+    "added": "Labels added to existing images",
     "removed": "Labels removed",
     "moved": "Labels moved or reshaped",
     "relabelled": "Labels that have another class",
@@ -48,6 +48,7 @@ _LEFT = {
     "labels_differ": "Copies of one image whose labels differ",
     "held_twin": "Copies of an image that another split holds back",
     "unsaid": "Images that keep their labels, since the newer source has no label file for them",
+    "rival": "New labels on old ones of a class that the newer source lacks; both are kept",
     "look_alike": "New images that look like old ones, and are kept beside them with their own labels",
     "other_split": "Images that the newer source has in another split",
     "overhang": "Polygons and oriented boxes that still reach past the edge of their image",
@@ -61,6 +62,8 @@ _LEFT = {
 @dataclass
 class Cleaning:
     """What `clean` did. Each entry names a file of the source, and its `kind` says what happened."""
+
+    _HELD_BACK = "which are not in the result"
 
     yaml: Path | None = None  # opens the result, if one was written
     log: Path | None = None  # holds `str(self)`
@@ -116,13 +119,15 @@ class Cleaning:
         lines.append(f"Changes: {len(self.changes):,}. Left for you to judge: {len(self.left):,}.")
         held_back = {entry.image for entry in self.left if entry.kind == "held_back" and entry.image}
         if held_back:
-            lines.append(f"Images held back, which are not in the result: {len(held_back):,}.")
+            lines.append(f"Images held back, {self._HELD_BACK}: {len(held_back):,}.")
         return lines
 
 
 @dataclass
 class Update(Cleaning):
     """What `update` did, or would do."""
+
+    _HELD_BACK = "which keep any older labels or else are not in the result"
 
     new_images: Counter[str] = field(default_factory=Counter)  # by split
     labels: Counter[tuple[str, str, str]] = field(

@@ -5,16 +5,18 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..config import Config, find_source, is_yaml
-from ..errors import ConfigError, DataError, LabelError, list_problems
-from ..formats import Source, prepare
-from ..formats.describing import StorageOptions, describe_in, unwrapped
-from ..io.listing import Listing
+from ..config import Config, find_source, is_yaml, numbered_names
+from ..curate.classes import relabel, remap
+from ..errors import ConfigError, DataError, LabelError
+from ..formats import Source, format_name, format_of, prepare
+from ..formats.describing import StorageOptions, describe_in
+from ..formats.voc.classes import CLASSES as PASCAL_CLASSES
+from ..formats.writing import channel_keys
 from ..io.locations import Location
-from ..io.routing import is_archive_name, store_for
+from ..io.routing import store_for
 from ..io.stores import ByteStore
 from ..structures.columns import concat
-from ..structures.index import Files, Index, Objects
+from ..structures.index import Files, Index, Objects, Schema
 from ..tools.conversion import first_schema
 from ..tools.sources import OpenSource, ReadOptions, has_own_mask
 from .cleaning import open_for_mending, record_omissions
@@ -22,42 +24,104 @@ from .labels_alone import LentImages, has_own_images
 from .ledger import Cleaning
 
 _ABOUT_LENT_IMAGES = ("files.unused_images", "files.moved", "files.missing_labels")
+_OTHER_SIZE = "labels.size_mismatch"
 
 
 def open_newer(
     source: Source,
-    dataset: OpenSource,
+    earlier: list[OpenSource],
     options: ReadOptions,
     format: str | None,
     allow_scripts: bool,
     storage_options: StorageOptions,
     ledger: Cleaning,
 ) -> OpenSource:
-    """Open a source for updating `dataset`. If it has no images of its own, it gets the dataset's, by name."""
-    task = first_schema(dataset.indexes).task
-    images = concat([index.images for index in dataset.indexes.values()])
+    """Open a source for updating the first of the `earlier` ones. If it has no images, it gets theirs, by name."""
+    old = next(iter(earlier[0].indexes.values()))
+    images = concat([index.images for each in earlier for index in each.indexes.values()])
     store = store_for(storage_options)
     path = find_source(source, store) if isinstance(source, str | os.PathLike) else None
-    trial = Cleaning()
+    options = replace(options, on_error="skip")  # all faults are listed together later
+    own = Cleaning()
     try:
-        config = prepare(source, None, allow_scripts, format, storage_options)
-        opened = open_for_mending(config, task, replace(options, on_error="skip"), trial)
+        config = _described(source, old.schema, format, allow_scripts, storage_options)
+        opened = _opened(config, old.schema, options, own)
+        is_alone = path is not None and _found_only(images, opened, path, store)
     except DataError:
         if path is None or has_own_images(path, store):
             raise
-        opened = None
-    if path is not None and (opened is None or _found_only(images, opened, path, store)):
-        opened = _open_labels_alone(path, store, images, task, options, format, ledger)
+        is_alone = True
+    if path is not None and is_alone:
+        own = Cleaning()
+        opened = _open_labels_alone(path, LentImages(store, path, images), old.schema, options, format, own)
     else:
-        assert opened is not None
-        if trial.left and options.on_error == "raise":
-            raise ConfigError(f"{config.source} cannot be read whole:\n{list_problems(trial.left)}")
-        ledger.left += trial.left
-        record_omissions(config, opened.indexes, True, ledger)
-    old = next(iter(dataset.indexes.values())).objects.values
+        record_omissions(config, opened.indexes, True, own)
+    ledger.changes += own.changes
+    ledger.left += own.left
+    ledger.notes += own.notes
+    indexes = _with_own_classes(opened.indexes, old.schema.names)
     return replace(
-        opened, indexes={name: _shaped_like(old, index, opened) for name, index in opened.indexes.items()}
+        opened,
+        indexes={name: _shaped_like(old.objects.values, each, opened) for name, each in indexes.items()},
     )
+
+
+def _described(
+    source: Source, schema: Schema, format: str | None, allow_scripts: bool, storage_options: StorageOptions
+) -> Config:
+    try:
+        return prepare(source, None, allow_scripts, format, storage_options)
+    except ConfigError:
+        if format is not None or not schema.kind.is_whole_image or not os.path.isdir(str(source)):
+            raise
+        folder = os.path.abspath(os.path.expanduser(str(source)))  # one class is enough here
+        return prepare({"path": folder, "train": ".", "format": "folders"}, None)
+
+
+def _opened(config: Config, schema: Schema, options: ReadOptions, ledger: Cleaning) -> OpenSource:
+    """Open a source, with the dataset's classes and keypoints wherever it says nothing of its own."""
+    keys = dict(config.keys)
+    if schema.task == "semantic" and format_name(config) == "instance_masks":
+        del keys["format"]
+    has_only_ids = format_of(config).has_text_rows or schema.task == "semantic"
+    if (
+        has_only_ids
+        and schema.names
+        and not keys.get("names")
+        and "sources" not in keys
+        and format_name(config) != "voc"
+    ):
+        keys |= {"names": list(schema.names), "nc": len(schema.names)}
+        if schema.names != numbered_names(len(schema.names)) and not schema.kind.is_whole_image:
+            ledger.notes.append(
+                f"{config.source} has no class names, so its ids are taken to be the dataset's."
+            )
+    if schema.skeleton and format_of(config).has_text_rows:
+        keys.setdefault("kpt_shape", [schema.skeleton.count, 3])
+    keys = channel_keys(schema) | keys
+    keys = dict(config.keys) if schema.kind.is_whole_image else keys
+    return open_for_mending(replace(config, keys=keys, may_lack_objects=True), schema.task, options, ledger)
+
+
+def _with_own_classes(indexes: dict[str, Index], names: tuple[str, ...]) -> dict[str, Index]:
+    """Return the splits without the classes that only a reader or a tool put there: Pascal's, or Roboflow's first."""
+    schema = first_schema(indexes)
+    used = {label for index in indexes.values() for label in index.objects.values.labels.tolist()}
+    has_placeholder = any(
+        each.kind == "coco.placeholder" for index in indexes.values() for each in index.problems
+    )
+    doubtful = range(len(schema.names)) if schema.names == PASCAL_CLASSES else [0] * has_placeholder
+    dropped = [label for label in doubtful if label not in used]
+    if not dropped or not schema.kind.has_boxes:
+        return indexes
+    if len(dropped) == len(schema.names):  # files with no objects say that there are none of any class
+        return {name: relabel(index, np.full(len(dropped), -1), names) for name, index in indexes.items()}
+    return {
+        name: remap(index, None, dropped, {}, None, False).replace(
+            problems=tuple(each for each in index.problems if each.kind != "coco.placeholder")
+        )
+        for name, index in indexes.items()
+    }
 
 
 def _found_only(images: Files, opened: OpenSource, path: Location, store: ByteStore) -> bool:
@@ -68,25 +132,27 @@ def _found_only(images: Files, opened: OpenSource, path: Location, store: ByteSt
 
 def _open_labels_alone(
     path: Location,
-    store: ByteStore,
-    images: Files,
-    task: str,
+    lent: LentImages,
+    schema: Schema,
     options: ReadOptions,
     format: str | None,
     ledger: Cleaning,
 ) -> OpenSource:
-    top = unwrapped(path, Listing(store)) if is_archive_name(path) else path
-    lent = LentImages(store, top, images)
+    if not lent.has_files:
+        raise ConfigError(f"{path} is empty.")
     try:
-        config: Config = describe_in(lent.as_store(), top, format)
-        opened = open_for_mending(
-            _with_present_splits(config), task, replace(options, on_error="skip"), ledger
-        )
+        config = _with_present_splits(describe_in(lent.as_store(), lent.source, format))
+    except DataError as error:
+        raise ConfigError(
+            f"{path} has no images, and no label file that is named for an image of the dataset or lists some. "
+            + ("" if "known layout" in str(error) else str(error))
+        ) from None
+    try:
+        opened = _opened(config, schema, options, ledger)
     except DataError as error:
         lent.refuse_ambiguous([], str(error).replace(";", " ").replace(". ", " ").split())
         raise LabelError(
-            f"{path} has no images that can be opened, and its labels could not be matched by name to the "
-            f"dataset's images either. {error}"
+            f"{path} has no images, so its labels were matched by name to the dataset's. {error}"
         ) from None
     problems = [problem for index in opened.indexes.values() for problem in index.problems]
     used = [name for index in opened.indexes.values() for name in index.images.names]
@@ -94,10 +160,20 @@ def _open_labels_alone(
 
     indexes = {}
     for name, index in opened.indexes.items():
-        rows = np.array([lent.row_of[image] for image in index.images.paths], np.int64)
-        kept = [problem for problem in index.problems if problem.kind not in _ABOUT_LENT_IMAGES]
-        indexes[name] = index.replace(images=images.take(rows), problems=tuple(kept))
-    return OpenSource(indexes, [Config(top, opened.configs[0].root, {}, Listing(store))], [str(path)])
+        # With no image to show otherwise, labels that record another size may have been drawn at that size.
+        resized = [
+            replace(
+                each,
+                fatal=True,
+                cause=f"{each.cause.removesuffix(', which is used')}, so its labels may be for a resized copy",
+            )
+            for each in index.problems
+            if each.kind == _OTHER_SIZE
+        ]
+        kept = [each for each in index.problems if each.kind not in (*_ABOUT_LENT_IMAGES, _OTHER_SIZE)]
+        index = index.take(~np.isin(list(index.images.names), [str(each.image) for each in resized]))
+        indexes[name] = index.replace(images=lent.images_at(index.images.paths), problems=(*kept, *resized))
+    return OpenSource(indexes, configs=[], origins=[str(path)])
 
 
 def _with_present_splits(config: Config) -> Config:

@@ -1,34 +1,40 @@
 """Writing the next version of a dataset, with new images and corrected labels."""
 
+import hashlib
 import os
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from ..config import numbered_names
+from ..curate.class_names import matching_ids
 from ..curate.classes import relabel
 from ..curate.groups import Group
-from ..curate.merging import merge_indexes, merged_names, merging_notes
+from ..curate.merging import merge_indexes, merged_classes, spelling_notes, unlabelled_notes
 from ..curate.repeats import file_digest
 from ..doctor.context import Split
-from ..errors import ConfigError, LabelError, Problem, list_problems
+from ..errors import ConfigError, DataError, LabelError, Problem, list_problems
 from ..formats import Source, prepare
 from ..formats.describing import StorageOptions
 from ..formats.labels.validation import OnError
+from ..formats.unlabelled import with_classes_ignored
+from ..io.file_names import original_stem
+from ..io.locations import folder_of
 from ..io.option_names import checks_options
 from ..samples.scanning import in_threads
 from ..structures.ahead import request_following
 from ..structures.columns import concat
-from ..structures.index import Index
+from ..structures.index import Index, Schema
 from ..tools.conversion import first_schema, with_annotation_ids
 from ..tools.destinations import refuse_inside_dataset, refuse_url
+from ..tools.items import export_items
 from ..tools.map_folders import with_usual_ignore
 from ..tools.overwriting import refuse_unless_free
 from ..tools.sources import Exif, OpenSource, ReadOptions
+from ..tools.writers import WRITERS
 from .classes import Renaming, renamed_in_each
 from .cleaning import open_for_mending, record_omissions, refuse_if_open, write_version
 from .corrections import corrected
@@ -39,7 +45,7 @@ from .newer_sources import open_newer
 from .repeats import images_to_keep, without_repeated_rows
 
 _CHUNK = 64  # images that one thread reads in a row
-_FAULTS = ("unreadable", "held_back")
+_FAULTS = ("unreadable", "held_back", "unread_split")
 
 
 class _Pool(NamedTuple):
@@ -95,9 +101,9 @@ def update(
     record_omissions(config, sources[0].indexes, task is not None, ledger)
     for each in new:
         sources.append(
-            open_newer(each, sources[0], options, format, allow_download_scripts, storage_options, ledger)
+            open_newer(each, sources, options, format, allow_download_scripts, storage_options, ledger)
         )
-    ledger.folders = [config.root, *(each.configs[0].root.parent for each in sources[1:])]
+    ledger.folders = [config.root, *(_folder_above(each) for each in sources[1:])]
     everything = _as_one(sources)
     if destination is not None:
         refuse_url(destination)
@@ -105,10 +111,24 @@ def update(
         refuse_unless_free(root, overwrite, everything)
         refuse_inside_dataset(root, everything)
 
-    old, *newer = _with_the_same_classes(sources, rename or {}, complete, ledger)
+    renamed = _with_matching_classes(sources, rename or {}, ledger)
+    old, *newer = _pools(renamed, complete)
     pool = _Pool(old.samples, _digests(old.samples), old.homes)
-    for later in newer:
-        pool = _updated(pool, later, ledger)
+    titled = [(each.origins[0], first_schema(indexes)) for each, indexes in zip(sources, renamed)]
+    with_images = titled[:1]
+    for later, (title, schema) in zip(newer, titled[1:]):
+        known = len(pool.samples)
+        pool = _updated(pool, later, title, ledger)
+        with_images += [(title, schema)] * (len(pool.samples) > known)
+    ledger.notes += spelling_notes(titled, old.samples.schema)
+    if not complete:
+        ledger.notes += [
+            note.replace(" to `merge`", "") for note in unlabelled_notes(with_images, old.samples.schema)
+        ]
+    if group == "folder":
+        ledger.notes.append(
+            "A written version has one folder for each split, so later images cannot join these by folder."
+        )
     splits = _examined(pool, on_error, progress, ledger)
     indexes = _with_new_images(splits, group, seed, ledger)
     ledger.images = {name: len(index) for name, index in indexes.items()}
@@ -117,6 +137,11 @@ def update(
         ledger.log = root / LOG_NAME
         write_version(indexes, everything, root, overwrite, copy, ledger)
     return ledger
+
+
+def _folder_above(source: OpenSource) -> str:
+    """Return where a newer source's paths start on the screen, so that they show its name."""
+    return folder_of(source.configs[0].root if source.configs else source.origins[0])
 
 
 def _as_one(sources: list[OpenSource]) -> OpenSource:
@@ -129,27 +154,34 @@ def _as_one(sources: list[OpenSource]) -> OpenSource:
     )
 
 
-def _with_the_same_classes(
-    sources: list[OpenSource], rename: Renaming, complete: bool, ledger: Update
-) -> list[_Pool]:
-    """Return the samples of each source, with the dataset's classes first and then those that are new."""
+def _with_matching_classes(
+    sources: list[OpenSource], rename: Renaming, ledger: Update
+) -> list[dict[str, Index]]:
+    """Return the splits of each source, with its classes named and renamed, and record those that are new."""
     own_names = first_schema(sources[0].indexes).names
-    named = [_named(source, own_names, ledger) for source in sources]
-    renamed = renamed_in_each(named, rename, ledger)
-    schemas = [first_schema(indexes) for indexes in renamed]
-    names = merged_names(schemas)
-    for label in range(len(schemas[0].names), len(names)):
+    old, *newer = renamed_in_each([_named(source, own_names, ledger) for source in sources], rename, ledger)
+    schema = first_schema(old)
+    names = merged_classes([first_schema(indexes) for indexes in (old, *newer)]).names
+    for label in range(len(schema.names), len(names)):
         ledger.add("class", [Problem(f"class {label}, {names[label]}", None, "is new")])
-    titled = [(source.origins[0], schema) for source, schema in zip(sources, schemas)]
-    notes = merging_notes(titled, replace(schemas[0], names=names), complete)
-    ledger.notes += [note.replace(" to `merge`", "") for note in notes]
+    return [old, *({split: _ignoring_as(schema, index) for split, index in own.items()} for own in newer)]
 
-    whole = merge_indexes([index for indexes in renamed for index in indexes.values()], complete)
+
+def _ignoring_as(schema: Schema, index: Index) -> Index:
+    """Return `index` with regions for the objects of the classes that a dataset with this schema ignores."""
+    ids = matching_ids(index.schema.names, schema.names)
+    ignored = [own for own, at in enumerate(ids) if at is not None and schema.names[at] in schema.unused]
+    return with_classes_ignored(index, ignored) if ignored else index
+
+
+def _pools(sources: list[dict[str, Index]], complete: bool) -> list[_Pool]:
+    """Return the samples of each source, with the dataset's classes first and then those that are new."""
+    whole = merge_indexes([index for indexes in sources for index in indexes.values()], complete)
     whole = with_usual_ignore(whole.replace(coco=None, problems=()))
-    pools = []
+    pools: list[_Pool] = []
     start = 0
-    for source, indexes in zip(sources, renamed):
-        has_splits = source is sources[0] or len(indexes) > 1
+    for indexes in sources:
+        has_splits = not pools or len(indexes) > 1
         homes = [name if has_splits else NEW for name, index in indexes.items() for _ in range(len(index))]
         samples = whole.take(start + np.arange(len(homes)))
         problems = [problem for index in indexes.values() for problem in index.problems]
@@ -186,10 +218,45 @@ def _digests(index: Index) -> list[bytes]:
     return [each for chunk in in_threads(of_chunk, range(0, len(index), _CHUNK)) for each in chunk]
 
 
-def _updated(pool: _Pool, newer: _Pool, ledger: Update) -> _Pool:
+def _as_known(newer: Index, digests: list[bytes], pool: _Pool) -> list[bytes]:
+    """Return `digests`, with the pool's own for an image of which one side has the copy that writing makes of it."""
+    known = set(pool.digests)
+    strangers = [row for row, digest in enumerate(digests) if digest not in known]
+    stems = {original_stem(newer.images.name(row)) for row in strangers}
+    given = set(digests)
+    names = enumerate(pool.samples.images.names)
+    namesakes = [
+        row for row, name in names if pool.digests[row] not in given and original_stem(name) in stems
+    ]
+    known_as = dict(zip(_written_digests(pool.samples, namesakes), map(pool.digests.__getitem__, namesakes)))
+    known_as |= {digest: digest for digest in known}
+    known_as.pop(b"", None)
+    result = list(digests)
+    for row, written in zip(strangers, _written_digests(newer, strangers)):
+        result[row] = known_as.get(written, digests[row])
+    return result
+
+
+def _written_digests(index: Index, rows: list[int]) -> list[bytes]:
+    """Return the digests of some images as they are written, which for a turned photo is upright."""
+
+    def digest(row: int) -> bytes:
+        try:
+            (item,) = export_items(index.take(np.array([row])), WRITERS["yolo"].IMAGES, set(), [])
+        except DataError:  # reported when the images are examined
+            return b""
+        return hashlib.sha1(item.data).digest()
+
+    return in_threads(digest, rows)
+
+
+def _updated(pool: _Pool, newer: _Pool, title: str, ledger: Update) -> _Pool:
     """Return `pool` with the labels of the images that `newer` has too, and with its other images."""
     known = len(pool.samples)
-    digests = _digests(newer.samples)
+    digests = _as_known(newer.samples, _digests(newer.samples), pool)
+    absent = len(set(pool.digests).difference(digests))
+    if absent and NEW not in newer.homes:  # a source with splits may be meant as a whole version
+        ledger.notes.append(f"{title} lacks {absent:,} of the dataset's images, which stay.")
     objects = newer.samples.objects
     added = newer.samples.replace(objects=objects.holding(objects.values.replace(ids=None)), ids=None)
     both = concat([pool.samples, added])

@@ -7,7 +7,7 @@ import os
 import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
@@ -219,6 +219,8 @@ class Schema:
     maps: tuple[MapKind, ...] = ()
     things: frozenset[str] = frozenset()  # the classes of a panoptic dataset that are countable
     channels: int = 3  # of its images; three are red, green and blue
+    # The classes whose objects were taken out, by `classes=` or `ignore_classes`. Only merging asks.
+    unused: frozenset[str] = field(default=frozenset(), compare=False, repr=False)
 
     @property
     def kind(self) -> ObjectKind:

@@ -15,6 +15,7 @@ from ..samples.reading import labelled_view
 from ..structures.geometry import box_areas, extents, quads_as_polygons
 from ..structures.index import Index, Objects
 from ..structures.outlines import with_rectangles
+from ..structures.unlabelled import as_unlabelled
 from .sources import has_own_mask, without_masks
 
 DESCRIPTIONS = {
@@ -171,6 +172,8 @@ def without(index: Index, cannot_hold: Sequence[str]) -> Index:
     """Return `index` as a format that cannot hold these kinds of label will have it."""
     by_image = index.objects
     if "crowds" in cannot_hold and by_image.values.crowds is not None:
+        if index.tiling is None:  # a crowd's shape is still no background
+            index = as_unlabelled(index, by_image.values.crowds)
         by_image = by_image.filter(~by_image.values.crowds)
     objects = by_image.values
     loses_second_shape = "second_shape" in cannot_hold and not index.schema.kind.has_masks

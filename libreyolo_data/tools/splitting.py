@@ -87,7 +87,7 @@ def write_splits(
 
     root = Path(os.path.abspath(Path(destination).expanduser()))
     names = whole.schema.names
-    lacking = [[] if complete else unlabelled_in(schema, names) for _, schema in schemas]
+    lacking = [[] if complete else unlabelled_in(schema, whole.schema) for _, schema in schemas]
     write_lists(root, configs, whole, rows, [[names[label] for label in ids] for ids in lacking])
     return Splits(
         sizes={split: len(chosen) for split, chosen in rows.items()},

@@ -2,6 +2,7 @@
 
 import colorsys
 import math
+import unicodedata
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -9,8 +10,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from ..errors import shown
-from ..io.locations import name_of
-from ..io.text import printable
+from ..io.locations import parts_of
 
 _LONGEST_NAME = 40  # characters
 _SMALL_SIDE = 3.5  # lines of text; an object is small if its area is less than that of such a square
@@ -113,14 +113,21 @@ def short_name(label: int, names: Sequence[str]) -> str:
 
 
 def with_file_name(picture: Image.Image, file: str) -> Image.Image:
-    """Return `picture` above the name of its file, or the end of that name if the whole is too wide."""
+    """Return `picture` above the name of its file: with its folder if that fits, or else cut in the middle."""
     font = ImageFont.load_default(_NAME_FONT_SIZE)
-    name = " ".join(name_of(shown(file)).split())
-    while len(name) > len("...x") and font.getlength(name) > picture.width:
-        name = "..." + name[len("...x") :]
+    # That font has only ASCII, so accents are dropped and other letters are spelled as their numbers.
+    letters = [each for each in unicodedata.normalize("NFKD", shown(file)) if not unicodedata.combining(each)]
+    parts = [ascii(part)[1:-1] for part in parts_of("".join(letters))]
+    halves = range(len(parts[-1]) // 2, 0, -1)
+    spellings = [
+        "/".join(parts[-2:]),
+        parts[-1],
+        *(f"{parts[-1][:half]}...{parts[-1][-half:]}" for half in halves),
+    ]
+    name = next((each for each in spellings if font.getlength(each) <= picture.width), "")
     sheet = Image.new("RGB", (picture.width, picture.height + _NAME_FONT_SIZE + _KEY_GAP), "white")
     sheet.paste(picture)
-    ImageDraw.Draw(sheet).text((0, picture.height), printable(name), "black", font)
+    ImageDraw.Draw(sheet).text((0, picture.height), name, "black", font)
     return sheet
 
 

@@ -155,7 +155,7 @@ def test_split_clean_and_convert_keep_the_regions(tmp_path, capsys):
     run("split", cars, people, "--out", tmp_path / "one", "--stratify")
     assert "pass --complete" in capsys.readouterr().out
     expected = regions_by_image(tmp_path / "one/data.yaml")
-    assert list(expected.values()).count(({"car", "skip"},) * 2) == 8
+    assert list(expected.values()).count(({"car"},) * 2) == 8
     assert list(expected.values()).count(({"car", "skip", "person"}, {"person"})) == 8
 
     run("split", tmp_path / "one/data.yaml", "--out", tmp_path / "two", "--stratify")
@@ -211,3 +211,14 @@ def test_the_doctor_points_out_a_folder_that_never_has_a_common_class(tmp_path):
     assert line == 'unlabelled: {"images/roads": ["person"]}'
     path.write_text(f"{path.read_text()}{line}\n")
     assert not lyd.doctor.diagnose(path, only=["balance.unlabelled_class"]).warnings
+
+
+def test_a_class_is_unlabelled_only_where_another_source_labels_it(tmp_path):
+    cars = source(tmp_path, "car", "skip", text=OBJECT + REGION, ignore_classes=["skip"])
+    plain = lyd.load(source(tmp_path / "other", "car"))
+    assert (lyd.load(cars) + plain).index.unlabelled_classes is None
+
+    both = source(tmp_path / "both", "car", "person", text=OBJECT + REGION)
+    merged = lyd.load(both, classes=["car"]) + lyd.load(both)
+    marks = np.unpackbits(merged.index.unlabelled_classes, axis=1, count=2)
+    assert marks[0].tolist() == [0, 1] and not marks[-1].any()

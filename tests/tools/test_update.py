@@ -275,3 +275,55 @@ def test_the_command_prints_a_screenful_and_writes_only_with_out(data, tmp_path,
     assert len(lines) < 40 and str(tmp_path) not in "".join(lines) and "--complete" in lines[-1]
     assert run("update", data, new, "--out", tmp_path / "v2", "--rename", "class 0=cat") == 0
     assert len(lyd.load(tmp_path / "v2").names) == 41
+
+
+def test_a_voc_correction_speaks_only_of_the_classes_that_it_has(data, tmp_path):
+    result = lyd.update(data, write(tmp_path / "new", LABELS_ALONE["voc"]), destination=tmp_path / "v2")
+    assert list(lyd.load(result.yaml).names) == NAMES
+    assert [name for name, *_ in labels(result.yaml)[image(0)][1]] == NAMES
+
+
+def test_a_turned_photo_is_known_again_after_it_was_written_upright(data, tmp_path):
+    photo = encode(noise(seed=50), "JPEG", orientation=6)
+    write(data.parent, {"images/val/turned.jpg": photo, "labels/val/turned.txt": CAT})
+    second = lyd.update(data, export(tmp_path / "a", {100: CAT}), destination=tmp_path / "v2").yaml
+    assert sum(lyd.update(data, second).new_images.values()) == 1
+    fixed = write(export(tmp_path / "b", {}), {"images/other.jpg": photo, "labels/other.txt": CAT + DOG})
+    assert lyd.update(second, fixed).labels == {("val", "dog", "added"): 1}
+
+
+def test_images_that_come_one_at_a_time_reach_val_too(data, tmp_path):
+    homes = [
+        next(iter(lyd.update(data, export(tmp_path / str(n), {n: CAT})).new_images)) for n in range(100, 140)
+    ]
+    assert 3 <= homes.count("val") <= 14
+
+
+def test_corrections_are_read_with_the_datasets_own_settings(data, tmp_path):
+    data.write_text(data.read_text() + "ignore_classes: [dog]\n")
+    for week in (2, 3):
+        new = export(tmp_path / f"new{week}", {week: ROW + DOG}, names=None, images=False)
+        data = lyd.update(data, new, destination=tmp_path / f"v{week}").yaml
+        assert not lyd.load(data).index.objects.values.labels.any()
+
+
+@pytest.mark.parametrize("alone", ["p0.txt", "folder/p0.txt", "folder/0a1b2c3d-p0.txt"])
+def test_one_empty_label_file_removes_the_labels(data, tmp_path, alone):
+    write(tmp_path, {alone: ""})
+    result = lyd.update(data, tmp_path / alone.partition("/")[0], destination=tmp_path / "v2")
+    assert result.labels == {("train", name, "removed"): 1 for name in NAMES}
+
+
+def test_one_class_folder_corrects_a_classifiers_data(tmp_path):
+    old = write(tmp_path / "old", {f"train/{name}/{name}.png": noise(seed=n) for n, name in enumerate(NAMES)})
+    result = lyd.update(old, write(tmp_path / "new", {"dog/cat.png": noise(seed=0)}))
+    assert result.labels == {("train", "cat", "relabelled"): 1}
+
+
+def test_labels_keep_their_ids_and_a_rival_of_another_class_is_listed(data, tmp_path):
+    old = lyd.convert(data, tmp_path / "coco", "coco").yaml
+    new = export(tmp_path / "new", {0: "0 0.27 0.25 0.25 0.25\n" + DOG}, names=["cat", "wolf"])
+    result = lyd.update(old, new, destination=tmp_path / "v2")
+    before, after = (lyd.load(each).index.objects[0] for each in (old, result.yaml))
+    assert sorted(zip(after.labels, after.ids))[:2] == sorted(zip(before.labels, before.ids))
+    assert [entry.kind for entry in result.left] == ["rival"]

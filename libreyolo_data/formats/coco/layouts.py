@@ -15,6 +15,7 @@ from ...io.locations import Location, relative
 from ...io.stores import ByteStore
 from ...io.urls import is_url
 from ..finding.pairing import per_split
+from ..writing import REGIONS_FILE
 from .images import image_finder
 from .structure import Coco, FileBytes, map_file, name_in_url, read_json
 
@@ -55,7 +56,12 @@ def recognise(path: Location, listing: Listing) -> Config | None:
     root = path.parent
     if root.name.lower() == "annotations":
         root = root.parent
-    return Config(path, root, _keys_for([path], root, listing), listing, any_split=True)
+    keys = _keys_for([path], root, listing)
+    if path.name.startswith("instances_") and listing.store.is_file(
+        root / REGIONS_FILE
+    ):  # as `convert` wrote it
+        keys["unlabelled_regions"] = REGIONS_FILE
+    return Config(path, root, keys, listing, any_split=True)
 
 
 def _jsons_in(root: Location, listing: Listing) -> list[Location]:

@@ -7,7 +7,7 @@ from ...loader.loader import Loader
 _OF_LOADER_ALONE = re.compile("dtype=|mask_stride=|one loader")  # the trainer settles these
 STALE_COPY = (
     "Checkpoints name a copy of the val split, so model.val() scores the labels as they were at training. "
-    "To score them as they are later, give lyd.Evaluator the dataset."
+    "To score them as they are later, call lyd.evaluate(checkpoint, data)."
 )
 
 

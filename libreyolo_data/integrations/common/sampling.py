@@ -23,13 +23,14 @@ def run_sampler(sampler: Any, sample_count: int, seed: int) -> Any:
 
 
 class _SeededByEpoch:
-    """Makes a sampler that draws from torch's generator give a resumed run the epochs of an unbroken one."""
+    """Makes a sampler give a resumed run the epochs of an unbroken one, whichever generator it draws from."""
 
     def __init__(self, sampler: Any, seed: int) -> None:
         self.num_replicas = getattr(sampler, "num_replicas", 1)
         self._sampler = sampler
         self._seed = seed
         self._epoch = 0
+        self._drawn = 0  # epochs
         self._positions: list[int] | None = None
 
     def __len__(self) -> int:
@@ -42,8 +43,13 @@ class _SeededByEpoch:
 
     def __iter__(self) -> Iterator[int]:
         if self._positions is None:
-            seed = int(random_stream(self._seed, self._epoch).integers(2**63))
-            with torch.random.fork_rng(devices=[]):
-                torch.default_generator.manual_seed(seed)
-                self._positions = list(self._sampler)
+            for passed in range(self._drawn, self._epoch):  # these move the sampler's own generator on
+                self._draw(passed)
+            self._positions = self._draw(self._epoch)
+            self._drawn = self._epoch + 1
         return iter(self._positions)
+
+    def _draw(self, epoch: int) -> list[int]:
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(int(random_stream(self._seed, epoch).integers(2**63)))
+            return list(self._sampler)

@@ -20,10 +20,9 @@ from ...io.urls import is_url, without_secrets
 from ...structures.index import Index
 from ...tools.encoding import GREY_OR_RGB, can_be_copied, rules_for_bands
 from ..common.splits import Splits
-from ..common.validation_copy import ULTRALYTICS, CopyRules
+from ..common.validation_copy import TRAINED_ON, ULTRALYTICS, CopyRules
 from ..feeds import Feed
 
-_TRAINED_ON = "trained_on"  # the key of a copy's YAML that leads a resumed run back to its source
 _STOCK_KEYS = (
     "max_depth",
     "kpt_oks_sigmas",
@@ -51,7 +50,7 @@ class Source:
     def copy_rules(self, train: Index) -> CopyRules:
         """Return the rules for a validation copy that has its bands in the order of the training images."""
         schema = train.schema
-        keys: dict[str, Any] = {_TRAINED_ON: self.path}
+        keys: dict[str, Any] = {TRAINED_ON: self.path}
         if schema.skeleton and schema.skeleton.oks_sigmas:
             keys["kpt_oks_sigmas"] = list(schema.skeleton.oks_sigmas)
         return replace(ULTRALYTICS, keys=keys | self.keys, images=rules_for_bands(ULTRALYTICS.images, train))
@@ -110,12 +109,12 @@ def _source_of_copy(path: str) -> str:
     keys = read_yaml(yaml)
     if keys.get("train") != ULTRALYTICS.no_training_images:
         return path
-    if _TRAINED_ON not in keys:
+    if TRAINED_ON not in keys:
         raise ConfigError(
             "This run trained from lyd.feed, which no checkpoint can hold, or from a URL with a secret. "
             "Pass it as data= again."
         )
-    return keys[_TRAINED_ON]
+    return keys[TRAINED_ON]
 
 
 def _as_stock_reads(path: str) -> dict[str, Any] | None:

@@ -5,11 +5,12 @@ the trainer's own loader.
 """
 
 from .folder import export_validation, rows_by_name, write_empty_copy
-from .rules import LIBREYOLO, ULTRALYTICS, CopyRules
+from .rules import LIBREYOLO, TRAINED_ON, ULTRALYTICS, CopyRules
 from .writing import copied_index
 
 __all__ = [
     "LIBREYOLO",
+    "TRAINED_ON",
     "ULTRALYTICS",
     "CopyRules",
     "copied_index",

@@ -39,3 +39,4 @@ ULTRALYTICS = CopyRules(
     needs_every_class=False,
     needs_training_files=True,
 )
+TRAINED_ON = "trained_on"  # the key of a copy's YAML that leads a resumed run back to its source
