@@ -51,8 +51,7 @@ class Mistakes:
         more = " ..." if len(thresholds) > _SHOWN_CLASSES else ""
         lines += ["", f"Best thresholds: {', '.join(thresholds[:_SHOWN_CLASSES])}{more}"]
         lines += [
-            f"Taken {count:,} times for {found}: {true}"
-            for true, found, count in self._commonest_confusions()
+            f"{true} taken for {found}: {count:,}" for true, found, count in self._commonest_confusions()
         ]
         for image in self.worst_images[:_SHOWN_IMAGES]:
             lines.append(f"{shown(image['file'])}: {_listed(image)}")

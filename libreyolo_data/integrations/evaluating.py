@@ -12,9 +12,10 @@ from ..curate.class_names import classes_outside, matching_ids
 from ..curate.tiled_images import whole_images
 from ..curate.tiling import TileSize
 from ..datasets import Dataset, load
+from ..datasets.records import from_records
 from ..errors import ConfigError, DataError
 from ..evaluation import Evaluator
-from ..formats import Source, describe, open_index, prepare
+from ..formats import Source, describe, open_index
 from ..formats.finding.label_files import has_other_labels
 from ..io.listing import Listing
 from ..io.locations import Location, name_of
@@ -29,6 +30,8 @@ from .common.validation_copy import TRAINED_ON
 from .models import Model, as_model
 
 _MOST_NAMED = 10
+_COCO_KEYPOINTS = 17
+_SHAPES_OF_TASK = {"segment": ["polygons"], "pose": ["keypoints"]}
 
 
 @checks_options(passes_to=Dataset.__init__)
@@ -111,10 +114,18 @@ def _opened(
         return load(source, task, split or scored_split(source, options), **options)
     if model.names is None:
         raise ConfigError(f"{source} has no labels, so pass the function's classes as `names`.")
-    keys: dict[str, Any] = {"test": os.path.abspath(os.path.expanduser(source)), "names": model.names}  # type: ignore[arg-type]
-    if task == "pose":
-        keys["kpt_shape"] = [model.keypoints or 17, 3]
-    return load(prepare(keys, None), task or "detect", "test", **options)
+    images = Listing().images(os.path.abspath(os.path.expanduser(str(source))))
+    if not images:
+        raise ConfigError(f"{source} holds no images.")
+    task = task or "detect"
+    nothing: dict[str, Any] = {"labels": [], "boxes": []} | {key: [] for key in _SHAPES_OF_TASK.get(task, ())}
+    shape: dict[str, Any] = (
+        {"keypoint_names": list(map(str, range(model.keypoints or _COCO_KEYPOINTS)))}
+        if task == "pose"
+        else {}
+    )
+    records = [{"image": image} | nothing for image in images]
+    return from_records(records, task=task, names=model.names, split="test", **shape, **options)
 
 
 def _is_unlabelled_folder(source: Source) -> bool:

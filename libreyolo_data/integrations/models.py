@@ -90,7 +90,8 @@ def _of_libreyolo(model: Any, imgsz: int | Sequence[int] | None, device: Any) ->
     from libreyolo.validation import ValidationConfig
 
     settings = {"conf": _LEAST_CONFIDENCE, "iou": ValidationConfig.iou_thres, "max_det": _MOST_DETECTIONS}
-    trained = getattr(model, "_loaded_checkpoint_train_config", None) or {}
+    trained = model._checkpoint_train_config()
+    imgsz = imgsz or trained.get("imgsz")
     settings |= {key: value for key, value in {"imgsz": imgsz, "device": device}.items() if value is not None}
 
     def predict(batch: Batch) -> list[dict[str, Any]]:
