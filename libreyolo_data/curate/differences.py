@@ -110,6 +110,9 @@ def _are_same(objects: Objects, pairs: Rows, tolerances: NDArray[np.float64]) ->
         one, other = (outlines.values[ranges(outlines.offsets[side], counts)] for side in (first, second))
         owners = np.repeat(np.arange(len(pairs)), counts)
         is_same[owners[np.abs(one - other).max(axis=1) > tolerances[owners]]] = False
+    if objects.attributes is not None:  # most formats have none, so a later label without any says nothing
+        for pair in np.flatnonzero(is_same & objects.attributes.filled[second]).tolist():
+            is_same[pair] = objects.attributes[first[pair]] == objects.attributes[second[pair]]
     if objects.rles is not None or objects.mask_files is not None:
         for pair in np.flatnonzero(is_same).tolist():
             is_same[pair] = pixel_mask(objects, first[pair]) == pixel_mask(objects, second[pair])

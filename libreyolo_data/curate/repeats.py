@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 from ..errors import ConfigError, ImageError
 from ..io.locations import name_of
 from ..samples.reading import labelled_view
+from ..samples.scanning import in_threads
+from ..structures.ahead import request_following
 from ..structures.columns import Ragged
 from ..structures.index import Index, Objects
 from ..structures.unlabelled import (
@@ -18,6 +20,8 @@ from ..structures.unlabelled import (
     with_unlabelled_shapes,
 )
 from .differences import SAME_PLACE, differences
+
+_CHUNK = 64  # images that one thread reads in a row
 
 
 def join_repeats(index: Index) -> Index:
@@ -114,6 +118,19 @@ def file_digest(index: Index, row: int) -> bytes:
         return hashlib.sha1(index.images.read(row)).digest()
     except ImageError:
         return b""
+
+
+def file_digests(index: Index) -> list[bytes]:
+    """Return the `file_digest` of every sample."""
+
+    def digest(row: int) -> bytes:
+        request_following(index, row)
+        return file_digest(index, row)
+
+    def of_chunk(start: int) -> list[bytes]:
+        return [digest(row) for row in range(start, min(start + _CHUNK, len(index)))]
+
+    return [each for chunk in in_threads(of_chunk, range(0, len(index), _CHUNK)) for each in chunk]
 
 
 def _repeated_objects(index: Index, rows: list[int]) -> list[int]:

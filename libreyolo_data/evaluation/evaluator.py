@@ -163,6 +163,8 @@ class Evaluator:
 
     def review(self, path: str | os.PathLike[str], *, most: int = 300) -> list[dict[str, Any]]:
         """Write a page on which a person decides on the `most` likely suspects, and return those."""
+        if most < 1:
+            raise ValueError(f"most must be 1 or more, not {most}.")
         suspects, found = self._suspects()
         suspects = suspects.take(np.arange(len(suspects))[:most])
         images = self._images_of(suspects, found).tolist()

@@ -37,7 +37,7 @@ class _Entry(Struct, gc=False):
     keypoints: list[float] | None = None
     obb: list[float] | None = None
     poly: list[float] | None = None  # Ultralytics' name for `obb`
-    file_name: str | None = None  # only Ultralytics writes it
+    file_name: str | None = None
 
 
 def read_results(path: str, index: Index, sizes: NDArray[np.int64], ids: SourceIds) -> Ragged[Detections]:
@@ -45,8 +45,13 @@ def read_results(path: str, index: Index, sizes: NDArray[np.int64], ids: SourceI
     entries = read_json(path, list[_Entry], LOCAL)
     if not entries:
         return Ragged(no_detections(), np.zeros(len(index) + 1, np.int64))
-    is_of_ultralytics = entries[0].file_name is not None
-    rows = _rows(path, entries, index, ids, is_of_ultralytics)
+    stem = stem_of(entries[0].file_name or "")
+    rows = _rows(path, entries, index, ids, by_name=bool(stem))
+    # Ultralytics makes each id from the stem, and counts the classes from 1.
+    is_of_ultralytics = entries[0].image_id == (int(stem) if stem.isdecimal() else stem)
+    is_of_ultralytics = is_of_ultralytics and all(
+        1 <= entry.category_id <= len(ids.categories) for entry in entries
+    )
     categories = (
         [{label + 1} for label in range(len(ids.categories))] if is_of_ultralytics else ids.categories
     )
@@ -65,14 +70,20 @@ def _rows(path: str, entries: list[_Entry], index: Index, ids: SourceIds, by_nam
     for row, (image_id, name) in enumerate(zip(ids.images, index.images.names)):
         rows_of_id[str(image_id)].append(row)
         rows_of_stem[stem_of(name)].append(row)
-    rows_of = {
-        key: rows_of_stem[key] if by_name else rows_of_id[str(key)] or rows_of_stem[key] for key in set(keys)
-    }
+    has_positions = ids.images == list(range(len(index)))
+
+    def rows_with(key: int | str) -> list[int]:
+        if by_name or (has_positions and isinstance(key, str) and rows_of_stem[key]):
+            return rows_of_stem[key]
+        return rows_of_id[str(key)] or rows_of_stem[key]
+
+    rows_of = {key: rows_with(key) for key in set(keys)}
     unknown = sorted(str(key) for key, rows in rows_of.items() if not rows)
     if unknown:
         raise ConfigError(
-            f"{path} has predictions for images that the dataset lacks: {_listed(unknown)}. Choose the split that "
-            "they were made for. Without a COCO file, an image's id is its position in the split, or its stem as text."
+            f"{path} has predictions for images that the dataset lacks: {_listed(unknown)}. Open all of the split "
+            "that they were made for. "
+            "Without a COCO file, an image's id is its position in the split, or its stem as text."
         )
     for key, rows in rows_of.items():
         if len(rows) > 1:

@@ -83,7 +83,13 @@ def write_page(
         return {"url": url, "labels": [{"name": label.name, "box": label.box} for label in labels]}
 
     images = dict(zip(numbers_of, in_threads(add_image, list(numbers_of))))
-    data = {"version": VERSION, "task": index.schema.task, "suspects": suspects, "images": images}
+    data = {
+        "version": VERSION,
+        "task": index.schema.task,
+        "names": index.schema.names,
+        "suspects": suspects,
+        "images": images,
+    }
     for suspect in suspects:  # the same suspect keeps its decision on a page that is written again
         suspect["key"] = hashlib.sha1(msgspec.json.encode(suspect["fix"] | {"file": ""})).hexdigest()[:20]
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -5,6 +5,7 @@ would look like it, over the number of cases that do. Both are learnt from the d
 that agree, so a model's confidences need no threshold, and the kinds share one scale.
 """
 
+import warnings
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -12,6 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..errors import DataWarning
 from ..structures.columns import Ragged, Table, concat
 from ..structures.geometry import box_areas, intersect
 from ..structures.neighbours import Rows
@@ -33,6 +35,7 @@ _BEST_IOU = 0.97  # above this, differences mean nothing
 _LEAST_SPREAD = 0.25  # of the logits of sound labels' IoUs
 _PRIOR_CASES = 10  # that pull each slope to 0
 _FAINT = 0.02  # of a usual match's confidence; a label with less support may be on nothing
+_LEAST_SEEN = 0.1  # of a class's labels
 _EDGE = 1e-4  # keeps logarithms finite
 _STEPS = 12
 _MOST_FITTED = 20_000  # cases, which settle a few weights as well as any number
@@ -53,10 +56,21 @@ class Suspects(Table):
 def find_suspects(found: Ragged[Detections], truth: Ragged[Truth]) -> Suspects:
     """Return the suspects, the likeliest first. A label or a prediction is in one at most."""
     confidences = _as_probabilities(found.values.scores)
+    truth = _without_repeats(truth)
     overlaps = overlaps_of(found, truth)
     fits = overlaps.take(overlaps.ious >= np.where(overlaps.is_same_class, NEAR_IOU, MATCH_IOU))
     merits = confidences[fits.rows] * fits.ious * np.where(fits.is_same_class, 1, 0.5)
     pairs = paired_off(fits.take(np.argsort(-merits, kind="stable")))
+
+    labels = np.count_nonzero(~truth.values.crowds & ~truth.values.ignored)
+    agreed = np.count_nonzero(pairs.is_same_class & (pairs.ious >= MATCH_IOU))
+    if agreed < _LEAST_SEEN * labels:
+        warnings.warn(
+            f"The predictions find only {agreed:,} of {labels:,} labels, so their suspects mean little. Check that "
+            "they are for these images, in pixels, and with the dataset's ids.",
+            DataWarning,
+            stacklevel=4,
+        )
 
     of_labels = concat(
         [
@@ -70,6 +84,15 @@ def find_suspects(found: Ragged[Detections], truth: Ragged[Truth]) -> Suspects:
     _, firsts = np.unique(of_labels.true_rows, return_index=True)
     missing = _missing(pairs, overlaps, confidences, found, truth.values)
     return _likeliest_first(concat([of_labels.take(firsts), missing]))
+
+
+def _without_repeats(truth: Ragged[Truth]) -> Ragged[Truth]:
+    """Mark a label that is written again as a crowd, which nothing is compared with. `clean` removes it anyway."""
+    objects = truth.values
+    table = np.column_stack([truth.owners, objects.labels, objects.boxes, objects.areas, objects.crowds])
+    is_repeat = np.ones(len(objects), bool)
+    is_repeat[np.unique(table, axis=0, return_index=True)[1]] = False
+    return truth.holding(objects.replace(crowds=objects.crowds | is_repeat))
 
 
 def _likeliest_first(suspects: Suspects) -> Suspects:
@@ -173,7 +196,11 @@ def _spurious(pairs: Overlaps, confidences: Numbers, truth: Truth) -> Suspects:
     faint = _FAINT * (np.median(supports[pairs.true_rows]) if len(pairs) else 1) + _EDGE**2
     absences = 1 / (1 + (supports / faint) ** 2)
     ratios = absences / _probabilities(_log_sides(truth)[:, None], absences)
-    rows = np.flatnonzero(supports < 5 * faint)
+    # Nothing follows from the model's silence about a class that it cannot find.
+    totals = np.bincount(truth.labels)
+    is_seen = 1 - absences
+    shares_seen = (np.bincount(truth.labels, is_seen) + is_seen.sum() / max(len(truth), 1)) / (totals + 1)
+    rows = np.flatnonzero((supports < 5 * faint) & (shares_seen[truth.labels] >= _LEAST_SEEN))
     return _suspects("spurious", NO_ROW, rows, ratios[rows])
 
 

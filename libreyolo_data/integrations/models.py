@@ -74,10 +74,14 @@ def _of_ultralytics(model: Any, imgsz: int | Sequence[int] | None, device: Any) 
     settings = {"conf": _LEAST_CONFIDENCE, "max_det": _MOST_DETECTIONS, "verbose": False, "save": False}
     settings |= {} if device is None else {"device": device}
     size = check_imgsz(imgsz or model.overrides.get("imgsz") or 640, stride=32, min_dim=2)
+    channels = getattr(model.model, "yaml", {}).get("channels", 3)
     fit = "stretch" if type(model).__name__ == "RTDETR" else "letterbox"
 
     def predict(batch: Batch) -> list[dict[str, Any]]:
-        results = model.predict(batch.images, **settings)
+        images = batch.images
+        if images.shape[1] != channels and images.shape[1] != 1:
+            raise ConfigError(f"The model takes {channels} channels, and the dataset has {images.shape[1]}.")
+        results = model.predict(images.expand(-1, channels, -1, -1), **settings)
         return [_as_prediction(result) for result in results]
 
     shape = getattr(model.model, "kpt_shape", None)

@@ -42,7 +42,7 @@ from ..tools.sources import (
 from ..tools.writers import WRITERS, Writer
 from .classes import Renaming, with_classes
 from .examining import held_back_images, only, record_near_repeats, scan_of, scanned, without_faulty
-from .fixes import with_fixes
+from .fixes import read_fixes, with_fixes
 from .ledger import LOG_NAME, Cleaning, about
 from .omissions import record_unlisted_images, record_unread_fields
 from .repeats import images_to_keep, record_twins_of_held_back, without_repeated_rows
@@ -96,8 +96,14 @@ def clean(
     refuse_inside_dataset(root, opened)
 
     record_omissions(config, opened.indexes, task is not None, ledger)
-    indexes = opened.indexes if fixes is None else with_fixes(opened.indexes, fixes, ledger)
+    indexes = opened.indexes
+    document = None if fixes is None else read_fixes(fixes)
+    is_of_own_classes = document is not None and set(document.names) <= set(first_schema(indexes).names)
+    if document is not None and is_of_own_classes:
+        indexes = with_fixes(indexes, document, ledger)
     indexes = with_classes(indexes, keep, drop, rename or {}, ledger)
+    if document is not None and not is_of_own_classes:  # they were renamed for the review
+        indexes = with_fixes(indexes, document, ledger)
     indexes = {name: map_folders.with_usual_ignore(index) for name, index in indexes.items()}
     splits = _mended(indexes, opened.origins[0], progress, crowds, ledger)
     record_near_repeats(splits, opened.origins[0], ledger)

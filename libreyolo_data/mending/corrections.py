@@ -45,8 +45,12 @@ def corrected(both: Index, known: int, digests: list[bytes], homes: list[str], l
         is_kept[np.append(found.added, changed[:, 1])] = True
         entries = _with_inherited(entries, changed)
         _record_rivals(entries, old_rows, new_rows, is_kept, ledger)
+        entries = _without_replaced_regions(entries, old_rows, new_rows, ledger)
 
     keeps_some = np.isin(old_rows, entries.objects.owners[is_kept])
+    for row in old_rows[keeps_some & (entries.objects.counts[new_rows] == 0)].tolist():
+        cause = "has no object in the newer source, and keeps those of classes that the source lacks"
+        ledger.add("unsaid", [about(entries.images.name(row), cause)])
     for old_row, new_row in zip(old_rows[is_changed & keeps_some], new_rows[is_changed & keeps_some]):
         _check_same_view(entries, old_row, new_row)
     label_rows = np.arange(known)
@@ -88,6 +92,19 @@ def _with_inherited(entries: Index, changed: Rows) -> Index:
         sources[objects.attributes.filled] = np.flatnonzero(objects.attributes.filled)
         objects = objects.replace(attributes=objects.attributes.take(sources))
     return entries.replace(objects=entries.objects.holding(objects))
+
+
+def _without_replaced_regions(entries: Index, old_rows: Rows, new_rows: Rows, ledger: Update) -> Index:
+    """Return `entries` without the old samples' unlabelled shapes, if the newer source has such shapes too."""
+    shapes = entries.unlabelled_shapes
+    if shapes is None or not shapes.counts[new_rows].any():
+        return entries
+    for old_row, new_row in zip(old_rows.tolist(), new_rows.tolist()):
+        old, new = shapes[old_row].values, shapes[new_row].values
+        if old.shape != new.shape or not np.allclose(old, new, rtol=0, atol=SAME_PLACE):
+            cause = f"had {len(shapes[old_row])}, and now has {len(shapes[new_row])} as the newer source draws them"
+            ledger.add("regions", [about(entries.images.name(old_row), cause)])
+    return entries.replace(unlabelled_shapes=shapes.filter(~np.isin(shapes.owners, old_rows)))
 
 
 def _record_rivals(
@@ -145,8 +162,8 @@ def _check_agree(index: Index, copies: list[int]) -> None:
     for other in others:
         if labels_of(index, other) != labels_of(index, first):
             raise ConfigError(
-                f"{index.images.name(first)} and {index.images.name(other)} are the same file, with different "
-                "labels, so it is not clear which are the newer. Remove one of them."
+                f"{index.label_files[first]} and {index.label_files[other]} label the same image differently, "
+                f"{index.images.name(first)}, so it is not clear which is the newer. Remove one set of its labels."
             )
 
 
@@ -195,7 +212,9 @@ def _record(entries: Index, owners: Rows, found: Differences, homes: list[str], 
     for at in found.added.tolist():
         count("added", at, f"{names[at]}{place(at)}")
     for old, new in found.moved.tolist():
-        change = "has other points or flags" if place(old) == place(new) else f"is now{place(new)}"
+        change = (
+            "has other points, flags or attributes" if place(old) == place(new) else f"is now{place(new)}"
+        )
         count("moved", old, f"{names[old]}{place(old)} {change}")
     for old, new in found.relabelled.tolist():
         count("relabelled", old, f"{names[old]}{place(old)} is now {names[new]}{place(new)}")

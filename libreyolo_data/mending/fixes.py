@@ -3,17 +3,17 @@
 import hashlib
 import os
 from collections import defaultdict
+from pathlib import Path
 from typing import Literal
 
+import msgspec
 import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
-from ..curate.repeats import file_digest, identity, joined
+from ..curate.repeats import file_digests, identity, joined
 from ..errors import ConfigError, Problem, list_problems
-from ..formats.coco.structure import read_json
-from ..io.locations import name_of
-from ..io.stores import LOCAL
+from ..io.text import read_text
 from ..structures.columns import Ragged, concat, to_offsets
 from ..structures.geometry import box_areas, enclosing_boxes, intersect
 from ..structures.index import Index, Objects
@@ -53,6 +53,7 @@ class Fixes(Struct):
 
     version: int
     task: str
+    names: list[str]  # the classes that were reviewed
     fixes: list[Fix]
 
 
@@ -69,46 +70,54 @@ def labels_at(index: Index, row: int, size: tuple[int, int], box: Box) -> dict[i
     return shapes
 
 
-def with_fixes(indexes: dict[str, Index], path: str | os.PathLike[str], ledger: Cleaning) -> dict[str, Index]:
-    """Return the splits with the accepted fixes of a file. Raise if any no longer fits them."""
-    file = os.path.expanduser(path)
-    document = read_json(file, Fixes, LOCAL)
+def read_fixes(path: str | os.PathLike[str]) -> Fixes:
+    """Return the fixes in the file that a review page saved."""
+    file = Path(path).expanduser()
+    try:
+        document = msgspec.json.decode(read_text(str(file)), type=Fixes)
+    except msgspec.DecodeError as error:
+        raise ConfigError(f"{file} is not the fixes.json that a review page saves: {error}.") from None
     if document.version != VERSION:
         raise ConfigError(f"{file}: `version` is {document.version}, and this release reads {VERSION}.")
+    return document
+
+
+def with_fixes(indexes: dict[str, Index], document: Fixes, ledger: Cleaning) -> dict[str, Index]:
+    """Return the splits with the accepted fixes. Raise if any no longer fits them."""
     places_of = defaultdict(list)
     for split, index in indexes.items():
-        for row, name in enumerate(index.images.names):
-            places_of[name_of(name)].append((split, row))
+        for row, digest in enumerate(file_digests(index)):
+            places_of[digest.hex()].append((index.images.name(row), split, row))
 
-    edits = {split: _Edits(index, document.task, ledger) for split, index in indexes.items()}
+    edits = {split: _Edits(index, document, ledger) for split, index in indexes.items()}
     refusals = []
     for fix in (fix for fix in document.fixes if fix.decision == "accepted"):
-        namesakes = places_of[name_of(fix.file.replace("\\", "/"))]
-        places = [
-            (split, row) for split, row in namesakes if file_digest(indexes[split], row).hex() == fix.sha1
-        ]
-        places = [
-            (split, row) for split, row in places if indexes[split].images.name(row) == fix.file
-        ] or places
-        causes = [edits[split].apply(fix, row) for split, row in places]
-        if not places:
-            causes = ["the dataset has no such image, or it has changed, or its labels cannot be read"]
-        refusals += [Problem(fix.file, None, cause) for cause in causes if cause]
+        # Every copy of the image that has the same label gets the fix, since any one may be the copy that is kept.
+        causes = {name: edits[split].apply(fix, row) for name, split, row in places_of[fix.sha1]}
+        if not causes:
+            causes[fix.file] = (
+                "the dataset has no such image, or it has changed, or its labels cannot be read"
+            )
+        cause = causes.get(fix.file, min(causes.values(), key=bool))
+        if cause:
+            refusals.append(Problem(fix.file, None, cause))
     if refusals:
         raise ConfigError(
-            f"Nothing was written, since {len(refusals):,} of the fixes in {file} no longer fit the dataset:\n"
+            f"Nothing was written, since {len(refusals):,} of the fixes no longer fit the dataset:\n"
             f"{list_problems(refusals)}\nApply them to the version that was reviewed, or review this one."
         )
     return {split: own.result() for split, own in edits.items()}
 
 
 class _Edits:
-    """The changes to one split, whose labels were reviewed under `task`."""
+    """The changes to one split, given the file that they come from."""
 
-    def __init__(self, index: Index, task: str, ledger: Cleaning) -> None:
+    def __init__(self, index: Index, document: Fixes, ledger: Cleaning) -> None:
         self._index = index
-        self._is_same_task = task == index.schema.task
-        self._task = task
+        self._is_same_task = document.task == index.schema.task
+        self._task = document.task
+        self._names = set(document.names)
+        self._cured: set[tuple[str, int]] = set()  # the lines of the labels that are redrawn or removed
         self._ledger = ledger
         self._is_kept = np.ones(len(index.objects.values), bool)
         self._added: list[tuple[int, Objects]] = []
@@ -119,14 +128,16 @@ class _Edits:
         label, proposal = fix.label, fix.proposal
         if (label is None) != (fix.kind == "missing") or (proposal is None) != (fix.kind == "spurious"):
             return f"the fix lacks a part that the kind {fix.kind} needs, or has one too many"
-        if proposal is not None and proposal.name not in index.schema.names:
-            return f"the dataset has no class {proposal.name!r}"
+        for shape in filter(None, (label, proposal)):
+            if shape.name not in index.schema.names:
+                return f"the dataset has no class {shape.name!r}. If it was renamed for the review, rename it here too"
         if fix.kind in ("missing", "loose") and not self._is_same_task:
             return f'the proposal is for the task {self._task}, and not {index.schema.task}. Pass task="{self._task}"'
 
         if label is None:
             assert proposal is not None
-            present = list(labels_at(index, row, fix.size, proposal.box).values())
+            near = labels_at(index, row, fix.size, proposal.box)
+            present = [each for each in near.values() if each.name in self._names]
             is_known = [any(self._is_same(each, known) for known in fix.neighbours) for each in present]
             if len(present) != len(fix.neighbours) or not all(is_known):
                 return f"the labels around the missing {_described(proposal)} have changed"
@@ -134,11 +145,13 @@ class _Edits:
             return None
 
         near = labels_at(index, row, fix.size, label.box)
-        at = next((at for at, each in near.items() if self._is_kept[at] and self._is_same(each, label)), None)
-        if at is None:
+        repeats = [at for at, each in near.items() if self._is_kept[at] and self._is_same(each, label)]
+        if not repeats:
             return f"the label {_described(label)} has changed, or is gone"
-        self._is_kept[at] = False
-        old = index.objects.values.take(np.array([at]))
+        self._is_kept[repeats] = False  # a row that is written twice is one label
+        old = index.objects.values.take(np.array(repeats[:1]))
+        if old.lines is not None and fix.kind != "wrong_class":
+            self._cured.add((index.label_files[row], int(old.lines[0])))
         if proposal is None:
             self._ledger.add("removed", [about(index.images.name(row), _described(label))])
         elif fix.kind == "wrong_class":
@@ -202,7 +215,8 @@ class _Edits:
         values = concat([index.objects.values, *(objects for _, objects in self._added)])
         counts = np.concatenate([index.objects.counts, np.ones(len(rows), np.int64)])
         owners = np.concatenate([np.arange(len(index)), rows])
-        entries = index.take(owners).replace(objects=Ragged(values, to_offsets(counts)))
+        problems = tuple(each for each in index.problems if (each.file, each.line) not in self._cured)
+        entries = index.take(owners).replace(objects=Ragged(values, to_offsets(counts)), problems=problems)
         return joined(
             entries, owners, np.arange(len(index)), np.append(self._is_kept, np.ones(len(rows), bool))
         )

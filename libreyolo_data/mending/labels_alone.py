@@ -32,7 +32,7 @@ from ..structures.index import Files
 _IMAGE_FOLDER_OF = {"Annotations": "JPEGImages", "label_2": "image_2"} | dict.fromkeys(
     ("labels", "Labels", "annotations", "labelTxt", "masks"), "images"
 )
-_UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}(-|__)")
+_UPLOAD_PREFIX = re.compile(r"^(?![0-9]{8})[0-9a-f]{8}(-|__)")  # Label Studio's, and no date
 _LABEL_EXTENSIONS = (".txt", ".xml", ".json", ".png")
 
 
@@ -42,6 +42,7 @@ class LentImages:
     Attributes:
         row_of: The sample that each of these paths stands for.
         source: What to open in this store.
+        label_files: Those that are named for an image.
     """
 
     def __init__(self, base: ByteStore, source: Location, images: Files) -> None:
@@ -50,6 +51,8 @@ class LentImages:
         self._rows_of: dict[str, list[int]] = defaultdict(list)  # by stem
         for name, row in {name: row for row, name in enumerate(images.names)}.items():
             self._rows_of[fold(stem_of(name))].append(row)
+        folders = set(map(_own_folder, images.names))
+        self._folders = folders if len(folders) > 1 else set()
         source = unwrapped(source, Listing(base)) if is_archive_name(source) else source
         self._file = source if base.is_file(source) and not is_yaml(source) else None
         self._top = source.parent if base.is_file(source) else source
@@ -71,6 +74,7 @@ class LentImages:
         label_files = [
             file for file in files if file.lower().endswith(_LABEL_EXTENSIONS) and self._rows_named(file)
         ]
+        self.label_files = label_files
         folders = {folder_of(file) for file in label_files}
         places = {}
         for file in label_files:
@@ -91,9 +95,13 @@ class LentImages:
         return join(self._top, *[_IMAGE_FOLDER_OF.get(part, part) for part in parts])
 
     def _rows_named(self, file: str) -> list[int]:
-        """Return the images that have the stem of a file, with or without Label Studio's prefix."""
+        """Return the images that have the stem of a file, and its folder if the dataset has one of that name."""
         stem = fold(stem_of(file))
-        return self._distinct(self._rows_of.get(stem) or self._rows_of.get(_UPLOAD_PREFIX.sub("", stem), []))
+        rows = self._rows_of.get(stem) or self._rows_of.get(_UPLOAD_PREFIX.sub("", stem), [])
+        folder = _own_folder(file)
+        if folder in self._folders and not splits_by_name([folder]):
+            rows = [row for row in rows if _own_folder(self._images.name(row)) == folder]
+        return self._distinct(rows)
 
     def _distinct(self, rows: list[int]) -> list[int]:
         """Return one of each set of images that have the same bytes."""
@@ -104,12 +112,9 @@ class LentImages:
     def _row_of_label_file(self, label_file: str, knows_splits: bool) -> int:
         """Return the one image that a label file is named for. Its folders may tell namesakes apart."""
         rows = self._rows_named(label_file)
-        split = _split_of(relative(label_file, self._top))
+        split = _split_of(label_file)
         if len(rows) > 1 and split and (knows_splits or split != "train"):  # tools call any export `train`
             rows = [row for row in rows if _split_of(self._images.name(row)) == split] or rows
-        folder = name_of(folder_of(label_file))
-        if len(rows) > 1 and not splits_by_name([folder]):
-            rows = [row for row in rows if name_of(folder_of(self._images.name(row))) == folder] or rows
         if len(rows) > 1:
             raise self._ambiguity(label_file, rows)
         return rows[0]
@@ -192,6 +197,12 @@ class LentImages:
         files = {name for name in real.files if not self._is_hidden(join(folder, name))}
         folders = {name for name in real.folders if not self._is_hidden(join(folder, name))}
         return FolderContents(files | lent.files, sorted(folders.union(lent.folders)))
+
+
+def _own_folder(path: str) -> str:
+    """Return the nearest folder above a file that is not merely called `images`, `labels` or the like."""
+    usual = {*_IMAGE_FOLDER_OF, *_IMAGE_FOLDER_OF.values()}
+    return next((name for name in reversed(with_slashes(path).split("/")[:-1]) if name not in usual), "")
 
 
 def _split_of(path: str) -> str | None:

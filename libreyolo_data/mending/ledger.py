@@ -25,6 +25,7 @@ _LABEL_CHANGES = {
 _CHANGES = {
     "new_image": "New images",
     **_LABEL_CHANGES,
+    "regions": "Images that have other unlabelled regions",
     "unreadable": "Images left out, since they are missing or cannot be read",
     "unlisted": "Images left out with any labels that they have, since they are in no split",
     "repeated_row": "Repeated rows removed",
@@ -47,7 +48,7 @@ _LEFT = {
     "held_back": "Faults that keep an image or its labels out of the result until you correct the source",
     "labels_differ": "Copies of one image whose labels differ",
     "held_twin": "Copies of an image that another split holds back",
-    "unsaid": "Images that keep their labels, since the newer source has no label file for them",
+    "unsaid": "Images that keep labels of which the newer source says nothing",
     "rival": "New labels on old ones of a class that the newer source lacks; both are kept",
     "look_alike": "New images that look like old ones, and are kept beside them with their own labels",
     "other_split": "Images that the newer source has in another split",

@@ -1,18 +1,24 @@
 """Opening what is new for a dataset, under that dataset's task."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..config import Config, find_source, is_yaml, numbered_names
+from ..config import Config, find_source, is_yaml, numbered_names, splits_by_name
 from ..curate.classes import relabel, remap
+from ..curate.merging import merged_classes
 from ..errors import ConfigError, DataError, LabelError
 from ..formats import Source, format_name, format_of, prepare
 from ..formats.describing import StorageOptions, describe_in
+from ..formats.finding.label_files import with_names_file
 from ..formats.voc.classes import CLASSES as PASCAL_CLASSES
 from ..formats.writing import channel_keys
-from ..io.locations import Location
+from ..io.listing import Listing
+from ..io.locations import Location, folder_of
+from ..io.paths import BESIDE
 from ..io.routing import store_for
 from ..io.stores import ByteStore
 from ..structures.columns import concat
@@ -23,8 +29,25 @@ from .cleaning import open_for_mending, record_omissions
 from .labels_alone import LentImages, has_own_images
 from .ledger import Cleaning
 
-_ABOUT_LENT_IMAGES = ("files.unused_images", "files.moved", "files.missing_labels")
+_ABOUT_LENT_IMAGES = ("files.unused_images", "files.moved")
+_KEYS_OF_MAPS = (  # that say what a target's values mean
+    "label_mapping",
+    "ignore_index",
+    "reduce_zero_label",
+    "scale",
+    "depth_scale",
+    "normals_frame",
+    "normals_8bit",
+    "edge_invert",
+)
 _OTHER_SIZE = "labels.size_mismatch"
+
+
+class _Known(NamedTuple):
+    """How the dataset is read."""
+
+    schema: Schema  # with the classes that earlier sources add
+    keys: Mapping[str, Any]
 
 
 def open_newer(
@@ -42,10 +65,18 @@ def open_newer(
     store = store_for(storage_options)
     path = find_source(source, store) if isinstance(source, str | os.PathLike) else None
     options = replace(options, on_error="skip")  # all faults are listed together later
+    known = _Known(
+        merged_classes([first_schema(each.indexes) for each in earlier]), earlier[0].configs[0].keys
+    )
     own = Cleaning()
     try:
-        config = _described(source, old.schema, format, allow_scripts, storage_options)
-        opened = _opened(config, old.schema, options, own)
+        try:
+            config = prepare(source, None, allow_scripts, format, storage_options)
+        except ConfigError:
+            if not old.schema.kind.is_whole_image or (described := _class_folders(source, store)) is None:
+                raise
+            config = described
+        opened = _opened(config, known, str(config.source), options, own)
         is_alone = path is not None and _found_only(images, opened, path, store)
     except DataError:
         if path is None or has_own_images(path, store):
@@ -53,7 +84,7 @@ def open_newer(
         is_alone = True
     if path is not None and is_alone:
         own = Cleaning()
-        opened = _open_labels_alone(path, LentImages(store, path, images), old.schema, options, format, own)
+        opened = _open_labels_alone(path, LentImages(store, path, images), known, options, format, own)
     else:
         record_omissions(config, opened.indexes, True, own)
     ledger.changes += own.changes
@@ -66,41 +97,37 @@ def open_newer(
     )
 
 
-def _described(
-    source: Source, schema: Schema, format: str | None, allow_scripts: bool, storage_options: StorageOptions
-) -> Config:
-    try:
-        return prepare(source, None, allow_scripts, format, storage_options)
-    except ConfigError:
-        if format is not None or not schema.kind.is_whole_image or not os.path.isdir(str(source)):
-            raise
-        folder = os.path.abspath(os.path.expanduser(str(source)))  # one class is enough here
-        return prepare({"path": folder, "train": ".", "format": "folders"}, None)
+def _class_folders(source: Source, store: ByteStore) -> Config | None:
+    """Describe a folder of classes that has too few to be recognised as one, with or without split folders."""
+    if not isinstance(source, str | os.PathLike) or not store.is_folder(path := find_source(source, store)):
+        return None
+    listing = Listing(store)
+    if not listing.folders(path):
+        raise ConfigError(
+            f"{path} holds no folder of a class. If it is one, pass the folder that it lies in."
+        )
+    splits = splits_by_name(listing.folders(path)) or {"train": ["."]}
+    return Config(path, path, {"format": "folders", **splits}, listing)
 
 
-def _opened(config: Config, schema: Schema, options: ReadOptions, ledger: Cleaning) -> OpenSource:
-    """Open a source, with the dataset's classes and keypoints wherever it says nothing of its own."""
+def _opened(config: Config, known: _Known, title: str, options: ReadOptions, ledger: Cleaning) -> OpenSource:
+    """Open a source, which is read as the dataset is wherever it says nothing of its own."""
+    schema = known.schema
     keys = dict(config.keys)
     if schema.task == "semantic" and format_name(config) == "instance_masks":
         del keys["format"]
-    has_only_ids = format_of(config).has_text_rows or schema.task == "semantic"
-    if (
-        has_only_ids
-        and schema.names
-        and not keys.get("names")
-        and "sources" not in keys
-        and format_name(config) != "voc"
-    ):
+    if schema.maps and not is_yaml(config.source) and not keys.get("names"):
+        keys = {key: known.keys[key] for key in _KEYS_OF_MAPS if key in known.keys} | keys
+    has_text_rows = format_of(config).has_text_rows and not schema.kind.is_whole_image
+    has_only_ids = (has_text_rows or schema.task == "semantic") and format_name(config) != "voc"
+    if has_only_ids and schema.names and not keys.get("names") and "sources" not in keys:
         keys |= {"names": list(schema.names), "nc": len(schema.names)}
-        if schema.names != numbered_names(len(schema.names)) and not schema.kind.is_whole_image:
-            ledger.notes.append(
-                f"{config.source} has no class names, so its ids are taken to be the dataset's."
-            )
-    if schema.skeleton and format_of(config).has_text_rows:
+        if schema.names != numbered_names(len(schema.names)):
+            ledger.notes.append(f"{title} has no class names, so its ids are taken to be the dataset's.")
+    if schema.skeleton and has_text_rows:
         keys.setdefault("kpt_shape", [schema.skeleton.count, 3])
-    keys = channel_keys(schema) | keys
-    keys = dict(config.keys) if schema.kind.is_whole_image else keys
-    return open_for_mending(replace(config, keys=keys, may_lack_objects=True), schema.task, options, ledger)
+    config = replace(config, keys=channel_keys(schema) | keys, may_lack_objects=True)
+    return open_for_mending(config, schema.task, options, ledger)
 
 
 def _with_own_classes(indexes: dict[str, Index], names: tuple[str, ...]) -> dict[str, Index]:
@@ -133,22 +160,16 @@ def _found_only(images: Files, opened: OpenSource, path: Location, store: ByteSt
 def _open_labels_alone(
     path: Location,
     lent: LentImages,
-    schema: Schema,
+    known: _Known,
     options: ReadOptions,
     format: str | None,
     ledger: Cleaning,
 ) -> OpenSource:
     if not lent.has_files:
         raise ConfigError(f"{path} is empty.")
+    config = _described_alone(path, lent, format)
     try:
-        config = _with_present_splits(describe_in(lent.as_store(), lent.source, format))
-    except DataError as error:
-        raise ConfigError(
-            f"{path} has no images, and no label file that is named for an image of the dataset or lists some. "
-            + ("" if "known layout" in str(error) else str(error))
-        ) from None
-    try:
-        opened = _opened(config, schema, options, ledger)
+        opened = _opened(config, known, path, options, ledger)
     except DataError as error:
         lent.refuse_ambiguous([], str(error).replace(";", " ").replace(". ", " ").split())
         raise LabelError(
@@ -174,6 +195,27 @@ def _open_labels_alone(
         index = index.take(~np.isin(list(index.images.names), [str(each.image) for each in resized]))
         indexes[name] = index.replace(images=lent.images_at(index.images.paths), problems=(*kept, *resized))
     return OpenSource(indexes, configs=[], origins=[str(path)])
+
+
+def _described_alone(path: Location, lent: LentImages, format: str | None) -> Config:
+    try:
+        return _with_present_splits(describe_in(lent.as_store(), lent.source, format))
+    except DataError as error:
+        if "known layout" not in str(error):
+            raise
+    if not lent.label_files:
+        raise ConfigError(
+            f"{path} has no images, and no label file that is named for an image of the dataset."
+        )
+    if not all(file.lower().endswith(".txt") for file in lent.label_files):
+        raise ConfigError(
+            f"{path} has no images. Put its label files in a folder called `annotations`, or masks in `masks`."
+        )
+    listing = Listing(lent.as_store())
+    folders = sorted({folder_of(image) for image in lent.row_of})
+    return with_names_file(
+        Config(lent.source, lent.source, {"format": "darknet", "train": folders}, listing), BESIDE
+    )
 
 
 def _with_present_splits(config: Config) -> Config:

@@ -14,7 +14,7 @@ from ..curate.class_names import matching_ids
 from ..curate.classes import relabel
 from ..curate.groups import Group
 from ..curate.merging import merge_indexes, merged_classes, spelling_notes, unlabelled_notes
-from ..curate.repeats import file_digest
+from ..curate.repeats import file_digests
 from ..doctor.context import Split
 from ..errors import ConfigError, DataError, LabelError, Problem, list_problems
 from ..formats import Source, prepare
@@ -25,7 +25,6 @@ from ..io.file_names import original_stem
 from ..io.locations import folder_of
 from ..io.option_names import checks_options
 from ..samples.scanning import in_threads
-from ..structures.ahead import request_following
 from ..structures.columns import concat
 from ..structures.index import Index, Schema
 from ..tools.conversion import first_schema, with_annotation_ids
@@ -44,7 +43,6 @@ from .ledger import LOG_NAME, NEW, Update, about
 from .newer_sources import open_newer
 from .repeats import images_to_keep, without_repeated_rows
 
-_CHUNK = 64  # images that one thread reads in a row
 _FAULTS = ("unreadable", "held_back", "unread_split")
 
 
@@ -113,7 +111,7 @@ def update(
 
     renamed = _with_matching_classes(sources, rename or {}, ledger)
     old, *newer = _pools(renamed, complete)
-    pool = _Pool(old.samples, _digests(old.samples), old.homes)
+    pool = _Pool(old.samples, file_digests(old.samples), old.homes)
     titled = [(each.origins[0], first_schema(indexes)) for each, indexes in zip(sources, renamed)]
     with_images = titled[:1]
     for later, (title, schema) in zip(newer, titled[1:]):
@@ -207,17 +205,6 @@ def _named(source: OpenSource, names: tuple[str, ...], ledger: Update) -> dict[s
     return {split: relabel(index, np.arange(len(own)), names) for split, index in source.indexes.items()}
 
 
-def _digests(index: Index) -> list[bytes]:
-    def digest(row: int) -> bytes:
-        request_following(index, row)
-        return file_digest(index, row)
-
-    def of_chunk(start: int) -> list[bytes]:
-        return [digest(row) for row in range(start, min(start + _CHUNK, len(index)))]
-
-    return [each for chunk in in_threads(of_chunk, range(0, len(index), _CHUNK)) for each in chunk]
-
-
 def _as_known(newer: Index, digests: list[bytes], pool: _Pool) -> list[bytes]:
     """Return `digests`, with the pool's own for an image of which one side has the copy that writing makes of it."""
     known = set(pool.digests)
@@ -253,7 +240,7 @@ def _written_digests(index: Index, rows: list[int]) -> list[bytes]:
 def _updated(pool: _Pool, newer: _Pool, title: str, ledger: Update) -> _Pool:
     """Return `pool` with the labels of the images that `newer` has too, and with its other images."""
     known = len(pool.samples)
-    digests = _as_known(newer.samples, _digests(newer.samples), pool)
+    digests = _as_known(newer.samples, file_digests(newer.samples), pool)
     absent = len(set(pool.digests).difference(digests))
     if absent and NEW not in newer.homes:  # a source with splits may be meant as a whole version
         ledger.notes.append(f"{title} lacks {absent:,} of the dataset's images, which stay.")

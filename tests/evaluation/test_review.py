@@ -60,7 +60,9 @@ def decided(page, decision="accepted"):
     """Write the file that the page would save if every suspect got one decision."""
     data = json.loads(page.read_text().partition('type="application/json">')[2].partition("</script>")[0])
     fixes = [each["fix"] | {"decision": decision} for each in data["suspects"]]
-    page.with_name("fixes.json").write_text(json.dumps({"version": 1, "task": data["task"], "fixes": fixes}))
+    page.with_name("fixes.json").write_text(
+        json.dumps({"version": 1, "task": data["task"], "names": data["names"], "fixes": fixes})
+    )
     return page.with_name("fixes.json")
 
 
@@ -234,6 +236,9 @@ def test_the_page_works_in_a_browser(tmp_path):
         page.reload()
         assert page.inner_text("#progress").startswith("2 accepted, 1 rejected, 1 open")
         assert page.inner_text("#place").startswith("4 of 4")
+        page.keyboard.press("u")
+        assert page.inner_text("#place").startswith("3 of 4")
+        page.keyboard.press("a")
         with page.expect_download() as download:
             page.keyboard.press("s")
         download.value.save_as(tmp_path / "fixes.json")
@@ -244,3 +249,45 @@ def test_the_page_works_in_a_browser(tmp_path):
     left = lyd.Evaluator(lyd.load(tmp_path / "fixed", split="val"))
     left.load(tmp_path / "results.json")
     assert {each["kind"] for each in left.suspects()} == {kinds[1], kinds[3]}
+
+
+def test_a_repeated_row_is_one_label_and_a_fix_reaches_copies_and_renamed_classes(tmp_path):
+    right, wrong, stems = spoiled(tmp_path, "detect")
+    for file in (wrong.parent / "labels/val").iterdir():
+        file.write_text(f"{file.read_text()}\n" * 2)
+    for folder, suffix in (("images", "jpg"), ("labels", "txt")):
+        write(
+            wrong.parent,
+            {
+                f"{folder}/test/copy.{suffix}": (
+                    wrong.parent / f"{folder}/val/{stems[1]}.{suffix}"
+                ).read_bytes()
+            },
+        )
+    wrong.write_text(wrong.read_text() + "test: images/test\n")
+    rename = {"disc": "circle"}
+    predict = oracle(lyd.load(right, split="val"))
+    evaluator = lyd.evaluate(predict, lyd.load(wrong, split="val").remap(rename=rename), imgsz=96)
+    assert len(evaluator.review(tmp_path / "page.html")) == 4
+
+    fixed = lyd.clean(wrong, tmp_path / "fixed", fixes=decided(tmp_path / "page.html"), rename=rename)
+    assert not fixed.left and not lyd.evaluate(predict, fixed.yaml, imgsz=96).suspects()
+    expected = lyd.load(right, split="val").index.objects[int(stems[1])].labels
+    assert sorted(lyd.load(fixed.yaml, split="test").index.objects.values.labels) == sorted(expected)
+
+
+def test_text_is_a_stem_and_predictions_that_find_nothing_accuse_no_label(tmp_path):
+    records = [
+        {"image": write(tmp_path, {f"{n}.png": flat()}) / f"{n}.png", "boxes": [[1, 1, 9, 9]], "labels": [0]}
+        for n in (1, 0)
+    ]
+    evaluator = lyd.Evaluator(lyd.from_records(records, names=["a"]))
+    (tmp_path / "r.json").write_text(
+        '[{"image_id": "1", "category_id": 0, "bbox": [1, 1, 8, 8], "score": 1}]'
+    )
+    evaluator.load(tmp_path / "r.json")
+    assert [len(each["boxes"]) for each in evaluator.predictions()] == [1, 0]
+    (tmp_path / "r.json").write_text("[]")
+    evaluator.load(tmp_path / "r.json")
+    with pytest.warns(lyd.DataWarning, match="only 0 of 2"):
+        assert evaluator.suspects() == []

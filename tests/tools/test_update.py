@@ -314,9 +314,10 @@ def test_one_empty_label_file_removes_the_labels(data, tmp_path, alone):
     assert result.labels == {("train", name, "removed"): 1 for name in NAMES}
 
 
-def test_one_class_folder_corrects_a_classifiers_data(tmp_path):
+@pytest.mark.parametrize("folder", ["dog", "val/dog"])
+def test_one_class_folder_corrects_a_classifiers_data(tmp_path, folder):
     old = write(tmp_path / "old", {f"train/{name}/{name}.png": noise(seed=n) for n, name in enumerate(NAMES)})
-    result = lyd.update(old, write(tmp_path / "new", {"dog/cat.png": noise(seed=0)}))
+    result = lyd.update(old, write(tmp_path / "new", {f"{folder}/cat.png": noise(seed=0)}))
     assert result.labels == {("train", "cat", "relabelled"): 1}
 
 
@@ -327,3 +328,47 @@ def test_labels_keep_their_ids_and_a_rival_of_another_class_is_listed(data, tmp_
     before, after = (lyd.load(each).index.objects[0] for each in (old, result.yaml))
     assert sorted(zip(after.labels, after.ids))[:2] == sorted(zip(before.labels, before.ids))
     assert [entry.kind for entry in result.left] == ["rival"]
+
+
+@pytest.mark.parametrize(
+    "alone", ["cam2/a.txt", "train/cam2/a.txt", "cam2/labels/a.txt", "labels/cam2/a.txt"]
+)
+def test_a_label_files_folder_chooses_its_image(data, tmp_path, alone):
+    names = ["cam1/a", "cam2/a", "cam1/b", "cam1/0001"]
+    write(data.parent, {f"images/train/{name}.png": noise(seed=50 + n) for n, name in enumerate(names)})
+    strays = dict.fromkeys(
+        [alone.replace("a.txt", "b.txt"), alone.replace("a.txt", "20240102-0001.txt")], CAT
+    )
+    result = lyd.update(data, write(tmp_path / "new", {alone: CAT} | strays))
+    assert [entry.file[-10:].replace("\\", "/") for entry in result.changes] == ["cam2/a.png"]
+
+
+def test_masks_alone_are_read_with_the_datasets_mapping(tmp_path):
+    mask = np.tile(np.array([0, 10, 20, 0], np.uint8), (48, 16))
+    keys = {
+        "train": "images",
+        "masks_dir": "masks",
+        "names": ["a", "b", "c"],
+        "label_mapping": {0: 0, 10: 2, 20: 1},
+    }
+    old = write(tmp_path / "old", {"data.yaml": keys, "images/p.png": noise(), "masks/p.png": mask})
+    assert not lyd.update(old, write(tmp_path / "same", {"masks/p.png": mask})).labels
+    assert lyd.update(old, write(tmp_path / "other", {"masks/p.png": mask[:, ::-1].copy()})).labels
+
+
+def test_a_changed_attribute_and_a_moved_region_replace_the_old(data, tmp_path):
+    document = json.loads(coco(["p0.png"]))
+    for colour in ("red", "green"):
+        document["annotations"][0]["attributes"] = {"colour": colour}
+        result = lyd.update(
+            data, write(tmp_path, {"fix.json": document}) / "fix.json", destination=tmp_path / colour
+        )
+        data = result.yaml
+    assert result.labels == {("train", "cat", "moved"): 1}
+    assert "green" in lyd.load(data).index.objects.values.attributes[0]
+
+    data = tmp_path / "v1/data.yaml"
+    data.write_text(data.read_text() + "ignore_classes: [dog]\n")
+    result = lyd.update(data, export(tmp_path / "new", {0: CAT + "1" + ROW[1:]}), destination=tmp_path / "v2")
+    assert [entry.kind for entry in result.changes] == ["regions"]
+    assert set(lyd.load(result.yaml).index.unlabelled_shapes.counts) == {1}
