@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 import yaml
 
+from libreyolo_data.converting.synthetic import make_dataset
 from libreyolo_data.structures.object_kinds import KIND_OF_TASK
-from libreyolo_data.tools.synthetic import make_dataset
 
 DATA = Path(os.environ.get("LIBREYOLO_BENCH_DATA", Path(__file__).parents[2] / "shared" / "data"))
 FILES = 2048

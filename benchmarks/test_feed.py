@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 import libreyolo_data as lyd
-from libreyolo_data.tools.synthetic import make_dataset
+from libreyolo_data.converting.synthetic import make_dataset
 from tests.integrations.libreyolo_models import build, train, trainer_with_data
 
 from .contenders import BATCH, CORES

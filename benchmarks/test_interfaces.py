@@ -8,8 +8,8 @@ import pytest
 from torch.utils.data import DataLoader, Subset
 
 import libreyolo_data as lyd
+from libreyolo_data.converting.writers import WRITERS
 from libreyolo_data.structures.object_kinds import KIND_OF_TASK
-from libreyolo_data.tools.writers import WRITERS
 from tests.integrations.libreyolo_models import build, trainer_with_data
 
 from .contenders import BATCH, CORES, decoding

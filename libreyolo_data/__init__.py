@@ -26,6 +26,10 @@ if TYPE_CHECKING:
     from . import transforms as transforms
     from .augment import Augment as Augment
     from .batch import Batch as Batch
+    from .cleaning.clean import clean as clean
+    from .cleaning.updating.update import update as update
+    from .converting.convert import convert as convert
+    from .converting.synthetic import make_dataset as make_dataset
     from .datasets import ClassifyDataset as ClassifyDataset
     from .datasets import Dataset as Dataset
     from .datasets import DenseDataset as DenseDataset
@@ -50,10 +54,6 @@ if TYPE_CHECKING:
     from .integrations.ultralytics import UltralyticsTrainer as UltralyticsTrainer
     from .loader.loader import Loader as Loader
     from .loader.samplers import RepeatFactorSampler as RepeatFactorSampler
-    from .mending.cleaning import clean as clean
-    from .mending.updating import update as update
-    from .tools.conversion import convert as convert
-    from .tools.synthetic import make_dataset as make_dataset
     from .transforms import ForTorchvision as ForTorchvision
 
 _SUBMODULES = ("doctor", "transforms")
@@ -74,14 +74,14 @@ _HOMES = {
     "load": "datasets",
     "merge": "datasets",
     "from_records": "datasets.records",
-    "clean": "mending.cleaning",
+    "clean": "cleaning.clean",
     "collate": "datasets.tensors",
-    "convert": "tools.conversion",
+    "convert": "converting.convert",
     "darknet_truth": "integrations.darknet",
     "split": "datasets.splits",
     "folds": "datasets.splits",
-    "update": "mending.updating",
-    "make_dataset": "tools.synthetic",
+    "update": "cleaning.updating.update",
+    "make_dataset": "converting.synthetic",
     "Evaluator": "evaluation",
     "ImageOnly": "device",
     "Loader": "loader.loader",

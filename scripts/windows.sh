@@ -28,7 +28,7 @@ SAMPLE=(
     tests/io/test_archives.py::test_an_archive_is_converted_split_and_checked
     tests/io/test_archives.py::test_the_loader_gives_the_batches_of_the_folder
     tests/loader/test_processes.py::test_a_bad_image_raises_in_the_caller_or_is_skipped
-    tests/tools/test_split_command.py
+    tests/converting/test_split_command.py
 )
 
 export WINEPREFIX=$WIN_HOME/prefix WINEARCH=win64 WINEDEBUG=-all

@@ -12,8 +12,8 @@ import pytest
 import torch
 
 import libreyolo_data as lyd
+from libreyolo_data.converting.synthetic import make_dataset
 from libreyolo_data.datasets.torchvision_version import HAS_POINTS
-from libreyolo_data.tools.synthetic import make_dataset
 
 from .helpers import box_row, flat, needs_cuda, yolo
 

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 import libreyolo_data as lyd
+from libreyolo_data.converting import writers
 from libreyolo_data.formats.registry import FORMATS, Format
-from libreyolo_data.tools import writers
 
 from .helpers import flat, write
 

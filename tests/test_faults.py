@@ -15,7 +15,7 @@ import pytest
 import torch
 
 import libreyolo_data as lyd
-from libreyolo_data.samples import scanning
+from libreyolo_data.reading import scanning
 from libreyolo_data.structures.object_kinds import KIND_OF_TASK
 
 from .helpers import encode, flat, noise, write, yolo

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from ..samples.reading import SampleInfo
-from ..samples.scaling import training_objects
+from ..reading.reading import SampleInfo
+from ..reading.scaling import training_objects
 from ..structures.columns import Ragged
 from ..structures.geometry import box_areas, intersect
 from ..structures.index import Index

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..io.images import Size
-from ..samples.reading import SampleInfo
+from ..reading.reading import SampleInfo
 from ..structures.geometry import intersect, move_upright, scale_and_shift
 from ..structures.index import Index
 from .crops import boxes_at_origin, draw_regions

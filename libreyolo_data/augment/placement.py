@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..io.images import Detail, Size
-from ..samples.reading import SampleInfo
-from ..samples.scaling import training_objects
+from ..reading.reading import SampleInfo
+from ..reading.scaling import training_objects
 from ..structures.geometry import move_upright
 from ..structures.index import Index
 from .crops import boxes_at_origin, least_crop_side

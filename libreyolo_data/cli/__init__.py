@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from . import bench, cache, clean, convert, demo, doctor, download, review, show, split, update
+from .commands import bench, cache, clean, convert, demo, doctor, download, review, show, split, update
 from .messages import Command
 from .old_typer import readable
 

@@ -28,7 +28,7 @@ from ..io.locations import (
 from ..io.routing import admit
 from ..io.stores import Span
 from ..io.urls import is_url, without_secrets
-from ..structures.ahead import ahead
+from ..structures.prefetch import ahead
 from .description import Config, resolved_once, splits_by_name
 from .nearby import DATA_FOLDERS, is_absolute, near_tails, written_parts
 

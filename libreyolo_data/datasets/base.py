@@ -12,21 +12,21 @@ import torch
 from typing_extensions import Self
 
 from ..config import usual_split
-from ..curate.classes import remap, select
-from ..curate.filtering import Labels
-from ..curate.merging import merge_indexes, merging_notes
-from ..curate.tiling import TileSize, checked_settings, tiled
 from ..errors import DataError, DataWarning, ImageError, Problem, list_problems, shown
 from ..formats import Source, open_index, prepare
 from ..formats.labels.validation import OnError
 from ..formats.records.measuring import measured
+from ..index_ops.classes import remap, select
+from ..index_ops.filtering import Labels
+from ..index_ops.merging import merge_indexes, merging_notes
+from ..index_ops.tiling import TileSize, checked_settings, tiled
 from ..io.option_names import checks_options
 from ..io.text import printable
-from ..samples.map_codecs import Note
-from ..samples.reading import Sample, read_sample, unreadable
-from ..samples.scanning import readable_samples
-from ..samples.sizes import image_sizes
-from ..samples.substitution import substitute
+from ..reading.map_codecs import Note
+from ..reading.reading import Sample, read_sample, unreadable
+from ..reading.scanning import readable_samples
+from ..reading.sizes import image_sizes
+from ..reading.substitution import substitute
 from ..structures.index import Index, trainable
 from ..viz.thumbnails import thumbnail_url
 

@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torchvision import tv_tensors
 
-from ..samples.masks import place_of
+from ..reading.masks import place_of
 
 _LARGE = 1 << 20  # bytes; smaller masks are as quick to send whole
 _HUGE = 1 << 25  # bytes; the allocator reuses the memory of smaller arrays, which is quicker

@@ -15,9 +15,9 @@ from numpy.typing import NDArray
 from torchvision import tv_tensors
 
 from ..io.images import Size
-from ..samples.masks import stacked_masks
-from ..samples.reading import Sample
-from ..samples.scaling import fitted
+from ..reading.masks import stacked_masks
+from ..reading.reading import Sample
+from ..reading.scaling import fitted
 from ..structures.index import Objects, Schema
 from ..structures.object_kinds import PixelObjects
 from .sparse_masks import SparseTarget, is_large_stack

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..io.budget import available_memory, cache_gigabytes
+from ..io.memory.budget import available_memory, cache_gigabytes
 from ..render.arrivals import CACHE_ENTRY, NO_VERSION, Arrival
 from .arena import Arena, Chunk, Slot
 from .decoding import pixel_bytes

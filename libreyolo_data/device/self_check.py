@@ -14,11 +14,11 @@ from ..augment.picks import draw_picks
 from ..augment.placement import draw_plan
 from ..augment.refusals import RGB
 from ..io.images import decode_rgb, read_header
+from ..reading.reading import Sample
 from ..render.arrivals import Arrival, reduced_size, with_pixels
 from ..render.device_work import DeviceWork, lay_out
 from ..render.kernel_input import output_colours
 from ..render.pixels import UNIT, compose, pixel_grids, write_planes
-from ..samples.reading import Sample
 from ..structures.index import Index
 from ..structures.timings import Timings
 from .arena import Arena

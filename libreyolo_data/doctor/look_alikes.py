@@ -11,7 +11,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from ..curate.hashes import MINIATURE_SIDE, dhash, near_pairs
+from ..index_ops.hashes import MINIATURE_SIDE, dhash, near_pairs
 from ..structures.index import Index
 from .scan import Scan
 

@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from ..config import Config
+from ..converting.sources import ReadOptions
 from ..errors import ConfigError, DataError
 from ..formats import choose_task, read_index
-from ..tools.sources import ReadOptions
 from .context import CheckContext, Split
 from .scan import Scan, scan_images
 from .settings import DoctorConfig

@@ -4,15 +4,15 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from ..curate.tiled_images import whole_images
+from ..converting.sources import Exif, ReadOptions, datasets_by_split, is_described
+from ..converting.wrappers import AnyDataset
 from ..errors import DataError, RemoteError, shown
 from ..formats import describe, prepare
 from ..formats.describing import StorageOptions
 from ..formats.labels.validation import OnError
+from ..index_ops.tiled_images import whole_images
 from ..io.option_names import checks_options
 from ..structures.object_kinds import KIND_OF_TASK
-from ..tools.sources import Exif, ReadOptions, datasets_by_split, is_described
-from ..tools.wrappers import AnyDataset
 from . import checks  # noqa: F401 - importing the checks registers them
 from .context import CheckContext, Split
 from .findings import Finding, Severity

@@ -9,16 +9,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..curate.hashes import MINIATURE_SIDE, THUMBNAIL_DETAIL, miniature, thumbnail
 from ..errors import DataError, Problem
+from ..index_ops.hashes import MINIATURE_SIDE, THUMBNAIL_DETAIL, miniature, thumbnail
 from ..io.images import for_channels, read_header
 from ..io.images.colours import distinct
 from ..io.progress import progress_bar
-from ..samples.reading import read_info, read_sample, unreadable, with_outlines
-from ..samples.scanning import Allowance
-from ..structures.ahead import request_following
+from ..reading.reading import read_info, read_sample, unreadable, with_outlines
+from ..reading.scanning import Allowance
 from ..structures.index import Index
 from ..structures.maps import Depth
+from ..structures.prefetch import request_following
 
 UNREADABLE = ("images.corrupt", "files.missing_image")  # the problems of an image's own file
 _ROWS_PER_CHUNK = 64

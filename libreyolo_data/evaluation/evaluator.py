@@ -15,23 +15,23 @@ from ..errors import ConfigError, DataWarning
 from ..formats.records.measuring import measured
 from ..io.option_names import checks_options
 from ..loader.inputs import unwrap
-from ..samples.sizes import image_sizes
+from ..reading.sizes import image_sizes
 from ..structures.columns import Ragged, concat, to_offsets
 from ..structures.index import Index
 from .batch_rows import BatchRows
 from .collecting import Collection
 from .matching import rank
 from .measures import measures_of
-from .mistakes import Mistakes, explain
 from .originals import to_originals
 from .predictions import as_dict
 from .records import Detections, Truth, no_detections, to_xyxy
-from .results_file import check_ids, position_ids, with_ids_for_added_classes, write_results
-from .results_reading import read_results
-from .review import Case, write_page
+from .results.ids import SourceIds, source_ids
+from .results.reading import read_results
+from .results.writing import check_ids, position_ids, with_ids_for_added_classes, write_results
+from .reviewing.mistakes import Mistakes, explain
+from .reviewing.page import Case, write_page
+from .reviewing.suspects import KINDS, NO_ROW, Suspects, find_suspects
 from .scoring import score
-from .source_ids import SourceIds, source_ids
-from .suspects import KINDS, NO_ROW, Suspects, find_suspects
 from .tiles.grid import Grid
 from .truth import read_truth
 from .unlabelled import is_excused

@@ -11,7 +11,7 @@ from pycocotools import mask as coco_mask
 
 from ..formats.coco.structure import Annotation
 from ..io.images import Size
-from ..samples.masks import has_stored_masks, instance_patches, pixel_polygons
+from ..reading.masks import has_stored_masks, instance_patches, pixel_polygons
 from ..structures.columns import Ragged
 from ..structures.geometry import polygon_areas
 from ..structures.index import Objects

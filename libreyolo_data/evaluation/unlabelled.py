@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..samples.scaling import training_objects
+from ..reading.scaling import training_objects
 from ..structures import geometry
 from ..structures.columns import Ragged
 from ..structures.index import Index

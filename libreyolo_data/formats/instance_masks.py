@@ -20,10 +20,10 @@ from ..io.images.colours import distinct
 from ..io.listing import Listing
 from ..io.locations import Location, parts_of
 from ..io.paths import YOLO, TargetLayout
-from ..samples.jpeg_masks import decode_mask
-from ..samples.map_codecs import ClassCodec, one_channel
-from ..samples.masks import connected_regions, value_boxes
-from ..samples.scanning import Allowance, in_threads
+from ..reading.jpeg_masks import decode_mask
+from ..reading.map_codecs import ClassCodec, one_channel
+from ..reading.masks import connected_regions, value_boxes
+from ..reading.scanning import Allowance, in_threads
 from ..structures.columns import Ragged, Strings, concat, to_offsets
 from ..structures.index import Files, Index, Objects, Schema
 from ..structures.outlines import no_outlines

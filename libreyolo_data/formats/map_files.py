@@ -19,7 +19,7 @@ from ..io.listing import Listing
 from ..io.locations import Location, folder_of
 from ..io.paths import TargetLayout
 from ..io.stores import ByteStore
-from ..samples import dense_codecs, map_codecs
+from ..reading import dense_codecs, map_codecs
 from ..structures import maps
 from ..structures.index import Files, Index, Schema
 from .finding.label_files import has_target_folder, image_folders

@@ -10,8 +10,8 @@ from ..errors import ConfigError, DataError, ImageError
 from ..io.images.decode import decode_stored
 from ..io.images.headers import PNG_START_BYTES, Header, check_bands, for_channels, is_8_bit_png
 from ..io.images.ranges import PixelRange, Spread
-from ..structures.ahead import ahead
 from ..structures.index import Files, Index
+from ..structures.prefetch import ahead
 from .registry import FORMATS, format_name
 
 _SAMPLE = 48  # images of each split

@@ -14,11 +14,11 @@ import numpy as np
 from msgspec import Struct
 
 from ..config import Config
-from ..curate.class_names import matching_ids
-from ..curate.classes import class_ids, with_unlabelled
-from ..curate.merging import merge_indexes
-from ..curate.repeats import join_repeats
 from ..errors import ConfigError, DataWarning, Problem
+from ..index_ops.class_names import matching_ids
+from ..index_ops.classes import class_ids, with_unlabelled
+from ..index_ops.merging import merge_indexes
+from ..index_ops.repeats import join_repeats
 from ..io.locations import Location, join, with_slashes
 from ..io.text import read_lines
 from ..structures.index import Index

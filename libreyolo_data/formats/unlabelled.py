@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 from ..config import Config
 from ..config.description import SPLITS
-from ..curate.classes import class_ids, select, with_unlabelled, with_unused
 from ..errors import ConfigError, Problem
+from ..index_ops.classes import class_ids, select, with_unlabelled, with_unused
 from ..io.locations import relative, with_slashes
 from ..io.text import read_text
 from ..structures.columns import Ragged, to_offsets

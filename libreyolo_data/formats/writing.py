@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from ..errors import ConfigError
 from ..io.file_names import stem_of
 from ..io.images import Size
-from ..samples.masks import has_stored_masks, traced_outlines
+from ..reading.masks import has_stored_masks, traced_outlines
 from ..structures.index import Objects, Schema
 
 JPEG_AND_PNG = {"JPEG": (".jpg", ".jpeg", ".JPG", ".JPEG"), "PNG": (".png", ".PNG")}

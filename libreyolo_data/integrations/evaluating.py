@@ -8,15 +8,16 @@ from typing import Any
 import torch
 
 from ..config import numbered_names
-from ..curate.class_names import classes_outside, matching_ids
-from ..curate.tiled_images import whole_images
-from ..curate.tiling import TileSize
+from ..converting.read_back import quietly
 from ..datasets import Dataset, load
 from ..datasets.records import from_records
 from ..errors import ConfigError, DataError
 from ..evaluation import Evaluator
 from ..formats import Source, describe, open_index
 from ..formats.finding.label_files import has_other_labels
+from ..index_ops.class_names import classes_outside, matching_ids
+from ..index_ops.tiled_images import whole_images
+from ..index_ops.tiling import TileSize
 from ..io.listing import Listing
 from ..io.locations import Location, name_of
 from ..io.option_names import checks_options
@@ -25,7 +26,6 @@ from ..loader.inputs import unwrap
 from ..loader.loader import Loader
 from ..structures.index import Files, Index
 from ..structures.object_kinds import KIND_OF_TASK
-from ..tools.read_back import quietly
 from .common.validation_copy import TRAINED_ON
 from .models import Model, as_model
 

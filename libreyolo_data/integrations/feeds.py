@@ -16,11 +16,11 @@ from typing import Any
 import torch
 
 from ..config import usual_split
-from ..curate.tiling import TileSize
+from ..converting.sources import is_described
 from ..datasets import Dataset
 from ..errors import ConfigError, shown
+from ..index_ops.tiling import TileSize
 from ..io.option_names import checks_options
-from ..tools.sources import is_described
 from .common.splits import Data, Grid, Splits, Training
 from .common.validation_copy import write_empty_copy
 from .libreyolo.hooks import install_hooks, register_placeholder, why_unusable

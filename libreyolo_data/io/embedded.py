@@ -10,7 +10,7 @@ from typing import Any, BinaryIO, NamedTuple, Protocol, cast
 
 from ..errors import changed_between_openings
 from .cache import Copy
-from .pinned import PinnedFile
+from .held_files import PinnedFile
 from .routing import RoutingStore
 from .stores import ByteStore, Span, Version, too_large
 

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, Protocol
 
-from . import readahead
+from .memory import readahead
 
 _FIRST_READ = 1 << 14
 _READ_FLAGS = os.O_RDONLY | getattr(os, "O_BINARY", 0)

@@ -19,10 +19,10 @@ from ..augment.placement import draw_plan, needed_detail
 from ..augment.plan import Plan
 from ..errors import Problem
 from ..io.images import Size
+from ..reading.map_codecs import Note
+from ..reading.reading import SampleInfo
 from ..render.device_work import DeviceWork
 from ..render.targets import Allocate, Arrays, Targets
-from ..samples.map_codecs import Note
-from ..samples.reading import SampleInfo
 from ..structures.index import Index, SampleKey
 from ..structures.timings import Timings
 from .cache.pixels import Cache

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from ..io.images import Detail, Header, read_header
 from ..io.images.jpeg_kinds import has_exif, hide_exif, is_sound, is_usual_kind
+from ..reading.pixels import pixel_range_of
+from ..reading.reading import read_info, read_sample
 from ..render.arrivals import NO_VERSION, Arrival, DeviceSample, reduced_size, with_pixels
-from ..samples.pixels import pixel_range_of
-from ..samples.reading import read_info, read_sample
 from ..structures.index import Index
 from .cache.verdicts import Verdict, Verdicts, file_version
 from .window import Reserve

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from ..augment import Augment
 from ..augment.plan import Plan
 from ..io.images import Size
-from ..samples.scaling import training_objects
+from ..reading.scaling import training_objects
 from ..structures.geometry import move_upright
 from ..structures.index import Index
 from .builder import HostBatch

@@ -8,11 +8,11 @@ from time import perf_counter
 
 from ..errors import DataError, ImageError, Problem
 from ..io.images import Detail
+from ..reading.reading import SampleInfo, read_sample, unreadable, with_outlines
+from ..reading.substitution import substitute
 from ..render.arrivals import with_pixels
-from ..samples.reading import SampleInfo, read_sample, unreadable, with_outlines
-from ..samples.substitution import substitute
-from ..structures.ahead import request_targets
 from ..structures.index import Index
+from ..structures.prefetch import request_targets
 from ..structures.timings import Timings
 from .cache.pixels import Cache
 from .cache.verdicts import Verdicts

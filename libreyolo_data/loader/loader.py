@@ -16,12 +16,12 @@ from typing_extensions import Self
 from ..augment import Augment
 from ..augment.recipe import Fit, choose_recipe
 from ..batch import Batch
-from ..curate.tiling import drawn
 from ..datasets import Dataset
 from ..device.buffers import Buffers
 from ..device.modules import UserModules
 from ..device.stage import ImageOptions, Stage
 from ..errors import ImageError
+from ..index_ops.tiling import drawn
 from ..io.option_names import checks_options, option_names
 from ..render.output import Normalize
 from .builder import Builder, HostBatch

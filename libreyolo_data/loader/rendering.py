@@ -8,12 +8,12 @@ from numpy.typing import NDArray
 
 from ..augment.effects import Effects
 from ..augment.plan import Plan
+from ..reading.reading import Sample, SampleInfo
 from ..render.arrivals import DeviceSample
 from ..render.device_work import DeviceWork, lay_out
 from ..render.kernel_input import output_colours
 from ..render.pixels import compose, pixel_grids, write_planes
 from ..render.targets import Allocate
-from ..samples.reading import Sample, SampleInfo
 from .cpu_transforms.transforms import BatchTransforms
 from .epoch import Epoch
 from .fetching import Fetched

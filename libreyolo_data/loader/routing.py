@@ -18,8 +18,8 @@ from ..device.decoding import DECODER_BYTES, has_jpeg_engine
 from ..device.self_check import decoding_fault, rendering_fault
 from ..errors import DataError, DataWarning, install_advice
 from ..io.images import Size, reduction
+from ..reading.reading import labelled_view
 from ..render.arrivals import reduced_size
-from ..samples.reading import labelled_view
 from .builder import Builder
 from .cache.caches import CacheMode
 from .stats import NO_TORCHCODEC, TORCHCODEC_ADVICE, Route

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import DataError
-from ..samples.reading import SampleInfo
+from ..reading.reading import SampleInfo
 
 MIN_WINDOW = 128
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from ..augment.refusals import RGB
 from ..io.images import Size
-from ..samples.reading import Sample, SampleInfo
+from ..reading.reading import Sample, SampleInfo
 
 NO_VERSION = 0  # that of a file which is gone, or which changed while it was read
 Bytes = NDArray[np.uint8] | bytearray  # flat; pickling gives the second for small ones

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..augment.plan import Plan
-from ..samples.reading import SampleInfo
+from ..reading.reading import SampleInfo
 from .arrivals import Arrival
 from .kernel_input import KernelInput, kernel_input
 from .pixels import pixel_grids

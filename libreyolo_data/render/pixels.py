@@ -12,7 +12,7 @@ from ..augment.picks import CUT, MIXED
 from ..augment.plan import Plan
 from ..augment.recipe import Augment
 from ..augment.refusals import RGB
-from ..samples.reading import SampleInfo
+from ..reading.reading import SampleInfo
 from ..structures.geometry import scale_and_shift
 from .bands import band_groups, join_groups, split_bands
 from .randaugment import apply_operations

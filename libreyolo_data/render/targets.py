@@ -11,8 +11,8 @@ from ..augment.picks import CUT
 from ..augment.plan import Plan
 from ..augment.recipe import Augment
 from ..io.images.colours import distinct
-from ..samples.reading import SampleInfo
-from ..samples.scaling import training_objects
+from ..reading.reading import SampleInfo
+from ..reading.scaling import training_objects
 from ..structures import object_kinds
 from ..structures.columns import Ragged, concat
 from ..structures.geometry import scale_and_shift

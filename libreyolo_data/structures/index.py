@@ -272,7 +272,7 @@ class Index(Table):
     codecs: NDArray[np.object_] | None = None  # (n,) references to the few `Codec`s that read `maps`
     pixel_ranges: NDArray[np.float64] | None = None  # (n, 3 + 2 C) rows of `PixelRange`; zeros for none
     # (n,) the labels came in pixels with no size, so they are fractions of a square of `NOMINAL_SIDE` pixels.
-    # Their coordinates are read only through `samples.scaling`.
+    # Their coordinates are read only through `reading.scaling`.
     unmeasured: NDArray[np.bool_] | None = None
     # What nobody labelled. These are read through `structures.unlabelled`, and tiles have those of `tiling.whole`.
     unlabelled_classes: NDArray[np.uint8] | None = (

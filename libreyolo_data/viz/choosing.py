@@ -6,12 +6,12 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from ..curate.classes import class_ids
-from ..curate.hashes import THUMBNAIL_DETAIL
 from ..errors import ConfigError
+from ..index_ops.classes import class_ids
+from ..index_ops.hashes import THUMBNAIL_DETAIL
 from ..io.file_names import stem_of
 from ..io.locations import with_slashes
-from ..samples.reading import read_sample
+from ..reading.reading import read_sample
 from ..structures.index import Index, trainable
 
 

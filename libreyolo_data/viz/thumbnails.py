@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 
 from ..errors import DataError
 from ..io.images import Size, as_rgb, decode_image, read_header
-from ..samples.masks import instance_masks
-from ..samples.reading import Sample, read_sample
-from ..samples.scaling import objects_of
+from ..reading.masks import instance_masks
+from ..reading.reading import Sample, read_sample
+from ..reading.scaling import objects_of
 from ..structures.index import Index, Objects
 from ..structures.object_kinds import Arrays, PixelObjects
 from .draw import data_url, draw_sample, resize_nearest

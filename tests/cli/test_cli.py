@@ -55,7 +55,7 @@ OTHER_TASKS = [task for task in KIND_OF_TASK if task != "detect"]
 
 @pytest.mark.parametrize("task", OTHER_TASKS)
 def test_every_task_is_shown_and_timed(generated, tmp_path, monkeypatch, task):
-    monkeypatch.setattr("libreyolo_data.cli.bench.perf_counter", lambda: time.perf_counter() * 20)
+    monkeypatch.setattr("libreyolo_data.cli.commands.bench.perf_counter", lambda: time.perf_counter() * 20)
     assert run("show", generated(task), "--out", tmp_path / "p.png", "--imgsz", 64) == 0
     assert run("bench", generated(task), "--imgsz", 64) == 0
 

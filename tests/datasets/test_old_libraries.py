@@ -9,7 +9,7 @@ import pytest
 from torchvision.transforms import v2
 
 import libreyolo_data as lyd
-from libreyolo_data.curate.hashes import differing_bits
+from libreyolo_data.index_ops.hashes import differing_bits
 
 UPGRADE = 'needs torchvision 0.24 or later.*pip install "torchvision>=0.24"'
 

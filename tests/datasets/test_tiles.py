@@ -10,8 +10,8 @@ from PIL import Image
 from pycocotools import mask as coco_mask
 
 import libreyolo_data as lyd
-from libreyolo_data.curate.tiling import drawn
 from libreyolo_data.errors import ConfigError, DataError, DataWarning
+from libreyolo_data.index_ops.tiling import drawn
 from libreyolo_data.structures.index import Files, trainable
 from libreyolo_data.structures.soundness import faults
 

@@ -14,8 +14,8 @@ import pytest
 from PIL import Image
 
 import libreyolo_data as lyd
-from libreyolo_data.curate.hashes import near_pairs
 from libreyolo_data.doctor.registry import CHECKS
+from libreyolo_data.index_ops.hashes import near_pairs
 from libreyolo_data.structures.object_kinds import KIND_OF_TASK
 
 from ..cli.test_cli import run

@@ -10,8 +10,8 @@ import pytest
 import torch
 
 import libreyolo_data as lyd
+from libreyolo_data.converting.synthetic import make_dataset
 from libreyolo_data.structures.object_kinds import KIND_OF_TASK
-from libreyolo_data.tools.synthetic import make_dataset
 
 from ..helpers import needs_symlinks
 

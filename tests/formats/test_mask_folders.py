@@ -9,7 +9,7 @@ from PIL import Image
 from pycocotools import mask as coco_mask
 
 import libreyolo_data as lyd
-from libreyolo_data.samples.masks import connected_regions
+from libreyolo_data.reading.masks import connected_regions
 
 from ..helpers import encode, extent, flat, noise, shared, write
 

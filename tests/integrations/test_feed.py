@@ -14,8 +14,8 @@ import pytest
 import torch
 
 import libreyolo_data as lyd
+from libreyolo_data.converting.synthetic import make_dataset
 from libreyolo_data.integrations.libreyolo.batches import TrainerLoader
-from libreyolo_data.tools.synthetic import make_dataset
 
 from ..helpers import ON_WINDOWS, box_row, encode, flat, shared, write, yolo
 from .libreyolo_models import EVERY, MODELS, build, train, trainer_with_data

@@ -12,10 +12,10 @@ import psutil
 import pytest
 
 import libreyolo_data as lyd
+from libreyolo_data.converting.synthetic import make_dataset
 from libreyolo_data.integrations.libreyolo import setup
 from libreyolo_data.integrations.libreyolo.batches import TrainerLoader
 from libreyolo_data.io.storage import cache_dir
-from libreyolo_data.tools.synthetic import make_dataset
 
 from ..helpers import flat, write, yolo
 from .libreyolo_models import build, train, trainer_with_data

@@ -11,7 +11,7 @@ import yaml
 from PIL import Image, ImageOps
 
 import libreyolo_data as lyd
-from libreyolo_data.tools.synthetic import make_dataset
+from libreyolo_data.converting.synthetic import make_dataset
 
 from ..helpers import box_row, encode, flat, write
 from .libreyolo_models import build, libreyolo, train, trainer_with_data

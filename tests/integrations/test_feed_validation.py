@@ -12,13 +12,13 @@ import yaml
 from PIL import Image, ImageFilter
 
 import libreyolo_data as lyd
+from libreyolo_data.converting.synthetic import make_dataset
 from libreyolo_data.device.buffers import Buffers
 from libreyolo_data.integrations.common.last_lines import STALE_COPY
 from libreyolo_data.integrations.common.packing import pack, unpack
 from libreyolo_data.integrations.common.validation import ValLoader
 from libreyolo_data.integrations.libreyolo import options, scored
 from libreyolo_data.io.cache import cached
-from libreyolo_data.tools.synthetic import make_dataset
 
 from ..helpers import shared, write
 from .libreyolo_models import EVERY, build, libreyolo, train, trainer_with_data

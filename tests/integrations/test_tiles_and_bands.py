@@ -12,10 +12,10 @@ from PIL import Image
 import libreyolo_data as lyd
 from libreyolo_data.integrations.common.validation_copy import ULTRALYTICS, export_validation
 from libreyolo_data.integrations.ultralytics.entry import FIRST_VERSION_WITH_RGBA
-from libreyolo_data.samples.reading import read_sample
+from libreyolo_data.reading.reading import read_sample
 
 from ..helpers import flat, write
-from ..tools.band_files import band_dataset, band_pixels
+from ..converting.band_files import band_dataset, band_pixels
 from .ultralytics_runs import NO_AUGMENTATION, set_up, train
 
 pytestmark = pytest.mark.filterwarnings("ignore")

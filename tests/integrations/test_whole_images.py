@@ -14,7 +14,7 @@ import torch
 import libreyolo_data as lyd
 from libreyolo_data.evaluation.tiles.clusters import clusters_of
 from libreyolo_data.evaluation.tiles.grid import Grid
-from libreyolo_data.samples.reading import read_sample
+from libreyolo_data.reading.reading import read_sample
 from libreyolo_data.structures.rectangles import fit_rectangles
 
 from . import whole_image_runs as runs

@@ -12,7 +12,7 @@ from torch.nn.functional import pad
 
 import libreyolo_data as lyd
 from libreyolo_data.evaluation.truth import read_truth
-from libreyolo_data.samples.sizes import image_sizes
+from libreyolo_data.reading.sizes import image_sizes
 
 TILE = (48, 64)  # not square, so swapped axes fail
 VALIDATORS = {

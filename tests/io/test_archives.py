@@ -21,13 +21,13 @@ from pathlib import Path
 import pytest
 
 import libreyolo_data as lyd
+from libreyolo_data.converting.splitting import write_splits
 from libreyolo_data.doctor import diagnose
 from libreyolo_data.errors import ArchiveError, DataWarning, ImageError, LabelError
 from libreyolo_data.io.archives import members
 from libreyolo_data.io.cache import COPIES, cached
 from libreyolo_data.io.routing import store_for
 from libreyolo_data.io.storage import cache_dir
-from libreyolo_data.tools.splitting import write_splits
 from tests.cli.test_cli import run
 from tests.helpers import encode, noise, shared, write
 

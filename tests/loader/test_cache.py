@@ -13,8 +13,8 @@ import torch
 from filelock import FileLock
 
 import libreyolo_data as lyd
-from libreyolo_data.io import budget, cgroups
 from libreyolo_data.io.cache import PIXELS, cached
+from libreyolo_data.io.memory import budget, cgroups
 from libreyolo_data.io.storage import cache_dir
 from libreyolo_data.structures.object_kinds import KIND_OF_TASK
 

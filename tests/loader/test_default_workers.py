@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import libreyolo_data as lyd
-from libreyolo_data.io import cgroups
+from libreyolo_data.io.memory import cgroups
 
 from ..helpers import write
 

@@ -27,7 +27,7 @@ from libreyolo_data.loader import prefetch
 from libreyolo_data.loader.builder import HostBatch
 from libreyolo_data.loader.processes import pool
 from libreyolo_data.loader.uploader import Uploader
-from libreyolo_data.samples.reading import read_sample
+from libreyolo_data.reading.reading import read_sample
 
 from ..helpers import (
     linux_only,

@@ -21,8 +21,8 @@ from torch.utils.data import Subset
 
 import libreyolo_data as lyd
 from libreyolo_data.augment.recipe import impossible_steps
+from libreyolo_data.converting.synthetic import make_dataset
 from libreyolo_data.structures.object_kinds import KIND_OF_TASK
-from libreyolo_data.tools.synthetic import make_dataset
 
 from ..helpers import same_batches
 from .reference import (

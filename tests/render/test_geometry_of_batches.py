@@ -56,8 +56,8 @@ def test_tiles_meet_without_a_seam(tmp_path, turn):
 def test_the_renderer_agrees_with_step_by_step_augmentation(shapes, seed):
     from libreyolo_data.augment.picks import draw_picks
     from libreyolo_data.augment.placement import draw_plan
+    from libreyolo_data.reading.reading import Sample
     from libreyolo_data.render.pixels import compose, pixel_grids
-    from libreyolo_data.samples.reading import Sample
 
     rng, side = np.random.default_rng(seed), 128
     recipe = lyd.Augment.none(mosaic=1, scale=(0.6, 1.5), translate=0.1, degrees=30 * (seed % 2), hflip=0.5)

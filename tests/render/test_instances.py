@@ -7,7 +7,7 @@ import torch
 from pycocotools import mask as coco_mask
 
 import libreyolo_data as lyd
-from libreyolo_data.samples.masks import decode_rle, encode_rle
+from libreyolo_data.reading.masks import decode_rle, encode_rle
 from libreyolo_data.structures.columns import Ragged
 from libreyolo_data.structures.outlines import rasterise, trace
 from libreyolo_data.structures.rectangles import fit_rectangles, rectangle_corners

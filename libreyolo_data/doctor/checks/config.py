@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Iterator
 
 from ...config import Config, is_yaml, numbered_names
-from ...curate.class_names import plain_spelling
 from ...errors import EmptySplitError
 from ...formats import format_name
+from ...index_ops.class_names import plain_spelling
 from ..context import CheckContext, file_place
 from ..findings import Finding, Severity
 from ..registry import check

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from ...errors import Problem
 from ...formats import format_of
 from ...formats.accounting.leftovers import lack_of_objects
-from ...samples.sizes import image_sizes
+from ...reading.sizes import image_sizes
 from ...structures.object_kinds import BOXED_KINDS, BOXES
 from ..context import CheckContext, Split
 from ..findings import Finding, Severity

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from ...curate.hashes import sweep
 from ...errors import Problem
+from ...index_ops.hashes import sweep
 from ...structures.geometry import box_areas, intersect
 from ...structures.index import Objects
 from ...structures.object_kinds import BOXED_KINDS

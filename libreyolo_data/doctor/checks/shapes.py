@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from ...curate.hashes import sweep
 from ...formats.labels.skeleton import mirror_by_name
+from ...index_ops.hashes import sweep
 from ...structures.geometry import Polygons, is_flat, polygon_areas, quads_as_polygons, successors
 from ...structures.index import Objects
 from ...structures.object_kinds import ORIENTED_BOXES

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from ...samples.masks import decode_rle
+from ...reading.masks import decode_rle
 from ...structures.columns import Table, concat
 from ...structures.outlines import Patch
 from ..records import Detections, Rle, to_xyxy

@@ -10,8 +10,8 @@ from ...config import Config
 from ...config.image_finder import ImageFinder
 from ...errors import DataError, DatasetNotFoundError, Problem
 from ...io.locations import Location
-from ...structures.ahead import headers_ahead
 from ...structures.index import Files
+from ...structures.prefetch import headers_ahead
 from .structure import ImageRecord
 
 

@@ -5,7 +5,7 @@ import numpy as np
 from ...config import Config
 from ...errors import ConfigError, Problem
 from ...io.locations import Location
-from ...samples.map_codecs import SegmentCodec
+from ...reading.map_codecs import SegmentCodec
 from ...structures.index import Files, Index
 from ..finding.pairing import per_split
 from .structure import Annotation, Coco

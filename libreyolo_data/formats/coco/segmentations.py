@@ -13,7 +13,7 @@ from msgspec import Raw
 from numpy.typing import NDArray
 from pycocotools import mask as coco_mask
 
-from ...samples.masks import expand_runs
+from ...reading.masks import expand_runs
 from ...structures.columns import Ragged, concat, to_offsets
 from ...structures.geometry import MAX_COORDINATE
 from ...structures.outlines import Outlines, Rings

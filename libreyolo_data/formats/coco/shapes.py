@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from ...samples.masks import decode_rle
+from ...reading.masks import decode_rle
 from ...structures.geometry import box_corners, enclosing_boxes, extents
 from ...structures.outlines import all_points
 from ...structures.rectangles import rectangle_corners, smallest_rectangle

@@ -11,8 +11,8 @@ import msgspec
 import numpy as np
 
 from ...errors import ConfigError
-from ...samples.masks import encode_rle, has_stored_masks, instance_masks, pixel_polygons
-from ...samples.sizes import image_sizes
+from ...reading.masks import encode_rle, has_stored_masks, instance_masks, pixel_polygons
+from ...reading.sizes import image_sizes
 from ...structures.geometry import polygon_areas, quads_as_polygons
 from ...structures.index import Index, Schema
 from ..records.measuring import measured

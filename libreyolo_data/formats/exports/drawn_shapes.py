@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from ...io.images import Size
 from ...io.images.headers import MAX_PIXELS, MAX_SIDE
-from ...samples.masks import decode_rle, encode_rle
+from ...reading.masks import decode_rle, encode_rle
 from ..labels.annotations import Shape, around, upright
 
 _ELLIPSE_ANGLES = np.linspace(0, 2 * np.pi, 64, endpoint=False)

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from ...config import Config
 from ...config.description import resolved_once
-from ...curate.classes import own_background
 from ...errors import ConfigError, EmptySplitError, Problem, list_problems
+from ...index_ops.classes import own_background
 from ...io.stores import ByteStore
 from ...structures.index import Index, Schema, Skeleton
 from ...structures.unlabelled import as_unlabelled

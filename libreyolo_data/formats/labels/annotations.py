@@ -12,12 +12,12 @@ from numpy.typing import NDArray
 from ...errors import DataError, Problem
 from ...io.images import Size
 from ...io.stores import ByteStore
-from ...samples.masks import decode_rle
-from ...structures.ahead import headers_ahead
+from ...reading.masks import decode_rle
 from ...structures.columns import Ragged, Strings, to_offsets
 from ...structures.geometry import MAX_COORDINATE, box_corners, enclosing_boxes
 from ...structures.index import Files, Index, Objects, Schema
 from ...structures.outlines import Outlines, Rings, with_quads
+from ...structures.prefetch import headers_ahead
 from ...structures.rectangles import smallest_rectangle
 from .boxes import Units, judge_units, to_xyxy
 from .views import View, labelled_sizes, reaches_of

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from ...config import Config
 from ...errors import DataError
-from ...structures.ahead import headers_ahead
 from ...structures.columns import Ragged
 from ...structures.index import Files
+from ...structures.prefetch import headers_ahead
 
 View = Literal["upright", "stored"]
 _OVERHANG = 1.05  # labels that reach this many times an image's side do not fit it

@@ -14,7 +14,7 @@ from ...errors import ConfigError, DataError, Problem
 from ...io.images.colours import Palette, distinct
 from ...io.locations import Location
 from ...io.text import read_lines
-from ...samples.map_codecs import ClassCodec, Codec
+from ...reading.map_codecs import ClassCodec, Codec
 from ...structures import maps
 from ...structures.index import Files, Index, Schema, no_objects
 from ..finding.label_files import of_other_splits

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ...samples import map_codecs
+from ...reading import map_codecs
 from ...structures import maps
 from ...structures.index import Index, Schema
 

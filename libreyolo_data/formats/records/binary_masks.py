@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ...errors import ConfigError
-from ...samples.map_codecs import ClassCodec
+from ...reading.map_codecs import ClassCodec
 from ...structures.index import Files
 from ..masks.class_masks import MASKS_SAMPLED, MaskSample
 

@@ -10,8 +10,8 @@ import numpy as np
 from ...errors import ConfigError, EmptySplitError, LabelError, Problem, list_problems
 from ...io.images.ranges import PixelRange
 from ...io.routing import store_for
-from ...samples import dense_codecs, map_codecs
-from ...samples.scaling import divided
+from ...reading import dense_codecs, map_codecs
+from ...reading.scaling import divided
 from ...structures import maps
 from ...structures.columns import Ragged, Strings, to_offsets
 from ...structures.index import NOMINAL_SIDE, Index, Schema

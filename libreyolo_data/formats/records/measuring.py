@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ...samples.scaling import scaled
-from ...samples.sizes import image_sizes
+from ...reading.scaling import scaled
+from ...reading.sizes import image_sizes
 from ...structures.index import NOMINAL_SIDE, Index
 from ..labels.validation import validate_labels
 

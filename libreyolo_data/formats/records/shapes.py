@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...io.images import Size
-from ...samples.masks import encode_rle
+from ...reading.masks import encode_rle
 from .fields import BadField, Fields, check_count, parsed
 from .options import Options
 from .pictures import to_array

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...io.images import Size, read_header
-from ...samples.masks import encode_rle
+from ...reading.masks import encode_rle
 from ..accounting import unread
 from .protos import parse_example
 

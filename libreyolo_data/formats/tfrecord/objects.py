@@ -11,7 +11,7 @@ from ...config import Config
 from ...errors import ConfigError, DataError, LabelError, Problem
 from ...io.images import decode_values, read_header
 from ...io.locations import Location
-from ...samples.masks import place_of
+from ...reading.masks import place_of
 from ...structures.columns import Ragged, Strings, concat, to_offsets
 from ...structures.index import Files, Index, Objects, Schema, Skeleton
 from ...structures.outlines import no_outlines, with_rectangles

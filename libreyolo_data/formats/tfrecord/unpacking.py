@@ -11,7 +11,7 @@ from typing import IO, Any
 from ...errors import LabelError
 from ...io.cache import Copy, write_pieces
 from ...io.embedded import HeldFile
-from ...io.pinned import PinnedFile
+from ...io.held_files import PinnedFile
 from ...io.routing import RoutingStore, is_on_disk
 from ...io.stores import ByteStore, Version
 from .framing import HEADER_BYTES, checksum_of_records, frame, is_header, read_records

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from ...samples.masks import instance_masks
+from ...reading.masks import instance_masks
 from ...structures.geometry import box_areas
 from ...structures.index import Schema
 from ..writing import JPEG_AND_PNG, ImageRules, Item, Sink

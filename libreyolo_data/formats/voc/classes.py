@@ -3,7 +3,7 @@
 from ...config import Config
 from ...errors import ConfigError, DataError, Problem
 from ...io.images.colours import VOC_PALETTE, distinct
-from ...samples.map_codecs import ClassCodec
+from ...reading.map_codecs import ClassCodec
 from ...structures.index import Files
 from ..finding.label_files import of_other_splits, unsettled_classes
 from ..labels.annotations import ImageAnnotation, class_names

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 from ...errors import DataError, LabelError, Problem
 from ...io.images import decode_values
 from ...io.images.colours import distinct, instance_values
-from ...samples.map_codecs import ClassCodec, RawTarget
-from ...samples.masks import value_boxes
+from ...reading.map_codecs import ClassCodec, RawTarget
+from ...reading.masks import value_boxes
 from ...structures.columns import Ragged, Strings, concat, to_offsets
 from ...structures.index import Files, Index, Objects, Schema
 from ...structures.maps import IGNORE

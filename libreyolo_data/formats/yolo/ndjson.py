@@ -17,7 +17,7 @@ from ...io.locations import Location, absolute
 from ...io.routing import place_of_url
 from ...io.text import numbered_lines, read_text
 from ...io.urls import is_url
-from ...samples.dense_codecs import DepthCodec
+from ...reading.dense_codecs import DepthCodec
 from ...structures import maps
 from ...structures.columns import Strings
 from ...structures.index import Files, Index, Schema

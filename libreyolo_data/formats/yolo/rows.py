@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 from ...errors import DataError, Problem
 from ...io.images import for_channels
 from ...io.stores import ByteStore
-from ...structures.ahead import headers_ahead
 from ...structures.columns import Ragged, concat, ranges, to_offsets
 from ...structures.geometry import Polygons, box_corners, enclosing_boxes, extents
 from ...structures.index import Files, Objects
 from ...structures.object_kinds import ObjectKind
 from ...structures.outlines import single_rings, with_rectangles
+from ...structures.prefetch import headers_ahead
 from ...structures.rectangles import smallest_rectangle
 from ..text.number_rows import Rows, explain_non_number
 from .joined_rows import JOINED, surely_joined

@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 import torch
 
 from ...config import Config, find_source
-from ...curate.class_names import classes_outside
-from ...curate.merging import with_classes
-from ...curate.tiling import TileSize
 from ...datasets import Dataset, load
 from ...errors import ConfigError
 from ...formats import Source, choose_task, describe, format_name, prepare
 from ...formats.coco.structure import Categories, read_json
+from ...index_ops.class_names import classes_outside
+from ...index_ops.merging import with_classes
+from ...index_ops.tiling import TileSize
 from ...io.file_names import can_name_a_file
 from ...io.urls import is_url
 from ...loader.inputs import output_size, unwrap

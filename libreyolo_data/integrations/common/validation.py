@@ -19,8 +19,8 @@ from numpy.typing import NDArray
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
 from ...device.buffers import Buffers
-from ...io.budget import Budget, is_on_network
 from ...io.cache import PIXELS, make_entry
+from ...io.memory.budget import Budget, is_on_network
 from ...io.storage import cache_dir
 from ...loader.cache.ram_folders import RamFolderUse
 from ...loader.cache.store import Store

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from ...curate.classes import select
 from ...evaluation.records import Detections
 from ...evaluation.unlabelled import is_excused
-from ...samples.sizes import image_sizes
+from ...index_ops.classes import select
+from ...reading.sizes import image_sizes
 from ...structures.columns import Ragged
 from ...structures.index import Index
 from ..mixins import add_mixin

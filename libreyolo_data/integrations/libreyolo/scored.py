@@ -18,8 +18,8 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from ...datasets import Dataset
-from ...samples.reading import Sample, read_sample
-from ...structures.ahead import request_samples
+from ...reading.reading import Sample, read_sample
+from ...structures.prefetch import request_samples
 from ..common.validation_copy import copied_index, rows_by_name
 
 ImagePath = str | os.PathLike[str]

@@ -9,9 +9,9 @@ import numpy as np
 import torch
 
 from ...augment import Augment
-from ...curate.classes import select
 from ...datasets import Dataset
 from ...errors import ConfigError, DataWarning
+from ...index_ops.classes import select
 from ...loader.inputs import default_workers
 from ...loader.loader import Loader
 from ...loader.samplers import RepeatFactorSampler

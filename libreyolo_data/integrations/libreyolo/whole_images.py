@@ -15,15 +15,15 @@ import torch
 from pycocotools.coco import COCO
 from torch import Tensor
 
+from ...converting.items import in_image_order
 from ...evaluation.records import Detections, Truth, to_xyxy
 from ...evaluation.tiles.clusters import clusters_of
 from ...evaluation.tiles.grid import Grid
 from ...evaluation.truth import read_truth
-from ...samples.sizes import image_sizes
+from ...reading.sizes import image_sizes
 from ...structures.columns import Ragged
 from ...structures.index import Index
 from ...structures.rectangles import fit_rectangles
-from ...tools.items import in_image_order
 from ..mixins import add_mixin
 from .results import Record, StockValidator, from_oriented, from_results, rows_of_ids, without
 

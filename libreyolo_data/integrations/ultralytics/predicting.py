@@ -7,10 +7,10 @@ import numpy as np
 from ultralytics.utils import LOGGER
 from ultralytics.utils.patches import imread
 
+from ...converting.encoding import is_rgba
 from ...errors import DataError
-from ...samples.reading import read_sample
+from ...reading.reading import read_sample
 from ...structures.index import Index
-from ...tools.encoding import is_rgba
 
 _PREDICTOR_FLAGS = {1: cv2.IMREAD_GRAYSCALE, 3: cv2.IMREAD_COLOR}  # by the number of channels
 _DECODER_NOISE = 2  # levels by which two decoders may differ, on average over a band

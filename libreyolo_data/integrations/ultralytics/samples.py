@@ -9,12 +9,12 @@ import torch
 from numpy.typing import NDArray
 from ultralytics.data.utils import get_split_fraction
 
-from ...curate.classes import select
 from ...datasets import Dataset
 from ...errors import ConfigError
 from ...formats.records.measuring import measured
-from ...samples.reading import eighth_size, read_sample
-from ...samples.sizes import image_sizes
+from ...index_ops.classes import select
+from ...reading.reading import eighth_size, read_sample
+from ...reading.sizes import image_sizes
 from ...structures.index import Index, trainable
 from ..common.splits import Splits
 

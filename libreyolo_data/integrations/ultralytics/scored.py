@@ -15,17 +15,17 @@ from ultralytics.data.build import ContiguousDistributedSampler
 from ultralytics.data.dataset import DepthDataset, SemanticDataset, YOLODataset
 from ultralytics.utils.ops import segments2boxes
 
-from ...curate.classes import select
+from ...converting.items import in_image_order
 from ...datasets import Dataset
 from ...formats.records.measuring import measured
 from ...formats.yolo.writer import row_coordinates
+from ...index_ops.classes import select
 from ...io.images import Size
-from ...samples.masks import has_stored_masks, traced_outlines
-from ...samples.reading import read_sample
-from ...samples.sizes import image_sizes
-from ...structures.ahead import request_samples
+from ...reading.masks import has_stored_masks, traced_outlines
+from ...reading.reading import read_sample
+from ...reading.sizes import image_sizes
 from ...structures.index import Index, Objects
-from ...tools.items import in_image_order
+from ...structures.prefetch import request_samples
 from ..common.validation import ValLoader
 from ..common.validation_copy.writing import as_text_labels
 from .samples import fraction_of, split_fraction

@@ -12,13 +12,13 @@ from ultralytics.utils.checks import check_file
 
 from ...config import Config, find_source, from_keys, is_yaml
 from ...config.yaml_file import read_yaml
+from ...converting.encoding import GREY_OR_RGB, can_be_copied, rules_for_bands
 from ...errors import ConfigError, DatasetNotFoundError
 from ...formats import describe, format_name
 from ...io.locations import Location
 from ...io.routing import is_on_disk, store_for
 from ...io.urls import is_url, without_secrets
 from ...structures.index import Index
-from ...tools.encoding import GREY_OR_RGB, can_be_copied, rules_for_bands
 from ..common.splits import Splits
 from ..common.validation_copy import TRAINED_ON, ULTRALYTICS, CopyRules
 from ..feeds import Feed

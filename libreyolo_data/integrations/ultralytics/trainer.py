@@ -13,11 +13,11 @@ from ultralytics.nn.tasks import load_checkpoint, yaml_model_load
 from ultralytics.utils import DEFAULT_CFG, LOGGER, RANK, YAML
 from ultralytics.utils.torch_utils import unwrap_model
 
+from ...converting.encoding import is_rgba
 from ...datasets import Dataset
 from ...errors import ConfigError
 from ...io.urls import without_secrets
 from ...loader.inputs import default_workers
-from ...tools.encoding import is_rgba
 from ..common.held_out import export_held_out
 from ..common.last_lines import STALE_COPY, waiting_lines
 from ..common.masked_loss import warn_of_background

@@ -11,6 +11,7 @@ from pycocotools import mask as coco_mask
 from ultralytics.models.yolo.detect import DetectionValidator
 from ultralytics.utils import RANK, ops
 
+from ...converting.losses import without
 from ...evaluation.collecting import Collection
 from ...evaluation.records import Detections, mask_column, to_xywh, to_xyxy
 from ...evaluation.tiles.clusters import clusters_of
@@ -18,10 +19,9 @@ from ...evaluation.tiles.grid import Grid
 from ...evaluation.true_masks import from_polygons
 from ...evaluation.unlabelled import is_excused
 from ...formats.yolo.writer import CANNOT_HOLD as NOT_IN_TEXT
-from ...samples.sizes import image_sizes
+from ...reading.sizes import image_sizes
 from ...structures.columns import Ragged, to_offsets
 from ...structures.index import Index
-from ...tools.losses import without
 from .scored import objects_of
 from .tile_predictions import MaskParts, in_tile
 

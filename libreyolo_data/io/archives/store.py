@@ -12,7 +12,7 @@ from typing import Any, BinaryIO, cast
 from ..cache import Copy, write_pieces
 from ..file_names import is_image
 from ..locations import join, parts_of, with_slashes
-from ..pinned import PinnedFile
+from ..held_files import PinnedFile
 from ..stores import LOCAL, ByteStore, FolderContents, Span, Version, too_large
 from .contents import PIECE_BYTES, compression_of, decompressed, list_members, member_pieces
 from .members import METHOD, OFFSET, PACKED_SIZE, PLAIN, SIZE, Members, refuse_bomb

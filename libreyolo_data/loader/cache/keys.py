@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ...io.stores import Version
-from ...samples.pixels import pixel_range_of
+from ...reading.pixels import pixel_range_of
 from ...structures.index import Files, Index
 
 

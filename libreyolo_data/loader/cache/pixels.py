@@ -15,12 +15,12 @@ import numpy as np
 import PIL
 import simplejpeg
 
-from ...io.budget import Budget
 from ...io.cache import PIXELS
 from ...io.images import Detail, read_header, reduction
+from ...io.memory.budget import Budget
 from ...io.storage import cache_dir, digest
-from ...samples.map_codecs import Note
-from ...samples.reading import Sample, read_sample
+from ...reading.map_codecs import Note
+from ...reading.reading import Sample, read_sample
 from ...structures.index import Index
 from ..window import Reserve
 from .keys import contents_digest, files_stamp, sample_key

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ...samples.reading import Sample
+from ...reading.reading import Sample
 from ..tiles.pool import FINISHED, IN_POOL, PROGRESS, Loaded, Whole
 from .blocks import OWN, unpack
 from .shared_state import WorkerState

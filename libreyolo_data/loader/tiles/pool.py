@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...errors import DataError
-from ...samples.reading import Sample
+from ...reading.reading import Sample
 
 UNREAD, IN_POOL, IN_CACHE, FINISHED = range(4)
 # What all workers know of a visit. It starts as zeros, and is changed only under that visit's lock.

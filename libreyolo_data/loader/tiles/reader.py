@@ -8,10 +8,10 @@ from time import perf_counter
 import numpy as np
 
 from ...errors import DataError
-from ...samples.reading import Sample, read_sample
-from ...samples.regions import cut_tile
-from ...structures.ahead import request_samples
+from ...reading.reading import Sample, read_sample
+from ...reading.regions import cut_tile
 from ...structures.index import Index
+from ...structures.prefetch import request_samples
 from ...structures.timings import Timings
 from ..cache.pixels import Cache
 from ..epoch import Epoch

@@ -11,8 +11,8 @@ from ....config import Config, numbered_names
 from ....config.description import MAX_CLASSES
 from ....errors import ConfigError, DataError, Problem
 from ....io.images import Size
-from ....structures.ahead import headers_ahead
 from ....structures.index import Files
+from ....structures.prefetch import headers_ahead
 from ...accounting.unread import ignored_keys, names_a_shape, names_a_turn, shape_cause, turn_cause
 from ...finding.label_files import of_other_splits
 from ...labels.annotations import ImageAnnotation, Shape

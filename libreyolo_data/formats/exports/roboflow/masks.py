@@ -7,7 +7,7 @@ from ....errors import ConfigError, DatasetNotFoundError, Problem
 from ....io.listing import Listing
 from ....io.locations import Location
 from ....io.paths import TargetLayout
-from ....samples.map_codecs import ClassCodec
+from ....reading.map_codecs import ClassCodec
 from ....structures.index import Files, Index
 from ...accounting.orphans import orphan_problems
 from ...finding.label_files import of_other_splits

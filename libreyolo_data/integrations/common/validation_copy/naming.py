@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from ....converting.encoding import GREY_OR_RGB
 from ....io.storage import digest
 from ....io.stores import ByteStore, Version
 from ....structures.columns import Ragged, Strings, Table
 from ....structures.index import Index, Schema
-from ....tools.encoding import GREY_OR_RGB
 from .rules import CopyRules
 from .writing import class_keys
 

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from ....converting.map_folders import FOLDERS, MapFolders
 from ....formats.writing import JPEG_AND_PNG, ImageRules
-from ....tools.map_folders import FOLDERS, MapFolders
 
 _LOSSLESS = ImageRules(JPEG_AND_PNG, is_lossless=True)
 

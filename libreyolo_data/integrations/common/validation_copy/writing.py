@@ -11,6 +11,11 @@ from typing import Any
 import numpy as np
 
 from ....config import Config, numbered_names
+from ....converting.convert import with_annotation_ids
+from ....converting.items import WrittenImage, export_items, in_image_order
+from ....converting.losses import DESCRIPTIONS, count_losses, without
+from ....converting.map_folders import write_in
+from ....converting.read_back import check_copy, reopen
 from ....errors import ConfigError, DataWarning
 from ....formats.coco.writer import write as write_coco
 from ....formats.labels.skeleton import skeleton_keys
@@ -19,15 +24,10 @@ from ....formats.writing import Item, Sink, channel_keys
 from ....formats.yolo.writer import CANNOT_HOLD as NOT_IN_TEXT
 from ....formats.yolo.writer import write as write_yolo
 from ....io.locations import Location
-from ....samples.reading import eighth_size
-from ....samples.scanning import Allowance, in_threads, use_sample
+from ....reading.reading import eighth_size
+from ....reading.scanning import Allowance, in_threads, use_sample
 from ....structures.index import Index, Schema
 from ....structures.maps import IGNORE
-from ....tools.conversion import with_annotation_ids
-from ....tools.items import WrittenImage, export_items, in_image_order
-from ....tools.losses import DESCRIPTIONS, count_losses, without
-from ....tools.map_folders import write_in
-from ....tools.read_back import check_copy, reopen
 from .as_recorded import restore_as_recorded
 from .rules import CopyRules
 

@@ -1,0 +1,1 @@
+"""Writing a dataset's next version, with new images and corrected labels."""

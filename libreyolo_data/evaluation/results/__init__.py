@@ -1,0 +1,1 @@
+"""COCO results files, and the ids in them."""

@@ -1,0 +1,1 @@
+"""Explaining a score, and finding wrong labels with a model's predictions."""
