@@ -2,9 +2,9 @@ PYTHON ?= python3
 VENV ?= .venv
 export VENV
 
-.PHONY: demo test lint bench gpu windows oldest
+.PHONY: demo test lint docs bench gpu windows oldest
 
-demo test lint bench gpu:
+demo test lint docs bench gpu:
 	$(PYTHON) scripts/run.py $@
 
 windows oldest:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+_MOST_NAMED = 10
 LISTED_PROBLEMS = 20
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")  # a terminal would obey these in a file's name
 
@@ -153,6 +154,12 @@ def _headless_opencv() -> str:
         return f"opencv-python-headless=={metadata.version('opencv-python')}"
     except metadata.PackageNotFoundError:
         return "opencv-python-headless"
+
+
+def first_few(items: Sequence[object]) -> str:
+    """Return the first ten of some names or ids for a message, and a count of the rest."""
+    more = f" and {len(items) - _MOST_NAMED:,} more" if len(items) > _MOST_NAMED else ""
+    return ", ".join(map(str, items[:_MOST_NAMED])) + more
 
 
 def list_problems(problems: Sequence[Problem], limit: int = LISTED_PROBLEMS) -> str:

@@ -1,4 +1,4 @@
-"""Set up a virtual environment and run a task in it: `python scripts/run.py demo`, or test, lint, bench or gpu.
+"""Set up a virtual environment and run a task in it: `python scripts/run.py demo`, or test, lint, docs, bench or gpu.
 
 It needs only Python. The environment is `.venv`, unless the variable VENV names another folder.
 """
@@ -17,6 +17,7 @@ TASKS = {
     "demo": ("", ["libreyolo-data demo"]),
     "test": ("test", ["pytest --numprocesses auto --maxprocesses 4 --dist worksteal"]),
     "lint": ("test", ["ruff check .", "ruff format --check .", "mypy", "lint-imports"]),
+    "docs": ("docs", ["mkdocs build"]),
     "bench": ("bench", ["pytest benchmarks"]),
     "gpu": ("test,bench,gpu", ["pytest -m cuda --benchmark-quiet tests benchmarks"]),
 }

@@ -53,12 +53,12 @@ def _has_content(path: Path) -> bool:
 
 
 def _is_own_picture(path: Path) -> bool:
-    from PIL import Image
+    from ..io.images.pillow import open_file
 
     try:
-        with Image.open(path) as image:
-            return image.getexif().get(_SOFTWARE_TAG) == _SOFTWARE
-    except (OSError, Image.DecompressionBombError):
+        with path.open("rb") as file:
+            return open_file(file).getexif().get(_SOFTWARE_TAG) == _SOFTWARE
+    except OSError:
         return False
 
 

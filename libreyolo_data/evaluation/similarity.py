@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pycocotools import mask as coco_mask
 
+from ..structures.columns import Rows
 from ..structures.geometry import (
     box_areas,
     clip_polygons,
@@ -21,7 +22,6 @@ from ..structures.geometry import (
 )
 from .records import Detections, Truth
 
-Rows = NDArray[np.int64]
 Similarity = Callable[[Detections, Rows, Truth, Rows], NDArray[np.float64]]
 _TRIANGLES = ([0, 1, 2], [0, 2, 3])
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..structures.columns import Ragged, ranges
+from ..structures.columns import Ragged, Rows, ranges
 from ..structures.geometry import box_areas, intersect
 from ..structures.index import Index, Objects
 from ..structures.outlines import all_points
@@ -13,7 +13,6 @@ from ..structures.outlines import all_points
 SAME_PLACE = 2e-5  # of the image; formats round coordinates by less
 _MOVED_IOU = 0.25  # two boxes of one class that overlap less are two objects
 _RELABELLED_IOU = 0.5  # and so are two of different classes
-Rows = NDArray[np.int64]
 
 
 class Differences(NamedTuple):

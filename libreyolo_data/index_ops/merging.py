@@ -6,14 +6,14 @@ from dataclasses import replace
 import numpy as np
 
 from ..config import numbered_names
-from ..errors import ConfigError
+from ..errors import ConfigError, first_few
 from ..structures.columns import concat
 from ..structures.index import Index, Schema, Skeleton
 from .class_names import classes_outside, matching_ids, respelled
 from .classes import own_background, relabel, with_unlabelled
 from .tiled_images import check_tiled_alike, with_joined_tilings
 
-_MOST_NAMED = 10  # classes in one line
+_MOST_SPELLINGS = 10  # that get a line each
 
 
 def merge_indexes(indexes: Sequence[Index], complete: bool = False, names: Sequence[str] = ()) -> Index:
@@ -151,15 +151,18 @@ def spelling_notes(sources: Sequence[tuple[str, Schema]], merged: Schema) -> lis
         for title, schema in dict.fromkeys(sources)
         for name, match in respelled(schema.names, merged.names).items()
     ]
-    if len(spellings) > _MOST_NAMED:
-        spellings[_MOST_NAMED:] = [f"{len(spellings) - _MOST_NAMED:,} more names differ only in spelling."]
+    if len(spellings) > _MOST_SPELLINGS:
+        spellings[_MOST_SPELLINGS:] = [
+            f"{len(spellings) - _MOST_SPELLINGS:,} more names differ only in spelling."
+        ]
     return spellings
 
 
 def unlabelled_notes(sources: Sequence[tuple[str, Schema]], merged: Schema) -> list[str]:
     """Return a line for each source in which some classes are unlabelled, and what that means."""
     unlabelled = dict.fromkeys((title, tuple(unlabelled_in(schema, merged))) for title, schema in sources)
-    lines = [f"Unlabelled in {title}: {_listed(ids, merged.names)}." for title, ids in unlabelled if ids]
+    listed = [(title, first_few([merged.names[label] for label in ids])) for title, ids in unlabelled if ids]
+    lines = [f"Unlabelled in {title}: {names}." for title, names in listed]
     if not lines:
         return []
     meaning = "These are not trained or scored as background there."
@@ -168,11 +171,6 @@ def unlabelled_notes(sources: Sequence[tuple[str, Schema]], merged: Schema) -> l
         if len(lines) == len(unlabelled):
             meaning += " No source is left that teaches it."
     return [*lines, f"{meaning} If they are truly absent, pass complete=True to `merge`."]
-
-
-def _listed(ids: Sequence[int], names: Sequence[str]) -> str:
-    listed = ", ".join(names[label] for label in ids[:_MOST_NAMED])
-    return listed if len(ids) <= _MOST_NAMED else f"{listed} and {len(ids) - _MOST_NAMED:,} more classes"
 
 
 def with_classes(index: Index, names: Sequence[str]) -> Index:

@@ -11,7 +11,7 @@ from ..config import numbered_names
 from ..converting.read_back import quietly
 from ..datasets import Dataset, load
 from ..datasets.records import from_records
-from ..errors import ConfigError, DataError
+from ..errors import ConfigError, DataError, first_few
 from ..evaluation import Evaluator
 from ..formats import Source, describe, open_index
 from ..formats.finding.label_files import has_other_labels
@@ -29,7 +29,6 @@ from ..structures.object_kinds import KIND_OF_TASK
 from .common.validation_copy import TRAINED_ON
 from .models import Model, as_model
 
-_MOST_NAMED = 10
 _COCO_KEYPOINTS = 17
 _SHAPES_OF_TASK = {"segment": ["polygons"], "pose": ["keypoints"]}
 
@@ -144,8 +143,7 @@ def _dataset_ids(model: Model, names: tuple[str, ...]) -> torch.Tensor | None:
     if own is None or own == names or (len(own) == len(names) and numbered_names(len(own)) in (own, names)):
         return None
     differences = [
-        f"only the {side} has {', '.join(map(repr, only[:_MOST_NAMED]))}"
-        + " and more" * (len(only) > _MOST_NAMED)
+        f"only the {side} has {first_few(list(map(repr, only)))}"
         for side, only in (("model", classes_outside(own, names)), ("dataset", classes_outside(names, own)))
         if only
     ]

@@ -16,6 +16,7 @@ from typing import BinaryIO, NamedTuple, Protocol
 
 from .memory import readahead
 
+MAX_READ_BYTES = 2000 << 20  # what one read can return
 _FIRST_READ = 1 << 14
 _READ_FLAGS = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 _PROBED_FILES = 3

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from typing_extensions import Self
 
 T = TypeVar("T")
+Rows = NDArray[np.int64]  # positions in a table
 
 
 def to_offsets(counts: Any) -> NDArray[np.int64]:

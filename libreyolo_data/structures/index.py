@@ -20,15 +20,14 @@ from ..io.embedded import join_stores
 from ..io.images import Header, jpeg_segments, read_header
 from ..io.images.raw import raw_size
 from ..io.storage import digest
-from ..io.stores import LOCAL, ByteStore, Span, Version, too_large
+from ..io.stores import LOCAL, MAX_READ_BYTES, ByteStore, Span, Version, too_large
 from .columns import Ragged, Strings, Table
 from .geometry import Polygons
 from .maps import MapKind
 from .object_kinds import KIND_OF_TASK, ObjectKind
 from .outlines import Outlines
 
-MAX_FILE_BYTES = 2000 << 20  # what one read can return
-_HEADER_BYTES = 1 << 16
+HEADER_BYTES = 1 << 16
 _SAME_BOX = 0.01  # pixels
 NOMINAL_SIDE = 1 << 15  # larger than any image, and a power of two, so that dividing by it rounds nothing
 
@@ -84,8 +83,8 @@ class Files(Table):
         try:
             with self.store.open(path) as file:
                 length = length or file.seek(0, os.SEEK_END)
-                if length > MAX_FILE_BYTES:
-                    raise too_large(MAX_FILE_BYTES)
+                if length > MAX_READ_BYTES:
+                    raise too_large(MAX_READ_BYTES)
                 file.seek(offset)
                 return file.read(min(length, limit or length))
         except SourceLostError:
@@ -112,11 +111,11 @@ class Files(Table):
 
     def header(self, row: int) -> Header:
         """Return the header of one, reading little more than that if it is a JPEG."""
-        data = self.read(row, _HEADER_BYTES)
+        data = self.read(row, HEADER_BYTES)
         if data.startswith(jpeg_segments.START_BYTES):
             with contextlib.suppress(ImageError):
                 return read_header(data, self.name(row))
-        if len(data) >= _HEADER_BYTES and not raw_size(data):
+        if len(data) >= HEADER_BYTES and not raw_size(data):
             data = self.read(row)
         return read_header(data, self.name(row))
 

@@ -5,9 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from .columns import ranges
+from .columns import Rows, ranges
 
-Rows = NDArray[np.int64]
 Boxes = NDArray[np.float64]  # (N, 4) xyxy
 
 

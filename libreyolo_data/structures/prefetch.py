@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
 from ..io.stores import Span
-from .index import _HEADER_BYTES, Files, Index
+from .index import HEADER_BYTES, Files, Index
 
 T = TypeVar("T")
 
@@ -58,6 +58,6 @@ def headers_ahead(files: Files, rows: Sequence[int]) -> Iterator[int]:
         path = files.paths[row]
         if files.spans is not None:
             return Span(path, *files.spans[row].tolist())
-        return Span(path, 0, _HEADER_BYTES if path.lower().endswith(_JPEG_ENDINGS) else 0)
+        return Span(path, 0, HEADER_BYTES if path.lower().endswith(_JPEG_ENDINGS) else 0)
 
     return ahead(rows, lambda group: files.store.request(map(span, group)))

@@ -6,12 +6,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import geometry
-from .columns import Ragged, concat, ranges
+from .columns import Ragged, Rows, concat, ranges
 from .geometry import Polygons
 from .index import NOMINAL_SIDE, Index, Objects
 
 EVERY_CLASS = -1  # in place of a class id
-Rows = NDArray[np.int64]
 
 
 class Unlabelled(NamedTuple):

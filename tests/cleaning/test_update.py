@@ -9,8 +9,8 @@ import pytest
 import libreyolo_data as lyd
 
 from ..cli.test_cli import run
-from ..helpers import encode, noise, write
 from ..converting.test_second_week import ROW, job, photos, video
+from ..helpers import encode, noise, write
 
 NAMES = ["cat", "dog"]
 CAT = "0 0.25 0.25 0.25 0.25\n"

@@ -14,8 +14,8 @@ from libreyolo_data.integrations.common.validation_copy import ULTRALYTICS, expo
 from libreyolo_data.integrations.ultralytics.entry import FIRST_VERSION_WITH_RGBA
 from libreyolo_data.reading.reading import read_sample
 
-from ..helpers import flat, write
 from ..converting.band_files import band_dataset, band_pixels
+from ..helpers import flat, write
 from .ultralytics_runs import NO_AUGMENTATION, set_up, train
 
 pytestmark = pytest.mark.filterwarnings("ignore")

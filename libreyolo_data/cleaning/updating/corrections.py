@@ -10,12 +10,11 @@ from ...index_ops.differences import SAME_PLACE, Differences, differences
 from ...index_ops.repeats import joined
 from ...io.locations import name_of
 from ...reading.reading import labelled_view
+from ...structures.columns import Rows
 from ...structures.index import Index
 from ...structures.unlabelled import unlabelled_classes
 from ..change_log import NEW, Update, about
 from ..repeats import labels_of
-
-Rows = NDArray[np.int64]
 
 
 def corrected(both: Index, known: int, digests: list[bytes], homes: list[str], ledger: Update) -> Index:

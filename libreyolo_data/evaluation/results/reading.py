@@ -8,7 +8,7 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
-from ...errors import ConfigError
+from ...errors import ConfigError, first_few
 from ...formats.coco.structure import read_json
 from ...io.file_names import stem_of
 from ...io.stores import LOCAL
@@ -19,8 +19,6 @@ from ..mask_runs import from_runs
 from ..records import Detections, Rle, mask_column, no_detections, to_xywh
 from ..true_masks import from_polygons
 from .ids import SourceIds
-
-_MOST_NAMED = 10
 
 
 class _Runs(Struct, gc=False):
@@ -81,7 +79,7 @@ def _rows(path: str, entries: list[_Entry], index: Index, ids: SourceIds, by_nam
     unknown = sorted(str(key) for key, rows in rows_of.items() if not rows)
     if unknown:
         raise ConfigError(
-            f"{path} has predictions for images that the dataset lacks: {_listed(unknown)}. Open all of the split "
+            f"{path} has predictions for images that the dataset lacks: {first_few(unknown)}. Open all of the split "
             "that they were made for. "
             "Without a COCO file, an image's id is its position in the split, or its stem as text."
         )
@@ -104,19 +102,14 @@ def _labels(
     if unknown:
         known = [f"{category} is {names[label]}" for category, label in sorted(label_of.items())]
         raise ConfigError(
-            f"{path} has predictions for the category ids {_listed(unknown)}, which the dataset lacks. "
-            f"In the dataset, {_listed(known)}."
+            f"{path} has predictions for the category ids {first_few(unknown)}, which the dataset lacks. "
+            f"In the dataset, {first_few(known)}."
         )
     if len(label_of) < sum(map(len, categories)):
         raise ConfigError(
             f'Some classes of this dataset share a category id. Save and load {path} with ids="positions".'
         )
     return np.fromiter(map(label_of.__getitem__, given), np.int64, len(given))
-
-
-def _listed(items: Sequence[object]) -> str:
-    more = f" and {len(items) - _MOST_NAMED:,} more" if len(items) > _MOST_NAMED else ""
-    return ", ".join(map(str, items[:_MOST_NAMED])) + more
 
 
 def _shapes(path: str, entries: list[_Entry], index: Index, sizes: NDArray[np.int64]) -> Detections:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from ...io.file_names import is_image, stem_of
+from ...io.images.pillow import open_file
 from ...io.listing import Listing
 from ...io.locations import folder_of, join
 from ...io.stores import ByteStore
@@ -109,8 +110,8 @@ def _show_one_scene(one: str, other: str, store: ByteStore) -> bool:
     """Whether an image is a changed copy of another, or could be the mask of a photo."""
     try:
         with store.open(one) as first_file, store.open(other) as second_file:
-            first = Image.open(first_file)
-            second = Image.open(second_file)
+            first = open_file(first_file)
+            second = open_file(second_file)
             if abs(first.width / first.height - second.width / second.height) > _SAME_SHAPE:
                 return False
             is_same_size = first.size == second.size

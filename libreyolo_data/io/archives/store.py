@@ -11,15 +11,14 @@ from typing import Any, BinaryIO, cast
 
 from ..cache import Copy, write_pieces
 from ..file_names import is_image
-from ..locations import join, parts_of, with_slashes
 from ..held_files import PinnedFile
-from ..stores import LOCAL, ByteStore, FolderContents, Span, Version, too_large
+from ..locations import join, parts_of, with_slashes
+from ..stores import LOCAL, MAX_READ_BYTES, ByteStore, FolderContents, Span, Version, too_large
 from .contents import PIECE_BYTES, compression_of, decompressed, list_members, member_pieces
 from .members import METHOD, OFFSET, PACKED_SIZE, PLAIN, SIZE, Members, refuse_bomb
 from .window import Window
 from .zips import seek_member
 
-MAX_WHOLE_BYTES = 2000 << 20  # of a member that is read at once
 _SMALL_BYTES = 1 << 18  # a larger member that is no image may hold many, and is read in parts
 _HEADER_BYTES = 1 << 10  # more than a zip usually puts before a member
 _REMEMBERED = 4  # tables; each split of a dataset, and each look at it by a trainer, opens its archive anew
@@ -124,7 +123,7 @@ class ArchiveStore:
         row = self._row(path)
         if row[SIZE] <= _SMALL_BYTES or is_image(path) or path.endswith((".npy", ".npz")):
             with self._file.open() as file:
-                return io.BytesIO(self._contents(file, row, MAX_WHOLE_BYTES))
+                return io.BytesIO(self._contents(file, row, MAX_READ_BYTES))
         if row[METHOD] not in (PLAIN, zipfile.ZIP_STORED):
             if row[OFFSET] not in self._unpacked:
                 write = functools.partial(write_pieces, self._pieces(row))

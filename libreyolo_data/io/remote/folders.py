@@ -10,7 +10,6 @@ import numpy as np
 from .failures import Refused
 
 MAX_FOLDER_ENTRIES = 5_000_000
-MAX_READ_BYTES = 2000 << 20
 UNKNOWN = -1
 
 

@@ -13,13 +13,13 @@ from concurrent.futures import Future
 from typing import Any, BinaryIO, cast
 
 from ...errors import RemoteError
-from ..stores import FolderContents, Span, Version, too_large
+from ..stores import MAX_READ_BYTES, FolderContents, Span, Version, too_large
 from ..urls import split_secrets
 from .addresses import child, parent_and_name, plain
 from .catalogue import Catalogue
 from .client import together
 from .file import FIRST_BLOCK, RemoteFile
-from .folders import MAX_READ_BYTES, UNKNOWN, Entry, number_for
+from .folders import UNKNOWN, Entry, number_for
 from .shelf import Piece, shared_shelf
 
 _USUAL_BYTES = 1 << 18  # assumed of a file whose size is not known yet

@@ -17,11 +17,12 @@ import aiohttp
 from yarl import URL
 
 from ..file_names import is_image
+from ..stores import MAX_READ_BYTES
 from ..urls import origin_of
 from . import drivers
 from .addresses import child, parent_and_name
 from .failures import Refused, http_date, status_error
-from .folders import FOLDER, MAX_READ_BYTES, UNKNOWN, Entry, check_entry_count, tag_for
+from .folders import FOLDER, UNKNOWN, Entry, check_entry_count, tag_for
 from .shelf import Piece
 from .stand_ins import check_is_the_file, has_stated_end, is_sign_in_page
 
