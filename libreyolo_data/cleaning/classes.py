@@ -26,7 +26,7 @@ def with_classes(
     names = next(iter(indexes.values())).schema.names
     kept = list(range(len(names))) if keep is None else _ids(keep, names)
     dropped = _ids(drop, names)
-    renamed = _renamed(names, rename)
+    renamed = renamed_classes(names, rename)
     same_ids = np.arange(len(names))
     remapped = {
         split: remap(relabel(index, same_ids, renamed), kept, dropped, {}, None, False)
@@ -66,7 +66,7 @@ def renamed_in_each(
     ]
 
 
-def _renamed(names: Sequence[str], rename: Renaming) -> list[str]:
+def renamed_classes(names: Sequence[str], rename: Renaming) -> list[str]:
     """Return the name of each class afterwards."""
     new_name_of: dict[int, str] = {}
     for old, new in rename.items():

@@ -6,8 +6,10 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import yaml
 
 from ..config import Config
+from ..config.keys import KEYS_OF_MAPS
 from ..converting import class_folders, map_folders
 from ..converting.convert import (
     first_schema,
@@ -20,7 +22,7 @@ from ..converting.destination.overwriting import refuse_unless_free, source_chec
 from ..converting.destination.placing import may_be_read_with, refuse_inside_dataset, refuse_url
 from ..converting.items import WrittenImage
 from ..converting.losses import DESCRIPTIONS, count_losses, without
-from ..converting.read_back import quietly
+from ..converting.read_back import config_in, quietly
 from ..converting.sources import (
     Exif,
     OpenSource,
@@ -46,7 +48,7 @@ from ..io.option_names import checks_options
 from ..io.storage import staged
 from ..structures.index import Index
 from .change_log import LOG_NAME, Cleaning, about
-from .classes import Renaming, with_classes
+from .classes import Renaming, renamed_classes, with_classes
 from .examining import held_back_images, only, record_near_repeats, scan_of, scanned, without_faulty
 from .fixes import read_fixes, with_fixes
 from .omissions import record_unlisted_images, record_unread_fields
@@ -103,7 +105,7 @@ def clean(
     record_omissions(config, opened.indexes, task is not None, ledger)
     indexes = opened.indexes
     document = None if fixes is None else read_fixes(fixes)
-    is_of_own_classes = document is not None and set(document.names) <= set(first_schema(indexes).names)
+    is_of_own_classes = document is not None and _is_of(document.names, first_schema(indexes).names, rename)
     if document is not None and is_of_own_classes:
         indexes = with_fixes(indexes, document, ledger)
     indexes = with_classes(indexes, keep, drop, rename or {}, ledger)
@@ -118,6 +120,13 @@ def clean(
     record_twins_of_held_back(held_back, indexes, digests, config.store, ledger)
     write_version(indexes, opened, root, overwrite, copy, ledger)
     return ledger
+
+
+def _is_of(reviewed: list[str], names: tuple[str, ...], rename: Renaming | None) -> bool:
+    """Whether the classes of a review are the source's own `names`, and not those after `rename`."""
+    if tuple(reviewed) == names or not rename:
+        return True
+    return not set(reviewed) <= set(renamed_classes(names, rename))
 
 
 def refuse_if_open(source: Source, command: str) -> None:
@@ -163,9 +172,24 @@ def write_version(
                 record_cut_polygons(index, ledger)
             if own_format == ledger.format == "coco":
                 _record_new_ids(index, ledger)
+        if ledger.format == "maps":
+            _note_applied_keys(opened.configs[0], stage)
         sink.save(LOG_NAME, f"{ledger}\n")
     if ledger.format == "yolo":
         warn_of_images_in_path(root)
+
+
+def _note_applied_keys(source: Config, root: Path) -> None:
+    """Add to the YAML in `root` how the source's targets were read, since `update` may get more that are like them."""
+    written = config_in(root).keys
+    applied = {
+        key: source.keys[key]
+        for key in KEYS_OF_MAPS
+        if source.keys.get(key, written.get(key)) != written.get(key)
+    }
+    if applied := source.keys.get("mapped_with", applied):
+        with (root / "data.yaml").open("a", encoding="utf-8") as file:
+            yaml.safe_dump({"mapped_with": applied}, file)
 
 
 def open_for_mending(config: Config, task: str | None, options: ReadOptions, ledger: Cleaning) -> OpenSource:

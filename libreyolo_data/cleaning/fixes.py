@@ -11,8 +11,10 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
+from ..config.nearby import written_parts
 from ..errors import ConfigError, Problem, list_problems
 from ..index_ops.repeats import file_digests, identity, joined
+from ..io.locations import shared_start
 from ..io.text import read_text
 from ..structures.columns import Ragged, concat, to_offsets
 from ..structures.geometry import box_areas, enclosing_boxes, intersect
@@ -91,22 +93,35 @@ def with_fixes(indexes: dict[str, Index], document: Fixes, ledger: Cleaning) -> 
 
     edits = {split: _Edits(index, document, ledger) for split, index in indexes.items()}
     refusals = []
-    for fix in (fix for fix in document.fixes if fix.decision == "accepted"):
-        # Every copy of the image that has the same label gets the fix, since any one may be the copy that is kept.
-        causes = {name: edits[split].apply(fix, row) for name, split, row in places_of[fix.sha1]}
-        if not causes:
-            causes[fix.file] = (
-                "the dataset has no such image, or it has changed, or its labels cannot be read"
-            )
-        cause = causes.get(fix.file, min(causes.values(), key=bool))
-        if cause:
-            refusals.append(Problem(fix.file, None, cause))
+    fixes_of = defaultdict(list)
+    for fix in document.fixes:
+        fixes_of[fix.sha1].append(fix)
+    for sha1, fixes in fixes_of.items():
+        copies = places_of[sha1]
+        accepted = [fix for fix in fixes if fix.decision == "accepted"]
+        if not copies:
+            cause = "the dataset has no such image, or it has changed, or its labels cannot be read"
+            refusals += [Problem(fix.file, None, cause) for fix in accepted]
+            continue
+        own_copy = {fix.file: _nearest_path(fix.file, [name for name, _, _ in copies]) for fix in fixes}
+        for name, split, row in copies:
+            # A copy that nobody decided on follows one that somebody did, since it may be the copy that is kept.
+            is_reviewed = name in own_copy.values()
+            files = [file for file in own_copy if own_copy[file] == name] or list(own_copy)
+            causes = [edits[split].apply(fix, row) for fix in accepted if fix.file == files[0]]
+            refusals += [Problem(name, None, cause) for cause in causes if cause and is_reviewed]
     if refusals:
         raise ConfigError(
             f"Nothing was written, since {len(refusals):,} of the fixes no longer fit the dataset:\n"
             f"{list_problems(refusals)}\nApply them to the version that was reviewed, or review this one."
         )
     return {split: own.result() for split, own in edits.items()}
+
+
+def _nearest_path(path: str, others: list[str]) -> str:
+    """Return the one of `others` that ends most like `path`, which may be of another machine."""
+    backwards = written_parts(path)[::-1]
+    return max(others, key=lambda other: len(shared_start([backwards, written_parts(other)[::-1]])))
 
 
 class _Edits:

@@ -56,6 +56,16 @@ _CHECKED = (
     *(f"{kind}_stem_suffix" for kind in _MAP_KINDS),
     *(f"{task}_annotations" for task in KIND_OF_TASK),
 )
+KEYS_OF_MAPS = (  # that say what a target's values mean
+    "label_mapping",
+    "ignore_index",
+    "reduce_zero_label",
+    "scale",
+    "depth_scale",
+    "normals_frame",
+    "normals_8bit",
+    "edge_invert",
+)
 # Keys that stand in for a checked one.
 _SYNONYMS = {
     "training": "train",
@@ -69,6 +79,7 @@ _SYNONYMS = {
 }
 # Our other keys, and words near ours that have a meaning of their own in other tools' files.
 _UNCHECKED = (
+    "mapped_with",
     "trainval",
     "minival",
     "download",

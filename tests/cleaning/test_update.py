@@ -314,7 +314,7 @@ def test_one_empty_label_file_removes_the_labels(data, tmp_path, alone):
     assert result.labels == {("train", name, "removed"): 1 for name in NAMES}
 
 
-@pytest.mark.parametrize("folder", ["dog", "val/dog"])
+@pytest.mark.parametrize("folder", ["dog", "val/dog", "export/val/dog"])
 def test_one_class_folder_corrects_a_classifiers_data(tmp_path, folder):
     old = write(tmp_path / "old", {f"train/{name}/{name}.png": noise(seed=n) for n, name in enumerate(NAMES)})
     result = lyd.update(old, write(tmp_path / "new", {f"{folder}/cat.png": noise(seed=0)}))
@@ -354,6 +354,11 @@ def test_masks_alone_are_read_with_the_datasets_mapping(tmp_path):
     old = write(tmp_path / "old", {"data.yaml": keys, "images/p.png": noise(), "masks/p.png": mask})
     assert not lyd.update(old, write(tmp_path / "same", {"masks/p.png": mask})).labels
     assert lyd.update(old, write(tmp_path / "other", {"masks/p.png": mask[:, ::-1].copy()})).labels
+    for week in (2, 3):
+        written = lyd.clean(old, tmp_path / f"v{week}").yaml
+        with pytest.raises(lyd.DataError, match="label_mapping"):
+            lyd.update(written, tmp_path / "same")
+        old = written
 
 
 def test_a_changed_attribute_and_a_moved_region_replace_the_old(data, tmp_path):

@@ -291,3 +291,19 @@ def test_text_is_a_stem_and_predictions_that_find_nothing_accuse_no_label(tmp_pa
     evaluator.load(tmp_path / "r.json")
     with pytest.warns(lyd.DataWarning, match="only 0 of 2"):
         assert evaluator.suspects() == []
+
+
+def test_fixes_follow_swapped_names_and_each_copy_its_own_decision(tmp_path):
+    right, wrong, stems = spoiled(tmp_path, "detect")
+    for root in (right.parent, wrong.parent):
+        for folder, suffix in (("images", "jpg"), ("labels", "txt")):
+            for stem in stems:
+                shutil.copy(
+                    root / f"{folder}/val/{stem}.{suffix}", root / f"{folder}/val/9{stem[1:]}.{suffix}"
+                )
+    swap = {"disc": "brick", "brick": "disc"}
+    predict = oracle(lyd.load(right, split="val"))
+    evaluator = lyd.evaluate(predict, lyd.load(wrong, split="val").remap(rename=swap), imgsz=96)
+    assert len(evaluator.review(tmp_path / "page.html")) == 8
+    fixed = lyd.clean(wrong, tmp_path / "fixed", fixes=decided(tmp_path / "page.html"), rename=swap)
+    assert not lyd.evaluate(predict, fixed.yaml, imgsz=96).suspects()

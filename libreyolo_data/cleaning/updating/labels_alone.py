@@ -32,7 +32,9 @@ from ...structures.index import Files
 _IMAGE_FOLDER_OF = {"Annotations": "JPEGImages", "label_2": "image_2"} | dict.fromkeys(
     ("labels", "Labels", "annotations", "labelTxt", "masks"), "images"
 )
-_UPLOAD_PREFIX = re.compile(r"^(?![0-9]{8})[0-9a-f]{8}(-|__)")  # Label Studio's, and no date
+_UPLOAD_PREFIX = re.compile(
+    r"^(?!(?:19|20)[0-9]{2}[01][0-9][0-3][0-9])[0-9a-f]{8}(-|__)"
+)  # Label Studio's, and no date
 _LABEL_EXTENSIONS = (".txt", ".xml", ".json", ".png")
 
 
@@ -70,7 +72,9 @@ class LentImages:
     def _places(self) -> dict[str, int]:
         """Put an image where each label file expects it. If files list their images, all lie in one folder."""
         files = [str(self._file)] if self._file else sorted(Listing(self.base).walk(self._top))
-        self.has_files = bool(files)
+        self.may_list_images = not all(
+            file.lower().endswith((".txt", ".png", ".names", ".yaml")) for file in files
+        )
         label_files = [
             file for file in files if file.lower().endswith(_LABEL_EXTENSIONS) and self._rows_named(file)
         ]

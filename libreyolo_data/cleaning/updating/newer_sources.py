@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...config import Config, find_source, is_yaml, numbered_names, splits_by_name
+from ...config.keys import KEYS_OF_MAPS
 from ...converting.convert import first_schema
 from ...converting.sources import OpenSource, ReadOptions, has_own_mask
 from ...errors import ConfigError, DataError, LabelError
@@ -30,16 +31,6 @@ from ..clean import open_for_mending, record_omissions
 from .labels_alone import LentImages, has_own_images
 
 _ABOUT_LENT_IMAGES = ("files.unused_images", "files.moved")
-_KEYS_OF_MAPS = (  # that say what a target's values mean
-    "label_mapping",
-    "ignore_index",
-    "reduce_zero_label",
-    "scale",
-    "depth_scale",
-    "normals_frame",
-    "normals_8bit",
-    "edge_invert",
-)
 _OTHER_SIZE = "labels.size_mismatch"
 
 
@@ -79,6 +70,10 @@ def open_newer(
         opened = _opened(config, known, str(config.source), options, own)
         is_alone = path is not None and _found_only(images, opened, path, store)
     except DataError:
+        if path is not None and path.name == "masks":
+            raise ConfigError(
+                f"{path} holds masks without images. Pass the folder that it lies in."
+            ) from None
         if path is None or has_own_images(path, store):
             raise
         is_alone = True
@@ -102,7 +97,11 @@ def _class_folders(source: Source, store: ByteStore) -> Config | None:
     if not isinstance(source, str | os.PathLike) or not store.is_folder(path := find_source(source, store)):
         return None
     listing = Listing(store)
-    if not listing.folders(path):
+    inner = listing.folders(path)
+    while len(inner) == 1 and not splits_by_name(inner) and not listing.image_names(path / inner[0]):
+        path /= inner[0]  # it only wraps the others
+        inner = listing.folders(path)
+    if not inner:
         raise ConfigError(
             f"{path} holds no folder of a class. If it is one, pass the folder that it lies in."
         )
@@ -117,7 +116,13 @@ def _opened(config: Config, known: _Known, title: str, options: ReadOptions, led
     if schema.task == "semantic" and format_name(config) == "instance_masks":
         del keys["format"]
     if schema.maps and not is_yaml(config.source) and not keys.get("names"):
-        keys = {key: known.keys[key] for key in _KEYS_OF_MAPS if key in known.keys} | keys
+        if "mapped_with" in known.keys:
+            raise ConfigError(
+                f"{title} does not say what its values mean. The dataset's first targets were read with "
+                f"{known.keys['mapped_with']}, and this version's own are not. Give the source a YAML with `names`, "
+                "and with those keys if it is drawn as the first targets were."
+            )
+        keys = {key: known.keys[key] for key in KEYS_OF_MAPS if key in known.keys} | keys
     has_text_rows = format_of(config).has_text_rows and not schema.kind.is_whole_image
     has_only_ids = (has_text_rows or schema.task == "semantic") and format_name(config) != "voc"
     if has_only_ids and schema.names and not keys.get("names") and "sources" not in keys:
@@ -165,8 +170,11 @@ def _open_labels_alone(
     format: str | None,
     ledger: Cleaning,
 ) -> OpenSource:
-    if not lent.has_files:
-        raise ConfigError(f"{path} is empty.")
+    if not lent.label_files and not lent.may_list_images:
+        raise ConfigError(
+            f"{path} has no images, and no label file that is named for an image of the dataset. A folder that the "
+            "dataset has too, such as a camera's, is part of that name."
+        )
     config = _described_alone(path, lent, format)
     try:
         opened = _opened(config, known, path, options, ledger)

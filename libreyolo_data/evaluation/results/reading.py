@@ -142,7 +142,10 @@ def _shapes(path: str, entries: list[_Entry], index: Index, sizes: NDArray[np.in
         keypoints = keypoints.reshape(len(entries), -1, 3)
         found = found.replace(keypoints=keypoints.astype(np.float32))
         boxes = [box or extent for box, extent in zip(boxes, to_xywh(enclosing_boxes(keypoints[..., :2])))]
-    return found.replace(boxes=numbers("bbox", boxes, 4))
+    found = found.replace(boxes=numbers("bbox", boxes, 4))
+    found.boxes[:, :2] += found.boxes[:, 2:].clip(max=0)  # a young model gives a few with exchanged corners
+    found.boxes[:, 2:] = np.abs(found.boxes[:, 2:])
+    return found
 
 
 def _mask(path: str, number: int, entry: _Entry, size: list[int]) -> Rle:
