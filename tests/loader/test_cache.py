@@ -143,8 +143,8 @@ def full(*_):
 @pytest.mark.parametrize(
     ("target", "value", "message"),
     [
-        ("io.budget.available_memory", lambda: 400_000, "memory is short"),
-        ("io.budget._DISK_RESERVE", 2**60, "nearly full"),
+        ("io.memory.budget.available_memory", lambda: 400_000, "memory is short"),
+        ("io.memory.budget._DISK_RESERVE", 2**60, "nearly full"),
         ("loader.cache.store.Store.put", full, "No space"),
     ],
 )
