@@ -229,11 +229,13 @@ def test_the_page_works_in_a_browser(tmp_path):
         for kind in ("dialog", "pageerror", "request"):
             page.on(kind, events.append)
         page.goto((tmp_path / "page.html").as_uri())
+        page.wait_for_selector("li")
         assert evil in page.inner_text("h1")
         for key in "araauw":
             page.keyboard.press(key)
         assert page.inner_text("#progress").startswith("2 accepted, 1 rejected, 1 open")
         page.reload()
+        page.wait_for_selector("li")
         assert page.inner_text("#progress").startswith("2 accepted, 1 rejected, 1 open")
         assert page.inner_text("#place").startswith("4 of 4")
         page.keyboard.press("u")
