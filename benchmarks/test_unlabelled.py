@@ -64,7 +64,7 @@ def written(folder, splits, lacks, shows_lacking, complete):
 def case(name, folder):
     """Return the splits, the classes that each camera lacks, and the trainer's settings."""
     if name == "bccd":
-        return bccd(), (["Platelets"], ["WBC"]), {"imgsz": 128, "epochs": 25}
+        return bccd(), (["Platelets"], ["WBC"]), {"imgsz": 128, "epochs": 60}
     splits = shapes(folder / "shapes")
     names = splits["train"].names
     return splits, (names[1:], names[:1]), {"imgsz": 96, "epochs": 30}

@@ -15,6 +15,7 @@ from torchvision.transforms import v2
 import libreyolo_data as lyd
 from libreyolo_data.doctor.scan import scan_images
 from libreyolo_data.io.images import decode_image, decode_values, read_header
+from libreyolo_data.io.images.pillow import open_image
 from libreyolo_data.io.images.ranges import PixelRange
 from libreyolo_data.loader.cache.keys import sample_key
 from libreyolo_data.viz.draw import draw_sample
@@ -235,6 +236,14 @@ def test_too_many_values_are_refused_from_the_header():
     entries = b"".join(struct.pack("<HHIHH", tag, 3, 1, value, 0) for tag, value in tags.items())
     with pytest.raises(lyd.DataError, match="6 bands is past the limit of 2,000,000,000"):
         read_header(b"II*\0" + struct.pack("<IH", 8, len(tags)) + entries + bytes(4), "it")
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("format", ["JPEG", "TIFF"])
+def test_pillows_limit_does_not_refuse_a_large_header(format):
+    file = io.BytesIO()
+    Image.new("L", (14_000, 14_000)).save(file, format)
+    assert open_image(file.getvalue()).size == (14_000, 14_000)
 
 
 @pytest.mark.slow

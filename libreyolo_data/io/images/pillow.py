@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import math
 import struct
 import threading
 from collections.abc import Iterator
@@ -17,12 +18,16 @@ from . import jpeg_segments, png_header
 TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0")
 _SIGNATURE_BYTES = 16  # what Pillow shows each format
 _PIXELS_AT_ONCE = 1 << 22
+_NEAR_PILLOWS_LIMIT = 1 << 26  # pixels
 _LIMIT_LOCK = threading.Lock()
 
 
 @contextlib.contextmanager
-def _without_pillows_limit() -> Iterator[None]:
-    """Lift the limit while a TIFF's tags are read. Pillow 13 checks it there, and has no other way round."""
+def _without_pillows_limit(pixels: int) -> Iterator[None]:
+    """Lift the limit while a large image's header is read. Pillow 13 checks it there, and has no other way round."""
+    if pixels < _NEAR_PILLOWS_LIMIT:
+        yield
+        return
     with _LIMIT_LOCK:
         limit = Image.MAX_IMAGE_PIXELS
         Image.MAX_IMAGE_PIXELS = None
@@ -37,7 +42,7 @@ class _StoredTiff(TiffImagePlugin.TiffImageFile):
 
     def _setup(self) -> None:
         width, height = self.tag_v2[Tag.ImageWidth], self.tag_v2[Tag.ImageLength]
-        with _without_pillows_limit() if width * height > _PIXELS_AT_ONCE else contextlib.nullcontext():
+        with _without_pillows_limit(width * height):
             super()._setup()
         self._size = (width, height)
 
@@ -51,7 +56,18 @@ class _StoredTiff(TiffImagePlugin.TiffImageFile):
 
 def open_image(data: bytes) -> Image.Image:
     """Read the header of an encoded image."""
-    return open_file(io.BytesIO(data))
+    with _without_pillows_limit(_jpeg_pixels(data)):
+        return open_file(io.BytesIO(data))
+
+
+def _jpeg_pixels(data: bytes) -> int:
+    """Return how many pixels a JPEG says that it has, or 0 for any other file."""
+    if data.startswith(jpeg_segments.START_BYTES):
+        for marker, start, end in jpeg_segments.header_segments(data):
+            frame = jpeg_segments.Frame(data[start + 4 : end])
+            if marker in jpeg_segments.HUFFMAN_FRAMES and frame.has_size:
+                return math.prod(frame.size)
+    return 0
 
 
 def open_file(file: IO[bytes]) -> Image.Image:
