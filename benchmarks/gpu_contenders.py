@@ -78,7 +78,7 @@ def device_memory(data, passes):
 
 
 def _as_ultralytics(batch):
-    from libreyolo_data.integrations.ultralytics.batches import to_dictionary
+    from libreyolo_data.integrations.ultralytics.loading import to_dictionary
 
     return to_dictionary(batch, with_instance_masks=False)
 

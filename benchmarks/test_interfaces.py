@@ -8,7 +8,7 @@ import pytest
 from torch.utils.data import DataLoader, Subset
 
 import libreyolo_data as lyd
-from libreyolo_data.converting.writers import WRITERS
+from libreyolo_data.converting.convert import WRITERS
 from libreyolo_data.structures.object_kinds import KIND_OF_TASK
 from tests.integrations.libreyolo_models import build, trainer_with_data
 

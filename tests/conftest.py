@@ -13,7 +13,7 @@ import torch
 
 import libreyolo_data as lyd
 from libreyolo_data.converting.synthetic import make_dataset
-from libreyolo_data.datasets.torchvision_version import HAS_POINTS
+from libreyolo_data.datasets.tensors import HAS_POINTS
 
 from .helpers import box_row, flat, needs_cuda, yolo
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import libreyolo_data as lyd
-from libreyolo_data.converting import writers
+from libreyolo_data.converting import convert
 from libreyolo_data.formats.registry import FORMATS, Format
 
 from .helpers import flat, write
@@ -30,7 +30,7 @@ def _boxes_format(monkeypatch):
     exec(code, vars(module))
     monkeypatch.setitem(sys.modules, module.__name__, module)
     monkeypatch.setitem(FORMATS, "boxes", Format("boxes"))
-    monkeypatch.setitem(writers._LOCATIONS, "boxes", "boxes:")
+    monkeypatch.setitem(convert._LOCATIONS, "boxes", "boxes:")
 
 
 def test_it_opens_and_converts(tmp_path):

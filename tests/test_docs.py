@@ -12,7 +12,7 @@ import pytest
 import torch
 
 import libreyolo_data as lyd
-from libreyolo_data.augment.fields import rules_of
+from libreyolo_data.augment.recipe import rules_of
 from libreyolo_data.doctor.registry import CHECKS
 
 from .cli.test_cli import run

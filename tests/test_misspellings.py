@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import libreyolo_data as lyd
-from libreyolo_data.config import keys
+from libreyolo_data.config import yaml_file
 from libreyolo_data.config.yaml_file import read_yaml
 from libreyolo_data.io.option_names import option_names
 
@@ -117,9 +117,9 @@ def test_keys_of_other_tools_are_no_alarm():
     others = """name source license url date description notes author roboflow classes images labels root
     patch sigma_range scales max_depth num_classes num_keypoints in_channels train_dir val_dir images_dir labels_dir
     label_names mask_ratio text value version dataset degradation albedo_dir bg_class_idx input_profile"""
-    assert [key for key in others.split() if keys.near_miss({key: "x"})] == []
-    assert keys.near_miss({"flip_idx": [0], "flip_index": [0], "valid": "a", "vall": "b"}) is None
-    assert keys.near_miss({"name": ["cat"]}) == ("name", "names")
+    assert [key for key in others.split() if yaml_file.near_miss({key: "x"})] == []
+    assert yaml_file.near_miss({"flip_idx": [0], "flip_index": [0], "valid": "a", "vall": "b"}) is None
+    assert yaml_file.near_miss({"name": ["cat"]}) == ("name", "names")
 
 
 @pytest.mark.parametrize(
@@ -143,7 +143,7 @@ def test_real_yamls_are_no_alarm():
             found = read_yaml(path)
         except lyd.DataError:
             continue
-        assert keys.near_miss(found) is None, path
+        assert yaml_file.near_miss(found) is None, path
         checked += 1
     assert checked >= 13
 
@@ -151,4 +151,4 @@ def test_real_yamls_are_no_alarm():
 def test_every_key_that_is_read_is_known():
     code = "".join(path.read_text() for path in PACKAGE.rglob("*.py"))
     read = set(re.findall(r'config\.(?:get|texts)\(\s*"(\w+)"', code))
-    assert len(read) > 20 and read <= {*keys._CHECKED, *keys._SYNONYMS, *keys._UNCHECKED}
+    assert len(read) > 20 and read <= {*yaml_file._CHECKED, *yaml_file._SYNONYMS, *yaml_file._UNCHECKED}

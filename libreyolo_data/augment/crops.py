@@ -10,7 +10,7 @@ from ..reading.scaling import training_objects
 from ..structures.columns import Ragged
 from ..structures.geometry import box_areas, intersect
 from ..structures.index import Index
-from .overlaps import source_boxes
+from .plan import source_boxes
 from .recipe import Augment
 
 _CROP_TRIES = 10

@@ -16,8 +16,7 @@ from ..structures.geometry import move_upright
 from ..structures.index import Index
 from .crops import boxes_at_origin, least_crop_side
 from .fitting import FittedTiles, fit_tiles
-from .mixing import draw_shares, with_clear_cut_outs
-from .pasting import draw_paste_coins, lay_flipped_pastes, mirror_pastes
+from .mixing import draw_paste_coins, draw_shares, lay_flipped_pastes, mirror_pastes, with_clear_cut_outs
 from .picks import PASTED, Picks
 from .plan import Plan, Viewport
 from .randaugment import draw_operations

@@ -1,21 +1,27 @@
-"""What the loader yields."""
+"""What the loader yields. It is a pytree, whose leaves are its tensors."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from copy import copy
 from dataclasses import InitVar, dataclass, replace
+from inspect import signature
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import torch
 from PIL import Image
 from torch import Tensor
+from torch.utils._pytree import GetAttrKey, KeyEntry, register_pytree_node
 
-from ..render.output import Normalize
+from ..render.pixels import Normalize
 from ..structures.index import SampleKey, Schema
 from ..viz.draw import contact_sheet, draw_sample, to_jpeg
-from .for_torchvision import torchvision_inputs, torchvision_predictions
-from .for_transformers import transformers_inputs, transformers_predictions
+from .adapters import (
+    torchvision_inputs,
+    torchvision_predictions,
+    transformers_inputs,
+    transformers_predictions,
+)
 from .images import IMAGENET, cast_images
-from .projecting import inverses, project
-from .unlabelled import cell_centres, labelled_at
+from .points import cell_centres, inverses, labelled_at, project
 
 _MOST_SHOWN = 16  # in a notebook
 _DRAWN_CELL = 4  # pixels; unlabelled regions are drawn in squares of this side
@@ -32,6 +38,10 @@ _PER_OBJECT = (
 )
 _IMAGE_FIELDS = ("images", "targets")
 _BOX_CORNERS = [0, 1, 2, 1, 2, 3, 0, 3]  # the columns of an xyxy box that give its four corners
+
+# Not by type, since `tree_map` may put anything in a tensor's place.
+_HOST_FIELDS = ("files", "sources", "sample_keys", "counts", "schema", "normalize", "bgr", "mask_stride")
+
 
 # Lightning and FSDP cast every floating-point field of a dataclass to the model's precision, and bfloat16
 # would move a box by up to 2 px in 640. An `InitVar` is no field to them, though `replace` still takes it.
@@ -350,3 +360,46 @@ def _to_bytes(images: Tensor) -> Tensor:
     low = min(images.min().item(), 0)
     high = max(images.max().item(), 1)
     return ((images.float() - low) * (255 / (high - low))).round().byte()
+
+
+_TENSOR_FIELDS = tuple(name for name in signature(Batch).parameters if name not in _HOST_FIELDS)
+
+
+@dataclass(eq=False)
+class Context:
+    """All of a batch but its leaves."""
+
+    names: tuple[str, ...]  # of the leaves
+    empty: Batch  # with None for each leaf
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Context):
+            return NotImplemented
+        return self.names == other.names and vars(self.empty) == vars(other.empty)
+
+
+def _flatten(batch: Batch) -> tuple[list[Any], Context]:
+    names = tuple(name for name in _TENSOR_FIELDS if getattr(batch, name) is not None)
+    # Given file names as arguments, as by `replace`, `torch.compile` would compile anew for each batch.
+    empty = copy(batch)
+    for name in names:
+        setattr(empty, name, None)
+    return [getattr(batch, name) for name in names], Context(names, empty)
+
+
+def _flatten_with_keys(batch: Batch) -> tuple[list[tuple[KeyEntry, Any]], Context]:
+    leaves, context = _flatten(batch)
+    return [(GetAttrKey(name), leaf) for name, leaf in zip(context.names, leaves)], context
+
+
+def _unflatten(leaves: Iterable[Any], context: Context) -> Batch:
+    return replace(context.empty, **dict(zip(context.names, leaves)))
+
+
+register_pytree_node(
+    Batch,
+    _flatten,
+    _unflatten,
+    serialized_type_name="libreyolo_data.Batch",
+    flatten_with_keys_fn=_flatten_with_keys,
+)

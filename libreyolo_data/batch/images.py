@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..render.output import Normalize, mean_and_std
+from ..render.pixels import Normalize, mean_and_std
 
 if TYPE_CHECKING:
     from .batch import Batch

@@ -9,17 +9,24 @@ import numpy as np
 import yaml
 
 from ..config import Config
-from ..config.keys import KEYS_OF_MAPS
+from ..config.yaml_file import KEYS_OF_MAPS
 from ..converting import class_folders, map_folders
 from ..converting.convert import (
+    WRITERS,
+    Writer,
     first_schema,
     warn_of_images_in_path,
     with_annotation_ids,
     write_and_read_back,
 )
-from ..converting.destination.linking import LinkingSink
-from ..converting.destination.overwriting import refuse_unless_free, source_check
-from ..converting.destination.placing import may_be_read_with, refuse_inside_dataset, refuse_url
+from ..converting.destination import (
+    may_be_read_with,
+    refuse_inside_dataset,
+    refuse_unless_free,
+    refuse_url,
+    source_check,
+)
+from ..converting.encoding import LinkingSink
 from ..converting.items import WrittenImage
 from ..converting.losses import DESCRIPTIONS, count_losses, without
 from ..converting.read_back import config_in, quietly
@@ -33,7 +40,6 @@ from ..converting.sources import (
     is_described,
     open_described,
 )
-from ..converting.writers import WRITERS, Writer
 from ..doctor.context import Split
 from ..errors import ConfigError, DataError, LossError, Problem, list_problems
 from ..formats import Source, choose_task, format_name, prepare
@@ -51,9 +57,14 @@ from .change_log import LOG_NAME, Cleaning, about
 from .classes import Renaming, renamed_classes, with_classes
 from .examining import held_back_images, only, record_near_repeats, scan_of, scanned, without_faulty
 from .fixes import read_fixes, with_fixes
-from .omissions import record_unlisted_images, record_unread_fields
+from .omissions import (
+    record_cut_polygons,
+    record_rectangles,
+    record_unlisted_images,
+    record_unread_fields,
+    with_outsiders_refused,
+)
 from .repeats import images_to_keep, record_twins_of_held_back, without_repeated_rows
-from .shapes import record_cut_polygons, record_rectangles, with_outsiders_refused
 
 _TASKS = (*OBJECT_TASKS, "classify", *map_folders.FOLDERS)
 

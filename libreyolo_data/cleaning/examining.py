@@ -7,8 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..doctor import DoctorConfig, Finding
-from ..doctor.context import CheckContext, Split
-from ..doctor.reading import scan_splits
+from ..doctor.context import CheckContext, Split, scan_splits
 from ..doctor.registry import CHECKS
 from ..doctor.scan import UNREADABLE, Scan
 from ..errors import Problem

@@ -7,7 +7,7 @@ import typer
 
 from .commands import bench, cache, clean, convert, demo, doctor, download, review, show, split, update
 from .messages import Command
-from .old_typer import readable
+from .options import readable
 
 app = typer.Typer(
     help="Open, check, preview and time datasets for YOLO-family training.",

@@ -1,9 +1,17 @@
-"""Arguments that several commands take."""
+"""Arguments that several commands take, and how typer is given them.
 
+A typer before 0.19, which LibreYOLO accepts, cannot read `Literal`, nor always `X | None`.
+"""
+
+import copy
+import importlib
 import json
 import os
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from collections.abc import Callable
+from types import NoneType, UnionType
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Union, get_args, get_origin
 
+import typer
 from typer import Argument, Option
 
 from ..errors import ConfigError
@@ -53,6 +61,8 @@ StorageOptions = Annotated[
     str | None, Option(metavar="JSON", help='What fsspec needs to reach the URLs, as in {"anon": true}.')
 ]
 Device = Annotated[str, Option(help="cpu, cuda, mps, or auto for a GPU if there is one.")]
+
+_FIRST_WITH_LITERAL = (0, 19)
 
 
 def pick_device(device: str) -> str:
@@ -110,3 +120,24 @@ def open_dataset(
 def usual_size(dataset: "Dataset", largest: int = _USUAL_SIZE) -> int:
     """Return the side that the dataset's task is usually trained at, or `largest` if that is less."""
     return min(_USUAL_SIZE_OF_TASK.get(dataset.task, _USUAL_SIZE), largest)
+
+
+def readable(command: Callable[..., None]) -> Callable[..., None]:
+    """Return `command`, after spelling its annotations in a way that the installed typer reads."""
+    major, minor, *_ = typer.__version__.split(".")
+    if (int(major), int(minor)) < _FIRST_WITH_LITERAL:
+        for name, annotation in command.__annotations__.items():
+            if get_origin(annotation) is Annotated:
+                command.__annotations__[name] = _respelled(*get_args(annotation))
+    return command
+
+
+def _respelled(value_type: Any, parameter: Any) -> Any:
+    if get_origin(value_type) in (Union, UnionType):  # typer goes by the default, and needs no `| None`
+        (value_type,) = set(get_args(value_type)) - {NoneType}
+    if get_origin(value_type) is Literal:
+        click = importlib.import_module("click")  # which only the older versions of typer bring along
+        parameter = copy.copy(parameter)
+        parameter.click_type = click.Choice(get_args(value_type))
+        value_type = str
+    return Annotated[value_type, parameter]

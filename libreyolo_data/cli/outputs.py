@@ -41,7 +41,7 @@ def _objection_to_picture(path: Path, config: "Config | None") -> str | None:
 
 def _is_in_dataset(path: Path, config: "Config | None") -> bool:
     """Whether an image at `path` would become part of this dataset, or of any other."""
-    from ..converting.destination.placing import has_labelled_images, image_folder_around, is_in_guessed_root
+    from ..converting.destination import has_labelled_images, image_folder_around, is_in_guessed_root
 
     if image_folder_around(path, config) or has_labelled_images(path.parent):
         return True

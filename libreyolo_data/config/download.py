@@ -1,23 +1,55 @@
-"""A dataset's `download` key: a URL, a list of steps, or a Python script.
+"""A dataset's `download` key: a URL, a list of steps, or a Python script. Fetching resumes and is retried.
 
 Downloads are written to this machine's disk, so they are looked for there and not through a store.
 """
 
+import builtins
 import os
 import shutil
+import sys
+import time
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from http import HTTPStatus
 from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+from urllib.parse import unquote, urlsplit
 
+import requests
+import yaml
 from msgspec import Struct
+from rich.console import Console
+from rich.progress import (
+    BarColumn,
+    DownloadColumn,
+    Progress,
+    TextColumn,
+    TimeRemainingColumn,
+    TransferSpeedColumn,
+)
 
 from ..errors import ArchiveError, ConfigError, DataWarning, DownloadError
 from ..io.archives.contents import decompressed, is_archive, unpack
+from ..io.file_names import can_name_a_file
 from ..io.locations import Location, is_within
-from ..io.storage import digest, locked, move_into
+from ..io.storage import digest, locked, move_into, require_space
+from ..io.text import escaped, read_text
 from .description import Config
-from .fetch import fetch, file_name
-from .scripts import run_script
+
+# Scripts import it by this name.
+ASSETS_URL = "https://github.com/ultralytics/assets/releases/download/v0.0.0"
+_HELPER_MODULES = ("ultralytics.utils", "libreyolo.data.utils")
+
+ATTEMPTS = 5  # in a row without progress
+FIRST_PAUSE = 1.0  # seconds; doubles with each attempt
+_TIMEOUT = 30
+_CHUNK = 1 << 16
+_PASSING_CLIENT_ERRORS = (
+    HTTPStatus.REQUEST_TIMEOUT,
+    HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE,
+    HTTPStatus.TOO_MANY_REQUESTS,
+)
 
 
 class Step(Struct, forbid_unknown_fields=True):
@@ -173,3 +205,168 @@ def _ensure_by_script(config: Config, script: str, entries: list[str], is_allowe
         unfinished.touch()
         run_script(config, script, _scratch(config.root))
         unfinished.unlink()
+
+
+def run_script(config: Config, script: str, scratch: Path) -> None:
+    """Run the download script of `config`. What it downloads lies in `scratch` until it is whole."""
+
+    def download(
+        urls: str | Iterable[str], dir: str | Path = ".", unzip: bool = True, delete: bool = True, **_: Any
+    ) -> None:
+        if isinstance(urls, str | Path):
+            urls = [urls]
+        for url in urls:
+            _download_into(Path(dir).absolute(), str(url), scratch / digest(url), unzip, delete)
+
+    helpers = {"download": download, "ASSETS_URL": ASSETS_URL}
+    text = read_text(config.source, store=config.store)
+    keys = yaml.safe_load(text.expandtabs(4))
+    keys["path"] = str(config.root)
+    script_globals = {
+        "yaml": keys,
+        "yaml_file": Path(config.source),
+        "path": Path(config.root),
+        "Path": Path,
+        "os": os,
+        "__builtins__": _builtins_that_import(helpers),
+        **helpers,
+    }
+    exec(compile(script, f"{config.source} (download)", "exec"), script_globals)
+
+
+def _builtins_that_import(helpers: dict[str, Any]) -> dict[str, Any]:
+    """Return Python's builtins, except that importing only `helpers` from a trainer's package gives ours."""
+
+    def import_module(
+        name: str,
+        globals: Mapping[str, Any] | None = None,
+        locals: Mapping[str, Any] | None = None,
+        fromlist: Sequence[str] = (),
+        level: int = 0,
+    ) -> Any:
+        if name.startswith(_HELPER_MODULES) and fromlist and set(fromlist) <= set(helpers):
+            return SimpleNamespace(**helpers)
+        return __import__(name, globals, locals, fromlist, level)
+
+    return vars(builtins) | {"__import__": import_module}
+
+
+def _download_into(folder: Path, url: str, work: Path, unzip: bool, delete_archive: bool) -> None:
+    file = work / file_name(url)
+    tree = work / "tree"
+    fetch(url, file, work)
+    shutil.rmtree(tree, ignore_errors=True)
+    is_unpacked = unzip and is_archive(file)
+    if is_unpacked:
+        unpack(file, tree)
+        move_into(tree, folder)
+    if not (is_unpacked and delete_archive):
+        move_into(file, folder / file.name)
+    shutil.rmtree(work)
+
+
+def file_name(url: str) -> str:
+    """Return a safe name for what `url` serves."""
+    path = unquote(urlsplit(url).path).replace("\\", "/")
+    name = os.path.basename(path).lstrip(".")
+    return name if can_name_a_file(name) else "download"
+
+
+def fetch(url: str, target: Path, scratch: Path) -> None:
+    """Download `url` to `target`, which appears only when whole. `scratch` keeps what a later call resumes."""
+    scratch.mkdir(parents=True, exist_ok=True)
+    part = scratch / f"{digest(url)}.part"
+    part.touch()
+    _fetch_with_retries(url, part)
+    target.parent.mkdir(parents=True, exist_ok=True)
+    part.replace(target)
+    _version_file(part).unlink(missing_ok=True)
+
+
+def _fetch_with_retries(url: str, part: Path) -> None:
+    failures = 0  # in a row without progress
+    furthest = part.stat().st_size
+    while True:
+        try:
+            _attempt(url, part)
+            return
+        except requests.RequestException as error:
+            if not _is_worth_retrying(error):
+                raise DownloadError(f"{url} could not be downloaded ({error}).") from error
+            size = part.stat().st_size
+            if size > furthest:
+                furthest = size
+                failures = 0
+            failures += 1
+            if failures >= ATTEMPTS:
+                raise DownloadError(
+                    f"{url} could not be downloaded ({error}). Opening it again resumes."
+                ) from error
+            time.sleep(FIRST_PAUSE * 2 ** (failures - 1))
+
+
+def _is_worth_retrying(error: requests.RequestException) -> bool:
+    if error.response is None:  # the connection failed
+        return True
+    status = error.response.status_code
+    return status >= HTTPStatus.INTERNAL_SERVER_ERROR or status in _PASSING_CLIENT_ERRORS
+
+
+def _version_file(part: Path) -> Path:
+    """Return the file that holds the `_version` of what `part` is the start of."""
+    return part.with_suffix(".version")
+
+
+def _version(response: requests.Response) -> str:
+    """Return what `If-Range` can name this file by, or "" if it cannot be resumed."""
+    if response.headers.get("Content-Encoding", "identity") != "identity":
+        return ""  # a range counts encoded bytes, and we keep decoded ones
+    tag = response.headers.get("ETag", "")
+    if tag and not tag.startswith("W/"):  # a weak tag never matches
+        return tag
+    return response.headers.get("Last-Modified", "")
+
+
+def _attempt(url: str, part: Path) -> None:
+    """Fetch the rest of `part`, or all of it if the server's file has changed or cannot be resumed."""
+    offset = part.stat().st_size
+    version_file = _version_file(part)
+    version = version_file.read_text("utf-8") if version_file.exists() else ""
+    headers = {"Accept-Encoding": "identity"}
+    if offset and version:
+        headers["Range"] = f"bytes={offset}-"
+        headers["If-Range"] = version
+
+    with requests.get(url, headers=headers, stream=True, timeout=_TIMEOUT) as response:
+        is_partial = response.status_code == HTTPStatus.PARTIAL_CONTENT
+        is_rest = is_partial and response.headers.get("Content-Range", "").startswith(f"bytes {offset}-")
+        is_range_refused = response.status_code == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE
+        if is_range_refused or (is_partial and not is_rest):
+            version_file.unlink(missing_ok=True)  # so that the next attempt starts over
+            raise requests.ConnectionError("the server sent another range than was asked for")
+        response.raise_for_status()
+        response.raw.enforce_content_length = True  # urllib3 1 would take a body that is cut short as whole
+        size = int(response.headers.get("Content-Length", 0))
+        require_space(part.parent, size, url)
+
+        with open(part, "ab" if is_rest else "wb") as file, _progress_bar() as bar:
+            if not is_rest:
+                # The old bytes are gone by now, so they can never pass for the start of the new version.
+                version_file.write_text(_version(response), "utf-8")
+                offset = 0
+            total = offset + size if size else None
+            task = bar.add_task(escaped(file_name(url)), total=total, completed=offset)
+            for chunk in response.iter_content(_CHUNK):
+                written = file.write(chunk)
+                bar.advance(task, written)
+
+
+def _progress_bar() -> Progress:
+    return Progress(
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        DownloadColumn(),
+        TransferSpeedColumn(),
+        TimeRemainingColumn(),
+        console=Console(file=sys.stderr),
+    )

@@ -13,10 +13,9 @@ from ..io.routing import admit, is_archive_name, is_on_disk, store_for
 from ..io.stores import LOCAL, ByteStore
 from ..io.urls import is_url, origin_of
 from .description import BUNDLED, Config, is_yaml
-from .keys import near_miss, without_credits
 from .moved import relocated
 from .nearby import datasets_dir
-from .yaml_file import line_of_key, read_yaml
+from .yaml_file import line_of_key, near_miss, read_yaml, without_credits
 
 _NO_PATHS = ("names", "download", "image_url")  # keys whose URLs are not read through the store
 

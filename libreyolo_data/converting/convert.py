@@ -1,10 +1,12 @@
 """Writing a dataset in another format."""
 
 import os
+import pkgutil
 import warnings
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, Protocol, cast
 
 import numpy as np
 
@@ -15,21 +17,60 @@ from ..formats.labels.skeleton import skeleton_keys
 from ..formats.labels.validation import OnError
 from ..formats.tasks import OBJECT_TASKS
 from ..formats.unlabelled import write_regions
-from ..formats.writing import BOX_BESIDE_MASK, Sink, channel_keys
+from ..formats.writing import BOX_BESIDE_MASK, ImageRules, Item, Sink, channel_keys
 from ..index_ops.tiling import TileSize, tiled
 from ..io.option_names import checks_options
 from ..io.storage import staged
 from ..structures.index import Index, Schema
-from .comparison import compare_regions
-from .destination.overwriting import refuse_unless_free, source_check
-from .destination.placing import may_be_read_with, refuse_inside_dataset, refuse_url
+from .destination import may_be_read_with, refuse_inside_dataset, refuse_unless_free, refuse_url, source_check
 from .encoding import GREY_OR_RGB, rules_for_bands
 from .items import WrittenImage, export_items, in_image_order, without_unreadable
 from .losses import count_losses, loss_error, without
 from .map_folders import rules_for_task
-from .read_back import check_copy, config_in, reopen
+from .read_back import check_copy, compare_regions, config_in, reopen
 from .sources import Datasets, Exif, ReadOptions, is_described, open_datasets, open_described
-from .writers import SHARDED_FORMATS, WRITERS, Writer
+
+# Where each writer lies within `formats`: `module:` for a module, or `module:name` for an object in one.
+_LOCATIONS = {
+    "yolo": "yolo.writer:",
+    "coco": "coco.writer:",
+    "voc": "voc.writer:",
+    "darknet": "darknet:",
+    "tfrecord": "tfrecord.writer:OBJECT_DETECTION_API",
+    "tfds": "tfrecord.writer:TFDS",
+}
+SHARDED_FORMATS = ("tfrecord", "tfds")  # these can spread a split over several files
+
+
+class Writer(Protocol):
+    """What a format's writer provides."""
+
+    @property
+    def CANNOT_HOLD(self) -> tuple[str, ...]:
+        """The kinds of label that it loses, as `losses.DESCRIPTIONS` names them."""
+
+    @property
+    def IMAGES(self) -> ImageRules:
+        """What its readers need of an image file."""
+
+    def write(self, sink: Sink, split: str, items: Iterable[Item]) -> dict[str, Any]:
+        """Write one split, and return its keys for the dataset's YAML."""
+
+
+class _LazyWriters(Mapping[str, Writer]):
+    """The writers by format. Each is imported when it is first looked up."""
+
+    def __getitem__(self, format: str) -> Writer:
+        return pkgutil.resolve_name(f"libreyolo_data.formats.{_LOCATIONS[format]}")
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(_LOCATIONS)
+
+    def __len__(self) -> int:
+        return len(_LOCATIONS)
+
+
+WRITERS: Mapping[str, Writer] = _LazyWriters()
 
 
 @dataclass

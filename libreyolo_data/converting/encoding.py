@@ -1,19 +1,24 @@
-"""How images are written: in which encodings, which files can be copied, and encoding the others."""
+"""How images are written: which files can be copied or linked, and encoding the others.
+
+A hard link to the source takes no space, and outlives that file's name.
+"""
 
 import io
-from dataclasses import replace
+import os
+import sys
+from dataclasses import dataclass, field, replace
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from ..formats.writing import ImageRules
+from ..formats.writing import ImageRules, Sink
 from ..io.images import Header
 from ..io.images.headers import decoding
 from ..io.images.jpeg import with_its_end
 from ..io.images.jpeg_segments import END_BYTES
-from ..reading.pixels import decode_pixels, pixel_range_of
+from ..reading.reading import decode_pixels, pixel_range_of
 from ..structures.index import Index
 
 GREY_OR_RGB = (1, 3)  # the numbers of channels that every format holds
@@ -100,3 +105,36 @@ def encode(pixels: NDArray[np.uint8], format: str) -> bytes:
     options = [cv2.IMWRITE_JPEG_QUALITY, _JPEG_QUALITY] if format == "JPEG" else []
     _, encoded = cv2.imencode(f".{format.lower()}", ordered, options)
     return encoded.tobytes()
+
+
+class FileBytes(bytes):
+    """All the bytes of the file at `path`."""
+
+    path: str
+
+
+@dataclass(frozen=True)
+class LinkingSink(Sink):
+    """A folder in which `FileBytes` become links where the disk allows, and copies elsewhere."""
+
+    links: set[str] = field(default_factory=set)  # the names that share their bytes with a source's file
+
+    def save(self, name: str, content: bytes | str) -> None:
+        if name in self.links:  # writing to it would change the source
+            raise FileExistsError(f"{self.path(name)} was to be written twice.")
+        if not isinstance(content, FileBytes) or not self._link(name, content.path):
+            super().save(name, content)
+
+    def _link(self, name: str, source: str) -> bool:
+        if sys.platform == "win32" and not os.access(source, os.W_OK):
+            return False  # the link would be read-only too, and Windows deletes no such file
+        if os.path.islink(source):  # a link to a relative link would lead nowhere
+            source = os.path.realpath(source)
+        try:
+            os.link(source, self.path(name))
+        except FileExistsError:
+            raise
+        except OSError:  # it is on another disk, in an archive or on a server
+            return False
+        self.links.add(name)
+        return True

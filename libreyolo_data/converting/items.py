@@ -18,13 +18,11 @@ from ..io.file_names import NAMESAKE_MARK, portable_stem
 from ..io.images import Header, Size, read_header
 from ..io.images.jpeg_segments import END_BYTES
 from ..io.text import printable
-from ..reading.reading import Sample, read_info, read_sample
-from ..reading.regions import cut_tile
+from ..reading.reading import Sample, cut_tile, read_info, read_sample
 from ..reading.scanning import readable_samples
 from ..structures.index import Index
 from ..structures.prefetch import samples_ahead
-from .destination.linking import FileBytes
-from .encoding import can_be_copied, encode, new_format
+from .encoding import FileBytes, can_be_copied, encode, new_format
 
 _RESERVED_STEMS = ("classes", "labels")  # an image's label file must not pass for a list of class names
 

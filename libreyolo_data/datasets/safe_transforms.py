@@ -18,13 +18,12 @@ from torchvision.transforms.v2 import functional as F
 
 from ..io.images import Size
 from ..render.objects import LEAST_SIDE
-from ..structures.geometry import box_corners
+from ..structures.geometry import box_corners, without_noise
 from ..structures.index import Schema
-from ..structures.matrix_noise import without_noise
 from ..structures.object_kinds import BOXES
 from .base import Transform
 from .moving_targets import move_target, select_objects
-from .torchvision_version import require_points
+from .tensors import require_points
 from .transform_types import CONTAINERS, FLIPS, GEOMETRIC, PHOTOMETRIC, check_transform, expands
 
 # (4, 2) in fractions of the image. Where a transform puts these four points gives its matrix.

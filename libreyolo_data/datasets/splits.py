@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from ..index_ops.groups import Group, groups_of
 from ..index_ops.split import assign, balanced, refuse_too_few
-from ..index_ops.tiled_images import whole_images
+from ..index_ops.tiling import whole_images
 from ..io.option_names import checks_options
 from .base import Dataset
 

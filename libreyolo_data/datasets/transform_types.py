@@ -9,7 +9,7 @@ from torchvision.transforms import v2
 
 from ..augment.refusals import Change, why_refused
 from ..structures.index import Schema
-from .torchvision_version import HAS_POINTS
+from .tensors import HAS_POINTS
 
 CONTAINERS = (v2.Compose, v2.RandomApply, v2.RandomChoice, v2.RandomOrder)
 FLIPS = (v2.RandomHorizontalFlip, v2.RandomVerticalFlip)

@@ -5,10 +5,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..io.memory.budget import available_memory, cache_gigabytes
-from ..render.arrivals import CACHE_ENTRY, NO_VERSION, Arrival
-from .arena import Arena, Chunk, Slot
-from .decoding import pixel_bytes
+from ..io.memory import available_memory, cache_gigabytes
+from ..render.device_work import CACHE_ENTRY, NO_VERSION, Arrival
+from .decoding import Arena, Chunk, Slot, pixel_bytes
 
 _BUDGET_SHARE = 0.25  # of the card's memory, unless LIBREYOLO_DATA_CACHE_GB says otherwise
 _RESERVE_SHARE = 0.1  # of the card's memory is left free in any case

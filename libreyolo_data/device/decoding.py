@@ -1,4 +1,7 @@
-"""Turning arriving images into upright (h, w, C) pixels in the device's memory."""
+"""Turning arriving images into upright (h, w, C) pixels in the device's memory.
+
+Images of every size would fragment torch's allocator, which would then hold far more than they need.
+"""
 
 import contextlib
 import ctypes
@@ -6,6 +9,7 @@ import functools
 import os
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from time import perf_counter
 from typing import Any
 
@@ -14,11 +18,8 @@ import psutil
 import torch
 from torch import Tensor
 
-from ..render.arrivals import Arrival
+from ..render.device_work import Arrival
 from ..structures.timings import Timings
-from .arena import Slot
-
-Placed = tuple[Arrival, Slot]
 
 _MOST_DECODED_BYTES = 144 << 20  # at full size, in one call. nvJPEG takes three times this for itself
 DECODER_BYTES = 4 * _MOST_DECODED_BYTES
@@ -35,6 +36,53 @@ _FLIPS = {
     7: (True, True),
     8: (False, True),
 }
+
+
+@dataclass(eq=False)
+class Chunk:
+    """One allocation, filled from the start."""
+
+    memory: Tensor
+    address: int
+    capacity: int
+    used: int = 0
+
+
+@dataclass(frozen=True, eq=False)
+class Slot:
+    """The memory of one image. It keeps its chunk alive."""
+
+    chunk: Chunk
+    start: int
+    address: int
+
+
+class Arena:
+    """Hands out slots. A chunk is freed with the last of them."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+        self._chunk: Chunk | None = None
+
+    def has_room(self, size: int) -> bool:
+        """Whether a slot of `size` bytes needs no new chunk."""
+        return self._chunk is not None and self._chunk.used + size <= self._chunk.capacity
+
+    def grow(self, capacity: int) -> None:
+        """Begin a new chunk, on the current stream."""
+        memory = torch.empty(capacity, dtype=torch.uint8, device=self._device)
+        self._chunk = Chunk(memory, memory.data_ptr(), capacity)
+
+    def take(self, size: int) -> Slot:
+        """Return the next `size` bytes, for which there must be room."""
+        chunk = self._chunk
+        assert chunk is not None and self.has_room(size)
+        start = chunk.used
+        chunk.used += size
+        return Slot(chunk, start, chunk.address + start)
+
+
+Placed = tuple[Arrival, Slot]
 
 
 @functools.cache

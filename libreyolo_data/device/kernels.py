@@ -14,7 +14,7 @@ import triton.language as tl
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ..render.kernel_input import KernelInput
+from ..render.device_work import KernelInput
 
 # Red, green and blue, or any three bands in their place, as levels of 255.
 # It is quoted where it is used, since Triton would take it for a function.

@@ -13,7 +13,7 @@ from torch.torch_version import TorchVersion
 from ..augment.refusals import PADS_WITH_COPIES
 from ..errors import install_advice
 from ..io.images import Size
-from ..structures.matrix_noise import without_noise
+from ..structures.geometry import without_noise
 
 _PHOTOMETRIC_PACKAGES = ("kornia.color.", "kornia.enhance.", "kornia.filters.", "kornia.morphology.")
 # The modules of those packages that change an image's size have one of these in their name.

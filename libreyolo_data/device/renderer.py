@@ -8,12 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..render.arrivals import Arrival
-from ..render.device_work import DeviceWork
+from ..render.device_work import Arrival, DeviceWork
 from ..structures.timings import Timings
-from .arena import Arena, Slot
 from .cache import DeviceCache
-from .decoding import Placed, pixel_bytes, store_images
+from .decoding import Arena, Placed, Slot, pixel_bytes, store_images
 
 _CHUNK = 32 << 20
 

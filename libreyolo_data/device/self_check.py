@@ -15,14 +15,11 @@ from ..augment.placement import draw_plan
 from ..augment.refusals import RGB
 from ..io.images import decode_rgb, read_header
 from ..reading.reading import Sample
-from ..render.arrivals import Arrival, reduced_size, with_pixels
-from ..render.device_work import DeviceWork, lay_out
-from ..render.kernel_input import output_colours
+from ..render.device_work import Arrival, DeviceWork, lay_out, output_colours, reduced_size, with_pixels
 from ..render.pixels import UNIT, compose, pixel_grids, write_planes
 from ..structures.index import Index
 from ..structures.timings import Timings
-from .arena import Arena
-from .decoding import pixel_bytes, store_images, wait_for_current_stream
+from .decoding import Arena, pixel_bytes, store_images, wait_for_current_stream
 from .renderer import Renderer
 
 _SIZE = (72, 56)

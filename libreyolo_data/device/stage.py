@@ -14,10 +14,9 @@ from torch import Tensor
 from ..augment import Augment
 from ..augment.effects import Effects
 from ..augment.refusals import RGB
-from ..render.output import Normalize, Output, Place, mean_and_std
-from ..render.pixels import UNIT, Levels
+from ..render.pixels import UNIT, Levels, Normalize, Output, Place, mean_and_std
+from .buffers import to_device
 from .modules import UserModules, Warp
-from .transfer import to_device
 
 _KERNEL_DTYPES = (torch.uint8, torch.float16, torch.bfloat16, torch.float32)
 _ERASED = 114 / 255  # close to the mean of photos, so close to 0 once normalised

@@ -2,11 +2,10 @@
 
 from ..errors import DataError as DoctorError
 from ..errors import DatasetNotFoundError
-from .findings import Finding, Severity
+from .findings import DoctorConfig, Finding, Severity
 from .registry import UnknownCheckError
 from .report import Report
 from .runner import diagnose
-from .settings import DoctorConfig
 
 __all__ = [
     "DatasetNotFoundError",

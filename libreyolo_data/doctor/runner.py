@@ -10,16 +10,14 @@ from ..errors import DataError, RemoteError, shown
 from ..formats import describe, prepare
 from ..formats.describing import StorageOptions
 from ..formats.labels.validation import OnError
-from ..index_ops.tiled_images import whole_images
+from ..index_ops.tiling import whole_images
 from ..io.option_names import checks_options
 from ..structures.object_kinds import KIND_OF_TASK
 from . import checks  # noqa: F401 - importing the checks registers them
-from .context import CheckContext, Split
-from .findings import Finding, Severity
-from .reading import read_context, scan_splits
+from .context import CheckContext, Split, read_context, scan_splits
+from .findings import DoctorConfig, Finding, Severity
 from .registry import CHECKS, Check, UnknownCheckError, select_checks
 from .report import Report
-from .settings import DoctorConfig
 
 
 @checks_options()

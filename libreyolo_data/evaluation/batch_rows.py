@@ -1,8 +1,13 @@
-"""Finding a batch's images in the dataset that is scored, and refusing batches that would be scored wrongly."""
+"""Finding a batch's images in the dataset that is scored, and keeping one set of predictions for each.
+
+Batches that would be scored wrongly are refused.
+"""
 
 from collections import defaultdict
+from typing import Any, Generic, TypeVar
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from ..batch import Batch
@@ -15,6 +20,8 @@ _SLACK = 0.02  # pixels of the original, for the rounding of float32 matrices
 _NOISE = 1e-6  # a matrix entry below this is zero
 _REMEDY = "Build the loader with augment=False."
 _SAME_DATASET = "Give the evaluator the dataset that the loader has."
+
+Found = TypeVar("Found")
 
 
 class BatchRows:
@@ -123,3 +130,55 @@ def _check_upright(batch: Batch) -> None:
     is_warped = is_used.sum(axis=(1, 2)) != 2
     if is_warped.any():
         raise ValueError(f"{batch.files[is_warped.argmax()]} is rotated or warped in this batch. {_REMEDY}")
+
+
+class Collection(Generic[Found]):
+    """The latest predictions of each sample."""
+
+    def __init__(self, distributed: bool) -> None:
+        self._distributed = distributed
+        self._found: dict[int, Found] = {}
+        # How often the ranks had gathered when each sample was added. In a second epoch it may go to another
+        # rank, and this tells which of the two has the later predictions.
+        self._ages: dict[int, int] = {}
+        self._gatherings = 0
+
+    @property
+    def has_other_ranks(self) -> bool:
+        """Whether `gather` must be called by other processes too."""
+        return self._distributed and torch.distributed.is_available() and torch.distributed.is_initialized()
+
+    def put(self, sample: int, found: Found) -> None:
+        """Keep a sample's predictions, in place of any earlier ones."""
+        self._found[sample] = found
+        self._ages[sample] = self._gatherings
+
+    def pop(self, sample: int) -> Found:
+        """Return a sample's predictions, and forget them."""
+        del self._ages[sample]
+        return self._found.pop(sample)
+
+    def __contains__(self, sample: int) -> bool:
+        return sample in self._found
+
+    def clear(self) -> None:
+        """Forget this rank's predictions."""
+        self._found = {}
+        self._ages = {}
+
+    def gather(self) -> dict[int, Found]:
+        """Return the predictions of all ranks by sample, the same on each."""
+        if not self.has_other_ranks:
+            return self._found
+        parts: list[Any] = [None] * torch.distributed.get_world_size()
+        with torch.inference_mode(False):  # gloo fills its buffers from a thread that is not in this mode
+            torch.distributed.all_gather_object(parts, (self._found, self._ages))
+        self._gatherings += 1
+        latest: dict[int, Found] = {}
+        latest_ages: dict[int, int] = {}
+        for found, ages in parts:
+            for sample, age in ages.items():
+                if age > latest_ages.get(sample, -1):
+                    latest[sample] = found[sample]
+                    latest_ages[sample] = age
+        return latest

@@ -18,20 +18,23 @@ from ..loader.inputs import unwrap
 from ..reading.sizes import image_sizes
 from ..structures.columns import Ragged, concat, to_offsets
 from ..structures.index import Index
-from .batch_rows import BatchRows
-from .collecting import Collection
+from .batch_rows import BatchRows, Collection
 from .matching import rank
-from .measures import measures_of
-from .originals import to_originals
-from .predictions import as_dict
+from .predictions import as_dict, to_originals
 from .records import Detections, Truth, no_detections, to_xyxy
-from .results.ids import SourceIds, source_ids
-from .results.reading import read_results
-from .results.writing import check_ids, position_ids, with_ids_for_added_classes, write_results
+from .results import (
+    SourceIds,
+    check_ids,
+    position_ids,
+    read_results,
+    source_ids,
+    with_ids_for_added_classes,
+    write_results,
+)
 from .reviewing.mistakes import Mistakes, explain
 from .reviewing.page import Case, write_page
 from .reviewing.suspects import KINDS, NO_ROW, Suspects, find_suspects
-from .scoring import score
+from .scoring import measures_of, score
 from .tiles.grid import Grid
 from .truth import read_truth
 from .unlabelled import is_excused

@@ -16,7 +16,7 @@ from pycocotools import mask as coco_mask
 from torch import Tensor
 
 from ..batch import Batch
-from ..batch.projecting import inverses
+from ..batch.points import inverses
 from ..structures.outlines import Patch
 from .records import Rle, mask_column
 

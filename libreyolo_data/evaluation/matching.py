@@ -1,20 +1,55 @@
-"""COCO's greedy matching, for all images, classes, thresholds and ranges of area at once."""
+"""COCO's greedy matching, for all images, classes, thresholds and ranges of area at once.
+
+An image of thousands of objects has millions of pairs, and these spare nearly all of them.
+
+Each prediction and true object has a box around it, such that two can match only if their boxes touch.
+"""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
+from pycocotools import mask as coco_mask
 
 from ..structures.columns import Ragged, ranges, to_offsets
-from ..structures.neighbours import touching
-from .reaches import Reaches
-from .records import Detections, Truth
+from ..structures.geometry import enclosing_boxes
+from ..structures.neighbours import Boxes, touching
+from .records import Detections, Truth, to_xyxy
 from .similarity import Similarity
+
+Reaches = Callable[[Detections, Truth], tuple[Boxes, Boxes]]
 
 THRESHOLDS = np.linspace(0.5, 0.95, 10)
 _PAIRS_AT_ONCE = 1 << 15
+
+
+def box_reaches(found: Detections, truth: Truth) -> tuple[Boxes, Boxes]:
+    """Return the boxes themselves, or those around oriented ones."""
+    true_boxes = to_xyxy(truth.boxes) if truth.corners is None else enclosing_boxes(truth.corners)
+    return to_xyxy(found.boxes), true_boxes
+
+
+def mask_reaches(found: Detections, truth: Truth) -> tuple[Boxes, Boxes]:
+    """Return the boxes around the masks, which need not keep to the boxes that came with them."""
+    assert found.masks is not None and truth.masks is not None
+    return to_xyxy(coco_mask.toBbox(found.masks.tolist())), to_xyxy(coco_mask.toBbox(truth.masks.tolist()))
+
+
+def keypoint_reaches(sigmas: NDArray[np.float64], found: Detections, truth: Truth) -> tuple[Boxes, Boxes]:
+    """Return the boxes around the keypoints. A true one is widened to where a point's own OKS is a half."""
+    assert found.keypoints is not None and truth.keypoints is not None
+    is_labelled = truth.keypoints[..., 2:] > 0
+    low = truth.keypoints[..., :2].min(axis=1, where=is_labelled, initial=np.inf)
+    high = truth.keypoints[..., :2].max(axis=1, where=is_labelled, initial=-np.inf)
+    is_bare = ~is_labelled.any(axis=1)  # See `keypoint_similarity`.
+    low = np.where(is_bare, truth.boxes[:, :2] - np.abs(truth.boxes[:, 2:]), low)
+    high = np.where(is_bare, truth.boxes[:, :2] + np.abs(truth.boxes[:, 2:]) * 2, high)
+    radii = 2 * sigmas.max() * np.sqrt(2 * np.log(2) * np.abs(truth.areas[:, None])) + 1
+    return enclosing_boxes(found.keypoints[..., :2].astype(np.float64)), np.hstack(
+        [low - radii, high + radii]
+    )
 
 
 @dataclass(frozen=True, eq=False)

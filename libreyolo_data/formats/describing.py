@@ -14,8 +14,7 @@ from ..io.listing import Listing
 from ..io.locations import Location
 from ..io.routing import is_archive_name, is_on_disk, store_for
 from ..io.stores import ByteStore
-from .accounting.foreign import explain_foreign
-from .accounting.survey import survey
+from .accounting.foreign import explain_foreign, survey
 from .finding.label_files import image_folders
 from .registry import FORMATS
 from .tasks import tasks_of_labels

@@ -19,8 +19,7 @@ from .finding.label_files import (
 from .finding.pairing import find
 from .labels.annotations import ImageAnnotation, Shape, class_names, to_index
 from .labels.views import known_view
-from .text.line_files import read_annotations
-from .text.number_rows import number_or_nan
+from .text import number_or_nan, read_annotations
 
 TASKS = ("obb", "detect", "segment")
 _LAYOUT = TargetLayout(("images",), "labelTxt", (".txt",), beside=True)

@@ -20,8 +20,7 @@ from ..io.images.colours import distinct
 from ..io.listing import Listing
 from ..io.locations import Location, parts_of
 from ..io.paths import YOLO, TargetLayout
-from ..reading.jpeg_masks import decode_mask
-from ..reading.map_codecs import ClassCodec, one_channel
+from ..reading.map_codecs import ClassCodec, decode_mask, one_channel
 from ..reading.masks import connected_regions, value_boxes
 from ..reading.scanning import Allowance, in_threads
 from ..structures.columns import Ragged, Strings, concat, to_offsets
@@ -31,7 +30,7 @@ from . import map_files
 from .accounting.label_signs import is_label_folder
 from .finding.label_files import has_other_labels, has_target_folder, image_folders, of_other_splits
 from .finding.pairing import Folder, Pairing, pair_targets
-from .masks.class_masks import (
+from .masks import (
     FOREGROUNDS,
     MASKS_SAMPLED,
     MaskSample,

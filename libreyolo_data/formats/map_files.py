@@ -24,8 +24,7 @@ from ..structures import maps
 from ..structures.index import Files, Index, Schema
 from .finding.label_files import has_target_folder, image_folders
 from .finding.pairing import Folder, Pairing, ambiguous_targets, pair_targets, search
-from .masks.class_masks import class_codec, map_index, read_legend, semantic_index
-from .masks.painting import painted_from_outlines
+from .masks import class_codec, map_index, painted_from_outlines, read_legend, semantic_index
 from .yolo import reader as yolo_reader
 
 TASKS = ("semantic", "restore", "depth", "normals", "edges")

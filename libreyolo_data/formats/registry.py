@@ -10,7 +10,7 @@ from ..errors import ConfigError
 from ..io.listing import Listing
 from ..io.locations import Location
 from ..structures.index import Index
-from .finding.tfrecord_files import is_record_file
+from .finding.label_sources import is_record_file
 
 
 class Reader(Protocol):
@@ -65,13 +65,13 @@ FORMATS = {
     "coco": Format("coco.reader", layouts="coco.layouts", lists_images=True, has_several_shapes=True),
     "voc": Format("voc.reader", layouts="voc.layouts"),
     "ndjson": Format("yolo.ndjson", lists_images=True),
-    "darknet": Format("darknet.reader", has_text_rows=True),
+    "darknet": Format("darknet", has_text_rows=True),
     "dota": Format("dota"),
     "tfrecord": Format("tfrecord.reader", lists_images=True, has_several_shapes=True),
     "instance_masks": Format("instance_masks"),
     "cvat": _export("cvat.reader"),
-    "labelme": _export("labelme.reader"),
-    "label_studio": _export("label_studio.reader"),
+    "labelme": _export("labelme"),
+    "label_studio": _export("label_studio"),
     "roboflow_csv": _export("roboflow.boxes"),
     "roboflow_classes": _export("roboflow.classes"),
     "retinanet": _export("retinanet"),

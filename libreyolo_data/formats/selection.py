@@ -15,8 +15,7 @@ from msgspec import Struct
 
 from ..config import Config
 from ..errors import ConfigError, DataWarning, Problem
-from ..index_ops.class_names import matching_ids
-from ..index_ops.classes import class_ids, with_unlabelled
+from ..index_ops.classes import class_ids, matching_ids, with_unlabelled
 from ..index_ops.merging import merge_indexes
 from ..index_ops.repeats import join_repeats
 from ..io.locations import Location, join, with_slashes

@@ -9,9 +9,8 @@ from ..config import numbered_names
 from ..errors import ConfigError, first_few
 from ..structures.columns import concat
 from ..structures.index import Index, Schema, Skeleton
-from .class_names import classes_outside, matching_ids, respelled
-from .classes import own_background, relabel, with_unlabelled
-from .tiled_images import check_tiled_alike, with_joined_tilings
+from .classes import classes_outside, matching_ids, own_background, relabel, respelled, with_unlabelled
+from .tiling import check_tiled_alike, with_joined_tilings
 
 _MOST_SPELLINGS = 10  # that get a line each
 

@@ -1,6 +1,8 @@
 """An index whose samples are tiles: on a fixed grid, or at places that are drawn for an epoch."""
 
 import numbers
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,12 +10,11 @@ import numpy as np
 from ..errors import ConfigError
 from ..reading.masks import with_holes_as_rles, with_traced_masks
 from ..reading.sizes import image_sizes
-from ..structures.columns import concat, ranges
+from ..structures.columns import concat, ranges, to_offsets
 from ..structures.index import Index, Tiling, no_objects
 from ..structures.regions import Regions
-from .covering import Grid, cover, targets
 from .cutting import cut_objects, object_regions
-from .placing import placed
+from .tile_places import Grid, cover, placed, targets
 
 TILED_TASKS = ("detect", "segment", "pose", "obb", "semantic", "depth", "normals", "edges")
 MAX_TILES = 5_000_000
@@ -125,3 +126,43 @@ def _check_counts(whole: Index, grid: Grid, size: tuple[int, int]) -> None:
         raise ConfigError(
             f"The tiles would hold about {piece_count:,.0f} objects, and the limit is {MAX_PIECES:,}. {advice}"
         )
+
+
+def whole_images(index: Index) -> Index:
+    """Return the images that have a tile in `index`, each once. An index that is not tiled is returned as it is."""
+    if index.tiling is None or index.whole_rows is None:
+        return index
+    return index.tiling.whole.take(np.unique(index.whole_rows))
+
+
+def check_tiled_alike(indexes: Sequence[Index]) -> None:
+    """Raise unless none of `indexes` is tiled, or all are, in the same way."""
+    settings = {_settings(index.tiling) for index in indexes}
+    if len(settings) > 1:
+        raise ConfigError(
+            f"These datasets are not tiled alike: {'; '.join(sorted(settings))}. "
+            "Merge the datasets of whole images, and then tile the result."
+        )
+
+
+def _settings(tiling: Tiling | None) -> str:
+    if tiling is None:
+        return "whole images"
+    return f"{tiling.size[0]}x{tiling.size[1]} with overlap={tiling.overlap} and empty={tiling.empty}"
+
+
+def with_joined_tilings(merged: Index, indexes: Sequence[Index]) -> Index:
+    """Return `merged`, which holds the rows of the tiled `indexes`, with the whole images of them all."""
+    assert merged.whole_rows is not None
+    tilings = [index.tiling for index in indexes if index.tiling is not None]
+    whole = concat([tiling.whole for tiling in tilings])
+    joined = replace(
+        tilings[0],
+        whole=whole.replace(schema=merged.schema, problems=merged.problems),
+        objects=concat([tiling.objects for tiling in tilings]),
+        counts=concat([tiling.counts for tiling in tilings]),
+        cover=concat([tiling.cover for tiling in tilings]),
+    )
+    first_rows = to_offsets([len(tiling.whole) for tiling in tilings])[:-1]
+    shifts = np.repeat(first_rows, [len(index) for index in indexes])
+    return merged.replace(tiling=joined, whole_rows=merged.whole_rows + shifts)

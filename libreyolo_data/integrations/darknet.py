@@ -5,8 +5,8 @@ from typing import NamedTuple
 import torch
 
 from ..batch import Batch
+from ..batch.adapters import places_in_sample
 from ..io.option_names import checks_options
-from .common.places import places_in_sample
 
 _SMALLEST_SIDE = 0.001  # as a fraction of the image
 

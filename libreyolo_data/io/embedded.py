@@ -10,9 +10,8 @@ from typing import Any, BinaryIO, NamedTuple, Protocol, cast
 
 from ..errors import changed_between_openings
 from .cache import Copy
-from .held_files import PinnedFile
 from .routing import RoutingStore
-from .stores import ByteStore, Span, Version, too_large
+from .stores import ByteStore, PinnedFile, Span, Version, too_large
 
 _MARK = "::"
 HeldFile = Copy | PinnedFile[Any]  # either gives the bytes that were opened, or raises

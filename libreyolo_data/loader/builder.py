@@ -4,14 +4,15 @@ The steps are: pick the images, fetch them, draw the plan, move the targets, and
 or lay out that work for the device.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import CancelledError
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from time import perf_counter
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..augment.effects import Effects, draw_effects
 from ..augment.picks import draw_picks
@@ -20,8 +21,9 @@ from ..augment.plan import Plan
 from ..errors import Problem
 from ..io.images import Size
 from ..reading.map_codecs import Note
-from ..reading.reading import SampleInfo
-from ..render.device_work import DeviceWork
+from ..reading.reading import Sample, SampleInfo
+from ..render.device_work import DeviceSample, DeviceWork, lay_out, output_colours
+from ..render.pixels import compose, pixel_grids, write_planes
 from ..render.targets import Allocate, Arrays, Targets
 from ..structures.index import Index, SampleKey
 from ..structures.timings import Timings
@@ -29,11 +31,52 @@ from .cache.pixels import Cache
 from .cache.verdicts import Verdicts
 from .cpu_transforms.transforms import BatchTransforms, Turn, regions_of
 from .epoch import Epoch
-from .fetching import Fetcher
-from .rendering import Covers, device_work_of, render_on_host
-from .tiles.pool import ImagePool
-from .tiles.reader import TileReader
+from .fetching import Fetched, Fetcher
+from .tiles.reader import ImagePool, TileReader
 from .window import Fetch
+
+Covers = Mapping[int, NDArray[np.bool_]]  # the pasted pixels of each sample that has any
+
+
+def render_on_host(
+    epoch: Epoch,
+    plan: Plan,
+    sources: list[SampleInfo],
+    covers: Covers,
+    effects: Effects,
+    allocate: Allocate,
+    finish: BatchTransforms | None,
+) -> NDArray[Any]:
+    """Return the (B, C, H, W) images of a batch."""
+    output = epoch.output
+    width, height = plan.size
+    images = allocate("images", (plan.batch_size, output.channels, height, width), output.dtype)
+    pixels = [source.pixels for source in cast(list[Sample], sources)]
+    canvases = compose(plan, pixel_grids(sources), pixels, epoch.recipe, covers)
+    planes = images[:, ::-1] if output.bgr else images
+    colour = effects.colour if output.coloured else None
+    write_planes(canvases, planes, colour, output.levels, finish)
+    return images
+
+
+def device_work_of(
+    epoch: Epoch, position: int, plan: Plan, fetched: Fetched, covers: Covers, effects: Effects
+) -> DeviceWork:
+    """Return what the device needs to render a batch."""
+    sources = cast(list[DeviceSample], fetched.sources)
+    output = epoch.output
+    colours = output_colours(plan.batch_size, output.channels, effects.colour, output.levels, output.bgr)
+    arrivals = {}
+    for key, sample in fetched.arriving.items():
+        if isinstance(sample, DeviceSample) and sample.arrival:  # it is neither bad nor in the device's cache
+            arrivals[key] = sample.arrival
+    return DeviceWork(
+        kernel_input=lay_out(plan, sources, epoch.recipe.pad, covers, colours),
+        keys=np.array(fetched.keys, np.int64),
+        addresses=np.array([source.address for source in sources], np.int64),
+        arrivals=arrivals,
+        keep_from=epoch.first_needed_after(position),
+    )
 
 
 class DeferredTargets(NamedTuple):

@@ -6,13 +6,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..augment.recipe import Augment
-from ..render.output import Output
+from ..render.pixels import Output
 from ..structures.index import Index
 from .cache.pixels import CacheUse
 from .cpu_transforms.transforms import CpuTransforms
 from .order import random_stream
 from .stats import Route
-from .tiles.visits import Visits
+from .tiles.order import Visits
 from .window import mixing_window
 
 _REQUESTED_AHEAD = 128  # images beyond the batches under way, which covers the delay of a server

@@ -23,25 +23,29 @@ from ..device.stage import ImageOptions, Stage
 from ..errors import ImageError
 from ..index_ops.tiling import drawn
 from ..io.option_names import checks_options, option_names
-from ..render.output import Normalize
+from ..render.pixels import Normalize
 from .builder import Builder, HostBatch
 from .cache.caches import CacheMode, Caches
 from .cpu_transforms.steps import Transform
 from .cpu_transforms.transforms import CpuTransforms
 from .epoch import Epoch
-from .evaluation import CutCheck, has_random_module
-from .finishing import finish_batch
-from .inputs import check_assignment, complete_recipe, default_workers, output_size, resolve_device, unwrap
+from .inputs import (
+    CutCheck,
+    check_assignment,
+    complete_recipe,
+    default_workers,
+    has_random_module,
+    output_size,
+    resolve_device,
+    unwrap,
+)
 from .order import Order, SetEpochSpy
 from .prefetch import in_background
-from .resuming.cursor import Cursor, Place
-from .resuming.frameworks import set_trainers_epoch
-from .resuming.torch_api import BatchSteps, Collate, EpochSampler
+from .resuming import BatchSteps, Collate, Cursor, EpochSampler, Place, set_trainers_epoch
 from .routing import Choice, Router
 from .stats import Route, Stats
-from .tiles.mixing import TileGroups
-from .tiles.visits import Visits
-from .uploader import Upload, Uploader
+from .tiles.order import TileGroups, Visits
+from .uploader import Upload, Uploader, finish_batch
 from .workers import Built, Workers
 
 _AHEAD_ON_DEVICE = 2  # finished batches that may wait there

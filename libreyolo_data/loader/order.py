@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .tiles.mixing import TileGroups
+from .tiles.order import TileGroups
 
 
 def random_stream(seed: int, *key: int) -> np.random.Generator:

@@ -19,7 +19,7 @@ from ..device.self_check import decoding_fault, rendering_fault
 from ..errors import DataError, DataWarning, install_advice
 from ..io.images import Size, reduction
 from ..reading.reading import labelled_view
-from ..render.arrivals import reduced_size
+from ..render.device_work import reduced_size
 from .builder import Builder
 from .cache.caches import CacheMode
 from .stats import NO_TORCHCODEC, TORCHCODEC_ADVICE, Route

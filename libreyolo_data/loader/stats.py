@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from ..errors import install_advice
-from ..render.output import Place
+from ..render.pixels import Place
 from ..structures.timings import Timings
 
 NO_TORCHCODEC = "torchcodec 1.0 or later is not installed"  # a `Route`'s reason

@@ -1,4 +1,4 @@
-"""Getting a loader's batches onto its device, on one side stream where there is one."""
+"""Getting a loader's batches onto its device, on a side stream, and finishing them in the caller's thread."""
 
 from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager
@@ -9,12 +9,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..device.buffers import as_tensor
+from ..batch import Batch
+from ..device.buffers import arrays_to_device, as_tensor
 from ..device.cache import DeviceCache
 from ..device.decoding import wait_for
 from ..device.renderer import Renderer
+from ..device.stage import Stage
+from ..render.targets import Targets
+from ..structures.index import Schema
 from ..structures.timings import Timings
-from .builder import HostBatch
+from .builder import HostBatch, count_objects
+from .inputs import CutCheck
 
 # The stream's priority, so that the trainer's long queue of kernels does not hold up the next batch.
 _URGENT = -1
@@ -117,3 +122,37 @@ class Uploader:
             }
         host.timings.lap("device", clock)
         return Upload(host, tensors | images, None if self.stream is None else self.stream.record_event())
+
+
+def finish_batch(
+    upload: Upload, stage: Stage, targets: Targets, cut_check: CutCheck | None, schema: Schema
+) -> Batch:
+    """Return the batch that the caller gets."""
+    host = upload.host
+    tensors = upload.claim()
+    tensors["images"], warps = stage(tensors["images"], host.effects)
+    counts = host.counts
+    if host.deferred:
+        plan = host.deferred.plan
+        for warp in warps:
+            plan = plan.then(*warp)
+        arrays, _ = targets(plan, host.deferred.sources)
+        if cut_check:
+            cut_check.of_plan(plan, arrays["indices"])
+        counts = count_objects(arrays, plan)
+        tensors |= arrays_to_device(arrays, stage.device)
+    if "targets" in tensors:
+        tensors["targets"] = stage.convert(tensors["targets"])
+    main_files = [files[0] for files in host.files]
+    mean, std = stage.options.mean_and_std.tolist()
+    return Batch(
+        files=main_files,
+        sources=host.files,
+        sample_keys=host.sample_keys,
+        counts=counts,
+        schema=schema,
+        normalize=(tuple(mean), tuple(std)) if stage.options.normalize else None,
+        bgr=stage.options.bgr,
+        mask_stride=targets.mask_stride,
+        **tensors,
+    )

@@ -21,7 +21,7 @@ from .epoch import Epoch
 from .prefetch import prefetch
 from .processes.children import can_start_python
 from .processes.pool import WorkerPool
-from .tiles.pool import LocalImagePool
+from .tiles.reader import LocalImagePool
 from .window import Recycler, Window
 
 WORTH_PROCESSES = 512  # samples. Until a loader has been asked for so many, threads are done sooner.

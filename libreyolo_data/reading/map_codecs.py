@@ -1,6 +1,8 @@
 """From the values in a target file to a map. Each dataset's conventions are the fields of its codec.
 
 The `repr` of a codec is part of the keys in stored caches, so its class name and fields must stay as they are.
+
+A mask that is saved as JPEG has noise, which can be taken off black and white, but not off other values.
 """
 
 from dataclasses import dataclass, replace
@@ -12,12 +14,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import LabelError
-from ..io.images import decode_values
+from ..io.images import decode_values, jpeg_segments
 from ..io.images.colours import Palette, distinct, has_colours, look_up_colours, packed_colours
+from ..io.images.pillow import open_image
 from ..structures.index import Objects
 from ..structures.maps import IGNORE
 from ..structures.outlines import rasterise, with_points
-from .jpeg_masks import decode_mask
 
 _LEVELS = 1 << 16
 # What a value in a class mask may be, from best to worst.
@@ -27,6 +29,11 @@ _UNKNOWN = 2  # an error
 _MOST_NAMED = 10  # values, colours or ids in one message
 
 Maps = tuple[NDArray[Any], ...]  # as the schema lists them
+
+_BLOCK = 8  # JPEG codes squares of this side one by one, so its noise stays near an edge
+_REACH = 2 * _BLOCK  # of that noise in pixels, also in a mask that was saved or resized more than once
+_MOST_BLOCK_ERROR = 32  # the mean distance of a block's pixels from black or white
+_MOST_UNEVEN_SHARE = 0.02  # of the pixels beyond that reach, those that may differ from the rest
 
 
 class Note(NamedTuple):
@@ -236,3 +243,43 @@ class CleanCodec(Codec):
 
     def decode(self, raw: RawTarget) -> Maps:
         return (raw.values,) if raw.mask is None else (raw.values, raw.mask.view(np.uint8))
+
+
+def decode_mask(data: bytes, name: str, as_stored: bool = False) -> NDArray[Any]:
+    """Return what `decode_values` does. A JPEG gives (H, W) values of 0 and 255, and raises if it shows others."""
+    values = decode_values(data, name, as_stored)
+    if data.startswith(b"GIF8"):
+        return _shades_of_gif(data, values)
+    if not data.startswith(jpeg_segments.START_BYTES):
+        return values
+    grey = values if values.ndim == 2 else cv2.cvtColor(values[..., :3], cv2.COLOR_RGB2GRAY)
+    _, mask = cv2.threshold(grey, 127, 255, cv2.THRESH_BINARY)
+    if not _is_only_noise(cv2.absdiff(grey, mask), mask):
+        raise LabelError(
+            f"{name}: a JPEG mask can only be black and white, and this one has other values or colours, which "
+            "JPEG does not keep exactly. Export the masks as PNG."
+        )
+    return mask
+
+
+def _shades_of_gif(data: bytes, indices: NDArray[Any]) -> NDArray[Any]:
+    """Return the shades of a GIF that has only greys. Every GIF has a palette, in whatever order its writer chose."""
+    palette = open_image(data).getpalette()
+    if palette is None or indices.ndim != 2:
+        return indices
+    colours = np.array(palette, np.uint8).reshape(-1, 3).take(indices, axis=0, mode="clip")
+    is_grey = (colours == colours[..., :1]).all()
+    return np.ascontiguousarray(colours[..., 0]) if is_grey else indices
+
+
+def _is_only_noise(errors: NDArray[Any], mask: NDArray[Any]) -> bool:
+    """Whether JPEG explains the (H, W) `errors`, which are how far a file's pixels are from those of `mask`."""
+    if not mask.any():
+        return bool(errors.min() == errors.max() <= _BLOCK)  # with no edge, there is no noise
+    if cv2.blur(errors, (_BLOCK, _BLOCK)).max() > _MOST_BLOCK_ERROR:
+        return False
+    # Class ids such as 1 and 2 are as dark as noise, but they also lie far from anything white.
+    is_near_white = cv2.dilate(mask, np.ones((2 * _REACH + 1,) * 2, np.uint8)) > 0
+    far_errors = errors[~is_near_white]
+    uneven_count = np.count_nonzero(far_errors != far_errors.min(initial=255))
+    return bool(uneven_count <= _MOST_UNEVEN_SHARE * len(far_errors))

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 
@@ -12,6 +13,7 @@ from ..io.images import (
     Detail,
     Header,
     Size,
+    decode_image,
     decode_rgb,
     decode_values,
     for_channels,
@@ -19,12 +21,11 @@ from ..io.images import (
     reduced_origin,
     reduction,
 )
+from ..io.images.ranges import PixelRange
 from ..structures.index import Index
 from ..structures.outlines import Outlines
 from .map_codecs import Codec, Note, RawTarget
 from .masks import has_stored_masks, traced_outlines
-from .pixels import decode_pixels, pixel_range_of
-from .regions import cut_tile
 from .scaling import NOTE_KINDS, notes_of_objects, objects_of
 
 
@@ -248,3 +249,44 @@ def unreadable(index: Index, row: int, error: DataError) -> Problem:
     kind = error.kind if isinstance(error, LabelError) else "images.corrupt"
     cause = str(error).removeprefix(f"{name}: ")
     return Problem(name, None, cause, kind, fatal=True, image=name)
+
+
+def decode_pixels(index: Index, row: int, data: bytes, view: Header, step: int = 1) -> NDArray[np.uint8]:
+    """Return the (h, w, C) pixels of sample `row`, given its file, at 1 / `step` of their size."""
+    name = index.images.name(row)
+    channels = index.schema.channels
+    pixel_range = pixel_range_of(index, row)
+    if index.swapped is None or not index.swapped[row] or channels not in (1, 3):
+        return decode_image(data, view, name, channels, step, pixel_range)
+    bgr = decode_image(data, view, name, 3, step, pixel_range)
+    conversion = cv2.COLOR_BGR2RGB if channels == 3 else cv2.COLOR_BGR2GRAY
+    return np.atleast_3d(np.asarray(cv2.cvtColor(bgr, conversion), np.uint8))
+
+
+def pixel_range_of(index: Index, row: int) -> PixelRange:
+    """Return how the sample's values are mapped to 0..255."""
+    if index.pixel_ranges is None:
+        return PixelRange()
+    return PixelRange.of_row(index.pixel_ranges[row])
+
+
+def cut_tile(whole: "Sample", index: Index, row: int) -> "Sample":
+    """Return sample `row` of a tiled index, given its whole image at full size. Pixels and maps are views."""
+    assert index.tiling is not None and index.whole_rows is not None and index.regions is not None
+    assert index.tiling.whole.sizes is not None and whole.step == 1
+    width, height = index.tiling.whole.sizes[index.whole_rows[row]].tolist()
+    if whole.size != (width, height):
+        raise LabelError(
+            f"{whole.name}: its tiles were laid out on {width}x{height} pixels, but its labels are for "
+            f'{whole.size[0]}x{whole.size[1]}. If they ignore its EXIF orientation, pass exif="ignore".',
+            "targets.size",
+        )
+    x1, y1, x2, y2 = index.regions[row].tolist()
+    return replace(
+        whole,
+        row=row,
+        size=(x2 - x1, y2 - y1),
+        pixels=whole.pixels[y1:y2, x1:x2],
+        maps=tuple(values[y1:y2, x1:x2] for values in whole.maps),
+        outlines=None,
+    )

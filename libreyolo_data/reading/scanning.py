@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from ..errors import DataError, Problem
 from ..io.images import Detail, Header, read_header
-from ..io.memory.budget import available_memory
+from ..io.memory import available_memory
 from ..structures.index import Index
 from ..structures.prefetch import request_following
 from .reading import Sample, eighth_size, read_sample, unreadable

@@ -1,8 +1,9 @@
 """The images of a batch, rendered straight into its buffer."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import cycle
-from typing import Any
+from typing import Any, Literal
 
 import cv2
 import numpy as np
@@ -14,14 +15,17 @@ from ..augment.recipe import Augment
 from ..augment.refusals import RGB
 from ..reading.reading import SampleInfo
 from ..structures.geometry import scale_and_shift
-from .bands import band_groups, join_groups, split_bands
 from .randaugment import apply_operations
-from .tiles import Painter
+from .tiles import Painter, band_groups, join_groups, split_bands
 
 # Gains and offsets, one per channel or one for all: float = level * gain + offset
 Levels = tuple[Sequence[float], Sequence[float]]
 UNIT: Levels = ((1 / 255,), (0.0,))
 Finish = Callable[[int, NDArray[np.uint8]], None]
+
+Place = Literal["host", "device"]
+# Mean and deviation on the 0..1 scale, each for all channels or per channel.
+Normalize = tuple[float | Sequence[float], float | Sequence[float]]
 
 
 def pixel_grids(sources: Sequence[SampleInfo]) -> NDArray[np.float64]:
@@ -187,3 +191,27 @@ def _write_floats(planes: Iterable[NDArray[np.uint8]], out: NDArray[np.float32],
     for plane, channel, gain, offset in zip(planes, out, cycle(gains), cycle(offsets)):
         # This is the one scaling conversion that OpenCV's Python API offers, and twice as fast as NumPy's.
         cv2.addWeighted(plane, gain, plane, 0, offset, channel, cv2.CV_32F)
+
+
+@dataclass(frozen=True)
+class Output:
+    """What the device stage asks of the renderer."""
+
+    channels: int
+    dtype: np.dtype  # of images that the host renders: uint8, or float32
+    levels: Levels  # the scale of floats
+    bgr: bool
+    coloured: bool  # apply the colour matrix
+    defers_targets: bool  # the plan is not final until the user's modules have drawn
+
+
+def mean_and_std(normalize: Normalize | None, channels: int) -> NDArray[np.float64]:
+    """Return (2, channels) means and deviations."""
+    mean, std = (np.asarray(part, np.float64) for part in normalize or (0, 1))
+    if {mean.size, std.size} - {1, channels} or not (std > 0).all():
+        raise ValueError(
+            f"These images have {channels} channels, so normalize needs {channels} means and {channels} "
+            f"deviations above 0, or one of each, not {normalize}. Pass those that the model expects, or None "
+            "for 0..1."
+        )
+    return np.stack([np.broadcast_to(mean, channels), np.broadcast_to(std, channels)])

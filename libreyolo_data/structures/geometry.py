@@ -16,6 +16,9 @@ TOLERANCE = 1e-2  # pixels; a point this little outside a shape counts as inside
 _ON_EDGE = 1e-6  # a point this near a tile's edge was put there by clipping
 _CORNERS = np.array([[0, 1], [2, 1], [2, 3], [0, 3]])
 
+# For each row of a matrix, the effect across the whole image below which an entry is only float32's noise.
+_NOISE = np.array([[2e-3], [2e-3], [1e-5]])
+
 
 def scale_and_shift(scale: Coordinates, shift: Coordinates | float = 0.0) -> NDArray[np.float64]:
     """Return the (N, 3, 3) matrices of `point * scale + shift`, from (N, 2) arrays."""
@@ -186,3 +189,13 @@ def lies_on_polygon(whole: Polygons, clipped: Polygons, planes: NDArray[np.float
         depth = cv2.pointPolygonTest(polygon, points[corner].tolist(), measureDist=True)
         is_on_polygon[corner] = depth > -TOLERANCE
     return is_on_polygon
+
+
+def without_noise(matrices: NDArray[np.floating], size: tuple[int, int]) -> NDArray[np.float64]:
+    """Return (..., 3, 3) `matrices` for an image of this width and height, with 0 for what is only noise.
+
+    That noise would make a plain crop or resize look like a slight rotation or perspective.
+    """
+    width, height = size
+    is_noise = np.abs(matrices * (width, height, 1)) < _NOISE
+    return np.where(is_noise, 0.0, matrices)

@@ -124,7 +124,7 @@ def test_labels_drawn_on_the_stored_pixels_are_written_with_those(tmp_path, comm
 
 @pytest.mark.parametrize("name", [*COMMANDS, "download"])
 def test_storage_options_reach_the_store(tmp_path, command, monkeypatch, name):
-    from libreyolo_data.io.access import Access
+    from libreyolo_data.io.routing import Access
 
     given = []
     start = Access.__init__

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from libreyolo_data.viz.tags import Tag, draw_tags
+from libreyolo_data.viz.draw import Tag, draw_tags
 
 from ..helpers import flat, write
 from .test_cli import run

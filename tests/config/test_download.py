@@ -28,7 +28,7 @@ COMMAND = [sys.executable, "-m", "libreyolo_data.cli", "download"]
 
 @pytest.fixture
 def server(monkeypatch):
-    monkeypatch.setattr("libreyolo_data.config.fetch.FIRST_PAUSE", 0)
+    monkeypatch.setattr("libreyolo_data.config.download.FIRST_PAUSE", 0)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with serve() as server:
         yield server

@@ -106,7 +106,7 @@ def test_a_split_moves_with_its_source_and_can_be_split_again(shapes_yaml, tmp_p
 
 
 def test_lists_that_read_back_otherwise_are_taken_away(shapes_yaml, tmp_path, monkeypatch):
-    monkeypatch.setattr("libreyolo_data.converting.split_lists._seen_from", lambda _, paths: list(paths)[1:])
+    monkeypatch.setattr("libreyolo_data.converting.splitting._seen_from", lambda _, paths: list(paths)[1:])
     assert "does not read back" in run("split", shapes_yaml, "--out", tmp_path / "out")
     assert not list(tmp_path.iterdir())
 

@@ -16,7 +16,7 @@ UPGRADE = 'needs torchvision 0.24 or later.*pip install "torchvision>=0.24"'
 
 @pytest.fixture
 def old_torchvision(monkeypatch):
-    monkeypatch.setattr("libreyolo_data.datasets.torchvision_version.HAS_POINTS", False)
+    monkeypatch.setattr("libreyolo_data.datasets.tensors.HAS_POINTS", False)
 
 
 @pytest.mark.parametrize("task", ["pose", "obb"])

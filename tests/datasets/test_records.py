@@ -252,7 +252,7 @@ def test_a_wrong_box_form_is_not_skipped():
 
 
 def test_an_outage_is_retried_and_never_skipped(monkeypatch):
-    monkeypatch.setattr("libreyolo_data.formats.records.outages.PAUSES", (0, 0))
+    monkeypatch.setattr("libreyolo_data.formats.records.sources.PAUSES", (0, 0))
     errors = [TimeoutError(), ConnectionResetError()]
 
     def read(key):

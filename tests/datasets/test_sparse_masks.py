@@ -9,7 +9,7 @@ from torch.utils.data import DataLoader
 from torchvision import tv_tensors
 
 import libreyolo_data as lyd
-from libreyolo_data.datasets.sparse_masks import SparseTarget
+from libreyolo_data.datasets.tensors import SparseTarget
 
 
 def scattered_masks(count):

@@ -582,7 +582,7 @@ def test_large_arrays_cross_the_bus_from_registered_memory(tmp_path, monkeypatch
 
 @needs_cuda
 def test_memory_that_cuda_refuses_to_register_is_copied_all_the_same(static, monkeypatch):
-    monkeypatch.setattr("libreyolo_data.device.registered._PORTABLE", 0xFFFF)
+    monkeypatch.setattr("libreyolo_data.device.buffers._PORTABLE", 0xFFFF)
     with lyd.Loader(
         static, 4, 200, device="cuda", render="host", dtype=torch.uint8, processes=True
     ) as loader:

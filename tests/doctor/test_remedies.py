@@ -9,7 +9,7 @@ import pytest
 from PIL import Image, ImageEnhance
 
 import libreyolo_data as lyd
-from libreyolo_data.doctor.plots import box_heat_maps
+from libreyolo_data.doctor.page import box_heat_maps
 
 from ..helpers import encode, noise, shared, write
 from .test_doctor import IMAGE, KEYS, LABEL, ROW, planted

@@ -16,7 +16,7 @@ from torch.utils.data import Subset
 import libreyolo_data as lyd
 from libreyolo_data.errors import ConfigError, DataWarning
 from libreyolo_data.evaluation.mask_runs import original_runs
-from libreyolo_data.evaluation.originals import to_originals
+from libreyolo_data.evaluation.predictions import to_originals
 
 from .scenes import (
     assert_same,

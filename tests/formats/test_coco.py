@@ -11,9 +11,8 @@ from pycocotools.cocoeval import COCOeval
 import libreyolo_data as lyd
 from libreyolo_data.formats import describe
 from libreyolo_data.formats.coco import reader
-from libreyolo_data.formats.coco.parsing import ParsedFile
 from libreyolo_data.formats.coco.segmentations import read_segmentations
-from libreyolo_data.formats.coco.structure import Categories
+from libreyolo_data.formats.coco.structure import Categories, ParsedFile
 
 from ..helpers import encode, flat, path_pattern, write
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from libreyolo_data.formats.text.number_rows import parse_rows
+from libreyolo_data.formats.text import parse_rows
 
 
 @pytest.mark.parametrize("form", ["%.6f", "%.17g", "%.30f", "%e", "%d"])

@@ -89,7 +89,7 @@ def test_classes_keep_their_ids_and_single_cls_has_one(tmp_path):
 
 @pytest.mark.parametrize("seed", range(5))
 def test_any_spelling_of_the_rows_gives_the_same_boxes_and_lines(tmp_path, seed, monkeypatch):
-    monkeypatch.setattr("libreyolo_data.formats.yolo.label_chunks._CHUNK_BYTES", 200)
+    monkeypatch.setattr("libreyolo_data.formats.yolo.rows._CHUNK_BYTES", 200)
     rng = np.random.default_rng(seed)
     texts, boxes, lines = [], [], []
     for _ in range(20):

@@ -7,7 +7,7 @@ import pytest
 
 import libreyolo_data as lyd
 from libreyolo_data.formats.finding import pairing
-from libreyolo_data.formats.yolo import label_chunks
+from libreyolo_data.formats.yolo import rows as yolo_rows
 from libreyolo_data.structures.index import Files
 
 from ..helpers import flat, write, yolo
@@ -116,7 +116,7 @@ def test_a_joined_row_that_would_pass_for_a_polygon_is_known_by_the_others(tmp_p
 @pytest.mark.parametrize("rows", [BOX, row(TURNED[:3])], ids=["boxes", "polygons"])
 def test_few_label_files_are_found_and_parsed_once(tmp_path, monkeypatch, rows):
     counts = Counter()
-    parse_rows = label_chunks.parse_rows
+    parse_rows = yolo_rows.parse_rows
     find_targets = pairing.find_targets
 
     def counted_parse(texts):
@@ -127,7 +127,7 @@ def test_few_label_files_are_found_and_parsed_once(tmp_path, monkeypatch, rows):
         counts["searched"] += len(images) * (layout.target == "labels")
         return find_targets(images, layout, listing)
 
-    monkeypatch.setattr(label_chunks, "parse_rows", counted_parse)
+    monkeypatch.setattr(yolo_rows, "parse_rows", counted_parse)
     monkeypatch.setattr(pairing, "find_targets", counted_find)
 
     assert len(lyd.load(yolo(tmp_path, [rows] * 5))) == 5

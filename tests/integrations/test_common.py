@@ -7,7 +7,7 @@ import sys
 import pytest
 
 import libreyolo_data as lyd
-from libreyolo_data.integrations.common.schedule import Schedule, make_recipe
+from libreyolo_data.integrations.common.runs import Schedule, make_recipe
 from libreyolo_data.integrations.common.validation_copy import export_validation
 from libreyolo_data.structures.columns import Strings
 from libreyolo_data.structures.index import Schema, Skeleton

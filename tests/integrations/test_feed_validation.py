@@ -14,10 +14,9 @@ from PIL import Image, ImageFilter
 import libreyolo_data as lyd
 from libreyolo_data.converting.synthetic import make_dataset
 from libreyolo_data.device.buffers import Buffers
-from libreyolo_data.integrations.common.last_lines import STALE_COPY
-from libreyolo_data.integrations.common.packing import pack, unpack
-from libreyolo_data.integrations.common.validation import ValLoader
-from libreyolo_data.integrations.libreyolo import options, scored
+from libreyolo_data.integrations.common.runs import STALE_COPY
+from libreyolo_data.integrations.common.validation import ValLoader, pack, unpack
+from libreyolo_data.integrations.libreyolo import scored, setup
 from libreyolo_data.io.cache import cached
 
 from ..helpers import shared, write
@@ -212,7 +211,7 @@ def test_by_default_a_run_decodes_once_and_says_how_long_it_waited(
     assert not [thread for thread in threading.enumerate() if thread.name == "libreyolo-data"]
     saved = torch.load(next(tmp_path.rglob("best.pt")), weights_only=True)["config"]["cache"]
     assert normalize_cache(saved) is None  # so LibreYOLO alone can resume it
-    assert options.stored_cache({"cache": saved}) == options.stored_cache({})
+    assert setup.stored_cache({"cache": saved}) == setup.stored_cache({})
 
 
 @pytest.mark.parametrize(
@@ -237,7 +236,7 @@ def test_each_family_passes_on_only_a_cache_that_it_was_given(task, name, size, 
         pass
 
     def stop(trainer, *_, **arguments):
-        raise Reached(options.stored_cache(arguments))
+        raise Reached(setup.stored_cache(arguments))
 
     def cache_for(**given):
         with pytest.raises(Reached) as reached:
@@ -247,10 +246,10 @@ def test_each_family_passes_on_only_a_cache_that_it_was_given(task, name, size, 
     feed = lyd.feed(real_photos(task, tmp_path / "set"), task=task)
     model = build(task, name, size)
     monkeypatch.setattr(BaseTrainer, "__init__", stop)
-    assert cache_for() == options.stored_cache({})
+    assert cache_for() == setup.stored_cache({})
     assert cache_for(cache=False) is False
     drops_none = (name, task) in DROP_NONE
-    assert cache_for(cache=None) == (options.stored_cache({}) if drops_none else None)
+    assert cache_for(cache=None) == (setup.stored_cache({}) if drops_none else None)
 
 
 def test_a_pass_that_fails_leaves_no_thread(source, tmp_path):

@@ -226,9 +226,9 @@ def test_splits_with_different_channels_are_refused(tmp_path):
 )
 def test_files_that_predict_reads_differently_get_a_warning(channels, kind, count, tmp_path, monkeypatch):
     pytest.importorskip("ultralytics")
-    from libreyolo_data.integrations.ultralytics import predicting
+    from libreyolo_data.integrations.ultralytics import sources
 
     warnings = []
-    monkeypatch.setattr(predicting.LOGGER, "warning", warnings.append)
-    predicting.warn_if_read_differently(lyd.load(band_dataset(tmp_path, channels, kind)).index)
+    monkeypatch.setattr(sources.LOGGER, "warning", warnings.append)
+    sources.warn_if_read_differently(lyd.load(band_dataset(tmp_path, channels, kind)).index)
     assert len(warnings) == count

@@ -221,7 +221,7 @@ def test_a_data_argument_of_a_later_ultralytics_raises_unless_it_has_its_default
 def test_no_argument_of_this_ultralytics_is_taken_for_an_unknown_one():
     from ultralytics.utils import DEFAULT_CFG_DICT, IterableSimpleNamespace
 
-    from libreyolo_data.integrations.ultralytics.arguments import refuse_unknown
+    from libreyolo_data.integrations.ultralytics.recipes import refuse_unknown
 
     assert refuse_unknown(IterableSimpleNamespace(**dict.fromkeys(DEFAULT_CFG_DICT, "changed"))) is None
 

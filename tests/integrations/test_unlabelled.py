@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import libreyolo_data as lyd
-from libreyolo_data.batch.unlabelled import cell_centres
+from libreyolo_data.batch.points import cell_centres
 
 from .ultralytics_runs import NO_AUGMENTATION, set_up
 
@@ -150,19 +150,19 @@ def test_other_libreyolo_families_warn(generated, tmp_path):
 @pytest.mark.parametrize("tile", [None, 96])
 @pytest.mark.parametrize(("task", "name", "size"), [("detect", "YOLO9", "t"), ("obb", "YOLONAS", "s")])
 def test_libreyolo_scores_no_prediction_in_a_region(tmp_path, monkeypatch, task, name, size, tile):
-    from libreyolo_data.integrations.libreyolo import excusing
+    from libreyolo_data.integrations.libreyolo import results
 
     from .libreyolo_models import build
 
     kept = []
 
-    def keep(self, records, rows, found, real=excusing._Excusing._kept):
+    def keep(self, records, rows, found, real=results._Excusing._kept):
         left = real(self, records, rows, found)
         is_left = np.isin([id(each) for each in records], [id(each) for each in left])
         kept.append((np.array(rows), found.labels, is_left))
         return left
 
-    monkeypatch.setattr(excusing._Excusing, "_kept", keep)
+    monkeypatch.setattr(results._Excusing, "_kept", keep)
     val = two_sources(lyd.make_dataset(tmp_path / "set", task, train=1, val=2, size=128), "val")
     val = val.remap(order=["first", "second", "third"])
     torch.manual_seed(0)

@@ -12,8 +12,8 @@ import pytest
 import torch
 
 import libreyolo_data as lyd
-from libreyolo_data.evaluation.tiles.clusters import clusters_of
 from libreyolo_data.evaluation.tiles.grid import Grid
+from libreyolo_data.evaluation.tiles.joining import clusters_of
 from libreyolo_data.reading.reading import read_sample
 from libreyolo_data.structures.rectangles import fit_rectangles
 
@@ -113,7 +113,7 @@ def test_images_without_objects_or_predictions_are_scored(task, whole_of, tmp_pa
 def test_matching_in_portions_changes_no_score(whole_of, tmp_path, monkeypatch, ultralytics):
     tiles = whole_of("detect").tiled(TILE)
     at_once = validate(ultralytics_validator(tiles, tmp_path), flawed)
-    monkeypatch.setattr("libreyolo_data.integrations.ultralytics.whole_objects._OBJECTS_AT_ONCE", 2)
+    monkeypatch.setattr("libreyolo_data.integrations.ultralytics.whole_images._OBJECTS_AT_ONCE", 2)
 
     assert validate(ultralytics_validator(tiles, tmp_path), flawed) == at_once
     assert 0.1 < at_once["metrics/mAP50-95(B)"] < 0.95

@@ -17,7 +17,7 @@ from libreyolo_data.doctor.scan import scan_images
 from libreyolo_data.io.images import decode_image, decode_values, read_header
 from libreyolo_data.io.images.pillow import open_image
 from libreyolo_data.io.images.ranges import PixelRange
-from libreyolo_data.loader.cache.keys import sample_key
+from libreyolo_data.loader.cache.pixels import sample_key
 from libreyolo_data.viz.draw import draw_sample
 from libreyolo_data.viz.thumbnails import thumbnail_url
 

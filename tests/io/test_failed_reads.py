@@ -8,9 +8,9 @@ import pytest
 import libreyolo_data as lyd
 from libreyolo_data import RemoteError
 from libreyolo_data.errors import ArchiveError, ConfigError
-from libreyolo_data.io.access import Access
 from libreyolo_data.io.remote import client
 from libreyolo_data.io.remote.store import RemoteStore
+from libreyolo_data.io.routing import Access
 
 from ..helpers import noise, write
 from .test_archives import export, tarred

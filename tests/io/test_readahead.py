@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from libreyolo_data.io.memory import readahead
+from libreyolo_data.io import readahead
 
 from ..helpers import linux_only
 

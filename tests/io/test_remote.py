@@ -16,7 +16,7 @@ import libreyolo_data as lyd
 from libreyolo_data import RemoteError
 from libreyolo_data.doctor import diagnose
 from libreyolo_data.io.remote import client, drivers, folders, shelf, web
-from libreyolo_data.io.remote.signing import signed_headers
+from libreyolo_data.io.remote.s3 import signed_headers
 from libreyolo_data.io.remote.store import RemoteStore
 from libreyolo_data.io.stores import Span
 from libreyolo_data.structures.index import Files

@@ -12,7 +12,7 @@ from libreyolo_data.converting.splitting import write_splits
 from libreyolo_data.doctor import diagnose
 from libreyolo_data.errors import ConfigError, DatasetNotFoundError, LabelError, shown
 from libreyolo_data.formats import describe
-from libreyolo_data.io.access import Access
+from libreyolo_data.io.routing import Access
 from libreyolo_data.io.storage import cache_dir
 from tests.helpers import write
 from tests.io.test_archives import contents, export, zipped

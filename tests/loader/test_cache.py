@@ -13,8 +13,8 @@ import torch
 from filelock import FileLock
 
 import libreyolo_data as lyd
+from libreyolo_data.io import memory
 from libreyolo_data.io.cache import PIXELS, cached
-from libreyolo_data.io.memory import budget, cgroups
 from libreyolo_data.io.storage import cache_dir
 from libreyolo_data.structures.object_kinds import KIND_OF_TASK
 
@@ -143,8 +143,8 @@ def full(*_):
 @pytest.mark.parametrize(
     ("target", "value", "message"),
     [
-        ("io.memory.budget.available_memory", lambda: 400_000, "memory is short"),
-        ("io.memory.budget._DISK_RESERVE", 2**60, "nearly full"),
+        ("io.memory.available_memory", lambda: 400_000, "memory is short"),
+        ("io.memory._DISK_RESERVE", 2**60, "nearly full"),
         ("loader.cache.store.Store.put", full, "No space"),
     ],
 )
@@ -171,9 +171,9 @@ def test_a_shortage_is_told_once_and_the_run_goes_on(shapes, monkeypatch, target
     ],
 )
 def test_a_containers_limit_counts(tmp_path, monkeypatch, line, files):
-    monkeypatch.setattr(cgroups, "_CGROUPS", write(tmp_path, files | {"own": line}))
-    monkeypatch.setattr(cgroups, "_OWN_CGROUPS", tmp_path / "own")
-    assert budget.available_memory() == 600
+    monkeypatch.setattr(memory, "_CGROUPS", write(tmp_path, files | {"own": line}))
+    monkeypatch.setattr(memory, "_OWN_CGROUPS", tmp_path / "own")
+    assert memory.available_memory() == 600
 
 
 def test_the_command_lists_and_clears(shapes, capsys):
@@ -278,7 +278,7 @@ def test_auto_shares_a_quarter_of_the_memory_keeps_what_fits_and_gives_it_back(
     def kept():
         return sum(entry.size for entry in cached())
 
-    monkeypatch.setattr(budget, "available_memory", lambda: 4 * 400_000)
+    monkeypatch.setattr(memory, "available_memory", lambda: 4 * 400_000)
     train = lyd.Loader(shapes, 8, 96, epochs=9, workers=0)
     other = lyd.Loader(
         lyd.load(shutil.copytree(shapes_yaml.parent, cache_dir("set"))), 8, 96, epochs=9, workers=0
@@ -289,7 +289,7 @@ def test_auto_shares_a_quarter_of_the_memory_keeps_what_fits_and_gives_it_back(
     assert 300_000 < kept() < 410_000
     assert 40 < train.stats.decodes < 80 and other.stats.decodes > 75
 
-    monkeypatch.setattr(budget, "available_memory", lambda: 4 * 100_000)
+    monkeypatch.setattr(memory, "available_memory", lambda: 4 * 100_000)
     assert same_batches(list(train), list(plain))
     assert kept() < 110_000 and not recwarn
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import libreyolo_data as lyd
-from libreyolo_data.io.memory import cgroups
+from libreyolo_data.io import memory
 
 from ..helpers import write
 
@@ -23,8 +23,8 @@ def workers_on(shapes, tmp_path, monkeypatch):
             monkeypatch.setenv(name, str(value))
         monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(cores)), raising=False)
         monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
-        monkeypatch.setattr(cgroups, "_CGROUPS", write(tmp_path, dict(files)))
-        monkeypatch.setattr(cgroups, "_OWN_CGROUPS", tmp_path / "own")
+        monkeypatch.setattr(memory, "_CGROUPS", write(tmp_path, dict(files)))
+        monkeypatch.setattr(memory, "_OWN_CGROUPS", tmp_path / "own")
         return lyd.Loader(shapes).workers
 
     return workers

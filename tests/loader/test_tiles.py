@@ -9,8 +9,8 @@ import torch
 
 import libreyolo_data as lyd
 from libreyolo_data.loader.order import Order
-from libreyolo_data.loader.tiles import mixing, visits
-from libreyolo_data.loader.tiles.mixing import TileGroups
+from libreyolo_data.loader.tiles import order as tile_order
+from libreyolo_data.loader.tiles.order import TileGroups
 
 from ..helpers import box_row, flat, linux_only, noise, same_batches, write, yolo
 
@@ -22,8 +22,7 @@ BOX = (8, 4, 18, 16)
 @pytest.fixture
 def source(tmp_path, monkeypatch):
     """Only two or three of its images are mixed at a time, as if they were large."""
-    monkeypatch.setattr(mixing, "MIXED_BYTES", 180_000)
-    monkeypatch.setattr(visits, "MIXED_BYTES", 180_000)
+    monkeypatch.setattr(tile_order, "MIXED_BYTES", 180_000)
     return yolo(tmp_path, [box_row(0, BOX, *size) for size in SIZES], IMAGES)
 
 

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import libreyolo_data as lyd
-from libreyolo_data.batch.unlabelled import cell_centres
+from libreyolo_data.batch.points import cell_centres
 
 from ..helpers import box_row, needs_cuda, random_geometry, write, yolo
 

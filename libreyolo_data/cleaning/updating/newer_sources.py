@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...config import Config, find_source, is_yaml, numbered_names, splits_by_name
-from ...config.keys import KEYS_OF_MAPS
+from ...config.yaml_file import KEYS_OF_MAPS
 from ...converting.convert import first_schema
 from ...converting.sources import OpenSource, ReadOptions, has_own_mask
 from ...errors import ConfigError, DataError, LabelError
 from ...formats import Source, format_name, format_of, prepare
 from ...formats.describing import StorageOptions, describe_in
 from ...formats.finding.label_files import with_names_file
-from ...formats.voc.classes import CLASSES as PASCAL_CLASSES
+from ...formats.voc.reader import CLASSES as PASCAL_CLASSES
 from ...formats.writing import channel_keys
 from ...index_ops.classes import relabel, remap
 from ...index_ops.merging import merged_classes

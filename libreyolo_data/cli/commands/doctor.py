@@ -1,7 +1,11 @@
-"""`libreyolo-data doctor`. Its options and exit codes are those of LibreYOLO's doctor."""
+"""`libreyolo-data doctor`. Its options and exit codes are those of LibreYOLO's doctor.
+
+LibreYOLO's way to write options, `key=value` or a bare flag, is respelled for typer to parse.
+"""
 
 import json
 import sys
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, NoReturn, get_args, get_type_hints
@@ -12,7 +16,6 @@ from typer.core import TyperOption
 
 from ...errors import DataError, DatasetNotFoundError, RemoteError, shown
 from ...io.text import printable
-from ..key_value import respell
 from ..messages import Command, in_command_terms, options_of
 from ..options import AllowScripts, Crowds, Exif, Format, StorageOptions, source_of, storage_of
 
@@ -29,6 +32,9 @@ _EXIT_CODES = {
     "data_invalid": 3,
     "data_not_found": 3,
 }
+
+_TRUE = ("true", "1", "yes")
+_FALSE = ("false", "0", "no")
 
 
 class DoctorCommand(Command):
@@ -199,3 +205,34 @@ def _print_options(context: typer.Context) -> None:
 def _write_page(report: "Report", path: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(report.render_html(), encoding="utf-8")
+
+
+def respell(words: list[str], flags: Collection[str], valued: Collection[str]) -> list[str]:
+    """Return a command's words with each option as typer spells it.
+
+    Args:
+        flags: The names of the options that take no value, such as `fast` and `no-fast`.
+        valued: The names of those that take one.
+    """
+    respelled = []
+    awaiting_value = {f"--{name}" for name in valued}
+    is_value = False
+    for word in words:
+        respelled.append(word if is_value else _respell_word(word, flags, valued))
+        is_value = not is_value and word in awaiting_value
+    return respelled
+
+
+def _respell_word(word: str, flags: Collection[str], valued: Collection[str]) -> str:
+    key, equals, value = word.removeprefix("--").partition("=")
+    key = key.replace("_", "-")
+    if key in flags:
+        if not equals or value.lower() in _TRUE:
+            return f"--{key}"
+        if value.lower() in _FALSE:
+            return f"--no-{key}"
+    is_known = key in flags or key in valued
+    # The name of a file or a URL may have an equals sign too.
+    if equals and (is_known or not ("://" in key or Path(word).exists())):
+        return f"--{key}={value}"
+    return word

@@ -78,8 +78,7 @@ def show(
 
     from ...loader.loader import Loader
     from ...structures.object_kinds import BOXED_KINDS
-    from ...viz.draw import contact_sheet
-    from ...viz.tags import with_file_name, with_key
+    from ...viz.draw import contact_sheet, with_file_name, with_key
 
     config = find_dataset(data, split or "train", format, allow_download_scripts, storage_options)
     policy = "skip" if files else on_error
@@ -122,7 +121,7 @@ def show(
 
 def _refuse_left_out(dataset: "Dataset", files: list[str]) -> None:
     """Raise for any of `files` that was left out of `dataset`, with what is wrong with it."""
-    from ...viz.choosing import rows_of_files
+    from ...viz.thumbnails import rows_of_files
 
     fatal = [problem for problem in dataset.index.problems if problem.fatal]
     for file in files:
@@ -143,7 +142,7 @@ def _chosen_rows(
     """Return up to `count` samples that are among `files` and show any of `classes`."""
     import numpy as np
 
-    from ...viz.choosing import rows_of_files, rows_with_classes
+    from ...viz.thumbnails import rows_of_files, rows_with_classes
 
     if files:
         rows = rows_of_files(dataset.index, files, dataset.split)

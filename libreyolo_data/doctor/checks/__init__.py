@@ -1,3 +1,3 @@
 """The doctor's checks, a file for each subject. Importing a file registers its checks."""
 
-from . import balance, config, copies, files, images, labels, repeated_labels, shapes, targets
+from . import balance, config, copies, files, images, labels, shapes

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from ...config import Config, is_yaml, numbered_names
 from ...errors import EmptySplitError
 from ...formats import format_name
-from ...index_ops.class_names import plain_spelling
+from ...index_ops.classes import plain_spelling
 from ..context import CheckContext, file_place
 from ..findings import Finding, Severity
 from ..registry import check

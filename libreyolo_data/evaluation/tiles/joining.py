@@ -1,4 +1,7 @@
-"""One prediction for each object, from its sightings in several tiles."""
+"""One prediction for each object, from its pieces in several tiles, and clusters that can be matched apart.
+
+A trainer compares every prediction with every true object of its image. With thousands of both, that takes gigabytes.
+"""
 
 import math
 from collections.abc import Sequence
@@ -8,14 +11,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...structures.columns import Ragged, to_offsets
-from ...structures.geometry import box_corners, enclosing_boxes
+from ...structures.geometry import box_areas, box_corners, enclosing_boxes, intersect
+from ...structures.neighbours import Boxes, Rows, touching
 from ..mask_runs import runs_of_patches
 from ..records import Detections, mask_column, no_detections, to_xywh
-from .grouping import leaders_of
-from .sightings import Sightings, sightings_of
+from .grouping import Sightings, leaders_of, sightings_of
 
 _ON_EDGE = 0.05  # pixels
 _NEARLY_ALL = 0.98
+
+_LEAST_IOU = 0.02  # of the boxes around two shapes that may match
 
 
 def join(parts: Sequence[Detections], regions: NDArray[np.integer], size: Sequence[int]) -> Detections:
@@ -108,3 +113,30 @@ def _best_keypoints(
     keypoints[rows, columns, :2] = (boxes[rows, :2] + boxes[rows, 2:]) / 2
     keypoints[rows, columns, 2] = 0
     return keypoints
+
+
+def clusters_of(true_boxes: Boxes, found_boxes: Boxes) -> tuple[Rows, Rows]:
+    """Return the cluster of each true and each predicted xyxy box. Two that may match have the same."""
+    true_count = len(true_boxes)
+    found_count = len(found_boxes)
+    true_rows, found_rows = touching(
+        true_boxes, np.zeros(true_count, np.int64), found_boxes, np.zeros(found_count, np.int64)
+    )
+    shared = box_areas(intersect(true_boxes[true_rows], found_boxes[found_rows]))
+    unions = box_areas(true_boxes)[true_rows] + box_areas(found_boxes)[found_rows] - shared
+    may_match = shared >= _LEAST_IOU * unions
+    clusters = _components(true_rows[may_match], true_count + found_rows[may_match], true_count + found_count)
+    return clusters[:true_count], clusters[true_count:]
+
+
+def _components(first: Rows, second: Rows, count: int) -> Rows:
+    """Return, for each of `count` nodes, the least node that the edges `first` to `second` connect it with."""
+    least = np.arange(count)
+    while (least[first] != least[second]).any():
+        ends = least[first]
+        other_ends = least[second]
+        np.minimum.at(least, ends, other_ends)
+        np.minimum.at(least, other_ends, ends)
+        while (least[least] != least).any():
+            least = least[least]
+    return least

@@ -8,7 +8,7 @@ from ...io.file_names import stem_of
 from ...io.listing import Listing
 from ...io.locations import join, name_of, parts_of
 from ...io.stores import ByteStore
-from ..text.number_rows import as_utf8
+from ..text import as_utf8
 
 TEXT_EXTENSIONS = (".txt", ".xml", ".json", ".jsonl", ".ndjson", ".csv")
 RUN_FOLDERS = ("runs", "wandb", "mlruns", "lightning_logs")  # trainers write their predictions there

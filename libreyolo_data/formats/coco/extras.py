@@ -12,10 +12,9 @@ from numpy.typing import NDArray
 from ...errors import Problem
 from ...structures.columns import Strings
 from ..accounting import unread
-from ..text.number_rows import number_or_nan
-from .parsing import OtherKeys
+from ..text import number_or_nan
 from .segmentations import Refuse, has_segmentation, is_run_lengths
-from .structure import ABSENT, Annotation
+from .structure import ABSENT, Annotation, OtherKeys
 
 
 @dataclass(frozen=True)

@@ -15,10 +15,16 @@ from ...structures.index import CocoCategory, CocoFile, CocoImages, Objects, Rec
 from ...structures.outlines import with_quads
 from ...structures.rectangles import turn_boxes
 from ...structures.soundness import has_no_area
-from .box_checks import find_misfits, find_misfits_by_sampling
 from .extras import Attributes, read_attributes
 from .segmentations import Refuse, read_segmentations
-from .shapes import read_boxes, read_corners, read_keypoints, recorded_boxes
+from .shapes import (
+    find_misfits,
+    find_misfits_by_sampling,
+    read_boxes,
+    read_corners,
+    read_keypoints,
+    recorded_boxes,
+)
 from .structure import ABSENT, Annotation, Coco
 
 

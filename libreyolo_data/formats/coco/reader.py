@@ -1,29 +1,29 @@
 """COCO JSON: boxes, polygons, run lengths, crowds, keypoints, oriented boxes and panoptic segments."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import contextlib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ...config import Config
-from ...errors import ConfigError, DatasetNotFoundError, Problem
+from ...errors import ConfigError, DataError, DatasetNotFoundError, Problem
 from ...io.locations import Location, name_of
+from ...reading.map_codecs import SegmentCodec
 from ...structures.columns import Ragged, Strings
-from ...structures.index import Files, Index, Schema
+from ...structures.index import Files, Index, Schema, Skeleton
+from ...structures.maps import MapKind
 from ..accounting import unread
 from ..finding.pairing import per_split
+from ..labels.skeleton import mirror_by_name, read_skeleton
 from ..labels.views import known_view, labelled_sizes, reaches_of
-from .box_checks import check_boxes_are_pixels
-from .categories import read_schema
 from .extras import account_for_keys, read_attributes
-from .images import Images, read_images
-from .layouts import annotations_key, json_of, recognise
+from .layouts import Images, annotations_key, json_of, read_images, recognise
 from .objects import LinkedAnnotations, first_labels, to_coco_images, to_objects
-from .panoptic import read_segments, with_pngs
-from .parsing import ParsedFile, peek_file, take_file
 from .segmentations import has_segmentation
-from .structure import ABSENT, Annotation, Category, Coco
+from .shapes import check_boxes_are_pixels
+from .structure import ABSENT, Annotation, Category, Coco, ParsedFile, categories_in, peek_file, take_file
 
 __all__ = ["TASKS", "read", "recognise", "tasks"]
 
@@ -238,3 +238,111 @@ def _labels(
             cause = f"category {category_id} is not in `categories`"
         refusals.refuse(row, cause, "labels.class_out_of_range")
     return np.maximum(labels, 0)
+
+
+def read_schema(config: Config, task: str, parsed: ParsedFile, problems: list[Problem]) -> Schema:
+    """Return the schema of one file, and add what is odd about its categories to `problems`."""
+    categories = parsed.coco.categories
+    if config.listed_names and config.names:
+        names = config.names
+    else:
+        names = _names_of_all_splits(config, task, parsed.path)
+        problems += _naming_problems(categories, str(parsed.path))
+
+    ids = {category.id for category in categories}
+    if len(ids) < len({(category.id, category.name) for category in categories}):
+        raise ConfigError(f"{parsed.path}: two categories have the same id.")
+
+    schema = Schema(task, names)
+    if task == "panoptic":
+        things = frozenset(str(category.name) for category in categories if category.isthing)
+        return replace(schema, maps=(MapKind("segments"),), things=things)
+    if task == "pose":
+        return replace(schema, skeleton=read_skeleton(config, _skeleton(categories)))
+    return schema
+
+
+def _names_of_all_splits(config: Config, task: str, own_path: Location) -> tuple[str, ...]:
+    """Return one list of classes for all splits: matched by name, and in the order of their ids."""
+    entries = config.get(annotations_key(config, task), dict[str, str] | str)
+    paths = [own_path]
+    if isinstance(entries, dict):
+        paths = [config.locate(entry) for entry in entries.values() if entry]
+
+    id_of_name: dict[str, int] = {}
+    for path in paths:
+        with contextlib.suppress(DataError):  # raised when that split is opened
+            for category in categories_in(config, path):
+                id_of_name.setdefault(str(category.name), category.id)
+    return tuple(sorted(id_of_name, key=lambda name: id_of_name[name]))
+
+
+def _naming_problems(categories: list[Category], file: str) -> Iterable[Problem]:
+    if len({category.name for category in categories}) < len({category.id for category in categories}):
+        yield Problem(file, None, "categories that share a name are one class", "config.duplicate_names")
+    if _starts_with_a_placeholder(categories):
+        name = categories[0].name
+        cause = (
+            f"class 0, {name!r}, looks like Roboflow's placeholder; "
+            f"`dataset.remap(drop=[{name!r}])` leaves it out"
+        )
+        yield Problem(file, None, cause, "coco.placeholder")
+
+
+def _starts_with_a_placeholder(categories: list[Category]) -> bool:
+    """Whether category 0 is only the supercategory of all the others, as in Roboflow's exports."""
+    if not categories:
+        return False
+    first, *others = categories
+    is_parent_of_all = {category.supercategory for category in others} == {first.name}
+    is_a_class_too = any(category.name == first.name for category in others)
+    return first.id == 0 and is_parent_of_all and not is_a_class_too
+
+
+def _skeleton(categories: list[Category]) -> Skeleton | None:
+    """Return the skeleton that the categories list, or one with room for each class's own keypoints."""
+    names_by_class = {str(each.name): tuple(map(str, each.keypoints or ())) for each in categories}
+    name_lists = set(names_by_class.values()) - {()}
+    if not name_lists:
+        return None
+    if len(name_lists) > 1:
+        return Skeleton(max(map(len, name_lists)), names_by_class=tuple(names_by_class.items()))
+    names = name_lists.pop()
+    limbs = next((each.skeleton for each in categories if each.keypoints and each.skeleton), ())
+    return Skeleton(len(names), mirror_by_name(names), names, limbs)
+
+
+def read_segments(coco: Coco, path: Location) -> list[Annotation]:
+    """Return the segments of all images, each as an annotation of its own."""
+    segments = []
+    image_ids = set()
+    for annotation in coco.annotations:
+        image_id = str(annotation.image_id)
+        if annotation.segments_info is None or annotation.file_name is None or image_id in image_ids:
+            raise ConfigError(
+                f"{path}: image {annotation.image_id!r} needs one annotation with `file_name` and `segments_info`."
+            )
+        image_ids.add(image_id)
+        for segment in annotation.segments_info:
+            segment.image_id = annotation.image_id
+            segment.bbox = None  # A segment's pixels say where it is.
+        segments += annotation.segments_info
+    return segments
+
+
+def with_pngs(index: Index, coco: Coco, config: Config, split: str, problems: list[Problem]) -> Index:
+    """Give each image its PNG of segment ids, and add those that are missing to `problems`."""
+    entry = per_split(config, "panoptic_dir", split)
+    if entry is None:
+        raise ConfigError(f"{config.source}: panoptic data needs `panoptic_dir`, the folder of its PNGs.")
+    folder = config.locate(entry)
+    png_of_id = {
+        str(each.image_id): str(folder / each.file_name) for each in coco.annotations if each.file_name
+    }
+    pngs = [png_of_id.get(str(image.id), "") for image in coco.images]
+    for image, png in zip(index.images.names, pngs):
+        if not png or not config.listing.exists(png):
+            expected = png or f"its annotation in {index.label_files[0]}"
+            cause = f"has no target; looked for {expected}"
+            problems.append(Problem(image, None, cause, "targets.missing", True, image))
+    return index.replace(maps=Files.at(pngs, config.store), codecs=np.full(len(index), SegmentCodec()))

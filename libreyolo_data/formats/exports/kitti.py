@@ -15,8 +15,7 @@ from ...io.paths import TargetLayout
 from ...io.text import Lines, numbered_lines, peek_text
 from ..finding.label_files import image_folders, pair_labels
 from ..labels.annotations import ImageAnnotation, Shape
-from ..text.line_files import read_annotations
-from ..text.number_rows import number_or_nan
+from ..text import number_or_nan, read_annotations
 from .reader import SplitAnnotations
 
 TASKS = ("detect", "segment", "obb")

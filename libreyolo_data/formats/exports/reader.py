@@ -23,7 +23,7 @@ from ..labels.boxes import WrittenBoxes, confirm_form, given_form
 from ..labels.cycle_collector import collector_paused
 from ..labels.skeleton import read_skeleton
 from ..labels.views import View, known_view
-from ..masks.painting import painted_from_outlines
+from ..masks import painted_from_outlines
 
 
 @dataclass(eq=False)

@@ -14,7 +14,7 @@ from ...io.stores import ByteStore
 from ...io.text import encoding_of, explain_too_large, peek_text
 from ..accounting.unread import ignored_keys, names_a_shape, names_a_turn, shape_cause, turn_cause
 from ..labels.annotations import ImageAnnotation
-from ..text.number_rows import number_or_nan
+from ..text import number_or_nan
 from .listed import LabelFile
 
 Row = tuple[int, list[str]]  # its line, from 1, and its cells

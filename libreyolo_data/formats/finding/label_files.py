@@ -16,9 +16,9 @@ from ...io.text import peek_text
 from ...io.urls import UNLISTED_FOLDER, is_url
 from ..accounting.label_signs import TEXT_EXTENSIONS, has_labels, holds_labels, is_note, is_prediction
 from ..accounting.orphans import orphan_labels, orphan_problems, unpaired_images
+from .label_sources import is_record_file
 from .names_files import gather_names
 from .pairing import Pairing, find, find_most, nothing_paired_error
-from .tfrecord_files import is_record_file
 
 _FOLDERS_SEARCHED = 20
 Read = TypeVar("Read")

@@ -1,4 +1,7 @@
-"""Label files that each cover many images: finding them in a folder, and those that a split names."""
+"""Label files that each cover many images: finding them in a folder, and those that a split names.
+
+The names of TFRecord files are here too, since they tell a YAML's format before that format's code is imported.
+"""
 
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -24,6 +27,8 @@ _SHARD = re.compile(r"(?P<start>.*)-(?P<number>\d+)-of-(?P<count>\d+)(?P<end>.*)
 _SHARD_DEPTH = 4  # TFDS keeps its shards in <name>/<config>/<version>
 _MANY_FILES = 100  # a folder with this many other files holds no folders of shards
 _FOLDERS_SEARCHED = 20
+
+_NAME = re.compile(r"\.(tfrecords?|tfrec|record)(-\d+-of-\d+)?(\.(gz|gzip|zlib|z))?$", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -249,3 +254,11 @@ def _whole_set(config: Config, path: Location) -> list[str]:
 def starts_with(pattern: re.Pattern[bytes]) -> Callable[[str, ByteStore], bool]:
     """Return the `fits` of files that have `pattern` near their start."""
     return lambda path, store: pattern.search(peek_text(path, store).encode()) is not None
+
+
+def is_record_file(name: str) -> bool:
+    """Whether a file is named like a TFRecord."""
+    return bool(_NAME.search(name))
+
+
+RECORD_FILES = LabelSource("tfrecord", is_record_file, lambda path, store: True, is_sharded=True)

@@ -10,8 +10,8 @@ from ...config.description import resolved_once
 from ...errors import ConfigError, DatasetNotFoundError, Problem
 from ...io.locations import common_folder, folder_of, join
 from ...io.paths import TargetLayout, find_targets
+from ..accounting.foreign import survey
 from ..accounting.orphans import orphan_problems, orphan_targets
-from ..accounting.survey import survey
 
 
 class Pairing(NamedTuple):

@@ -1,7 +1,8 @@
 """From records to a validated index."""
 
 import itertools
-from collections.abc import Iterable
+import sys
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,20 +12,21 @@ from ...errors import ConfigError, EmptySplitError, LabelError, Problem, list_pr
 from ...io.images.ranges import PixelRange
 from ...io.routing import store_for
 from ...reading import dense_codecs, map_codecs
+from ...reading.map_codecs import ClassCodec
 from ...reading.scaling import divided
 from ...structures import maps
 from ...structures.columns import Ragged, Strings, to_offsets
-from ...structures.index import NOMINAL_SIDE, Index, Schema
+from ...structures.index import NOMINAL_SIDE, Files, Index, Schema
 from ..accounting.leftovers import lack_of_objects
 from ..labels.validation import validate_labels
-from ..masks.painting import painted_from_outlines
-from .binary_masks import fitted_to_masks
+from ..masks import MASKS_SAMPLED, MaskSample, painted_from_outlines
 from .collecting import Collected
-from .objects import class_names, column, keypoint_count, to_objects
+from .objects import Refusals, class_names, column, keypoint_count, to_objects
 from .options import Options
-from .refusals import Refusals
 
 _DENSE_NAMES = {"restore": ("image",), "depth": ("depth",), "normals": ("normal",), "edges": ("edge",)}
+
+_ADVICE = "Pass ignore_index=255 if white is to be ignored, or else give masks of class ids."
 
 
 def index_records(records: Iterable[Any], split: str, options: Options) -> Index:
@@ -168,3 +170,24 @@ def _things(index: Index, found: Collected) -> frozenset[str]:
             f"`is_thing` has {names[min(both)]!r} as a thing in one record, and as stuff in another."
         )
     return frozenset(names[label] for label in things)
+
+
+def fitted_to_masks(codec: ClassCodec, names: Sequence[str], masks: Files) -> ClassCodec:
+    """Return `codec` if the masks show a class under it, or else the codec of black and white masks, or raise."""
+    sample = MaskSample(codec)
+    if sample.finds_a_class([masks], MASKS_SAMPLED):
+        return codec
+    looks_binary = len(names) == 2 and sample.is_black_and_white
+    # A blank sample proves nothing, and only all the masks can show that a class never appears.
+    if len(names) > 1 and not looks_binary and sample.finds_a_class([masks], sys.maxsize):
+        return codec
+    if len(names) == 2 and sample.is_black_and_white:
+        whites = [(white, 1) for white in sorted(sample.seen - {0})]
+        advice = f"The masks that were sampled are black and white, so white is class 1. {_ADVICE}"
+        return replace(codec, classes=((0, 0), *whites), advice=advice)
+    if sample.has_ignored_values:
+        raise ConfigError(
+            f"The records' masks hold only the values {sorted(sample.seen)[:10]}, so all but black would be "
+            f"ignored. Black and white masks need two names, the background first. {_ADVICE}"
+        )
+    return codec

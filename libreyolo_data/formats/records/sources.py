@@ -6,6 +6,7 @@ import pickle
 import re
 import secrets
 import threading
+import time
 import traceback
 from collections.abc import Callable
 from functools import cached_property
@@ -13,7 +14,7 @@ from typing import Any
 
 import cloudpickle
 
-from ...errors import RemoteError
+from ...errors import RemoteError, shown
 from ...io.embedded import embedded_path, with_extractor
 from ...io.file_names import may_be_image
 from ...io.locations import join
@@ -22,13 +23,17 @@ from ...io.stores import ByteStore, Version
 from ...io.urls import URL_SECRETS
 from ...structures.columns import Strings
 from ...structures.index import Files
-from .outages import retried
 from .pictures import Encode, encoded
 
 _NOT_IN_A_NAME = re.compile(r"[^\w/-]+")
 
 # A function that seeks in one open video would mix up frames if two threads were in it at once.
 _one_at_a_time = threading.RLock()
+
+PAUSES = (0.1, 0.4, 1.5)  # seconds before each further try
+# The errors of requests, httpx, botocore and database drivers do not derive from Python's own.
+_OUTAGE_NAME = re.compile("Timeout|Connect|OperationalError|IncompleteRead|gaierror")
+_LONGEST_CHAIN = 8
 
 
 def _forget_other_threads() -> None:
@@ -173,3 +178,36 @@ def _name_of_key(key: Any, position: int) -> str:
         return f"image-{position}"
     name = URL_SECRETS.sub("", str(key)) if "://" in str(key) else str(key)
     return name if may_be_image(name) else _NOT_IN_A_NAME.sub("_", name) or f"image-{position}"
+
+
+def retried(function: Callable[[Any], Any], key: Any, position: int) -> Any:
+    """Return `function(key)`. An outage that lasts raises `RemoteError`, so that no good sample is skipped."""
+    pauses = iter(PAUSES)
+    while True:
+        try:
+            return function(key)
+        except Exception as error:
+            if isinstance(error, RemoteError) or not _is_outage(error):
+                raise
+            pause = next(pauses, None)
+            if pause is None:
+                cause = f"failed {len(PAUSES) + 1} times, last with {shown(repr(error))}"
+                raise RemoteError(
+                    f"For record {position}, the read function {cause}. Check its server, and try again."
+                ) from error
+        time.sleep(pause)
+
+
+def _is_outage(error: BaseException | None) -> bool:
+    """Whether `error`, or one that led to it, is a timeout, a lost connection or a server's failure."""
+    for _ in range(_LONGEST_CHAIN):
+        if error is None:
+            break
+        if any(_OUTAGE_NAME.search(kind.__name__) for kind in type(error).__mro__):
+            return True
+        response = getattr(error, "response", None)
+        status = getattr(response, "status_code", None) or getattr(error, "status", None)
+        if isinstance(status, int) and (status >= 500 or status in (408, 429)):
+            return True
+        error = error.__cause__ or error.__context__
+    return False

@@ -10,8 +10,7 @@ from ...errors import ConfigError
 from ...io.listing import Listing
 from ...io.locations import Location, relative
 from ...structures.index import Index
-from ..finding.label_sources import set_name
-from ..finding.tfrecord_files import RECORD_FILES
+from ..finding.label_sources import RECORD_FILES, set_name
 
 TASKS = ("detect", "segment", "pose", "semantic")
 _RECORDS_TO_INFER_FROM = 200
@@ -33,7 +32,7 @@ def recognise(path: Location, listing: Listing) -> Config | None:
 
 def tasks(config: Config, split: str) -> list[str]:
     """Return the tasks that the first records fit."""
-    from .scanning import scan_split
+    from .examples import scan_split
 
     first_scanned = itertools.islice(scan_split(config, split), _RECORDS_TO_INFER_FROM)
     records = [scanned.record for scanned in first_scanned if scanned.record is not None]

@@ -16,9 +16,9 @@ from ...reading.masks import instance_masks
 from ...structures.geometry import box_areas
 from ...structures.index import Schema
 from ..writing import JPEG_AND_PNG, ImageRules, Item, Sink
+from .classes import format_label_map
 from .examples import BOX_SIDES, OBJECT, SWAP_X_AND_Y
 from .framing import frame
-from .label_maps import format_label_map
 from .protos import serialise_example
 
 _BUFFER_BYTES = 1 << 20

@@ -23,12 +23,10 @@ from ...structures.columns import Strings
 from ...structures.index import Files, Index, Schema
 from ..finding.label_sources import LabelSource, has_extension, starts_with
 from ..labels.skeleton import read_skeleton
-from ..masks.class_masks import map_index
-from ..masks.painting import painted_from_outlines
-from .label_chunks import LabelChunk
-from .pose_rows import guess_keypoint_shape
+from ..masks import map_index, painted_from_outlines
 from .reader import row_kind
-from .rows import parse_chunks
+from .row_kinds import guess_keypoint_shape
+from .rows import LabelChunk, parse_chunks
 
 TASKS = ("detect", "segment", "pose", "obb", "semantic", "classify", "depth")
 _SOURCE = LabelSource(

@@ -24,11 +24,9 @@ from ..finding.label_files import (
 from ..finding.names_files import match_classes_by_name
 from ..finding.pairing import find_most
 from ..labels.skeleton import keypoint_shape, read_skeleton
-from ..text.number_rows import Rows
-from .joined_rows import JOINED, are_joined_boxes, surely_joined
-from .label_chunks import LabelFiles
-from .pose_rows import guess_keypoint_shape
-from .rows import ParsedRows, RowKind, parse_chunks
+from ..text import Rows
+from .row_kinds import JOINED, are_joined_boxes, guess_keypoint_shape, surely_joined
+from .rows import LabelFiles, ParsedRows, RowKind, parse_chunks
 
 TASKS = ("detect", "segment", "pose", "obb")
 _FILES_TO_INFER_FROM = 2000

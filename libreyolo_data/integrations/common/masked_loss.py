@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ...batch import Batch
-from ...batch.unlabelled import cell_centres
+from ...batch.points import cell_centres
 from ...errors import DataWarning
 
 _SURELY_ABSENT = -1e4  # a logit whose loss against 0 is 0, also in half precision

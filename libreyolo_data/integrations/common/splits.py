@@ -1,25 +1,28 @@
 """What a feed holds: its sources and options, and the splits that are opened from them."""
 
+import logging
 import os
 from collections.abc import Iterable, Sized
 from dataclasses import dataclass, replace
 from numbers import Integral
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
 
 from ...config import Config, find_source
 from ...datasets import Dataset, load
-from ...errors import ConfigError
+from ...errors import ConfigError, DataError
 from ...formats import Source, choose_task, describe, format_name, prepare
 from ...formats.coco.structure import Categories, read_json
-from ...index_ops.class_names import classes_outside
+from ...index_ops.classes import classes_outside
 from ...index_ops.merging import with_classes
 from ...index_ops.tiling import TileSize
 from ...io.file_names import can_name_a_file
 from ...io.urls import is_url
 from ...loader.inputs import output_size, unwrap
 from ...structures.index import Schema
+from .validation_copy import CopyRules, export_validation
 
 Data = Source | torch.utils.data.Dataset
 
@@ -280,3 +283,18 @@ def _with_folder_order(dataset: Dataset) -> Dataset:
                 f"The trainer keeps each class in a folder, and {name!r} cannot name one. Rename it."
             )
     return dataset.remap(order=sorted(set(dataset.names)))
+
+
+def export_held_out(splits: Splits, schema: Schema, rules: CopyRules, logger: logging.Logger) -> Path:
+    """Return a copy of the val split. It has the test split too, if that can be scored."""
+    val = splits.held_out(schema.task, "val", rules.reads_json)
+    try:
+        test = splits.held_out(schema.task, "test", rules.reads_json)
+        if test is not None:
+            is_unlabelled = schema.kind.has_labels and len(test.index.objects.values) == 0
+            if not is_unlabelled:
+                return export_validation(val, schema, test, rules)
+    except DataError as error:
+        # Training does not need it, and test splits often come without labels or images.
+        logger.info("libreyolo-data keeps no copy of the test split: %s", error)
+    return export_validation(val, schema, rules=rules)

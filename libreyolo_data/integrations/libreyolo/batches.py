@@ -10,11 +10,10 @@ import torch
 from torch import Tensor
 
 from ...batch import Batch
-from ...device.buffers import Buffers
-from ...device.transfer import to_device
+from ...batch.adapters import places_in_sample
+from ...device.buffers import Buffers, to_device
 from ...loader.loader import Loader
-from ..common.places import places_in_sample
-from ..common.schedule import Schedule
+from ..common.runs import Schedule
 from .families import TargetFormat
 
 # A pose row is class, cx, cy, w, h, and then x, y and visibility for each keypoint.

@@ -10,14 +10,12 @@ from typing import Any
 
 from ...errors import ConfigError, install_advice
 from ...structures.index import Schema
-from ..common.held_out import export_held_out
-from ..common.last_lines import STALE_COPY, waiting_lines
-from ..common.splits import Splits
+from ..common.runs import STALE_COPY, waiting_lines
+from ..common.splits import Splits, export_held_out
 from ..common.validation_copy import LIBREYOLO, export_validation
 from .batches import TrainerLoader
 from .families import find_family
-from .options import stored_cache, take_imgsz, take_val_every, validation_cache
-from .setup import logger, set_up_data
+from .setup import logger, set_up_data, stored_cache, take_imgsz, take_val_every, validation_cache
 from .validators import Validation
 
 _INSTALL = install_advice("libreyolo-data[libreyolo]")

@@ -15,8 +15,7 @@ from ...structures.index import Index
 from ..common.validation import ValLoader
 from ..common.validation_copy import copied_index
 from ..mixins import add_mixin
-from .excusing import excuse_unlabelled
-from .results import PosesWithBoxes
+from .results import PosesWithBoxes, excuse_unlabelled
 from .scored import Originals, ScoredSet, decoded_images, scored_set
 from .whole_images import needs_joining, score_whole_images
 

@@ -17,8 +17,8 @@ from torch import Tensor
 
 from ...converting.items import in_image_order
 from ...evaluation.records import Detections, Truth, to_xyxy
-from ...evaluation.tiles.clusters import clusters_of
 from ...evaluation.tiles.grid import Grid
+from ...evaluation.tiles.joining import clusters_of
 from ...evaluation.truth import read_truth
 from ...reading.sizes import image_sizes
 from ...structures.columns import Ragged

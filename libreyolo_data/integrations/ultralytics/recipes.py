@@ -1,13 +1,19 @@
-"""Ultralytics' augmentation arguments as an `Augment`, read as each task's own dataset reads them."""
+"""Ultralytics' augmentation arguments as an `Augment`, read as each task's own dataset reads them.
+
+A data argument that a later Ultralytics has added is refused, since our loader would pass over it.
+"""
 
 import importlib.util
+import re
 from typing import Any
+
+from ultralytics.utils import DEFAULT_CFG_DICT, ROOT
 
 from ...augment import Augment
 from ...augment.recipe import highest_of
 from ...errors import ConfigError
 from ...structures.index import Schema
-from ..common.schedule import Steps, make_recipe
+from ..common.runs import Steps, make_recipe
 
 ALBUMENTATIONS_CHANNELS = (1, 3)  # Ultralytics skips its steps for other images
 _LEAST_FACTOR = 1e-3  # stands for a zoom or a crop of 0, which would show nothing
@@ -21,6 +27,12 @@ _WARPS = {"degrees": "degrees", "translate": "translate", "shear": "shear", "per
 _JITTERS = {"hue": "hsv_h", "saturation": "hsv_s", "value": "hsv_v"}
 
 _HALF_TURNS = {"degrees": 180, "hsv_h": 0.5}
+
+_HONOURED = set(
+    """augmentations auto_augment batch bgr cache classes copy_paste copy_paste_mode cutmix data degrees deterministic
+    erasing fliplr flipud fraction hsv_h hsv_s hsv_v imgsz mask_ratio mixup mosaic overlap_mask perspective rect scale
+    shear single_cls split task translate workers""".split()  # noqa: SIM905
+)
 
 
 def recipe_for(args: Any, schema: Schema, stride: int, is_closed: bool, stretches: bool = False) -> Augment:
@@ -135,3 +147,22 @@ def _renamed(args: Any, names: dict[str, str]) -> Steps:
             raise ConfigError(f"{name}={getattr(args, name)} is not supported. Pass {highest} at most.")
         steps[field] = value
     return steps
+
+
+def refuse_unknown(args: Any) -> None:
+    """Raise for a changed argument that Ultralytics' data code reads, or that none of its code seems to."""
+    changed = [name for name, default in DEFAULT_CFG_DICT.items() if getattr(args, name, default) != default]
+    of_data = _source_in("data")
+    of_others = _source_in("engine", "models", "nn", "utils")
+    for name in changed:
+        is_read_by_data = re.search(rf"""\b(hyp|cfg|args)(\.|, ["']){name}\b""", of_data)
+        if name not in _HONOURED and (is_read_by_data or name not in of_others):
+            raise ConfigError(
+                f"lyd.UltralyticsTrainer does not know the data argument {name}={getattr(args, name)!r} of this "
+                "Ultralytics. Leave it out, or upgrade libreyolo-data."
+            )
+
+
+def _source_in(*packages: str) -> str:
+    files = [file for package in packages for file in (ROOT / package).rglob("*.py")]
+    return "\n".join(file.read_text("utf-8") for file in files)

@@ -5,19 +5,23 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import cv2
+import numpy as np
 import torch
 from ultralytics.data.utils import check_det_dataset
-from ultralytics.utils import ROOT
+from ultralytics.utils import LOGGER, ROOT
 from ultralytics.utils.checks import check_file
+from ultralytics.utils.patches import imread
 
 from ...config import Config, find_source, from_keys, is_yaml
 from ...config.yaml_file import read_yaml
-from ...converting.encoding import GREY_OR_RGB, can_be_copied, rules_for_bands
-from ...errors import ConfigError, DatasetNotFoundError
+from ...converting.encoding import GREY_OR_RGB, can_be_copied, is_rgba, rules_for_bands
+from ...errors import ConfigError, DataError, DatasetNotFoundError
 from ...formats import describe, format_name
 from ...io.locations import Location
 from ...io.routing import is_on_disk, store_for
 from ...io.urls import is_url, without_secrets
+from ...reading.reading import read_sample
 from ...structures.index import Index
 from ..common.splits import Splits
 from ..common.validation_copy import TRAINED_ON, ULTRALYTICS, CopyRules
@@ -30,6 +34,9 @@ _STOCK_KEYS = (
 )  # only Ultralytics' validators and models use these
 _STOCK_VAL_FOLDERS = ("val", "validation", "valid")
 _MILLIMETRES = 1000  # Ultralytics' default `depth_scale`
+
+_PREDICTOR_FLAGS = {1: cv2.IMREAD_GRAYSCALE, 3: cv2.IMREAD_COLOR}  # by the number of channels
+_DECODER_NOISE = 2  # levels by which two decoders may differ, on average over a band
 
 
 @dataclass(frozen=True)
@@ -173,3 +180,36 @@ def _class_folders(root: Path) -> tuple[str, ...] | None:
     if not (has_val and (root / "train").is_dir()):
         return None
     return tuple(sorted(folder.name for folder in (root / "train").iterdir() if folder.is_dir()))
+
+
+def warn_if_read_differently(train: Index) -> None:
+    """Warn if Ultralytics' own reader gives other pixels for the first image, if that is a file on disk."""
+    index = train if train.tiling is None else train.tiling.whole
+    if not len(index):
+        return
+    path = index.images.paths[0]
+    if index.images.name(0) != path or not os.path.isfile(path):
+        return
+    if _is_read_differently(index, path):
+        LOGGER.warning(
+            f"Ultralytics does not read {path} as training does, so model.predict would see other pixels, or "
+            "none. Rewrite such images with lyd.convert before you predict on them."
+        )
+
+
+def _is_read_differently(index: Index, path: str) -> bool:
+    channels = index.schema.channels
+    try:
+        ours = read_sample(index, 0).pixels
+        theirs = imread(path, _PREDICTOR_FLAGS.get(channels, cv2.IMREAD_UNCHANGED))
+    except DataError:  # the loader reports it
+        return False
+    except cv2.error:
+        return True
+    if theirs is None or theirs.shape != ours.shape or theirs.dtype != np.uint8:
+        return True
+    order = list(range(channels))
+    if channels == 3 or is_rgba(index):
+        order[:3] = [2, 1, 0]  # OpenCV's
+    differences = (cv2.absdiff(ours[..., our], theirs[..., their]) for their, our in enumerate(order))
+    return any(difference.mean() > _DECODER_NOISE for difference in differences)

@@ -18,18 +18,16 @@ from ...datasets import Dataset
 from ...errors import ConfigError
 from ...io.urls import without_secrets
 from ...loader.inputs import default_workers
-from ..common.held_out import export_held_out
-from ..common.last_lines import STALE_COPY, waiting_lines
 from ..common.masked_loss import warn_of_background
+from ..common.runs import STALE_COPY, waiting_lines
+from ..common.splits import export_held_out
 from ..mixins import add_mixin
-from .arguments import refuse_unknown
-from .batches import WITH_REGIONS
 from .entry import check_reads_rgba
-from .loading import TrainLoader, cache_mode
-from .predicting import warn_if_read_differently
+from .loading import WITH_REGIONS, TrainLoader, cache_mode
+from .recipes import refuse_unknown
 from .samples import TrainingSet, choose_samples
 from .scored import scored_set, val_loader
-from .sources import open_source
+from .sources import open_source, warn_if_read_differently
 from .unlabelled import ExcusesUnlabelled, class_losses, mask_class_losses
 from .whole_images import refuse_outputs_of_tiles, score_whole_images
 

@@ -15,8 +15,7 @@ from ...errors import ArchiveError, DataError
 from ..file_names import can_name_a_file
 from ..storage import require_space
 from . import tars, zips
-from .members import METHOD, OFFSET, PLAIN, SIZE, Members, damaged, to_members
-from .window import Window
+from .members import METHOD, OFFSET, PLAIN, SIZE, Members, Window, damaged, to_members
 
 PIECE_BYTES = 16 << 20
 _COMPRESSIONS: dict[bytes, Callable[..., Any]] = {

@@ -1,11 +1,13 @@
 """The table of an archive's files, and the checks that zip and tar share."""
 
+import io
+import os
 import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -168,3 +170,34 @@ def _link_targets(
                 f"{archive}: {names[position]!r} is a link to {links[position]!r}, which is no file in the archive. "
                 "Pack the files themselves, as `tar -h` and `zip` without `-y` do."
             )
+
+
+class Window(io.RawIOBase):
+    """The `size` bytes of `file` from `start`. Closing it closes that file."""
+
+    def __init__(self, file: BinaryIO, start: int, size: int) -> None:
+        self._file = file
+        self._start = start
+        self._size = size
+        self._position = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self._size)[whence]
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        left = max(self._size - self._position, 0)
+        self._file.seek(self._start + self._position)
+        count: int = self._file.readinto(memoryview(buffer).cast("B")[:left])  # type: ignore[attr-defined]
+        self._position += count
+        return count
+
+    def close(self) -> None:
+        self._file.close()
+        super().close()

@@ -11,12 +11,10 @@ from typing import Any, BinaryIO, cast
 
 from ..cache import Copy, write_pieces
 from ..file_names import is_image
-from ..held_files import PinnedFile
 from ..locations import join, parts_of, with_slashes
-from ..stores import LOCAL, MAX_READ_BYTES, ByteStore, FolderContents, Span, Version, too_large
+from ..stores import LOCAL, MAX_READ_BYTES, ByteStore, FolderContents, PinnedFile, Span, Version, too_large
 from .contents import PIECE_BYTES, compression_of, decompressed, list_members, member_pieces
-from .members import METHOD, OFFSET, PACKED_SIZE, PLAIN, SIZE, Members, refuse_bomb
-from .window import Window
+from .members import METHOD, OFFSET, PACKED_SIZE, PLAIN, SIZE, Members, Window, refuse_bomb
 from .zips import seek_member
 
 _SMALL_BYTES = 1 << 18  # a larger member that is no image may hold many, and is read in parts

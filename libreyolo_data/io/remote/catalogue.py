@@ -1,4 +1,7 @@
-"""Which files a server has. Each fact is asked for once, and then travels with the dataset."""
+"""Which files a server has. Each fact is asked for once, and then travels with the dataset.
+
+Where a reader goes through a folder in order without requesting its files, the next ones are guessed.
+"""
 
 import os
 from collections import Counter
@@ -7,14 +10,16 @@ from concurrent.futures import Future
 from typing import Any
 
 from ...errors import RemoteError
-from ..urls import UNLISTED_FOLDER, without_secrets
-from .addresses import child, parent_and_name
+from ..urls import UNLISTED_FOLDER, child, parent_and_name, without_secrets
 from .client import Client, Denied, client_for, together
 from .folders import FOLDER, UNKNOWN, Entry, Folder
-from .runs import Runs
 
 _SINGLE_LOOKS = 8  # in one folder; after that, listing it is likely to be quicker
 _GROUP = 1024
+
+_LONGEST_STEP = 4  # files; a reader may pass over some, and several threads do not keep to the order
+_SHORTEST_RUN = 3
+_MOST_GUESSED = 128
 
 
 class Catalogue:
@@ -171,3 +176,25 @@ class Catalogue:
             return await self.client.ask(url, lambda driver: driver.info(url))
         except FileNotFoundError:
             return None
+
+
+class Runs:
+    """For each folder, how many files in a row a reader has had to wait for."""
+
+    def __init__(self) -> None:
+        self._runs: dict[str, tuple[int, range]] = {}  # its length, and the positions that would continue it
+
+    def following(self, url: str, folder: Folder) -> list[str]:
+        """Note a wait for `url`, and return what is likely to be read next. A longer run is trusted further."""
+        parent, name = parent_and_name(url)
+        position = folder.position(name)
+        if position is None:
+            return []
+        length, expected = self._runs.get(parent, (0, range(0)))
+        length = length + 1 if position in expected else 1
+        count = min(2 ** min(length, 16), _MOST_GUESSED) if length >= _SHORTEST_RUN else 0
+        self._runs[parent] = length, range(position + 1, position + 1 + count + _LONGEST_STEP)
+        extension = os.path.splitext(name)[1]
+        return [
+            child(parent, each) for each in folder.files_after(position, count) if each.endswith(extension)
+        ]

@@ -16,9 +16,8 @@ from fsspec.asyn import get_loop
 
 from ...errors import RemoteError, install_advice
 from ..urls import origin_of, split_secrets
-from .drivers import Driver
+from .drivers import DRIVERS, Driver
 from .failures import Busy, Refused, is_denial, is_misuse, without_secrets
-from .services import DRIVERS
 
 T = TypeVar("T")
 
@@ -145,7 +144,7 @@ class Client:
 
             return WebDriver(options)
         if protocol == "hf" and origin_of(url) != "hf://buckets":
-            from .hub import HubDriver
+            from .web import HubDriver
 
             return await HubDriver(url, options).connected()
         kind = DRIVERS.get(protocol, Driver)

@@ -2,9 +2,14 @@
 
 botocore spends more time on a GET than decoding the image takes. So s3fs makes the first one to each bucket, which
 settles its address, region and credentials, and the rest are copies of that, sent with aiohttp.
+
+A GET is signed here, with AWS Signature Version 4, since botocore's signer takes as long as the request.
 """
 
 import asyncio
+import functools
+import hashlib
+import hmac
 import re
 import time
 from collections import defaultdict
@@ -22,11 +27,12 @@ from . import drivers
 from .failures import status_error
 from .folders import FOLDER, Entry, check_entry_count, tag_for
 from .shelf import Piece
-from .signing import signed_headers
 from .web import new_session, range_header, read_piece
 
 _REGION = re.compile(r"AWS4-HMAC-SHA256 Credential=[^/]+/\d+/([^/]+)/s3/")
 _UNUSUAL = (301, 307, 400, 401, 403)  # s3fs knows how to follow these, or else how to explain them
+
+_NO_BODY = hashlib.sha256(b"").hexdigest()
 
 
 class _Route(NamedTuple):
@@ -185,3 +191,38 @@ def _split(url: str) -> tuple[str, str]:
 def _entry(size: int, details: Mapping[str, Any]) -> Entry:
     tag = tag_for(details.get("ETag"))
     return Entry(size, tag, is_sure=tag != 0)
+
+
+def signed_headers(host: str, path: str, region: str, credentials: Any, time: str) -> dict[str, str]:
+    """Return the headers that let a request in.
+
+    Args:
+        path: As it is sent, with its escapes.
+        credentials: botocore's frozen credentials.
+        time: In UTC, such as `20130524T000000Z`.
+    """
+    headers = {
+        "host": host,
+        "x-amz-content-sha256": _NO_BODY,
+        "x-amz-date": time,
+    }  # in the order of their names
+    if credentials.token:
+        headers["x-amz-security-token"] = credentials.token
+    names = ";".join(headers)
+    lines = "".join(f"{name}:{value}\n" for name, value in headers.items())
+    request = hashlib.sha256(f"GET\n{path}\n\n{lines}\n{names}\n{_NO_BODY}".encode()).hexdigest()
+    scope = f"{time[:8]}/{region}/s3/aws4_request"
+    text = f"AWS4-HMAC-SHA256\n{time}\n{scope}\n{request}"
+    signature = hmac.new(_signing_key(credentials.secret_key, scope), text.encode(), "sha256").hexdigest()
+    headers["authorization"] = (
+        f"AWS4-HMAC-SHA256 Credential={credentials.access_key}/{scope}, SignedHeaders={names}, Signature={signature}"
+    )
+    return headers
+
+
+@functools.lru_cache(16)
+def _signing_key(secret: str, scope: str) -> bytes:
+    key = f"AWS4{secret}".encode()
+    for part in scope.split("/"):
+        key = hmac.digest(key, part.encode(), "sha256")
+    return key

@@ -1,6 +1,9 @@
-"""Single requests to web servers.
+"""Single requests to web servers, and to repositories on the Hugging Face Hub.
 
 fsspec's own driver takes a server's error for a missing file, and does not notice when a range is ignored.
+
+Its fsspec driver searches a folder's whole listing for each file that it opens, and drops the hash that comes with
+the bytes. So it only lists, and the files are fetched as from any web server.
 """
 
 import asyncio
@@ -14,17 +17,18 @@ from urllib.parse import quote, unquote, urljoin, urlsplit
 from urllib.request import getproxies
 
 import aiohttp
+from huggingface_hub import hf_hub_url
+from huggingface_hub.utils import build_hf_headers
 from yarl import URL
 
 from ..file_names import is_image
 from ..stores import MAX_READ_BYTES
-from ..urls import origin_of
+from ..urls import child, origin_of, parent_and_name
 from . import drivers
-from .addresses import child, parent_and_name
+from .drivers import Details, Driver
 from .failures import Refused, http_date, status_error
 from .folders import FOLDER, UNKNOWN, Entry, check_entry_count, tag_for
 from .shelf import Piece
-from .stand_ins import check_is_the_file, has_stated_end, is_sign_in_page
 
 MAX_BYTES_WITHOUT_RANGES = 256 << 20
 _MAX_INDEX_BYTES = 256 << 20
@@ -38,6 +42,11 @@ _SENT_IN_A_PATH = "%/:@!$&'()*+,;="
 _SENT_IN_A_QUERY = string.punctuation.replace("#", "")
 _SETTLED_SECONDS = 2  # a file that is younger can change again and keep its date (RFC 9110, 8.8.2.2)
 _TICK_SECONDS = 1.1  # after which a server's clock shows another date
+
+_WEB_PAGE = re.compile(
+    rb"(\xef\xbb\xbf)?\s*<(!doctype html|html|head|body|title|meta|script|form|div|h1)[\s>]", re.IGNORECASE
+)
+_PASSWORD_FIELD = re.compile(rb"""type=["']?password""", re.IGNORECASE)
 
 
 def new_session(**options: Any) -> aiohttp.ClientSession:
@@ -286,3 +295,69 @@ def _linked_entries(page: str, url: str) -> dict[str, Entry]:
         entries[name] = FOLDER if path.endswith("/") else Entry()
         check_entry_count(len(entries))
     return entries
+
+
+def has_stated_end(response: aiohttp.ClientResponse) -> bool:
+    """Whether a body that is cut off would be noticed. Otherwise it just ends when the connection does."""
+    is_chunked = "chunked" in response.headers.get("Transfer-Encoding", "").lower()
+    return is_chunked or response.content_length is not None
+
+
+def is_sign_in_page(url: str, response: aiohttp.ClientResponse, page: bytes) -> bool:
+    """Whether the answer for a folder asks for a password, or comes from elsewhere. Its links are no files."""
+    parent, name = parent_and_name(url)
+    arrived_at = response.url.path.rstrip("/").rpartition("/")[2]
+    was_sent_away = bool(parent and response.history) and arrived_at != unquote(name)
+    return was_sent_away or _PASSWORD_FIELD.search(page) is not None
+
+
+def check_is_the_file(name: str, content_type: str, piece: Piece) -> None:
+    """Raise if a web page has come in place of the file `name`, or nothing in place of an image."""
+    if is_image(name) and piece.entry.size == 0:
+        raise ConnectionError("the server sent an empty body in place of the image")
+    # A page that was saved under an image's name is served as an image. That is a bad file, not a failed read.
+    if piece.start or content_type.startswith("image/") or name.lower().endswith((".html", ".htm")):
+        return
+    is_markup_for_an_image = is_image(name) and piece.data[:256].lstrip().startswith(b"<")
+    if is_markup_for_an_image or _WEB_PAGE.match(piece.data):
+        raise ConnectionError("the server sent a web page, such as one for signing in, in place of the file")
+
+
+class HubDriver(Driver):
+    """The `Driver` for hf."""
+
+    connections = 1  # each instance spends an API call on finding the repository, and the Hub counts those
+    reads_need_listing = False
+
+    def __init__(self, url: str, options: Mapping[str, Any]) -> None:
+        super().__init__(url, options)
+        self._web = WebDriver({"headers": build_hf_headers(token=options.get("token"))})
+
+    async def fetch(self, url: str, start: int, stop: int, listed: Entry) -> Piece:
+        address = await self._call(_address_of, url, 3 * drivers.STALL_SECONDS)
+        return await self._web.fetch(address, start, stop, listed)
+
+    def start_afresh(self) -> None:
+        super().start_afresh()
+        self._web.start_afresh()
+
+    async def close(self) -> None:
+        await super().close()
+        await self._web.close()
+
+    def _tag_of(self, details: Details) -> int:
+        # A download's ETag is the SHA-256 of a large file, and git's hash of any other.
+        large_file = details.get("lfs")
+        return tag_for(large_file["sha256"] if large_file else details.get("blob_id"))
+
+
+def _address_of(fs: Any, path: str) -> str:
+    """Return the https URL of a file."""
+    file = fs.resolve_path(path)
+    return hf_hub_url(
+        file.repo_id,
+        file.path_in_repo,
+        repo_type=file.repo_type,
+        revision=file.revision,
+        endpoint=fs.endpoint,
+    )

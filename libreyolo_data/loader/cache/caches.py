@@ -10,7 +10,7 @@ import torch
 from ...device.cache import DeviceCache
 from ...errors import DataError, DataWarning
 from ...io.cache import make_entry
-from ...io.memory.budget import is_on_network
+from ...io.memory import is_on_network
 from ...io.urls import is_url
 from ...structures.index import Index
 from ..stats import Route

@@ -7,7 +7,8 @@ An entry serves if its files have the versions that they had, or else, once they
 """
 
 import contextlib
-from collections.abc import Callable
+import hashlib
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import cv2
@@ -17,13 +18,13 @@ import simplejpeg
 
 from ...io.cache import PIXELS
 from ...io.images import Detail, read_header, reduction
-from ...io.memory.budget import Budget
+from ...io.memory import Budget
 from ...io.storage import cache_dir, digest
+from ...io.stores import Version
 from ...reading.map_codecs import Note
-from ...reading.reading import Sample, read_sample
-from ...structures.index import Index
+from ...reading.reading import Sample, pixel_range_of, read_sample
+from ...structures.index import Files, Index
 from ..window import Reserve
-from .keys import contents_digest, files_stamp, sample_key
 from .store import Store
 
 _DECODERS = (simplejpeg.__version__, cv2.__version__, PIL.__version__)  # another may round otherwise
@@ -203,3 +204,51 @@ class Cache:
                 self._shapes[sample.row] = (*sample.size, sample.step)
         except OSError as error:
             self.trouble = f"{self.folder} cannot be written ({error.strerror})"
+
+
+def _files_of(index: Index, row: int) -> Iterator[Files]:
+    return (
+        files for files in (index.images, index.maps, index.masks) if files is not None and files.paths[row]
+    )
+
+
+def sample_key(index: Index, row: int) -> bytes:
+    """Return what differs for samples that are read from other files, or in another way."""
+    parts: list[Any] = [index.schema.channels]
+    for column in (index.as_stored, index.swapped, index.sizes):
+        parts.append(None if column is None else column[row].tolist())
+    if index.pixel_ranges is not None and pixel_range_of(index, row).is_given:
+        parts.append(index.pixel_ranges[row].tolist())
+    for files in _files_of(index, row):
+        parts += [files.paths[row], None if files.spans is None else files.spans[row].tolist()]
+    if index.codecs is not None:
+        parts += [index.codecs[row], index.schema.maps]
+        if index.codecs[row].needs_objects:
+            parts += _objects_as_bytes(index, row)
+    return hashlib.blake2b(repr(parts).encode(), digest_size=16).digest()
+
+
+def _objects_as_bytes(index: Index, row: int) -> list[bytes | None]:
+    objects = index.objects[row]
+    columns = [objects.labels, objects.ids, objects.boxes, objects.crowds, objects.ignored]
+    if objects.outlines is not None:
+        rings = objects.outlines.values
+        columns += [objects.outlines.offsets, rings.points.offsets, rings.points.values, rings.holes]
+    return [None if column is None else column.tobytes() for column in columns]
+
+
+def files_stamp(index: Index, row: int) -> int | None:
+    """Return a number for the versions of a sample's files; None if one is gone."""
+    try:
+        return Version.of(0, *(files.version(row) for files in _files_of(index, row))).stamp
+    except OSError:
+        return None
+
+
+def contents_digest(index: Index, row: int, image: bytes) -> int:
+    """Return a number for the bytes of a sample's files, given those of its image."""
+    _, *targets = _files_of(index, row)
+    digest = hashlib.sha1(image, usedforsecurity=False)
+    for files in targets:
+        digest.update(files.read(row))
+    return int.from_bytes(digest.digest()[:8], "big", signed=True)

@@ -3,6 +3,8 @@
 Each writer appends to a pair of files of its own: `.data` holds the arrays, and `.log` a fixed-size record
 for each entry, written only after the entry is whole. So a kill leaves at most some bytes that no record
 names. A checksum, verified once, catches what a power cut can do.
+
+Each process appends records of a fixed size to a log of its own.
 """
 
 import contextlib
@@ -21,7 +23,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..window import Reserve
-from .logs import LogReader
 
 # The key, in two halves; where the entry is, and the length of its description; and its CRC-32C.
 _RECORD = np.dtype(
@@ -182,3 +183,25 @@ def _arrays(data: NDArray[np.uint8], layouts: Sequence[tuple[str, Sequence[int]]
         arrays.append(array)
         start += _padded(array.nbytes)
     return arrays
+
+
+class LogReader:
+    """Remembers how far it has read each log. A record that is still being written is left for later."""
+
+    def __init__(self, folder: Path, record: np.dtype[np.void]) -> None:
+        self._folder = folder
+        self._record = record
+        self._bytes_read: dict[str, int] = {}
+
+    def read_new(self) -> dict[str, NDArray[np.void]]:
+        """Return the records that were added since the last call, by the name of their writer."""
+        added = {}
+        for log in self._folder.glob("*.log"):
+            with contextlib.suppress(OSError), log.open("rb") as file:  # the cache may be being cleared
+                start = file.seek(self._bytes_read.get(log.stem, 0))
+                data = file.read()
+                records = np.frombuffer(data, self._record, len(data) // self._record.itemsize)
+                if len(records):
+                    self._bytes_read[log.stem] = start + records.nbytes
+                    added[log.stem] = records
+        return added

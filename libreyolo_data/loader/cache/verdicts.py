@@ -14,9 +14,9 @@ import simplejpeg
 from ...io.cache import VERDICTS
 from ...io.storage import cache_dir, digest
 from ...io.stores import Version
-from ...render.arrivals import NO_VERSION
+from ...render.device_work import NO_VERSION
 from ...structures.index import Files
-from .logs import LogReader
+from .store import LogReader
 
 _RECORD = np.dtype(
     [

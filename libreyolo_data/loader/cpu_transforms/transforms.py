@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from ...augment.plan import Plan
 from ...augment.refusals import Change, why_refused
 from ...structures.index import Schema
-from .reachable import users_modules
+from .generators import users_modules
 from .steps import Step, Transform, check_step, is_users_code
 
 Turn = Callable[[], AbstractContextManager[None]]  # entered for each call of the user's steps

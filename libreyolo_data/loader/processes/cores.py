@@ -5,7 +5,7 @@ import re
 
 import torch
 
-from ...io.memory.cgroups import cpu_quota
+from ...io.memory import cpu_quota
 
 
 def own_cores() -> int:

@@ -35,8 +35,7 @@ from ..window import Fetch, Window
 from .blocks import Block
 from .children import received_channel
 from .files import above_standard_streams
-from .image_pool import SharedImagePool
-from .ring import Ring
+from .shared_images import Ring, SharedImagePool
 from .shared_state import ANSWER, CLAIMED, CLOSED, FREE, JOB, Setup, WorkerState
 
 _LOOK_SECONDS = 0.2  # between looks at whether the loader is gone

@@ -17,8 +17,7 @@ from ..listed import LabelFile, ListingFormat
 from ..reader import SplitAnnotations
 from ..tables import peek_table, read_table
 from .card import SPLIT_NAMES, names_in_card, splits_in_card
-from .parquet_columns import opened
-from .parquet_files import has_column
+from .parquet_files import has_column, opened
 from .rows import BOX_COLUMNS, CLASS_COLUMNS, OBJECT_COLUMNS, RowReader, lowered, with_proven_form
 
 TASKS = ("detect", "segment", "classify")

@@ -10,9 +10,7 @@ from ...labels.annotations import ImageAnnotation
 from ..listed import LabelFile, confirm_one_split
 from ..reader import SplitAnnotations
 from .card import NamesByColumn, names_in_card, names_in_features
-from .parquet_columns import find_images, image_columns, opened
-from .parquet_files import SOURCE, split_files
-from .parquet_images import IMAGES, store_with_images
+from .parquet_files import IMAGES, SOURCE, find_images, image_columns, opened, split_files, store_with_images
 from .rows import RowReader, lowered, with_proven_form
 
 TASKS = ("detect", "segment", "classify")

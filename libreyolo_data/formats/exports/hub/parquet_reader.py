@@ -7,13 +7,11 @@ from ....config.yaml_file import MAX_BYTES
 from ....errors import ConfigError, Problem
 from ....io.text import read_text
 from ....structures.index import Files, Index
-from ...masks.class_masks import class_codec, semantic_index
+from ...masks import class_codec, semantic_index
 from ..reader import ExportReader
 from . import parquet
 from .card import in_id_order
-from .parquet_columns import find_images, image_columns, opened
-from .parquet_files import split_files
-from .parquet_images import IMAGES, MASKS, store_with_images
+from .parquet_files import IMAGES, MASKS, find_images, image_columns, opened, split_files, store_with_images
 from .rows import BOX_COLUMNS, OBJECT_COLUMNS
 
 TASKS = (*parquet.TASKS, "semantic")

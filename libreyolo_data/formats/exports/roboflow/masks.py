@@ -12,8 +12,8 @@ from ....structures.index import Files, Index
 from ...accounting.orphans import orphan_problems
 from ...finding.label_files import of_other_splits
 from ...finding.pairing import Pairing, find, pair_targets
-from ...masks.class_masks import class_codec, codec_of_values, declares_values, semantic_index
-from ...text.number_rows import number_or_nan
+from ...masks import class_codec, codec_of_values, declares_values, semantic_index
+from ...text import number_or_nan
 from ..tables import peek_table, read_table
 
 TASKS = ("semantic",)

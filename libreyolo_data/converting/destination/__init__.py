@@ -1,1 +1,0 @@
-"""Where a dataset may be written, what it may replace, and linking to its source's images."""

@@ -1,1 +1,0 @@
-"""COCO results files, and the ids in them."""

@@ -1,1 +1,0 @@
-"""Darknet's `.data` files and image lists."""

@@ -1,1 +1,0 @@
-"""labelme's JSON files."""

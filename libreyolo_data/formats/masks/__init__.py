@@ -1,1 +1,0 @@
-"""What class masks mean, and the index of per-pixel targets."""

@@ -1,1 +1,0 @@
-"""Parsing label files that have one object on each line."""

@@ -1,1 +1,0 @@
-"""A loader's place in its run, and how trainers set it."""
