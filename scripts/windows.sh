@@ -123,15 +123,6 @@ os.getppid = lambda: __import__("psutil").Process().ppid()
 PYTHON
 }
 
-# Even with YOLO_OFFLINE=1, Ultralytics asks the network for these fonts unless it has them.
-add_fonts() {
-    local folder=$WINEPREFIX/drive_c/$TEMP_ON_C/Ultralytics
-    mkdir -p "$folder"
-    for name in Arial Arial.Unicode; do
-        cp "$PACKAGES/matplotlib/mpl-data/fonts/ttf/DejaVuSans.ttf" "$folder/$name.ttf"
-    done
-}
-
 setup() {
     mkdir -p "$WIN_HOME"
     install_wine || cannot_install "Wine with apt"
@@ -141,7 +132,6 @@ setup() {
     make_prefix || cannot_install "a Wine prefix"
     add_process_prng
     add_site_customization
-    add_fonts
 }
 
 run_python() {

@@ -315,21 +315,22 @@ def merge(*datasets: Dataset, complete: bool = False) -> Dataset:
         complete: The classes that a dataset lacks are truly absent from its images. By default they are unlabelled
             there, and that is printed.
     """
-    merged, notes = merge_with_notes(datasets, complete)
+    if not datasets or not all(isinstance(dataset, Dataset) for dataset in datasets):
+        raise TypeError("merge takes datasets from lyd.load.")
+    index = merge_indexes([dataset.index for dataset in datasets], complete)
+    merged, notes = as_one(datasets, index, complete)
     if notes:
         print(notes)
     return merged
 
 
-def merge_with_notes(datasets: Sequence[Dataset], complete: bool = False) -> tuple[Dataset, str]:
-    """Return what `merge` does, and the text that it prints."""
-    if not datasets or not all(isinstance(dataset, Dataset) for dataset in datasets):
-        raise TypeError("merge takes datasets from lyd.load.")
+def as_one(datasets: Sequence[Dataset], index: Index, complete: bool = False) -> tuple[Dataset, str]:
+    """Return the dataset of an `index` that was merged from `datasets`, and what to tell the user of that."""
     # A subclass may transform its samples in a `__getitem__` of its own.
     ways_to_transform = {(id(dataset.transforms), type(dataset).__getitem__) for dataset in datasets}
     if len(ways_to_transform) > 1:
         raise ValueError("These datasets have different transforms. Merge them first, then set `transforms`.")
-    merged = datasets[0].with_index(merge_indexes([dataset.index for dataset in datasets], complete))
+    merged = datasets[0].with_index(index)
     merged.problems = [problem for dataset in datasets for problem in dataset.problems]
     merged.on_error = "skip" if all(dataset.on_error == "skip" for dataset in datasets) else "raise"
     sources = [(dataset.source, dataset.index.schema) for dataset in datasets]

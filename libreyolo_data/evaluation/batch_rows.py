@@ -4,6 +4,7 @@ Batches that would be scored wrongly are refused.
 """
 
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -153,13 +154,13 @@ class Collection(Generic[Found]):
         self._found[sample] = found
         self._ages[sample] = self._gatherings
 
-    def pop(self, sample: int) -> Found:
-        """Return a sample's predictions, and forget them."""
-        del self._ages[sample]
-        return self._found.pop(sample)
-
-    def __contains__(self, sample: int) -> bool:
-        return sample in self._found
+    def pop_all(self, samples: Sequence[int]) -> list[Found]:
+        """Return the predictions of `samples` and forget them, or return none while one is missing."""
+        if not all(sample in self._found for sample in samples):
+            return []
+        for sample in samples:
+            del self._ages[sample]
+        return [self._found.pop(sample) for sample in samples]
 
     def clear(self) -> None:
         """Forget this rank's predictions."""

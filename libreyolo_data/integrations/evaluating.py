@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from PIL import Image
 
+from ..augment import Augment
 from ..batch import Batch
 from ..config import numbered_names
 from ..converting.read_back import quietly
@@ -29,6 +30,7 @@ from ..loader.inputs import unwrap
 from ..loader.loader import Loader
 from ..structures.index import Files, Index
 from ..structures.object_kinds import KIND_OF_TASK
+from .common.runs import keeping_noise
 from .common.validation_copy import TRAINED_ON
 
 Predict = Callable[[Batch], Sequence[Mapping[str, Any]]]
@@ -49,6 +51,7 @@ class Model:
     keypoints: int | None = None  # of each object
     data: str | None = None  # what it was trained on
     loading: dict[str, Any] = field(default_factory=dict)  # the options of the `Loader` that suit it
+    keeps_noise: bool = False  # its trainer's own way to shrink an image does
 
 
 def as_model(given: Any, imgsz: int | Sequence[int] | None, device: Any) -> Model:
@@ -108,7 +111,8 @@ def _of_ultralytics(model: Any, imgsz: int | Sequence[int] | None, device: Any) 
 
     shape = getattr(model.model, "kpt_shape", None)
     data = model.overrides.get("data")
-    return Model(predict, _names(model), model.task, shape and shape[0], data, {"imgsz": size, "fit": fit})
+    loading = {"imgsz": size, "fit": fit}
+    return Model(predict, _names(model), model.task, shape and shape[0], data, loading, keeps_noise=True)
 
 
 def _of_libreyolo(model: Any, imgsz: int | Sequence[int] | None, device: Any) -> Model:
@@ -197,6 +201,8 @@ def evaluate(
     ids = _dataset_ids(model, whole.index.schema.names)
     evaluator = evaluator or Evaluator(whole, distributed=False)
     loading = {"batch_size": batch_size} | model.loading
+    if model.keeps_noise:
+        whole = keeping_noise(whole, Augment.none(fit=model.loading["fit"]), model.loading["imgsz"])
     with (
         Loader(whole, augment=False, shuffle=False, cache=None, distributed=False, **loading) as loader,
         progress_bar("Predicting", len(whole), progress) as advance,

@@ -56,8 +56,13 @@ class Version(NamedTuple):
     @classmethod
     def of(cls, size: int, *facts: object) -> "Version":
         """Return the version of a file, given facts of which at least one changes whenever it does."""
-        hashed = hashlib.blake2b(repr(facts).encode(), digest_size=8).digest()
-        return cls(size, int.from_bytes(hashed, "big") >> 1)
+        return cls(size, number_for(repr(facts)))
+
+
+def number_for(text: str) -> int:
+    """Return a 63-bit hash that is the same in every process."""
+    digest = hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=8).digest()
+    return int.from_bytes(digest, "big") >> 1
 
 
 class ByteStore(Protocol):

@@ -170,7 +170,8 @@ class DeviceReader:
         if sample := self._from_cache(row, version):
             return sample, False
 
-        verdicts = None if pixel_range_of(self.index, row).is_given else self.verdicts
+        needs_host = self.index.schema.keeps_noise or pixel_range_of(self.index, row).is_given
+        verdicts = None if needs_host else self.verdicts
         verdict = verdicts.get(version) if verdicts else None
         if verdict and verdict.is_sound and images.read_into(row, jpeg := reserve(verdict.length)):
             return self._from_jpeg(row, version, verdict, jpeg), False

@@ -12,7 +12,8 @@ from torch.utils.data import ConcatDataset, Subset
 
 from ..augment.plan import Plan
 from ..augment.recipe import MAX_IMGSZ, Augment, Fit
-from ..datasets.base import Dataset, merge_with_notes
+from ..converting.wrappers import samples_of
+from ..datasets.base import Dataset, as_one
 from ..io.images import Size
 from ..io.option_names import option_names
 from ..reading.scaling import training_objects
@@ -33,21 +34,21 @@ def unwrap(dataset: torch.utils.data.Dataset, for_loader: bool = True) -> tuple[
 
     Members of a `ConcatDataset` have their classes matched by name.
     """
+    members = _members_of(dataset, for_loader)
+    if dataset is members[0]:
+        return members, members[0]
+    whole, notes = as_one(members, samples_of(dataset).selected)
+    if notes:
+        _print_once(notes)
+    return members, whole
+
+
+def _members_of(dataset: torch.utils.data.Dataset, for_loader: bool) -> list[Dataset]:
+    """Return the datasets inside the wrappers, after refusing anything whose own code would be passed over."""
     if type(dataset) is Subset:
-        members, whole = unwrap(dataset.dataset, for_loader)
-        rows = np.arange(len(whole))[np.asarray(dataset.indices, np.int64)]  # an index may be negative
-        return members, whole.with_index(whole.index.take(rows))
+        return _members_of(dataset.dataset, for_loader)
     if type(dataset) is ConcatDataset:
-        members = []
-        wholes = []
-        for part in dataset.datasets:
-            part_members, whole = unwrap(part, for_loader)
-            members += part_members
-            wholes.append(whole)
-        merged, notes = merge_with_notes(wholes)
-        if notes:
-            _print_once(notes)
-        return members, merged
+        return [member for part in dataset.datasets for member in _members_of(part, for_loader)]
     alternative = "use torch's DataLoader with collate_fn=lyd.collate"
     if not isinstance(dataset, Dataset):
         name = type(dataset).__name__
@@ -61,7 +62,7 @@ def unwrap(dataset: torch.utils.data.Dataset, for_loader: bool = True) -> tuple[
             f"run. Pass `augment=`, `cpu_transforms=` or `gpu_transforms=` to the loader instead, or "
             f"{alternative}."
         )
-    return [dataset], dataset
+    return [dataset]
 
 
 def output_size(imgsz: int | Sequence[int]) -> Size:

@@ -21,6 +21,7 @@ from ..io.images import (
     reduced_origin,
     reduction,
 )
+from ..io.images.geometry import PICKED_ORIGIN, pick
 from ..io.images.ranges import PixelRange
 from ..structures.index import Index
 from ..structures.outlines import Outlines
@@ -72,7 +73,7 @@ def read_info(index: Index, row: int, header: Header, detail: Detail | None) -> 
         maps = index.codecs[row].decode(raw)
         notes = tuple(raw.notes)
     step = 1 if detail is None else reduction(detail(*view.upright))
-    origin = reduced_origin(view, step)
+    origin = PICKED_ORIGIN if step > 1 and index.schema.keeps_noise else reduced_origin(view, step)
     info = SampleInfo(row, index.images.name(row), view.upright, step, origin, maps, notes)
     return _with_checked_objects(info, index), view
 
@@ -253,6 +254,8 @@ def unreadable(index: Index, row: int, error: DataError) -> Problem:
 
 def decode_pixels(index: Index, row: int, data: bytes, view: Header, step: int = 1) -> NDArray[np.uint8]:
     """Return the (h, w, C) pixels of sample `row`, given its file, at 1 / `step` of their size."""
+    if step > 1 and index.schema.keeps_noise:
+        return pick(decode_pixels(index, row, data, view), step)
     name = index.images.name(row)
     channels = index.schema.channels
     pixel_range = pixel_range_of(index, row)

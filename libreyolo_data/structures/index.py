@@ -220,6 +220,8 @@ class Schema:
     channels: int = 3  # of its images; three are red, green and blue
     # The classes whose objects were taken out, by `classes=` or `ignore_classes`. Only merging asks.
     unused: frozenset[str] = field(default=frozenset(), compare=False, repr=False)
+    # Images are reduced by picking pixels, and not by averaging them. `reading.noise` says when.
+    keeps_noise: bool = field(default=False, compare=False, repr=False)
 
     @property
     def kind(self) -> ObjectKind:

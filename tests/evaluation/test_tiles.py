@@ -58,9 +58,12 @@ def test_thousands_of_touching_objects_all_count(overlap):
 def test_a_noisy_detector_scores_nearly_as_it_would_without_seams(task):
     rng = np.random.default_rng(2)
     dataset = dataset_of(task, crowded(rng, task), crowded(rng, task))
-    whole = evaluated(dataset, noisy(rng), imgsz=(500, 700), max_detections=1000).compute()
-    tiled = evaluated(dataset.tiled(128), noisy(rng), imgsz=128).compute()
-    assert tiled["mAP"] > whole["mAP"] - 0.05
+    losses = []
+    for _ in range(4):  # one draw of the detector's errors moves a score by 0.02
+        whole = evaluated(dataset, noisy(rng), imgsz=(500, 700), max_detections=1000).compute()
+        tiled = evaluated(dataset.tiled(128), noisy(rng), imgsz=128).compute()
+        losses.append(whole["mAP"] - tiled["mAP"])
+    assert np.mean(losses) < 0.03
     assert evaluated(dataset.tiled(128), noisy(rng, missed_pieces=0.15), imgsz=128).compute()["mAP50"] > 0.92
 
 

@@ -2,7 +2,6 @@
 
 import base64
 import errno
-import io
 import itertools
 import math
 import os
@@ -12,15 +11,13 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import msgspec
-import numpy as np
-from PIL import Image
 
 from ...config import Config, splits_by_name
 from ...config.image_finder import ImageFinder
-from ...errors import DatasetNotFoundError, Problem
+from ...errors import DatasetNotFoundError, ImageError, Problem
 from ...io.embedded import embedded_path, with_extractor
 from ...io.file_names import is_image, stem_of
-from ...io.images import Size
+from ...io.images import Size, decode_image, read_header
 from ...io.listing import Listing
 from ...io.locations import Location, absolute, folder_of, is_within, join, parts_of, relative
 from ...io.paths import TargetLayout
@@ -157,7 +154,7 @@ def _drawing(content: _File) -> ImageAnnotation:
                 add_shape(
                     drawing, named._replace(difficult=True) if shape.difficult else named, shape.group_id
                 )
-        except (*SHAPE_ERRORS, OSError, Image.DecompressionBombError) as error:
+        except (*SHAPE_ERRORS, ImageError) as error:
             cause = unreadable(f"shape {number}, the {kind} {name!r},", error)
             drawing.refuse(cause, part="keypoints" if kind == "point" else "objects")
     drawing.points = points
@@ -184,8 +181,8 @@ def _object(shape: _WrittenShape, name: str, kind: str, size: Size | None) -> Sh
         return drawings.ellipse(name, points[0], (radius, radius))
     if kind == "mask":
         _require_points(shape, 2)
-        with Image.open(io.BytesIO(base64.b64decode(shape.mask or "")), formats=["PNG"]) as png:
-            patch = np.asarray(png.convert("L")) > 0
+        png = base64.b64decode(shape.mask or "")
+        patch = decode_image(png, read_header(png, "its mask"), "its mask", channels=1)[..., 0] > 0
         return drawings.painted(name, patch, (round(min(flat[0::2])), round(min(flat[1::2]))), size)
     return None
 

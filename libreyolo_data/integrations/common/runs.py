@@ -2,17 +2,21 @@
 
 import re
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 
 from ...augment import Augment
+from ...augment.placement import needed_detail
 from ...augment.recipe import impossible_steps
+from ...datasets import Dataset
 from ...errors import ConfigError, DataWarning
+from ...loader.inputs import output_size
 from ...loader.loader import Loader
 from ...loader.order import random_stream
+from ...reading.noise import with_noise_kept
 from ...structures.index import Schema
 
 Steps = dict[str, Any]  # fields of `Augment`
@@ -22,6 +26,18 @@ STALE_COPY = (
     "Checkpoints name a copy of the val split, so model.val() scores the labels as they were at training. "
     "To score them as they are later, call lyd.evaluate(checkpoint, data)."
 )
+
+
+def keeping_noise(dataset: Dataset, recipe: Augment, imgsz: int | Sequence[int]) -> Dataset:
+    """Return `dataset` for a model whose validator and predictor keep the noise of the images that they shrink."""
+    detail = needed_detail(recipe, output_size(imgsz))
+    return dataset.with_index(with_noise_kept(dataset.index, detail))
+
+
+def check_sides(size: tuple[int, int], stride: int) -> None:
+    """Raise unless a feed's `imgsz` suits a model of this stride."""
+    if any(side % stride for side in size):
+        raise ConfigError(f"This model needs sides that are multiples of {stride}, and the feed has {size}.")
 
 
 @dataclass

@@ -6,6 +6,7 @@ from typing import Literal
 from ...augment.recipe import Fit
 from ...batch.images import IMAGENET
 from ...errors import ConfigError
+from ...structures.index import Schema
 from . import recipes
 
 # How a family takes its targets:
@@ -40,6 +41,7 @@ _YOLO9 = "yolo9 yolo9_e2e yolo9_p2 yolo7"
 _DFINE = "dfine deim rtdetrv4 domedetr deimv2:atto deimv2:femto deimv2:pico deimv2:n"
 _CLASSIFIERS = "resnet convnext convnextv2 mobilenetv4 efficientnetv2 dinov2"
 _SEGMENTERS = "segformer ppliteseg unet lingbotvision dinov2 gtr"
+_SHRINK_WITH_PILLOW = ("rfdetr", "rtdetrv2", "deimv2", "tinyformer", "gtr")  # as do all that predict no boxes
 FAMILIES = (
     Family("detect", _YOLO9, "RGB", "unit", "top-left", 114, "corners", recipes.yolo9),
     Family("detect", "rtdetr rtdetrv2", "RGB", "unit", "stretch", 114, "corners", recipes.yolo9),
@@ -65,6 +67,11 @@ FAMILIES = (
     Family("restore", "nafnet", "RGB", "unit", "native", 0, "dense", recipes.restore),
     Family("depth", "gtr", "RGB", "unit", "stretch", 114, "dense", recipes.depth),
 )
+
+
+def predicts_with_noise(name: str, schema: Schema) -> bool:
+    """Whether a family shrinks images to predict on them with OpenCV, which unlike Pillow keeps their noise."""
+    return schema.kind.has_boxes and name not in _SHRINK_WITH_PILLOW
 
 
 def find_family(name: str, task: str, size: str) -> Family:

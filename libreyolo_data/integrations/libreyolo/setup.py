@@ -20,10 +20,10 @@ from ...loader.inputs import default_workers
 from ...loader.loader import Loader
 from ...loader.samplers import RepeatFactorSampler
 from ...structures.index import Schema, trainable
-from ..common.runs import Schedule, make_recipe, run_sampler
+from ..common.runs import Schedule, check_sides, keeping_noise, make_recipe, run_sampler
 from ..common.splits import Training
 from .batches import TrainerLoader
-from .families import NORMALIZATIONS, Family
+from .families import NORMALIZATIONS, Family, predicts_with_noise
 from .recipes import TrainArguments
 from .unlabelled import masking_of
 
@@ -53,6 +53,8 @@ def set_up_data(trainer: Any, family: Family, train: Dataset, val: Dataset | Non
     first_arguments = TrainArguments(trainer, epoch=0, is_closed=False)
     first_recipe = _recipe(family, first_arguments, schema)
     first_arguments.refuse_unread()
+    if predicts_with_noise(trainer.get_model_family(), schema):
+        train = keeping_noise(train, first_recipe, config.imgsz)
 
     sampler = _sampler(config, train, how.sampler, options["seed"])
     training_options = options | {"cpu_transforms": how.cpu_transforms, "cache": cache_mode(config)}
@@ -262,8 +264,7 @@ def take_imgsz(trainer: Any, size: tuple[int, int] | None) -> None:
             f"LibreYOLO trains {family} on squares, whose side it must know from the start. Leave the feed's "
             f"`imgsz` out, and pass imgsz={max(size)} to train()."
         )
-    if height % stride or width % stride:
-        raise ConfigError(f"This model needs sides that are multiples of {stride}, and the feed has {size}.")
+    check_sides(size, stride)
     logger.info("Training at the feed's imgsz of %s, in place of %s.", size, trainer.config.imgsz)
     trainer.config.imgsz = height if height == width else size
 

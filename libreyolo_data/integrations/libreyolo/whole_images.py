@@ -16,6 +16,7 @@ from pycocotools.coco import COCO
 from torch import Tensor
 
 from ...converting.items import in_image_order
+from ...evaluation.batch_rows import Collection
 from ...evaluation.records import Detections, Truth, to_xyxy
 from ...evaluation.tiles.grid import Grid
 from ...evaluation.tiles.joining import clusters_of
@@ -203,15 +204,14 @@ class _WholeDepthMaps(_Tiled):
 
     def _init_metrics(self) -> None:
         super()._init_metrics()
-        self._waiting: dict[int, Tensor] = {}  # (2, n) predicted and true depths
+        self._waiting: Collection[Tensor] = Collection(distributed=False)  # (2, n) predicted and true depths
 
     def _update_metrics(self, preds: Any, targets: Any, img_info: Any, img_ids: Any = None) -> None:
         for found, truth, info, tile in zip(preds, targets, img_info, map(int, img_ids)):
             depths = [self._own_values(tile, values.float().cpu(), info) for values in (found, truth)]
-            self._waiting[tile] = torch.stack(depths)
-            tiles = self._grid.tiles_of_same_image(tile)
-            if all(each in self._waiting for each in tiles):
-                whole_found, whole_truth = torch.cat([self._waiting.pop(each) for each in tiles], dim=1)
+            self._waiting.put(tile, torch.stack(depths))
+            if parts := self._waiting.pop_all(self._grid.tiles_of_same_image(tile)):
+                whole_found, whole_truth = torch.cat(parts, dim=1)
                 super()._update_metrics(whole_found[None], whole_truth[None], [info])
 
 

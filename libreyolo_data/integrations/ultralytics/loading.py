@@ -19,7 +19,7 @@ from ...loader.cpu_transforms.transforms import CpuTransforms
 from ...loader.loader import Loader
 from ...loader.resuming import EpochSampler
 from ...structures.index import Schema
-from ..common.runs import Schedule, run_sampler
+from ..common.runs import Schedule, keeping_noise, run_sampler
 from .recipes import ALBUMENTATIONS_CHANNELS, recipe_for
 from .samples import TrainingSet, aspect_ratios
 
@@ -67,11 +67,15 @@ class TrainLoader:
         # A detector's polygons only give it boxes, so their masks are as small as can be.
         self._wants_masks = args.task == "segment"
         mask_stride = args.mask_ratio if self._wants_masks else trainer.stride
+        imgsz = how.imgsz or args.imgsz
+        recipe = self._recipe(0, is_closed=False)
+        if args.task != "classify":  # its validator and predictor average, as we do
+            train = keeping_noise(train, recipe, imgsz)
         self.loader = Loader(
             train,
             self.batch_size,
-            how.imgsz or args.imgsz,
-            augment=self._recipe(0, is_closed=False),
+            imgsz,
+            augment=recipe,
             # With a sampler it trains, even if it neither shuffles nor augments.
             sampler=sampler if _may_shuffle(train, args) else SequentialSampler(train),
             device=trainer.device,

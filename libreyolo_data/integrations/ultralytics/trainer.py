@@ -19,7 +19,7 @@ from ...errors import ConfigError
 from ...io.urls import without_secrets
 from ...loader.inputs import default_workers
 from ..common.masked_loss import warn_of_background
-from ..common.runs import STALE_COPY, waiting_lines
+from ..common.runs import STALE_COPY, check_sides, waiting_lines
 from ..common.splits import export_held_out
 from ..mixins import add_mixin
 from .entry import check_reads_rgba
@@ -176,7 +176,8 @@ class FedTrainer(StockTrainer):
     ) -> Any:
         """Return our loader for training, or for validation."""
         if mode == "train":
-            self._check_feeds_size()
+            if size := self.source.splits.how.imgsz:
+                check_sides(size, self.stride)
             return TrainLoader(self, self._train, batch_size, is_distributed=rank != -1)
         dataset = self.build_dataset(dataset_path, mode, batch_size)
         if self.args.task == "classify":  # its predictor takes them from the checkpoint
@@ -211,13 +212,6 @@ class FedTrainer(StockTrainer):
         if not losses and RANK in (-1, 0):
             warn_of_background("this model")
         return losses[0].stride.int().tolist() if losses else []
-
-    def _check_feeds_size(self) -> None:
-        size = self.source.splits.how.imgsz
-        if size and any(side % self.stride for side in size):
-            raise ConfigError(
-                f"This model needs sides that are multiples of {self.stride}, and the feed has {size}."
-            )
 
     def auto_batch(self, *arguments: Any, **options: Any) -> Any:
         """Choose the batch size for the share of the GPU's memory that our loader leaves."""

@@ -206,9 +206,8 @@ class WholeDepthMaps(StockValidator):
         for tile, found, truth in zip(batch["row"], found_maps, true_maps):
             depths = [self._grid.own_values(tile, found), self._grid.own_values(tile, truth)]
             self._waiting.put(tile, torch.stack(depths).cpu())
-            tiles = self._grid.tiles_of_same_image(tile)
-            if all(each in self._waiting for each in tiles):
-                self._score_image([self._waiting.pop(each) for each in tiles])
+            if parts := self._waiting.pop_all(self._grid.tiles_of_same_image(tile)):
+                self._score_image(parts)
 
     def gather_stats(self) -> None:
         # The images that still wait have tiles on several ranks.

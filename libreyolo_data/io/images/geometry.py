@@ -12,6 +12,7 @@ from .headers import Header
 _CV2_FLIPS = {2: 1, 3: -1, 4: 0, 6: 1, 7: -1, 8: 0}  # 1 mirrors left to right, 0 top to bottom, and -1 both
 _MOST_CV2_CHANNELS = 4  # that all of OpenCV's functions take
 _MOST_RESIZED_CHANNELS = 128
+PICKED_ORIGIN = (0.5, 0.5)
 
 
 def turn_upright(pixels: NDArray[Any], orientation: int) -> NDArray[Any]:
@@ -57,6 +58,12 @@ def shrink(pixels: NDArray[Any], across: int, down: int) -> NDArray[Any]:
         across //= x_factor
         down //= y_factor
     return pixels.reshape(pixels.shape[:2] + channels)
+
+
+def pick(pixels: NDArray[Any], step: int) -> NDArray[Any]:
+    """Return one pixel of each block of `step` x `step`. Its centre is at `PICKED_ORIGIN` from the block's."""
+    rows, columns = (np.minimum(np.arange(0, side, step) + step // 2, side - 1) for side in pixels.shape[:2])
+    return pixels.take(rows, axis=0).take(columns, axis=1)
 
 
 def reduction(share: float) -> int:

@@ -1,12 +1,12 @@
 """What a server has said about its files, in a form that is quick to send to workers and small there."""
 
-import hashlib
 import itertools
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
+from ..stores import number_for
 from .failures import Refused
 
 MAX_FOLDER_ENTRIES = 5_000_000
@@ -46,12 +46,6 @@ class Entry(NamedTuple):
 
 
 FOLDER = Entry(0, is_folder=True)
-
-
-def number_for(text: str) -> int:
-    """Return a 63-bit hash that is the same in every process."""
-    digest = hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=8).digest()
-    return int.from_bytes(digest, "big") >> 1
 
 
 def tag_for(etag: str | None) -> int:

@@ -14,11 +14,11 @@ from concurrent.futures import Future
 from typing import Any, BinaryIO, cast
 
 from ...errors import RemoteError
-from ..stores import MAX_READ_BYTES, FolderContents, Span, Version, too_large
+from ..stores import MAX_READ_BYTES, FolderContents, Span, Version, number_for, too_large
 from ..urls import child, parent_and_name, plain, split_secrets
 from .catalogue import Catalogue
 from .client import together
-from .folders import UNKNOWN, Entry, number_for
+from .folders import UNKNOWN, Entry
 from .shelf import Piece, shared_shelf
 
 _USUAL_BYTES = 1 << 18  # assumed of a file whose size is not known yet

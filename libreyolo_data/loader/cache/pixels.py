@@ -219,6 +219,8 @@ def sample_key(index: Index, row: int) -> bytes:
         parts.append(None if column is None else column[row].tolist())
     if index.pixel_ranges is not None and pixel_range_of(index, row).is_given:
         parts.append(index.pixel_ranges[row].tolist())
+    if index.schema.keeps_noise:
+        parts.append("picked")
     for files in _files_of(index, row):
         parts += [files.paths[row], None if files.spans is None else files.spans[row].tolist()]
     if index.codecs is not None:
