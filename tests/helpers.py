@@ -4,6 +4,7 @@ import contextlib
 import io
 import json
 import os
+import socket
 import sys
 import tempfile
 from pathlib import Path
@@ -44,6 +45,16 @@ needs_signals = pytest.mark.skipif(ON_WINDOWS, reason="needs POSIX signals")
 needs_named_pipes = pytest.mark.skipif(ON_WINDOWS, reason="needs named pipes among files")
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="looks at what only Linux shows")
 windows_only = pytest.mark.skipif(not ON_WINDOWS, reason="is about Windows")
+
+
+def slow(*values):
+    """For `parametrize`: a case that only `pytest -m slow` runs."""
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
 
 
 def native(path):

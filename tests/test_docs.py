@@ -82,6 +82,7 @@ def test_every_augmentation_has_a_small_picture_that_the_script_draws():
     assert sum(picture.stat().st_size for picture in pictures) < 700_000
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", sorted((ROOT / "notebooks").glob("*.ipynb")), ids=lambda path: path.stem)
 def test_a_notebook_runs_and_shows_pictures(path, tmp_path, monkeypatch):
     nbclient = pytest.importorskip("nbclient")

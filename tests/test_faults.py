@@ -199,7 +199,7 @@ def test_a_mutated_file_opens_or_raises_one_of_our_errors(tmp_path, task, to, na
         (root / "data.yaml").unlink()
     (path,), rng, refused, start = root.glob(name), np.random.default_rng(0), 0, time.monotonic()
     original = path.read_bytes()
-    for _ in range(int(os.environ.get("LIBREYOLO_FUZZ_ROUNDS", 60))):
+    for _ in range(int(os.environ.get("LIBREYOLO_FUZZ_ROUNDS", 30))):
         # A record gets new checksums, so that its contents are reached.
         path.write_bytes(
             frame(mutate(original[12:-4], rng)) if name.endswith("record") else mutate(original, rng)

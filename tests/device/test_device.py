@@ -28,7 +28,7 @@ from libreyolo_data.io.cache import cached
 from libreyolo_data.io.storage import cache_dir
 from libreyolo_data.structures.object_kinds import KIND_OF_TASK
 
-from ..helpers import encode, needs_cuda, noise, random_geometry, same_batches, shared, write, yolo
+from ..helpers import encode, needs_cuda, noise, random_geometry, same_batches, shared, slow, write, yolo
 
 kernels = pytest.importorskip("libreyolo_data.device.kernels", reason="needs Triton")
 pytest.importorskip("torchcodec")
@@ -341,8 +341,10 @@ def test_large_images_are_decoded_a_few_at_a_time(jpegs, monkeypatch):
     assert sum(counts) == 8 and max(counts) <= 3
 
 
-@pytest.mark.parametrize("decode", ["host", "device"])
-@pytest.mark.parametrize("task", ["detect", "semantic"])
+@pytest.mark.parametrize(
+    ("task", "decode"),
+    [("detect", "device"), ("semantic", "host"), slow("detect", "host"), slow("semantic", "device")],
+)
 def test_the_devices_cache_changes_no_batch_and_ends_decoding(generated, task, decode):
     dataset = lyd.load(generated(task), split="val")
     options = {"batch_size": 3, "imgsz": 48, "augment": True, "decode": decode}

@@ -23,7 +23,7 @@ def copy_of(dataset):
 def test_it_imports_no_trainer():
     code = (
         "import sys\n"
-        "from libreyolo_data.integrations.common import schedule, splits, validation_copy\n"
+        "from libreyolo_data.integrations.common import runs, splits, validation_copy\n"
         "sys.exit(any('libreyolo' in name.split('.') for name in sys.modules))"
     )
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

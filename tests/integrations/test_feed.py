@@ -17,7 +17,7 @@ import libreyolo_data as lyd
 from libreyolo_data.converting.synthetic import make_dataset
 from libreyolo_data.integrations.libreyolo.batches import TrainerLoader
 
-from ..helpers import ON_WINDOWS, box_row, encode, flat, shared, write, yolo
+from ..helpers import ON_WINDOWS, box_row, encode, flat, free_port, shared, slow, write, yolo
 from .libreyolo_models import EVERY, MODELS, build, train, trainer_with_data
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -245,6 +245,7 @@ def test_yolo9s_default_augmentation_has_the_stock_statistics(tmp_path):
     assert statistics(lyd.feed(source)) == pytest.approx(statistics(str(source)), rel=0.05)
 
 
+@pytest.mark.slow
 def test_records_train_resume_and_leave_checkpoints_that_need_no_feed(shapes_yaml, tmp_path, fed):
     lyd.convert(shapes_yaml, tmp_path / "records", "tfrecord").yaml.unlink()
     feed = pickle.loads(pickle.dumps(lyd.feed(tmp_path / "records")))
@@ -364,7 +365,7 @@ def test_what_cannot_be_honoured_raises_before_training(shapes_yaml, generated, 
         train(build(*PICODET), lyd.feed(shapes_yaml), tmp_path)
 
 
-@pytest.mark.parametrize("launch", ["torchrun", "spawn"])
+@pytest.mark.parametrize("launch", ["torchrun", slow("spawn")])
 def test_two_ranks_train_on_disjoint_halves(shapes_yaml, tmp_path, launch):
     command = [
         sys.executable,
@@ -374,7 +375,7 @@ def test_two_ranks_train_on_disjoint_halves(shapes_yaml, tmp_path, launch):
                 "torch.distributed.run",
                 "--nproc-per-node=2",
                 "--master-addr=127.0.0.1",
-                "--master-port=29713",
+                f"--master-port={free_port()}",
             ]
             if launch == "torchrun"
             else []

@@ -3,7 +3,6 @@
 import gc
 import json
 import os
-import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -17,7 +16,7 @@ from libreyolo_data.integrations.libreyolo import setup
 from libreyolo_data.integrations.libreyolo.batches import TrainerLoader
 from libreyolo_data.io.storage import cache_dir
 
-from ..helpers import flat, write, yolo
+from ..helpers import flat, free_port, write, yolo
 from .libreyolo_models import build, train, trainer_with_data
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -44,13 +43,11 @@ def test_a_resumed_run_gets_the_batches_of_an_unbroken_one(source, tmp_path):
 
 @pytest.mark.slow
 def test_two_resumed_ranks_get_the_batches_of_unbroken_ones(source, tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        port = server.getsockname()[1]
     launch = [
         "torch.distributed.run",
         "--nproc-per-node=2",
         "--master-addr=127.0.0.1",
-        f"--master-port={port}",
+        f"--master-port={free_port()}",
     ]
     subprocess.run(
         [sys.executable, "-m", *launch, "-m", "tests.integrations.feed_resume", source, tmp_path],

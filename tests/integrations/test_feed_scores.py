@@ -13,7 +13,7 @@ from PIL import Image, ImageOps
 import libreyolo_data as lyd
 from libreyolo_data.converting.synthetic import make_dataset
 
-from ..helpers import box_row, encode, flat, write
+from ..helpers import box_row, encode, flat, slow, write
 from .libreyolo_models import build, libreyolo, train, trainer_with_data
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -158,8 +158,8 @@ def test_a_runs_own_copy_scores_val_and_test_as_stock(layout, oracle, tmp_path):
     [
         ("classify", "MobileNetV4", "s"),
         ("semantic", "Segformer", "b0"),
-        ("restore", "NAFNet", "s"),
-        ("depth", "GTR", "s"),
+        slow("restore", "NAFNet", "s"),
+        slow("depth", "GTR", "s"),
     ],
 )
 def test_the_same_model_gets_the_same_score(task, name, size, tmp_path):

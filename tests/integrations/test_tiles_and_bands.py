@@ -15,14 +15,10 @@ from libreyolo_data.integrations.ultralytics.entry import FIRST_VERSION_WITH_RGB
 from libreyolo_data.reading.reading import read_sample
 
 from ..converting.band_files import band_dataset, band_pixels
-from ..helpers import flat, write
+from ..helpers import flat, slow, write
 from .ultralytics_runs import NO_AUGMENTATION, set_up, train
 
 pytestmark = pytest.mark.filterwarnings("ignore")
-
-
-def slow(*values):
-    return pytest.param(*values, marks=pytest.mark.slow)
 
 
 def skip_rgba_on_old_ultralytics(channels, kind):

@@ -14,13 +14,12 @@ import libreyolo_data as lyd
 from libreyolo_data.errors import ConfigError
 from libreyolo_data.integrations.ultralytics.recipes import recipe_for
 
-from ..helpers import box_row, noise, shared, yolo
+from ..helpers import box_row, noise, shared, slow, yolo
 from .ultralytics_runs import NO_AUGMENTATION
 
 BATCH = 8
 STRIDE = 32
 OBJECT_TASKS = ("detect", "segment", "pose", "obb")
-slow = functools.partial(pytest.param, marks=pytest.mark.slow)
 
 
 @pytest.fixture(scope="module", autouse=True)

@@ -4,13 +4,13 @@ import contextlib
 import json
 import os
 import shutil
-import socket
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
+from ..helpers import free_port
 from ..io import services
 
 
@@ -20,8 +20,7 @@ from ..io import services
 @pytest.mark.parametrize("name", ["set/data.yaml", pytest.param("set.zip", marks=pytest.mark.slow)])
 def test_two_machines_train_resume_and_score(shapes_yaml, tmp_path, name):
     root = Path(shapes_yaml).parent
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        port = listener.getsockname()[1]
+    port = free_port()
     with contextlib.contextmanager(services.s3)(tmp_path) as bucket, contextlib.ExitStack() as running:
         for file in filter(Path.is_file, root.rglob("*")):
             bucket.put(f"set/{file.relative_to(root).as_posix()}", file.read_bytes())

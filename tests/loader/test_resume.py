@@ -15,7 +15,7 @@ from torch.utils.data import RandomSampler
 import libreyolo_data as lyd
 from libreyolo_data.loader.stats import Stats
 
-from ..helpers import needs_fork, same_batches, yolo
+from ..helpers import free_port, needs_fork, same_batches, yolo
 
 
 @pytest.fixture(scope="module")
@@ -76,7 +76,7 @@ def test_any_past_batch_can_be_rebuilt(many):
     assert loader.state_dict()["epoch"] == 2
 
 
-@pytest.mark.parametrize("mode", ["plain", "lightning"])
+@pytest.mark.parametrize("mode", ["plain", pytest.param("lightning", marks=pytest.mark.slow)])
 def test_two_ranks_train_equally_evaluate_each_image_once_and_resume(tmp_path, mode):
     pytest.importorskip("lightning" if mode == "lightning" else "accelerate")
     source = yolo(tmp_path / "set", ["0 0.5 0.5 0.5 0.5"] * 9)
@@ -85,7 +85,7 @@ def test_two_ranks_train_equally_evaluate_each_image_once_and_resume(tmp_path, m
         "torch.distributed.run",
         "--nproc-per-node=2",
         "--master-addr=127.0.0.1",
-        "--master-port=29714",
+        f"--master-port={free_port()}",
     ]
     subprocess.run(
         [sys.executable, *launch, "-m", "tests.loader.ranks", mode, source],
