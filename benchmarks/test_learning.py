@@ -50,6 +50,17 @@ def as_footage(dataset):
     return lyd.from_records(records, names=dataset.names, split=dataset.split)
 
 
+def at_dusk(dataset):
+    """Return the photos darker, and with noise of 12 levels."""
+    rng = np.random.default_rng(0)
+    records = []
+    for image, target in dataset:
+        pixels = np.asarray(image.permute(1, 2, 0))
+        noisy = (pixels * 0.6 + rng.normal(0, 12, pixels.shape)).clip(0, 255).astype(np.uint8)
+        records.append({"image": noisy, "boxes": np.asarray(target["boxes"]), "labels": target["labels"]})
+    return lyd.from_records(records, names=dataset.names, split=dataset.split)
+
+
 def run(folder, seed, source, is_stock=False, shape=None, **settings):
     """Return the mAP50-95 and the processor's seconds of a run on one thread."""
     from tests.integrations.ultralytics_runs import train
@@ -86,8 +97,10 @@ def compare(benchmark, folder, sides):
     return scores
 
 
-def test_learning_is_level_with_the_stock_loader(benchmark, tmp_path):
-    settings = {"imgsz": 128, "epochs": 25, "source": as_yolo(bccd(), tmp_path / "set")}
+@pytest.mark.parametrize("photos", ["clean", "noisy"])
+def test_learning_is_level_with_the_stock_loader(benchmark, photos, tmp_path):
+    splits = {split: at_dusk(dataset) if photos == "noisy" else dataset for split, dataset in bccd().items()}
+    settings = {"imgsz": 128, "epochs": 25, "source": as_yolo(splits, tmp_path / "set")}
     sides = {"stock": settings | {"is_stock": True}, "ours": settings}
     scores = compare(benchmark, tmp_path, sides)
     assert statistics.fmean(scores["stock"]) > 0.2

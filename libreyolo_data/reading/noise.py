@@ -19,7 +19,7 @@ from .scanning import Allowance, in_threads
 
 _SAMPLED_IMAGES = 12
 _NOISY_SHARE = 0.25  # of those, for the whole dataset to keep its noise
-_STRONG_NOISE = 4.0  # levels of 255
+_STRONG_NOISE = 3.0  # levels of 255
 _PATCH = 8  # the side, in reduced pixels, over which noise is measured
 _CALM_SHARE = 0.25  # of an image's patches, whose grain is taken for noise and not for texture
 
