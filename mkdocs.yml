@@ -29,18 +29,8 @@ plugins:
             show_source: false
 nav:
   - Home: index.md
-  - tutorial.md
-  - Train faster: [ultralytics.md, libreyolo.md, coming-from-ultralytics.md]
-  - Check and clean: [doctor.md, mending.md, converting.md]
-  - Grow a dataset: [updating.md, incomplete-labels.md]
-  - Review with a model: [reviewing.md]
-  - Aerial images: [tiles.md]
-  - A custom loop: [loader.md, custom-loops.md, augmentation.md, transforms.md, evaluation.md]
-  - Reference:
-      - Opening data: [datasets.md, formats.md, records.md, images.md, archives.md, remote.md, downloads.md]
-      - Machines: [gpu.md, caching.md, distributed.md, windows.md, limits.md]
-      - api.md
-      - signatures.md
-      - benchmarks.md
-      - architecture.md
-      - changelog.md
+  - Guides: [tutorial.md, train-faster.md, check-and-clean.md, grow-a-dataset.md, reviewing.md, tiles.md, custom-loops.md]
+  - Opening data: [datasets.md, formats.md, images.md, sources.md]
+  - Changing data: [doctor.md, editing.md]
+  - Training: [trainers.md, loader.md, augmentation.md, gpu.md, evaluation.md, coming-from-ultralytics.md]
+  - The package: [api.md, signatures.md, limits.md, benchmarks.md, architecture.md, changelog.md]

@@ -32,7 +32,7 @@ def from_records(
         names: The classes in id order. By default the records' class names, sorted.
         read: Turns a record's `image` into the bytes of an image file, or into pixels. It runs in the workers.
         transforms: A torchvision v2 transform, given the image and the target.
-        options: `on_error`, `box_format`, `channels`, `flip_idx`, `depth_scale` and the others in docs/records.md.
+        options: `on_error`, `box_format`, `channels`, `flip_idx`, `depth_scale` and the others in docs/sources.md.
     """
     if isinstance(records, Mapping | str | os.PathLike):
         raise TypeError("from_records takes a list or a generator of dicts. To open files, use lyd.load.")

@@ -25,7 +25,7 @@ _CHOICES = {
 
 @dataclass(frozen=True)
 class Options:
-    """The arguments of `from_records`, as docs/records.md describes them."""
+    """The arguments of `from_records`, as docs/sources.md describes them."""
 
     task: str
     names: Sequence[str] | Mapping[int, str] | None = None
