@@ -1,1 +1,1 @@
-"""Writing a mended copy of a dataset. It finds faults as the doctor does, and writes as `convert` does."""
+"""Writing a corrected copy of a dataset. It finds faults as the doctor does, and writes as `convert` does."""

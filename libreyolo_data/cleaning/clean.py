@@ -1,4 +1,4 @@
-"""Writing a mended copy of a dataset."""
+"""Writing a corrected copy of a dataset."""
 
 import os
 from collections.abc import Sequence
@@ -89,7 +89,7 @@ def clean(
     allow_download_scripts: bool = False,
     storage_options: StorageOptions = None,
 ) -> Cleaning:
-    """Write a mended copy of `source` into the new or empty folder `destination`, and list every change.
+    """Write a corrected copy of `source` into the new or empty folder `destination`, and list every change.
 
     Unreadable images, repeated rows and images, and train's twins of val and test images are left out. What needs
     a person's judgement is listed. An image whose labels cannot be read is held back whole.

@@ -1,4 +1,4 @@
-"""Looking at a dataset through the doctor: before it is mended for what must go, and after for what remains."""
+"""Looking at a dataset through the doctor: before it is cleaned for what must go, and after for what remains."""
 
 from dataclasses import replace
 from typing import Any

@@ -27,7 +27,7 @@ _SAME_BOX = 0.05  # pixels
 Box = tuple[float, float, float, float]  # xyxy in pixels
 
 
-class Shape(Struct, omit_defaults=True):
+class ReviewedShape(Struct, omit_defaults=True):
     """A label, or what is proposed for one, in the pixels of its image."""
 
     name: str  # of its class
@@ -44,9 +44,9 @@ class Fix(Struct):
     file: str
     sha1: str  # of the image's file
     size: tuple[int, int]
-    label: Shape | None  # None if it is missing
-    proposal: Shape | None  # None if the label is spurious
-    neighbours: list[Shape]  # of a missing label: those that its box overlaps
+    label: ReviewedShape | None  # None if it is missing
+    proposal: ReviewedShape | None  # None if the label is spurious
+    neighbours: list[ReviewedShape]  # of a missing label: those that its box overlaps
     decision: Literal["accepted", "rejected", "open"] = "open"
 
 
@@ -59,7 +59,7 @@ class Fixes(Struct):
     fixes: list[Fix]
 
 
-def labels_at(index: Index, row: int, size: tuple[int, int], box: Box) -> dict[int, Shape]:
+def labels_at(index: Index, row: int, size: tuple[int, int], box: Box) -> dict[int, ReviewedShape]:
     """Return the labels of one sample that overlap `box`, by their positions among all objects."""
     objects = index.objects.values
     start, end = index.objects.offsets[row : row + 2].tolist()
@@ -68,7 +68,7 @@ def labels_at(index: Index, row: int, size: tuple[int, int], box: Box) -> dict[i
     for at in (start + np.flatnonzero(box_areas(intersect(boxes, np.array(box))) > 0)).tolist():
         digest = hashlib.sha1(repr(identity(objects, at)[1:]).encode()).hexdigest()[:16]
         name = index.schema.names[objects.labels[at]]
-        shapes[at] = Shape(name, tuple(boxes[at - start].round(3).tolist()), digest=digest)
+        shapes[at] = ReviewedShape(name, tuple(boxes[at - start].round(3).tolist()), digest=digest)
     return shapes
 
 
@@ -185,7 +185,7 @@ class _Edits:
             self._add(row, new, "moved", f"{_described(label)} is now {_described(proposal)}")
         return None
 
-    def _is_same(self, label: Shape, reviewed: Shape) -> bool:
+    def _is_same(self, label: ReviewedShape, reviewed: ReviewedShape) -> bool:
         is_in_place = np.abs(np.subtract(label.box, reviewed.box)).max() <= _SAME_BOX
         has_more_than_a_box = self._is_same_task and self._task != "detect"
         return (
@@ -198,7 +198,7 @@ class _Edits:
         self._added.append((row, objects))
         self._ledger.add(kind, [about(self._index.images.name(row), cause)])
 
-    def _drawn(self, shape: Shape, size: tuple[int, int]) -> Objects:
+    def _drawn(self, shape: ReviewedShape, size: tuple[int, int]) -> Objects:
         """Return a proposal as one object of the split's task."""
         schema = self._index.schema
 
@@ -237,5 +237,5 @@ class _Edits:
         )
 
 
-def _described(shape: Shape) -> str:
+def _described(shape: ReviewedShape) -> str:
     return "{} at ({:.0f}, {:.0f}, {:.0f}, {:.0f})".format(shape.name, *shape.box)

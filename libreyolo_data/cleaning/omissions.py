@@ -17,7 +17,7 @@ from ..formats.records.measuring import with_sizes
 from ..formats.yolo.writer import is_too_far_out
 from ..structures.geometry import extents
 from ..structures.index import Index
-from ..structures.soundness import ROUNDING
+from ..structures.validity import ROUNDING
 from .change_log import Cleaning, about
 
 # The keys of each list of a COCO file that are written again.

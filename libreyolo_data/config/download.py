@@ -52,7 +52,7 @@ _PASSING_CLIENT_ERRORS = (
 )
 
 
-class Step(Struct, forbid_unknown_fields=True):
+class DownloadStep(Struct, forbid_unknown_fields=True):
     """One download. Paths start at the dataset's root."""
 
     url: str
@@ -63,12 +63,12 @@ class Step(Struct, forbid_unknown_fields=True):
 
 def ensure(config: Config, split: str | None, allow_scripts: bool) -> None:
     """Fetch what `split` needs, or all splits if None, unless it is on disk. Only one process does the work."""
-    value = config.get("download", str | list[Step])
+    value = config.get("download", str | list[DownloadStep])
     entries = [entry for name in ("train", "val") for entry in config.splits.get(name, ())]
     if isinstance(value, str) and not _is_url(value):
         _ensure_by_script(config, value, entries, allow_scripts)
         return
-    steps = [Step(url=value.strip(), provides=entries)] if isinstance(value, str) else value
+    steps = [DownloadStep(url=value.strip(), provides=entries)] if isinstance(value, str) else value
     for step in steps:
         if split is None or step.splits is None or split in step.splits:
             _run_step(config, step)
@@ -116,7 +116,7 @@ def _is_present(root: Location | Path, entries: Sequence[str]) -> bool:
     return False
 
 
-def _run_step(config: Config, step: Step) -> None:
+def _run_step(config: Config, step: DownloadStep) -> None:
     provides = [step.provides] if isinstance(step.provides, str) else step.provides
     if not _is_url(step.url) or not is_within(config.locate(step.into), config.root):
         raise ConfigError(
@@ -138,7 +138,7 @@ def _run_step(config: Config, step: Step) -> None:
             scratch.rmdir()
 
 
-def _stage(step: Step, provides: list[str], work: Path) -> Path:
+def _stage(step: DownloadStep, provides: list[str], work: Path) -> Path:
     """Return a folder that holds the download as the root should."""
     archive = work / "file" / file_name(step.url)
     tree = work / "tree"

@@ -56,7 +56,7 @@ _READING_KEYS = {"format": str, "kpt_shape": list[int], "pixel_range": list[floa
 
 
 @dataclass(frozen=True)
-class Splits:
+class SplitResult:
     """What `write_splits` did."""
 
     sizes: dict[str, int]  # images, by split
@@ -82,7 +82,7 @@ def write_splits(
     exif: Exif = "upright",
     allow_download_scripts: bool = False,
     storage_options: StorageOptions = None,
-) -> Splits:
+) -> SplitResult:
     """Pool the splits of `sources`, and share them out anew into a new or empty folder.
 
     An existing test split stays the test split, unless `test` asks for a new one.
@@ -117,7 +117,7 @@ def write_splits(
     names = whole.schema.names
     lacking = [[] if complete else unlabelled_in(schema, whole.schema) for _, schema in schemas]
     write_lists(root, configs, whole, rows, [[names[label] for label in ids] for ids in lacking])
-    return Splits(
+    return SplitResult(
         sizes={split: len(chosen) for split, chosen in rows.items()},
         asked={split: shares[split] for split in assigned},
         twins=int(is_twin.sum()),

@@ -6,7 +6,7 @@ given only the image, with a few points that show what it did, and the target is
 Plain boxes it moves rightly, but it keeps those of which nothing is left.
 """
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import cv2
 import numpy as np
@@ -21,16 +21,18 @@ from ..render.objects import LEAST_SIDE
 from ..structures.geometry import box_corners, without_noise
 from ..structures.index import Schema
 from ..structures.object_kinds import BOXES
-from .base import Transform
 from .moving_targets import move_target, select_objects
 from .tensors import require_points
 from .transform_types import CONTAINERS, FLIPS, GEOMETRIC, PHOTOMETRIC, check_transform, expands
+
+if TYPE_CHECKING:
+    from .base import Transform
 
 # (4, 2) in fractions of the image. Where a transform puts these four points gives its matrix.
 _MARKERS = box_corners(np.array([[0.25, 0.25, 0.75, 0.75]]))[0]
 
 
-def make_safe(transform: Any, schema: Schema) -> Transform:
+def make_safe(transform: Any, schema: Schema) -> "Transform":
     """Return `transform`, made safe for these targets. Raises for a step that they cannot follow."""
     if schema.kind.is_whole_image:
         return transform
@@ -38,7 +40,7 @@ def make_safe(transform: Any, schema: Schema) -> Transform:
     return _wrap_steps(transform, schema)
 
 
-def _wrap_steps(transform: Any, schema: Schema) -> Transform:
+def _wrap_steps(transform: Any, schema: Schema) -> "Transform":
     """Return the same nesting of containers, with each step inside them wrapped."""
     if isinstance(transform, torch.nn.Sequential):
         return v2.Compose([_wrap_steps(child, schema) for child in transform])

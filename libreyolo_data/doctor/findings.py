@@ -19,7 +19,7 @@ class Severity(str, Enum):
         return self.value
 
 
-class Copy(NamedTuple):
+class PairedImage(NamedTuple):
     """One of two images that are identical or look alike."""
 
     file: str
@@ -39,7 +39,7 @@ class Finding:
     details: dict[str, Any] = field(default_factory=dict)
     locations: list[Problem] = field(default_factory=list)
     remedy: str = ""  # what to do about it
-    pairs: list[tuple[Copy, Copy]] = field(default_factory=list)  # of duplicates and leaks
+    pairs: list[tuple[PairedImage, PairedImage]] = field(default_factory=list)  # of duplicates and leaks
 
     def to_dict(self) -> dict[str, Any]:
         """Return the finding for JSON, without what is unset."""

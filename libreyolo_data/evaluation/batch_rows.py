@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 from ..batch import Batch
 from ..structures.geometry import move_upright
 from ..structures.index import Index, SampleKey
-from .records import Detections
-from .tiles.grid import Grid, no_tile_error
+from .detections import Detections
+from .tiles.grid import ScoredTiles, no_tile_error
 
 _SLACK = 0.02  # pixels of the original, for the rounding of float32 matrices
 _NOISE = 1e-6  # a matrix entry below this is zero
@@ -35,7 +35,7 @@ class BatchRows:
     """
 
     def __init__(
-        self, keys: list[SampleKey], index: Index, sizes: NDArray[np.int64], grid: Grid | None
+        self, keys: list[SampleKey], index: Index, sizes: NDArray[np.int64], grid: ScoredTiles | None
     ) -> None:
         self._keys = keys
         self._grid = grid

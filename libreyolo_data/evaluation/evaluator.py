@@ -19,9 +19,9 @@ from ..reading.sizes import image_sizes
 from ..structures.columns import Ragged, concat, to_offsets
 from ..structures.index import Index
 from .batch_rows import BatchRows, Collection
+from .detections import Detections, Truth, no_detections, to_xyxy
 from .matching import rank
 from .predictions import as_dict, to_originals
-from .records import Detections, Truth, no_detections, to_xyxy
 from .results import (
     SourceIds,
     check_ids,
@@ -35,7 +35,7 @@ from .reviewing.mistakes import Mistakes, explain
 from .reviewing.page import Case, write_page
 from .reviewing.suspects import KINDS, NO_ROW, Suspects, find_suspects
 from .scoring import measures_of, score
-from .tiles.grid import Grid
+from .tiles.grid import ScoredTiles
 from .truth import read_truth
 from .unlabelled import is_excused
 
@@ -81,7 +81,7 @@ class Evaluator:
             )
         self._added_files = index.images.names  # of each image or tile that `add` awaits
         keys = [index.key(row) for row in range(len(index))]  # before measuring, as the loader has them
-        self._grid = None if index.tiling is None else Grid(index)
+        self._grid = None if index.tiling is None else ScoredTiles(index)
         index = measured(index if self._grid is None else self._grid.whole)
         self._schema = index.schema
         self._files = index.images.names

@@ -18,7 +18,7 @@ from torch import Tensor
 from ..batch import Batch
 from ..batch.points import inverses
 from ..structures.outlines import Patch
-from .records import Rle, mask_column
+from .detections import Rle, mask_column
 
 
 @dataclass(frozen=True, eq=False)

@@ -16,28 +16,28 @@ from pycocotools import mask as coco_mask
 from ..structures.columns import Ragged, ranges, to_offsets
 from ..structures.geometry import enclosing_boxes
 from ..structures.neighbours import Boxes, touching
-from .records import Detections, Truth, to_xyxy
+from .detections import Detections, Truth, to_xyxy
 from .similarity import Similarity
 
-Reaches = Callable[[Detections, Truth], tuple[Boxes, Boxes]]
+Bounds = Callable[[Detections, Truth], tuple[Boxes, Boxes]]
 
 THRESHOLDS = np.linspace(0.5, 0.95, 10)
 _PAIRS_AT_ONCE = 1 << 15
 
 
-def box_reaches(found: Detections, truth: Truth) -> tuple[Boxes, Boxes]:
+def box_bounds(found: Detections, truth: Truth) -> tuple[Boxes, Boxes]:
     """Return the boxes themselves, or those around oriented ones."""
     true_boxes = to_xyxy(truth.boxes) if truth.corners is None else enclosing_boxes(truth.corners)
     return to_xyxy(found.boxes), true_boxes
 
 
-def mask_reaches(found: Detections, truth: Truth) -> tuple[Boxes, Boxes]:
+def mask_bounds(found: Detections, truth: Truth) -> tuple[Boxes, Boxes]:
     """Return the boxes around the masks, which need not keep to the boxes that came with them."""
     assert found.masks is not None and truth.masks is not None
     return to_xyxy(coco_mask.toBbox(found.masks.tolist())), to_xyxy(coco_mask.toBbox(truth.masks.tolist()))
 
 
-def keypoint_reaches(sigmas: NDArray[np.float64], found: Detections, truth: Truth) -> tuple[Boxes, Boxes]:
+def keypoint_bounds(sigmas: NDArray[np.float64], found: Detections, truth: Truth) -> tuple[Boxes, Boxes]:
     """Return the boxes around the keypoints. A true one is widened to where a point's own OKS is a half."""
     assert found.keypoints is not None and truth.keypoints is not None
     is_labelled = truth.keypoints[..., 2:] > 0
@@ -103,13 +103,13 @@ def find_pairs(
     truth: Ragged[Truth],
     class_count: int,
     similarity: Similarity,
-    reaches: Reaches | None,
+    bounds: Bounds | None,
 ) -> Pairs:
-    """Compare each prediction with the true objects of its group, or with those in its reach."""
-    if reaches is None:
+    """Compare each prediction with the true objects of its group, or with those whose bounds touch its own."""
+    if bounds is None:
         chunks = _all_pairs(ranking, truth, class_count)
     else:
-        chunks = _near_pairs(found, ranking, truth, class_count, reaches)
+        chunks = _near_pairs(found, ranking, truth, class_count, bounds)
     parts = [Pairs(np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros(0))]
     for places, true_rows in chunks:
         values = similarity(found, ranking.rows[places], truth.values, true_rows)
@@ -123,12 +123,12 @@ def find_pairs(
 
 
 def _near_pairs(
-    found: Detections, ranking: Ranking, truth: Ragged[Truth], class_count: int, reaches: Reaches
+    found: Detections, ranking: Ranking, truth: Ragged[Truth], class_count: int, bounds: Bounds
 ) -> Iterator[tuple[NDArray[np.int64], NDArray[np.int64]]]:
-    """Yield the places and true rows of the pairs whose reaches touch, an image at a time."""
+    """Yield the places and true rows of the pairs whose bounds touch, an image at a time."""
     if not len(found) or not len(truth.values):
         return
-    boxes, true_boxes = reaches(found, truth.values)
+    boxes, true_boxes = bounds(found, truth.values)
     images = ranking.groups // class_count
     by_image = _stable_order(images)
     for run in _runs(images[by_image]):

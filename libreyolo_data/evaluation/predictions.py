@@ -16,8 +16,8 @@ from ..structures.columns import Ragged, to_offsets
 from ..structures.geometry import enclosing_boxes, move_points, move_upright
 from ..structures.index import Schema
 from ..structures.rectangles import rectangle_corners
+from .detections import Detections, no_detections, to_xywh, to_xyxy
 from .mask_runs import original_runs
-from .records import Detections, no_detections, to_xywh, to_xyxy
 
 _ROUNDING = 1e-2  # how far resizing in half precision may take a probability past 0 or 1
 

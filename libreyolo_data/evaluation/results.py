@@ -21,8 +21,8 @@ from ..io.stores import LOCAL
 from ..structures.columns import Ragged
 from ..structures.geometry import enclosing_boxes
 from ..structures.index import CocoFile, Index
+from .detections import Detections, Rle, mask_column, no_detections, to_xywh
 from .mask_runs import from_runs
-from .records import Detections, Rle, mask_column, no_detections, to_xywh
 from .truth import from_polygons
 
 _STARTS = (b'[{"image_id"', b"[]")  # of a results file, less white space

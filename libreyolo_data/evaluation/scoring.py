@@ -14,18 +14,18 @@ from numpy.typing import NDArray
 from ..structures.columns import Ragged, to_offsets
 from ..structures.geometry import polygon_areas, quads_as_polygons
 from ..structures.index import Schema, Skeleton
+from .detections import Detections, Truth
 from .matching import (
     THRESHOLDS,
+    Bounds,
     Matches,
     Ranking,
-    Reaches,
-    box_reaches,
+    box_bounds,
     find_pairs,
-    keypoint_reaches,
-    mask_reaches,
+    keypoint_bounds,
+    mask_bounds,
     match,
 )
-from .records import Detections, Truth
 from .similarity import Similarity, box_iou, keypoint_similarity, mask_iou, near_mask_iou, quad_iou
 
 _RECALL_LEVELS = np.linspace(0, 1, 101)
@@ -44,7 +44,7 @@ class Measure:
     similarity: Similarity
     max_detections: int  # of each class in each image
     is_of_keypoints: bool = False
-    reaches: Reaches | None = None  # for images of so many objects that only near ones are compared
+    bounds: Bounds | None = None  # for images of so many objects that only near ones are compared
 
 
 def score(
@@ -61,7 +61,7 @@ def score(
         [np.bincount(objects.labels[~each], minlength=len(names)) for each in ignored.T], axis=1
     )
 
-    pairs = find_pairs(found.values, ranking, truth, len(names), measure.similarity, measure.reaches)
+    pairs = find_pairs(found.values, ranking, truth, len(names), measure.similarity, measure.bounds)
     matches = match(pairs, ranking, objects, ignored)
     labels = found.values.labels[ranking.rows]
     in_range = _in_ranges(_areas(found.values)[ranking.rows])
@@ -170,24 +170,22 @@ def measures_of(
     # An image that needs tiles may hold thousands of objects. So all count, and only near ones are compared.
     limit = max_detections or (sys.maxsize if is_tiled else max(_COCO_DETECTIONS, most_objects))
 
-    def measure(
-        similarity: Similarity, limit: int, reaches: Reaches, is_of_keypoints: bool = False
-    ) -> Measure:
-        return Measure(similarity, limit, is_of_keypoints, reaches if is_tiled else None)
+    def measure(similarity: Similarity, limit: int, bounds: Bounds, is_of_keypoints: bool = False) -> Measure:
+        return Measure(similarity, limit, is_of_keypoints, bounds if is_tiled else None)
 
-    boxes = measure(box_iou, limit, box_reaches)
+    boxes = measure(box_iou, limit, box_bounds)
     if schema.skeleton:
         sigmas = _sigmas(schema.skeleton, oks_sigmas)
         oks = partial(keypoint_similarity, sigmas)
         pose_limit = limit if is_tiled else max_detections or max(_COCO_POSES, most_objects)
-        poses = measure(oks, pose_limit, partial(keypoint_reaches, sigmas), is_of_keypoints=True)
+        poses = measure(oks, pose_limit, partial(keypoint_bounds, sigmas), is_of_keypoints=True)
         return {"": poses, "box_": boxes}
     if oks_sigmas is not None:
         raise ValueError(f"oks_sigmas are for keypoints, and a {schema.task} dataset has none.")
     if schema.kind.has_masks:
-        return {"": measure(near_mask_iou if is_tiled else mask_iou, limit, mask_reaches), "box_": boxes}
+        return {"": measure(near_mask_iou if is_tiled else mask_iou, limit, mask_bounds), "box_": boxes}
     if schema.kind.has_corners:  # Aerial images hold hundreds of objects, and DOTA's benchmark has no limit.
-        return {"": measure(quad_iou, max_detections or sys.maxsize, box_reaches)}
+        return {"": measure(quad_iou, max_detections or sys.maxsize, box_bounds)}
     return {"": boxes}
 
 

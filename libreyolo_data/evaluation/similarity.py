@@ -20,7 +20,7 @@ from ..structures.geometry import (
     polygon_areas,
     quads_as_polygons,
 )
-from .records import Detections, Truth
+from .detections import Detections, Truth
 
 Similarity = Callable[[Detections, Rows, Truth, Rows], NDArray[np.float64]]
 _TRIANGLES = ([0, 1, 2], [0, 2, 3])

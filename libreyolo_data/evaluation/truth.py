@@ -17,8 +17,8 @@ from ..reading.masks import has_stored_masks, instance_patches, pixel_polygons
 from ..structures.columns import Ragged, concat
 from ..structures.geometry import polygon_areas, quads_as_polygons
 from ..structures.index import Index, Objects
+from .detections import Rle, Truth, mask_column, to_xywh
 from .mask_runs import from_runs, runs_of_patches
-from .records import Rle, Truth, mask_column, to_xywh
 
 _POLYGONS = msgspec.json.Decoder(list[list[float]])
 

@@ -11,8 +11,8 @@ from ..structures.columns import Ragged
 from ..structures.index import Index
 from ..structures.neighbours import Rows, touching
 from ..structures.unlabelled import EVERY_CLASS, Unlabelled, unlabelled_regions
+from .detections import Detections, Truth, to_xywh, to_xyxy
 from .matching import THRESHOLDS
-from .records import Detections, Truth, to_xywh, to_xyxy
 from .similarity import quad_iou, side_planes
 
 _LEAST_SHARE = 0.5  # of a prediction's area, for it to lie in a region

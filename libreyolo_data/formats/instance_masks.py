@@ -29,7 +29,7 @@ from ..structures.outlines import no_outlines
 from . import map_files
 from .accounting.label_signs import is_label_folder
 from .finding.label_files import has_other_labels, has_target_folder, image_folders, of_other_splits
-from .finding.pairing import Folder, Pairing, pair_targets
+from .finding.pairing import Pairing, TargetFolder, pair_targets
 from .masks import (
     FOREGROUNDS,
     MASKS_SAMPLED,
@@ -145,7 +145,7 @@ def _pairing(config: Config, split: str) -> Pairing:
     entries = config.splits.get(config.own_split(split), [])
     parts = [part for entry in entries for part in parts_of(entry)]
     source = next((part for name in _IMAGE_FOLDERS for part in parts if part.lower() == name), "images")
-    folder = Folder("masks_dir", "masks", map_files.LOSSLESS, ("_mask", "", "_image"), source, "_image")
+    folder = TargetFolder("masks_dir", "masks", map_files.LOSSLESS, ("_mask", "", "_image"), source, "_image")
     images, _ = split_images(config, split)
     return map_files.search_masks(config, split, images, folder)
 

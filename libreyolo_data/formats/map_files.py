@@ -23,7 +23,7 @@ from ..reading import dense_codecs, map_codecs
 from ..structures import maps
 from ..structures.index import Files, Index, Schema
 from .finding.label_files import has_target_folder, image_folders
-from .finding.pairing import Folder, Pairing, ambiguous_targets, pair_targets, search
+from .finding.pairing import Pairing, TargetFolder, ambiguous_targets, pair_targets, search
 from .masks import class_codec, map_index, painted_from_outlines, read_legend, semantic_index
 from .yolo import reader as yolo_reader
 
@@ -42,7 +42,7 @@ class _TargetFormat:
     names: tuple[str, ...]
     kind: maps.MapKind
     codec: map_codecs.Codec
-    mask_folder: Folder | None = None  # where masks lie that go with the targets
+    mask_folder: TargetFolder | None = None  # where masks lie that go with the targets
 
 
 def recognise(path: Location, listing: Listing) -> Config | None:
@@ -121,7 +121,7 @@ def _class_masks(config: Config, split: str) -> Pairing:
     return search_masks(config, split, images, _folders(config)["semantic"])
 
 
-def search_masks(config: Config, split: str, images: list[str], folder: Folder) -> Pairing:
+def search_masks(config: Config, split: str, images: list[str], folder: TargetFolder) -> Pairing:
     """Return the masks of `images`. If some are missing, JPEG files and an ending that all share are tried too."""
     usual = search(config, split, images, folder)
     if all(usual.matches):
@@ -154,7 +154,7 @@ def _shared_ending(config: Config, pairing: Pairing) -> str:
     return endings.pop() if len(endings) == 1 else ""
 
 
-def _folders(config: Config) -> dict[str, Folder]:
+def _folders(config: Config) -> dict[str, TargetFolder]:
     """Return where each task's targets lie."""
     edge_extension = "." + config.get("edge_extension", str, ".png").lower().lstrip(".")
     target_key = "target_dir"
@@ -165,11 +165,11 @@ def _folders(config: Config) -> dict[str, Folder]:
     input_folder = config.get("input_dir", str, "inputs")
     depth_suffixes = _suffixes(config, "depth", default=("", "_depth"))
     return {
-        "semantic": Folder("masks_dir", "masks", LOSSLESS, mask_suffixes),
-        "restore": Folder(target_key, "targets", IMAGE_EXTENSIONS, target_suffixes, input_folder),
-        "depth": Folder("depths_dir", "depths", _DEPTH_EXTENSIONS, depth_suffixes),
-        "normals": Folder("normals_dir", "normals", (".png",), _suffixes(config, "normal")),
-        "edges": Folder("edges_dir", "edges", (edge_extension,), _suffixes(config, "edge")),
+        "semantic": TargetFolder("masks_dir", "masks", LOSSLESS, mask_suffixes),
+        "restore": TargetFolder(target_key, "targets", IMAGE_EXTENSIONS, target_suffixes, input_folder),
+        "depth": TargetFolder("depths_dir", "depths", _DEPTH_EXTENSIONS, depth_suffixes),
+        "normals": TargetFolder("normals_dir", "normals", (".png",), _suffixes(config, "normal")),
+        "edges": TargetFolder("edges_dir", "edges", (edge_extension,), _suffixes(config, "edge")),
     }
 
 

@@ -21,7 +21,7 @@ from ..datasets import Dataset
 from ..errors import ConfigError, shown
 from ..index_ops.tiling import TileSize
 from ..io.option_names import checks_options
-from .common.splits import Data, Grid, Splits, Training
+from .common.splits import Data, Splits, TileOptions, Training
 from .common.validation_copy import write_empty_copy
 from .libreyolo.hooks import install_hooks, register_placeholder, why_unusable
 
@@ -82,7 +82,7 @@ def feed(
             "A sampler would give positions among the tiles. Pass `train.tiled(...)` in place of `tile`, "
             "and make the sampler for that."
         )
-    grid = None if tile is None else Grid(tile, overlap)
+    grid = None if tile is None else TileOptions(tile, overlap)
     return Feed(train, val, task, options, Training(cpu_transforms, imgsz, sampler, val_every), grid, test)
 
 
@@ -96,7 +96,7 @@ class Feed(os.PathLike):
         task: str | None,
         options: dict[str, Any],
         how: Training,
-        grid: Grid | None,
+        grid: TileOptions | None,
         test: Data | None,
     ) -> None:
         self.splits = Splits(train, val, task, options, how, grid, test)

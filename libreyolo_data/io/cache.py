@@ -43,7 +43,7 @@ _inherited_locks: list[
 ] = []  # never freed, since that would release them for the process that forked this one
 
 
-class Entry(NamedTuple):
+class CacheFolder(NamedTuple):
     """One folder of the cache."""
 
     path: Path
@@ -64,12 +64,12 @@ def _is_entry(folder: Path) -> bool:
     return bool(_ENTRY.fullmatch(folder.name)) and not folder.is_symlink()
 
 
-def cached() -> Iterator[Entry]:
+def cached() -> Iterator[CacheFolder]:
     """Yield each entry, of any kind and version."""
     for folder in entries():
         with contextlib.suppress(FileNotFoundError):  # its last user has just removed it
             size = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
-            yield Entry(folder, size, os.fsdecode((folder / _MARK).read_bytes()))
+            yield CacheFolder(folder, size, os.fsdecode((folder / _MARK).read_bytes()))
 
 
 def make_entry(folder: Path, source: str) -> None:

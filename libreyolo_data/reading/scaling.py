@@ -14,7 +14,7 @@ from ..io.images import Size
 from ..structures.columns import Ragged
 from ..structures.index import NOMINAL_SIDE, Index, Objects, trainable
 from ..structures.outlines import all_points, with_points
-from ..structures.soundness import clipped, faults
+from ..structures.validity import clipped, faults
 from .map_codecs import Note
 
 # These are common and lose no object, so one note stands for all.

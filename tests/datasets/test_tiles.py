@@ -13,7 +13,7 @@ import libreyolo_data as lyd
 from libreyolo_data.errors import ConfigError, DataError, DataWarning
 from libreyolo_data.index_ops.tiling import drawn
 from libreyolo_data.structures.index import Files, trainable
-from libreyolo_data.structures.soundness import faults
+from libreyolo_data.structures.validity import faults
 
 from ..cli.test_cli import run
 

@@ -10,7 +10,7 @@ from torch.utils.data import Subset
 
 import libreyolo_data as lyd
 from libreyolo_data.evaluation import matching
-from libreyolo_data.evaluation.records import Detections, Truth
+from libreyolo_data.evaluation.detections import Detections, Truth
 from libreyolo_data.evaluation.similarity import quad_iou
 
 from ..helpers import flat, one_box_in_json, shared, write, yolo

@@ -11,8 +11,8 @@ from pycocotools import mask as coco_mask
 from torch.utils.data import Subset
 
 import libreyolo_data as lyd
+from libreyolo_data.evaluation.detections import Detections, mask_column
 from libreyolo_data.evaluation.mask_runs import runs_of_patches
-from libreyolo_data.evaluation.records import Detections, mask_column
 from libreyolo_data.evaluation.tiles.joining import join
 from libreyolo_data.structures.neighbours import touching
 from libreyolo_data.structures.outlines import Patch

@@ -11,7 +11,6 @@ from PIL import Image
 
 import libreyolo_data as lyd
 from libreyolo_data.integrations.common.validation_copy import ULTRALYTICS, export_validation
-from libreyolo_data.integrations.ultralytics.entry import FIRST_VERSION_WITH_RGBA
 from libreyolo_data.reading.reading import read_sample
 
 from ..converting.band_files import band_dataset, band_pixels
@@ -23,7 +22,7 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 
 def skip_rgba_on_old_ultralytics(channels, kind):
     if (channels, kind) == (4, "png"):
-        pytest.importorskip("ultralytics", minversion=FIRST_VERSION_WITH_RGBA)
+        pytest.importorskip("ultralytics", minversion="8.4.175")
 
 
 def images_by_stem(loader):

@@ -12,7 +12,7 @@ import pytest
 import torch
 
 import libreyolo_data as lyd
-from libreyolo_data.evaluation.tiles.grid import Grid
+from libreyolo_data.evaluation.tiles.grid import ScoredTiles
 from libreyolo_data.evaluation.tiles.joining import clusters_of
 from libreyolo_data.reading.reading import read_sample
 from libreyolo_data.structures.rectangles import fit_rectangles
@@ -45,7 +45,7 @@ def maps_of(dataset):
 @pytest.mark.parametrize("overlap", [0, 0.2, 0.7])
 def test_each_pixel_counts_for_exactly_one_tile(overlap, whole_of):
     tiles = whole_of("semantic").tiled(TILE, overlap)
-    grid = Grid(tiles.index)
+    grid = ScoredTiles(tiles.index)
     width, height = grid.whole.sizes[0]
     numbers = torch.arange(width * height).reshape(height, width)
 

@@ -15,7 +15,7 @@ import pytest
 import libreyolo_data as lyd
 from libreyolo_data import RemoteError
 from libreyolo_data.doctor import diagnose
-from libreyolo_data.io.remote import client, drivers, folders, shelf, web
+from libreyolo_data.io.remote import buffer, client, drivers, folders, web
 from libreyolo_data.io.remote.s3 import signed_headers
 from libreyolo_data.io.remote.store import RemoteStore
 from libreyolo_data.io.stores import Span
@@ -184,15 +184,15 @@ def test_any_seeks_and_reads_give_the_bytes_of_the_file(server, has_ranges):
             assert file.read(length) + file.read(10) == BYTES[start : start + length + 10]
 
 
-def test_the_shelf_gives_the_right_bytes_or_none_as_it_is_overwritten(monkeypatch):
-    monkeypatch.setattr(shelf, "CAPACITY", 1000)
-    monkeypatch.setattr(shelf, "_SLOTS", 16)
+def test_the_buffer_gives_the_right_bytes_or_none_as_it_is_overwritten(monkeypatch):
+    monkeypatch.setattr(buffer, "CAPACITY", 1000)
+    monkeypatch.setattr(buffer, "_SLOTS", 16)
     rng = np.random.default_rng(2)
-    small = shelf.shelf_for_forks()
+    small = buffer.buffer_for_forks()
     contents = {key: rng.bytes(rng.integers(1, 400)) for key in range(1, 200)}
     for key, data in contents.items():
         (ticket,) = small.claim([(key, 0, len(data), len(data))])
-        small.put(ticket, shelf.Piece(0, data, folders.Entry(len(data))))
+        small.put(ticket, buffer.Piece(0, data, folders.Entry(len(data))))
         assert small.take(key, 0, len(data)).data == data
         for earlier in range(max(key - 20, 1), key):
             piece = small.take(earlier, 0, 1)

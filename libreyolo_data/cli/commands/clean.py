@@ -50,7 +50,7 @@ def clean(
     allow_download_scripts: AllowScripts = False,
     storage_options: StorageOptions = None,
 ) -> None:
-    """Write a mended copy of a dataset, and list every change."""
+    """Write a corrected copy of a dataset, and list every change."""
     from ...cleaning.clean import clean
 
     result = clean(

@@ -9,7 +9,7 @@ import numpy as np
 
 from ...errors import Problem
 from ..context import CheckContext, Split
-from ..findings import Copy, Finding, Severity
+from ..findings import Finding, PairedImage, Severity
 from ..look_alikes import Looks, look_alikes
 from ..registry import CLEAN, check
 
@@ -94,12 +94,14 @@ def _look_alikes(context: CheckContext, first: Looks, second: Looks) -> list[tup
     return look_alikes(first, second, settings.near_duplicate_distance, settings.near_duplicate_difference)
 
 
-def _pairs(first: Split, second: Split, rows: Iterable[tuple[int, int]]) -> Iterator[tuple[Copy, Copy]]:
+def _pairs(
+    first: Split, second: Split, rows: Iterable[tuple[int, int]]
+) -> Iterator[tuple[PairedImage, PairedImage]]:
     """Yield the images at each pair of `rows`, one of `first` and one of `second`."""
     for first_row, second_row in rows:
         first_file = first.index.images.name(int(first_row))
         second_file = second.index.images.name(int(second_row))
-        yield Copy(first_file, first.name), Copy(second_file, second.name)
+        yield PairedImage(first_file, first.name), PairedImage(second_file, second.name)
 
 
 def _pair_finding(
@@ -107,7 +109,7 @@ def _pair_finding(
     severity: Severity,
     what: str,
     split: str | None,
-    pairs: Iterable[tuple[Copy, Copy]],
+    pairs: Iterable[tuple[PairedImage, PairedImage]],
     count: int,
     **details: Any,
 ) -> Finding:

@@ -14,7 +14,7 @@ from ...structures.index import Index
 from ...structures.neighbours import Rows
 from ...viz.pages import render
 from ...viz.thumbnails import thumbnail_url
-from ..records import Detections, Truth
+from ..detections import Detections, Truth
 from ..scoring import distinct_names
 from .overlaps import MATCH_IOU, NEAR_IOU, Overlaps, is_first_of_its_value, overlaps_of, paired_off
 

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from ...structures.columns import Ragged, Table
 from ...structures.neighbours import Rows, touching
-from ..records import Detections, Truth, to_xyxy
+from ..detections import Detections, Truth, to_xyxy
 from ..similarity import box_iou, near_mask_iou, quad_iou
 
 MATCH_IOU = 0.5  # from here on, a prediction shows the labelled object

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from ...cleaning.fixes import VERSION, Box, Fix, Shape, labels_at
+from ...cleaning.fixes import VERSION, Box, Fix, ReviewedShape, labels_at
 from ...errors import ConfigError, shown
 from ...index_ops.repeats import file_digest
 from ...io.images import as_rgb
@@ -23,7 +23,7 @@ from ...structures.geometry import enclosing_boxes, polygon_areas
 from ...structures.index import Index
 from ...viz.draw import data_url
 from ...viz.pages import objection_to_page, render
-from ..records import Detections, Truth, to_xyxy
+from ..detections import Detections, Truth, to_xyxy
 
 _CROP_SIDE = 560  # pixels; a larger crop is shrunk
 _WHOLE_SIDE = 800
@@ -112,7 +112,7 @@ def _fix(case: Case, index: Index, size: tuple[int, int], sha1: str) -> Fix:
         if case.label is None:
             neighbours = list(labels_at(index, case.image, size, proposal.box).values())
     if case.kind == "wrong_class" and label is not None and proposal is not None:
-        proposal = Shape(proposal.name, label.box, label.points)  # only the class changes
+        proposal = ReviewedShape(proposal.name, label.box, label.points)  # only the class changes
     return Fix(case.kind, shown(index.images.name(case.image)), sha1, size, label, proposal, neighbours)  # type: ignore[arg-type]
 
 
@@ -121,9 +121,9 @@ def box_of(one: Truth | Detections, size: tuple[int, int]) -> Box:
     return tuple(to_xyxy(one.boxes)[0].clip(0, (*size, *size)).round(3).tolist())
 
 
-def _shape(one: Truth | Detections, names: tuple[str, ...], size: tuple[int, int]) -> Shape:
+def _shape(one: Truth | Detections, names: tuple[str, ...], size: tuple[int, int]) -> ReviewedShape:
     """Return a table's one object. A mask becomes the outline of its largest part."""
-    shape = Shape(names[one.labels[0]], box_of(one, size))
+    shape = ReviewedShape(names[one.labels[0]], box_of(one, size))
     if one.corners is not None:
         shape.points = one.corners[0].round(3).tolist()
     elif one.masks is not None:

@@ -17,7 +17,7 @@ from ...errors import DataWarning
 from ...structures.columns import Ragged, Table, concat
 from ...structures.geometry import box_areas, intersect
 from ...structures.neighbours import Rows
-from ..records import Detections, Truth, to_xyxy
+from ..detections import Detections, Truth, to_xyxy
 from .overlaps import MATCH_IOU, NEAR_IOU, Overlaps, greatest, overlaps_of, paired_off
 
 KINDS = ("missing", "wrong_class", "loose", "spurious")

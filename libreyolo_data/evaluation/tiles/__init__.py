@@ -1,1 +1,1 @@
-"""From the predictions of tiles to those of whole images: compare sightings, group them, and fuse each group."""
+"""From the predictions of tiles to those of whole images: compare detections, group them, and fuse each group."""

@@ -13,13 +13,13 @@ from torch.nn.functional import interpolate
 from ...batch import Batch
 from ...structures.geometry import box_areas, intersect, move_upright
 from ...structures.index import Index
-from ..records import Detections
+from ..detections import Detections
 from .joining import join
 
 _SLACK = 0.05  # pixels of the original, for the rounding of float32 matrices
 
 
-class Grid:
+class ScoredTiles:
     """The tiles of a tiled `index`."""
 
     def __init__(self, index: Index) -> None:

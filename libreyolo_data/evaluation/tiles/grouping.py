@@ -19,7 +19,7 @@ from ...structures.columns import Table, concat
 from ...structures.neighbours import Boxes, Rows, touching
 from ...structures.outlines import Patch
 from ...structures.rectangles import fit_rectangles
-from ..records import Detections, Rle, to_xyxy
+from ..detections import Detections, Rle, to_xyxy
 
 # How far a detector may be off, where it puts the side of a box on the edge of its tile.
 _LEAST_SLACK = 2.0  # pixels
@@ -28,7 +28,7 @@ _SLACK_OF_BOX = 0.04
 
 _LEAST_AGREEMENT = 0.4
 _LEAST_NESTED_IOU = 0.2
-_WEIGHT_OF_NESTING = 0.5  # so that nesting counts only where no sighting agrees well
+_WEIGHT_OF_NESTING = 0.5  # so that nesting counts only where no detection agrees well
 _WEIGHT_OF_BOXES = 0.6  # beside masks, which say more
 _COST_OF_GAP = 0.1  # of stopping short of the window by all of the slack
 _HAIR = 0.05  # pixels; gives a seam an area
@@ -39,7 +39,7 @@ _OUTWARDS = np.array([-1, -1, 1, 1])  # turns xyxy into numbers that all grow wi
 
 
 @dataclass(frozen=True, eq=False)
-class Sightings(Table):
+class TileDetections(Table):
     """N predictions, each of one tile. An object that several tiles show has several."""
 
     labels: NDArray[np.int64]  # (N,)
@@ -52,10 +52,12 @@ class Sightings(Table):
     corners: NDArray[np.float64] | None  # (N, 4, 2)
     keypoints: NDArray[np.float32] | None  # (N, K, 3)
     patches: NDArray[np.object_] | None  # (N,) a `Patch` each
-    tolerance: float  # pixels by which two sightings of one object may well differ
+    tolerance: float  # pixels by which two detections of one object may well differ
 
 
-def sightings_of(parts: Sequence[Detections], regions: NDArray[np.integer], size: Sequence[int]) -> Sightings:
+def tile_detections(
+    parts: Sequence[Detections], regions: NDArray[np.integer], size: Sequence[int]
+) -> TileDetections:
     """Return the predictions of some tiles, none of them empty, in pixels of their image.
 
     Args:
@@ -83,7 +85,7 @@ def sightings_of(parts: Sequence[Detections], regions: NDArray[np.integer], size
     if found.masks is not None:
         placed = map(_placed, found.masks, origins.astype(np.int64).tolist())
         patches = np.fromiter(placed, object, len(tiles))
-    return Sightings(
+    return TileDetections(
         labels=found.labels,
         scores=found.scores,
         boxes=boxes,
@@ -107,7 +109,7 @@ def _placed(mask: Rle, origin: list[int]) -> Patch:
     return Patch(place, patch.pixels.copy())
 
 
-def likely_pairs(seen: Sightings) -> tuple[Rows, Rows, NDArray[np.float64]]:
+def likely_pairs(seen: TileDetections) -> tuple[Rows, Rows, NDArray[np.float64]]:
     """Return the rows of the pairs that agree, and how sure each pair is."""
     first, second = _candidates(seen)
     windows = geometry.intersect(seen.regions.take(first, axis=0), seen.regions.take(second, axis=0))
@@ -150,7 +152,7 @@ def likely_pairs(seen: Sightings) -> tuple[Rows, Rows, NDArray[np.float64]]:
     return first[likely], second[likely], sureness[likely]
 
 
-def _candidates(seen: Sightings) -> tuple[Rows, Rows]:
+def _candidates(seen: TileDetections) -> tuple[Rows, Rows]:
     """Return the pairs of one class that nearly touch, from two tiles that overlap or meet."""
     reaches = seen.boxes + np.hstack([-seen.slacks, seen.slacks])
     first, second = touching(reaches, seen.labels, reaches, seen.labels)
@@ -163,8 +165,8 @@ def _candidates(seen: Sightings) -> tuple[Rows, Rows]:
     return first[meet], second[meet]
 
 
-def _gaps(seen: Sightings, rows: Rows, windows: Boxes) -> NDArray[np.float64]:
-    """Return (P,) how far each sighting stops short of its window, as a share of its slack."""
+def _gaps(seen: TileDetections, rows: Rows, windows: Boxes) -> NDArray[np.float64]:
+    """Return (P,) how far each detection stops short of its window, as a share of its slack."""
     boxes = seen.boxes.take(rows, axis=0)
     distances = np.maximum(windows[:, :2] - boxes[:, 2:], boxes[:, :2] - windows[:, 2:])
     across, down = (distances / seen.slacks.take(rows, axis=0)).T
@@ -177,7 +179,7 @@ def _clamped(boxes: Boxes, windows: Boxes) -> Boxes:
 
 
 def _turned_parts(
-    seen: Sightings, first: Rows, second: Rows, windows: Boxes
+    seen: TileDetections, first: Rows, second: Rows, windows: Boxes
 ) -> tuple[Boxes, Boxes, NDArray[np.float64]]:
     """Return the boxes around what the windows show of oriented boxes, along the axes of the longer of each pair.
 
@@ -192,7 +194,7 @@ def _turned_parts(
     return _turned_part(seen, first, windows, angles), _turned_part(seen, second, windows, angles), likeness
 
 
-def _turned_part(seen: Sightings, rows: Rows, windows: Boxes, angles: NDArray[np.float64]) -> Boxes:
+def _turned_part(seen: TileDetections, rows: Rows, windows: Boxes, angles: NDArray[np.float64]) -> Boxes:
     assert seen.corners is not None
     quads = geometry.quads_as_polygons(seen.corners[rows])
     unmoved = np.broadcast_to(np.eye(3), (len(rows), 3, 3))
@@ -240,8 +242,8 @@ def _mask_agreement(patch: Patch, other: Patch, window: NDArray[np.int64]) -> fl
     return int(np.count_nonzero(grown[0] & grown[1])) / max(union, 1)
 
 
-def leaders_of(seen: Sightings) -> NDArray[np.int64]:
-    """Return (N,) a row that stands for the object of each sighting. No object has two sightings of one tile."""
+def leaders_of(seen: TileDetections) -> NDArray[np.int64]:
+    """Return (N,) a row that stands for the object of each detection. No object has two detections of one tile."""
     first, second, sureness = likely_pairs(seen)
     rivals = _best_rivals(seen, first, second, sureness)
     # Pieces that look alike come last, when the groups around them can tell them apart.
@@ -261,9 +263,9 @@ def leaders_of(seen: Sightings) -> NDArray[np.int64]:
 
 
 def _best_rivals(
-    seen: Sightings, first: Rows, second: Rows, sureness: NDArray[np.float64]
+    seen: TileDetections, first: Rows, second: Rows, sureness: NDArray[np.float64]
 ) -> NDArray[np.float64]:
-    """Return (P,) the sureness of the best other pair that offers either sighting a partner in the same tile."""
+    """Return (P,) the sureness of the best other pair that offers either detection a partner in the same tile."""
     rows = np.concatenate([first, second])
     partner_tiles = seen.tiles[np.concatenate([second, first])]
     _, contests = np.unique(rows * (seen.tiles.max() + 1) + partner_tiles, return_inverse=True)
@@ -280,9 +282,9 @@ def _best_rivals(
 
 
 class _Groups:
-    """Sightings in groups, each alone at first. What is known of a group is kept in the row of its leader."""
+    """Tile detections in groups, each alone at first. What is known of a group is kept in the row of its leader."""
 
-    def __init__(self, seen: Sightings) -> None:
+    def __init__(self, seen: TileDetections) -> None:
         self._leaders = list(range(len(seen)))
         bits = [1 << tile for tile in range(seen.tiles.max() + 1)]
         self._tile_sets = [bits[tile] for tile in seen.tiles.tolist()]
@@ -304,7 +306,7 @@ class _Groups:
         return row
 
     def make_one_box(self, first: int, second: int) -> bool:
-        """Return whether the group of neither sighting goes on where the other's was seen to end."""
+        """Return whether the group of neither detection goes on where the other's was seen to end."""
         first = self.leader(first)
         second = self.leader(second)
         reaches = self._reaches[first] + self._reaches[second]
@@ -312,7 +314,7 @@ class _Groups:
         return all(map(operator.le, reaches, limits))
 
     def join(self, first: int, second: int) -> None:
-        """Make one group of those of two sightings, unless some tile has a sighting in both."""
+        """Make one group of those of two detections, unless some tile has a detection in both."""
         first = self.leader(first)
         second = self.leader(second)
         if self._tile_sets[first] & self._tile_sets[second]:

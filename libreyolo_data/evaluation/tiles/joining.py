@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 from ...structures.columns import Ragged, to_offsets
 from ...structures.geometry import box_areas, box_corners, enclosing_boxes, intersect
 from ...structures.neighbours import Boxes, Rows, touching
+from ..detections import Detections, mask_column, no_detections, to_xywh
 from ..mask_runs import runs_of_patches
-from ..records import Detections, mask_column, no_detections, to_xywh
-from .grouping import Sightings, leaders_of, sightings_of
+from .grouping import TileDetections, leaders_of, tile_detections
 
 _ON_EDGE = 0.05  # pixels
 _NEARLY_ALL = 0.98
@@ -33,22 +33,22 @@ def join(parts: Sequence[Detections], regions: NDArray[np.integer], size: Sequen
     filled = [tile for tile, part in enumerate(parts) if len(part.labels)]
     if not filled:
         return no_detections()
-    seen = sightings_of([parts[tile] for tile in filled], regions[filled], size)
+    seen = tile_detections([parts[tile] for tile in filled], regions[filled], size)
     leaders = leaders_of(seen)
     order = np.lexsort((-seen.scores, leaders))
     counts = np.bincount(leaders)
     return _fused(Ragged(seen.take(order), to_offsets(counts[counts > 0])), size)
 
 
-def _fused(objects: Ragged[Sightings], size: Sequence[int]) -> Detections:
-    """Return each object as its whole sightings show it, or else as all its pieces do."""
+def _fused(objects: Ragged[TileDetections], size: Sequence[int]) -> Detections:
+    """Return each object as its whole detections show it, or else as all its pieces do."""
     seen = objects.values  # within an object, from the best score down
     starts = objects.offsets[:-1]
     owners = objects.owners
     spans = np.hstack(
         [np.minimum.reduceat(seen.boxes[:, :2], starts), np.maximum.reduceat(seen.boxes[:, 2:], starts)]
     )
-    # A sighting may stay clear of its tile's edges, and yet another tile sees the object go on past them.
+    # A detection may stay clear of its tile's edges, and yet another tile sees the object go on past them.
     own_spans = spans.take(owners, axis=0).clip(0, np.tile(size, 2))
     is_within = (own_spans[:, :2] >= seen.regions[:, :2]) & (own_spans[:, 2:] <= seen.regions[:, 2:])
     is_whole = is_within.all(axis=1) & ~seen.is_cut
@@ -93,9 +93,9 @@ def _quad_around(pieces: NDArray[np.float64]) -> NDArray[np.float64]:
 
 
 def _best_keypoints(
-    objects: Ragged[Sightings], is_whole: NDArray[np.bool_], boxes: NDArray[np.float64]
+    objects: Ragged[TileDetections], is_whole: NDArray[np.bool_], boxes: NDArray[np.float64]
 ) -> NDArray[np.float32]:
-    """Return each point from a tile that shows it: that of a whole sighting, or else the most confident one."""
+    """Return each point from a tile that shows it: that of a whole detection, or else the most confident one."""
     seen = objects.values
     assert seen.keypoints is not None
     points = seen.keypoints[..., :2]

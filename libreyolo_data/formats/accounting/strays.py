@@ -33,7 +33,7 @@ _MOST_TABLES = 50  # a folder with more unread files has one for each image
 
 
 @dataclass
-class SplitImages:
+class FolderImages:
     """The images that a split takes from one folder."""
 
     labelled: list[str] = field(default_factory=list)
@@ -52,7 +52,7 @@ class LabelPlaces:
         self.config = config
         self.listing = config.listing.forgiving()
         self.used = set(filter(None, label_files))
-        by_folder: dict[str, SplitImages] = defaultdict(SplitImages)
+        by_folder: dict[str, FolderImages] = defaultdict(FolderImages)
         for image, label_file in zip(images, label_files):
             group = by_folder[folder_of(image)]
             if label_file:
@@ -240,7 +240,7 @@ class StraySearch:
         unread = {prefix + name for name in self._listing.files(place)} - self._places.used
         return sorted(path for path in unread if path.lower().endswith(extensions))
 
-    def _named_alike(self, group: SplitImages) -> Iterator[Problem]:
+    def _named_alike(self, group: FolderImages) -> Iterator[Problem]:
         """Yield the bare images that have an unread label file of much the same name."""
         is_second_set: dict[tuple[str, str], bool] = {}
         for image in group.bare:

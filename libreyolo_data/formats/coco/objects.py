@@ -14,7 +14,7 @@ from ...structures.geometry import MAX_COORDINATE, box_corners, enclosing_boxes
 from ...structures.index import CocoCategory, CocoFile, CocoImages, Objects, Recorded, Schema
 from ...structures.outlines import with_quads
 from ...structures.rectangles import turn_boxes
-from ...structures.soundness import has_no_area
+from ...structures.validity import has_no_area
 from .extras import Attributes, read_attributes
 from .segmentations import Refuse, read_segmentations
 from .shapes import (

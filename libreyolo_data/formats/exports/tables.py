@@ -26,7 +26,7 @@ _SEPARATORS = "\t;|,"  # a comma loses a tie, since it may be part of a number
 _LIKE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2},\d{3}")
 
 
-class Table(NamedTuple):
+class CsvTable(NamedTuple):
     """A table with a header."""
 
     header: list[str]  # as written
@@ -43,21 +43,21 @@ def column_key(name: str) -> str:
     return re.sub(r"[\W_]", "", name.lower())
 
 
-def read_table(path: str, store: ByteStore) -> Table:
+def read_table(path: str, store: ByteStore) -> CsvTable:
     """Return a table whose first row with several cells is its header. What stands above that is a title."""
     return _with_header(read_rows(path, store))
 
 
-def peek_table(path: str, store: ByteStore) -> Table:
+def peek_table(path: str, store: ByteStore) -> CsvTable:
     """Return the start of a table, as `peek_rows` does."""
     return _with_header(iter(peek_rows(path, store)))
 
 
-def _with_header(rows: Iterator[Row]) -> Table:
+def _with_header(rows: Iterator[Row]) -> CsvTable:
     for _, cells in rows:
         if sum(map(bool, cells)) > 1:
-            return Table(cells, rows)
-    return Table([], rows)
+            return CsvTable(cells, rows)
+    return CsvTable([], rows)
 
 
 def read_rows(path: str, store: ByteStore) -> Iterator[Row]:

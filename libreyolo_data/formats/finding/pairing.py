@@ -41,7 +41,7 @@ class Pairing(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Folder:
+class TargetFolder:
     """A key such as `masks_dir`, and the files expected there."""
 
     key: str
@@ -79,7 +79,7 @@ def find_most(config: Config, images: Sequence[str], layouts: Sequence[TargetLay
     return max((find(config, images, layout) for layout in layouts), key=Pairing.count_paired)
 
 
-def search(config: Config, split: str, images: list[str], folder: Folder) -> Pairing:
+def search(config: Config, split: str, images: list[str], folder: TargetFolder) -> Pairing:
     """Return the targets in the first place that `folder` may mean and that has any."""
     layouts = _possible_layouts(config, split, images, folder)
     layout = next((each for each in layouts if any(find(config, images, each).matches)), layouts[0])
@@ -87,7 +87,9 @@ def search(config: Config, split: str, images: list[str], folder: Folder) -> Pai
     return find(config, images, layout)._replace(key=folder.key, has_own_folder=has_own_folder)
 
 
-def _possible_layouts(config: Config, split: str, images: list[str], folder: Folder) -> list[TargetLayout]:
+def _possible_layouts(
+    config: Config, split: str, images: list[str], folder: TargetFolder
+) -> list[TargetLayout]:
     """Return what the name of `folder` may mean, most likely first.
 
     It either replaces a folder in the image's path, or is a path from the root that mirrors the split's

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from ...errors import DataWarning, LabelError, Problem, list_problems
 from ...structures.index import Index
-from ...structures.soundness import clipped, faults
+from ...structures.validity import clipped, faults
 
 OnError = Literal["raise", "skip"]
 

@@ -10,7 +10,17 @@ from ...io.images import MAX_SIDE, Size
 from ...io.stores import ByteStore
 from ...structures.index import Files
 from . import pictures
-from .fields import BadField, Fields, Layout, as_list, check_count, check_unknown, field_of, layout, parsed
+from .fields import (
+    BadField,
+    Fields,
+    RecordKeys,
+    as_list,
+    check_count,
+    check_unknown,
+    field_of,
+    layout,
+    parsed,
+)
 from .options import Options
 from .shapes import SHAPES_OF_TASK, Shapes, whole_image_shapes
 from .sources import Pictures
@@ -84,7 +94,7 @@ class Collected:
         self.problems: list[Problem] = []
         self.unread: Counter[Hashable] = Counter()  # records, by a key that the task cannot hold
         self._read_shapes = SHAPES_OF_TASK.get(self.task, whole_image_shapes)
-        self._layouts: dict[tuple[Hashable, ...], Layout] = {}
+        self._layouts: dict[tuple[Hashable, ...], RecordKeys] = {}
         self._ignored = {key.lower() for key in options.ignore_keys}
 
     def add(self, record: Any, position: int) -> None:
@@ -108,7 +118,7 @@ class Collected:
         if unread:
             self.unread.update(key for key in unread if record[key] is not None)
 
-    def _layout(self, record: Mapping[Any, Any]) -> Layout:
+    def _layout(self, record: Mapping[Any, Any]) -> RecordKeys:
         found = layout(record, self.task, self._ignored, self.options.box_format is not None)
         self._layouts[tuple(record)] = found
         self.keys |= found.keys

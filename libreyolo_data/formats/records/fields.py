@@ -82,7 +82,7 @@ class BadField(Exception):
         self.cause = cause
 
 
-class Layout(NamedTuple):
+class RecordKeys(NamedTuple):
     """What the keys of a record are."""
 
     keys: dict[str, Any]  # of each field that the task reads
@@ -123,7 +123,7 @@ def field_of(key: Any) -> str | None:
     return _FIELD_OF.get(str(key).lower())
 
 
-def layout(keys: Iterable[Hashable], task: str, ignored: Collection[str], has_box_format: bool) -> Layout:
+def layout(keys: Iterable[Hashable], task: str, ignored: Collection[str], has_box_format: bool) -> RecordKeys:
     """Sort a record's keys by what `task` makes of them."""
     own = _LABEL_FIELDS[task]
     keys = [key for key in keys if str(key).lower() not in ignored]
@@ -153,10 +153,10 @@ def layout(keys: Iterable[Hashable], task: str, ignored: Collection[str], has_bo
         raise BadField("image", f"is missing; the record has {keys}")
     if unread and not found.keys() & set(own):
         raise BadField(str(unread[0]), f"is not what this task reads, which is {_listed(own)}")
-    return Layout(found, unread, unknown)
+    return RecordKeys(found, unread, unknown)
 
 
-def check_unknown(record: Mapping[Any, Any], found: Layout, task: str) -> None:
+def check_unknown(record: Mapping[Any, Any], found: RecordKeys, task: str) -> None:
     """Raise if a field of an unknown name holds labels."""
     is_background = "labels" in _LABEL_FIELDS[task] and "labels" not in found.keys
     for key in found.unknown:

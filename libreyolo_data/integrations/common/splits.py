@@ -27,7 +27,7 @@ from .validation_copy import CopyRules, export_validation
 Data = Source | torch.utils.data.Dataset
 
 
-class Grid(NamedTuple):
+class TileOptions(NamedTuple):
     """The arguments of `Dataset.tiled`."""
 
     size: TileSize
@@ -78,7 +78,7 @@ class Splits:
         task: str | None,
         options: dict[str, Any],
         how: Training | None = None,
-        grid: Grid | None = None,
+        grid: TileOptions | None = None,
         test: Data | None = None,
     ) -> None:
         self.storage_options = options.get("storage_options")
@@ -209,14 +209,14 @@ def _our_dataset(data: torch.utils.data.Dataset) -> Dataset:
     return dataset
 
 
-def _grid_of(data: Data) -> Grid | None:
+def _grid_of(data: Data) -> TileOptions | None:
     """Return how `data` is tiled, or None if it has whole images."""
     if not isinstance(data, torch.utils.data.Dataset):
         return None
     tiling = _our_dataset(data).index.tiling
     if tiling is None:
         return None
-    return Grid(tiling.size[::-1], tiling.overlap)
+    return TileOptions(tiling.size[::-1], tiling.overlap)
 
 
 def _absolute(data: Any) -> Any:

@@ -93,7 +93,7 @@ def _pixels_of(images: NDArray[np.float32], levels: NDArray[np.float32]) -> NDAr
     return pixels
 
 
-class Samples(Protocol):
+class ValidationSet(Protocol):
     """A validation set in a trainer's own form. Several threads may read it at once."""
 
     def __len__(self) -> int: ...
@@ -117,7 +117,7 @@ class ValLoader:
 
     def __init__(
         self,
-        dataset: Samples,
+        dataset: ValidationSet,
         batch_size: int,
         sampler: Any,
         collate: Callable[[list[Any]], Any],

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import yaml
 
-from ...evaluation.records import Detections, mask_column, to_xywh
+from ...evaluation.detections import Detections, mask_column, to_xywh
 from ...evaluation.unlabelled import is_excused
 from ...index_ops.classes import select
 from ...reading.sizes import image_sizes

@@ -17,8 +17,8 @@ from torch import Tensor
 
 from ...converting.items import in_image_order
 from ...evaluation.batch_rows import Collection
-from ...evaluation.records import Detections, Truth, to_xyxy
-from ...evaluation.tiles.grid import Grid
+from ...evaluation.detections import Detections, Truth, to_xyxy
+from ...evaluation.tiles.grid import ScoredTiles
 from ...evaluation.tiles.joining import clusters_of
 from ...evaluation.truth import read_truth
 from ...reading.sizes import image_sizes
@@ -41,12 +41,12 @@ def score_whole_images(validator: Any, index: Index) -> None:
     """Put the task's mixin on `validator`, whose data is the copy of the tiled `index`."""
     add_mixin(validator, _MIXINS[index.schema.task])
     validator._tiles = in_image_order(index)  # as the copy has them
-    validator._grid = Grid(validator._tiles)
+    validator._grid = ScoredTiles(validator._tiles)
 
 
 class _Tiled(StockValidator):
     _tiles: Index
-    _grid: Grid
+    _grid: ScoredTiles
 
     def _truth(self) -> Ragged[Truth]:
         whole = self._grid.whole

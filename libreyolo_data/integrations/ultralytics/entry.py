@@ -9,7 +9,6 @@ from ...errors import ConfigError, install_advice
 
 OLDEST_VERSION = (8, 4, 140)  # older ones cannot send a class that was made at run time to other ranks
 FIRST_UNSUPPORTED_VERSION = (8, 5)
-FIRST_VERSION_WITH_RGBA = "8.4.175"
 _INSTALL = install_advice("libreyolo-data[ultralytics]")
 _STOCK_TRAINERS = {
     "detect": "DetectionTrainer",
@@ -56,17 +55,6 @@ def _trainer_class(cls: type, overrides: Mapping[str, Any]) -> type[Any]:
             f"Derive {cls.__name__} from lyd.UltralyticsTrainer alone. It adds the task's trainer by itself."
         )
     return type(f"Fed{stock.__name__}", (cls, FedTrainer, stock), {"__module__": __name__})
-
-
-def check_reads_rgba() -> None:
-    """Raise if Ultralytics is so old that its validator drops the fourth band of a PNG."""
-    from ultralytics import __version__ as version
-
-    if _numbers(version) < _numbers(FIRST_VERSION_WITH_RGBA):
-        advice = install_advice(f"ultralytics>={FIRST_VERSION_WITH_RGBA},<8.5")
-        raise ImportError(
-            f"RGBA images need Ultralytics {FIRST_VERSION_WITH_RGBA} or later, but {version} is installed. {advice}"
-        )
 
 
 def _numbers(version: str) -> tuple[int, ...]:

@@ -10,13 +10,13 @@ import numpy as np
 import torch
 from ultralytics.data.utils import check_det_dataset
 from ultralytics.utils import LOGGER, ROOT
-from ultralytics.utils.checks import check_file
+from ultralytics.utils.checks import check_file, parse_version
 from ultralytics.utils.patches import imread
 
 from ...config import Config, find_source, from_keys, is_yaml
 from ...config.yaml_file import read_yaml
 from ...converting.encoding import GREY_OR_RGB, can_be_copied, is_rgba, rules_for_bands
-from ...errors import ConfigError, DataError, DatasetNotFoundError
+from ...errors import ConfigError, DataError, DatasetNotFoundError, install_advice
 from ...formats import describe, format_name
 from ...io.locations import Location
 from ...io.routing import is_on_disk, store_for
@@ -33,6 +33,7 @@ _STOCK_KEYS = (
     "kpt_names",
 )  # only Ultralytics' validators and models use these
 _STOCK_VAL_FOLDERS = ("val", "validation", "valid")
+FIRST_VERSION_WITH_RGBA = "8.4.175"
 _MILLIMETRES = 1000  # Ultralytics' default `depth_scale`
 
 _PREDICTOR_FLAGS = {1: cv2.IMREAD_GRAYSCALE, 3: cv2.IMREAD_COLOR}  # by the number of channels
@@ -213,3 +214,14 @@ def _is_read_differently(index: Index, path: str) -> bool:
         order[:3] = [2, 1, 0]  # OpenCV's
     differences = (cv2.absdiff(ours[..., our], theirs[..., their]) for their, our in enumerate(order))
     return any(difference.mean() > _DECODER_NOISE for difference in differences)
+
+
+def check_reads_rgba() -> None:
+    """Raise if Ultralytics is so old that its validator drops the fourth band of a PNG."""
+    from ultralytics import __version__ as version
+
+    if parse_version(version) < parse_version(FIRST_VERSION_WITH_RGBA):
+        advice = install_advice(f"ultralytics>={FIRST_VERSION_WITH_RGBA},<8.5")
+        raise ImportError(
+            f"RGBA images need Ultralytics {FIRST_VERSION_WITH_RGBA} or later, but {version} is installed. {advice}"
+        )

@@ -9,7 +9,7 @@ from pycocotools import mask as coco_mask
 from torch import Tensor
 from ultralytics.utils import ops
 
-from ...evaluation.records import Detections, mask_column, to_xywh
+from ...evaluation.detections import Detections, mask_column, to_xywh
 from ...structures.geometry import enclosing_boxes
 from ...structures.rectangles import rectangle_corners
 

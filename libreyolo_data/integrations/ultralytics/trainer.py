@@ -22,12 +22,11 @@ from ..common.masked_loss import warn_of_background
 from ..common.runs import STALE_COPY, check_sides, waiting_lines
 from ..common.splits import export_held_out
 from ..mixins import add_mixin
-from .entry import check_reads_rgba
 from .loading import WITH_REGIONS, TrainLoader, cache_mode
 from .recipes import refuse_unknown
 from .samples import TrainingSet, choose_samples
 from .scored import scored_set, val_loader
-from .sources import open_source, warn_if_read_differently
+from .sources import check_reads_rgba, open_source, warn_if_read_differently
 from .unlabelled import ExcusesUnlabelled, class_losses, mask_class_losses
 from .whole_images import refuse_outputs_of_tiles, score_whole_images
 

@@ -17,8 +17,8 @@ from ultralytics.utils import RANK, ops
 from ...converting.losses import without
 from ...errors import ConfigError
 from ...evaluation.batch_rows import Collection
-from ...evaluation.records import Detections, mask_column, to_xywh, to_xyxy
-from ...evaluation.tiles.grid import Grid
+from ...evaluation.detections import Detections, mask_column, to_xywh, to_xyxy
+from ...evaluation.tiles.grid import ScoredTiles
 from ...evaluation.tiles.joining import clusters_of
 from ...evaluation.truth import from_polygons
 from ...evaluation.unlabelled import is_excused
@@ -49,7 +49,7 @@ class WholeObjects(StockValidator):
 
     def init_metrics(self, model: Any) -> None:
         super().init_metrics(model)
-        self._grid = Grid(self.dataloader.dataset.index)
+        self._grid = ScoredTiles(self.dataloader.dataset.index)
         self._found: Collection[Detections] = Collection(distributed=True)
 
     def update_metrics(self, preds: Any, batch: dict[str, Any]) -> None:
@@ -166,7 +166,7 @@ class WholeClassMaps(StockValidator):
 
     def init_metrics(self, model: Any) -> None:
         super().init_metrics(model)
-        self._grid = Grid(self.dataloader.dataset.index)
+        self._grid = ScoredTiles(self.dataloader.dataset.index)
         self._classes_of_tiles: Collection[NDArray[np.bool_]] = Collection(distributed=True)
 
     def update_metrics(self, preds: Any, batch: dict[str, Any]) -> None:
@@ -194,7 +194,7 @@ class WholeDepthMaps(StockValidator):
 
     def init_metrics(self, model: Any) -> None:
         super().init_metrics(model)
-        self._grid = Grid(self.dataloader.dataset.index)
+        self._grid = ScoredTiles(self.dataloader.dataset.index)
         self._waiting: Collection[Tensor] = Collection(distributed=True)  # (2, n) predicted and true depths
 
     def update_metrics(self, preds: Any, batch: dict[str, Any]) -> None:

@@ -15,7 +15,7 @@ from ...errors import ArchiveError, DataError
 from ..file_names import can_name_a_file
 from ..storage import require_space
 from . import tars, zips
-from .members import METHOD, OFFSET, PLAIN, SIZE, Members, Window, damaged, to_members
+from .members import METHOD, OFFSET, PLAIN, SIZE, FilePart, Members, damaged, to_members
 
 PIECE_BYTES = 16 << 20
 _COMPRESSIONS: dict[bytes, Callable[..., Any]] = {
@@ -45,7 +45,7 @@ def _without_padding(file: BinaryIO) -> Any:
     """Return an xz file less the zeros that may follow it, which `lzma` takes for a stream that is cut off."""
     size = file.seek(0, os.SEEK_END)
     tail_start = file.seek(max(size - tarfile.RECORDSIZE, 0))
-    return Window(file, 0, tail_start + len(file.read().rstrip(b"\0")))
+    return FilePart(file, 0, tail_start + len(file.read().rstrip(b"\0")))
 
 
 def compression_of(file: BinaryIO) -> Callable[..., Any] | None:

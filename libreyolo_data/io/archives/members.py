@@ -172,7 +172,7 @@ def _link_targets(
             )
 
 
-class Window(io.RawIOBase):
+class FilePart(io.RawIOBase):
     """The `size` bytes of `file` from `start`. Closing it closes that file."""
 
     def __init__(self, file: BinaryIO, start: int, size: int) -> None:

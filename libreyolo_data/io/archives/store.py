@@ -14,7 +14,7 @@ from ..file_names import is_image
 from ..locations import join, parts_of, with_slashes
 from ..stores import LOCAL, MAX_READ_BYTES, ByteStore, FolderContents, PinnedFile, Span, Version, too_large
 from .contents import PIECE_BYTES, compression_of, decompressed, list_members, member_pieces
-from .members import METHOD, OFFSET, PACKED_SIZE, PLAIN, SIZE, Members, Window, refuse_bomb
+from .members import METHOD, OFFSET, PACKED_SIZE, PLAIN, SIZE, FilePart, Members, refuse_bomb
 from .zips import seek_member
 
 _SMALL_BYTES = 1 << 18  # a larger member that is no image may hold many, and is read in parts
@@ -129,12 +129,12 @@ class ArchiveStore:
             return self._unpacked[row[OFFSET]].open()
         file = self._file.open()
         if row[METHOD] == PLAIN:
-            return cast(BinaryIO, Window(file, row[OFFSET], row[SIZE]))
+            return cast(BinaryIO, FilePart(file, row[OFFSET], row[SIZE]))
         if self.version(path) not in self._checked:
             for _ in self._pieces(row):
                 pass
             self._checked.add(self.version(path))
-        return cast(BinaryIO, Window(file, seek_member(file, row[OFFSET], self.path), row[SIZE]))
+        return cast(BinaryIO, FilePart(file, seek_member(file, row[OFFSET], self.path), row[SIZE]))
 
     def _pieces(self, row: Sequence[int]) -> Iterator[bytes]:
         with self._file.open() as file:

@@ -11,7 +11,7 @@ SIGNATURE = b"\x93NUMPY"
 _LEAST_SQUARE_SIDE = 32  # two equal axes that are shorter may be the bands and the height
 
 
-class Layout(NamedTuple):
+class ArrayHeader(NamedTuple):
     """What the header of a `.npy` file says."""
 
     shape: tuple[int, ...]
@@ -20,7 +20,7 @@ class Layout(NamedTuple):
     offset: int  # of its values
 
 
-def read_layout(data: bytes) -> Layout:
+def read_layout(data: bytes) -> ArrayHeader:
     """Read the header, and refuse whatever is no image or map. So no pickle is ever loaded."""
     file = io.BytesIO(data)
     version = np.lib.format.read_magic(file)
@@ -28,7 +28,7 @@ def read_layout(data: bytes) -> Layout:
     shape, is_fortran, dtype = read(file)
     if len(shape) not in (2, 3) or dtype.kind not in "buif" or min(shape) < 1:
         raise ValueError(f"expected a 2-D or 3-D array of numbers, not {dtype} {shape}")
-    return Layout(shape, is_fortran, dtype, file.tell())
+    return ArrayHeader(shape, is_fortran, dtype, file.tell())
 
 
 def stored_array(data: bytes) -> NDArray[Any]:

@@ -12,7 +12,7 @@ from typing import Any
 from ...errors import RemoteError
 from ..urls import UNLISTED_FOLDER, child, parent_and_name, without_secrets
 from .client import Client, Denied, client_for, together
-from .folders import FOLDER, UNKNOWN, Entry, Folder
+from .folders import FOLDER, UNKNOWN, Entry, RemoteFolder
 
 _SINGLE_LOOKS = 8  # in one folder; after that, listing it is likely to be quicker
 _GROUP = 1024
@@ -27,7 +27,7 @@ class Catalogue:
 
     def __init__(self, options: Mapping[str, Any]) -> None:
         self._options = options
-        self._folders: dict[str, Folder | None] = {}  # None for one that the server does not list
+        self._folders: dict[str, RemoteFolder | None] = {}  # None for one that the server does not list
         self._singles: dict[str, Entry | None] = {}
         self._looks: Counter[str] = Counter()
         self._runs = Runs()
@@ -43,7 +43,7 @@ class Catalogue:
         """This process's connections."""
         return client_for(self._options)
 
-    def folder(self, url: str) -> Folder | None:
+    def folder(self, url: str) -> RemoteFolder | None:
         """Return a folder's listing; None if the server gives none."""
         if url not in self._folders:
             client = self.client
@@ -56,7 +56,7 @@ class Catalogue:
             if entries is None and self._is_withheld(url):
                 # Were it taken to be empty, the images whose labels it holds would pass for background.
                 raise Denied(client.shown(f"{url} {UNLISTED_FOLDER}"))
-            self._folders[url] = None if entries is None else Folder(entries)
+            self._folders[url] = None if entries is None else RemoteFolder(entries)
         return self._folders[url]
 
     def _is_withheld(self, url: str) -> bool:
@@ -65,7 +65,7 @@ class Catalogue:
         above = self.permitted_folder(parent) if parent and self.known(url) == FOLDER else None
         return above is not None and name in above.folders
 
-    def permitted_folder(self, url: str) -> Folder | None:
+    def permitted_folder(self, url: str) -> RemoteFolder | None:
         """Return a folder's listing; None also if that is denied."""
         try:
             return self.folder(url)
@@ -184,7 +184,7 @@ class Runs:
     def __init__(self) -> None:
         self._runs: dict[str, tuple[int, range]] = {}  # its length, and the positions that would continue it
 
-    def following(self, url: str, folder: Folder) -> list[str]:
+    def following(self, url: str, folder: RemoteFolder) -> list[str]:
         """Note a wait for `url`, and return what is likely to be read next. A longer run is trusted further."""
         parent, name = parent_and_name(url)
         position = folder.position(name)

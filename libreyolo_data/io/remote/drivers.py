@@ -25,9 +25,9 @@ from fsspec.asyn import sync
 from fsspec.dircache import DirCache
 
 from ..urls import parent_and_name, split_secrets
+from .buffer import Piece
 from .failures import Refused
 from .folders import FOLDER, UNKNOWN, Entry, check_entry_count, tag_for
-from .shelf import Piece
 
 T = TypeVar("T")
 Details = Mapping[str, Any]  # what fsspec says of a path

@@ -59,7 +59,7 @@ def check_entry_count(count: int) -> None:
         raise Refused(f"it has more than the limit of {MAX_FOLDER_ENTRIES:,} entries. Divide it into folders")
 
 
-class Folder:
+class RemoteFolder:
     """One listing. It has no Python object for each file."""
 
     def __init__(self, entries: Mapping[str, Entry]) -> None:

@@ -24,9 +24,9 @@ from botocore.utils import get_environ_proxies  # type: ignore[import-untyped]
 from yarl import URL
 
 from . import drivers
+from .buffer import Piece
 from .failures import status_error
 from .folders import FOLDER, Entry, check_entry_count, tag_for
-from .shelf import Piece
 from .web import new_session, range_header, read_piece
 
 _REGION = re.compile(r"AWS4-HMAC-SHA256 Credential=[^/]+/\d+/([^/]+)/s3/")

@@ -16,10 +16,10 @@ from typing import Any, BinaryIO, cast
 from ...errors import RemoteError
 from ..stores import MAX_READ_BYTES, FolderContents, Span, Version, number_for, too_large
 from ..urls import child, parent_and_name, plain, split_secrets
+from .buffer import Piece, shared_buffer
 from .catalogue import Catalogue
 from .client import together
 from .folders import UNKNOWN, Entry
-from .shelf import Piece, shared_shelf
 
 _USUAL_BYTES = 1 << 18  # assumed of a file whose size is not known yet
 _MOST_REQUESTED = 4096
@@ -42,14 +42,14 @@ class RemoteStore:
     def __init__(self, storage_options: Mapping[str, Any] | None = None) -> None:
         options = dict(storage_options or {})
         self._catalogue = Catalogue(options)
-        self._name = uuid.uuid4().hex  # of this opening, on the shelf and in the versions that are not sure
+        self._name = uuid.uuid4().hex  # of this opening, in the buffer and in the versions that are not sure
         of_web = (options, options.get("http", {}), options.get("https", {}))
         self._params = [each.get("params") for each in of_web if isinstance(each, Mapping)]
-        shared_shelf()
+        shared_buffer()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        shared_shelf()  # it has to exist before the workers are forked
+        shared_buffer()  # it has to exist before the workers are forked
 
     def __repr__(self) -> str:
         return "RemoteStore()"
@@ -157,7 +157,7 @@ class RemoteStore:
             if expected > 0 and (not start or client.has_ranges(path)):
                 paths.append(path)
                 wanted.append((self._key(path), start, stop, expected))
-        tickets = shared_shelf().claim(wanted) if wanted else []
+        tickets = shared_buffer().claim(wanted) if wanted else []
         fetches = [
             self._shelve(ticket, path, start, stop)
             for ticket, path, (_, start, stop, _) in zip(tickets, paths, wanted)
@@ -201,7 +201,7 @@ class RemoteStore:
     def _piece(self, path: str, start: int, stop: int, further: int) -> Piece:
         if stop - start > MAX_READ_BYTES:
             raise too_large(MAX_READ_BYTES)
-        piece = shared_shelf().take(self._key(path), start, stop)
+        piece = shared_buffer().take(self._key(path), start, stop)
         # Another process may have fetched it, and held it to another entry.
         if piece is None or not self._is_as_listed(path, piece):
             fetching = self._catalogue.client.start(self._fetch(path, start, further))
@@ -234,7 +234,7 @@ class RemoteStore:
         except (OSError, RemoteError):
             pass  # its reader tries again, and raises
         finally:
-            shared_shelf().put(ticket, piece)
+            shared_buffer().put(ticket, piece)
 
     async def _fetch_whole(self, path: str, limit: int) -> bytes | OSError:
         size = self._known_size(path)

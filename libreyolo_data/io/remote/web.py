@@ -25,10 +25,10 @@ from ..file_names import is_image
 from ..stores import MAX_READ_BYTES
 from ..urls import child, origin_of, parent_and_name
 from . import drivers
+from .buffer import Piece
 from .drivers import Details, Driver
 from .failures import Refused, http_date, status_error
 from .folders import FOLDER, UNKNOWN, Entry, check_entry_count, tag_for
-from .shelf import Piece
 
 MAX_BYTES_WITHOUT_RANGES = 256 << 20
 _MAX_INDEX_BYTES = 256 << 20

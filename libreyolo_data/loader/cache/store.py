@@ -34,7 +34,7 @@ _WRITE_FLAGS = os.O_WRONLY | os.O_CREAT | getattr(os, "O_BINARY", 0)
 _GONE_OR_TORN = (OSError, msgspec.DecodeError, ValueError, TypeError, ArithmeticError)
 
 
-class Entry(NamedTuple):
+class StoredArrays(NamedTuple):
     """What was stored under a key."""
 
     description: Any
@@ -102,7 +102,7 @@ class Store:
 
     def get(
         self, key: bytes, fits: Callable[[Any], bool], reserve: Reserve | None, trusted: int
-    ) -> Entry | None:
+    ) -> StoredArrays | None:
         """Return a whole entry under `key` whose description `fits`.
 
         An entry with the `trusted` mark has been found whole before, and its checksum is not computed again.
@@ -125,7 +125,7 @@ class Store:
                     if file.readinto(data.data) != length:
                         continue
                 if mark == trusted or _checksum(key, [data]) == crc:
-                    return Entry(description, _arrays(data[_padded(head_length) :], layouts), mark)
+                    return StoredArrays(description, _arrays(data[_padded(head_length) :], layouts), mark)
         return None
 
     def descriptions(self, key: bytes) -> list[Any]:

@@ -78,12 +78,12 @@ class WorkerState:
     def __init__(self, ring: list[Block]) -> None:
         self.ring = ring
         self.cache_notes = Block()
-        self.shelf = Block()
+        self.prefetched = Block()
         self.whole_images = Block()
         self.visits = Block()
         self.job_locks = Locks()
         self.ring_locks = Locks()
-        self.shelf_locks = Locks()
+        self.prefetched_locks = Locks()
         self.visit_locks = Locks()
 
     @property

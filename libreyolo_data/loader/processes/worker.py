@@ -27,7 +27,7 @@ import psutil
 from numpy.typing import DTypeLike, NDArray
 from PIL import Image, ImageFile
 
-from ...io.remote.shelf import Shelf, make_shelf_with
+from ...io.remote.buffer import PrefetchBuffer, make_buffer_with
 from ..builder import HostBatch
 from ..epoch import Epoch
 from ..tiles.reader import TileReader
@@ -163,7 +163,7 @@ def _prepared_worker(setup: Setup) -> Worker:
     ImageFile.LOAD_TRUNCATED_IMAGES = setup.load_truncated_images
     if setup.pickled_steps:
         _import_for(setup.pickled_steps)
-    make_shelf_with(functools.partial(_shelf, setup.among_workers))
+    make_buffer_with(functools.partial(_prefetch_buffer, setup.among_workers))
     worker = Worker(setup)
     # A worker that is sent a job should not preempt the trainer that sent it.
     if sys.platform == "linux":
@@ -175,17 +175,17 @@ def _prepared_worker(setup: Setup) -> Worker:
     return worker
 
 
-def _shelf(among_workers: WorkerState) -> Shelf:
-    """Return the shelf on which any worker finds the remote files that another has requested."""
+def _prefetch_buffer(among_workers: WorkerState) -> PrefetchBuffer:
+    """Return the buffer in which any worker finds the remote files that another has requested."""
     among_threads = threading.Lock()
 
     @contextlib.contextmanager
     def locked() -> Iterator[None]:
         # Were a thread to wait in the system, that would see deadlocks between the threads of two workers.
-        with among_threads, among_workers.shelf_locks.held(0, polls=True):
+        with among_threads, among_workers.prefetched_locks.held(0, polls=True):
             yield
 
-    return Shelf(among_workers.shelf.mapped, locked)
+    return PrefetchBuffer(among_workers.prefetched.mapped, locked)
 
 
 def _fork_and_watch(worker: Worker, channel: socket.socket, setup: Setup) -> NoReturn:

@@ -21,7 +21,7 @@ from ...labels.cycle_collector import collector_paused
 from ..drawings import SHAPE_ERRORS, image_size, new_drawing, with_groups_joined
 from ..listed import LabelFile, ListingFormat
 from ..reader import SplitAnnotations
-from .shapes import MAX_FRAMES, Labels, draw, frame_range, line_of, shapes_by_frame, top_elements
+from .shapes import MAX_FRAMES, DeclaredLabels, draw, frame_range, line_of, shapes_by_frame, top_elements
 
 MAX_FILE_BYTES = 1 << 30
 _MAX_IMPLIED_SHAPES = 5_000_000
@@ -34,7 +34,7 @@ _ROOT = re.compile(rb"(?i)<annotations[^<]{0,999}<(?:version|meta|image|track|!-
 class CvatFile(NamedTuple):
     """What a file holds."""
 
-    labels: Labels
+    labels: DeclaredLabels
     frames: list[ImageAnnotation]  # each one's `split` is its subset
     problems: list[Problem]
     numbers_images: bool  # its tracks lie on image files, and not on a video's frames
@@ -48,7 +48,7 @@ class _Video(NamedTuple):
 
 def read_file(path: str, store: ByteStore, keypoints: tuple[str, ...]) -> CvatFile:
     """Read a file. One that is no CVAT XML raises, and a malformed shape is a problem of its frame."""
-    labels = Labels(keypoints)
+    labels = DeclaredLabels(keypoints)
     frames = []
     problems = []
     rest = Element("annotations")
@@ -70,7 +70,7 @@ def read_file(path: str, store: ByteStore, keypoints: tuple[str, ...]) -> CvatFi
     return CvatFile(labels, frames, problems, has_image_tasks and rest.find("track") is not None)
 
 
-def _image(element: Element, labels: Labels) -> ImageAnnotation:
+def _image(element: Element, labels: DeclaredLabels) -> ImageAnnotation:
     drawing = new_drawing(image_size(element.get("width"), element.get("height")))
     draw(list(element), drawing, labels)
     drawing.image = element.get("name", "")
@@ -79,7 +79,7 @@ def _image(element: Element, labels: Labels) -> ImageAnnotation:
     return drawing
 
 
-def _video_frames(path: str, root: Element, labels: Labels) -> list[ImageAnnotation]:
+def _video_frames(path: str, root: Element, labels: DeclaredLabels) -> list[ImageAnnotation]:
     """Return the frames of a file of tracks. CVAT saves their images as `frame_000000.PNG` and so on."""
     videos = {
         task.findtext("id", "").strip(): _video(task, False)

@@ -38,7 +38,7 @@ def points_of(element: Element) -> list[float]:
     return list(map(float, element.attrib["points"].strip("; ").replace(";", ",").split(",")))
 
 
-class Labels:
+class DeclaredLabels:
     """A file's classes in order, and the names of the points of those that are skeletons."""
 
     def __init__(self, order: tuple[str, ...] = ()) -> None:
@@ -86,7 +86,7 @@ class Labels:
         return tuple((number_of[a], number_of[b]) for a, b in ends if a in number_of and b in number_of)
 
 
-def draw(elements: list[Element], drawing: ImageAnnotation, labels: Labels) -> None:
+def draw(elements: list[Element], drawing: ImageAnnotation, labels: DeclaredLabels) -> None:
     """Add the shapes and tags of one frame to `drawing`, from the back to the front."""
     if len({element.get("z_order") for element in elements}) > 1:
         elements = sorted(elements, key=_layer)
@@ -114,7 +114,9 @@ def _layer(element: Element) -> int:
     return int(written) if re.fullmatch(r"-?\d{1,9}", written) else 0
 
 
-def _shape(element: Element, name: str, line: int, drawing: ImageAnnotation, labels: Labels) -> Shape | None:
+def _shape(
+    element: Element, name: str, line: int, drawing: ImageAnnotation, labels: DeclaredLabels
+) -> Shape | None:
     """Return the object of an element, or None if it is of a kind that no task holds."""
     values = element.attrib
     degrees = float(values["rotation"] or 0) if "rotation" in values else 0
@@ -147,7 +149,9 @@ def _mask(values: dict[str, str], name: str, line: int, size: Size | None) -> Sh
     return drawings.painted(name, patch, (left, top), size, line)
 
 
-def _skeleton(element: Element, name: str, line: int, drawing: ImageAnnotation, labels: Labels) -> Shape:
+def _skeleton(
+    element: Element, name: str, line: int, drawing: ImageAnnotation, labels: DeclaredLabels
+) -> Shape:
     points = element.findall("points")
     slots = [3 * labels.position(name, point.get("label", "").strip()) for point in points]
     if len(set(slots)) < len(slots):

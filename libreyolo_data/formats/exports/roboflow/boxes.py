@@ -16,7 +16,7 @@ from ...labels.annotations import Shape
 from ...labels.boxes import ask_for_form
 from ..listed import LabelFile, ListingFormat
 from ..reader import SplitAnnotations
-from ..tables import Numbers, OtherFields, Table, peek_table, read_table
+from ..tables import CsvTable, Numbers, OtherFields, peek_table, read_table
 
 TASKS = ("detect", "segment", "obb")
 _IMAGE = ("filename", "imagepath", "filepath", "path", "imagename", "image", "file", "imageid")
@@ -88,7 +88,7 @@ def explain_lacking_column(path: Location, listing: Listing) -> str | None:
     return None
 
 
-def _explain_header(path: str, table: Table) -> str:
+def _explain_header(path: str, table: CsvTable) -> str:
     if column := _lacking_column(table.keys):
         return f"{path} has no column `{column}`. Its header is {', '.join(table.header)}. Add or rename that column."
     return f"{path}: expected a header with filename, class, xmin, ymin, xmax and ymax."

@@ -1,6 +1,6 @@
 """Where bytes that were fetched ahead wait for their reader.
 
-A loader's worker cannot know which batch it will build next. So the shelf is memory that they all share:
+A loader's worker cannot know which batch it will build next. So the buffer is memory that they all share:
 one requests a file, and any other reads it. New bytes overwrite the oldest, which bounds the memory.
 """
 
@@ -40,7 +40,7 @@ class Piece(NamedTuple):
         return self.start <= start and min(stop, self.entry.size) <= self.start + len(self.data)
 
 
-class Shelf:
+class PrefetchBuffer:
     """Pieces of files, each file known by a number. Slots and bytes are both used in a circle.
 
     Args:
@@ -132,8 +132,8 @@ class Shelf:
         return None
 
 
-def shelf_for_forks() -> Shelf:
-    """Return a shelf for this process and those that it forks from now on, such as a `DataLoader`'s workers."""
+def buffer_for_forks() -> PrefetchBuffer:
+    """Return a buffer for this process and those that it forks from now on, such as a `DataLoader`'s workers."""
     lock = multiprocessing.get_context("fork" if hasattr(os, "fork") else "spawn").Lock()
 
     @contextmanager
@@ -146,20 +146,20 @@ def shelf_for_forks() -> Shelf:
         finally:
             lock.release()
 
-    return Shelf(functools.partial(mmap.mmap, -1), locked)
+    return PrefetchBuffer(functools.partial(mmap.mmap, -1), locked)
 
 
-_make_shelf = shelf_for_forks
+_new_buffer = buffer_for_forks
 
 
-def make_shelf_with(make: Callable[[], Shelf]) -> None:
-    """Have this process use another shelf, which is made only if it reads remote files."""
-    global _make_shelf
-    _make_shelf = make
-    shared_shelf.cache_clear()
+def make_buffer_with(make: Callable[[], PrefetchBuffer]) -> None:
+    """Have this process use another buffer, which is made only if it reads remote files."""
+    global _new_buffer
+    _new_buffer = make
+    shared_buffer.cache_clear()
 
 
 @functools.cache
-def shared_shelf() -> Shelf:
-    """Return the one shelf of this process."""
-    return _make_shelf()
+def shared_buffer() -> PrefetchBuffer:
+    """Return the one buffer of this process."""
+    return _new_buffer()
