@@ -1,4 +1,5 @@
 import functools
+import gc
 import importlib.util
 import os
 import shutil
@@ -24,6 +25,9 @@ os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 if not torch.cuda.is_available():  # the device's kernels then run on CPU tensors
     os.environ["TRITON_INTERPRET"] = "1"
+if "PYTEST_XDIST_WORKER" in os.environ:  # each core has a process of tests already
+    os.environ["OMP_NUM_THREADS"] = "1"
+    torch.set_num_threads(1)
 
 
 def pytest_configure():
@@ -74,6 +78,11 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.cuda)
 
 
+def pytest_collection_finish():
+    """Keep the imported libraries' objects out of every later garbage collection."""
+    gc.freeze()
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call():
     """On an old torchvision, skip a test once it uses a feature that says that it needs a newer one."""
@@ -85,9 +94,14 @@ def pytest_runtest_call():
         raise
 
 
+@pytest.fixture(scope="session")
+def _homes(tmp_path_factory):
+    return tmp_path_factory.mktemp("homes")
+
+
 @pytest.fixture(autouse=True)
-def _private_folders(tmp_path_factory, monkeypatch):
-    folder = tmp_path_factory.mktemp("home")
+def _private_folders(_homes, monkeypatch):
+    folder = Path(tempfile.mkdtemp(dir=_homes))
     monkeypatch.setenv("LIBREYOLO_DATASETS_DIR", str(folder / "datasets"))
     monkeypatch.setenv("LIBREYOLO_DATA_CACHE", str(folder / "cache"))
 

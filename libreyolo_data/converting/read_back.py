@@ -203,7 +203,7 @@ def compare_objects(source: Index, found: Index, sizes: NDArray[np.int64] | None
         return
     _refuse_objects(source, before.labels != after.labels, "another class")
     for name in ("crowds", "difficult"):
-        _refuse_objects(source, _flags(before, name) != _flags(after, name), f"another `{name}` flag")
+        _refuse_objects(source, before.flags(name) != after.flags(name), f"another `{name}` flag")
 
     tolerances = _tolerances(source, sizes)
 
@@ -228,12 +228,6 @@ def _compare_names(before: tuple[str, ...], after: tuple[str, ...]) -> None:
         refuse(f"its classes differ, as in {in_only_one[0]!r}.")
     if before != after:
         refuse("its classes have another order.")
-
-
-def _flags(objects: Objects, name: str) -> NDArray[np.bool_]:
-    """Return an (N,) column of flags. One that is absent is all false."""
-    column = getattr(objects, name)
-    return np.zeros(len(objects), bool) if column is None else column
 
 
 def compare_regions(source: Index, found: Index) -> None:

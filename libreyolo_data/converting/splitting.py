@@ -49,7 +49,7 @@ from .sources import (
     without_masks,
 )
 
-Rows = dict[str, NDArray[np.int64]]  # for each split, the rows of its images in the pooled index
+SplitRows = dict[str, NDArray[np.int64]]  # for each split, the rows of its images in the pooled index
 
 # The keys of a source that say how its images and text labels are read, with their types.
 _READING_KEYS = {"format": str, "kpt_shape": list[int], "pixel_range": list[float | list[float]]}
@@ -167,7 +167,7 @@ def _test_images(opened: list[dict[str, Index]]) -> set[str]:
 
 
 def write_lists(
-    root: Path, configs: list[Config], whole: Index, rows: Rows, unlabelled: list[list[str]]
+    root: Path, configs: list[Config], whole: Index, rows: SplitRows, unlabelled: list[list[str]]
 ) -> None:
     """Write into `root` the splits of `whole`, which pools the samples of `configs`.
 
@@ -233,7 +233,7 @@ def _read_back(root: Path, split: str, expected: Index, store: ByteStore) -> Non
         check_selection(expected, found)
 
 
-def _has_label_files(whole: Index, rows: Rows) -> bool:
+def _has_label_files(whole: Index, rows: SplitRows) -> bool:
     """Whether each split but `test` has a label file. A plain list without one looks like a mistake."""
     has_file = whole.label_files.filled
     return all(has_file[chosen].any() for split, chosen in rows.items() if split != "test")

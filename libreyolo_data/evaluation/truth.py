@@ -30,7 +30,6 @@ def read_truth(index: Index, sizes: NDArray[np.int64], ignore_difficult: bool) -
     recorded = objects.recorded
     image_sizes = sizes[by_sample.owners]
     is_as_recorded = objects.is_as_recorded(image_sizes)
-    unmarked = np.zeros(len(objects), bool)
 
     def pixels(points: NDArray[np.float32]) -> NDArray[np.float64]:
         return (points.astype(np.float64) * image_sizes[:, None]).round(3)  # less float32's error
@@ -58,8 +57,8 @@ def read_truth(index: Index, sizes: NDArray[np.int64], ignore_difficult: bool) -
         labels=objects.labels.astype(np.int64),
         boxes=boxes,
         areas=_stated_areas(objects, areas.round(3)),
-        crowds=unmarked if objects.crowds is None else objects.crowds,
-        ignored=unmarked if objects.difficult is None else objects.difficult & ignore_difficult,
+        crowds=objects.flags("crowds"),
+        ignored=objects.flags("difficult") & ignore_difficult,
         corners=corners,
         keypoints=keypoints,
         lacks_keypoints=lacks_keypoints,

@@ -156,6 +156,11 @@ class Objects(Table):
     mask_values: NDArray[np.int64] | None = None  # (N,) its pixels in that file; 0 for all above 0
     recorded: Recorded | None = None
 
+    def flags(self, name: str) -> NDArray[np.bool_]:
+        """Return an (N,) column of flags, such as "crowds". One that is absent is all false."""
+        column = getattr(self, name)
+        return np.zeros(len(self), bool) if column is None else column
+
     def is_as_recorded(self, sizes: NDArray[np.integer]) -> NDArray[np.bool_]:
         """Return which objects lie at their recorded box, apart from clipping. CVAT's rotated boxes do not.
 

@@ -60,11 +60,6 @@ def _keypoint_names(schema: Schema) -> tuple[str, ...]:
     return schema.skeleton.names or ()
 
 
-def _flags(column: NDArray[np.bool_] | None, count: int) -> list[int]:
-    """Return a 0 or 1 for each of `count` objects. With no column, all are 0."""
-    return [0] * count if column is None else column.astype(int).tolist()
-
-
 def _areas(item: Item) -> NDArray[np.floating]:
     """Return the (N,) areas in square pixels: as recorded, or else those of the boxes."""
     width, height = item.size
@@ -99,8 +94,8 @@ def _api_example(item: Item, schema: Schema) -> bytes:
         "image/width": [width],
         "image/height": [height],
         f"{OBJECT}class/label": (objects.labels + 1).tolist(),
-        f"{OBJECT}is_crowd": _flags(objects.crowds, len(objects)),
-        f"{OBJECT}difficult": _flags(objects.difficult, len(objects)),
+        f"{OBJECT}is_crowd": objects.flags("crowds").astype(int).tolist(),
+        f"{OBJECT}difficult": objects.flags("difficult").astype(int).tolist(),
     }
     if objects.outlines is not None:
         strings[f"{OBJECT}mask"] = [_encode_png(mask) for mask in instance_masks(objects, item.size)]
@@ -126,7 +121,7 @@ def _tfds_example(item: Item, _schema: Schema) -> bytes:
         "image/height": [height],
         "objects/label": (objects.labels + 1).tolist(),
         "objects/area": _areas(item).round().astype(int).tolist(),
-        "objects/is_crowd": _flags(objects.crowds, len(objects)),
+        "objects/is_crowd": objects.flags("crowds").astype(int).tolist(),
     }
     return serialise_example(bytes_list=strings, float_list=floats, int64_list=integers)
 

@@ -14,6 +14,7 @@ from defusedxml.ElementTree import fromstring
 from ...errors import Problem
 from ...io.images import Size
 from ...io.stores import ByteStore
+from ...structures.geometry import MAX_COORDINATE
 from ...structures.rectangles import rectangle_corners, turn_boxes
 from ..accounting import unread
 from ..labels.annotations import EMPTY, ImageAnnotation, Shape, upright
@@ -316,6 +317,6 @@ def _is_a_shape(element: Element) -> bool:
 def _recorded_size(root: Element) -> Size | None:
     width = number_or_nan(root.findtext("size/width", ""))
     height = number_or_nan(root.findtext("size/height", ""))
-    if 0 < width < 1e9 and 0 < height < 1e9:
+    if 0 < width < MAX_COORDINATE and 0 < height < MAX_COORDINATE:
         return int(width), int(height)
     return None

@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from ...structures.geometry import MAX_COORDINATE
 from ..text import Rows
 
 _MIN_JOINED_SHARE = 0.9  # of the long rows, those that must fall apart into boxes
@@ -142,7 +143,7 @@ def guess_keypoint_shape(rows: Rows) -> tuple[int, int] | None:
     is_finite = np.isfinite(fields).all(axis=1)
     if not is_finite.any():
         return None
-    fields = fields[is_finite].clip(-1e9, 1e9)
+    fields = fields[is_finite].clip(-MAX_COORDINATE, MAX_COORDINATE)
     boxes = fields[:, 1:5]
     for depth in (3, 2):
         keypoint_count, spare = divmod(usual_count - 5, depth)
