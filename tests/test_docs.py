@@ -42,6 +42,10 @@ def test_a_pages_code_runs_and_its_links_lead_somewhere(page, shapes_yaml, tmp_p
     if page.name == "custom-loops.md":
         pytest.importorskip("transformers")
     monkeypatch.chdir(shutil.copytree(shapes_yaml.parent, tmp_path / "set"))
+    if page.name == "grow-a-dataset.md":
+        lyd.make_dataset("week2", train=8, val=2, size=64, seed=1)
+        lyd.clean(shapes_yaml, "cars", keep=["disc"], rename={"disc": "car"})
+        lyd.clean(shapes_yaml, "people", keep=["brick"], rename={"brick": "person"})
     text, names = page.read_text("utf-8"), {"model": Model()}
     for language, code in re.findall(r"```(python|sh)\n(.*?)```", text, re.S):
         if language == "python":

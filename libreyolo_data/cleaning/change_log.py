@@ -30,7 +30,7 @@ _CHANGES = {
     "unlisted": "Images left out with any labels that they have, since they are in no split",
     "repeated_row": "Repeated rows removed",
     "repeated_image": "Repeated images removed",
-    "leak": "Images taken out of a split, since another has their twin",
+    "leak": "Images taken out of a split, since another has a copy",
     "no_area": "Objects of no area removed",
     "clipped": "Boxes cut at the edge of their image",
     "cut_polygon": "Polygons cut at the edge of their image",
@@ -183,6 +183,8 @@ def _section(
     for kind, heading in headings.items():
         of_kind = [entry for entry in entries if entry.kind == kind]
         if of_kind:
-            lines += [f"{heading}: {len(of_kind):,}", *(f"  {entry}" for entry in of_kind[:examples])]
+            listed = of_kind[:examples]
+            more = ", such as" if len(listed) < len(of_kind) else ""
+            lines += [f"{heading}: {len(of_kind):,}{more}", *(f"  {entry}" for entry in listed)]
             lines += [""] if examples is None else []
     return lines if examples is None else [*lines, ""]

@@ -234,7 +234,7 @@ def _readable_splits(config: Config, task: str | None, options: ReadOptions, led
         except DataError as error:
             if split == splits[0]:
                 raise
-            cause = f"`{split}` is left out, and so no twins of its images were looked for. {error}"
+            cause = f"`{split}` is left out, so no copies of its images were looked for. {error}"
             ledger.add("unread_split", [Problem(str(config.source), None, cause)])
         else:
             readable.append(split)

@@ -268,7 +268,7 @@ def _dataset_ids(model: Model, names: tuple[str, ...]) -> torch.Tensor | None:
     if differences:
         raise ConfigError(
             f"The model has other classes than the dataset: {', and '.join(differences)}. "
-            "If they are the same under other names, rename the dataset's with `remap`."
+            "If they are the same under other names, rename the dataset's with `remap` or `clean --rename`."
         )
     return torch.tensor(matching_ids(own, names))
 

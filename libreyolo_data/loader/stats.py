@@ -108,7 +108,7 @@ class Stats(Timings):
         }
         advice = []
         if spare_cores > 0 and slowest != "nvjpeg":
-            advice.append(f"{spare_cores} cores have no worker: raise `workers`.")
+            advice.append(f"Some cores have no worker: raise `workers` by {spare_cores}.")
         advice.append(tips[slowest])
         if slowest == "decode" and self.route and self.route.reason == NO_TORCHCODEC:
             advice.append(TORCHCODEC_ADVICE)

@@ -4,18 +4,19 @@ import base64
 import colorsys
 import io
 import math
-import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
+from anyascii import anyascii
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
 from ..errors import shown
 from ..io.images import Size, as_rgb
 from ..io.locations import parts_of
+from ..io.text import printable
 from ..structures.geometry import box_corners
 from ..structures.index import Schema
 
@@ -122,18 +123,15 @@ def _write(
 
 
 def short_name(label: int, names: Sequence[str]) -> str:
-    """Return a class's name on one line, or its id if it has no name."""
-    if not 0 <= label < len(names):
-        return str(label)
-    return " ".join(names[label].split())[:_LONGEST_NAME]
+    """Return a class's name on one line, in the ASCII letters that the font has, or its id if it has no name."""
+    name = anyascii(names[label]) if 0 <= label < len(names) else ""
+    return " ".join(name.split())[:_LONGEST_NAME] or str(label)
 
 
 def with_file_name(picture: Image.Image, file: str) -> Image.Image:
     """Return `picture` above the name of its file: with its folder if that fits, or else cut in the middle."""
     font = ImageFont.load_default(_NAME_FONT_SIZE)
-    # That font has only ASCII, so accents are dropped and other letters are spelled as their numbers.
-    letters = [each for each in unicodedata.normalize("NFKD", shown(file)) if not unicodedata.combining(each)]
-    parts = [ascii(part)[1:-1] for part in parts_of("".join(letters))]
+    parts = [anyascii(printable(part)) for part in parts_of(shown(file))]
     halves = range(len(parts[-1]) // 2, 0, -1)
     spellings = [
         "/".join(parts[-2:]),

@@ -377,3 +377,24 @@ def test_a_changed_attribute_and_a_moved_region_replace_the_old(data, tmp_path):
     result = lyd.update(data, export(tmp_path / "new", {0: CAT + "1" + ROW[1:]}), destination=tmp_path / "v2")
     assert [entry.kind for entry in result.changes] == ["regions"]
     assert set(lyd.load(result.yaml).index.unlabelled_shapes.counts) == {1}
+
+
+def weekly_export(root, **more):
+    keys = {"train": "../train/images", "val": "../valid/images", "test": "../test/images", "names": NAMES}
+    files = {"data.yaml": keys, "train/images/new.png": noise(seed=100), "train/labels/new.txt": DOG}
+    return write(root, files | more)
+
+
+def test_an_export_may_lack_a_split_that_its_yaml_names(data, tmp_path):
+    result = lyd.update(data, weekly_export(tmp_path / "new"), destination=tmp_path / "v2")
+    assert image(100) in labels(result.yaml)
+    assert "names val and test, but has no such files" in result.summary()
+
+
+@pytest.mark.parametrize(
+    "more",
+    [{"valid/labels/p16.txt": CAT}, {"val/images/other.png": noise(seed=101), "val/labels/other.txt": CAT}],
+)
+def test_the_labels_of_a_split_that_seems_absent_are_not_passed_over(data, tmp_path, more):
+    with pytest.raises(lyd.DataError, match="val"):
+        lyd.update(data, weekly_export(tmp_path / "new", **more))

@@ -79,6 +79,16 @@ def test_no_tag_covers_a_small_object(seed):
     assert not any(pixels[top:bottom, left:right].any() for left, top, right, bottom in boxes[:70])
 
 
+@pytest.mark.parametrize(
+    ("name", "spelled"), [("Plättchen", "Plattchen"), ("кошка", "koshka"), ("猫", "Mao"), ("\ue000", "0")]
+)
+def test_a_name_in_any_script_is_drawn_in_letters_that_the_font_has(name, spelled):
+    pictures = [Image.new("RGB", (100, 40)) for _ in range(2)]
+    draw_tags(pictures[0], [Tag(0, 20, 0)], [name])
+    draw_tags(pictures[1], [Tag(0, 20, 0)], [spelled])
+    assert pictures[0] == pictures[1]
+
+
 def test_a_class_of_masks_is_found_in_their_pixels(tmp_path):
     files = {"d.yaml": {"train": "images/train", "val": "images/train", "names": list(GREYS)}}
     for label, (name, grey) in enumerate(GREYS.items()):

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import libreyolo_data as lyd
+from libreyolo_data.integrations.common.runs import waiting_lines
 from libreyolo_data.reading.noise import with_noise_kept
 
 from ..helpers import encode, flat, write, yolo
@@ -62,6 +63,8 @@ def test_ultralytics_trains_on_the_noise_that_its_predictor_keeps(tmp_path):
         assert deviation_in(next(iter(plain)).images * 255) < as_predicted(12) / 3
         trainer = set_up("detect", source, tmp_path, cache="ram", **NO_AUGMENTATION)
         assert deviation_in(next(iter(trainer.train_loader))["img"]) > as_predicted(12) / 2
+        assert "are noisy" in " ".join(waiting_lines(trainer.train_loader.loader, 0))
+        assert "are noisy" not in " ".join(waiting_lines(plain, 0))
         trainer.train_loader.close()
 
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...config import Config, find_source, is_yaml, numbered_names, splits_by_name
+from ...config import Config, find_source, is_yaml, numbered_names, splits_by_name, usual_split
 from ...config.yaml_file import KEYS_OF_MAPS
 from ...converting.convert import first_schema
 from ...converting.sources import OpenSource, ReadOptions, has_own_mask
@@ -67,6 +67,7 @@ def open_newer(
             if not old.schema.kind.is_whole_image or (described := _class_folders(source, store)) is None:
                 raise
             config = described
+        config = _with_present_splits(config, own)
         opened = _opened(config, known, str(config.source), options, own)
         is_alone = path is not None and _found_only(images, opened, path, store)
     except DataError:
@@ -175,7 +176,7 @@ def _open_labels_alone(
             f"{path} has no images, and no label file that is named for an image of the dataset. A folder that the "
             "dataset has too, such as a camera's, is part of that name."
         )
-    config = _described_alone(path, lent, format)
+    config = _with_present_splits(_described_alone(path, lent, format), ledger)
     try:
         opened = _opened(config, known, path, options, ledger)
     except DataError as error:
@@ -207,7 +208,7 @@ def _open_labels_alone(
 
 def _described_alone(path: Location, lent: LentImages, format: str | None) -> Config:
     try:
-        return _with_present_splits(describe_in(lent.as_store(), lent.source, format))
+        return describe_in(lent.as_store(), lent.source, format)
     except DataError as error:
         if "known layout" not in str(error):
             raise
@@ -226,12 +227,18 @@ def _described_alone(path: Location, lent: LentImages, format: str | None) -> Co
     )
 
 
-def _with_present_splits(config: Config) -> Config:
+def _with_present_splits(config: Config, ledger: Cleaning) -> Config:
     """Return `config` without the splits that a tool names in its YAML, and exports nothing for."""
-    absent = [split for split in config.splits if not any(map(config.exists, config.entries(split)))]
-    if len(absent) == len(config.splits):
+    absent = [split for split in config.splits if not config.is_present(split)]
+    if len(absent) in (0, len(config.splits)):
         return config
-    return replace(config, keys={key: value for key, value in config.keys.items() if key not in absent})
+    folders = config.listing.folders(config.root)
+    inner = [name for folder in folders for name in config.listing.folders(config.root / folder)]
+    if splits_by_name([*folders, *inner]).keys() & absent:  # its path is wrong, or it has only labels
+        return config
+    ledger.notes.append(f"{config.source} names {' and '.join(absent)}, but has no such files.")
+    keys = {key: value for key, value in config.keys.items() if usual_split(key) not in absent}
+    return replace(config, keys=keys)
 
 
 def _shaped_like(old: Objects, index: Index, opened: OpenSource) -> Index:

@@ -104,7 +104,7 @@ def update(
         sources.append(
             open_newer(each, sources, options, format, allow_download_scripts, storage_options, ledger)
         )
-    ledger.folders = [config.root, *(_folder_above(each) for each in sources[1:])]
+    ledger.folders = [_folder_above(each) for each in sources]
     everything = _as_one(sources)
     if destination is not None:
         refuse_url(destination)
@@ -141,7 +141,7 @@ def update(
 
 
 def _folder_above(source: OpenSource) -> str:
-    """Return where a newer source's paths start on the screen, so that they show its name."""
+    """Return where a source's paths start on the screen, so that they show its name."""
     return folder_of(source.configs[0].root if source.configs else source.origins[0])
 
 
@@ -275,7 +275,7 @@ def _examined(pool: _Pool, on_error: OnError, progress: bool, ledger: Update) ->
     faults = [entry for entry in (*ledger.changes, *ledger.left) if entry.kind in _FAULTS]
     if faults and on_error == "raise":
         raise LabelError(
-            f"Nothing was written, since some images cannot be used ({len(faults):,} in all):\n"
+            f"Nothing was written, since some images or splits cannot be used ({len(faults):,} in all):\n"
             f'{list_problems(faults)}\nCorrect them, or pass on_error="skip" to leave them out.'
         )
     new = splits[NEW]

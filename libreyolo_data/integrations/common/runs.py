@@ -13,7 +13,7 @@ from ...augment.placement import needed_detail
 from ...augment.recipe import impossible_steps
 from ...datasets import Dataset
 from ...errors import ConfigError, DataWarning
-from ...loader.inputs import output_size
+from ...loader.inputs import output_size, unwrap
 from ...loader.loader import Loader
 from ...loader.order import random_stream
 from ...reading.noise import with_noise_kept
@@ -22,6 +22,9 @@ from ...structures.index import Schema
 Steps = dict[str, Any]  # fields of `Augment`
 
 _OF_LOADER_ALONE = re.compile("dtype=|mask_stride=|one loader")  # the trainer settles these
+_NOISE_KEPT = (
+    "The images are noisy, so they were decoded in full and shrunk with their noise, as predictions will be."
+)
 STALE_COPY = (
     "Checkpoints name a copy of the val split, so model.val() scores the labels as they were at training. "
     "To score them as they are later, call lyd.evaluate(checkpoint, data)."
@@ -142,4 +145,7 @@ def waiting_lines(loader: Loader, waited_for_validation: float) -> list[str]:
         f"libreyolo-data: training waited {stats.waited:.1f} s for data, which is {stats.share_waited:.0%} of its "
         f"time, and validation {waited_for_validation:.1f} s."
     )
-    return [waits, *(tip for tip in loader.advice() if not _OF_LOADER_ALONE.search(tip))]
+    _, dataset = unwrap(loader.dataset)
+    noise = [_NOISE_KEPT] if dataset.index.schema.keeps_noise else []
+    tips = [tip for tip in loader.advice() if not _OF_LOADER_ALONE.search(tip)]
+    return [waits, *noise, *tips]
