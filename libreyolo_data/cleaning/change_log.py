@@ -12,6 +12,7 @@ from ..io.text import printable
 LOG_NAME = "changes.log"
 NEW = "the new images"  # in place of a split, for those that have none yet
 _LEFT_EXAMPLES = 3  # of each kind, on the screen
+_CLASS_EXAMPLES = 8
 _TABLE_ROWS = 12
 _WIDEST_NAME = 24  # characters
 _LABEL_CHANGES = {
@@ -183,7 +184,7 @@ def _section(
     for kind, heading in headings.items():
         of_kind = [entry for entry in entries if entry.kind == kind]
         if of_kind:
-            listed = of_kind[:examples]
+            listed = of_kind[: _CLASS_EXAMPLES if examples and kind == "class" else examples]
             more = ", such as" if len(listed) < len(of_kind) else ""
             lines += [f"{heading}: {len(of_kind):,}{more}", *(f"  {entry}" for entry in listed)]
             lines += [""] if examples is None else []

@@ -224,21 +224,24 @@ def open_for_mending(config: Config, task: str | None, options: ReadOptions, led
 
 
 def _readable_splits(config: Config, task: str | None, options: ReadOptions, ledger: Cleaning) -> list[str]:
-    """Return the splits that open, and record the others. Raise for the first, which the result cannot lack."""
+    """Return the splits that open, and record the others. Only a newer source may lack its first."""
     splits = filled_splits(config)
     task = task or choose_task(config, splits, "likeliest")
-    readable = []
+    errors = {}
     for split in splits:
         try:
             options.open(config, task, split)
         except DataError as error:
-            if split == splits[0]:
+            if split == splits[0] and not config.may_lack_objects:
                 raise
-            cause = f"`{split}` is left out, so no copies of its images were looked for. {error}"
-            ledger.add("unread_split", [Problem(str(config.source), None, cause)])
-        else:
-            readable.append(split)
-    return readable
+            errors[split] = error
+    if len(errors) == len(splits):
+        raise errors[splits[0]]
+    source = str(config.source)
+    for split, failure in errors.items():
+        cause = f"`{split}` is left out. {str(failure).removeprefix(f'{source}: ')}"
+        ledger.add("unread_split", [Problem(source, None, cause)])
+    return [split for split in splits if split not in errors]
 
 
 def _record_other_shapes(config: Config, indexes: dict[str, Index], ledger: Cleaning) -> None:

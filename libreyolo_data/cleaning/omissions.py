@@ -9,9 +9,10 @@ import msgspec
 import numpy as np
 from msgspec import Raw
 
-from ..config import Config
+from ..config import Config, is_yaml
 from ..errors import Problem
 from ..formats import format_name, read_index
+from ..formats.accounting.leftovers import folders_in_no_split
 from ..formats.coco.structure import Annotation, read_json
 from ..formats.records.measuring import with_sizes
 from ..formats.yolo.writer import is_too_far_out
@@ -46,6 +47,8 @@ def record_unlisted_images(config: Config, indexes: dict[str, Index], ledger: Cl
     own_format = format_name(config)
     if own_format not in ("coco", "voc", "yolo", "darknet"):
         return  # the other readers report theirs
+    if is_yaml(config.source):  # without one, opening reports these
+        ledger.add("note", folders_in_no_split(config, indexes))
     entries = [str(entry) for split in indexes for entry in config.entries(split)]
     if own_format != "coco" and all(map(config.store.is_folder, entries)):
         return

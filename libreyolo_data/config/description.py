@@ -93,11 +93,12 @@ class Config:
     @property
     def present_splits(self) -> list[str]:
         """The splits, less a `test` that is declared but was never exported or downloaded."""
-        return [split for split in self.splits if split != "test" or self.is_present(split)]
-
-    def is_present(self, split: str) -> bool:
-        """Whether anything that a split names exists. A pattern is taken to."""
-        return any(self.exists(path) or "*" in str(path) for path in self.entries(split))
+        splits = list(self.splits)
+        if "test" in splits:
+            is_present = any(self.exists(path) or "*" in str(path) for path in self.entries("test"))
+            if not is_present:
+                splits.remove("test")
+        return splits
 
     def own_split(self, split: str | None) -> str:
         """Return the name of `split` in this description. None means `train`, or else the only split."""

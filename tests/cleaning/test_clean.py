@@ -209,4 +209,4 @@ def test_the_command_changes_classes_and_prints_a_summary(tmp_path, capsys):
     log = (tmp_path / "out/changes.log").read_text()
     assert f"class 0, {names[0]}: dropped" in log
     printed = capsys.readouterr().out
-    assert "renumbered: 3" in printed and "class 2" in log and "class 2" not in printed
+    assert "renumbered: 3" in printed and "class 2" in log and "class 2" in printed

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -385,16 +386,28 @@ def weekly_export(root, **more):
     return write(root, files | more)
 
 
-def test_an_export_may_lack_a_split_that_its_yaml_names(data, tmp_path):
-    result = lyd.update(data, weekly_export(tmp_path / "new"), destination=tmp_path / "v2")
+@pytest.mark.parametrize("more", [{}, {"valid/images/.keep": "", "README.txt": "Hello", "logo.png": noise()}])
+def test_an_export_may_lack_a_split_that_its_yaml_names(data, tmp_path, more):
+    result = lyd.update(data, weekly_export(tmp_path / "new", **more), destination=tmp_path / "v2")
     assert image(100) in labels(result.yaml)
-    assert "names val and test, but has no such files" in result.summary()
+    assert "`val` is left out" in result.summary()
 
 
 @pytest.mark.parametrize(
     "more",
-    [{"valid/labels/p16.txt": CAT}, {"val/images/other.png": noise(seed=101), "val/labels/other.txt": CAT}],
+    [
+        {"valid/labels/p16.txt": CAT},
+        {"day2/images/other.png": noise(seed=101), "day2/labels/other.txt": CAT},
+        {"valid.zip": b"PK"},
+        {"val.json": '{"annotations": [{"bbox": [1, 2, 3, 4]}]}'},
+    ],
 )
 def test_the_labels_of_a_split_that_seems_absent_are_not_passed_over(data, tmp_path, more):
-    with pytest.raises(lyd.DataError, match="val"):
+    with pytest.raises(lyd.DataError, match=f"(?s)`val` is left out.*{Path(min(more)).name} is not read"):
         lyd.update(data, weekly_export(tmp_path / "new", **more))
+
+
+def test_a_labelled_folder_that_the_yaml_does_not_name_is_listed(data, tmp_path):
+    write(data.parent, {"images/extra/other.png": noise(seed=101), "labels/extra/other.txt": CAT})
+    (entry,) = lyd.clean(data, tmp_path / "cleaned").left
+    assert entry.file.endswith("extra") and "in no split" in entry.cause

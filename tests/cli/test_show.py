@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from libreyolo_data.viz.draw import Tag, draw_tags
+from libreyolo_data.viz.draw import Tag, draw_tags, short_name
 
 from ..helpers import flat, write
 from .test_cli import run
@@ -87,6 +87,10 @@ def test_a_name_in_any_script_is_drawn_in_letters_that_the_font_has(name, spelle
     draw_tags(pictures[0], [Tag(0, 20, 0)], [name])
     draw_tags(pictures[1], [Tag(0, 20, 0)], [spelled])
     assert pictures[0] == pictures[1]
+
+
+def test_names_that_sound_alike_are_told_apart_by_their_ids():
+    assert [short_name(label, ["鸡", "机", "猫"]) for label in range(3)] == ["Ji 0", "Ji 1", "Mao"]
 
 
 def test_a_class_of_masks_is_found_in_their_pixels(tmp_path):

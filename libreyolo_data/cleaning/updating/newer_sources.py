@@ -7,22 +7,24 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...config import Config, find_source, is_yaml, numbered_names, splits_by_name, usual_split
+from ...config import Config, find_source, is_yaml, numbered_names, splits_by_name
 from ...config.yaml_file import KEYS_OF_MAPS
 from ...converting.convert import first_schema
 from ...converting.sources import OpenSource, ReadOptions, has_own_mask
 from ...errors import ConfigError, DataError, LabelError
 from ...formats import Source, format_name, format_of, prepare
+from ...formats.accounting.label_signs import holds_labels
 from ...formats.describing import StorageOptions, describe_in
 from ...formats.finding.label_files import with_names_file
 from ...formats.voc.reader import CLASSES as PASCAL_CLASSES
 from ...formats.writing import channel_keys
 from ...index_ops.classes import relabel, remap
 from ...index_ops.merging import merged_classes
+from ...io.file_names import may_be_image
 from ...io.listing import Listing
 from ...io.locations import Location, folder_of
 from ...io.paths import BESIDE
-from ...io.routing import store_for
+from ...io.routing import is_archive_name, store_for
 from ...io.stores import ByteStore
 from ...structures.columns import concat
 from ...structures.index import Files, Index, Objects, Schema
@@ -67,7 +69,6 @@ def open_newer(
             if not old.schema.kind.is_whole_image or (described := _class_folders(source, store)) is None:
                 raise
             config = described
-        config = _with_present_splits(config, own)
         opened = _opened(config, known, str(config.source), options, own)
         is_alone = path is not None and _found_only(images, opened, path, store)
     except DataError:
@@ -83,6 +84,7 @@ def open_newer(
         opened = _open_labels_alone(path, LentImages(store, path, images), known, options, format, own)
     else:
         record_omissions(config, opened.indexes, True, own)
+        _excuse_absent_splits(config.root, opened, config.store, own)
     ledger.changes += own.changes
     ledger.left += own.left
     ledger.notes += own.notes
@@ -176,7 +178,7 @@ def _open_labels_alone(
             f"{path} has no images, and no label file that is named for an image of the dataset. A folder that the "
             "dataset has too, such as a camera's, is part of that name."
         )
-    config = _with_present_splits(_described_alone(path, lent, format), ledger)
+    config = _described_alone(path, lent, format)
     try:
         opened = _opened(config, known, path, options, ledger)
     except DataError as error:
@@ -184,6 +186,7 @@ def _open_labels_alone(
         raise LabelError(
             f"{path} has no images, so its labels were matched by name to the dataset's. {error}"
         ) from None
+    _excuse_absent_splits(config.root, opened, lent.base, ledger)
     problems = [problem for index in opened.indexes.values() for problem in index.problems]
     used = [name for index in opened.indexes.values() for name in index.images.names]
     lent.refuse_ambiguous(used, [problem.image for problem in problems if problem.fatal and problem.image])
@@ -227,18 +230,34 @@ def _described_alone(path: Location, lent: LentImages, format: str | None) -> Co
     )
 
 
-def _with_present_splits(config: Config, ledger: Cleaning) -> Config:
-    """Return `config` without the splits that a tool names in its YAML, and exports nothing for."""
-    absent = [split for split in config.splits if not config.is_present(split)]
-    if len(absent) in (0, len(config.splits)):
-        return config
-    folders = config.listing.folders(config.root)
-    inner = [name for folder in folders for name in config.listing.folders(config.root / folder)]
-    if splits_by_name([*folders, *inner]).keys() & absent:  # its path is wrong, or it has only labels
-        return config
-    ledger.notes.append(f"{config.source} names {' and '.join(absent)}, but has no such files.")
-    keys = {key: value for key, value in config.keys.items() if usual_split(key) not in absent}
-    return replace(config, keys=keys)
+def _excuse_absent_splits(root: Location, opened: OpenSource, store: ByteStore, ledger: Cleaning) -> None:
+    """Make notes of the splits that did not open, if the export holds nothing that could be theirs.
+
+    Tools name splits in their YAML for which they export nothing.
+    """
+    failed = [entry for entry in ledger.left if entry.kind == "unread_split"]
+    if not failed:
+        return
+    used = {path for index in opened.indexes.values() for path in _files_of(index)}
+    unused = (path for path in sorted(Listing(store).walk(root)) if path not in used)
+    stray = next((path for path in unused if _may_belong_to_split(path, root, store)), None)
+    ledger.left = [entry for entry in ledger.left if entry not in failed]
+    if stray is None:
+        ledger.add("note", failed)
+    else:
+        unread = [replace(entry, cause=f"{entry.cause} {stray} is not read.") for entry in failed]
+        ledger.add("unread_split", unread)
+
+
+def _files_of(index: Index) -> set[str]:
+    tables = (index.images, index.maps, index.objects.values.mask_files)
+    return {path for files in tables if files is not None for path in files.paths}.union(index.label_files)
+
+
+def _may_belong_to_split(path: str, root: Location, store: ByteStore) -> bool:
+    if may_be_image(path):
+        return folder_of(path) != str(root)  # a picture beside the YAML is a preview
+    return is_archive_name(path) or holds_labels(path, store)
 
 
 def _shaped_like(old: Objects, index: Index, opened: OpenSource) -> Index:

@@ -3,7 +3,7 @@
 import itertools
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from ...config import Config, is_yaml, splits_by_name
 from ...errors import Problem
@@ -65,12 +65,15 @@ def _unread_labels(config: Config, split: str, index: Index) -> list[Problem]:
 
 def _left_out_images(config: Config, split: str) -> Iterator[Problem]:
     """Report the labelled images that splits guessed from folder names leave out."""
+    is_first = config.own_split(split) == next(iter(config.splits))  # they are reported once
+    if is_first and config.store.is_folder(config.source):
+        yield from folders_in_no_split(config, config.splits)
+
+
+def folders_in_no_split(config: Config, splits: Iterable[str]) -> Iterator[Problem]:
+    """Report the folders of labelled images that lie in a dataset's root, and in none of its `splits`."""
     store = config.store
-    if not store.is_folder(config.source):
-        return
-    if config.own_split(split) != next(iter(config.splits)):
-        return  # they are reported once, with the first split
-    entries = [str(entry) for name in config.splits for entry in config.entries(name)]
+    entries = [str(entry) for name in splits for entry in config.entries(name)]
     if not all(map(store.is_folder, entries)):
         return  # a list picks its images on purpose
     taken = set(map(store.real_path, entries))
