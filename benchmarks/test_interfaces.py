@@ -5,6 +5,7 @@ import time
 
 import numpy as np
 import pytest
+import torch
 from torch.utils.data import DataLoader, Subset
 
 import libreyolo_data as lyd
@@ -85,6 +86,44 @@ def test_task(benchmark, data, tmp_path, look, task):
     figures = benchmark.extra_info["ours"] = benchmark.pedantic(measure)
     benchmark.extra_info["batch_sizes"] = {"DataLoader": torch_batch_size, "Loader": BATCH}
     assert figures["Loader"] >= figures["DataLoader"] / 2  # which neither augments nor resizes
+
+
+def stand_in_model(batch):
+    pairs = zip(batch.boxes.split(batch.counts), batch.labels.split(batch.counts))
+    # One label in ten is doubted, so that there is something to review.
+    return [
+        {
+            "boxes": boxes,
+            "labels": labels.where(torch.rand(len(labels)) > 0.1, 0),
+            "scores": torch.ones(len(labels)),
+        }
+        for boxes, labels in pairs
+    ]
+
+
+@pytest.mark.parametrize("look", IMGSZ)
+def test_tools(benchmark, data, tmp_path, look):
+    source = data(f"{look}-detect")
+    dataset = lyd.load(source)
+    figures = {}
+
+    def timed(name, function, *arguments, **options):
+        start = time.perf_counter()
+        result = function(*arguments, **options)
+        figures[name] = round(len(dataset) / (time.perf_counter() - start))
+        return result
+
+    def measure():
+        cleaned = timed("clean", lyd.clean, source, tmp_path / "cleaned", progress=False)
+        timed("update", lyd.update, source, cleaned.yaml, destination=tmp_path / "next", progress=False)
+        evaluator = timed("evaluate", lyd.evaluate, stand_in_model, dataset, imgsz=IMGSZ[look])
+        timed("mistakes", evaluator.mistakes)
+        timed("review", evaluator.review, tmp_path / "review.html")
+        return evaluator.suspects()
+
+    torch.manual_seed(0)
+    assert benchmark.pedantic(measure)
+    benchmark.extra_info["ours"] = figures
 
 
 @pytest.mark.parametrize("to", WRITERS)
