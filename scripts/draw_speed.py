@@ -3,10 +3,10 @@
 from pathlib import Path
 
 RATIOS = {
-    "Ultralytics detection: loading, with no cache": 2.6,
-    "Ultralytics detection: all loading of ten epochs": 4.7,
-    "Ultralytics segmentation: the same": 7.4,
-    "LibreYOLO YOLO9: the same": 8.0,
+    "Ultralytics detection: loading, with no cache": 2.5,
+    "Ultralytics detection: all loading of ten epochs": 4.0,
+    "Ultralytics segmentation: the same": 7.5,
+    "LibreYOLO YOLO9: the same": 7.4,
     "YOLO11n on an H100: training in a loop of your own": 4.8,
 }
 LEFT, PER_TIME, ROW = 350, 44, 28  # pixels
