@@ -386,7 +386,14 @@ def weekly_export(root, **more):
     return write(root, files | more)
 
 
-@pytest.mark.parametrize("more", [{}, {"valid/images/.keep": "", "README.txt": "Hello", "logo.png": noise()}])
+@pytest.mark.parametrize(
+    "more",
+    [
+        {},
+        {"valid/labels/classes.txt": "cat\ndog", "README.txt": "Hello", "logo.png": noise()},
+        {"runs/batch.png": noise(), "train/labels/orphan.txt": CAT},
+    ],
+)
 def test_an_export_may_lack_a_split_that_its_yaml_names(data, tmp_path, more):
     result = lyd.update(data, weekly_export(tmp_path / "new", **more), destination=tmp_path / "v2")
     assert image(100) in labels(result.yaml)
@@ -398,12 +405,19 @@ def test_an_export_may_lack_a_split_that_its_yaml_names(data, tmp_path, more):
     [
         {"valid/labels/p16.txt": CAT},
         {"day2/images/other.png": noise(seed=101), "day2/labels/other.txt": CAT},
+        {"valid/labels/p16.txt": ""},
         {"valid.zip": b"PK"},
         {"val.json": '{"annotations": [{"bbox": [1, 2, 3, 4]}]}'},
     ],
 )
 def test_the_labels_of_a_split_that_seems_absent_are_not_passed_over(data, tmp_path, more):
     with pytest.raises(lyd.DataError, match=f"(?s)`val` is left out.*{Path(min(more)).name} is not read"):
+        lyd.update(data, weekly_export(tmp_path / "new", **more))
+
+
+def test_the_labels_of_an_absent_test_split_are_not_passed_over(data, tmp_path):
+    more = {"valid/images/v.png": noise(seed=101), "valid/labels/v.txt": CAT, "test/labels/p3.txt": CAT}
+    with pytest.raises(lyd.DataError, match="`test` is left out.*p3.txt is not read"):
         lyd.update(data, weekly_export(tmp_path / "new", **more))
 
 

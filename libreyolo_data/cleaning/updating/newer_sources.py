@@ -1,7 +1,7 @@
 """Opening what is new for a dataset, under that dataset's task."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -11,9 +11,9 @@ from ...config import Config, find_source, is_yaml, numbered_names, splits_by_na
 from ...config.yaml_file import KEYS_OF_MAPS
 from ...converting.convert import first_schema
 from ...converting.sources import OpenSource, ReadOptions, has_own_mask
-from ...errors import ConfigError, DataError, LabelError
+from ...errors import ConfigError, DataError, LabelError, Problem
 from ...formats import Source, format_name, format_of, prepare
-from ...formats.accounting.label_signs import holds_labels
+from ...formats.accounting.label_signs import RUN_FOLDERS, TEXT_EXTENSIONS, holds_labels, is_note
 from ...formats.describing import StorageOptions, describe_in
 from ...formats.finding.label_files import with_names_file
 from ...formats.voc.reader import CLASSES as PASCAL_CLASSES
@@ -22,7 +22,7 @@ from ...index_ops.classes import relabel, remap
 from ...index_ops.merging import merged_classes
 from ...io.file_names import may_be_image
 from ...io.listing import Listing
-from ...io.locations import Location, folder_of
+from ...io.locations import Location, folder_of, is_within, join, relative
 from ...io.paths import BESIDE
 from ...io.routing import is_archive_name, store_for
 from ...io.stores import ByteStore
@@ -84,7 +84,7 @@ def open_newer(
         opened = _open_labels_alone(path, LentImages(store, path, images), known, options, format, own)
     else:
         record_omissions(config, opened.indexes, True, own)
-        _excuse_absent_splits(config.root, opened, config.store, own)
+        _account_for_absent_splits(config, opened, config.store, own)
     ledger.changes += own.changes
     ledger.left += own.left
     ledger.notes += own.notes
@@ -186,7 +186,7 @@ def _open_labels_alone(
         raise LabelError(
             f"{path} has no images, so its labels were matched by name to the dataset's. {error}"
         ) from None
-    _excuse_absent_splits(config.root, opened, lent.base, ledger)
+    _account_for_absent_splits(config, opened, lent.base, ledger)
     problems = [problem for index in opened.indexes.values() for problem in index.problems]
     used = [name for index in opened.indexes.values() for name in index.images.names]
     lent.refuse_ambiguous(used, [problem.image for problem in problems if problem.fatal and problem.image])
@@ -230,31 +230,47 @@ def _described_alone(path: Location, lent: LentImages, format: str | None) -> Co
     )
 
 
-def _excuse_absent_splits(root: Location, opened: OpenSource, store: ByteStore, ledger: Cleaning) -> None:
-    """Make notes of the splits that did not open, if the export holds nothing that could be theirs.
+def _account_for_absent_splits(
+    config: Config, opened: OpenSource, store: ByteStore, ledger: Cleaning
+) -> None:
+    """Make a split that did not open a fault if the export holds a file that could be its own, and else a note.
 
     Tools name splits in their YAML for which they export nothing.
     """
-    failed = [entry for entry in ledger.left if entry.kind == "unread_split"]
-    if not failed:
+    absent = [split for split in config.splits if split not in opened.indexes]
+    if not absent:
         return
-    used = {path for index in opened.indexes.values() for path in _files_of(index)}
-    unused = (path for path in sorted(Listing(store).walk(root)) if path not in used)
-    stray = next((path for path in unused if _may_belong_to_split(path, root, store)), None)
+    failed = [entry for entry in ledger.left if entry.kind == "unread_split"]
     ledger.left = [entry for entry in ledger.left if entry not in failed]
-    if stray is None:
-        ledger.add("note", failed)
-    else:
-        unread = [replace(entry, cause=f"{entry.cause} {stray} is not read.") for entry in failed]
-        ledger.add("unread_split", unread)
+    for path in _unread_files(config, opened, store):
+        named = splits_by_name(relative(path, config.root).split("/")).keys()
+        if named & absent or (failed and not named and _looks_like_data(path, config.root, store)):
+            failed = failed or [Problem(str(config.source), None, f"`{absent[0]}` is left out.")]
+            advice = f"{path} is not read. If that is meant, take the split out of the YAML."
+            ledger.add("unread_split", [replace(each, cause=f"{each.cause} {advice}") for each in failed])
+            return
+    ledger.add("note", failed)
 
 
-def _files_of(index: Index) -> set[str]:
-    tables = (index.images, index.maps, index.objects.values.mask_files)
-    return {path for files in tables if files is not None for path in files.paths}.union(index.label_files)
+def _unread_files(config: Config, opened: OpenSource, store: ByteStore) -> Iterator[str]:
+    """Yield the export's pictures, texts and archives that no split has used, but no notes, runs or other datasets."""
+    entries = [str(entry) for split in config.splits for entry in config.entries(split)]
+    used = {entry for entry in entries if entry.lower().endswith(".txt")}  # lists, which may be empty
+    for index in opened.indexes.values():
+        used.update(index.label_files)
+        for files in (index.images, index.maps, index.objects.values.mask_files):
+            used.update(() if files is None else files.paths)
+    paths = sorted(Listing(store).walk(config.root))
+    others = {folder_of(path) for path in paths if is_yaml(path)} - {str(config.root)}
+    others.update(join(config.root, name) for name in RUN_FOLDERS)
+    for path in paths:
+        is_data = may_be_image(path) or is_archive_name(path) or path.lower().endswith(TEXT_EXTENSIONS)
+        is_own = not any(is_within(path, other) for other in others)
+        if is_data and is_own and path not in used and not is_note(path, store):
+            yield path
 
 
-def _may_belong_to_split(path: str, root: Location, store: ByteStore) -> bool:
+def _looks_like_data(path: str, root: Location, store: ByteStore) -> bool:
     if may_be_image(path):
         return folder_of(path) != str(root)  # a picture beside the YAML is a preview
     return is_archive_name(path) or holds_labels(path, store)
