@@ -1,8 +1,7 @@
 """COCO's greedy matching, for all images, classes, thresholds and ranges of area at once.
 
-An image of thousands of objects has millions of pairs, and these spare nearly all of them.
-
-Each prediction and true object has a box around it, such that two can match only if their boxes touch.
+An image of thousands of objects has millions of pairs. To spare nearly all of them, each prediction and true object
+has a box around it, such that two can match only if their boxes touch.
 """
 
 import itertools

@@ -144,7 +144,7 @@ class Client:
 
             return WebDriver(options)
         if protocol == "hf" and origin_of(url) != "hf://buckets":
-            from .web import HubDriver
+            from .hub import HubDriver
 
             return await HubDriver(url, options).connected()
         kind = DRIVERS.get(protocol, Driver)

@@ -3,8 +3,6 @@
 Each writer appends to a pair of files of its own: `.data` holds the arrays, and `.log` a fixed-size record
 for each entry, written only after the entry is whole. So a kill leaves at most some bytes that no record
 names. A checksum, verified once, catches what a power cut can do.
-
-Each process appends records of a fixed size to a log of its own.
 """
 
 import contextlib
