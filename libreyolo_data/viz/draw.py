@@ -125,8 +125,9 @@ def _write(
 def short_name(label: int, names: Sequence[str]) -> str:
     """Return a class's name on one line, in the ASCII letters that the font has, or its id if it has no name."""
     name = names[label] if 0 <= label < len(names) else ""
-    spelled = " ".join(anyascii(name).split())[:_LONGEST_NAME]
-    if not name.isascii() and sum(anyascii(other) == anyascii(name) for other in names) > 1:
+    in_ascii = anyascii(name)
+    spelled = " ".join(in_ascii.split())[:_LONGEST_NAME]
+    if not name.isascii() and sum(anyascii(other) == in_ascii for other in names) > 1:
         return f"{spelled} {label}"  # several names sound alike
     return spelled or str(label)
 

@@ -265,8 +265,10 @@ def _unread_files(config: Config, opened: OpenSource, store: ByteStore) -> Itera
     others.update(join(config.root, name) for name in RUN_FOLDERS)
     for path in paths:
         is_data = may_be_image(path) or is_archive_name(path) or path.lower().endswith(TEXT_EXTENSIONS)
+        if path in used or not is_data:
+            continue
         is_own = not any(is_within(path, other) for other in others)
-        if is_data and is_own and path not in used and not is_note(path, store):
+        if is_own and not is_note(path, store):
             yield path
 
 
